@@ -228,7 +228,7 @@ def weighted_sum(values: Array, weights: Floats | None) -> float:
 
 def scaled(weights: Floats | None) -> Floats | None:
     """Scales the weights to a mean of 1. If all are 0 they become NaN, and so do the scores."""
-    if weights is None:
-        return None
+    if weights is None or not len(weights):
+        return weights
     with np.errstate(invalid="ignore"):
         return np.asarray(weights / weights.mean(dtype=np.float64), np.float64)

@@ -287,3 +287,35 @@ def test_init_writes_the_time_line_for_a_table_in_date_order(shops, tmp_path, cl
 def test_a_stray_spelling_of_a_series_or_of_a_compared_label_gets_a_warning(shops, lines):
     frame = shops.assign(city=shops.city.mask(shops.index == 70, "bern"))
     assert "stray-label" in [x.code for x in nnspec.compile(lines + LINE, data=frame).diagnostics]
+
+
+@pytest.mark.parametrize("target", ["y", "change(y)"])
+def test_a_step_scores_only_the_rows_that_have_enough_past_for_it(target):
+    line = pd.DataFrame({"t": np.arange(80), "y": np.arange(80.0), "odd": np.arange(80) % 2})
+    line["y"] += 0.5 * line.odd
+    spec = f"time t\npredict {target}\ninputs lags(y, 3)\nforecast 6\nsplit {{ test 10 }}\n"
+    spec += "network { output linear }\nstop when epoch >= 1"
+    scores = nnspec.compile(spec, data=line).run().model.evaluate(line.tail(8), by="odd")
+    assert [step["rows"] for step in scores["steps"]] == [5, 4, 3, 2, 1, 0]
+    assert [step["rows"] for step in scores["groups"]["0"]["steps"]] == [2, 2, 1, 1, 0, 0]
+    errors = [line.y.diff(step).tail(6 - step) for step in range(1, 6)]
+    expected = [np.sqrt(np.mean(error**2)) for error in errors] + [np.nan]
+    if target == "y":
+        naive = scores["baselines"]["last_row"]
+        assert naive["mae"] == pytest.approx(np.concatenate(errors).mean())
+        by_step = [step["rmse"] for step in naive["steps"]]
+    else:
+        by_step = scores["levels"]["y"]["last_row"]
+    assert by_step == pytest.approx(expected, nan_ok=True)
+
+
+def test_classes_are_scored_where_no_row_reaches_the_last_step(cli, tmp_path):
+    days = pd.DataFrame({"t": np.arange(90), "sky": ["sun", "rain", "rain"] * 30})
+    spec = "time t\npredict sky\ninputs lags(sky, 2)\nforecast 5\nsplit { test 12 }\n"
+    spec += "network { output softmax }\ntrain { optimiser lbfgs }\nstop when epoch >= 20"
+    model = nnspec.compile(spec, data=days).run().model
+    scores = model.evaluate(days.tail(6), by="sky")
+    assert (scores["accuracy"], scores["steps"][0]["auc"], scores["steps"][4]["rows"]) == (1, 1, 0)
+    model.save(tmp_path / "m.safetensors")
+    days.tail(6).to_csv(tmp_path / "few.csv", index=False)
+    assert "by steps ahead" in cli("evaluate", "m.safetensors", "few.csv").stdout

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from nnspec.model.parts import ModelParts
 from nnspec.model.scoring import forecasts
 from nnspec.model.scoring.scorer import Scorer, Totals, Truth
 from nnspec.scores import PartScores
-from nnspec.table import Column
+from nnspec.table import Column, Table
 
 MOST_GROUPS = 1000
 NO_VALUE = "?"  # the name of the group whose cells are missing
@@ -73,7 +73,7 @@ class Evaluation:
         """Returns a predictor's scores on each group of rows. The groups may overlap.
 
         With `steps`, they are the scores of all the forecasts from 1 to so many steps ahead, and
-        each step's own are under `steps`. Only one step is in memory at a time.
+        each step's own are under `steps`. A step leaves out rows with too little past for it.
         With a `task` whose loss the baselines were fitted to, they include that `loss`.
         """
         truth, scorer = self._read_truth(groups), self._make_scorer(predictor, task)
@@ -84,37 +84,43 @@ class Evaluation:
         assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
         series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
-        levels = forecasts.LevelErrors(self.model, series, [places[span] for span in truth.spans])
+        levels = forecasts.LevelErrors(self.model, series)
+        reach = forecasts.count_steps_back(self.model, series)
         actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
         has_intervals = any(target.interval for target in scorer.targets)
-        for step, inputs in enumerate(self._inputs_ahead(predictor, series, steps, levels), 1):
+        whole, by_group = truth, [places[span] for span in truth.spans]
+        for step, (inputs, table) in enumerate(self._inputs_ahead(predictor, series, steps), 1):
+            if step > 1 and (reach < step).any():
+                by_group = [group[reach[group] >= step] for group in by_group]
+                truth = self._read_truth([rows[group] for group in by_group])
             if has_intervals:  # which differ at each step
                 scorer = self._make_scorer(predictor, task, step)
+            if table and predictor is self.model.predictor:
+                levels.add_step(table, by_group)
             job = len(places) * (1 if has_intervals else steps)
-            turn = scorer.forward(predictor.committee, job), places
-            totals = scorer.add_up(truth, {**inputs, **actual}, [turn])
+            turn = scorer.forward(predictor.committee, job), np.concatenate(by_group)
+            totals = {key: 0 * total for key, total in sums.items()}  # if no row reaches so far
+            totals |= scorer.add_up(truth, {**inputs, **actual}, [turn])
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
-        parts = scorer.summarise(truth, sums, steps)
+        parts = scorer.summarise(whole, sums)
         for group, scores in enumerate(parts):
             scores["steps"] = [{"step": n, **step[group]} for n, step in enumerate(by_step, 1)]
-            if levels.by_group[group]:
+            if group in levels.by_group:
                 scores["levels"] = levels.by_group[group]
         return parts
 
     def _inputs_ahead(
-        self, predictor: Predictor, series: Series, steps: int, levels: forecasts.LevelErrors
-    ) -> Iterator[Inputs]:
-        """Yields what the predictor reads at each step, for the series' rows."""
+        self, predictor: Predictor, series: Series, steps: int
+    ) -> Iterator[tuple[Inputs, Table | None]]:
+        """Yields what the predictor reads at each step, with any table that this came from."""
         if predictor.graph is None:
             is_naive = any(self.baselines.get(name) is predictor for name in NAIVE)
             naive = forecasts.naive_forecasts(self.model, series) if is_naive else repeat({})
-            yield from islice(naive, steps)
+            yield from zip(naive, repeat(None, steps), strict=False)
             return
         for table in forecasts.forecast_inputs(self.model, predictor, series, steps):
-            if predictor is self.model.predictor:
-                levels.add_step(table)
-            yield predictor.encoding.raw.read(table, None)
+            yield predictor.encoding.raw.read(table, None), table
 
     def _make_scorer(self, predictor: Predictor, task: Task | None, step: int = 1) -> Scorer:
         """Builds the predictor's scorer, with any intervals as wide as they are at this step."""

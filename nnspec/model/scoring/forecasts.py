@@ -49,6 +49,12 @@ def forecast_inputs(
         yield inputs.take(places[series.rows])
 
 
+def count_steps_back(model: ModelParts, series: Series) -> Indexes:
+    """Counts from how far back each row can be forecast, given the rows that the lags need."""
+    lag, periods = model.source.lineage.max_lag, series.timeline.periods[series.rows]
+    return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
+
+
 def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
     """Returns the model's answers for the targets and then for their levels, for these rows."""
     answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
@@ -58,25 +64,26 @@ def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
 class LevelErrors:
     """Gathers each step's RMSE in the levels of made targets, for the network and the last row."""
 
-    def __init__(self, model: ModelParts, series: Series, groups: Sequence[Indexes]) -> None:
-        self._model, self._groups = model, groups
+    def __init__(self, model: ModelParts, series: Series) -> None:
+        self._model = model
         self._names = [level.name for level in shown_levels(model, model.source.data)]
         columns = [series.table[name].numbers() for name in self._names]
         self._actual = [values[series.rows] for values in columns]
         self._naive = naive_forecasts(model, series, columns)
-        self.by_group: list[dict[str, dict[str, list[float]]]] = [{} for _ in groups]
+        self.by_group: dict[int, dict[str, dict[str, list[float]]]] = {}
 
-    def add_step(self, inputs: Table) -> None:
-        """Adds the errors of the next step, whose rows have these inputs."""
+    def add_step(self, inputs: Table, groups: Sequence[Indexes]) -> None:
+        """Adds each group's errors at the next step, whose rows have these inputs."""
         if not self._names:
             return
         answers = _forecast_levels(self._model, inputs)[-len(self._names) :]
         network, last_row = np.array([x.value for x in answers]), next(self._naive)["last_row"]
         for predictor, values in (("network", network), ("last_row", last_row)):
             for name, squares in zip(self._names, (values - self._actual) ** 2, strict=True):
-                for rows, errors in zip(self._groups, self.by_group, strict=True):
-                    by_step = errors.setdefault(name, {}).setdefault(predictor, [])
-                    by_step.append(math.sqrt(squares[rows].mean()))
+                for group, rows in enumerate(groups):
+                    errors = self.by_group.setdefault(group, {}).setdefault(name, {})
+                    rmse = math.sqrt(squares[rows].mean()) if len(rows) else math.nan
+                    errors.setdefault(predictor, []).append(rmse)
 
 
 def naive_answers(model: ModelParts, series: Series | None) -> Naive:

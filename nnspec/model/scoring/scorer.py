@@ -141,6 +141,10 @@ class Scorer:
         cells = len(truth.examples) * sum(len(self.targets[number].classes) for number in ranked)
         kept = list(pieces()) if 0 < cells <= KEPT_CELLS else None
         totals: Totals = {}
+        for number in range(len(self.targets)):
+            totals["rows", number], totals["passes", number] = truth.sizes, np.sign(truth.sizes)
+            totals["spread", number] = truth.spreads[number]
+            totals["zeros", number] = truth.has_zeros[number]
         for block, cuts, outputs in kept or pieces():
             self._add_terms(totals, truth, block, cuts, outputs)
             for number in counted:
@@ -160,7 +164,9 @@ class Scorer:
             totals["weighted", number] = np.array([counter.weighted for counter in by_group])
             if self._has_strengths[number]:
                 with np.errstate(all="ignore"):
-                    ranks = np.array([(x.auc(), x.average_precision()) for x in by_group])
+                    ranks = np.zeros((len(by_group), 2))
+                    for group in np.flatnonzero(truth.sizes):
+                        ranks[group] = by_group[group].auc(), by_group[group].average_precision()
                 totals["auc", number], totals["average_precision", number] = ranks.T
         return totals
 
@@ -179,14 +185,14 @@ class Scorer:
                     totals[key] = np.zeros((*values.shape[:-1], len(truth.spans)))
                 totals[key][..., groups] += np.add.reduceat(values, cuts[groups], axis=-1)
 
-    def summarise(self, truth: Truth, totals: Totals, passes: int = 1) -> list[PartScores]:
-        """Returns each group's scores, from totals over so many passes through its examples.
+    def summarise(self, truth: Truth, totals: Totals) -> list[PartScores]:
+        """Returns each group's scores, from the totals of one or more passes through its examples.
 
         A score is the mean over the targets that have it, and their own are under `targets`.
         """
         with np.errstate(all="ignore"):
             numbers = range(len(self.targets))
-            by_target = [self._target_scores(number, truth, totals, passes) for number in numbers]
+            by_target = [self._target_scores(number, truth, totals) for number in numbers]
             overall: dict[str, Any] = {"rows": truth.sizes}
             if ("loss", 0) in totals:
                 overall["loss"] = scores.loss(totals["loss", 0], truth.sizes, self.averaged)
@@ -198,18 +204,16 @@ class Scorer:
         overall["targets"] = dict(zip(names, by_target, strict=True))
         return unstack(overall, len(truth.spans))
 
-    def _target_scores(
-        self, number: int, truth: Truth, totals: Totals, passes: int
-    ) -> dict[str, Number]:
+    def _target_scores(self, number: int, truth: Truth, totals: Totals) -> dict[str, Number]:
         """Returns one target's scores, each as an array or a list with an item for each group."""
-        target, rows = self.targets[number], truth.sizes * passes
         sums = {name: total for (name, owner), total in totals.items() if owner == number}
+        target, rows, passes = self.targets[number], sums["rows"], sums["passes"]
         result = {"accuracy": scores.accuracy(sums["wrong"], rows)} if target.classes else {}
         result |= {x: sums[x] / passes for x in ("auc", "average_precision") if x in sums}
         means = ("log_loss", "mape", *scores.OF_AN_INTERVAL)
         result |= {name: sums[name] / rows for name in means if name in sums}
         if "mape" in result:  # an error is no share of 0
-            result["mape"] = np.where(truth.has_zeros[number], np.nan, result["mape"])
+            result["mape"] = np.where(sums["zeros"], np.nan, result["mape"])
         if "counts" in sums:
             groups: list[Any] = [
                 confusion_scores(target, counts, None if truth.weights is None else weighted)
@@ -218,8 +222,7 @@ class Scorer:
             result |= {name: [group[name] for group in groups] for name in groups[0]}
         if "squared" in sums:
             count = rows * (target.decoder.units if target.classes else 1)
-            spread = truth.spreads[number] * passes
-            result |= scores.error_scores(count, sums["squared"], sums["absolute"], spread)
+            result |= scores.error_scores(count, sums["squared"], sums["absolute"], sums["spread"])
         return result | ({"mase": sums["mase"] / passes} if "mase" in sums else {})
 
 
