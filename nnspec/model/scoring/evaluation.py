@@ -126,9 +126,8 @@ class Evaluation:
         """Builds the predictor's scorer, with any intervals as wide as they are at this step."""
         targets, decoded, graph = predictor.encoding.targets, predictor.decoded, predictor.graph
         if step > 1 and graph:
-            decoded = (
-                graph := replace(graph, targets=[x.widen_interval(step) for x in targets])
-            ).decoded
+            graph = replace(graph, targets=[x.widen_interval(step) for x in targets])
+            decoded = graph.decoded
         # A baseline's classes are coded otherwise, so the errors of its units would not compare.
         units = graph.units if graph and predictor is self.model.predictor else ()
         loss, averaged = (loss_of_answers(task, decoded), task.averaged) if task else (None, True)
