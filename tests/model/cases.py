@@ -2,6 +2,7 @@
 
 import csv
 import io
+from copy import copy
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache
@@ -320,8 +321,13 @@ def new_rows():
     return rows
 
 
-@cache
 def trained(name):
+    """A copy has answered no rows yet, so it has not moved to machine code in an earlier test."""
+    return copy(_train(name))
+
+
+@cache
+def _train(name):
     codes = [
         [label, *np.eye(4)[index % 5 % 4] + 0.2 * (index % 5 > 3)]
         for index, label in enumerate(HOSTILE[:6])
