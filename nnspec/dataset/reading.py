@@ -144,7 +144,7 @@ def _reading(file: Path) -> Iterator[None]:
 
 
 def _origin(call: Call, registry: Registry, folder: Path) -> Path:
-    """Gives where a failure to read is said to be."""
+    """Gives the place that an error points at, when the file cannot be read."""
     path = path_of(call)
     return registry.locate(folder, path) if path else Path(f"<{call.name}>")
 

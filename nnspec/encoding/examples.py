@@ -182,7 +182,7 @@ class Examples:
         return {name: array.T for name, array in self.arrays.items()}
 
     def columns_at(self, examples: Indexes) -> dict[str, Array]:
-        """Gives the `columns` of some examples."""
+        """Gives the values of a graph's inputs for some examples, as units × examples."""
         return {name: array[examples].T for name, array in self.arrays.items()}
 
     def replace_units(self, inputs: Floats, targets: Floats) -> Examples:

@@ -233,7 +233,7 @@ def _are_spaced_numbers(rows: list[list[str]]) -> bool:
 
 
 def _is_one_decimal_column(rows: list[list[str]]) -> bool:
-    """Gives a heading with no comma, over cells such as 1,5."""
+    """Tells whether a heading with no comma stands over cells such as 1,5."""
     if len(rows) < 2 or len(rows[0]) > 1 or is_number(rows[0][0]):
         return False
     return all(len(row) < 3 and is_number(",".join(row)) for row in rows[1:])
