@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.repeats import comparable, first_occurrences
+from nnspec.resources import map_over_rows
 from nnspec.table import Column, Table
 
 _IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z](?:Id|ID)")
@@ -43,7 +45,8 @@ def objections(
     table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
     """Finds why any of the inputs with these `names` should not be inputs."""
-    reasons = {name: why for name in names if (why := objection(table, table[name]))}
+    whys = map_over_rows(partial(objection, table), [table[name] for name in names], len(table))
+    reasons = {name: why for name, why in zip(names, whys, strict=True) if why}
     real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
     if not table.has_vetted_inputs:
@@ -172,11 +175,11 @@ def _likely_copies(
 ) -> Iterator[tuple[str, str]]:
     """Yields the inputs and targets that go together in a sample, to be compared in full."""
     rows = _sample(np.arange(len(table)), _SAMPLE_ROWS)
-    inputs = np.array([comparable(table[name])[rows] for name in names]).reshape(-1, len(rows))
+    inputs = np.array([comparable(table[name], rows) for name in names]).reshape(-1, len(rows))
     varies = np.fmin.reduce(inputs, axis=1) < np.fmax.reduce(inputs, axis=1)
     orders = inputs.argsort(axis=1)
     for target in targets:
-        values = comparable(table[target])[rows]
+        values = comparable(table[target], rows)
         known = np.flatnonzero(~np.isnan(values))
         _, firsts, levels = np.unique(values[known], return_index=True, return_inverse=True)
         cells = inputs[:, known]

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Table
+from nnspec.table.column import Rows
 from nnspec.table.dates import to_utc
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
@@ -14,11 +15,11 @@ _FEW_COLUMNS = 4
 _OFTEN = 0.1
 
 
-def comparable(column: Column) -> Floats:
+def comparable(column: Column, rows: Rows = slice(None)) -> Floats:
     """Gives a number for each cell, equal where the cells mean the same, and NaN for a gap."""
     if column.kind == "number" and not column.has_merged_numbers:
-        return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())
-    indexes = column.labels().indexes
+        return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())[rows]
+    indexes = column.labels().indexes[rows]
     return np.where(indexes < 0, np.nan, indexes)
 
 
