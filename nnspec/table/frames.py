@@ -349,7 +349,7 @@ def _array_column(name: str, array: Any, places: Places, declared: list[Any] | N
         categories = list(np.array(categories, array.dtype))
     # Listing would make some dates integers, and give narrow numbers more digits.
     cells = array if array.dtype.kind == "M" or array.dtype in _NARROW else array.tolist()
-    indexes = np.arange(len(cells))
+    indexes: Indexes = np.arange(len(cells))
     if set(map(type, cells)) - {str, type(None)} in ({bool}, {int}, {float}, set()):
         indexes, cells = code_cells(cells)  # equal cells are spelt alike, and so once
     codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
