@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnspec.version import __version__ as __version__
+from nnspec.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nnspec.api import compile as compile

@@ -4,7 +4,7 @@ import atexit
 import gc
 
 from nnspec.cli import main
-from nnspec.startup import cached_dataclass_code
+from nnspec.support.startup import cached_dataclass_code
 
 
 def start() -> None:

@@ -7,15 +7,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nnspec import examples
 from nnspec.compiler import Compilation, Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest, warn_of, without_notes
-from nnspec.files import check_destination, check_safetensors_name, digests
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.lowering import EarlierModel
 from nnspec.model import Model, load
 from nnspec.plan import Plan
 from nnspec.registry import Registry, load_registry, plugin_files
+from nnspec.support import examples
+from nnspec.support.files import check_destination, check_safetensors_name, digests
 from nnspec.table import Table, table_from
 from nnspec.table.text import lines_of
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace

@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
-from nnspec import lbfgs
 from nnspec.arrays import Floats
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.line_search import Point, search
 from nnspec.protocols import Count, Finished, Objective, Positive, State
+from nnspec.support import lbfgs
 
 STUCK = "no step lowers the loss"
 

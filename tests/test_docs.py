@@ -80,6 +80,13 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
 
 
+def test_the_tour_names_every_folder_and_only_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:/|\.py))`", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    homes = [ROOT, *(path.parent for path in (ROOT / "nnspec").rglob("__init__.py"))]
+    assert [name for name in named if not any((home / name).exists() for home in homes)] == []
+    assert {f"{path.parent.name}/" for path in ROOT.glob("nnspec/*/__init__.py")} <= set(named)
+
+
 def test_ci_runs_the_test_command_of_the_readme():
     command = re.search(r"&& (pytest.*)", (ROOT / "README.md").read_text("utf-8"))[1]
     assert command in (ROOT / ".ci/run").read_text("utf-8").splitlines()

@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 
-from nnspec.serialise import Codec
+from nnspec.support.serialise import Codec
 
 
 @dataclass(frozen=True)

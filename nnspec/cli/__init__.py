@@ -14,7 +14,7 @@ import click
 from nnspec.cli import streams
 from nnspec.cli.shared import OWES_JSON, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, Span, SpecError, SpecWarning, nearest
-from nnspec.version import __version__
+from nnspec.support.version import __version__
 from nnspec.wording import visible
 
 COMMANDS = {
@@ -107,7 +107,7 @@ def _print_failure_json(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -
 
 
 def _diagnose(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
-    from nnspec.resources import has_spare_memory
+    from nnspec.support.resources import has_spare_memory
 
     match failure:
         case KeyboardInterrupt() | click.Abort():

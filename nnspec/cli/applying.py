@@ -150,8 +150,8 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
 @shared.force_option
 def report(job: ModelOnFile, output: Path, force: bool) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
-    from nnspec.files import check_destination, digests, write_file
     from nnspec.report.html import check_report
+    from nnspec.support.files import check_destination, digests, write_file
 
     check_destination(output, job.files)
     check_report(output, force=force)
@@ -183,9 +183,9 @@ def export(
 
     The ending of FILE chooses: .onnx, .c, .py, .xlsx or .txt. Each takes raw values.
     """
-    from nnspec.files import check_destination
     from nnspec.model import load
     from nnspec.model.export import export as write
+    from nnspec.support.files import check_destination
 
     check_destination(output, [model, *plugins], replace=force)
     show_diagnostics(write(load(model, plugins), output, precision))

@@ -64,8 +64,8 @@ def command(
         show_comparison(comparison, console())
     show_diagnostics(comparison.diagnostics)
     if report:
-        from nnspec.files import write_file
         from nnspec.report.html.page import render_page
+        from nnspec.support.files import write_file
         from nnspec.views.comparison import report_on_comparison
 
         write_file(report, render_page(report_on_comparison(comparison)))
@@ -84,9 +84,9 @@ def _line_up(
     """Compiles the specs, and checks that the report can be written."""
     from nnspec.api import find_spec, read_spec
     from nnspec.compiler.comparison import line_up
-    from nnspec.files import check_destination
     from nnspec.registry import load_registry
     from nnspec.report.html import check_report
+    from nnspec.support.files import check_destination
 
     registry, specs, paths = load_registry(plugins), [], list[Path]()
     for name in names:

@@ -10,7 +10,7 @@ from pyarrow import compute
 
 from nnspec.arrays import Array
 from nnspec.model.predicting.predictions import Prediction, rounded
-from nnspec.resources import require_spare_memory
+from nnspec.support.resources import require_spare_memory
 from nnspec.table import Column, Table, arrow
 from nnspec.table.column import NumeralColumn
 

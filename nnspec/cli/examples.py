@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from nnspec import examples
 from nnspec.cli.shared import console, force_option, json_option, print_json, say
 from nnspec.diagnostics import error, nearest
+from nnspec.support import examples
 
 
 def _complete_name(_: object, __: object, start: str) -> list[str]:
@@ -75,7 +75,7 @@ def _find(name: str) -> Path:
 
 def _copy(specs: list[Path], folder: Path, force: bool) -> list[Path]:
     """Copies the specs and their files, all or none. A file that is already the same is left."""
-    from nnspec.files import check_destination, write_file
+    from nnspec.support.files import check_destination, write_file
 
     sources = dict.fromkeys(file for spec in specs for file in (spec, *_find_companions(spec)))
     contents = {folder / source.name: source.read_bytes() for source in sources}

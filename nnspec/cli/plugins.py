@@ -89,8 +89,8 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
 @shared.choice_option("--kind", _NEW_KINDS, "What the plugin is.", show_default=True)
 def new(folder: Path, kind: str) -> None:
     """Write an installable package with one plugin and its test, in the folder NAME."""
-    from nnspec.files import write_file
-    from nnspec.scaffold import package_files, plugin_name
+    from nnspec.cli.scaffold import package_files, plugin_name
+    from nnspec.support.files import write_file
 
     name = plugin_name(folder.name, kind, _load_plugins(()))
     files = {folder / file: text for file, text in package_files(name, kind).items()}

@@ -19,7 +19,7 @@ from nnspec.cli import shared
 from nnspec.cli.applying import ModelOnFile, with_model_on_file
 from nnspec.cli.shared import FILE, console, show_diagnostics
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.resources import overlapped, require_spare_memory
+from nnspec.support.resources import overlapped, require_spare_memory
 from nnspec.wording import counted
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def _write_rows(
 
     `more` counts the columns that are added besides the predictions.
     """
-    from nnspec.files import check_destination, check_replaceable
+    from nnspec.support.files import check_destination, check_replaceable
 
     write = _choose_writer(output, as_json)
     if output:
@@ -245,7 +245,7 @@ def _choose_writer(output: Path | None, as_json: bool) -> Callable[[Blocks, Text
 
 @contextmanager
 def _open_output(output: Path | None) -> Iterator[TextIO]:
-    from nnspec.files import replacing
+    from nnspec.support.files import replacing
 
     if output:
         with replacing(output) as draft, draft.open("w", encoding="utf-8", newline="") as stream:

@@ -121,8 +121,8 @@ def _check_destinations(
     checkpoint: Path | None,
     force: bool,
 ) -> None:
-    from nnspec.files import check_destination, check_replaceable, check_safetensors_name
     from nnspec.report.html import check_figures, check_report
+    from nnspec.support.files import check_destination, check_replaceable, check_safetensors_name
 
     named = [path for path in (save, report, checkpoint, figures) if path]
     for index, path in enumerate(named):
@@ -146,8 +146,8 @@ def _check_destinations(
 
 def _is_model(path: Path) -> bool:
     """Tells whether the file starts as a saved model does, even if the rest is damaged."""
-    from nnspec.files import first_bytes
     from nnspec.model.storage.file import KEY
+    from nnspec.support.files import first_bytes
 
     return f'"__metadata__":{{"{KEY}"'.encode() in first_bytes(path, 64)
 
@@ -175,7 +175,7 @@ def _train(program: Program, printer: _DiagnosticPrinter, **options: Any) -> Res
 
 def _choose_place(result: Result, path: Path) -> Path:
     """Chooses where to save. A failed or interrupted run takes a new name if `path` is in use."""
-    from nnspec.files import has_content
+    from nnspec.support.files import has_content
 
     if (result.passed and not result.interrupted) or not has_content(path):
         return path

@@ -69,7 +69,7 @@ def plan(
 ) -> None:
     """Show what a spec compiles to, with every default that it took."""
     from nnspec.api import compile_file
-    from nnspec.plan_json import to_json
+    from nnspec.plan.plan_json import to_json
     from nnspec.report.console import print_lines
     from nnspec.views.plan import describe_plan
 
@@ -188,8 +188,8 @@ def fmt(specs: tuple[Path, ...], check: bool) -> None:
 
 def _format(spec: Path, check: bool) -> Status:
     from nnspec.api import read_spec
-    from nnspec.files import check_destination, write_file
     from nnspec.language.formatter import format_spec
+    from nnspec.support.files import check_destination, write_file
     from nnspec.table.text import GUESSED_ENCODING, encoding_of
 
     text = read_spec(spec)
@@ -216,8 +216,8 @@ def init(
 ) -> None:
     """Write a commented starter spec for DATA, named after it, and print it."""
     from nnspec.dataset.starter import starter_for
-    from nnspec.files import check_destination, write_file
     from nnspec.registry import load_registry
+    from nnspec.support.files import check_destination, write_file
 
     name = data.absolute().name.removesuffix(".gz").removesuffix(".zip")
     output = output or Path(Path(name).stem + ".nn")
@@ -250,7 +250,7 @@ def _relate_path(folder: Path, data: Path) -> str:
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # editors pass it
 def lsp(plugins: tuple[Path, ...], data_dir: Path | None) -> None:
     """Serve an editor: diagnostics, completion, help, fixes and formatting."""
-    from nnspec.extras import require
+    from nnspec.support.extras import require
 
     require("pygls", "editor", "the language server")
     from nnspec.editor.analysis import Analyser

@@ -16,11 +16,11 @@ from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.settings import NOWHERE, NoValue, Setting, Settings
 from nnspec.dataset import with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
-from nnspec.files import files_in
 from nnspec.language.tree import Statement, Syntax
 from nnspec.lowering import EarlierModel
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
+from nnspec.support.files import files_in
 
 P = ParamSpec("P")
 T = TypeVar("T")

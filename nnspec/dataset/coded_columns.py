@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.dataset.derived import Lineage
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.plan import Derived
-from nnspec.resources import map_over_rows
+from nnspec.support.resources import map_over_rows
 from nnspec.table import Column, Table
 from nnspec.table.missing_codes import input_codes, missing_codes
 from nnspec.table.numerals import are_among, spell

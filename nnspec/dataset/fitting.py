@@ -29,7 +29,7 @@ from nnspec.encoding.targets import place_targets, refuse_labels, settle_positiv
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
-from nnspec.resources import map_over_rows
+from nnspec.support.resources import map_over_rows
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.spelling import learnt_style

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.repeats import comparable, first_occurrences
-from nnspec.resources import map_over_rows
+from nnspec.support.resources import map_over_rows
 from nnspec.table import Column, Table
 
 _IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z](?:Id|ID)")

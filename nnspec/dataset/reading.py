@@ -9,10 +9,10 @@ from typing import Any, Protocol
 from zipfile import BadZipFile
 
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error, nearest
-from nnspec.files import files_in
 from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
+from nnspec.support.files import files_in
 from nnspec.table import Table, table_from
 from nnspec.table.formats import check_format
 from nnspec.table.text import unpacked_name

@@ -18,7 +18,7 @@ from nnspec.editor.analysis import Analyser, Analysis, Columns
 from nnspec.editor.cursor import candidate_names, cursor_after
 from nnspec.editor.offers import Offers, setting_help
 from nnspec.language.formatter import format_spec
-from nnspec.version import __version__
+from nnspec.support.version import __version__
 from nnspec.wording import as_string
 
 PAUSE = 0.15  # seconds without a key before the data is consulted

@@ -14,7 +14,7 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, indicate, join, take
 from nnspec.graph.evaluation import Columns, example_count, one_hot
 from nnspec.graph.operations import Input
-from nnspec.resources import map_over_rows
+from nnspec.support.resources import map_over_rows
 
 _BLOCKS_IN_A_RUN = 8  # that one thread encodes
 

@@ -21,7 +21,7 @@ from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
 from nnspec.encoding.targets import Output, place_targets
 from nnspec.formula import Formula
 from nnspec.plan import Decision
-from nnspec.serialise import Codec
+from nnspec.support.serialise import Codec
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.meaning import Style
 

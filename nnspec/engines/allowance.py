@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.resources import visible_cores
+from nnspec.support.resources import visible_cores
 
 
 class Halt:

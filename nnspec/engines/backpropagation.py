@@ -7,7 +7,6 @@ from itertools import groupby
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Examples, Units
 from nnspec.engines.engine import Signals
 from nnspec.engines.task import Task
@@ -17,7 +16,8 @@ from nnspec.graph import Operation, Parameter
 from nnspec.graph.builder import apply, detached, elementwise, join, part, reduce, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Connection, Dense, Input, Weights, is_indexes, learns, walk
-from nnspec.network import Activity
+from nnspec.network.committee import ALONE, Committee
+from nnspec.network.layers import Activity
 
 SAMPLE_WEIGHTS = Input("sample_weights", 1)
 SCALE = Input("scale", 1)  # of each example's gradient: 1 over the batch's size, for a mean loss

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from nnspec import scores
 from nnspec.arrays import Floats, Indexes, Partition
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.encoding.examples import Examples
@@ -19,6 +18,7 @@ from nnspec.engines.randomness import Purpose
 from nnspec.engines.starting import first_weights
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
+from nnspec.network import scores
 
 if TYPE_CHECKING:
     from nnspec.engines.native.kernels import Kernels

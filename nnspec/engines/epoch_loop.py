@@ -15,9 +15,9 @@ from nnspec.engines.engine import AVERAGE
 from nnspec.engines.stopping import Stopping, met_tests
 from nnspec.engines.task import Task
 from nnspec.formula import Untraced
+from nnspec.network.scores import ScoresByPart
 from nnspec.plan import Comparison, Rule
 from nnspec.protocols import OptimiserTraits
-from nnspec.scores import ScoresByPart
 
 SLICE_SECONDS = 0.05  # how long `advance` aims to take
 UNTHINNED_EPOCHS = 512  # of a learning curve; each doubling of the epochs adds half as many points

@@ -20,9 +20,8 @@ from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
 from nnspec.graph import Graph
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
-from nnspec.tensors import ScopedUpdate
-from nnspec.tensors.optimisers import Uniform
-from nnspec.tracing import RATE
+from nnspec.tracing.formulas import RATE
+from nnspec.tracing.optimisers import ScopedUpdate, Uniform
 
 NoiseKeys = Callable[[int], Any]  # gives the random key of each group of weights in one update
 

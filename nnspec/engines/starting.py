@@ -10,10 +10,10 @@ from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Encoded
 from nnspec.engines.task import Start, Task
 from nnspec.graph import computed
-from nnspec.network import Layer
+from nnspec.network.layers import Layer
 from nnspec.protocols import LayerShape
-from nnspec.tensors import first_parameters
-from nnspec.tracing import bounds
+from nnspec.tracing.formulas import bounds
+from nnspec.tracing.layers import first_parameters
 
 
 def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: Indexes) -> Floats:

@@ -24,8 +24,8 @@ from nnspec.engines.task import Task, TracedRule
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import substitute, variable
 from nnspec.formula.tracer import Tracer, symbol, traced, where
+from nnspec.network.scores import ScoreName
 from nnspec.plan import Comparison, Condition, Junction, Rule
-from nnspec.scores import ScoreName
 
 COMPARISONS = {
     "<": operator.lt,

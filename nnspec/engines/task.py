@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.committee import ALONE, Committee
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Output
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced, softplus
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, softmax
-from nnspec.network import Network
+from nnspec.network.committee import ALONE, Committee
+from nnspec.network.layers import Network
 from nnspec.plan import Condition, Rule
 from nnspec.protocols import BatchOptimiser, Initialiser, LayerPlugin, Order
-from nnspec.tensors import ScopedUpdate
+from nnspec.tracing.optimisers import ScopedUpdate
 
 
 @dataclass(frozen=True)

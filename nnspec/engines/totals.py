@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from nnspec import scores
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding import Examples
@@ -20,7 +19,8 @@ from nnspec.formula.tracer import symbol
 from nnspec.graph import Operation
 from nnspec.graph.builder import part as part_of
 from nnspec.graph.operations import Input
-from nnspec.scores import ScoreName
+from nnspec.network import scores
+from nnspec.network.scores import ScoreName
 
 PARTS = ("train", "validation")
 FIXED = ("count", "importance", "weight", "spread")  # whatever the network's weights

@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.formula import Formula, Node, Untraced
 from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables, walk
 from nnspec.formula.tracer import symbol
-from nnspec.tracing import RATE
+from nnspec.tracing.formulas import RATE
 
 
 def _formula(function: Callable[..., Any]) -> Formula:

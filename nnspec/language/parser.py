@@ -15,7 +15,7 @@ from nnspec.language.advice import belongs, meant, unknown_setting
 from nnspec.language.builder import Builder, token_span
 from nnspec.language.source import SpecText
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
-from nnspec.startup import beside_bytecode
+from nnspec.support.startup import beside_bytecode
 
 MAX_NESTING = 32
 ARITHMETIC = ("PLUS", "MINUS", "TIMES", "POWER")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
-from nnspec.committee import Committee
 from nnspec.dataset import Lineage
 from nnspec.dataset.seen import SeenRows
 from nnspec.encoding import Encoding
-from nnspec.network import Network
+from nnspec.network.committee import Committee
+from nnspec.network.layers import Network
 from nnspec.plan import Call, Data, Plan
 from nnspec.table import Column, Style, Table
 from nnspec.table.spelling import as_flags, in_labels_of, is_flag

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
@@ -19,7 +18,7 @@ from nnspec.formula.trace import with_settings
 from nnspec.lowering.earlier import Inherited
 from nnspec.lowering.weights import make_start, parameter_penalties, weight_paces
 from nnspec.lowering.wiring import wire_layers
-from nnspec.network import Head, Network
+from nnspec.network.layers import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
 from nnspec.protocols import (
     BalanceTraits,
@@ -32,7 +31,8 @@ from nnspec.protocols import (
     shuffle_rows,
 )
 from nnspec.registry import Registry
-from nnspec.tensors import ScopedUpdate, scoped_update
+from nnspec.tracing import formulas as tracing
+from nnspec.tracing.optimisers import ScopedUpdate, scoped_update
 
 LossInput = Literal["output", "net", "log_probability"]
 

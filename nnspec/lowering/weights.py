@@ -4,7 +4,7 @@ import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.engines.task import Penalty, Start
-from nnspec.network import Layer, Network
+from nnspec.network.layers import Layer, Network
 from nnspec.plan import Matrix, Plan, PlannedLayer
 from nnspec.protocols import LayerPlugin
 from nnspec.registry import Registry

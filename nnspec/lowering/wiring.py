@@ -5,11 +5,11 @@ from functools import cache
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
-from nnspec.network import AnyLayer, Head, Layer, LayerSource, PluginLayer
+from nnspec.network.layers import AnyLayer, Head, Layer, LayerSource, PluginLayer
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
-from nnspec.tensors import trace_layer
-from nnspec.tracing import activation_formula, learned_settings
+from nnspec.tracing.formulas import activation_formula, learned_settings
+from nnspec.tracing.layers import trace_layer
 
 
 def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Decoded, Encoding, Output, Units
 from nnspec.engines.runner import Forward, Runner, Service
 from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, join, part, reduce, widened
 from nnspec.graph.operations import Input
-from nnspec.network import Activity, Network
-from nnspec.scores import probabilities
+from nnspec.network.committee import ALONE, Committee
+from nnspec.network.layers import Activity, Network
+from nnspec.network.scores import probabilities
 from nnspec.table import Table
 
 

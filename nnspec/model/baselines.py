@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import Committee
 from nnspec.dataset.synthetic import column_weights
 from nnspec.encoding import Decoded, Encoding, Linear, Output, Winner
 from nnspec.encoding.examples import examples_of
@@ -21,7 +20,8 @@ from nnspec.formula.node import variable
 from nnspec.graph.builder import constant, elementwise, part
 from nnspec.graph.operations import Input
 from nnspec.model.answers import Answer, ModelGraph, Predictor, apply_rule, read_answers
-from nnspec.network import Head, Layer, Network
+from nnspec.network.committee import Committee
+from nnspec.network.layers import Head, Layer, Network
 from nnspec.table import Table
 
 _IDENTITY = Formula({"value": variable("x")})

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from nnspec.model.parts import ModelParts
-from nnspec.network import PluginLayer
+from nnspec.network.layers import PluginLayer
 from nnspec.plan import Decision
 from nnspec.wording import counted
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Indexes
-from nnspec.committee import Committee
 from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
 from nnspec.diagnostics import Diagnostic, warn_of
 from nnspec.encoding import Encoding, Surprises
@@ -32,10 +31,11 @@ from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.source import Source
 from nnspec.model.storage.file import restore, save
 from nnspec.model.typical import TypicalRow
-from nnspec.network import Network
+from nnspec.network.committee import Committee
+from nnspec.network.layers import Network
+from nnspec.network.scores import PartScores
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
-from nnspec.scores import PartScores
 from nnspec.table import Table, numbered, table_from
 from nnspec.table.literals import NotLiteral
 from nnspec.table.spelling import settled

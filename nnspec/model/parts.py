@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from nnspec.committee import ALONE, Committee
 from nnspec.dataset import time_columns
 from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.encoding import Encoding
 from nnspec.model.answers import ModelGraph, Predictor
 from nnspec.model.baselines import Baselines
 from nnspec.model.source import Source, Spelling
-from nnspec.network import Network
+from nnspec.network.committee import ALONE, Committee
+from nnspec.network.layers import Network
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Table

@@ -11,7 +11,7 @@ from nnspec.encoding import Affine, Encoding, Form, Linear, Lookup, OneHot, Outp
 from nnspec.encoding.forms import columns_of
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
-from nnspec.network import Layer, Network
+from nnspec.network.layers import Layer, Network
 
 
 @dataclass(frozen=True, eq=False)

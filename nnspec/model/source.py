@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nnspec import plan_json
 from nnspec.dataset import Lineage, reader_call
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.model.typical import TypicalRow
-from nnspec.plan import Call, Data, Plan
+from nnspec.plan import Call, Data, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import rows_spelt

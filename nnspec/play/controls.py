@@ -13,7 +13,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.editing import SpecEditor
 from nnspec.language.tree import Invocation, Named, Number, Spec, Statement, Syntax, Value, Word
 from nnspec.language.vocabulary import LAYERS, british
-from nnspec.network import Layer
+from nnspec.network.layers import Layer
 from nnspec.plan import Call
 from nnspec.protocols import BatchOptimiser, OptimiserTraits
 from nnspec.registry import Plugin, Registry

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from textwrap import indent
 
-from nnspec import examples
 from nnspec.compiler import Memo, data_table
 from nnspec.compiler.writer import spelt_cell
 from nnspec.diagnostics import error
@@ -14,6 +13,7 @@ from nnspec.language.tree import Invocation, Number, Spec, Statement, Word
 from nnspec.play.controls import Controls
 from nnspec.play.folder import Folder
 from nnspec.registry import Registry
+from nnspec.support import examples
 from nnspec.table.table import loosely
 from nnspec.wording import as_column, spelt_call
 

@@ -11,9 +11,9 @@ from pygments.token import STANDARD_TYPES
 
 from nnspec.diagnostics import error
 from nnspec.editor.lexer import NnspecLexer
-from nnspec.files import check_destination, write_file
 from nnspec.language.source import MAX_CHARACTERS, SpecText
 from nnspec.play.folder import Folder, make_safe_name
+from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listed, shown
 
 MOST_VERSIONS = 200

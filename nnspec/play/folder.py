@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PureWindowsPath
 
-from nnspec import examples
 from nnspec.diagnostics import SpecError, error
-from nnspec.files import replacing
 from nnspec.language.parser import loose_tokens
 from nnspec.language.tree import unquote
+from nnspec.support import examples
+from nnspec.support.files import replacing
 from nnspec.wording import as_string, shown
 
 MOST_COPIED_BYTES = 500_000_000  # of a file that is dropped, or kept with an unsaved spec

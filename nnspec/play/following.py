@@ -9,9 +9,9 @@ from typing import NamedTuple
 from nnspec.compiler import Compiled
 from nnspec.compiler.search import probes, settings_text
 from nnspec.diagnostics import SpecError
+from nnspec.network.scores import ScoreName
 from nnspec.plan import Comparison, Plan
 from nnspec.play.messages import Json
-from nnspec.scores import ScoreName
 from nnspec.training.live import LiveRun
 from nnspec.training.rehearsal import Rehearsals
 from nnspec.training.restarts import fold_rules

@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnspec import examples
-from nnspec.extras import require
-from nnspec.files import write_file
 from nnspec.play.document import START, Document, Version
 from nnspec.play.folder import Folder, make_safe_name
 from nnspec.play.relay import Tabs
 from nnspec.play.worker import Worker, on_ending_signal
+from nnspec.support import examples
+from nnspec.support.extras import require
+from nnspec.support.files import write_file
 
 if TYPE_CHECKING:
     from nnspec.play.server import PageServer

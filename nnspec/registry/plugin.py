@@ -11,7 +11,7 @@ from itertools import starmap
 from typing import Any, get_type_hints
 
 from nnspec.diagnostics import error, nearest
-from nnspec.serialise import Schema, schema_of
+from nnspec.support.serialise import Schema, schema_of
 from nnspec.wording import joined, spelt
 
 _NOUNS = {

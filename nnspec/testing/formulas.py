@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.protocols import BatchOptimiser, FoldRule, LossTraits, Traits
-from nnspec.tensors import ScopedUpdate, scoped_update
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
+from nnspec.tracing import formulas as tracing
+from nnspec.tracing.optimisers import ScopedUpdate, scoped_update
 
 # Irregular, so that no probe lands on a kink.
 ORDINARY = np.linspace(-6.01, 6.02, 48)

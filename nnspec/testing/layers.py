@@ -7,9 +7,9 @@ from nnspec.graph import Graph, Parameter
 from nnspec.graph.builder import zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
-from nnspec.tensors import first_parameters, trace_layer
 from nnspec.testing.formulas import EXTREMES, NUDGE
 from nnspec.testing.subject import Failed, PluginUnderTest
+from nnspec.tracing.layers import first_parameters, trace_layer
 
 
 class _Layer:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.diagnostics import SpecError
 from nnspec.registry import Plugin, Registry
-from nnspec.tensors import first_parameters, trace_layer
+from nnspec.tracing.layers import first_parameters, trace_layer
 
 # The numbers of inputs to offer a layer, since it may take only some. Square pictures come last.
 MOST_PLAIN_WIDTH, MOST_SIDE = 1024, 64

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.model.scoring.classes import COUNTS, with_shares
-from nnspec.scores import PartScores, TargetScores
+from nnspec.network.scores import PartScores, TargetScores
 
 _LABELS: Final = ("classes", "positive", "sought")
 

@@ -14,7 +14,7 @@ from nnspec.engines import TrainedNetwork
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import apply, part
 from nnspec.graph.operations import Input
-from nnspec.scores import PartScores
+from nnspec.network.scores import PartScores
 from nnspec.training.ensemble import TrainedPlan, usable_restarts
 from nnspec.training.merging import most_precise, read_alike
 from nnspec.training.scoring import Evaluator

@@ -17,19 +17,18 @@ from typing import Any
 
 import numpy as np
 
-from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Dimension, Recipe
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import EpochLoop
-from nnspec.files import write_file
 from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Spec
-from nnspec.plan import Plan
-from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
+from nnspec.plan import Plan, plan_json
+from nnspec.support.files import write_file
+from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.ranking import probe_plans
 

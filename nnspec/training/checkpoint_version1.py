@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Recipe
 from nnspec.compiler.common.values import setting_name
@@ -21,7 +20,7 @@ from nnspec.dataset import Dataset, partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines.totals import PARTS
 from nnspec.language.parser import parse
-from nnspec.plan import Call, Part, Plan
+from nnspec.plan import Call, Part, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Column, TextColumn
 from nnspec.table.column import NumeralColumn

@@ -21,11 +21,11 @@ from nnspec.encoding.stored import restore_encoding, store
 from nnspec.engines import CompiledTask, EpochLoop, Halt
 from nnspec.engines.allowance import allowing
 from nnspec.engines.epoch_loop import Job, Snapshot
-from nnspec.extras import Silence
 from nnspec.plan import Plan
-from nnspec.resources import Background
+from nnspec.support.extras import Silence
+from nnspec.support.resources import Background
+from nnspec.support.version import __version__
 from nnspec.training.prepare import Setup, Workspace, prepare
-from nnspec.version import __version__
 
 SLICE_SECONDS = 2.0  # of training for each round trip
 CONNECT_SECONDS = 3

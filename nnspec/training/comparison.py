@@ -9,9 +9,9 @@ from typing import Any
 from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt
+from nnspec.network.scores import ScoresByPart, judged_parts
 from nnspec.plan import Comparison, leaves
-from nnspec.resources import Background, Cores, available_cores
-from nnspec.scores import ScoresByPart, judged_parts
+from nnspec.support.resources import Background, Cores, available_cores
 from nnspec.training import averaging
 from nnspec.training.averaging import summarise
 from nnspec.training.diagnosis import diagnose

@@ -12,10 +12,10 @@ from nnspec.encoding.targets import actual_values
 from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model.fitting.conformal import FEWEST_MISSES
+from nnspec.network.scores import ScoreName, read_score, target_key
 from nnspec.plan import Comparison, Condition, Junction, leaves
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
-from nnspec.scores import ScoreName, read_score, target_key
 from nnspec.training.result import Expectation, Result
 from nnspec.wording import counted, listed, listing
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import Committee
 from nnspec.engines import TrainedNetwork
+from nnspec.network.committee import Committee
+from nnspec.network.scores import ScoresByPart
 from nnspec.plan import Plan
-from nnspec.scores import ScoresByPart
 from nnspec.training.scoring import Evaluator
 
 

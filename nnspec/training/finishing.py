@@ -12,8 +12,8 @@ from nnspec.model import Model, fit_baselines
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import has_scaled_errors, naive_answers, with_growth
+from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
-from nnspec.scores import PartScores, ScoresByPart
 from nnspec.training.averaging import deviation, mean, summarise
 from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
 from nnspec.training.intervals import MOST_ROWS

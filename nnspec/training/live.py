@@ -12,8 +12,8 @@ from nnspec.engines import EpochLoop, Step, TrainedNetwork
 from nnspec.engines.epoch_loop import Snapshot
 from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
+from nnspec.network.scores import ScoresByPart, judged_parts
 from nnspec.plan import Call, Comparison, Junction, Plan
-from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training.diagnosis import diagnose
 from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.finishing import final_result

@@ -16,7 +16,7 @@ from nnspec.encoding.stored import store
 from nnspec.engines import TrainedNetwork
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
-from nnspec.network import AnyLayer, Head, Layer, LayerSource, Network
+from nnspec.network.layers import AnyLayer, Head, Layer, LayerSource, Network
 from nnspec.plan import Plan
 from nnspec.training.ensemble import TrainedPlan, usable_restarts
 from nnspec.training.scoring import Evaluator

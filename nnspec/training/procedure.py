@@ -10,7 +10,7 @@ from nnspec.arrays import Indexes, Partition
 from nnspec.compiler import Compiled
 from nnspec.dataset import folds, for_validation, hold_out
 from nnspec.engines.allowance import allowing
-from nnspec.resources import visible_cores
+from nnspec.support.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_folds, summarise
 from nnspec.training.diagnosis import mark_suspect_parts
 from nnspec.training.ensemble import TrainedPlan

@@ -9,8 +9,8 @@ from nnspec.compiler.search import probes
 from nnspec.dataset import fit_encoding
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Threshold, Winner
+from nnspec.network.scores import HIGHER_IS_BETTER, PartScores, read_score
 from nnspec.plan import Kind, Plan
-from nnspec.scores import HIGHER_IS_BETTER, PartScores, read_score
 
 _HIGHER_IS_BETTER = (*HIGHER_IS_BETTER, "accuracy and r2")
 

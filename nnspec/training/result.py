@@ -16,9 +16,9 @@ from nnspec.engines.epoch_loop import Stopped
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
 from nnspec.model.raw_weights import weights_json
-from nnspec.network import Network
+from nnspec.network.layers import Network
+from nnspec.network.scores import ScoresByPart, judged_parts, read_score
 from nnspec.plan import Plan
-from nnspec.scores import ScoresByPart, judged_parts, read_score
 from nnspec.table import Table
 from nnspec.training.ensemble import first_kept
 

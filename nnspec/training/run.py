@@ -14,13 +14,13 @@ from typing import Self
 from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
-from nnspec.committee import Committee
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.engines.allowance import allowing
-from nnspec.extras import require
-from nnspec.resources import Background, available_cores, visible_cores
-from nnspec.scores import ScoresByPart
+from nnspec.network.committee import Committee
+from nnspec.network.scores import ScoresByPart
+from nnspec.support.extras import require
+from nnspec.support.resources import Background, available_cores, visible_cores
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.diagnosis import diagnose
 from nnspec.training.prepare import Workspace

@@ -22,7 +22,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.engines import EpochLoop, Halt, TrainedNetwork
 from nnspec.engines.epoch_loop import Job
 from nnspec.plan import Plan
-from nnspec.resources import Cores, Position
+from nnspec.support.resources import Cores, Position
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.prepare import Setup, Workspace, prepare
 

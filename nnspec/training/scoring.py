@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes, Partition
-from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Encoded, Encoding, Examples, Units
 from nnspec.engines import Step, Task, TrainedNetwork
 from nnspec.engines.backpropagation import losses, total, weighted
@@ -18,8 +17,9 @@ from nnspec.graph.operations import Input
 from nnspec.model import Scorer
 from nnspec.model.answers import ModelGraph
 from nnspec.model.scoring.scorer import Truth, unstack
-from nnspec.network import Network
-from nnspec.scores import PartScores, ScoresByPart
+from nnspec.network.committee import ALONE, Committee
+from nnspec.network.layers import Network
+from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.table import Table
 
 # Bounds on the networks that go through NumPy together.

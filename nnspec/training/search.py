@@ -14,7 +14,7 @@ from nnspec.compiler import Search
 from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
-from nnspec.extras import Silence, require
+from nnspec.support.extras import Silence, require
 from nnspec.training.averaging import deviation, mean
 from nnspec.training.blending import HeldOutByRestart, blend, predict_held_out, score_held_out
 from nnspec.training.ensemble import TrainedPlan, first_kept, usable_restarts

@@ -8,13 +8,13 @@ from functools import cache, partial
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes, Partition
-from nnspec.committee import Committee
 from nnspec.engines import Halt, TrainedNetwork
 from nnspec.engines.allowance import check_halt, until_halted
 from nnspec.model import calibrate
+from nnspec.network.committee import Committee
+from nnspec.network.scores import OF_A_CLASS, read_score
 from nnspec.plan import Comparison, Plan, leaves
-from nnspec.resources import Returned
-from nnspec.scores import OF_A_CLASS, read_score
+from nnspec.support.resources import Returned
 from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates, usable_restarts
 from nnspec.training.intervals import with_intervals
 from nnspec.training.merging import merge

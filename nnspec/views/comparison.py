@@ -13,7 +13,7 @@ from nnspec.arrays import Floats
 from nnspec.compiler import Compilation
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement
-from nnspec.scores import read_score
+from nnspec.network.scores import read_score
 from nnspec.training.comparison import ComparisonResult, EntryResult
 from nnspec.training.result import RunSummary
 from nnspec.views import plots

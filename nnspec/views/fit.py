@@ -9,7 +9,7 @@ from nnspec.arrays import Array, Floats
 from nnspec.encoding import Output
 from nnspec.model import Answer
 from nnspec.model.baselines import TITLES, example_weights
-from nnspec.scores import TargetScores
+from nnspec.network.scores import TargetScores
 from nnspec.views import plots
 from nnspec.views.plots import BLUE, GREY, INK, ORANGE, Axis, Curve, Dots, Mark, Plot, xy
 from nnspec.views.regions import can_be_drawn_whole, followed_classes

@@ -10,7 +10,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding import Encoding
 from nnspec.graph import Parameter
-from nnspec.network import AnyLayer, Layer, Network
+from nnspec.network.layers import AnyLayer, Layer, Network
 from nnspec.plan import PlannedLayer
 from nnspec.views.maths import verbatim
 from nnspec.views.text import label

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
 from nnspec.lowering.weights import absent_weights
-from nnspec.network import AnyLayer, Network
+from nnspec.network.layers import AnyLayer, Network
 from nnspec.plan import Plan, PlannedInput
 from nnspec.views.text import Phrases, Styled
 from nnspec.wording import counted, listing, visible

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.committee import Committee
 from nnspec.encoding import Encoding, Field, Output
 from nnspec.engines.runner import Runner
 from nnspec.model import Answer
 from nnspec.model.baselines import actual_values_at
+from nnspec.network.committee import Committee
 from nnspec.table import Table
 from nnspec.views import plots
 from nnspec.views.inputs import make_axis, make_column, place_on_axis, sample_rows

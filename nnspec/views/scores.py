@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.model.baselines import TITLES
-from nnspec.scores import OF_A_TARGET, PartScores, TargetScores, read_score, target_key
+from nnspec.network.scores import OF_A_TARGET, PartScores, TargetScores, read_score, target_key
 from nnspec.views.text import (
     Phrases,
     Styled,

@@ -9,13 +9,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import Committee
 from nnspec.dataset import Dataset
 from nnspec.encoding import Output
 from nnspec.model import Answer, Model
 from nnspec.model.baselines import Naive, actual_values_at
 from nnspec.model.scoring.forecasts import naive_answers
-from nnspec.scores import PartScores
+from nnspec.network.committee import Committee
+from nnspec.network.scores import PartScores
 from nnspec.table import Table
 from nnspec.training import Result
 from nnspec.views.inputs import ImageInputs, sample_rows

@@ -10,7 +10,7 @@ from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
 from nnspec.model.display import rule_text
-from nnspec.scores import PartScores, ScoresByPart, read_score
+from nnspec.network.scores import PartScores, ScoresByPart, read_score
 from nnspec.table import Table
 from nnspec.training import Result, TrainingStatus
 from nnspec.training.result import Candidate, Expectation, Ranking

@@ -13,7 +13,7 @@ from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.runner import Runner
 from nnspec.engines.totals import terms
 from nnspec.model.baselines import example_weights
-from nnspec.scores import loss, scaled
+from nnspec.network.scores import loss, scaled
 from nnspec.table import Table
 from nnspec.training import Result
 from nnspec.views import plots

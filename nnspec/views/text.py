@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnspec.scores import PartScores, TargetScores, read_score
+from nnspec.network.scores import PartScores, TargetScores, read_score
 from nnspec.wording import brief, visible
 
 PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape")

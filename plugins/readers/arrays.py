@@ -15,8 +15,8 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
-from nnspec.extras import require
 from nnspec.plugins.readers.isolation import read_apart
+from nnspec.support.extras import require
 from nnspec.table import Column, Places, Table, join, numbered
 from nnspec.table.formats import is_for
 from nnspec.table.frames import column_from

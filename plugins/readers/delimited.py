@@ -16,7 +16,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.plugins.readers.records import SPACES, RecordBlock, blocks
-from nnspec.resources import overlapped, require_spare_memory
+from nnspec.support.resources import overlapped, require_spare_memory
 from nnspec.table import Column, Places, Table, grid
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import Mark, is_number

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from nnspec.diagnostics import Diagnostic, Span, error
-from nnspec.files import files_in, first_bytes
-from nnspec.resources import require_spare_memory
+from nnspec.support.files import files_in, first_bytes
+from nnspec.support.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, join
 from nnspec.table.frames import column_from, lists_dates, with_saved_index
 from nnspec.table.options import CellOptions

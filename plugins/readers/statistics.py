@@ -13,8 +13,8 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, error
-from nnspec.extras import require
 from nnspec.plugins.readers.isolation import read_apart
+from nnspec.support.extras import require
 from nnspec.table import UNSEEN, Column, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.formats import is_for
 from nnspec.table.frames import column_from, spell_cell

@@ -9,8 +9,8 @@ import pytest
 import nnspec
 from nnspec.api import Interrupted, compile_file
 from nnspec.engines import EpochLoop
-from nnspec.files import digests
 from nnspec.report.html import write_report
+from nnspec.support.files import digests
 
 ROWS = "x,y\n" + "".join(f"{n},{n * n % 7}.5\n" for n in range(12))
 SPEC = """\

@@ -8,7 +8,7 @@ import pytest
 
 from nnspec.registry import load_registry
 from nnspec.registry.plugin import _plainly_fits
-from nnspec.startup import beside_bytecode, cached_dataclass_code
+from nnspec.support.startup import beside_bytecode, cached_dataclass_code
 
 
 @pytest.fixture

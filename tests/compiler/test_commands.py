@@ -4,7 +4,7 @@ import pytest
 from jsonschema import validate
 
 from nnspec.diagnostics import Diagnostic, Span
-from nnspec.plan_json import from_json, published_schema
+from nnspec.plan.plan_json import from_json, published_schema
 from nnspec.report.diagnostics import render
 
 XOR = 'data table { a b y; 0 0 "[red]"; 0 1 on; 1 0 on; 1 1 "[red]" }\npredict y\n'

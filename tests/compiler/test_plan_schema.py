@@ -10,8 +10,8 @@ from types import UnionType
 from typing import Union, get_args, get_origin, get_type_hints
 
 from nnspec.plan import Plan
-from nnspec.plan_json import published_schema
-from nnspec.serialise import schema_of
+from nnspec.plan.plan_json import published_schema
+from nnspec.support.serialise import schema_of
 
 PUBLISHED_NAMES = {"PlannedInput": "Input", "PlannedLayer": "Layer", "LayerSource": "Source"}
 

@@ -13,7 +13,7 @@ from nnspec.compiler.settings.supplied import block
 from nnspec.diagnostics import SpecError
 from nnspec.language.parser import parse
 from nnspec.plan import Call
-from nnspec.tracing import trace_loss
+from nnspec.tracing.formulas import trace_loss
 
 FRUIT = 'data "fruit.csv"; predict species; '
 

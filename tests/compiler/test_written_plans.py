@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from nnspec import plan_json
 from nnspec.compiler import plan_to_spec
 from nnspec.diagnostics import SpecError
 from nnspec.language.formatter import format_spec
+from nnspec.plan import plan_json
 
 SPECS = [
     "predict species",

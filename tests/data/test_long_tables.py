@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nnspec
-from nnspec import resources
 from nnspec.dataset.partition import _draw_stratified, _quotas
+from nnspec.support import resources
 
 SPEC = "predict y\nnetwork { hidden 2 tanh }\n"
 

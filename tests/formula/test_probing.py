@@ -8,7 +8,7 @@ import pytest
 from nnspec import SpecError
 from nnspec.plan import Call
 from nnspec.registry import load_registry
-from nnspec.tracing import takes_arrays
+from nnspec.tracing.formulas import takes_arrays
 
 MARK = "# here"
 DATA = {"x": np.sin(np.arange(12.0)), "y": np.cos(np.arange(12.0))}

@@ -12,7 +12,7 @@ import pytest
 from nnspec import SpecError
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.tracer import ELEMENTWISE
-from nnspec.tracing import bounds, trace_activation, trace_optimiser, trace_rule
+from nnspec.tracing.formulas import bounds, trace_activation, trace_optimiser, trace_rule
 
 X = np.array([-2.3, -0.6, 0.2, 0.7, 1.9])
 GENERATOR = np.random.default_rng(0)

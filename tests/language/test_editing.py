@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from nnspec import examples
 from nnspec.language.editing import SpecEditor
+from nnspec.support import examples
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from nnspec.committee import Committee
 from nnspec.encoding import Bands, Encoded, Examples, Linear, Output, Units, Winner
 from nnspec.formula import Formula, softmax
 from nnspec.formula.node import variable
@@ -10,7 +9,8 @@ from nnspec.graph.operations import Input
 from nnspec.model import calibrate
 from nnspec.model.answers import ModelGraph, answer_outputs, read_answers
 from nnspec.model.fitting.temperature import fit_temperature
-from nnspec.network import Head, Layer, Network
+from nnspec.network.committee import Committee
+from nnspec.network.layers import Head, Layer, Network
 from tests.by_hand import outputs_of
 
 KIND = Output("kind", ("kind",), "category", ("a", "b", "c"), Winner(3))

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from nnspec.diagnostics import SpecError
-from nnspec.files import check_destination, replacing, write_file
+from nnspec.support.files import check_destination, replacing, write_file
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links, modes and pipes")
 

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
-from nnspec import plan_json
 from nnspec.diagnostics import SpecError
 from nnspec.formula import softmax
 from nnspec.model.fitting.temperature import fit_platt, fit_temperature
+from nnspec.plan import plan_json
 
 
 def drawn(rows, count, spread=2.0):

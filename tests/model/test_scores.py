@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from nnspec.committee import ALONE
 from nnspec.encoding import Bands, Linear, Output, Threshold, Winner
 from nnspec.formula import softmax
 from nnspec.graph.builder import part
@@ -13,6 +12,7 @@ from nnspec.graph.operations import Input
 from nnspec.model import Scorer
 from nnspec.model.scoring import scorer as scores
 from nnspec.model.scoring.scorer import Truth
+from nnspec.network.committee import ALONE
 
 LABELS = ("a", "b", "c", "d")
 

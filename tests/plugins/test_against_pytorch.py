@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnspec.tracing import trace_activation
+from nnspec.tracing.formulas import trace_activation
 
 RECORD = json.loads(Path(__file__).with_name("pytorch.json").read_text())
 

@@ -7,9 +7,9 @@ import pytest
 from scipy.optimize import LbfgsInvHessProduct
 from sklearn.linear_model import BayesianRidge
 
-from nnspec import lbfgs
 from nnspec.plugins.line_search import Point, search
 from nnspec.protocols import Finished
+from nnspec.support import lbfgs
 
 DESCENDING = [
     ("conjugate_gradient", {}),

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from nnspec import plan_json
 from nnspec.compiler import compile_spec
 from nnspec.diagnostics import SpecError, error
+from nnspec.plan import plan_json
 from nnspec.plugins.readers.generated import Blobs, Circles, Moons, Sine, Spirals
 from nnspec.registry import load_registry
 

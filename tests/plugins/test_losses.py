@@ -7,7 +7,7 @@ from sklearn.metrics import mean_pinball_loss, mean_poisson_deviance
 
 import nnspec
 from nnspec import SpecError
-from nnspec.tracing import trace_activation, trace_loss
+from nnspec.tracing.formulas import trace_activation, trace_loss
 
 SMALL = "network { hidden 4 tanh }; stop when epoch >= 2"
 OWN = """

@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 from nnspec import SpecError
 from nnspec.protocols import Count, FilePath, Fraction, Learned, Positive
 from nnspec.registry import Plugin, load_registry
-from nnspec.tracing import learned_settings
+from nnspec.tracing.formulas import learned_settings
 
 
 @dataclass(frozen=True)

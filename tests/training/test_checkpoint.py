@@ -13,7 +13,7 @@ from nnspec.api import Interrupted
 from nnspec.compiler.recipe import facts, portfolio
 from nnspec.compiler.recipe.designs import Descent
 from nnspec.engines import EpochLoop
-from nnspec.sealed import seal, unseal
+from nnspec.support.sealed import seal, unseal
 from nnspec.training.checkpoint import KEY, VERSION
 from tests.engines import scoped_plugins
 from tests.model.cases import LAYERS

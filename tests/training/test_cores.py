@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from nnspec.resources import Cores
+from nnspec.support.resources import Cores
 
 
 def test_nested_loops_use_every_core_and_no_more():

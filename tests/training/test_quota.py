@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from nnspec.resources import available_cores, visible_cores
+from nnspec.support.resources import available_cores, visible_cores
 
 QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import nnspec
 from nnspec.compiler.recipe import facts
-from nnspec.examples import folder
+from nnspec.support.examples import folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*far outside its training range")
 # An exact fit trains for long. These lines keep every candidate, but train two networks of each.

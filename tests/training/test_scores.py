@@ -7,12 +7,12 @@ import pytest
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
-from nnspec.committee import Committee
 from nnspec.encoding import Encoded, Examples
 from nnspec.engines.backpropagation import losses
 from nnspec.graph import Graph
 from nnspec.model.baselines import actual_values_at
-from nnspec.scores import EACH_EPOCH
+from nnspec.network.committee import Committee
+from nnspec.network.scores import EACH_EPOCH
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "numpy"])
 

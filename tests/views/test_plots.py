@@ -7,8 +7,8 @@ import pytest
 from matplotlib.colors import to_rgb
 
 import nnspec
-from nnspec.examples import bundled
 from nnspec.report.html import write_report
+from nnspec.support.examples import bundled
 from nnspec.views.curves import plot_gradients, plot_training
 from nnspec.views.fit import show_fit
 from nnspec.views.images import plot_images

@@ -7,8 +7,8 @@ from nnspec.compiler.context import Context, need
 from nnspec.compiler.settings.conditions import at_epoch, is_bounded, list_scores
 from nnspec.diagnostics import Span
 from nnspec.language.tree import Invocation
+from nnspec.network.scores import OF_A_CLASS, OF_A_NUMBER, OF_AN_INTERVAL, OF_THE_MODEL, ScoreName
 from nnspec.plan import Condition, Data, Kind, Rule, Split
-from nnspec.scores import OF_A_CLASS, OF_A_NUMBER, OF_AN_INTERVAL, OF_THE_MODEL, ScoreName
 
 PATIENCE = 50
 

@@ -18,7 +18,7 @@ from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.lowering import EarlierModel, epoch_bound
-from nnspec.network import AnyLayer, Head, Network, PluginLayer
+from nnspec.network.layers import AnyLayer, Head, Network, PluginLayer
 from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
 from nnspec.table import Column
 from nnspec.wording import brief, counted, joined, listed, listing

@@ -40,10 +40,10 @@ from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import Inherited, epoch_bound, lower
-from nnspec.network import AnyLayer, Head, Network
+from nnspec.network.layers import AnyLayer, Head, Network
 from nnspec.plan import LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
-from nnspec.tracing import RATE, takes_arrays, trace_optimiser
+from nnspec.tracing.formulas import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
 
 MAX_TOTAL_WEIGHTS = 500_000_000  # of all the restarts

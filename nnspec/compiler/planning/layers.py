@@ -19,7 +19,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.language.tree import Statement, String, Value, Word
 from nnspec.language.vocabulary import numbered
 from nnspec.plan import Call, Kind, LayerSource, PlannedLayer
-from nnspec.tracing import activation_formula, bounds, is_logistic
+from nnspec.tracing.formulas import activation_formula, bounds, is_logistic
 from nnspec.wording import listing
 
 MAX_LAYERS = 100

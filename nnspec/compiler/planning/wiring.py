@@ -17,7 +17,7 @@ from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
 from nnspec.graph.operations import Input, Map, MatMul, Reduce
 from nnspec.lowering import wire_layers
-from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
+from nnspec.network.layers import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Plan, PlannedLayer
 from nnspec.wording import counted
 

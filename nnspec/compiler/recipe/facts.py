@@ -19,7 +19,7 @@ from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Part, Split
-from nnspec.resources import available_cores, visible_cores
+from nnspec.support.resources import available_cores, visible_cores
 from nnspec.table import Column
 
 FEWEST_TO_VALIDATE = 20

@@ -22,7 +22,7 @@ from nnspec.compiler.settings.supplied import (
 from nnspec.language.parser import parse
 from nnspec.language.printer import statement_text
 from nnspec.language.tree import Statement, rewrite
-from nnspec.network import Network
+from nnspec.network.layers import Network
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2

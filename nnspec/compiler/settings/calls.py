@@ -14,7 +14,7 @@ from nnspec.language.vocabulary import british
 from nnspec.plan import Call
 from nnspec.registry import Plugin
 from nnspec.registry.plugin import alternatives, as_json, as_python
-from nnspec.serialise import Schema
+from nnspec.support.serialise import Schema
 from nnspec.wording import listing
 
 Arguments = dict[str, tuple[Span, Value]]  # each with the place of its name

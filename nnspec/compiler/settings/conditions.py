@@ -22,9 +22,7 @@ from nnspec.language.tree import (
     Word,
 )
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Junction, Rule, leaves
-from nnspec.protocols import FoldRule
-from nnspec.scores import (
+from nnspec.network.scores import (
     EACH_EPOCH,
     FINAL,
     HIGHER_IS_BETTER,
@@ -32,7 +30,9 @@ from nnspec.scores import (
     OF_THE_MODEL,
     ScoreName,
 )
-from nnspec.tracing import STATE, trace_rule
+from nnspec.plan import Comparison, Condition, Junction, Rule, leaves
+from nnspec.protocols import FoldRule
+from nnspec.tracing.formulas import STATE, trace_rule
 from nnspec.wording import brief, listing
 
 Leaf = Comparison | Rule

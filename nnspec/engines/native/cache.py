@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from nnspec.diagnostics import SpecError
-from nnspec.files import write_file
+from nnspec.support.files import write_file
 
 MOST_KERNELS = 512
 _CHECKSUM = sha256().digest_size

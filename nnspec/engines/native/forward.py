@@ -25,7 +25,7 @@ from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns, example_count
-from nnspec.resources import overlapped
+from nnspec.support.resources import overlapped
 
 T = TypeVar("T")
 Call = dict[str, Any]  # the arrays that differ from one call to the next

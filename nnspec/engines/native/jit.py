@@ -10,8 +10,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from nnspec.engines.native import cache as disk
-from nnspec.resources import require_spare_memory
-from nnspec.version import __version__
+from nnspec.support.resources import require_spare_memory
+from nnspec.support.version import __version__
 
 _lock = RLock()  # LLVM's objects share one context, which is not safe for threads
 

@@ -19,7 +19,7 @@ from nnspec.formula.node import variable
 from nnspec.graph import Operation
 from nnspec.graph.builder import apply, take
 from nnspec.graph.operations import Input, rewritten
-from nnspec.tensors.optimisers import NOISE, ScopedUpdate, lying
+from nnspec.tracing.optimisers import NOISE, ScopedUpdate, lying
 
 _COPY = Formula({"value": variable("x")})
 

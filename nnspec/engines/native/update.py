@@ -10,7 +10,7 @@ from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
 from nnspec.engines.update_rule import Update
 from nnspec.graph.operations import Transposed
-from nnspec.tracing import RATE
+from nnspec.tracing.formulas import RATE
 
 
 class WeightUpdate:

@@ -9,7 +9,7 @@ from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows
-from nnspec.network import Network
+from nnspec.network.layers import Network
 from nnspec.wording import listing
 
 

@@ -21,7 +21,7 @@ from nnspec.model.explaining.shapley import Design, design
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, stems
-from nnspec.resources import overlapped
+from nnspec.support.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
 PASSES = 4096  # through a network for each row, unless that leaves under

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec import scores
 from nnspec.arrays import Floats
 from nnspec.encoding import Decoded, Output
 from nnspec.engines.allowance import check_halt
@@ -14,6 +13,7 @@ from nnspec.graph.builder import elementwise, join, part
 from nnspec.model.baselines import example_weights
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
+from nnspec.network import scores
 from nnspec.table import Table
 
 WORK = 1e11  # multiplications that the shuffles may take, unless the rows would be too few

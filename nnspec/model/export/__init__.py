@@ -4,11 +4,11 @@ from importlib import import_module
 from pathlib import Path
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.extras import require
-from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
 from nnspec.model.export.precision import check_network, notes
 from nnspec.model.parts import ModelParts
+from nnspec.support.extras import require
+from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listing
 
 # Each of these modules has `write(model, name) -> bytes`.

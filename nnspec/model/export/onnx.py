@@ -16,7 +16,7 @@ from nnspec.model.export.precision import Precision
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
-from nnspec.version import __version__
+from nnspec.support.version import __version__
 
 OPSETS = {"": 17, "ai.onnx.ml": 2}
 IR_VERSION = 8

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.committee import Committee
 from nnspec.dataset.levels import Level
 from nnspec.diagnostics import error
 from nnspec.encoding import Decoded, Output, Units
@@ -22,6 +21,7 @@ from nnspec.model.export.steps import CellLeaf, ExportProgram, FixedDense, Progr
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 from nnspec.model.predicting.rows import shown_levels
+from nnspec.network.committee import Committee
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
 

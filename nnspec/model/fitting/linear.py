@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoded
 from nnspec.engines.allowance import check_halt
-from nnspec.lbfgs import minimise
+from nnspec.support.lbfgs import minimise
 
 PENALTIES = 10.0 ** np.arange(5, -9, -1)
 FEWEST_TRIALS, MOST_TRIALS = 12, 80

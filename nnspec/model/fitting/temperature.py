@@ -8,10 +8,10 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines.runner import Runner
 from nnspec.formula.softmax import log_softmax
-from nnspec.lbfgs import minimise
-from nnspec.network import Network
+from nnspec.network.layers import Network
+from nnspec.network.scores import scaled, weighted_sum
 from nnspec.plan import Calibration
-from nnspec.scores import scaled, weighted_sum
+from nnspec.support.lbfgs import minimise
 
 TEMPERATURES = (0.05, 20.0)
 HALVINGS = 20

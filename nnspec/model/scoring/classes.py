@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
-from nnspec.scores import TargetScores, target_key
+from nnspec.network.scores import TargetScores, target_key
 
 COUNTS: Final = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
 

@@ -20,7 +20,7 @@ from nnspec.model.fitting.target_loss import loss_of_answers
 from nnspec.model.parts import ModelParts
 from nnspec.model.scoring import forecasts
 from nnspec.model.scoring.scorer import Scorer, Totals, Truth
-from nnspec.scores import PartScores
+from nnspec.network.scores import PartScores
 from nnspec.table import Column, Table
 
 MOST_GROUPS = 1000

@@ -11,16 +11,16 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Output
 from nnspec.engines.runner import Forward, Inputs, Outputs, Runner
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, part, row
 from nnspec.graph.operations import Constant, Input
 from nnspec.model.scoring.classes import ClassCounter, confusion_scores
-from nnspec.scores import Number, PartScores
+from nnspec.network import scores
+from nnspec.network.committee import Committee
+from nnspec.network.scores import Number, PartScores
 
 Turn = tuple[Forward, Indexes]  # a predictor's function, and the examples that it answers
 Totals = dict[
@@ -165,7 +165,7 @@ class Scorer:
             if self._has_strengths[number]:
                 with np.errstate(all="ignore"):
                     ranks = np.zeros((len(by_group), 2))
-                    for group in np.flatnonzero(truth.sizes):
+                    for group in np.flatnonzero(truth.sizes).tolist():
                         ranks[group] = by_group[group].auc(), by_group[group].average_precision()
                 totals["auc", number], totals["average_precision", number] = ranks.T
         return totals

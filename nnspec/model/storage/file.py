@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.committee import Committee
 from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.dataset.open_times import are_sound
@@ -18,7 +17,6 @@ from nnspec.dataset.seen import RowKey, RowSet, SeenRows, Use
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
-from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, plain_encoding, target_slices
@@ -28,11 +26,13 @@ from nnspec.model.source import Source
 from nnspec.model.storage import layer_steps
 from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
-from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
+from nnspec.network.committee import Committee
+from nnspec.network.layers import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Calculated, Call, Data
 from nnspec.registry import load_registry
-from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
-from nnspec.serialise import Codec
+from nnspec.support.files import check_destination, write_file
+from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
+from nnspec.support.serialise import Codec
 from nnspec.table import Style
 
 PluginFiles = tuple[str | Path, ...]
@@ -279,7 +279,7 @@ def _restore_formula(stored: Any) -> Formula:
 
 def _trace_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
     """Traces an activation, which must be among the plugins that the user installed or named."""
-    from nnspec.tracing import trace_activation
+    from nnspec.tracing.formulas import trace_activation
 
     plugin = load_registry(files).find("activation", call.name)
     if plugin is None or plugin.problems(call.arguments):

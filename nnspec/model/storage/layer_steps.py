@@ -16,8 +16,8 @@ from nnspec.formula import Formula
 from nnspec.formula.node import substitute, variable
 from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
-from nnspec.network import Network, PluginLayer
-from nnspec.tensors.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
+from nnspec.network.layers import Network, PluginLayer
+from nnspec.tracing.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
 
 MOST_MODEL_VALUES = 5 * MOST_VALUES  # that one example's pass works out, in all the plugin layers
 MOST_WORK = 200_000_000  # element-wise steps for one example, in those layers of all the members

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnspec.arrays import Array
 from nnspec.encoding.targets import RARE_SHARE, rarer_class
-from nnspec.plan_json import with_open_times
+from nnspec.plan.plan_json import with_open_times
 
 Tensors = Mapping[str, Array]
 

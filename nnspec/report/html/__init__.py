@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.extras import require
-from nnspec.files import check_replaceable, first_bytes, write_file
 from nnspec.report.html.folder import make_folder, write_folder
+from nnspec.support.extras import require
+from nnspec.support.files import check_replaceable, first_bytes, write_file
 
 if TYPE_CHECKING:
     from nnspec.training import Result

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.files import check_destination, write_file
+from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listed
 
 LONGEST_NAME = 56  # characters, each of up to 4 bytes

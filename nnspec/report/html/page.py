@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from nnspec.report.html.drawing import BESIDE, MAIN, render_inline
-from nnspec.version import __version__
+from nnspec.support.version import __version__
 from nnspec.views.plots import GREY, Plot, VerticalLine
 from nnspec.views.report import Report
 from nnspec.wording import visible

@@ -11,8 +11,8 @@ from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import variable
 from nnspec.formula.tracer import symbol
-from nnspec.tensors import ScopedUpdate
-from nnspec.tracing import RATE, STATE
+from nnspec.tracing.formulas import RATE, STATE
+from nnspec.tracing.optimisers import ScopedUpdate
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Prose, WorkedTable

@@ -12,8 +12,7 @@ from nnspec.formula.node import apply, constant, substitute, variable, walk
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.views import factors
-from nnspec.tensors import ScopedUpdate
-from nnspec.tensors.optimisers import NOISE
+from nnspec.tracing.optimisers import NOISE, ScopedUpdate
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import Weight, subscript
 from nnspec.views.trace.blocks import Block, Calculation, Givens, WorkedTable

@@ -16,7 +16,7 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
-from nnspec.network import Head, PluginLayer
+from nnspec.network.layers import Head, PluginLayer
 from nnspec.training.recording import StepSource
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering
 

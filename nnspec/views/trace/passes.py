@@ -12,7 +12,7 @@ from nnspec.formula.node import variable
 from nnspec.formula.tracer import symbol
 from nnspec.graph import Operation, computed
 from nnspec.graph.operations import Weights
-from nnspec.network import Head
+from nnspec.network.layers import Head
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer
 from nnspec.views.trace.blocks import Block, Calculation, WorkedTable

@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
 from nnspec.model.raw_weights import RawLayer, raw_json, raw_layers
-from nnspec.network import PluginLayer
+from nnspec.network.layers import PluginLayer
 from nnspec.training.recording import Recording
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix

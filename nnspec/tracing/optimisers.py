@@ -19,9 +19,9 @@ from nnspec.graph import Graph
 from nnspec.graph.operations import Input
 from nnspec.graph.views import View
 from nnspec.protocols import Optimiser, OptimiserTraits, Traits
-from nnspec.tensors.layers import agrees
-from nnspec.tensors.tensor import Tape
-from nnspec.tracing import STATE, code_of, plugin_fault, plugin_name, recall, start_state
+from nnspec.tracing.formulas import STATE, code_of, plugin_fault, plugin_name, recall, start_state
+from nnspec.tracing.layers import agrees
+from nnspec.tracing.tensor import Tape
 
 NOISE = "noise"  # starts the name of each input of uniform draws; their stream's number follows
 MOST_ELEMENTS = 100_000_000  # in any array of an update

@@ -16,8 +16,8 @@ from nnspec.graph import Graph, Operation, Parameter
 from nnspec.graph.operations import Input, Weights, walk
 from nnspec.graph.views import View
 from nnspec.protocols import LayerPlugin
-from nnspec.tensors.tensor import Tape
-from nnspec.tracing import code_of, plugin_name
+from nnspec.tracing.formulas import code_of, plugin_name
+from nnspec.tracing.tensor import Tape
 
 MOST_PARAMETERS = 50_000_000  # of one layer
 MOST_VALUES = 10_000_000  # that one example's pass through a layer works out

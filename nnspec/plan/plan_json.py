@@ -8,7 +8,7 @@ from typing import Any
 
 from nnspec.diagnostics import error
 from nnspec.plan import Plan
-from nnspec.serialise import Codec
+from nnspec.support.serialise import Codec
 
 
 def to_json(plan: Plan, candidates: Mapping[str, Plan] | None = None) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from nnspec.formula.purity import impurity
 from nnspec.formula.trace import PROBES, Body, settings_of, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
 from nnspec.protocols import ActivationTraits, Loss, Optimiser, OptimiserTraits, StoppingRule
-from nnspec.serialise import schema_of
+from nnspec.support.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"

@@ -1,0 +1,1 @@
+"""What a network computes, as a graph: its layers, a committee's answer, and the scores."""
