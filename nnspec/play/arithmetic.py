@@ -34,7 +34,7 @@ class LiveTrace:
 
     @property
     def weights(self) -> Floats:
-        """The weights in view, which change only after the batch's last row."""
+        """The weights to show: those before the update, or after it at the batch's last row."""
         return self.step.after if self.is_at_last_row else self.step.before
 
     def pack(self) -> Json:
@@ -42,7 +42,7 @@ class LiveTrace:
         if len(step.rows) > 1:
             title += f", {self.row + 1:,} of {len(step.rows):,} in its batch"
         title += f", in epoch {step.epoch:,}" if step.epoch else ", forwards only"
-        marks = dict(self._list_marks())
+        marks = dict(self._list_highlights())
         blocks = [_pack_block(block, marks) for block in self._write_out_row()]
         return {"title": title, "blocks": blocks, "last": self.is_at_last_row}
 
@@ -61,8 +61,8 @@ class LiveTrace:
         else:
             yield Prose("The weights change after the batch's last row.")
 
-    def _list_marks(self) -> Iterator[tuple[str, Json]]:
-        """Yields each line's symbol, with its unit and the places of the weights in it."""
+    def _list_highlights(self) -> Iterator[tuple[str, Json]]:
+        """Yields each symbol of the trace, with the unit and the weights to highlight for it."""
         numbering, limit = self._flow.numbering, _NOTATION.limit
         for layer in numbering.layers:
             for index, q in enumerate(layer.units[:limit]):
@@ -94,7 +94,7 @@ def _pack_block(block: Block, marks: dict[str, Json]) -> Json:
 
 
 def _pack_line(line: Calculation, marks: dict[str, Json]) -> Json:
-    """Packs a line with its marks. One such as `Δw_{13}` or `g(w_{13})` has those of its weight."""
+    """Returns a line of the trace as JSON, with the unit and the weights that it highlights."""
     in_brackets = line.symbol.partition("(")[2].partition(")")[0]
     named = line.symbol, line.symbol.removeprefix("Δ"), in_brackets
     cells = [split_subscripts(cell) for cell in (line.symbol, line.working, line.value)]

@@ -32,7 +32,7 @@ Errors = Callable[[str], list[Diagnostic]]  # the compiler's, on a text
 
 
 class Controls:
-    """Reads and rewrites one text. What that leaves unstated is taken from the latest `run`."""
+    """Reads the page's controls from a spec's text, and rewrites the text when one is moved."""
 
     def __init__(
         self, editor: SpecEditor, registry: Registry, run: LiveRun | None, errors: Errors
@@ -57,24 +57,24 @@ class Controls:
         }
 
     def move(self, name: str, value: Any, layer: int = 0) -> None:
-        """Gives a control this value. That of `layers` adds one layer, or takes one away."""
+        """Rewrites the spec to give a control this value. For `layers`, it adds or removes one."""
         if self.editor.spec.first("candidate"):
             raise error("wrong-call", "the controls cannot change a spec that names candidates")
         earlier = self.editor.spec
-        self._state_recipe()
+        self._write_out_recipe()
         if name == "layers":
             self._set_depth(len(self._read_hidden()) + (1 if value > 0 else -1))
         elif name == "units":
-            self._state_layers()
+            self._write_default_layers()
             self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
-            self._unset_misfits()
+            self._remove_refused_settings()
         elif name == "activation":
-            self._state_layers()
+            self._write_default_layers()
             for number in range(len(self._hidden_lines)):
                 self.editor.replace(self._hidden_lines[number].values[-1], spelt(value))
         elif name == "optimiser":
             self._set_optimiser(value)
-            self._unset_misfits(_OF_UPDATES)
+            self._remove_refused_settings(_OF_UPDATES)
         elif name in ARGUMENTS:
             self._set_argument(name, value)
         elif name == "decay" and not value:
@@ -84,10 +84,9 @@ class Controls:
         self.remark_on_removals(earlier, name, "hidden")
 
     def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
-        """Names the settings that the earlier spec had and this one lacks, but for the expected."""
-        before, after = (
-            Counter(_name_settings(spec.statements)) for spec in (earlier, self.editor.spec)
-        )
+        """Adds a remark that lists the settings removed since `earlier`, except the `expected`."""
+        before = Counter(_name_settings(earlier.statements))
+        after = Counter(_name_settings(self.editor.spec.statements))
         if removed := [name for name in before - after if name not in expected]:
             self.remarks.append(f"That removed {listing(removed)}. Undo takes it back.")
 
@@ -97,7 +96,7 @@ class Controls:
             self.editor.remove(lines[0])
 
     def set_weights(self, start: Floats, changed: Mapping[int, float]) -> None:
-        """States the weights from which training starts, in each layer that then differs."""
+        """Writes starting weights into the spec, for each layer whose weights have changed."""
         run, weights = self.run, start.astype(np.float64)
         assert run
         if "recipe" in run.plan.defaults or self.editor.spec.first("candidate"):
@@ -114,13 +113,13 @@ class Controls:
         if not np.isfinite(weights).all():
             raise error("wrong-call", "some weights are not numbers", help="press Reset first")
         if not self.has_set_weights:
-            self._state_encoders(run)
-        self._state_layers(with_output=network.output in layers)
+            self._write_number_encoders(run)
+        self._write_default_layers(with_output=network.output in layers)
         for layer in layers:
-            self._state_weights(run, layer, weights, differs)
+            self._write_weights(run, layer, weights, differs)
 
     def unset_weights(self, *others: str) -> None:
-        """Removes the weights and biases that are set by hand, and these other settings."""
+        """Removes the weights and biases written in the spec, and the layer settings `others`."""
 
         def is_set(line: Statement) -> bool:
             is_absent = line.values and isinstance(line.values[0], Word)  # `biases none`
@@ -165,7 +164,7 @@ class Controls:
         return self.registry.find(kind, name.text) if isinstance(name, Word) else None
 
     def _read_optimiser(self) -> tuple[Plugin | None, dict[str, float]]:
-        """Returns the optimiser, and those of its numbers that have controls."""
+        """Returns the optimiser's plugin, with its rate and its momentum if it has them."""
         call, planned = self._read_setting("optimiser"), self.run and self.run.plan.train.optimiser
         plugin = self._find_plugin("optimiser", call)
         plugin = plugin or (self.registry.find("optimiser", planned.name) if planned else None)
@@ -173,7 +172,7 @@ class Controls:
             return None, {}
         is_planned = planned and planned.name == plugin.name
         known = plugin.defaults | (dict(planned.arguments) if planned and is_planned else {})
-        arguments, positions = dict(plugin.defaults if call else known), _name_positions(plugin)
+        arguments, positions = dict(plugin.defaults if call else known), _positional_names(plugin)
         for index, given in enumerate(call.arguments if isinstance(call, Invocation) else ()):
             name = given.name.key if isinstance(given, Named) else positions.get(index, "")
             value = given.value if isinstance(given, Named) else given
@@ -187,7 +186,7 @@ class Controls:
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
         # The default layers and the default batch depend on the optimiser.
         batch = self.values()["batch"]
-        self._state_layers(with_output=not self._read_hidden())
+        self._write_default_layers(with_output=not self._read_hidden())
         self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
         is_whole = issubclass(plugin.definition, BatchOptimiser)
         if is_whole or OptimiserTraits.of(plugin.definition).full_batch:
@@ -203,7 +202,7 @@ class Controls:
         if plugin is None:
             raise error("wrong-call", "the spec has no optimiser", help="choose one first")
         if call := self._read_setting("optimiser"):
-            places = {key: index for index, key in _name_positions(plugin).items()}
+            places = {key: index for index, key in _positional_names(plugin).items()}
             self.editor.put_argument(call, name, spelt(value), places.get(name))
         else:
             planned = self.run.plan.train.optimiser if self.run else None
@@ -213,7 +212,7 @@ class Controls:
             self.editor.put("train", "optimiser", spelt_call(plugin.name, arguments))
 
     def _set_depth(self, depth: int) -> None:
-        self._state_layers(with_output=depth == 0)
+        self._write_default_layers(with_output=depth == 0)
         last = self._last_hidden_name
         if len(lines := self._hidden_lines) > max(0, depth):
             self.editor.remove(lines[-1])
@@ -222,16 +221,15 @@ class Controls:
         elif len(lines) < depth:
             self._add_layer("hidden {} {}".format(*NEW_LAYER))
         if lines:
-            self._redirect(last, self._last_hidden_name)
-        self._unset_misfits()
+            self._rename_source(last, self._last_hidden_name)
+        self._remove_refused_settings()
 
     @property
     def _last_hidden_name(self) -> str:
         lines = self._hidden_lines
         return str(lines[-1].alias or f"hidden{len(lines)}") if lines else "input"
 
-    def _redirect(self, old: str, new: str) -> None:
-        """Has the layers whose `from` names one layer read another in its place."""
+    def _rename_source(self, old: str, new: str) -> None:
         for number in range(len(self._layer_lines)):
             line = self._layer_lines[number]
             names = list(map(self.editor.text_of, line.sources))
@@ -239,17 +237,15 @@ class Controls:
             if redirected != names:
                 self.editor.replace_sources(line, dict.fromkeys(redirected))
 
-    def _unset_misfits(self, names: tuple[str, ...] = _SIZED) -> None:
-        """Removes those of these settings, of layers or `train`, that the compiler now refuses."""
+    def _remove_refused_settings(self, names: tuple[str, ...] = _SIZED) -> None:
         had_weights = self.has_set_weights
-        while misfit := self._find_misfit(names):
+        while misfit := self._find_refused_setting(names):
             self._remove_setting(*misfit)
             if had_weights and not self.has_set_weights and self.run:
-                self._state_encoders(self.run)
+                self._write_number_encoders(self.run)
                 had_weights = False
 
-    def _find_misfit(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
-        """Finds a statement with a setting in its block in which the compiler finds an error."""
+    def _find_refused_setting(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
         owners = [*self._layer_lines, *self.editor.spec.all("train")]
         settings = [(x, line) for x in owners for line in x.block if line.keyword.key in names]
         for fault in self._errors(self.editor.text) if settings else ():
@@ -264,8 +260,8 @@ class Controls:
         else:
             self.editor.remove(line)
 
-    def _state_recipe(self) -> None:
-        """Writes out the recipe's network in view, which a stated layer or optimiser would end."""
+    def _write_out_recipe(self) -> None:
+        """Writes the recipe's shown network into the spec, since an edit turns the recipe off."""
         run, editor = self.run, self.editor
         if not (run and "recipe" in run.plan.defaults and run.compiled.text == editor.text):
             return
@@ -286,32 +282,30 @@ class Controls:
         else:
             self.editor.add_to("network", line)
 
-    def _state_layers(self, with_output: bool = False) -> None:
-        """Writes out the layers that the spec leaves to their defaults."""
+    def _write_default_layers(self, with_output: bool = False) -> None:
         if not self._layer_lines:
             for size, function in self._read_hidden():
                 self._add_layer(f"hidden {size} {function}")
         if with_output and not self.editor.lines("network", "output"):
             self.editor.add_to("network", "output")
 
-    def _state_encoders(self, run: LiveRun) -> None:
-        """States the encoders of numbers, which are `raw` only while weights are set by hand."""
+    def _write_number_encoders(self, run: LiveRun) -> None:
+        """Writes the default number encoders into the spec, as set weights would change them."""
 
         def is_default(name: str, kind: str) -> bool:
             return kind == "number" and f"encode.{name}" in run.plan.defaults
 
         usual = [x.encoders[0] for x in run.plan.inputs if is_default(x.columns[0], x.kind)]
         lines: dict[str, Call | None] = {"numbers": usual[0]} if usual else {}
-        lines |= {
-            as_column(x.name): x.encoder for x in run.plan.targets if is_default(x.name, x.kind)
-        }
+        targets = [target for target in run.plan.targets if is_default(target.name, target.kind)]
+        lines |= {as_column(target.name): target.encoder for target in targets}
         for columns, call in lines.items():
             assert call
             defaults = self.registry.named(call.name, "encoder")[0].defaults
             given = {key: x for key, x in call.arguments.items() if x != defaults[key]}
             self.editor.add_to("encode", f"{columns}: {spelt_call(call.name, given)}")
 
-    def _state_weights(self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats) -> None:
+    def _write_weights(self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats) -> None:
         network = run.setup.task.network
         number = network.layers.index(layer)
         planned, slots = run.plan.layers[number], network.parameters[layer.name]
@@ -348,7 +342,7 @@ def _name_settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
         yield from _name_settings(child, is_optimiser)
 
 
-def _name_positions(plugin: Plugin) -> dict[int, str]:
+def _positional_names(plugin: Plugin) -> dict[int, str]:
     return dict(enumerate(x.name for x in plugin.parameters if x.positional))
 
 

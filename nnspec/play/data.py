@@ -37,7 +37,7 @@ def list_examples() -> list[str]:
 
 
 def name_generated_set(spec: Spec, registry: Registry) -> str:
-    """Returns the name of the generated set that a spec reads, or nothing."""
+    """Returns the name of the generated data set that a spec reads, or "" if there is none."""
     data = spec.first("data")
     if data is None or data.rows is not None:
         return ""
@@ -59,7 +59,7 @@ def use_generated(controls: Controls, name: str, folder: Folder) -> None:
 
 
 def use_starter(controls: Controls, starter: SpecEditor) -> None:
-    """Takes the lines that `nnspec init` wrote for a file."""
+    """Replaces the spec's data and column lines with those that `nnspec init` wrote for a file."""
     lines, written = [], starter.text.split("\n")
     for statement in starter.spec.statements:
         # The comments above a line say what was guessed, or why a column is left out.
@@ -74,7 +74,7 @@ def use_starter(controls: Controls, starter: SpecEditor) -> None:
 
 
 def add_point(controls: Controls, cells: Mapping[str, str], folder: Folder, memo: Memo) -> None:
-    """Adds a row to a typed table. Generated rows are first written out as one."""
+    """Adds a row to the spec's inline table, first writing generated data out as such a table."""
     editor = controls.editor
     data = editor.spec.first("data")
     table = data_table(editor.spec, folder.home, controls.registry, memo)
@@ -98,7 +98,7 @@ def _write_table(rows: Sequence[Sequence[str | None]]) -> str:
 
 
 def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) -> None:
-    """Puts these lines in place of all that speaks of the old columns. The layers stay."""
+    """Replaces the statements about the old data and its columns with `lines`. Layers stay."""
     editor, earlier = controls.editor, controls.editor.spec
     controls.unset_weights("mask")
     controls.remove("train", "loss", "balance", "augment", "calibrate")
@@ -107,7 +107,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
     elif output := editor.lines("network", "output"):
         editor.replace(output[0], "output")
     split = editor.spec.block("split")
-    if not (holds_out and all(map(_is_share, split))):
+    if not (holds_out and all(map(_is_percentage_or_seed, split))):
         _remove_statements(editor, "split")
     has_split = editor.spec.first("split") or any(x.startswith("split") for x in lines)
     lines = lines if has_split or not holds_out else [*lines, "split { validation 30% }"]
@@ -123,7 +123,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
     controls.remark_on_removals(earlier, "data", "predict", "split")
 
 
-def _is_share(line: Statement) -> bool:
+def _is_percentage_or_seed(line: Statement) -> bool:
     is_percentage = (isinstance(x, Number) and x.is_percentage for x in line.values)
     return line.keyword.key == "seed" or all(is_percentage)
 

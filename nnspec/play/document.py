@@ -55,7 +55,7 @@ class Version(NamedTuple):
 
 @dataclass(eq=False)
 class Draft:
-    """One spec, from its opening until another is opened. Undo changes its text, but no more."""
+    """One opened spec: its current text, its file's name, and the text last saved."""
 
     text: str
     name: str
@@ -69,7 +69,7 @@ class Draft:
 
 
 class Document:
-    """The drafts of one tab, and the way back through their texts."""
+    """The specs that one browser tab has opened, with their undo and redo history."""
 
     def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
         self.folder, self.draft = folder, Draft(*version, saved_text=version.text)
@@ -88,20 +88,20 @@ class Document:
 
     @property
     def unsaved(self) -> list[Version]:
-        """The work that is in no file, with the spec in view first."""
+        """The specs that have unsaved changes, with the current one first."""
         drafts = dict.fromkeys([self.draft, *reversed(self._drafts)])
         return [Version(draft.text, draft.name) for draft in drafts if not draft.is_saved]
 
     def copy(self) -> "Document":
-        """Gives another tab the spec in view."""
+        """Returns a new document with the current spec, for another browser tab."""
         copy = Document(self.version, self.folder, is_file=False)
         copy._command, copy.draft.files = self._command, dict(self.draft.files)
         copy.draft.saved_text = self.draft.saved_text
         return copy
 
     def open(self, version: Version, is_saved: bool) -> None:
-        """Begins another draft, which may replace no file. An example `is_saved` already."""
-        text = _clean(version.text)
+        """Makes this text the current spec, as a new draft whose saving may overwrite no file."""
+        text = _normalise_text(version.text)
         self._earlier.append((self.draft, self.draft.text))
         self._later.clear()
         self.draft = Draft(text, version.name, text if is_saved else None)
@@ -109,8 +109,8 @@ class Document:
         self._gesture = None, 0.0
 
     def edit(self, text: str, cause: str, gesture: str | None = None) -> None:
-        """Changes the text. The changes of one `gesture` are undone together."""
-        draft, text = self.draft, _clean(text)
+        """Replaces the spec's text. Quick changes with the same `gesture` are undone together."""
+        draft, text = self.draft, _normalise_text(text)
         if text == draft.text:
             return
         if cause == "data" and draft.has_handwork:  # its rows and its columns' lines are going
@@ -122,8 +122,7 @@ class Document:
         self._later.clear()
         draft.text, self._gesture = text, (gesture, now)
 
-    def travel(self, is_undo: bool) -> None:
-        """Undoes the last change, or else redoes the last that was undone."""
+    def undo_or_redo(self, is_undo: bool) -> None:
         source, trail = (self._earlier, self._later) if is_undo else (self._later, self._earlier)
         if source:
             trail.append((self.draft, self.draft.text))
@@ -131,7 +130,7 @@ class Document:
             self.draft.text, self._gesture = text, (None, 0.0)
 
     def save(self, name: str) -> str:
-        """Writes the spec, with any data that is not yet beside it, and says what it wrote."""
+        """Saves the spec and any dropped data that it reads, and returns a notice for the page."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
         draft, text = self.draft, self.draft.text
         if name not in draft.files and name != make_safe_name(name):
@@ -163,14 +162,14 @@ class Document:
         }
 
 
-def _clean(text: str) -> str:
-    """Returns the text as the compiler reads it. One that is too long stays, to be refused."""
+def _normalise_text(text: str) -> str:
+    """Returns the text as the compiler reads it, or unchanged if it is over the size limit."""
     text = text.encode(errors="replace").decode()
     return text if len(text) > MAX_CHARACTERS else SpecText(text, "").text
 
 
 def _highlight(text: str) -> list[tuple[str, str]]:
-    """Cuts the text into pieces, each after Pygments' short name for its kind."""
+    """Splits the text for syntax colouring, into pairs of a Pygments class and a token."""
     pieces = NnspecLexer().get_tokens_unprocessed(text[:MOST_COLOURED])
     coloured = [(STANDARD_TYPES.get(kind, ""), piece) for _, kind, piece in pieces]
     return [*coloured, ("", text[MOST_COLOURED:])]

@@ -23,7 +23,7 @@ _OF_CELLS = {option.name for option in fields(CellOptions)}  # which suit a file
 
 @dataclass(frozen=True)
 class ReadAttempt:
-    """What came of reading a `data` line: its reader, and its columns or its fault."""
+    """The outcome of reading a `data` line: its reader, and its columns or its error."""
 
     call: Call | None
     columns: frozenset[str]  # none if it failed
@@ -31,26 +31,27 @@ class ReadAttempt:
 
 
 class Drop:
-    """Rewrites a spec for some dropped files, and keeps `remarks` on what it did."""
+    """Rewrites a spec to read files dropped on the page, and keeps `remarks` for the user."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.folder, self.registry = session, session.folder, session.registry
         self.remarks: list[str] = []
 
     def point_at(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
-        """Points a spec at the dropped files that it asks for, and lists those that it does not.
+        """Returns the spec rewritten to read the dropped files, and the names of the unused ones.
 
-        `files` has the name in the tray for each name that was dropped.
+        `files` maps each dropped file's name to the name of its stored copy.
         """
         # Of two files with one name, the one that is missing is the one that was asked for.
-        strings, spare = sorted(_list_strings(text), key=self._exists), []
+        strings, spare = sorted(_list_quoted_strings(text), key=self._file_exists), []
         for dropped, name in files.items():
-            if alike := [x for x in strings if _fold_name(unquote(x)) == _fold_name(dropped)]:
-                text = self._swap_namesake(text, alike[0], name)
+            key = _file_name_key(dropped)
+            if alike := [string for string in strings if _file_name_key(unquote(string)) == key]:
+                text = self._swap_same_named_file(text, alike[0], name)
             else:
                 spare.append(dropped)
         path = find_data_path(text)
-        has_its_data = len(spare) < len(files) and (path is None or self._exists(path))
+        has_its_data = len(spare) < len(files) and (path is None or self._file_exists(path))
         if spare and not has_its_data and (changed := self._swap_data(text, files[spare[0]])):
             return changed, spare[1:]
         return text, spare
@@ -62,7 +63,7 @@ class Drop:
         except SpecError as fault:
             raise _refuse_file(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
 
-    def _swap_namesake(self, text: str, string: str, name: str) -> str:
+    def _swap_same_named_file(self, text: str, string: str, name: str) -> str:
         swapped = text.replace(string, as_string(name))
         if string == find_data_path(text):
             if changed := self._swap_data(text, name):
@@ -77,7 +78,7 @@ class Drop:
         return swapped
 
     def _swap_data(self, text: str, name: str) -> str | None:
-        """Changes only the `data` line, if the file has the spec's columns."""
+        """Returns the spec with its `data` line reading this file, or None if it does not fit."""
         if not (old := _find_data_line(text)):
             return None
         path, earlier = find_data_path(text), self._read(old)
@@ -86,13 +87,14 @@ class Drop:
                 continue
             editor = SpecEditor(text)
             editor.replace(next(x for x in editor.spec.statements if x.keyword.key == "data"), line)
-            if reading.columns == earlier.columns or (path and self._fits(editor.text, earlier)):
+            has_same_columns = reading.columns == earlier.columns
+            if has_same_columns or (path and self._suits_new_file(editor.text, earlier)):
                 if path and line != old.replace(path, as_string(name)):
                     self.remarks.append(f"The file needs another line than `{brief(old, 200)}`.")
                 return editor.text
         return None
 
-    def _fits(self, text: str, earlier: ReadAttempt) -> bool:
+    def _suits_new_file(self, text: str, earlier: ReadAttempt) -> bool:
         """Tells whether the spec compiles, or, if its old file was unread, finds its columns."""
         codes = {diagnostic.code for diagnostic in self.session.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
@@ -120,7 +122,7 @@ class Drop:
     def _read_alone(self, name: str) -> ReadAttempt:
         return self._read(f"data {as_string(name)}")
 
-    def _exists(self, string: str) -> bool:
+    def _file_exists(self, string: str) -> bool:
         return self.folder.find(unquote(string)) is not None
 
 
@@ -128,12 +130,12 @@ def find_data_path(text: str) -> str | None:
     """Returns the quoted name of the file in a spec's `data` line, if there is one."""
     with suppress(SpecError):
         if (data := parse(text).first("data")) and data.rows is None:
-            return next(iter(_list_strings(_find_data_line(text))), None)
+            return next(iter(_list_quoted_strings(_find_data_line(text))), None)
     return None
 
 
 def _find_data_line(text: str) -> str:
-    """Returns a spec's `data` statement, or nothing if it has none or cannot be parsed."""
+    """Returns the text of a spec's `data` statement, or "" if it has none or cannot be parsed."""
     with suppress(SpecError):
         editor = SpecEditor(text)
         if data := editor.spec.first("data"):
@@ -141,12 +143,11 @@ def _find_data_line(text: str) -> str:
     return ""
 
 
-def _list_strings(text: str) -> list[str]:
-    """Returns the strings of a spec, with their quotes."""
+def _list_quoted_strings(text: str) -> list[str]:
     return [token for kind, token in loose_tokens(text) if kind == "STRING"]
 
 
-def _fold_name(path: str) -> str:
+def _file_name_key(path: str) -> str:
     return tidy(PureWindowsPath(path).name).casefold()
 
 

@@ -30,7 +30,7 @@ class Folder:
     tray: Path  # a temporary one, for dropped files and examples' data until the spec is saved
 
     def locate(self, folder: Path, name: str) -> Path:
-        """Returns the file that a spec's name means. One outside the root is refused."""
+        """Returns the path of a file that a spec names. A file outside `root` is an error."""
         if name in self._names_in_tray:
             return self.tray / name
         with suppress(OSError, RuntimeError, ValueError):
@@ -42,7 +42,7 @@ class Folder:
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
 
     def admit(self, source: Path, name: str) -> str:
-        """Copies a file to the tray, and gives a name for it that no different file has."""
+        """Copies a file to the temporary folder, and returns its name, numbered if it is taken."""
         stem, dot, endings = name.partition(".")
         for number in count(1):
             free = name if number == 1 else f"{stem}-{number}{dot}{endings}"
@@ -56,7 +56,7 @@ class Folder:
         return free
 
     def load_example(self, name: str) -> str:
-        """Returns a bundled example's text, and puts its data in the tray."""
+        """Returns a bundled example's text, and copies its data to the temporary folder."""
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
         for data in find_strings(text) & {file.name for file in path.parent.iterdir()}:
@@ -64,7 +64,7 @@ class Folder:
         return text
 
     def move_from_tray(self, text: str) -> list[str]:
-        """Puts the tray's files that a spec names in its home, and gives the names of new ones."""
+        """Moves a spec's temporary data files to its folder, and returns the new files' names."""
         written = []
         for name in sorted(self._names_in_tray & find_strings(text)):
             waiting, place = self.tray / name, self.home / name
@@ -80,7 +80,7 @@ class Folder:
         return written
 
     def find(self, name: str) -> Path | None:
-        """Returns the file that a spec's name means, if it is there and may be read."""
+        """Returns the path of a file that a spec names, or None if it is absent or forbidden."""
         with suppress(SpecError, OSError):
             if (path := self.locate(self.home, name)).is_file():
                 return path
@@ -105,12 +105,12 @@ class Folder:
 
 
 def find_strings(text: str) -> set[str]:
-    """Returns the quoted texts of a spec, which may be unfinished."""
+    """Returns the contents of a spec's quoted strings, even if the spec does not parse."""
     return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
 
 
 def make_safe_name(name: str) -> str:
-    """Makes any name that of an ordinary file with no folder, and keeps its ending."""
+    """Returns the name with unsafe characters replaced, and shortened in the middle if long."""
     name = _UNSAFE.sub("_", name)
     if len(name.encode()) <= LONGEST_NAME:
         return name

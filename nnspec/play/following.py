@@ -26,7 +26,7 @@ _ADVICE = "Try more epochs or units, or another rate. If you meant this, change 
 
 
 class Option(NamedTuple):
-    """One of the plans that a spec trains."""
+    """One of a spec's candidates, as the page's menu offers it."""
 
     settings: Mapping[str, str]  # the value of each searched setting
     plan: Plan
@@ -55,21 +55,21 @@ class Following:
         self.hold(menu)
 
     def hold(self, menu: str) -> None:
-        """Keeps a menu at its present choice when the spec changes, if it offers any other."""
+        """Keeps a menu at its present choice when the spec changes, if it has several options."""
         if self._options and self._menu_size(menu) > 1:
             self._chosen.add(menu)
 
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
-        """Makes the run to show. It goes on from the `earlier` one where it can."""
-        self._offer(list(islice(_list_options(compiled), MOST_CANDIDATES)))
+        """Returns the run to show, which continues the `earlier` run's training where it can."""
+        self._replace_candidates(list(islice(_list_options(compiled), MOST_CANDIDATES)))
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
         recalls = goes_on and has_same_rows  # so that moving a slider trains nothing else
-        self._follow("candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on)
-        self._follow("restart", rehearsals.kept_restart(compiled, self._plan, recalls), goes_on)
-        self._follow("target", None, goes_on)
+        self._show_kept("candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on)
+        self._show_kept("restart", rehearsals.kept_restart(compiled, self._plan, recalls), goes_on)
+        self._show_kept("target", None, goes_on)
         run = LiveRun(compiled, self._plan, self.shown["restart"])
         if earlier:
             run.take_over(earlier)
@@ -89,27 +89,28 @@ class Following:
         return {x: {"options": list(names[x].items()), "index": self.shown[x]} for x in MENUS}
 
     def describe_ending(self, run: LiveRun) -> tuple[list[str], bool]:
-        """Says why the run ended and whether each `expect` holds, and whether that is a fault."""
+        """Returns sentences on why the run ended and on each `expect`, and whether it failed."""
         stopped = run.network().stopped
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
-        if difference := self._explain_other_network(run) or _explain_other_course(run):
+        if difference := self._explain_other_network(run) or _explain_other_weights(run):
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
-        judged = [x for x in _judge(run) if all(map(_is_of_one_network, x.found))]
+        expectations = _judge_expectations(run)
+        judged = [x for x in expectations if all(map(_is_measured_on_one_network, x.found))]
         quoted = [(f"`expect {visible(x.text)}`", x) for x in judged]
         failed = [f"Failed {text}, with {format_found(x)}." for text, x in quoted if not x.passed]
         if failed:
             return [*sentences, *failed, _ADVICE], True
         if judged:
             sentences.append(f"Passed {'; '.join(text for text, _ in quoted)}.")
-        if len(judged) < len(_judge(run)):
+        if len(judged) < len(expectations):
             sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
         return sentences, False
 
     def _explain_other_network(self, run: LiveRun) -> str | None:
-        """Says how the network in view stands to the model of `nnspec run`, unless it is that."""
+        """Returns a sentence if the network shown may not be the model that `nnspec run` keeps."""
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
         if search and search.keep == "blend":
@@ -134,8 +135,8 @@ class Following:
             return len(self._options)
         return self._plan.train.restarts if menu == "restart" else len(self._plan.targets)
 
-    def _offer(self, options: list[Option]) -> None:
-        """Takes new candidates, and shows the one whose settings are most like those in view."""
+    def _replace_candidates(self, options: list[Option]) -> None:
+        """Replaces the menu's candidates, and selects the one most like that shown before."""
         place = self.shown["candidate"]
         viewed = self._options[place].settings if place in range(len(self._options)) else {}
 
@@ -144,7 +145,7 @@ class Following:
 
         self._options, self.shown["candidate"] = options, max(range(len(options)), key=likeness)
 
-    def _follow(self, menu: str, kept: int | None, goes_on: bool) -> None:
+    def _show_kept(self, menu: str, kept: int | None, goes_on: bool) -> None:
         self._kept[menu] = kept
         if self.shown[menu] not in range(self._menu_size(menu)):
             self.shown[menu] = 0
@@ -154,7 +155,7 @@ class Following:
 
 
 def _list_options(compiled: Compiled) -> Iterator[Option]:
-    """Yields the plans that the spec trains. A range gives only its ends."""
+    """Yields the candidates that the spec trains. A searched range gives only its two ends."""
     space = compiled.search
     if space is None:
         yield Option({}, compiled.plan)
@@ -167,12 +168,12 @@ def _list_options(compiled: Compiled) -> Iterator[Option]:
 
 
 @lru_cache(maxsize=1)  # as it takes the whole model, and the page is told of it again and again
-def _judge(run: LiveRun) -> tuple[Expectation, ...]:
+def _judge_expectations(run: LiveRun) -> tuple[Expectation, ...]:
     return run.result(run.weights).expectations if run.plan.expect else ()
 
 
-def _explain_other_course(run: LiveRun) -> str | None:
-    """Says why `nnspec run` may train this very network to other weights, if it may."""
+def _explain_other_weights(run: LiveRun) -> str | None:
+    """Returns a sentence on why `nnspec run` may train this network differently, or None."""
     if run.changes:
         return "The spec changed in mid-run."
     if fold_rules(run.plan, run.compiled.registry):
@@ -183,7 +184,7 @@ def _explain_other_course(run: LiveRun) -> str | None:
     return None
 
 
-def _is_of_one_network(name: str) -> bool:
+def _is_measured_on_one_network(name: str) -> bool:
     if name in ("epoch", "seconds", "weights"):
         return name != "seconds"  # a run counts all its networks' time, and at another speed
     score = ScoreName.named(name)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def launch(
     spec: Path | None, port: int, plugins: tuple[Path, ...], tell: Callable[[str], None]
 ) -> Iterator["PageServer"]:
-    """Gives a server that is listening and ready to run. `tell` gets any last lines."""
+    """Yields the live page's server, ready to run. On exit, `tell` reports any rescued specs."""
     if plugins:
         from nnspec.registry import load_registry
 
@@ -41,14 +41,14 @@ def launch(
 
         document = Document(_read_first_version(spec, folder, is_file), folder, is_file)
         tabs = Tabs(document, worker)
-        stack.callback(_rescue, tabs, tell)
+        stack.callback(_rescue_unsaved_specs, tabs, tell)
         stack.callback(tabs.close)
         yield PageServer(tabs, stack.enter_context(listen_on(port)))
 
 
 @contextmanager
 def write_redirect(address: str) -> Iterator[str]:
-    """Gives the URL of a private file that leads to the address.
+    """Yields the URL of a private HTML file that redirects a browser to the address.
 
     Every user of a machine can read a browser's command line, so the secret must not be on it.
     """
@@ -69,7 +69,7 @@ def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> Ver
     return Version.read(spec) if is_file else Version(folder.load_example(str(spec)), str(spec))
 
 
-def _rescue(tabs: Tabs, tell: Callable[[str], None]) -> None:
+def _rescue_unsaved_specs(tabs: Tabs, tell: Callable[[str], None]) -> None:
     """Writes each unsaved spec in a temporary folder of its own, with the files that it reads."""
     documents = (relay.document for relay in reversed(tabs.relays))
     spares = {}

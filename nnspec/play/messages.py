@@ -12,7 +12,7 @@ Command = Mapping[str, Any]  # its name is under `do`
 
 
 class Message(NamedTuple):
-    """A part of what the page shows, as JSON. It replaces the last one of its kind."""
+    """A JSON message from the worker to the page, which replaces the last one of its kind."""
 
     kind: str
     text: str
@@ -31,7 +31,7 @@ def notice(text: str, is_fault: bool = False) -> Message:
 
 
 def write_sentence(fault: SpecError) -> str:
-    """Writes a fault and its help as one sentence for the page."""
+    """Returns an error and its help as one sentence for the page."""
     diagnostic = fault.diagnostics[0]
     text = visible("; ".join(filter(None, [diagnostic.message, diagnostic.help])))
     return f"{text[:1].upper()}{text[1:]}."

@@ -37,7 +37,7 @@ THUMBNAIL, THUMBNAIL_ROWS = 24, 48  # points along each axis; rows, where there 
 
 
 def pack_floats(values: Any) -> Json:
-    """Packs an array flat, in single precision. Unlike JSON's numbers, it may hold NaN."""
+    """Returns an array as flat float32 values in base64, which unlike JSON can hold NaN."""
     return {"floats": b64encode(np.asarray(values, "<f4").tobytes()).decode()}
 
 
@@ -48,7 +48,7 @@ def pack_shades(values: Any) -> Json:
 
 
 class LiveAnswers:
-    """Gives one target's answers for some fixed examples, at any weights."""
+    """Computes one target's answers for a fixed set of examples, given any weights."""
 
     def __init__(
         self, run: LiveRun, target: int, inputs: Units, columns: Mapping[str, Columns]
@@ -65,15 +65,15 @@ class LiveAnswers:
 
 
 class LiveRegions:
-    """The answers over all of one input, as a curve, or over two, as regions."""
+    """The picture of the answers: a curve over one input, or decision regions over two."""
 
     def __init__(self, run: LiveRun, target: int, earlier: "LiveRegions | None") -> None:
-        """The `earlier` axes are kept where they suit, so that a new point moves no others."""
+        """Keeps the `earlier` picture's axes if they fit, so that a new point moves no others."""
         encoding, self.target = run.setup.encoding, run.setup.encoding.targets[target]
         self.space = InputSpace.around(encoding, run.source.table, run.parts)
         self._actual = self.space.actual[:, target]
         self._range = (-0.1, 1.1) if self.target.classes else pad_limits(self._actual, 0.15)
-        if earlier and self._fits_within(earlier):
+        if earlier and self._can_reuse_axes_of(earlier):
             self.space = replace(self.space, limits=earlier.space.limits)
             self._range = earlier._range
         affordable = int(np.sqrt(MULTIPLICATIONS / run.setup.task.network.weight_count))
@@ -83,16 +83,16 @@ class LiveRegions:
         self._curves = regions.followed_classes(self.target)[: regions.MOST_CURVES]
 
     def place_rows(self, places: Floats, actual: Floats) -> Floats:
-        """Returns where rows are drawn, from their places on the axes and their actual values."""
+        """Returns the x and y at which each row is drawn, given its inputs and its actual value."""
         heights = regions.row_heights(self.target, actual)
         return places if self.space.is_plane else np.column_stack([places, heights])
 
     def read_click(self, x: float, y: float, number: int) -> dict[str, str]:
-        """Returns the cells of the row that a click adds: of this class, or on a curve at y."""
+        """Returns the cells, by column, of the row that a click at (x, y) adds to the data."""
         axes = zip(self.space.fields, (x, y), self.space.limits, strict=False)
-        columns = [make_column(field, np.array([_round(at, ends)])) for field, at, ends in axes]
+        columns = [make_column(x, np.array([_round_click(at, ends)])) for x, at, ends in axes]
         classes = self.target.classes
-        actual = classes[number % len(classes)] if classes else spell(_round(y, self._range))
+        actual = classes[number % len(classes)] if classes else spell(_round_click(y, self._range))
         return {column.name: column.texts()[0] for column in columns} | {self.target.name: actual}
 
     def pack(self) -> Json:
@@ -124,7 +124,7 @@ class LiveRegions:
             return {"values": pack_shades(2 * (answer.value - low) / (high - low) - 1)}
         return {"classes": pack_floats(answer.value), "confidence": pack_floats(answer.confidence)}
 
-    def _fits_within(self, earlier: "LiveRegions") -> bool:
+    def _can_reuse_axes_of(self, earlier: "LiveRegions") -> bool:
         def suits(places: Floats, limits: Limits) -> bool:
             low, high = np.nanmin(places), np.nanmax(places)
             return bool(limits[0] <= low <= high <= limits[1] and high - low > 0.5 * np.ptp(limits))
@@ -140,13 +140,12 @@ class LiveRegions:
         )
 
 
-def _round(place: float, limits: Limits) -> float:
-    """Rounds to as many digits as a click on this axis can mean."""
+def _round_click(place: float, limits: Limits) -> float:
     return round(place, 2 - math.floor(math.log10(limits[1] - limits[0])))
 
 
 def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Json:
-    """Packs the loss over the two free weights, on the `earlier` axes if it is the same surface."""
+    """Returns the loss surface over the two free weights as JSON, or `earlier` if unchanged."""
     task, weights = run.setup.task, run.first_weights
     sample = TrainingSample(task, run.setup.encoding, run.source.table, run.rows.train)
     places, start = np.flatnonzero(task.free).tolist(), weights[task.free]
@@ -166,7 +165,7 @@ def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Js
 
 
 class LiveAgreement:
-    """A number's predictions against its actual values."""
+    """The scatter plot of a numeric target's predictions against its actual values."""
 
     def __init__(self, run: LiveRun, target: int) -> None:
         examples = sample_rows(run.setup.examples.of_rows(run.parts[run.judged_part]), MOST_POINTS)
@@ -181,7 +180,7 @@ class LiveAgreement:
 
 
 class LiveImages:
-    """Some rows as images, with their answers, and the weights of the units that read them."""
+    """The picture of sample rows as images, with their answers and the weights that read them."""
 
     def __init__(self, run: LiveRun, target: int, image: ImageInputs, numbering: Numbering) -> None:
         self._image, self._filters = image, ImageWeights.find(numbering, image)
@@ -205,7 +204,7 @@ class LiveImages:
 
 
 class LiveDiagram:
-    """The first units of each layer, by the trace's numbers. A bias leaves unit 0."""
+    """The diagram of each layer's first units, numbered as in the trace. Unit 0 is the bias."""
 
     def __init__(
         self,

@@ -85,7 +85,7 @@ class Player:
             self._send(message("state", self._pack_state()))
 
     def _change_spec(self, command: Command) -> bool:
-        """Obeys a command if it is one that changes the spec, and says whether it was."""
+        """Carries out a command if it changes the spec, and returns whether it did."""
         session, folder = self.session, self.session.folder
         was_sliding, self._is_sliding = self._is_sliding, False
         match command:
@@ -108,7 +108,8 @@ class Player:
             case {"do": "data", "name": str(name)}:
                 self._rewrite(partial(data.use_generated, name=name, folder=folder), "data")
             case {"do": "files", "files": dict(files), "withSpec": bool(has_spec)}:
-                self._take_files({dropped: str(name) for dropped, name in files.items()}, has_spec)
+                names = {dropped: str(name) for dropped, name in files.items()}
+                self._use_dropped_files(names, has_spec)
             case {"do": "unset"}:
                 self._rewrite(Controls.unset_weights, "weights")
             case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
@@ -138,15 +139,15 @@ class Player:
                 run.advance(run.epoch + 1)
             case {"do": "row" | "batch" as stride}, Scene() as scene:
                 self.is_playing = False
-                self._step(scene, to_update=stride == "batch")
+                self._show_next_row(scene, to_update=stride == "batch")
             case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
                 self._require_undiverged(run)
-                self._dragged = self._place_weights([place], [value])
+                self._dragged = self._map_weights_by_place([place], [value])
             case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
                 if not command.get("afresh"):
                     self._require_undiverged(run)
                 start = run.first_weights if command.get("afresh") else self._weights_in_view(run)
-                changed = self._place_weights(places, values)
+                changed = self._map_weights_by_place(places, values)
                 set_weights = partial(Controls.set_weights, start=start, changed=changed)
                 self._rewrite(set_weights, "weights", gesture="weights")
                 for menu in MENUS:  # the layers that are not stated must keep their weights
@@ -158,8 +159,8 @@ class Player:
                 self.is_playing = False  # so that the scores in view stay those of the file
                 self._send(message("download", self._pack_model(run, spec)))
 
-    def _take_files(self, files: dict[str, str], has_spec: bool) -> None:
-        """Gives the spec the dropped files that it asks for, or else rewrites it for the first."""
+    def _use_dropped_files(self, files: dict[str, str], has_spec: bool) -> None:
+        """Points the spec at the dropped files that it names, or else rewrites it for the first."""
         session = self.session
         earlier, remarks = session.version.text, []
         drop = Drop(session)
@@ -171,16 +172,17 @@ class Player:
             starter = drop.write_starter(files[spare.pop(0)])
             remarks = session.rewrite(partial(data.use_starter, starter=starter))
             self._report_rewrite("data")
-        self._remark([*remarks, f"The spec does not read {listing(spare)}."] if spare else remarks)
+        unread = [f"The spec does not read {listing(spare)}."] if spare else []
+        self._send_remarks([*remarks, *unread])
 
     def _rewrite(
         self, change: Callable[[Controls], None], cause: str, gesture: str | None = None
     ) -> None:
         remarks = self.session.rewrite(change)
         self._report_rewrite(cause, gesture)
-        self._remark(remarks)
+        self._send_remarks(remarks)
 
-    def _remark(self, sentences: list[str]) -> None:
+    def _send_remarks(self, sentences: list[str]) -> None:
         if sentences:
             self._send(notice(visible(" ".join(sentences))))
 
@@ -244,10 +246,10 @@ class Player:
     def _weights_in_view(self, run: LiveRun) -> Floats:
         return self._arithmetic.weights if self._arithmetic else run.weights
 
-    def _step(self, scene: Scene, to_update: bool) -> None:
-        """Shows the next row, and makes the update only with the batch's last.
+    def _show_next_row(self, scene: Scene, to_update: bool) -> None:
+        """Shows the next row's arithmetic, and updates the weights at the batch's last row.
 
-        Once training has ended, rows only go forwards.
+        Once training has ended, only each row's forward pass is shown.
         """
         arithmetic, run = self._arithmetic, scene.run
         if arithmetic and not arithmetic.is_at_last_row:
@@ -270,7 +272,7 @@ class Player:
             content = arithmetic.pack() | scene.pack_row(arithmetic.step, arithmetic.row)
         self._send(message("arithmetic", content))
 
-    def _place_weights(self, places: list[int], values: list[float]) -> dict[int, float]:
+    def _map_weights_by_place(self, places: list[int], values: list[float]) -> dict[int, float]:
         self._require_valid_spec()
         count = len(self.session.run.first_weights) if self.session.run else 0
         if not all(isinstance(value, int | float) for value in values):
@@ -324,7 +326,7 @@ class Player:
 
     @contextmanager
     def _report_faults(self, is_command: bool) -> Iterator[None]:
-        """Whatever fails, a plugin above all, the page is told and the worker lives on."""
+        """Catches any error in the block and shows it on the page, so that the worker survives."""
         try:
             with np.errstate(all="ignore"):
                 yield

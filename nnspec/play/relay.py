@@ -25,7 +25,7 @@ _NEEDS_TEXT = ("save", "undo", "redo", "open")  # so they wait for the worker's 
 
 @dataclass(eq=False)
 class Page:
-    """One connection of a tab. It is sent a frame only when it has drawn the last."""
+    """One connection from a browser tab, with a record of the messages that it has been sent."""
 
     relay: "Relay"
     is_returning: bool  # the relay's spec is the one that this tab left
@@ -55,11 +55,11 @@ class Relay:
         self._send_text()
 
     def attach(self, tab: str) -> Page:
-        """Takes a new connection in place of any other, which may be dead without a sign."""
+        """Returns a new connection for the tab, which replaces any earlier one."""
         self.page, self.tab = Page(self, is_returning=tab == self.tab), tab
         if self._watching is None:
             self._listen()
-            self._watching = asyncio.create_task(self._watch())
+            self._watching = asyncio.create_task(self._report_busy_worker())
         self._show_document()
         return self.page
 
@@ -79,7 +79,7 @@ class Relay:
             yield page.answers.pop(0)
 
     def obey(self, command: Command, page: Page) -> None:
-        """Takes typing and Stop at once, and other commands in their order."""
+        """Carries out typing and Stop at once, and queues the page's other commands in order."""
         match command:
             case _ if page is not self.page:
                 pass
@@ -96,9 +96,9 @@ class Relay:
                 self._replace_worker("Stopped.")
             case {"do": str()}:
                 self._waiting.append(command)
-                self._catch_up()
+                self._run_waiting_commands()
 
-    def _catch_up(self) -> None:
+    def _run_waiting_commands(self) -> None:
         while self._waiting and not (self._awaited and self._waiting[0]["do"] in _NEEDS_TEXT):
             try:
                 self._carry_out(self._waiting.popleft())
@@ -113,7 +113,7 @@ class Relay:
                     self.page.stroke = command.get("stroke", self.page.stroke)
                 self._send_text()
             case {"do": "undo" | "redo" as way}:
-                self.document.travel(is_undo=way == "undo")
+                self.document.undo_or_redo(is_undo=way == "undo")
                 self._send_text()
             case {"do": "save", "name": str(name)}:
                 self._show(notice(self.document.save(name)))
@@ -151,35 +151,34 @@ class Relay:
             details = {"stroke": page.stroke, "returning": page.is_returning}
             self._show(message("document", self.document.pack() | details))
 
-    async def _watch(self) -> None:
-        """Tells the page when the worker has been silent for long."""
+    async def _report_busy_worker(self) -> None:
         while True:
             self._show(message("busy", time.monotonic() - self._heard > BUSY_SECONDS))
             await asyncio.sleep(BUSY_SECONDS / 8)
 
     def _listen(self) -> None:
         loop, worker, self._heard = asyncio.get_running_loop(), self._worker, time.monotonic()
-        worker.listen(lambda heard: loop.call_soon_threadsafe(self._hear, worker, heard))
+        worker.listen(lambda heard: loop.call_soon_threadsafe(self._handle_message, worker, heard))
 
-    def _hear(self, worker: Worker, heard: Message | None) -> None:
+    def _handle_message(self, worker: Worker, heard: Message | None) -> None:
         if worker is not self._worker:
             return
         self._heard = time.monotonic()
         if heard is None and not worker.has_spoken:  # another would fail in the same way
             self._show(notice("Training could not start. The terminal says why.", is_fault=True))
             self._awaited = 0
-            self._catch_up()
+            self._run_waiting_commands()
         elif heard is None:
             self._replace_worker("Training ended abruptly, perhaps for lack of memory.")
         elif heard.kind == "rewrite":
-            self._take_rewrite(content_of(heard))
+            self._apply_rewrite(content_of(heard))
         elif heard.kind == "confirmed":
             self._awaited -= 1
-            self._catch_up()
+            self._run_waiting_commands()
         else:
             self._show(heard)
 
-    def _take_rewrite(self, rewrite: Command) -> None:
+    def _apply_rewrite(self, rewrite: Command) -> None:
         if rewrite["edition"] != self._edition:  # the user has typed since
             return
         if rewrite["cause"] == "example":
@@ -199,7 +198,7 @@ class Relay:
             self._worker.send(self._speed)
         self._show(notice(f"{cause} Change the spec, or press Play to try it again.", True))
         self._waiting = deque(x for x in self._waiting if x["do"] in _NEEDS_TEXT)
-        self._catch_up()
+        self._run_waiting_commands()
 
     def _show(self, shown: Message) -> None:
         if shown.kind == "scene":
@@ -219,22 +218,22 @@ class Tabs:
         self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went
 
     def attach(self, tab: str) -> Page:
-        """Gives a tab the work that it left, else a closed tab's, else a copy of the latest."""
+        """Connects a tab to its earlier spec, or else a closed tab's, or a copy of the latest."""
         latest_first = self.relays[::-1]
         relay = next((relay for relay in latest_first if relay.tab == tab), None)
         relay = relay or next((relay for relay in latest_first if relay.page is None), None)
         relay = relay or Relay(latest_first[0].document.copy(), self._first_worker.start_another())
-        self._put_last(relay)
+        self._mark_most_recent(relay)
         return relay.attach(tab)
 
     def detach(self, page: Page) -> None:
         if page.relay.page is page:  # or the tab has already come back
             page.relay.page = None
-            self._put_last(page.relay)
+            self._mark_most_recent(page.relay)
 
     def close(self) -> None:
         for relay in self.relays:
             relay.close()
 
-    def _put_last(self, relay: Relay) -> None:
+    def _mark_most_recent(self, relay: Relay) -> None:
         self.relays = [*(other for other in self.relays if other is not relay), relay]

@@ -24,7 +24,7 @@ SCORING_SHARE = 0.1  # of the time while training; a large table's scores skip s
 
 
 class Scene:
-    """The pictures of one target of a run. They keep the `earlier` axes where those still suit."""
+    """All the live page's pictures for one target of a run."""
 
     def __init__(self, run: LiveRun, target: int, earlier: "Scene | None") -> None:
         self.run, self._index, self._target = run, target, run.setup.encoding.targets[target]
@@ -50,7 +50,7 @@ class Scene:
         self._scores_due = 0.0
 
     def pack(self) -> Json:
-        """Packs what stays the same through the run."""
+        """Returns, as JSON, the parts of the pictures that stay the same through the run."""
         return {
             **{name: picture and picture.pack() for name, picture in self._moving.items()},
             "surface": self._surface,
@@ -63,7 +63,7 @@ class Scene:
         }
 
     def pack_frame(self, weights: Floats, is_moving: bool) -> Json:
-        """Packs the pictures, curves and scores at these weights."""
+        """Returns the pictures, curves and scores at these weights, as JSON."""
         run = self.run
         outcome, sizes = run.network(), self._sample.measure_gradients(weights)
         history = outcome.history
@@ -88,7 +88,7 @@ class Scene:
         }
 
     def pack_row(self, step: Step, row: int) -> Json:
-        """Packs where the pictures show one row of a batch, and the weights that it meets."""
+        """Returns, as JSON, one batch row's position in the pictures and the weights it meets."""
         rows, place = step.rows[[row]], None
         if regions := self.regions:
             places = [place_on_axis(x, self.run.source.table, rows) for x in regions.space.fields]

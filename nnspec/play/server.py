@@ -87,7 +87,7 @@ def listen_on(port: int) -> socket.socket:
 
 
 class _QuietServer(uvicorn.Server):
-    """Ends in good order at any signal, where uvicorn's own would raise it again afterwards."""
+    """A uvicorn server that shuts down on a signal without raising the signal again."""
 
     def capture_signals(self) -> Any:
         return on_ending_signal(partial(setattr, self, "should_exit", True))
@@ -128,7 +128,7 @@ class PageServer:
     async def _serve_socket(self, connection: WebSocket) -> None:
         await connection.accept()
         page = self.tabs.attach(connection.query_params.get("tab") or secrets.token_hex(8))
-        telling = asyncio.create_task(self._send_news(connection, page))
+        telling = asyncio.create_task(self._send_pending_messages(connection, page))
         try:
             async for text in connection.iter_text():
                 with suppress(ValueError, RecursionError):
@@ -137,7 +137,7 @@ class PageServer:
             telling.cancel()
             self.tabs.detach(page)
 
-    async def _send_news(self, connection: WebSocket, page: Page) -> None:
+    async def _send_pending_messages(self, connection: WebSocket, page: Page) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 page.changed.clear()
@@ -146,7 +146,7 @@ class PageServer:
                 await page.changed.wait()
 
     async def _receive_file(self, request: Request) -> Response:
-        """Answers with a spec's text, or with the name by which a spec can read the data."""
+        """Receives a dropped file, and responds with a spec's text or a data file's stored name."""
         try:
             name = _read_dropped_name(request)
             with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:

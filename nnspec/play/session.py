@@ -40,7 +40,7 @@ class Session:
 
     @property
     def is_sound(self) -> bool:
-        """Whether the run is that of the text, and of data that can still be read."""
+        """Whether the spec's current text has no errors and is the text of the run shown."""
         if self.run is None or any(x.severity == "error" for x in self.diagnostics):
             return False
         return self.run.compiled.text == self.version.text
@@ -62,7 +62,7 @@ class Session:
         return compiled
 
     def errors(self, text: str) -> list[Diagnostic]:
-        """Returns what the compiler would refuse in another text."""
+        """Compiles the given text, and returns its errors without changing the session."""
         try:
             compile_spec(text, self.version.name, self.folder.home, self.registry, memo=self.memo)
         except SpecError as fault:
@@ -70,7 +70,7 @@ class Session:
         return []
 
     def start(self, compiled: Compiled) -> None:
-        """Makes the run and its scene. The run goes on from the one before, where it can."""
+        """Builds the run and its pictures, and continues the earlier run's training if it can."""
         try:
             run = self.following.start(compiled, self.run)
             self.scene = Scene(run, self.following.shown["target"], self.scene)
@@ -81,7 +81,7 @@ class Session:
             self.diagnostics += [note for note in notes if note not in self.diagnostics]
 
     def rewrite(self, change: Callable[[Controls], None]) -> list[str]:
-        """Changes the text, and gives sentences on what else the change did."""
+        """Applies a change to the spec's text, and returns remarks on its side effects."""
         try:
             editor = SpecEditor(self.version.text)
         except SpecError:
@@ -92,7 +92,7 @@ class Session:
         return controls.remarks
 
     def pack_check(self) -> Json:
-        """Packs the messages, and what the controls show. A syntax error leaves those alone."""
+        """Returns the compiler's messages, the controls' values and their menus, as JSON."""
         registry, values = self.registry, None
         with suppress(SpecError):
             controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
@@ -122,7 +122,7 @@ class Session:
 
     @property
     def takes_points(self) -> bool:
-        """Whether a click on the picture says all of a row that the spec itself could hold."""
+        """Whether clicking on the picture can add a complete row to the spec's data."""
         regions = self.scene and self.scene.regions
         if not (self.run and regions and regions.space.is_plane == bool(regions.target.classes)):
             return False
@@ -132,7 +132,7 @@ class Session:
         return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
 
     def _list_settings(self, run: LiveRun) -> dict[str, str]:
-        """Returns the settings that may tell a pinned run from the others."""
+        """Returns a label for each main setting, by which the page tells pinned runs apart."""
         train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
         call, layers = train.optimiser, network.dense[:-1]
         arguments = call.arguments if call else {}

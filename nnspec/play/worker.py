@@ -25,14 +25,15 @@ class Worker:
         self._made_from, self.has_spoken = (folder, plugins), False
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_work, args=(theirs, folder, plugins), daemon=True)
-        with _safe_path(), _deaf_to_terminal():
+        arguments = theirs, folder, plugins
+        self._process = context.Process(target=_run_worker, args=arguments, daemon=True)
+        with _excluding_cwd_from_imports(), _ignoring_terminal_signals():
             self._process.start()
         theirs.close()
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
 
     def listen(self, hear: Callable[[Message | None], object]) -> None:
-        """Has another thread call `hear` with each message, and last with None."""
+        """Starts a thread that calls `hear` with each message, and last of all with None."""
 
         def receive() -> None:
             with suppress(RuntimeError):  # the server's loop has closed
@@ -62,8 +63,8 @@ class Worker:
 
 
 @contextmanager
-def _safe_path() -> Iterator[None]:
-    """Keeps a new Python from importing the current folder's files, such as a `random.py`."""
+def _excluding_cwd_from_imports() -> Iterator[None]:
+    """Keeps a new Python process from importing local files, such as a `random.py`."""
     earlier = os.environ.get("PYTHONSAFEPATH")
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
@@ -74,8 +75,8 @@ def _safe_path() -> Iterator[None]:
 
 
 @contextmanager
-def _deaf_to_terminal() -> Iterator[None]:
-    """Has a new process ignore the terminal's signals from its start. The server answers them."""
+def _ignoring_terminal_signals() -> Iterator[None]:
+    """Makes a process started in this block ignore the signals that the server handles."""
     earlier = {x: signal.signal(x, signal.SIG_IGN) for x in _ENDING if x != signal.SIGTERM}
     try:
         yield
@@ -84,7 +85,7 @@ def _deaf_to_terminal() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
+def _run_worker(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # which Windows does not pass on
     commands: SimpleQueue[Command] = SimpleQueue()
 
@@ -103,7 +104,7 @@ def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
 
 @contextmanager
 def on_ending_signal(end: Callable[[], None]) -> Iterator[None]:
-    """Calls `end` at the first ending signal. Later ones do nothing, so the work is rescued."""
+    """Calls `end` at the first SIGINT, SIGTERM or SIGHUP in the block, and ignores later ones."""
 
     def handle(*_: object) -> None:
         for number in _ENDING:

@@ -24,14 +24,14 @@ def mean(values: Sequence[float]) -> float:
 
 
 def deviation(values: Sequence[float]) -> float:
-    """Returns the sample deviation of the values that are not NaN. That of one value is 0."""
+    """Returns the sample standard deviation of the values that are not NaN; 0 for one value."""
     defined = list(filterfalse(math.isnan, values))
     with np.errstate(all="ignore"):
         return float(np.std(defined, ddof=len(defined) > 1)) if defined else math.nan
 
 
 def summarise(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
-    """Returns the statistic of each of the networks' scores, leaving out lists and labels."""
+    """Returns a statistic, such as the mean, of each numeric score over several networks."""
     summary: dict[str, object] = {}
     for name, first in networks[0].items() if networks else ():
         values: list[Any] = [scores[name] for scores in networks if name in scores]
@@ -43,7 +43,7 @@ def summarise(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
 
 
 def pool_folds(folds: Sequence[PartScores]) -> PartScores:
-    """Returns the folds' mean scores, but with the total of their rows and of each class's."""
+    """Returns the folds' mean scores, with the counts of rows and of classes summed instead."""
     total = summarise(mean, folds)
     total["rows"] = sum(fold["rows"] for fold in folds)
     if "steps" in folds[0]:

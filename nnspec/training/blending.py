@@ -43,7 +43,7 @@ HeldOutByRestart = Mapping[int, HeldOut]
 
 
 def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -> HeldOutByRestart:
-    """Returns the net inputs of each restart that may be a member, on its validation rows."""
+    """Returns the output net inputs of each usable restart on its validation rows."""
     members, dtype = usable_restarts(restarts), evaluator.task.dtype
     chosen = [evaluator.examples.of_rows(member.rows.validation) for member in members]
     runner = Runner({"net": evaluator.graph.layers[evaluator.network.output.name].net}, dtype)
@@ -57,16 +57,16 @@ def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -
 
 
 def score_held_out(evaluator: Evaluator, held_out: HeldOutByRestart) -> list[PartScores]:
-    """Returns the scores of the restarts together, and then of each. They are empty with none."""
+    """Returns the validation scores of the restarts pooled, followed by each restart's own."""
     if not (apart := list(held_out.values())):
         return [{}]
     if len(apart) == 1:
         return evaluator.score_nets(apart) * 2
-    return evaluator.score_nets([_pool(apart), *apart])
+    return evaluator.score_nets([_average_by_example(apart), *apart])
 
 
-def _pool(parts: Sequence[HeldOut]) -> HeldOut:
-    """Returns each example once and in order, with the mean of the restarts that held it out."""
+def _average_by_example(parts: Sequence[HeldOut]) -> HeldOut:
+    """Returns each held-out example's net inputs, averaged over the restarts that held it out."""
     examples = np.unique(np.concatenate([held_out.examples for held_out in parts]))
     totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
     for held_out in parts:
@@ -81,30 +81,28 @@ def blend(
     preferred: str | None,
     note: Callable[[Diagnostic], None],
 ) -> list[TrainedPlan]:
-    """Returns the candidates that have a share, with their shares and the largest first.
+    """Chooses the candidates' shares, and returns those that have one, the largest first.
 
     The keys of `held_out` are the candidates, the best first. None has a share if all diverged.
     """
     if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
         return []
-    admitted, restarts = _admit(sorted(sound, key=_has_mostly_diverged), held_out, note)
+    admitted, restarts = _find_blendable(sorted(sound, key=_has_mostly_diverged), held_out, note)
     names, evaluator = [candidate.name for candidate in admitted], most_precise(admitted)
-    pooled = [_pool([held_out[x][restart] for restart in restarts]) for x in admitted]
+    pooled = [_average_by_example([held_out[x][restart] for restart in restarts]) for x in admitted]
     common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
     favourite = names.index(preferred) if preferred in names else None
-    optimisms = [
-        optimism(usable_restarts(candidate.restarts))
-        if favourite is not None and candidate.plan.train.restore == "best"
-        else 1.0
-        for candidate in admitted
-    ]
+    optimisms = [1.0] * len(admitted)
+    for index, candidate in enumerate(admitted):
+        if favourite is not None and candidate.plan.train.restore == "best":
+            optimisms[index] = optimism(usable_restarts(candidate.restarts))
     by_target = []
     for number, target in enumerate(evaluator.encoding.targets):
         sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
         units = slice(target.units.start, target.units.stop)
         answers = [nets[units, np.searchsorted(examples, sample)] for examples, nets in pooled]
         with np.errstate(all="ignore"):
-            losses = _loss_function(evaluator, number, sample)
+            losses = _make_loss_function(evaluator, number, sample)
             by_target.append(choose_shares(answers, losses, favourite, optimisms))
     pairs = zip(admitted, np.transpose(by_target), strict=True)
     blended = [replace(candidate, shares=shares) for candidate, shares in pairs if shares.any()]
@@ -116,7 +114,7 @@ def _has_mostly_diverged(candidate: TrainedPlan) -> bool:
     return 2 * diverged > len(candidate.restarts)
 
 
-def _admit(
+def _find_blendable(
     candidates: Sequence[TrainedPlan],
     held_out: Mapping[TrainedPlan, HeldOutByRestart],
     note: Callable[[Diagnostic], None],
@@ -139,8 +137,8 @@ def _admit(
     return admitted, sorted(restarts)
 
 
-def _loss_function(evaluator: Evaluator, number: int, examples: Indexes) -> Losses:
-    """Returns these examples' losses on the target of this number, as a function of net inputs."""
+def _make_loss_function(evaluator: Evaluator, number: int, examples: Indexes) -> Losses:
+    """Returns a function from one target's net inputs to each example's loss."""
     task, sample_weights = evaluator.task, evaluator.examples.sample_weights
     criterion = task.criteria[number]
     net = Input("net", len(criterion.target.units), double=True)
@@ -178,7 +176,7 @@ def choose_shares(
 
 
 def _draw_bags(examples: int) -> list[Indexes]:
-    """Returns random halves of the examples, so that the luck of a few cannot decide; or all."""
+    """Returns random halves of the examples, or one set of all if they are very few or many."""
     if examples not in NOISY_EXAMPLES:
         return [np.arange(examples)]
     random = np.random.default_rng(0)
@@ -186,9 +184,9 @@ def _draw_bags(examples: int) -> list[Indexes]:
 
 
 def _select_forwards(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
-    """Adds, in each round, the candidate that helps the bag's examples most, perhaps once more.
+    """Returns shares by greedy selection: each round adds the candidate that cuts the loss most.
 
-    Returns the shares of the best round. Ties go to the earlier candidate and the earlier round.
+    The round with the least loss on `bag` wins. Ties go to the earlier candidate and round.
     """
     alone, counts, total = np.eye(len(nets)), np.zeros(len(nets)), np.zeros(nets[0].shape)
     shares, least = alone[0], math.inf
@@ -212,9 +210,9 @@ def _is_clear_gain(before: Floats, after: Floats) -> bool:
 
 
 def optimism(restarts: Sequence[TrainedNetwork]) -> float:
-    """Returns how many times higher the restarts' validation loss is than their best epochs show.
+    """Returns the factor by which the losses at the restarts' best epochs flatter them.
 
-    Each one's validation rows chose its epoch. Here they judge the epoch that other rows choose.
+    Each restart's validation rows chose its epoch. Here they judge the epoch that others choose.
     """
     curves = [network.history for network in restarts]
     epochs = max((curve.epoch for curve in curves), key=len)

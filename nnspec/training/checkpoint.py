@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -61,17 +62,17 @@ _KEEPS_READING = Diagnostic(
 
 
 class Checkpoint:
-    """A run's progress on disk. It reads any such file, and refuses one of other training."""
+    """A run's progress on disk. It loads an existing file, and refuses one from another run."""
 
     def __init__(self, path: Path, compiled: Compiled, engine: str) -> None:
         self.path, self._engine, self._begun = path, engine, VERSION
         self.notes: list[Diagnostic] = []
-        self._adopt(compiled)
+        self._set_compiled_spec(compiled)
         self._spec = compiled.with_recipe and spec_text(_training_statements(compiled.text))
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        self._candidates = _candidates_record(self.compiled)
+        self._candidates = _search_json(self.compiled)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
@@ -82,12 +83,13 @@ class Checkpoint:
     def plan(self) -> Plan:
         return self.compiled.plan
 
-    def _adopt(self, compiled: Compiled) -> None:
-        """Takes the compiled spec that the run goes on with, and what identifies its training."""
+    def _set_compiled_spec(self, compiled: Compiled) -> None:
+        """Stores the compiled spec, with digests that identify its data, search and plugins."""
         self.compiled, space = compiled, compiled.search
+        encoder_files = _read_encoder_files(compiled, self.plan)
         self._identity = {
-            "data": _digest(_data_contents(compiled.dataset), _encoder_files(compiled, self.plan)),
-            "search": space and [space.trials, *map(_dimension_record, space.dimensions)],
+            "data": _digest(_data_contents(compiled.dataset), encoder_files),
+            "search": space and [space.trials, *map(_dimension_json, space.dimensions)],
             "plugins": _digest(file.source for file in compiled.registry.files),
             "engine": self._engine,
         }
@@ -96,9 +98,9 @@ class Checkpoint:
 
     def _compile_again(self, compile_spec: Callable[[], Compiled]) -> None:
         try:
-            self._adopt(compile_spec())
+            self._set_compiled_spec(compile_spec())
         except SpecError:
-            raise self._refusal(_ANOTHER_SPEC) from None
+            raise self._make_error(_ANOTHER_SPEC) from None
 
     def resume(self, name: str, loop: EpochLoop) -> None:
         """Restores the loop of this name, if the checkpoint has it."""
@@ -106,7 +108,7 @@ class Checkpoint:
             try:
                 loop.restore({key: array.copy() for key, array in self._loops[name].items()})
             except (KeyError, ValueError, IndexError):
-                raise self._refusal("does not fit the network of this spec") from None
+                raise self._make_error("does not fit the network of this spec") from None
 
     def record(self, name: str, loop: EpochLoop) -> None:
         """Keeps a snapshot of the loop for the next write."""
@@ -115,7 +117,7 @@ class Checkpoint:
             self._loops[name], self._changed = snapshot, True
 
     def record_trial(self, name: str) -> None:
-        """Notes that a search has drawn the trial of this name, whether or not it ever trains."""
+        """Records that a search has drawn the named trial, even if the trial never trains."""
         with self._lock:
             self._loops[name], self._changed = {"drawn": np.ones(1, np.uint8)}, True
 
@@ -140,7 +142,7 @@ class Checkpoint:
         arrays = {
             f"{loop}|{key}": array for loop, state in loops.items() for key, array in state.items()
         }
-        plan = _plan_record(self.plan)
+        plan = _training_plan_json(self.plan)
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
         recipe = self.compiled.recipe.to_json() if self.compiled.recipe else None
         more = {"candidates": self._candidates, "spec": self._spec, "recipe": recipe}
@@ -154,17 +156,17 @@ class Checkpoint:
                 raise DamagedFile
             stored, self._begun = _read_plan(record["plan"], self.compiled), record.get("begun", 1)
             if self._begun < 4:
-                self._read_as_begun(stored)
+                self._restore_old_reading(stored)
             self._check_data(record["data"], is_first)
             self._check_plan(record, stored)
         except SpecError:
             raise
         except OSError as fault:
-            raise self._refusal(f"cannot be read: {fault.strerror or fault}".lower()) from None
+            raise self._make_error(f"cannot be read: {fault.strerror or fault}".lower()) from None
         except NewerFile:
-            raise self._refusal("was written by a newer nnspec") from None
+            raise self._make_error("was written by a newer nnspec") from None
         except (ForeignFile, DamagedFile, *_MALFORMED):
-            raise self._refusal("is not a checkpoint, or is damaged") from None
+            raise self._make_error("is not a checkpoint, or is damaged") from None
         for name, array in arrays.items():
             loop, _, key = name.partition("|")
             self._loops.setdefault(loop, {})[key] = array
@@ -174,38 +176,38 @@ class Checkpoint:
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
         if is_version_1:
-            files = list(_encoder_files(self.compiled, self.plan))
+            files = list(_read_encoder_files(self.compiled, self.plan))
             for is_large in (True, False):
                 known.append(_digest(version1.contents(self.compiled.dataset, is_large), files))
         if digest not in known:
-            raise self._refusal("is a checkpoint of other data, or of other columns")
+            raise self._make_error("is a checkpoint of other data, or of other columns")
 
-    def _read_as_begun(self, stored: Plan) -> None:
-        """Reads dates, gaps and the order of the rows as the run did when it began."""
-        today = _plan_record(self.plan), self._identity["data"]
+    def _restore_old_reading(self, stored: Plan) -> None:
+        """Recompiles so that dates, gaps and row order are read as when the run began."""
+        today = _training_plan_json(self.plan), self._identity["data"]
         self._compile_again(partial(self.compiled.as_begun, stored))
-        if (_plan_record(self.plan), self._identity["data"]) != today:
+        if (_training_plan_json(self.plan), self._identity["data"]) != today:
             self.notes.append(_KEEPS_READING)
 
     def _check_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
         if record.get("from") != self._identity.get("from"):
-            raise self._refusal("is a checkpoint of a run that started from other weights")
-        self._take_recipe(record, stored)
+            raise self._make_error("is a checkpoint of a run that started from other weights")
+        self._restore_recipe(record, stored)
         if self._begun == 1:
             today = self.plan
             self.compiled = version1.with_first_defaults(self.compiled, stored)
             if self.plan != today:
                 self.notes.append(version1.KEEPS_DEFAULTS)
-        if stored != plan_json.from_json(_plan_record(self.plan)):
-            raise self._refusal(_ANOTHER_SPEC)
+        if stored != plan_json.from_json(_training_plan_json(self.plan)):
+            raise self._make_error(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
-                raise self._refusal(f"is a checkpoint of a run with {difference}")
-        if current := _candidates_record(self.compiled):
+                raise self._make_error(f"is a checkpoint of a run with {difference}")
+        if current := _search_json(self.compiled):
             self._check_candidates(record, current)
 
-    def _take_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
-        """Compiles the spec again with the recipe that it began with, if that was another."""
+    def _restore_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
+        """Recompiles the spec with the checkpoint's recipe, if today's recipe differs."""
         compiled = self.compiled
         if compiled.with_recipe is None:
             return
@@ -224,11 +226,11 @@ class Checkpoint:
         stored = record.get("candidates")  # the earliest searches recorded only their first plan
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
         if (stored["search"] if stored else plain) != current["search"]:
-            raise self._refusal("is a checkpoint of a run with another search")
-        if stored and not _has_candidates(record, current, self.compiled):
-            raise self._refusal("is a checkpoint of a run with other candidates")
+            raise self._make_error("is a checkpoint of a run with another search")
+        if stored and not _has_same_candidates(record, current, self.compiled):
+            raise self._make_error("is a checkpoint of a run with other candidates")
 
-    def _refusal(self, cause: str) -> SpecError:
+    def _make_error(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
 
@@ -237,33 +239,33 @@ def _read_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:
     return version1.with_new_options(plan_json.from_json(record), compiled.registry)
 
 
-def _plan_record(plan: Plan) -> dict[str, Any]:
-    """Records the plan without what has no say in training, and so may change on resuming."""
+def _training_plan_json(plan: Plan) -> dict[str, Any]:
+    """Returns the plan as JSON, without the parts that do not affect training."""
     data = replace(plan.data, dated_by=None)
     targets = tuple(replace(target, decision=None, interval=None) for target in plan.targets)
     trained = replace(plan, data=data, targets=targets, expect=(), defaults=(), forecast=None)
     return plan_json.to_json(trained)
 
 
-def _candidates_record(compiled: Compiled) -> dict[str, Any] | None:
-    """Records any search's settings, and how the plan of each option differs from the first."""
+def _search_json(compiled: Compiled) -> dict[str, Any] | None:
+    """Returns any search's settings as JSON, with how each option changes the first plan."""
     if (space := compiled.search) is None:
         return None
     plans = probe_plans(space)
-    base, *options = map(_plan_record, (compiled.plan, *plans))
+    base, *options = map(_training_plan_json, (compiled.plan, *plans))
     settings = {"by": space.by, "keep": space.keep, "prefer": space.prefer, "names": [*space.names]}
     return {
         "search": settings,
         "plans": [{key: part for key, part in x.items() if part != base[key]} for x in options],
-        "files": _digest(*(_encoder_files(compiled, plan) for plan in plans)),
+        "files": _digest(*(_read_encoder_files(compiled, plan) for plan in plans)),
     }
 
 
-def _has_candidates(
+def _has_same_candidates(
     record: Mapping[str, Any], current: Mapping[str, Any], compiled: Compiled
 ) -> bool:
-    """Compares plans as they are read, since a later release may write an equal one otherwise."""
-    stored, base = record["candidates"], _plan_record(compiled.plan)
+    """Tells whether the stored plans equal today's once parsed, as their JSON may differ."""
+    stored, base = record["candidates"], _training_plan_json(compiled.plan)
     if stored["files"] != current["files"] or len(stored["plans"]) != len(current["plans"]):
         return False
     return all(
@@ -274,18 +276,18 @@ def _has_candidates(
 
 
 def _training_statements(text: str) -> Spec:
-    """Returns what a spec itself says about training, however it is laid out."""
+    """Parses a spec, and returns it with only the statements that affect training."""
     spec = parse(text, "<checkpoint>")
     statements = tuple(x for x in spec.statements if x.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
 
 
-def _dimension_record(axis: Dimension) -> list[object]:
+def _dimension_json(axis: Dimension) -> list[object]:
     return [axis.label, list(axis.options), axis.low, axis.high, axis.log, axis.whole]
 
 
 def _data_contents(dataset: Dataset) -> Iterator[Any]:
-    """Yields what the cells mean, however the reader holds them, for a digest."""
+    """Yields the data's column names and values for hashing, in a form common to all readers."""
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
         yield column.name
@@ -294,7 +296,7 @@ def _data_contents(dataset: Dataset) -> Iterator[Any]:
         yield comparable(column).astype("<f8")
 
 
-def _encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
+def _read_encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
     calls = [target.encoder for target in plan.targets if target.encoder]
     calls += [encoder for column in plan.inputs for encoder in column.encoders]
     for call in calls:
@@ -303,9 +305,8 @@ def _encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
 
 
 def _digest(*sources: Iterable[Any]) -> str:
-    """Takes the SHA-256 of strings, bytes and contiguous arrays."""
+    """Returns one SHA-256, in hexadecimal, of all the strings, bytes and contiguous arrays."""
     digest = hashlib.sha256()
-    for source in sources:
-        for piece in source:
-            digest.update(hashlib.sha256(piece.encode() if type(piece) is str else piece).digest())
+    for piece in chain(*sources):
+        digest.update(hashlib.sha256(piece.encode() if type(piece) is str else piece).digest())
     return digest.hexdigest()

@@ -39,29 +39,28 @@ _RECIPE_TRAIN = ("loss", "optimiser", "pace", "schedule", "batch", "restarts", "
 
 
 def checksummed(arrays: Mapping[str, Array]) -> list[Any]:
-    """Lists what version 1's checksum is a digest of: the arrays, and not the whole file."""
+    """Returns the items that version 1 hashed for its checksum: each array and its header."""
     named = sorted(arrays.items())
     return [f"{name} {a.dtype} {a.shape}" for name, a in named] + [a for _, a in named]
 
 
 def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
-    """Yields what version 1's digest of the data covers, which followed its readers' storage.
+    """Yields the column names and values that version 1 hashed to identify the data.
 
-    They kept spellings, except for the varied numbers of a large delimited file (2 MB or more).
+    Its readers kept spellings, but for the varied numbers of a delimited file of 2 MB or more.
     """
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
         yield column.name
         is_text = isinstance(column, TextColumn | NumeralColumn)
-        if is_text and not (is_large and _is_varied(column)):
+        if is_text and not (is_large and _was_read_as_numbers(column)):
             yield json.dumps(column.as_text().vocabulary.spellings)
             yield column.as_text().cells.astype("<f8")
         else:
             yield column.loose_numbers().astype("<f8")
 
 
-def _is_varied(column: Column) -> bool:
-    """Tells whether version 1's reader of large files kept this column as numbers."""
+def _was_read_as_numbers(column: Column) -> bool:
     first = column.take(slice(500))
     spellings = set(first.take(~first.missing).texts())
     is_whole = all(spelling.lstrip("-").isdecimal() for spelling in spellings)
@@ -71,7 +70,7 @@ def _is_varied(column: Column) -> bool:
 
 
 def with_new_options(stored: Plan, registry: Registry) -> Plan:
-    """Gives the readers in a plan of version 1 the options that they have gained since."""
+    """Returns a stored plan with defaults for the options that its readers have since gained."""
 
     def reader(call: Call | None) -> Call | None:
         plugin = registry.find("reader", call.name) if call else None
@@ -87,7 +86,7 @@ def with_new_options(stored: Plan, registry: Registry) -> Plan:
 
 
 def recipe_of(stored: Plan, compiled: Compiled) -> Recipe | None:
-    """Reads the recipe off a plan that was stored without it. The spec's own lines still win."""
+    """Reconstructs the recipe from the plan of an old checkpoint, which did not store it."""
     defaults, writer = compiled.plan.defaults, SpecWriter(stored)
     spec = parse(compiled.text, compiled.name)
     if "budget" in map(setting_name, spec.block("train")):
@@ -102,7 +101,7 @@ def recipe_of(stored: Plan, compiled: Compiled) -> Recipe | None:
     encoders = f"numbers: {', '.join(map(writer.call, numbers[0]))}" if numbers else ""
     lines = [*map(writer.layer_line, range(len(stored.layers) - 1)), "output from all"]
     layers = (
-        f"{line} {_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
+        f"{line} {_write_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
         for line, layer in zip(lines, stored.layers, strict=True)
     )
     losses = [writer.call(x.loss) for x in stored.targets if x.loss.name == "cross_entropy"]
@@ -110,20 +109,20 @@ def recipe_of(stored: Plan, compiled: Compiled) -> Recipe | None:
     train |= {"keep": "average", "calibrate": "temperature"}  # which a first choice may not show
     statements = f"""
         encode {{ {encoders} }}
-        split {_block(writer.split(), ["validation", "test"])}
+        split {_write_block(writer.split(), ["validation", "test"])}
         network {{ {"; ".join(layers)} }}
-        train {_block(train, _RECIPE_TRAIN)}
+        train {_write_block(train, _RECIPE_TRAIN)}
         stop when {stored.stop.text}
     """
     return Recipe.from_json({"shared": statements, "candidates": [("lone", "")], "time_shares": {}})
 
 
-def _block(settings: Mapping[str, str], names: Sequence[str]) -> str:
+def _write_block(settings: Mapping[str, str], names: Sequence[str]) -> str:
     return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
 
 
 def with_first_defaults(compiled: Compiled, stored: Plan) -> Compiled:
-    """Returns the spec with the rows that version 1 dealt, and the score by which it ranked."""
+    """Returns the compiled spec with version 1's split of the rows and its ranking score."""
     plan, rows = _with_independent_repeats(compiled.plan), compiled.fitted.rows
     if plan.split != compiled.plan.split:
         rows = partition(plan, compiled.dataset)
@@ -134,7 +133,7 @@ def with_first_defaults(compiled: Compiled, stored: Plan) -> Compiled:
 
 
 def _with_independent_repeats(plan: Plan) -> Plan:
-    """Deals repeated rows as version 1 did, unless the spec says how."""
+    """Returns the plan with repeated rows split independently, unless the spec says otherwise."""
     if "split.repeats" in plan.defaults:
         return replace(plan, split=replace(plan.split, repeats="independent"))
     return plan
@@ -146,9 +145,9 @@ def ranking(plan: Plan) -> str:
 
 
 def complete(snapshot: dict[str, Array]) -> dict[str, Array]:
-    """Adds what a loop's snapshot lacks.
+    """Returns a version 1 snapshot of an epoch loop, with the arrays added that it lacks.
 
-    It divided each part's loss by the rows alone, and only a running loss has no value at epoch 0.
+    Version 1 divided a loss by the rows alone, and only a running loss has no value at epoch 0.
     """
     curves = snapshot.get("curves", np.empty((0, 4)))
     running = np.full(len(curves), np.isnan(curves[:1, 1]).any())

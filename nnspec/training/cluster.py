@@ -67,7 +67,7 @@ class Cluster(ExitStack):
         halt: Halt,
         tell: Callable[[Diagnostic], None],
     ) -> None:
-        """Does what `loop.advance` does, on a worker."""
+        """Trains the loop on a worker for a few seconds, and updates `loop` with the result."""
         order = WorkOrder(name, setup.plan, setup.train_rows, store(setup.encoding), loop.job)
         snapshot = loop.snapshot() if loop.seconds else None
         try:
@@ -132,7 +132,7 @@ class Cluster(ExitStack):
         return None
 
     def _await_threads(self) -> None:
-        """Waits for the threads that await a worker's answer, which end with the client."""
+        """Waits for the threads that fetch workers' answers, which end when the client closes."""
         for answer in list(self._awaited):
             answer.wait(CONNECT_SECONDS)
 
@@ -147,7 +147,7 @@ class Cluster(ExitStack):
 
 @dataclass(frozen=True, eq=False)
 class WorkOrder:
-    """Which loop to advance. Orders of one name share their plan, rows and encoding."""
+    """A request that a worker train one epoch loop. Orders of one name share a compiled task."""
 
     name: str
     plan: Plan
@@ -182,11 +182,9 @@ class WorkerStore(distributed.WorkerPlugin):
         return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
 
 
-def _advance(
-    store: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None
-) -> Snapshot:
-    """Trains an order's loop from its snapshot for a few seconds, and returns the next."""
-    plugin = distributed.get_worker().plugins[store]
+def _advance(key: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None) -> Snapshot:
+    """Trains an order's loop from a snapshot for a few seconds, and returns a new snapshot."""
+    plugin = distributed.get_worker().plugins[key]
     assert isinstance(plugin, WorkerStore)
     loop = plugin.compiled_task(order).start(order.job)
     if snapshot:

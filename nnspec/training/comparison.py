@@ -25,7 +25,7 @@ from nnspec.wording import listing
 
 @dataclass(frozen=True, eq=False)
 class EntryResult:
-    """One entry's runs, in the order of their seeds."""
+    """The runs of one compared spec or candidate, in the order of their seeds."""
 
     name: str
     entry: Entry
@@ -33,12 +33,12 @@ class EntryResult:
 
     @cached_property
     def finished(self) -> list[RunSummary]:
-        """The runs that did not diverge. The means and the deviations are theirs."""
+        """The runs that did not diverge, over which the means and the deviations are taken."""
         return [run for run in self.runs if run.scores]
 
     @property
     def diverged(self) -> int:
-        """How many of its runs diverged."""
+        """The number of runs that diverged."""
         return len(self.runs) - len(self.finished)
 
     @cached_property
@@ -82,7 +82,7 @@ class EntryResult:
 
 @dataclass(frozen=True, eq=False)
 class ComparisonResult:
-    """Every entry's runs, on the same rows and seeds."""
+    """The result of `nnspec compare`: each spec's runs, on the same rows and seeds."""
 
     lineup: Lineup
     records: Sequence[EntryResult]  # in the order of the specs, and never by score
@@ -95,19 +95,19 @@ class ComparisonResult:
 
     @property
     def judged_parts(self) -> list[str]:
-        """The parts whose scores say most about new rows, whether or not any run has scores."""
+        """The names of the parts of the data, such as `test`, that best stand for new rows."""
         split = self.records[0].entry.plan.split
         parts = {"validation": split.validation, "test": split.test, "folds": split.folds}
         return judged_parts([name for name, part in parts.items() if part])
 
     @property
     def judged_part(self) -> str:
-        """The one part whose scores to quote."""
+        """The name of the part of the data, such as `test`, whose scores are reported."""
         return self.judged_parts[0]
 
     @property
     def diagnostics(self) -> Iterator[Diagnostic]:
-        """The runs' warnings. A warning that only some entries have names those."""
+        """The runs' warnings. One that applies to only some of the compared specs names them."""
         known, owners = set(self.lineup.diagnostics), dict[Diagnostic, dict[str, None]]()
         for record in self.records:
             for diagnostic in (x for run in record.runs for x in run.diagnostics if x not in known):
@@ -127,7 +127,7 @@ def compare(
     watch: bool = False,
     observer: Observer | None = None,
 ) -> ComparisonResult:
-    """Trains every entry with every seed. After Ctrl-C, only the seeds that all finished count."""
+    """Trains every compared spec with every seed. Ctrl-C keeps only the completed seeds."""
     entries, halt, jobs = lineup.entries, Halt(), jobs or available_cores()
     networks = {name: count_networks(entry.compiled) for name, entry in entries.items()}
     workspaces = {name: Workspace.of(x.compiled, engine, watch) for name, x in entries.items()}
@@ -153,7 +153,7 @@ def compare(
             done[key] = diagnose(result, scheduler.notes, compiled.registry).summary()
 
     def status() -> TrainingStatus:
-        """Returns that of the earliest run in progress, with the whole comparison's counts."""
+        """Returns the status of the earliest active run, with the whole comparison's counts."""
         finished = sum(networks[name] for name, _ in done.copy())
         runs = [(name, run.pacer.status(())) for (name, _), run in active.copy().items()]
         total = sum(networks.values()) * len(seeds)
@@ -180,8 +180,6 @@ def compare(
     whole = [seed for seed in seeds if all((name, seed) in done for name in entries)]
     if not whole:
         raise KeyboardInterrupt
-    records = [
-        EntryResult(name, entry, [done[name, seed] for seed in whole])
-        for name, entry in entries.items()
-    ]
+    runs = {name: [done[name, seed] for seed in whole] for name in entries}
+    records = [EntryResult(name, entry, runs[name]) for name, entry in entries.items()]
     return ComparisonResult(lineup, records, interrupted, at_once > 1)

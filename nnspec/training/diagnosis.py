@@ -21,19 +21,17 @@ from nnspec.wording import counted, listed, listing
 
 
 def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
-    """Judges the `expect` conditions, and adds the notes and warnings on how training went."""
+    """Returns the result with its `expect` conditions judged, and its notes and warnings added."""
     judged = result.plan.expect if result.model and not result.interrupted else ()
-    return replace(
-        result,
-        expectations=tuple(_check_expectation(condition, result) for condition in judged),
-        diagnostics=(*sorted(set(notes), key=str), *_find_warnings(result, registry)),
-    )
+    expectations = tuple(_check_expectation(condition, result) for condition in judged)
+    diagnostics = (*sorted(set(notes), key=str), *_find_warnings(result, registry))
+    return replace(result, expectations=expectations, diagnostics=diagnostics)
 
 
 def mark_suspect_parts(
     result: Result, exposure: Exposure, note: Callable[[Diagnostic], None]
 ) -> Result:
-    """Renames each part that holds rows which the earlier model may have used, and says why."""
+    """Renames a held-out part to `suspect_…`, and warns, if the starting model saw its rows."""
     held_out = {
         "validation": ([network.rows.validation for network in result.restarts], Use.VALIDATED),
         "test": ([network.rows.test for network in result.restarts], Use.NONE),
@@ -63,17 +61,15 @@ def mark_suspect_parts(
     message = f"the starting model {cause}, so {listing(names.values())} may flatter it"
     if "validation" in names and any(target.interval for target in result.plan.targets):
         message += ", and the interval may be too narrow"
-    advice = (
-        "no `expect` reads such scores; `nnspec evaluate` scores rows that you know to be new, "
-        "or train afresh"
-    )
+    cure = "`nnspec evaluate` scores rows that you know to be new, or train afresh"
+    advice = f"no `expect` reads such scores; {cure}"
     note(Diagnostic("suspect-scores", message, help=advice, severity="warning"))
     return marked
 
 
 def _check_expectation(condition: Condition, result: Result) -> Expectation:
     names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
-    values = {name: _expected_score(name, result) for name in names}
+    values = {name: _read_expected_value(name, result) for name in names}
 
     def holds(part: Condition) -> bool:
         if isinstance(part, Junction):
@@ -87,8 +83,8 @@ def _check_expectation(condition: Condition, result: Result) -> Expectation:
     return Expectation(condition.text, holds(condition), values)
 
 
-def _expected_score(name: str, result: Result) -> float:
-    """Returns the value that an `expect` names; or NaN, which meets none, if there is no such."""
+def _read_expected_value(name: str, result: Result) -> float:
+    """Returns the run's value for a name in an `expect`, or NaN, which fails, if it has none."""
     if name == "epoch":
         return result.stopped.epoch
     if name == "seconds":
@@ -104,7 +100,7 @@ def _expected_score(name: str, result: Result) -> float:
 
 
 def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
-    advice = _cure_for_divergence(result, registry)
+    advice = _advise_on_divergence(result, registry)
     if result.model is None:
         who = "every restart" if len(result.restarts) > 1 else "training"
         who = "every candidate" if result.search else who
@@ -127,7 +123,7 @@ def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
 
 
 def _note_recipe_off(result: Result) -> Iterator[Diagnostic]:
-    """Tells of a line that turned the recipe off, and so left the hidden layers to a plain default.
+    """Yields a note if a line turned the recipe off and left the hidden layers to a default.
 
     A spec means what it says if it names a hidden layer, or both its layers and how they are set.
     """
@@ -153,7 +149,7 @@ def _note_recipe_off(result: Result) -> Iterator[Diagnostic]:
 
 
 def _warn_of_rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
-    """Says where too few rows calibrated an interval for it to keep its promise."""
+    """Yields a warning for each prediction interval that was calibrated on too few rows."""
     intervals = (target.interval for target in encoding.targets if target.interval)
     for share, rows in dict.fromkeys((interval.share, interval.rows) for interval in intervals):
         if rows * (1 - share) >= FEWEST_MISSES - 1e-9:
@@ -164,10 +160,8 @@ def _warn_of_rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
             off = 200 * math.sqrt(share * (1 - share) / rows)
             effect = f"may hold {off:.2g} points more or less than {100 * share:g}% of new values"
         message = f"the interval rests on {counted(rows, 'held-out row')}, so it {effect}"
-        advice = (
-            f"it needs about {FEWEST_MISSES / (1 - share):,.0f}: "
-            "hold out more validation rows, or ask for a smaller share"
-        )
+        cure = "hold out more validation rows, or ask for a smaller share"
+        advice = f"it needs about {FEWEST_MISSES / (1 - share):,.0f}: {cure}"
         yield Diagnostic("rough-interval", message, help=advice, severity="warning")
 
 
@@ -184,7 +178,7 @@ def _warn_of_untested_classes(result: Result, encoding: Encoding) -> Iterator[Di
             yield Diagnostic("untested-class", message, help=advice, severity="warning")
 
 
-def _cure_for_divergence(result: Result, registry: Registry) -> str:
+def _advise_on_divergence(result: Result, registry: Registry) -> str:
     plan, optimiser = result.plan, result.plan.train.optimiser
     rate = optimiser.arguments.get("rate") if optimiser else None
     cures = ["start from smaller weights, or try another optimiser"]

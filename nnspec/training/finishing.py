@@ -26,7 +26,7 @@ from nnspec.training.selection import select
 def final_result(
     scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
 ) -> Result:
-    """Builds the result that a run gives, whose model records its rows and how it was made."""
+    """Returns a run's result, with its search's ranking and its restarts' mean scores added."""
     compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
     model = result.model and _remember_rows(result.model, compiled, result.plan.split.group)
     if ranking and not ranking.is_blend:
@@ -46,10 +46,10 @@ def build_result(
     test_part: str,
     scores_only: bool = False,
 ) -> Result:
-    """Chooses the model's members, and only then scores the test rows, as the part `test_part`.
+    """Chooses the members, builds the model, and returns it with its scores as a `Result`.
 
-    Baselines and forecasts are left out after a halt, and a fold scores them on that part alone.
-    With `scores_only`, no baselines are fitted.
+    The test rows are scored only then, as the part `test_part`. Baselines and forecasts are left
+    out after a halt, and a fold scores them on that part alone. `scores_only` fits no baselines.
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
     ensemble, series = select(candidates, halt, test_part), compiled.dataset.series
@@ -82,13 +82,10 @@ def build_result(
     with until_halted(halt):
         return _score_series(result, model, evaluation, test_part, parts)
     # One step's scores must not pass for those of several.
-    return replace(
-        result,
-        scores={part: scores for part, scores in result.scores.items() if part != test_part},
-        rows={part: rows for part, rows in result.rows.items() if part != test_part},
-        model=replace(model, source=replace(model.source, forecast=None)),
-        baselines={},
-    )
+    scores = {part: scores for part, scores in result.scores.items() if part != test_part}
+    rows = {part: rows for part, rows in result.rows.items() if part != test_part}
+    model = replace(model, source=replace(model.source, forecast=None))
+    return replace(result, scores=scores, rows=rows, model=model, baselines={})
 
 
 def _pack_model(
@@ -103,21 +100,14 @@ def _pack_model(
         with until_halted(scheduler.halt):
             losses = TargetLoss.of_targets(evaluator.task)
             baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
+    rows, network, registry = evaluator.train_rows, evaluator.network, scheduler.compiled.registry
     return Model.trained(
-        plan,
-        table,
-        evaluator.train_rows,
-        encoding,
-        evaluator.network,
-        ensemble.committee,
-        baselines,
-        scheduler.compiled.registry,
-        column,
+        plan, table, rows, encoding, network, ensemble.committee, baselines, registry, column
     )
 
 
 def _remember_rows(model: Model, compiled: Compiled, group: str | None) -> Model:
-    """Gives the model a memory of its rows and their groups, and of all that it started with."""
+    """Returns the model with a record of the rows that it, or its starting model, has seen."""
     dataset, rows = compiled.dataset, compiled.fitted.rows
     seen = dataset.exposure.seen if dataset.exposure else NO_ROWS
     columns = model.columns, model.target_columns
@@ -129,7 +119,6 @@ def _remember_rows(model: Model, compiled: Compiled, group: str | None) -> Model
 def _score_baselines(
     result: Result, evaluation: Evaluation, parts: Sequence[str]
 ) -> dict[str, ScoresByPart]:
-    """Scores the baselines, by their names and then by part."""
     groups = [result.rows[part] for part in parts]
     return {
         name: dict(zip(parts, evaluation.score(predictor, groups, task=result.task), strict=True))
@@ -140,7 +129,7 @@ def _score_baselines(
 def _score_series(
     result: Result, model: Model, evaluation: Evaluation, test_part: str, parts: Sequence[str]
 ) -> Result:
-    """Widens the intervals by step, scores the test part's forecasts, and adds any `mase`."""
+    """Returns the result with its forecasts' scores, any `mase`, and intervals for each step."""
     plan, scores, series = result.plan, dict(result.scores), evaluation.dataset.series
     if plan.forecast and series:
         validated = np.unique(np.concatenate([network.rows.validation for network in result.runs]))
@@ -160,7 +149,7 @@ def _score_series(
 
 
 def _with_mase(scores: PartScores, scaled: PartScores) -> PartScores:
-    """Adds the `mase` of one tree of scores to another's."""
+    """Returns `scores` with the `mase` values of `scaled` added, overall and by target."""
     targets = dict(scores["targets"])
     for name, target in scaled["targets"].items():
         if "mase" in target:

@@ -23,10 +23,10 @@ MOST_CATEGORIES = 200  # the commonest, that may each change the width
 def with_intervals(
     evaluator: Evaluator, members: Sequence[TrainedNetwork], shares: Sequence[float | None]
 ) -> Evaluator:
-    """Returns the evaluator with an interval on each target that has a share of values to hold."""
+    """Returns the evaluator with a prediction interval fitted for each target that asks for one."""
     given = evaluator.row_weights
     weights = np.ones(len(evaluator.examples)) if given is None else given.astype(float)
-    rows = _calibrating_rows(members, weights)
+    rows = _sample_calibration_rows(members, weights)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])
     answers, (units, inputs) = _predict(evaluator, members, rows), _read_inputs(evaluator, rows)
 
@@ -38,13 +38,10 @@ def with_intervals(
         values, is_held = answers[:, number, usable], held[:, usable]
         actual = evaluator.examples.actual
         predicted = (values * is_held).sum(axis=0) / is_held.sum(axis=0)
-        errors = HeldOutErrors(
-            actual[rows[usable], number] - predicted,
-            np.append(PREDICTION, units),
-            np.vstack([predicted, inputs[:, usable]]),
-            weights[rows[usable]],
-            actual[rows[usable], number] - values.mean(axis=0),
-        )
+        observed, row_weights = actual[rows[usable], number], weights[rows[usable]]
+        features = np.append(PREDICTION, units), np.vstack([predicted, inputs[:, usable]])
+        committee_errors = observed - values.mean(axis=0)
+        errors = HeldOutErrors(observed - predicted, *features, row_weights, committee_errors)
         is_floored = bool(actual[np.union1d(evaluator.train_rows, rows), number].min() >= 0)
         return replace(target, interval=fit_interval(share, errors, is_floored))
 
@@ -52,7 +49,7 @@ def with_intervals(
     return replace(evaluator, encoding=replace(evaluator.encoding, targets=tuple(targets)))
 
 
-def _calibrating_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
+def _sample_calibration_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
     """Returns a sample of the rows that any member held out, and that have a weight."""
     rows = np.unique(np.concatenate([member.rows.validation for member in members]))
     rows = rows[weights[rows] > 0]
@@ -68,7 +65,7 @@ def _predict(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Inde
 
 
 def _read_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
-    """Returns the input units that may change a width, and their values as units × rows."""
+    """Returns the input units that may affect an interval's width, and their values by row."""
     inputs, units = evaluator.inputs, evaluator.inputs.plain
     if inputs.codes:
         indexes = Runner({"indexes": inputs.indexes})(evaluator.columns, rows)["indexes"]

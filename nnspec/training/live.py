@@ -29,7 +29,7 @@ MOST_PATH_POINTS = 5000
 
 
 class LiveRun:
-    """One restart of a plan. It takes the same course as in a whole run of the spec."""
+    """One restart of a plan, which the live page trains step by step as a whole run would."""
 
     def __init__(self, compiled: Compiled, plan: Plan, restart: int = 0) -> None:
         self.compiled, self.plan, self.restart = compiled, plan, restart
@@ -46,13 +46,13 @@ class LiveRun:
         self.reset()
 
     def reset(self) -> None:
-        """Goes back to the starting weights."""
-        self._loop, self._is_observed = self._start(observed=False), False
+        """Restarts training from the starting weights."""
+        self._loop, self._is_observed = self._start_loop(observed=False), False
         self._loop.advance(self._scheduler.halt, until=0)
         self.first_weights = self.weights
         self.changes: list[int] = []  # the epochs at which the plan was changed
         self.path: list[Floats] = []  # of the free weights, if there are just two
-        self._extend_path()
+        self._record_weight_path()
 
     @property
     def epoch(self) -> int:
@@ -68,7 +68,7 @@ class LiveRun:
 
     @property
     def weights(self) -> Floats:
-        """The weights as they stand; or, once training has ended well, those that it keeps."""
+        """The current weights or, once training has ended without diverging, the kept weights."""
         if self.done and not (network := self.network()).stopped.diverged:
             return network.weights
         weights: Floats = self._loop.weights[0]
@@ -81,28 +81,28 @@ class LiveRun:
     def advance(self, until: int) -> None:
         """Trains for a short while, but not beyond the epoch `until`."""
         if not self._is_within_epoch:
-            self._switch(observed=False)
+            self._switch_loop(observed=False)
         is_followed = self.has_two_weights and len(self.path) < MOST_PATH_POINTS
         last = self.epoch + 1 if is_followed or self._is_observed else until
         self._loop.advance(self._scheduler.halt, last)
-        self._extend_path()
+        self._record_weight_path()
 
     def step(self) -> Step | None:
-        """Makes one update, unless training has ended."""
-        self._switch(observed=True)
+        """Makes one weight update and returns its record, or None if training has ended."""
+        self._switch_loop(observed=True)
         assert isinstance(self._loop, PythonLoop)
         step = self._loop.step()
-        self._extend_path()
+        self._record_weight_path()
         return step
 
     def preview(self) -> Step | None:
-        """Works out the update that `step` would make, and leaves the run as it is."""
+        """Returns the weight update that `step` would make, without making it."""
         loop = self._copy_loop(observed=True)
         assert isinstance(loop, PythonLoop)
         return loop.step()
 
     def can_go_on_with(self, plan: Plan) -> bool:
-        """Tells whether it is well defined to go on from where this run stands with another plan.
+        """Tells whether training can continue from its present state under a changed plan.
 
         The plans may differ in the optimiser's numbers, the decay and the bounds of `stop`. A run
         that has ended goes on only if nothing but `stop` has changed.
@@ -110,17 +110,17 @@ class LiveRun:
         is_retuned, has_new_stop = self.plan.train != plan.train, self.plan.stop != plan.stop
         has_ended = self.done and (is_retuned or (has_new_stop and self.has_diverged))
         has_begun = self.epoch > 0 or self._is_within_epoch
-        return has_begun and not has_ended and _fixed_part(self.plan) == _fixed_part(plan)
+        return has_begun and not has_ended and _fixed_settings(self.plan) == _fixed_settings(plan)
 
     def take_over(self, earlier: "LiveRun") -> None:
-        """Goes on from where another run of the same restart stands, if that can go on."""
+        """Continues from an earlier run's training state, if its plan and rows allow that."""
         if earlier.restart != self.restart or not earlier.can_go_on_with(self.plan):
             return
         is_changed = (earlier.plan.train, earlier.plan.stop) != (self.plan.train, self.plan.stop)
-        if not self._has_rows_of(earlier):  # its file has changed
+        if not self._has_same_rows_as(earlier):  # its file has changed
             return
         self._is_observed = earlier._is_within_epoch
-        self._loop = self._start(self._is_observed)
+        self._loop = self._start_loop(self._is_observed)
         snapshot = earlier._loop.snapshot()
         if is_changed:
             snapshot = self._adapt_snapshot(snapshot, earlier)
@@ -128,19 +128,19 @@ class LiveRun:
         self.path, self.changes = earlier.path, earlier.changes + [self.epoch] * is_changed
 
     def result(self, weights: Floats) -> Result:
-        """Finishes the network with these weights as a whole run does: model, scores and all."""
+        """Returns the `Result`, with model and scores, of a run that ended with these weights."""
         result = final_result(self._scheduler, [self._as_trained_plan(weights)])
         result = replace(result, seconds={"train": self._loop.seconds})
         return diagnose(result, (), self.compiled.registry)
 
     def scores(self, weights: Floats) -> ScoresByPart:
-        """Gives the scores of `result`, sooner. Only forecasts need the whole model."""
+        """Returns the scores at these weights, and builds a whole model only for a forecast."""
         if self.plan.forecast:
             return self.result(weights).scores
         return select([self._as_trained_plan(weights)], self._scheduler.halt, "test").scores
 
     def model_weights(self, weights: Floats) -> Floats:
-        """Gives the weights of the model in `result`, which hold any calibration."""
+        """Returns the weights with any calibration folded in, as a saved model would have them."""
         if not self.plan.train.calibrate:
             return weights
         return self._as_trained_plan(weights).restarts[0].weights
@@ -149,12 +149,12 @@ class LiveRun:
         network = replace(self.network(), weights=weights, path=())
         return as_trained_plan(self.plan, self.setup, [network], self._scheduler.halt)
 
-    def _has_rows_of(self, other: "LiveRun") -> bool:
+    def _has_same_rows_as(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
         return all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
 
     def _adapt_snapshot(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
-        """Renews the state that a changed setting starts, such as an adaptive rate."""
+        """Returns the snapshot with any state reset whose setting changed, such as the rate."""
         fresh, old, new = self._loop.snapshot(), earlier.setup.task.update, self.setup.task.update
         renewed = {"ledger:stopped", "finished"}
         if earlier.plan.train != self.plan.train:
@@ -167,27 +167,27 @@ class LiveRun:
     def _is_within_epoch(self) -> bool:
         return isinstance(self._loop, PythonLoop) and self._loop.is_within_epoch
 
-    def _start(self, observed: bool) -> EpochLoop:
+    def _start_loop(self, observed: bool) -> EpochLoop:
         task = self.setup.compiled_task
         return task.start_in_python(self._job, observed) if observed else task.start(self._job)
 
-    def _switch(self, observed: bool) -> None:
-        """Moves between the loop that trains quickly and the one that shows every unit's part."""
+    def _switch_loop(self, observed: bool) -> None:
+        """Switches to the loop that records each unit's values if `observed`, else the fast one."""
         if observed != self._is_observed:
             self._loop, self._is_observed = self._copy_loop(observed), observed
 
     def _copy_loop(self, observed: bool) -> EpochLoop:
-        loop = self._start(observed)
+        loop = self._start_loop(observed)
         loop.restore(loop.snapshot() | self._loop.snapshot())
         return loop
 
-    def _extend_path(self) -> None:
+    def _record_weight_path(self) -> None:
         if self.has_two_weights:
             self.path[MOST_PATH_POINTS:] = [self._loop.weights[0][self.setup.task.free]]
 
 
-def _fixed_part(plan: Plan) -> object:
-    """Returns the part of a plan that cannot change while a network trains."""
+def _fixed_settings(plan: Plan) -> object:
+    """Returns the parts of a plan that cannot change while a network trains."""
 
     def shape(condition: Any) -> object:
         if isinstance(condition, Junction):

@@ -54,11 +54,8 @@ def merge_plans(candidates: Sequence[TrainedPlan]) -> Plan:
     plan = candidates[0].plan
     if len(candidates) == 1:
         return plan
-    hidden = (
-        replace(layer, name=_merged_name(candidate, layer.name))
-        for candidate in candidates
-        for layer in candidate.plan.layers[:-1]
-    )
+    layers = [(owner, layer) for owner in candidates for layer in owner.plan.layers[:-1]]
+    hidden = (replace(layer, name=_merged_name(owner, layer.name)) for owner, layer in layers)
     has_biases = any(candidate.plan.layers[-1].has_biases for candidate in candidates)
     output = replace(plan.layers[-1], mask=None, has_biases=has_biases)
     return replace(plan, layers=(*hidden, output))
@@ -71,36 +68,36 @@ def most_precise(candidates: Iterable[TrainedPlan]) -> Evaluator:
 
 
 def read_alike(first: Encoding, second: Encoding) -> bool:
-    """Tells whether one model can read the raw columns for both."""
+    """Tells whether two encodings read the same columns, of the same kinds and alphabets."""
     kinds = [{field.name: field.kind for field in x.fields} for x in (first, second)]
     alphabets = [{form.column: form.alphabet for form in x.windows} for x in (first, second)]
     return kinds[0] == kinds[1] and alphabets[0] == alphabets[1]
 
 
 class Merger:
-    """The merged encoding and network. The candidates must `read_alike`, and share targets."""
+    """Builds one network from several candidates, which share targets and must `read_alike`."""
 
     def __init__(self, candidates: Sequence[TrainedPlan]) -> None:
         self._candidates = candidates
-        self.encoding = _unite([candidate.evaluator.encoding for candidate in candidates])
+        self.encoding = _merge_encodings([candidate.evaluator.encoding for candidate in candidates])
         self._fields = {field.name: field for field in self.encoding.fields}
-        keys = map(_key, self.encoding.forms)
+        keys = map(_form_key, self.encoding.forms)
         self._units = dict(zip(keys, self.encoding.form_units, strict=True))
         self._recoders: dict[str, tuple[Layer, Floats]] = {}
         hidden: list[AnyLayer] = [
             replace(
                 layer,
                 name=_merged_name(candidate, layer.name),
-                sources=_join_runs(self._sources(candidate, layer)),
+                sources=_join_adjacent_ranges(self._find_merged_sources(candidate, layer)),
             )
             for candidate in candidates
             for layer in candidate.evaluator.network.layers[:-1]
         ]
-        feeds = [self._sources(x, x.evaluator.network.output) for x in candidates]
+        feeds = [self._find_merged_sources(x, x.evaluator.network.output) for x in candidates]
         distinct = dict.fromkeys(source for feed in feeds for source in feed)
         names = [source for source in distinct if isinstance(source, str)]
         units = sorted({unit for run in distinct if isinstance(run, range) for unit in run})
-        sources = (*_join_runs(range(unit, unit + 1) for unit in units), *names)
+        sources = (*_join_adjacent_ranges(range(unit, unit + 1) for unit in units), *names)
         output = replace(candidates[0].evaluator.network.output, name="output", sources=sources)
         recoders = [layer for layer, _ in self._recoders.values()]
         self.network = Network(self.encoding.input_size, (*recoders, *hidden, output))
@@ -132,8 +129,7 @@ class Merger:
             merged["output"]["biases"] += output["biases"] * shares
         return flat
 
-    def _sources(self, candidate: TrainedPlan, layer: AnyLayer) -> list[LayerSource]:
-        """Returns what the layer reads in the merged network, in its own order."""
+    def _find_merged_sources(self, candidate: TrainedPlan, layer: AnyLayer) -> list[LayerSource]:
         encoding, sources = candidate.evaluator.encoding, list[LayerSource]()
         placed = list(zip(encoding.forms, encoding.form_units, strict=True))
         for source in layer.sources:
@@ -141,18 +137,19 @@ class Merger:
                 sources.append(_merged_name(candidate, source))
             else:
                 forms = (form for form, units in placed if units and units.start in source)
-                sources += [self._source(candidate, form) for form in forms]
+                sources += [self._find_form_source(candidate, form) for form in forms]
         return sources
 
-    def _source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
-        """Returns the merged units that stand for a form, or a layer that recodes them for it."""
-        stand_in = _stand_in(form, self._fields, self.encoding.windows)
-        units = self._units[_key(stand_in)]
+    def _find_form_source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
+        """Returns the merged input units for a form, or the name of a layer that recodes them."""
+        stand_in = _covering_form(form, self._fields, self.encoding.windows)
+        units = self._units[_form_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
             number = candidate.evaluator.encoding.forms.index(form) + 1
             name = _merged_name(candidate, f"code {number}")
             layer = Layer(name, (units,), (Head(form.size, "linear", _IDENTITY),))
-            self._recoders[name] = layer, _codes(form, self._fields[form.column].categories)
+            categories = self._fields[form.column].categories
+            self._recoders[name] = layer, _encode_categories(form, categories)
             return name
         margin = (len(units) - form.size) // 2  # a narrow window is the middle of the widest
         return units[margin : margin + form.size]
@@ -163,9 +160,9 @@ def _merged_name(candidate: TrainedPlan, layer: str) -> str:
 
 
 def _merge_paths(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
-    """Returns merged weights for the epochs that the first part recorded.
+    """Returns the merged network's weights at the epochs that the first candidate recorded.
 
-    At each, every other part is as far on its way to its own kept or last epoch.
+    At each, every other candidate is taken equally far towards its own kept or last epoch.
     """
     if not all(part.path for part in parts):
         return ()
@@ -182,27 +179,27 @@ def _merge_paths(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple
     return tuple((x, merger.weights([weights_at(part, x) for part in parts])) for x in epochs)
 
 
-def _unite(encodings: Sequence[Encoding]) -> Encoding:
+def _merge_encodings(encodings: Sequence[Encoding]) -> Encoding:
     """Returns an encoding that has each distinct form once, with a column's forms together."""
     fields = {field.name: field for field in encodings[0].fields}
     for field in (field for encoding in encodings[1:] for field in encoding.fields):
         categories = dict.fromkeys([*fields[field.name].categories, *field.categories])
         fields[field.name] = replace(fields[field.name], categories=tuple(categories))
     windows = [window for encoding in encodings for window in encoding.windows]
-    stand_ins = (_stand_in(form, fields, windows) for x in encodings for form in x.forms)
-    forms = {_key(form): form for form in stand_ins}.values()
+    stand_ins = (_covering_form(form, fields, windows) for x in encodings for form in x.forms)
+    forms = {_form_key(form): form for form in stand_ins}.values()
     places = {name: place for place, name in enumerate(fields)}
     ordered = sorted(forms, key=lambda form: (places[columns_of(form)[0]], isinstance(form, Gap)))
     return replace(encodings[0], fields=tuple(fields.values()), forms=tuple(ordered))
 
 
-def _key(form: Form) -> str:
+def _form_key(form: Form) -> str:
     """Returns a key that is equal for equal forms, whose formulas cannot be hashed."""
     return json.dumps(store(form))
 
 
-def _stand_in(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
-    """Returns the merged encoding's form from which this one's units can be had."""
+def _covering_form(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
+    """Returns the form in the merged encoding from which the given form's units are derived."""
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)
     if isinstance(form, OneHot | Lookup) and form.categories != fields[form.column].categories:
@@ -210,7 +207,7 @@ def _stand_in(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]
     return form
 
 
-def _codes(form: OneHot | Lookup, categories: Sequence[str]) -> Floats:
+def _encode_categories(form: OneHot | Lookup, categories: Sequence[str]) -> Floats:
     """Returns the form's units for each category, then for a missing and for an unseen one."""
     count = len(form.categories)
     if isinstance(form, Lookup):
@@ -221,8 +218,7 @@ def _codes(form: OneHot | Lookup, categories: Sequence[str]) -> Floats:
     return table[[*(places.get(name, count + 1) for name in categories), count, count + 1]]
 
 
-def _join_runs(sources: Iterable[LayerSource]) -> tuple[LayerSource, ...]:
-    """Joins neighbouring runs of input units."""
+def _join_adjacent_ranges(sources: Iterable[LayerSource]) -> tuple[LayerSource, ...]:
     runs: list[LayerSource] = []
     for source in sources:
         last = runs[-1] if runs else None

@@ -21,7 +21,7 @@ MOST_PLANS, MOST_SHARING_WEIGHTS = 32, 50_000
 
 @dataclass(frozen=True, eq=False)
 class Workspace:
-    """What every fold, trial and restart shares. A cluster's workers each get one copy."""
+    """The data, plugins and kernels that every fold, trial and restart of a run shares."""
 
     dataset: Dataset
     registry: Registry
@@ -54,7 +54,7 @@ def prepare(
     threads: int = 1,
     encoding: Encoding | None = None,
 ) -> Setup:
-    """Fits the plan's encoders to `rows`, unless `encoding` already is, and compiles its task."""
+    """Fits the plan's encoders to `rows`, unless `encoding` is given, and compiles its task."""
     table, registry = workspace.dataset.table, workspace.registry
     encoding = encoding or fit_encoding(plan, table, rows, registry, workspace.folder)
     examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
@@ -67,8 +67,7 @@ def prepare(
     if task.network.weight_count <= MOST_SHARING_WEIGHTS and len(workspace.kernels) < MOST_PLANS:
         workspace.kernels.setdefault(unseeded, [])
     kernels = workspace.kernels.get(unseeded)
-    compiled_task = CompiledTask(
-        task, examples, workspace.engine, augment, workspace.watch, threads, kernels
-    )
+    engine, watch = workspace.engine, workspace.watch
+    compiled_task = CompiledTask(task, examples, engine, augment, watch, threads, kernels)
     seconds, examples = time.perf_counter() - began, compiled_task.examples
     return Setup(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)

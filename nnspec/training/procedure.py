@@ -28,7 +28,7 @@ def count_networks(compiled: Compiled) -> int:
 
 
 def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
-    """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C.
+    """Trains the final model, first in case of Ctrl-C, and any folds, and returns the result.
 
     With `scores_only`, as in a comparison, there are no baselines and the model is not for keeping.
     """
@@ -48,11 +48,9 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
         return None if scheduler.halt.is_set() else fold
 
     steps: list[Callable[[], Result | RunSummary | None]] = [train_final]
-    steps += [partial(train_fold, *fold) for fold in enumerate(_deal_folds(compiled))]
-    with allowing(
-        may_compile=scheduler.workspace.engine == "native",
-        count_threads=lambda: min(visible_cores(), cores.at_hand),
-    ):
+    steps += [partial(train_fold, *fold) for fold in enumerate(_split_into_folds(compiled))]
+    is_native = scheduler.workspace.engine == "native"
+    with allowing(may_compile=is_native, count_threads=lambda: min(visible_cores(), cores.at_hand)):
         final, *others = cores.map(lambda step: step(), steps)
     assert isinstance(final, Result)
     result = _with_folds(final, [fold for fold in others if isinstance(fold, RunSummary)])
@@ -65,14 +63,14 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
 def train_candidates(
     scheduler: Scheduler, name: str, rows: Partition
 ) -> tuple[list[TrainedPlan], Ranking | None]:
-    """Trains on one partition. Returns the plans that have a share, and any search's ranking."""
+    """Trains on one split. Returns the plans that make the model, and any search's ranking."""
     if space := scheduler.compiled.search:
         return search(scheduler, name, space, rows)
     return [train_restarts(scheduler, name, scheduler.compiled.plan, rows)], None
 
 
-def _deal_folds(compiled: Compiled) -> list[Partition]:
-    """Deals the folds. Each takes the usual share of validation rows from its own training rows."""
+def _split_into_folds(compiled: Compiled) -> list[Partition]:
+    """Returns each fold's rows, with validation rows taken from that fold's training rows."""
     plan, dataset, rows = compiled.plan, compiled.dataset, compiled.fitted.rows
     if not plan.split.folds:
         return []
@@ -88,7 +86,7 @@ def _deal_folds(compiled: Compiled) -> list[Partition]:
 
 
 def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
-    """Adds the folds to the result's runs, and their held-out scores as its part `folds`."""
+    """Returns the result with the folds among its runs, and their scores as the part `folds`."""
     result = replace(result, runs=(*result.runs, *finished))
     scored = [fold for fold in finished if fold.scores]
     if not scored or result.model is None:
@@ -100,10 +98,7 @@ def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
         | {"folds": pool_folds([fold.baselines[name]["folds"] for fold in scored])}
         for name in scored[0].baselines
     }
-    return replace(
-        result,
-        scores=result.scores | {"folds": pool_folds([fold.scores["folds"] for fold in scored])},
-        mean=result.mean and result.mean | summarise(mean, restarts),
-        deviation=result.deviation | summarise(deviation, held_out),
-        baselines=baselines,
-    )
+    scores = result.scores | {"folds": pool_folds([fold.scores["folds"] for fold in scored])}
+    means = result.mean and result.mean | summarise(mean, restarts)
+    deviations = result.deviation | summarise(deviation, held_out)
+    return replace(result, scores=scores, mean=means, deviation=deviations, baselines=baselines)

@@ -31,12 +31,12 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
 
 
 def fit_score(kinds: set[Kind]) -> str:
-    """Names the score that targets of these kinds have, whatever their loss."""
+    """Returns "accuracy", "r2" or "accuracy and r2", to suit these kinds of target."""
     return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
 
 
 def value_of(scores: PartScores, name: str) -> float:
-    """Returns the named one among a part's scores, or NaN if it is not there."""
+    """Returns the score of this name from one part's scores, or NaN if it is absent."""
     if scores and name == "accuracy and r2":
         fits = [target.get("accuracy", target["r2"]) for target in scores["targets"].values()]
         return math.fsum(fits) / len(fits)

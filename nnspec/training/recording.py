@@ -17,7 +17,7 @@ from nnspec.training.search import first_candidate
 
 
 class StepSource:
-    """The plan, the task and the examples behind some updates, which a trace of them needs."""
+    """The plan, the task and the examples that a trace needs to explain weight updates."""
 
     def __init__(self, setup: Setup, table: Table) -> None:
         self.plan, self.task, self.encoding = setup.plan, setup.task, setup.encoding
@@ -25,7 +25,7 @@ class StepSource:
         self._replayer: NumpyEngine | None = None
 
     def replay(self, step: Step) -> Replay:
-        """Works out again the values within a step that its engine did not keep."""
+        """Recomputes and returns the values within an update that the engine did not keep."""
         if step.batch is None or step.fed is None:
             return Replay(np.zeros_like(step.before), {}, (), None)
         engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
@@ -35,21 +35,21 @@ class StepSource:
         return engine.replay(step.batch, step.rate_factor)
 
     def describe(self, example: int) -> str:
-        """Names an example by its row, and with `window` by its character."""
+        """Returns an example's label, such as "Row 3" or, with `window`, "Row 3, character 5"."""
         if (starts := self.examples.starts) is None:
             return f"Row {example + 1}"
         row = int(np.searchsorted(starts, example, side="right"))
         return f"Row {row}, character {example - starts[row - 1] + 1}"
 
     def row_weight(self, step: Step, row: int) -> float:
-        """Returns what multiplies the error of one of the batch's rows in its loss."""
+        """Returns the factor by which one row's error is multiplied in its batch's loss."""
         sample_weights = self.examples.sample_weights
         weight = 1.0 if sample_weights is None else float(sample_weights[step.rows[row]])
         return weight / len(step.rows) if self.task.averaged else weight
 
 
 class Recording(StepSource):
-    """The first `count` updates of the first restart, of a search's first candidate."""
+    """The first `count` weight updates of a spec's first network, for the trace to show."""
 
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
         self.name, self.count = compiled.name, count

@@ -30,7 +30,7 @@ class Kept(NamedTuple):
 
 
 class Rehearsals:
-    """Finds the candidate and the restart that a run would keep, for the live page to follow.
+    """Finds which candidate and restart a whole run would keep, by quickly training them all.
 
     An answer is None where a run keeps no single one, or where finding it would take long.
     The last answers are remembered, and with `recall_only` nothing is trained.
@@ -43,23 +43,23 @@ class Rehearsals:
     def kept_candidate(
         self, compiled: Compiled, plans: Sequence[Plan], recall_only: bool
     ) -> int | None:
-        """Returns the winner's place among `plans`, which are those of the spec's search."""
+        """Returns the index in `plans` of the candidate that the search would keep, or None."""
         space = compiled.search
         if not (space and space.keep == "best" and all(x.options for x in space.dimensions)):
             return None
         if not 1 < len(plans) <= trial_count(space) <= MOST_CANDIDATES:
             return None
-        kept = self._rehearse(compiled, plans, space, recall_only)
+        kept = self._find_kept_network(compiled, plans, space, recall_only)
         return _without_expect(plans).index(kept.plan) if kept else None
 
     def kept_restart(self, compiled: Compiled, plan: Plan, recall_only: bool) -> int | None:
         """Returns the number of the restart that a run of this plan keeps."""
         if plan.train.restarts == 1 or plan.train.keep != "best":
             return None
-        kept = self._rehearse(compiled, [plan], None, recall_only)
+        kept = self._find_kept_network(compiled, [plan], None, recall_only)
         return kept.restart if kept else None
 
-    def _rehearse(
+    def _find_kept_network(
         self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
     ) -> Kept | None:
         question = compiled.dataset.table, _without_expect(plans), space and space.by
@@ -84,12 +84,12 @@ class Rehearsals:
 
 
 def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
-    """Leaves out `expect`, which has no say in what a run keeps."""
+    """Returns the plans without `expect`, which does not affect what a run keeps."""
     return [replace(plan, expect=()) for plan in plans]
 
 
 class _TimedScheduler(Scheduler):
-    """Halts once its time is spent. The processor's time counts, so a busy machine has as much."""
+    """A scheduler that halts training after `SECONDS` of CPU time, or if the job is too large."""
 
     _spent = 0.0
 

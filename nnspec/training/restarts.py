@@ -18,12 +18,12 @@ from nnspec.training.selection import calibrate_restarts
 
 
 def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> TrainedPlan:
-    """Has any rule like `cross_validated` choose its epochs, then trains and calibrates."""
+    """Trains and calibrates a plan's restarts, after any `cross_validated` picks the epochs."""
     settled = plan
     for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
         epochs = _choose_epochs(scheduler, f"{name}/rule{number}", plan, rule, rows)
         text = f"{leaf.text} chose {epochs} epochs"
-        settled = replace(settled, stop=_with_deadline(settled.stop, leaf, epochs, text))
+        settled = replace(settled, stop=_with_epoch_limit(settled.stop, leaf, epochs, text))
     setup = scheduler.prepare(settled, rows.train)
     networks = scheduler.train(name, setup, restart_rows(scheduler.workspace.dataset, plan, rows))
     return as_trained_plan(plan, setup, networks, scheduler.halt)
@@ -32,7 +32,7 @@ def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition)
 def as_trained_plan(
     plan: Plan, setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
 ) -> TrainedPlan:
-    """Calibrates the networks, and returns them as a candidate with the whole of every target."""
+    """Calibrates the networks, and returns them as a `TrainedPlan` whose shares are all 1."""
     engine, whole = setup.compiled_task.engine, np.ones(len(plan.targets))
     return calibrate_restarts(TrainedPlan(plan, setup, tuple(networks), engine, "", whole), halt)
 
@@ -43,22 +43,22 @@ def network_count(plan: Plan, registry: Registry) -> int:
 
 
 def fold_rules(plan: Plan, registry: Registry) -> list[tuple[Rule, FoldRule]]:
-    """Returns the rules of `stop` that choose the epochs on folds, each with its plugin."""
+    """Returns the stopping rules that choose epochs by cross-validation, with their plugins."""
     rules = [leaf for leaf in leaves(plan.stop) if isinstance(leaf, Rule)]
     created = [(leaf, registry.create("stopping_rule", leaf.call)) for leaf in rules]
     return [(leaf, rule) for leaf, rule in created if isinstance(rule, FoldRule)]
 
 
 def at_limits(plan: Plan, registry: Registry) -> Plan:
-    """Returns the plan with each rule like `cross_validated` replaced by its most epochs."""
+    """Returns the plan with each stopping rule like `cross_validated` set to its epoch limit."""
     stop = plan.stop
     for leaf, rule in fold_rules(plan, registry):
-        stop = _with_deadline(stop, leaf, rule.limit, leaf.text)
+        stop = _with_epoch_limit(stop, leaf, rule.limit, leaf.text)
     return replace(plan, stop=stop)
 
 
 def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Partition]:
-    """Gives each restart its rows, which differ only where validation rotates."""
+    """Returns each restart's split of the rows. The splits differ only if validation rotates."""
     count = plan.train.restarts
     if plan.split.validation is None or not rotates(plan):
         return dict.fromkeys(range(count), rows)
@@ -75,12 +75,10 @@ def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Par
 def _choose_epochs(
     scheduler: Scheduler, name: str, plan: Plan, rule: FoldRule, rows: Partition
 ) -> int:
-    """Trains a fresh network, with fresh encoders, on each fold, and notes its best epoch."""
-    trial = replace(
-        at_limits(plan, scheduler.workspace.registry),
-        split=replace(plan.split, validation=Part(share=1 / rule.folds)),
-        train=replace(plan.train, restarts=1, restore="best"),
-    )
+    """Returns the epochs to train for, chosen from a fresh network's best epoch on each fold."""
+    split = replace(plan.split, validation=Part(share=1 / rule.folds))
+    settings = replace(plan.train, restarts=1, restore="best")
+    trial = replace(at_limits(plan, scheduler.workspace.registry), split=split, train=settings)
     dataset, dealing = scheduler.workspace.dataset, for_validation(plan)
     most = pieces(dealing, dataset, rows.train) - (plan.split.by == "sequential")
     divisions = folds(dealing, dataset, rows.train, max(2, min(rule.folds, most)))
@@ -101,9 +99,9 @@ def _choose_epochs(
     return rule.epochs(best) if best else rule.limit
 
 
-def _with_deadline(condition: Condition, leaf: Rule, epochs: int, text: str) -> Condition:
+def _with_epoch_limit(condition: Condition, leaf: Rule, epochs: int, text: str) -> Condition:
     """Returns the condition with `epoch >= epochs` in the place of one rule."""
     if isinstance(condition, Junction):
-        parts = (_with_deadline(part, leaf, epochs, text) for part in condition.conditions)
+        parts = (_with_epoch_limit(part, leaf, epochs, text) for part in condition.conditions)
         return replace(condition, conditions=tuple(parts))
     return Comparison("epoch", ">=", epochs, text) if condition is leaf else condition

@@ -50,7 +50,7 @@ class Candidate:
 
     @property
     def share(self) -> float:
-        """Its part in the model, as the mean over the targets."""
+        """The candidate's share of the model, averaged over the targets."""
         return math.fsum(self.shares.values()) / max(1, len(self.shares))
 
 
@@ -81,7 +81,7 @@ class Ranking:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RunSummary(TrainedNetwork):
-    """What is kept of a fold, or of one seed in a comparison.
+    """The scores and curves of one fold, or of one seed in a comparison, without its model.
 
     It is the model's first member, but with the `scores` of the whole model, if there was one.
     """
@@ -95,7 +95,7 @@ class RunSummary(TrainedNetwork):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """The model that a run made, with its scores and the story of its training."""
+    """The model that a run made, with its scores and the record of its training."""
 
     name: str  # of the spec
     text: str
@@ -124,22 +124,22 @@ class Result:
 
     @property
     def positions(self) -> dict[str, Indexes]:
-        """Each part's rows, counted from 0 in the data as it was given."""
+        """The row numbers of each part, such as `test`, counted from 0 in the original data."""
         return {part: self.row_positions[rows] for part, rows in self.rows.items()}
 
     @property
     def judged_parts(self) -> list[str]:
-        """The parts whose scores say most about new rows: one, or both `test` and `folds`."""
+        """The names of the parts that best stand for new rows: one, or `test` and `folds`."""
         return judged_parts(self.scores)
 
     @property
     def judged_part(self) -> str:
-        """The one part whose scores to quote."""
+        """The name of the part of the data, such as `test`, whose scores are reported."""
         return self.judged_parts[0]
 
     @property
     def pictured_part(self) -> str:
-        """The judged part among those with `rows`, which `folds` lacks as it has other models."""
+        """The name of the part whose rows the plots show. It is never `folds`."""
         return judged_parts(self.rows)[0]
 
     @property
@@ -161,7 +161,7 @@ class Result:
 
     @property
     def blended(self) -> list[Candidate]:
-        """The candidates of the model, the largest share first, if it is made of several."""
+        """The candidates in the model, the largest share first; empty unless it is a blend."""
         return self.search.chosen if self.search and self.search.is_blend else []
 
     @property

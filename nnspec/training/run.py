@@ -105,14 +105,14 @@ class Training:
     def pause(self) -> None:
         """Holds every network at the end of an epoch, and returns once they all stand."""
         self._pacer.pause()
-        self._raise_failure()
+        self._raise_if_failed()
 
     def step(self, epochs: int = 1) -> None:
         """Trains the network in view for so many epochs, or until it stops, and then pauses."""
         if not hasattr(epochs, "__index__") or epochs < 1:
             raise error("wrong-call", "`epochs` must be a whole number, and at least 1")
         self._pacer.step(int(epochs))
-        self._raise_failure()
+        self._raise_if_failed()
 
     def resume(self) -> None:
         """Lets training go on, and returns at once."""
@@ -159,7 +159,7 @@ class Training:
     @property
     def weights(self) -> dict[str, dict[str, Floats]]:
         """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
-        shown = self._in_view()
+        shown = self._result_or_latest_weights()
         if isinstance(shown, WeightsInView):
             return shown.setup.network.unpack(shown.weights.copy())
         assert shown.model
@@ -167,7 +167,7 @@ class Training:
 
     def scores(self) -> ScoresByPart:
         """Scores the network in view, then the model, on its training and validation rows."""
-        shown = self._in_view()
+        shown = self._result_or_latest_weights()
         if isinstance(shown, WeightsInView):
             committee, parts = Committee.of([shown.weights]), named_parts(shown.rows, None)
             with allowing(may_compile=self._scheduler.workspace.engine == "native"):
@@ -179,15 +179,14 @@ class Training:
         done = f"{status.finished:,} of {status.networks:,} networks done"
         return f"<Training of {self._scheduler.compiled.name!r}: {status.state}, {done}>"
 
-    def _in_view(self) -> WeightsInView | Result:
-        """Returns the result once it has a model, or else the last weights that were in view."""
-        latest = self._pacer.in_view()
+    def _result_or_latest_weights(self) -> WeightsInView | Result:
+        latest = self._pacer.latest_weights()
         if self._pacer.has_ended and (result := self._supervisor.result()).model:
             return result
         assert latest
         return latest
 
-    def _raise_failure(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self._pacer.has_ended:
             self._supervisor.result()
 
@@ -198,7 +197,7 @@ class Training:
         return self._supervisor.result()
 
     def _abandon(self) -> None:
-        """Has the supervisor write the checkpoint and end, whatever the other threads still do."""
+        """Cancels training, and waits only for the supervisor to write the checkpoint and end."""
         self._abandoned = True
         self._pacer.cancel()
         self._supervisor.wait()
@@ -234,7 +233,7 @@ class Training:
 
 
 def _default_jobs(compiled: Compiled, networks: int) -> int:
-    """Counts the cores to train on. Only a large run repays the time to look up a CPU quota."""
+    """Returns the cores to train on. Only a large run repays looking up a CPU quota."""
     work = networks * compiled.fitted.network.weight_count * len(compiled.dataset.table)
     return available_cores() if work >= LARGE_EPOCH else visible_cores()
 

@@ -1,7 +1,7 @@
 """Deciding when and where each network trains: on which core or worker, or not yet.
 
 Folds, trials and restarts are nested, and any number of their items may be at work at once.
-One epoch loop is always in front: the one that a single core would be training. Stepping moves it.
+The first running loop is the one that a single core would be training. Stepping advances it.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "fai
 
 @dataclass(frozen=True)
 class TrainingStatus:
-    """How far training has come. `network`, `epoch` and `scores` are those of the loop in front."""
+    """How far training has come. `network`, `epoch` and `scores` are the first active loop's."""
 
     state: Phase
     networks: int  # that there are to train, over all restarts, folds and trials
@@ -62,7 +62,7 @@ class WeightsInView:
 
 @dataclass(eq=False)
 class ActiveLoop:
-    """An epoch loop in progress, as the pacer follows it."""
+    """An epoch loop in progress, with its latest weights and whether a pause holds it."""
 
     name: str
     loop: EpochLoop
@@ -72,17 +72,17 @@ class ActiveLoop:
 
     @property
     def label(self) -> str:
-        """The name of its network in view, as in `fold2/restart0`."""
-        return f"{self.name}/restart{self.loop.job.restarts[_leader(self.loop)]}"
+        """The name of the loop's furthest-trained restart, as in `fold2/restart0`."""
+        return f"{self.name}/restart{self.loop.job.restarts[_furthest_restart_index(self.loop)]}"
 
     @property
     def is_held(self) -> bool:
-        """Whether a pause holds it. None does until its starting weights have been judged."""
+        """Whether the loop has reached the epoch at which it must wait during a pause."""
         return self.loop.seconds > 0 and self.loop.epoch >= self.allowed
 
 
 class Pacer:
-    """Follows the loops in progress, and holds them between epochs during a pause."""
+    """Tracks the running epoch loops, so that they can be paused, stepped and reported on."""
 
     def __init__(self, cores: Cores, halt: Halt, networks: int, paused: bool) -> None:
         self.seconds = 0.0  # in which anything was training
@@ -97,72 +97,72 @@ class Pacer:
     # For the threads that train.
 
     @contextmanager
-    def following(self, active: ActiveLoop) -> Iterator[None]:
+    def tracking(self, active: ActiveLoop) -> Iterator[None]:
         """Counts the loop as in progress within a `with` block, and afterwards as finished."""
-        with self._changing():
+        with self._changing_state():
             self._loops[self._cores.position] = active
         try:
             yield
         finally:
-            with self._changing():
+            with self._changing_state():
                 del self._loops[self._cores.position]
                 self._finished += len(active.loop.job.restarts)
                 self._last_view = active.view
 
     def name_candidate(self, name: str | None) -> None:
-        """Has the status name this candidate for the loops of the calling thread's trial."""
+        """Records the name of the candidate that the calling thread trains, for the status."""
         with self._changed:
             self._candidates[self._cores.position] = name
 
     def await_turn(self, active: ActiveLoop) -> int | None:
-        """Waits until the loop may go on, and gives the epoch at which it must wait again."""
+        """Blocks while the loop is paused. Returns the epoch of its next pause, or None."""
         with self._changed:
             if self._is_pausing and active.is_held:
-                with self._changing():
+                with self._changing_state():
                     active.is_waiting = True
                 self._changed.wait_for(lambda: not (self._is_pausing and active.is_held))
-                with self._changing():
+                with self._changing_state():
                     active.is_waiting = False
             return active.allowed if self._paused else None
 
     def end(self) -> None:
-        with self._changing():
+        with self._changing_state():
             self.has_ended = True
 
     # For the handle.
 
     def pause(self) -> None:
-        with self._changing():
+        with self._changing_state():
             self._paused = True
             for active in self._loops.values():
                 active.allowed = 0
         self.step(0)
 
     def resume(self) -> None:
-        with self._changing():
+        with self._changing_state():
             self._paused = False
 
     def cancel(self) -> None:
-        with self._changing():
+        with self._changing_state():
             self._halt.set()
 
     def step(self, epochs: int) -> None:
-        """Pauses, lets the loop in front train so many epochs, and waits until all stand still."""
+        """Pauses, lets the first running loop train `epochs` more, and waits until all rest."""
         with self._changed:
             self._paused = True
-            self._await_rest()
-            if self._is_still:
+            self._await_pause()
+            if self._is_fully_paused:
                 front = self._loops[self._cores.front]
                 front.allowed = front.loop.epoch + epochs
                 self._changed.notify_all()
                 try:
-                    self._await_rest()
+                    self._await_pause()
                 except KeyboardInterrupt:
                     front.allowed = 0
                     raise
 
-    def in_view(self) -> WeightsInView | None:
-        """Returns the latest weights of the loop in front, or of the last; it waits for one."""
+    def latest_weights(self) -> WeightsInView | None:
+        """Returns the latest weights of the first running loop, or else of the last to end."""
         with self._changed:
             self._changed.wait_for(lambda: self._loops or self._finished or self.has_ended)
             return self._loops[min(self._loops)].view if self._loops else self._last_view
@@ -173,7 +173,7 @@ class Pacer:
             front = self._loops.get(position)
             names = [name for at, name in self._candidates.items() if position[: len(at)] == at]
             loops, finished = [active.loop for active in self._loops.values()], self._finished
-            state: Phase = "paused" if self._is_still else "running"
+            state: Phase = "paused" if self._is_fully_paused else "running"
         bounded = [(loop, bound) for loop in loops if (bound := loop.task.epoch_bound)]
         begun = [len(loop.job.restarts) * loop.epoch / bound for loop, bound in bounded]
         share = min(1.0, (finished + sum(begun)) / self._networks) if begun or finished else None
@@ -194,17 +194,17 @@ class Pacer:
         return self._paused and not self._halt.is_set()
 
     @property
-    def _is_still(self) -> bool:
+    def _is_fully_paused(self) -> bool:
         """Whether a pause holds every loop, and no thread is about to begin another."""
         all_held = all(x.is_waiting and x.is_held for x in self._loops.values())
         in_loops = bool(self._loops) and self._cores.innermost == self._loops.keys()
         return self._is_pausing and all_held and in_loops
 
-    def _await_rest(self) -> None:
-        self._changed.wait_for(lambda: self._is_still or self.has_ended or not self._paused)
+    def _await_pause(self) -> None:
+        self._changed.wait_for(lambda: self._is_fully_paused or self.has_ended or not self._paused)
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing_state(self) -> Iterator[None]:
         """Holds the lock, brings `seconds` up to date, and afterwards wakes those who wait."""
         with self._changed:
             now = time.perf_counter()
@@ -216,7 +216,7 @@ class Pacer:
 
 
 class Scheduler:
-    """Trains networks to their end: on threads or a cluster, and from a checkpoint.
+    """Trains networks on threads or a cluster, and resumes them from any checkpoint.
 
     A `name` says where in the whole procedure a piece of work is: `fold2/trial5`.
     """
@@ -243,12 +243,12 @@ class Scheduler:
         self.compile_seconds: list[float] = []
 
     def note(self, diagnostic: Diagnostic) -> None:
-        """Adds a warning or a note to the run's, unless it has it."""
+        """Adds a warning or a note to the run's notes, unless it is already there."""
         if diagnostic not in self.notes:
             self.notes.append(diagnostic)
 
     def prepare(self, plan: Plan, rows: Indexes) -> Setup:
-        """Fits the encoders to `rows`, unless the compiler has, and compiles the plan."""
+        """Returns the plan compiled and ready to train, with its encoders fitted to `rows`."""
         fitted = self.compiled.fitted
         encoding = fitted.encoding if fitted.inherited else None
         if encoding is None and rows is fitted.fitter.train_rows:
@@ -262,7 +262,7 @@ class Scheduler:
         return setup
 
     def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
-        """Trains each restart on its rows. Those with the same rows may share one loop."""
+        """Trains each restart on its rows, and returns the trained networks."""
         task, size = setup.compiled_task, setup.compiled_task.group_size
         most = min(RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE // max(1, setup.task.network.weight_count))
         step = size * max(1, most // size)
@@ -293,7 +293,7 @@ class Scheduler:
         if self.checkpoint:
             self.checkpoint.resume(key, loop)
         active = ActiveLoop(name, loop, self._copy_weights(setup, loop))
-        with self.pacer.following(active):
+        with self.pacer.tracking(active):
             while not loop.done:
                 until = self.pacer.await_turn(active)
                 if not self.halt.is_set():
@@ -318,9 +318,8 @@ class Scheduler:
     def _copy_weights(self, setup: Setup, loop: EpochLoop) -> WeightsInView | None:
         if not self._readable:
             return None
-        return WeightsInView(setup, loop.job.rows, loop.weights[_leader(loop)])
+        return WeightsInView(setup, loop.job.rows, loop.weights[_furthest_restart_index(loop)])
 
 
-def _leader(loop: EpochLoop) -> int:
-    """Returns the place in the loop of the first of the restarts that have come furthest."""
+def _furthest_restart_index(loop: EpochLoop) -> int:
     return int(loop.stop_state["epoch"].argmax())

@@ -28,7 +28,7 @@ CELLS_AT_ONCE = 2**22  # of their weights, or of any one score of their examples
 
 
 def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
-    """Returns the parts that have rows. Test rows are among them only if `test_part` names them."""
+    """Returns the rows of each non-empty part, by name. Test rows need a `test_part` name."""
     parts = {"train": rows.train, "validation": rows.validation, test_part: rows.test}
     return {name: part for name, part in parts.items() if name and len(part)}
 
@@ -69,9 +69,8 @@ class Evaluator:
         """Returns an evaluator that takes little memory, since it reads the table's raw columns."""
         nothing = Encoded.of(np.empty((len(self.examples), 0), self.task.dtype))
         targets = replace(self.examples, encoded_inputs=nothing)
-        return Evaluator(
-            self.network, self.encoding, self.task, targets, self.train_rows, table=table
-        )
+        network, encoding = self.network, self.encoding
+        return Evaluator(network, encoding, self.task, targets, self.train_rows, table=table)
 
     def score(self, committee: Committee, parts: Mapping[str, Indexes]) -> ScoresByPart:
         """Scores the committee's joint answers on the rows of each part."""
@@ -79,14 +78,14 @@ class Evaluator:
         chosen = {part: self.examples.of_rows(rows) for part, rows in parts.items()}
         forward = scorer.forward(committee, sum(map(len, chosen.values())))
         return {
-            part: scorer(self._truth(examples), self.columns, [(forward, examples)])
+            part: scorer(self._actual_values(examples), self.columns, [(forward, examples)])
             for part, examples in chosen.items()
         }
 
     def score_in_turn(self, members: Sequence[TrainedNetwork]) -> PartScores:
-        """Scores all the members' validation rows as one part, with each answering for its own."""
+        """Returns the pooled validation scores, with each member predicting its held-out rows."""
         scorer, chosen = self._scorer(), [self.examples.of_rows(x.rows.validation) for x in members]
-        truth = self._truth(np.concatenate(chosen))
+        truth = self._actual_values(np.concatenate(chosen))
         bind = partial(scorer.runner.bind, job_examples=len(truth.examples))
         turns = [(bind(x.weights), examples) for x, examples in zip(members, chosen, strict=True)]
         return scorer(truth, self.columns, turns)
@@ -94,7 +93,7 @@ class Evaluator:
     def score_restarts(
         self, restarts: Sequence[TrainedNetwork], test_part: str | None, brief: bool
     ) -> dict[TrainedNetwork, ScoresByPart]:
-        """Scores each restart by itself, on its own rows.
+        """Returns the scores of each restart alone, on its own split of the rows.
 
         `brief` gives only the accuracy and errors of classes, unless one class is sought.
         """
@@ -115,7 +114,7 @@ class Evaluator:
             return scorer(truth, self.columns, [(forward, truth.examples)])
 
         def score_each(weights: Floats, examples: Indexes) -> list[PartScores]:
-            truth = self._truth(examples)
+            truth = self._actual_values(examples)
             if not brief:
                 return [score(row, truth) for row in weights]
             most = CELLS_AT_ONCE // max(weights.shape[1], len(examples))
@@ -131,7 +130,7 @@ class Evaluator:
         return scores
 
     def score_nets(self, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
-        """Scores each pair of examples and their output net inputs, which are units × examples."""
+        """Returns the scores of each pair of examples and output net inputs (units × examples)."""
         net = Input("net", self.encoding.output_size, double=True)
         scorer = self._make_scorer(ModelGraph(self.network, self.encoding.targets, net))
         forward = scorer.runner.bind(job_examples=sum(len(examples) for examples, _ in parts))
@@ -150,7 +149,7 @@ class Evaluator:
         """Each example's weight in the scores, if a column weights the rows."""
         return self.examples.sample_weights if self.task.weight_column else None
 
-    def _truth(self, examples: Indexes) -> Truth:
+    def _actual_values(self, examples: Indexes) -> Truth:
         return Truth(self.encoding.targets, self.examples.actual.T, [examples], self.row_weights)
 
     def _scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:

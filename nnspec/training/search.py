@@ -47,7 +47,7 @@ def search(
     else:
         assert space.trials is not None
         sampler = Sampler(space, scheduler.compiled.plan.train.seed, trials.recorded_choices())
-        for size in _waves(space.trials):
+        for size in _wave_sizes(space.trials):
             trials.record(choices := sampler.ask(size))
             sampler.tell(trials.train(choices))
             if scheduler.halt.is_set():
@@ -77,8 +77,8 @@ def trial_count(space: Search) -> int:
     return len(_full_grid(space) or ()) or space.trials or 0
 
 
-def _waves(trials: int) -> Iterator[int]:
-    """Yields how many trials run side by side. Cores have no say, as it changes the result."""
+def _wave_sizes(trials: int) -> Iterator[int]:
+    """Yields the number of trials in each parallel batch, which is the same on any machine."""
     size = max(4, trials // 8)
     return (min(size, trials - done) for done in range(0, trials, size))
 
@@ -96,26 +96,26 @@ class Trials:
         self._lock = Lock()
 
     def train(self, choices: Sequence[Choice]) -> list[float]:
-        """Trains the choices side by side, and gives each one's merit, or NaN if it has none."""
+        """Trains the choices in parallel. Returns their scores, signed so that higher is better."""
         trials = list(enumerate(choices, self._count))
         self._count += len(choices)
         return self.scheduler.cores.map(lambda trial: self._run_trial(*trial), trials)
 
     def record(self, choices: Sequence[Choice]) -> None:
-        """Notes the choices of the next trials in any checkpoint."""
+        """Records the next trials' choices in the checkpoint, if there is one."""
         if checkpoint := self.scheduler.checkpoint:
             for trial, choice in enumerate(choices, self._count):
                 checkpoint.record_trial(self._trial_name(trial, choice))
 
     def recorded_choices(self) -> dict[int, Choice]:
-        """Reads the choices of each trial that a checkpoint holds from the names of its loops."""
+        """Returns the choices that a checkpoint recorded, by trial number."""
         checkpoint, pattern = self.scheduler.checkpoint, re.escape(self.name) + _TRIAL_NAME
         matches = (re.match(pattern, name) for name in (checkpoint.names if checkpoint else ()))
         choices = {int(match[1]): tuple(json.loads(match[2])) for match in matches if match}
         return {trial: x for trial, x in choices.items() if _is_choice_of(self.space, x)}
 
     def choose(self) -> tuple[list[TrainedPlan], Ranking]:
-        """Returns the candidates that make the model, or the first if all diverged, and ranks."""
+        """Returns the candidates that make the model (the first if all diverged), and a ranking."""
         if self.refusals:
             first = self.refusals[min(self.refusals)]
             if not self._leaders:
@@ -124,22 +124,20 @@ class Trials:
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        held_out, preferred = dict(self._leaders.values()), self._preferred(self._leaders)
+        held_out, preferred = dict(self._leaders.values()), self._find_preferred(self._leaders)
         if self.space.keep == "blend":
             chosen = blend(held_out, preferred.name if preferred else None, self.scheduler.note)
         else:
             chosen = [winner for winner in held_out if usable_restarts(winner.restarts)]
         targets = [target.name for target in self.scheduler.compiled.plan.targets]
         shares = {x.name: dict(zip(targets, x.shares.tolist(), strict=True)) for x in chosen}
-        ranked = (
-            replace(candidate, shares=shares.get(candidate.name, {}))
-            for candidate in sorted(self.standings, key=self.standings.__getitem__)
-        )
+        best_first = sorted(self.standings, key=self.standings.__getitem__)
+        ranked = (replace(trial, shares=shares.get(trial.name, {})) for trial in best_first)
         ranking = Ranking(self.score, tuple(ranked), self.space.keep, self.space.prefer)
         return chosen or list(held_out)[:1], ranking
 
-    def _preferred(self, ranked: Iterable[Candidate]) -> Candidate | None:
-        """Returns the best of those that `prefer` names, which are several if it has choices."""
+    def _find_preferred(self, ranked: Iterable[Candidate]) -> Candidate | None:
+        """Returns the best-ranked candidate that the setting `prefer` names, or None."""
         name = self.space.prefer if self.space.keep == "blend" else None
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
@@ -147,7 +145,7 @@ class Trials:
         return f"{self.name}/trial{trial}{list(choice)}"
 
     def _run_trial(self, trial: int, choice: Choice) -> float:
-        """Trains and ranks one candidate, and returns its merit."""
+        """Trains and ranks one candidate. Returns its score, signed so that higher is better."""
         scheduler, described = self.scheduler, self.space.described(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
@@ -175,18 +173,9 @@ class Trials:
             apart = [network.scores.get("validation", {}) for network in ensemble.restarts]
             kept = first_kept(ensemble.restarts)
         values = [value_of(scores, self.score) for scores in apart]
-        candidate = Candidate(
-            trial,
-            described,
-            value_of(whole, self.score),
-            mean(values),
-            deviation(values),
-            kept.stopped,
-            kept.history,
-            kept.path,
-            trained.plan,
-            trained.name,
-        )
+        statistics = value_of(whole, self.score), mean(values), deviation(values)
+        course = kept.stopped, kept.history, kept.path
+        candidate = Candidate(trial, described, *statistics, *course, trained.plan, trained.name)
         if whole and math.isnan(candidate.score):
             message = f"a candidate has no `validation.{self.score}`, so it is ranked last"
             advice = "rank by another score, as in `search { by validation.accuracy }`"
@@ -195,7 +184,7 @@ class Trials:
         return merit(self.score, candidate.score)
 
     def _rank(self, candidate: Candidate, networks: Networks, auc: float) -> None:
-        """Gives it a standing, the lower the better. The AUC and the restarts' mean break ties."""
+        """Ranks a candidate, and keeps only the best networks. AUC and mean score break ties."""
         merits = (merit(self.score, candidate.score), auc, merit(self.score, candidate.mean))
         standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
@@ -203,12 +192,12 @@ class Trials:
             leaders = self._leaders | {candidate: networks}
             ranked = sorted(leaders, key=self.standings.__getitem__)
             most = MOST_BLENDED if self.space.keep == "blend" else 1
-            kept = {*ranked[:most], self._preferred(ranked)}
+            kept = {*ranked[:most], self._find_preferred(ranked)}
             self._leaders = {leader: leaders[leader] for leader in ranked if leader in kept}
 
 
 def _name_candidate(trial: int, described: Mapping[str, str]) -> str:
-    """Returns the name that the spec gives a candidate, with its trial if that is not enough."""
+    """Returns a candidate's name from the spec, with its trial number if that is ambiguous."""
     name = described.get("candidate")
     if name is None:
         return f"trial{trial}"
@@ -216,7 +205,7 @@ def _name_candidate(trial: int, described: Mapping[str, str]) -> str:
 
 
 def first_candidate(space: Search) -> str:
-    """Names the first choices that go together, which are those of the compiled plan."""
+    """Returns a phrase that describes the search's first valid candidate and its settings."""
     for choice in probes(space.dimensions):
         with suppress(SpecError):
             space.build(choice)
@@ -248,12 +237,12 @@ class Sampler:
         self._drawn: set[Choice] = set()
 
     def ask(self, count: int) -> list[Choice]:
-        """Draws choices that are new. There are fewer than `count` once the space is used up."""
+        """Returns `count` untried choices, or fewer once the search space is used up."""
         choices: list[Choice] = []
         repeats = 0
         while len(choices) < count and repeats < MOST_REDRAWS:
             trial = self._study.ask()
-            drawn, earlier = self._draw(trial), self._earlier.get(len(self._drawn))
+            drawn, earlier = self._draw_choice(trial), self._earlier.get(len(self._drawn))
             if drawn in self._drawn and (earlier is None or repeats + 1 < MOST_REDRAWS):
                 # Pruned trials count against their region, which steers the next draw away.
                 self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
@@ -266,29 +255,25 @@ class Sampler:
         return choices
 
     def tell(self, scores: Sequence[float]) -> None:
-        """Learns from the merits of the choices that `ask` gave last."""
+        """Reports to Optuna the scores, higher being better, of the choices from the last `ask`."""
         for (trial, drawn, choice), score in zip(self._waiting, scores, strict=True):
             value = -math.inf if math.isnan(score) else score
             if choice == drawn:
                 self._study.tell(trial, value)
             else:
                 self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
-                self._study.add_trial(self._finished_trial(choice, value))
+                self._study.add_trial(self._make_optuna_trial(choice, value))
         self._waiting = []
 
-    def _finished_trial(self, choice: Choice, value: float) -> Any:
-        """Makes Optuna's record of a trial that it did not draw."""
+    def _make_optuna_trial(self, choice: Choice, value: float) -> Any:
         labelled = enumerate(zip(self.space.dimensions, choice, strict=True))
-        trials = self._optuna.trial
-        fixed = trials.FixedTrial(
-            {x.label: value for index, (x, value) in labelled if self.space.active(choice, index)}
-        )
-        self._draw(fixed)  # which gives it the distributions
-        return trials.create_trial(
-            params=fixed.params, distributions=fixed.distributions, value=value
-        )
+        active = {x.label: value for at, (x, value) in labelled if self.space.active(choice, at)}
+        fixed = self._optuna.trial.FixedTrial(active)
+        self._draw_choice(fixed)  # which gives it the distributions
+        create_trial = self._optuna.trial.create_trial
+        return create_trial(params=fixed.params, distributions=fixed.distributions, value=value)
 
-    def _draw(self, trial: Any) -> Choice:
+    def _draw_choice(self, trial: Any) -> Choice:
         choice: list[float] = []
         for index, axis in enumerate(self.space.dimensions):
             if not self.space.active(choice, index):
@@ -305,7 +290,7 @@ class Sampler:
 
 
 def _round_within(value: float, low: float, high: float) -> float:
-    """Rounds to a few digits of the value, or of the range where that is narrower."""
+    """Rounds a value to three digits, or more in a narrow range, and clips it to the range."""
     scale = min(abs(value), high - low) or high - low
     digits = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(scale))
     return min(max(round(value, digits), low), high)

@@ -84,7 +84,7 @@ def _select(
 
 
 def _reads_class_scores(plan: Plan, ranked_by: str) -> bool:
-    """Tells whether a search or an `expect` reads more of each restart's classes than accuracy."""
+    """Tells whether a search or an `expect` needs each restart's class scores beyond accuracy."""
     tests = (test for condition in plan.expect for test in leaves(condition))
     names = (test.name for test in tests if isinstance(test, Comparison))
     read = [ranked_by, *(name for name in names if name.startswith("mean."))]
@@ -92,7 +92,7 @@ def _reads_class_scores(plan: Plan, ranked_by: str) -> bool:
 
 
 def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
-    """Folds any calibration into the weights. A committee shares one; rivals each get their own."""
+    """Returns the restarts with any calibration folded into their weights."""
     settings = trained.plan.train
     if not (method := settings.calibrate):
         return trained
@@ -111,10 +111,7 @@ def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
         return dict(zip((network.restart for network in healthy), fitted, strict=True))
 
     weights = on_sample_if_halted(halt, fit_weights, trained.evaluator, trained.restarts)
-    restarts = (
-        replace(network, weights=weights.get(network.restart, network.weights))
-        for network in trained.restarts
-    )
+    restarts = (replace(x, weights=weights.get(x.restart, x.weights)) for x in trained.restarts)
     return replace(trained, restarts=tuple(restarts))
 
 
