@@ -40,7 +40,7 @@ def check_inputs(
     split: Split,
     lineage: Lineage,
 ) -> list[Diagnostic]:
-    """Reports each unasked input that a spec must name or ignore, or else any exact sums."""
+    """Reports leaking inputs that the spec did not name, or else targets that sum the inputs."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
     refusals = {
@@ -79,7 +79,7 @@ def exact_sums(
     targets: Sequence[str],
     lineage: Lineage,
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Finds the terms of each target that is a sum, and the target of each term that is refused."""
+    """Returns the inputs that add up to each target, and the target of each input so refused."""
     sums, refused = dict[str, list[str]](), dict[str, str]()
     for target in (name for name in targets[:_MOST_SUMS] if name not in inputs):
         # Without one sum's terms, others may still add up to it.
@@ -122,9 +122,8 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
         elif not (is_natural or is_drawn) and seen.mean() >= 0.01:
             message = f"training rows recur as {seen.sum():,} of the {len(held):,} {name} rows"
             advice = "they flatter its scores, unless new rows will repeat old ones as often"
-            yield Diagnostic(
-                "seen-rows", message, span, advice, "warning" if seen.mean() > 0.1 else "note"
-            )
+            is_common = seen.mean() > 0.1
+            yield Diagnostic("seen-rows", message, span, advice, "warning" if is_common else "note")
     has_file = split.test is not None and split.test.reader is not None
     if has_file and np.array_equal(np.sort(firsts[rows.test]), np.sort(firsts[rows.validation])):
         message = "the test rows are the validation rows, which help to choose the model"
@@ -158,10 +157,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
 def check_mixture(column: Column) -> Iterator[Diagnostic]:
     """Yields a note where some text has made categories of a column that is mostly numbers."""
     if text := getattr(column, "text_among_numbers", None):
-        message = (
-            f"`{column.name}` holds text such as {shown(text)} among its numbers, "
-            "so it is read as categories"
-        )
+        finding = f"`{column.name}` holds text such as {shown(text)} among its numbers"
+        message = f"{finding}, so it is read as categories"
         advice = Advice("if that stands for a missing value, ", ReaderOption("missing", [text]))
         span = column.span(int((column.lookup([text]) == 0).argmax()))
         yield Diagnostic("text-among-numbers", message, span, advice, "note")
@@ -184,10 +181,8 @@ def stray_labels(column: Column) -> Iterator[Diagnostic]:
     if not pairs:
         return
     rarer, usual = pairs[0]
-    message = (
-        f"`{column.name}` is {shown(names[rarer])} in {counted(counts[rarer], 'row')} "
-        f"and {shown(names[usual])} in {counts[usual]:,}, which are kept apart"
-    )
+    finding = f"`{column.name}` is {shown(names[rarer])} in {counted(counts[rarer], 'row')}"
+    message = f"{finding} and {shown(names[usual])} in {counts[usual]:,}, which are kept apart"
     if pairs[1:]:
         message += f"; likewise {listed([names[index] for index, _ in pairs[1:]])}"
     option = ReaderOption("replace", [[names[x] for x in pair] for pair in pairs[:_MOST_SWAPS]])
@@ -196,7 +191,7 @@ def stray_labels(column: Column) -> Iterator[Diagnostic]:
 
 
 def date_notes(column: Column) -> Iterator[Diagnostic]:
-    """Shows the century of two-digit years, and which clocks stand side by side."""
+    """Yields notes on the century given to two-digit years, and on dates in mixed time zones."""
     if column.kind != "number" or not column.style.is_date:
         return
 
@@ -204,7 +199,7 @@ def date_notes(column: Column) -> Iterator[Diagnostic]:
         return Diagnostic(code, message, column.span(int(marked.argmax())), advice, "note")
 
     days, offsets, name = column.loose_numbers(), column.offsets(), column.name
-    if (is_short := _inferred_years(column)).any():
+    if (is_short := _mark_inferred_centuries(column)).any():
         first, last = to_civil(np.sort(days[is_short])[[0, -1]])[0].astype(int)
         [text] = column.take(np.flatnonzero(is_short)[:1]).texts()
         years = f"{first} to {last}" if first < last else first
@@ -223,8 +218,7 @@ def date_notes(column: Column) -> Iterator[Diagnostic]:
         yield note("mixed-zones", is_utc, message, advice)
 
 
-def _inferred_years(column: Column) -> Array:
-    """Marks the rows whose century the column itself has settled."""
+def _mark_inferred_centuries(column: Column) -> Array:
     if isinstance(column, TextColumn) and not column.vocabulary.stated.first_year:
         reading = column.vocabulary.reading
         if reading.short_years is not None and reading.style.first_year and reading.rival is None:

@@ -16,7 +16,7 @@ from nnspec.wording import as_column, counted, escaped, listed
 
 
 class CodedColumn(NamedTuple):
-    """A column that holds codes, with one target or input that they reach."""
+    """A column with missing-value codes such as -999, and one target or input that they reach."""
 
     name: str
     codes: list[float]
@@ -28,7 +28,7 @@ class CodedColumn(NamedTuple):
 def coded_columns(
     table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
 ) -> list[CodedColumn]:
-    """Finds the codes behind some numbers. `targets` has the column that each is made from."""
+    """Finds missing-value codes behind inputs and targets. `targets` maps each to its source."""
     coded = [
         CodedColumn(origin, codes, table[origin], name, True)
         for name, origin in targets.items()
@@ -47,12 +47,11 @@ def coded_columns(
         CodedColumn(lineage.original(source) or source, codes, table[source], name, False)
         for name in inputs
         for source, codes in behind[name].items()
-        if source == name or _passes_on(table[name], table[source], codes)
+        if source == name or _has_outliers_at_codes(table[name], table[source], codes)
     ]
 
 
-def _passes_on(made: Column, source: Column, codes: Sequence[float]) -> bool:
-    """Tells whether a formula is far out where its source has a code, as `max(x, 0)` is not."""
+def _has_outliers_at_codes(made: Column, source: Column, codes: Sequence[float]) -> bool:
     values, is_code = made.loose_numbers(), are_among(source.loose_numbers(), codes)
     usual, coded = values[~is_code], values[is_code]
     low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
@@ -63,15 +62,13 @@ def _passes_on(made: Column, source: Column, codes: Sequence[float]) -> bool:
 def report_codes(
     coded: Sequence[CodedColumn], lineage: Lineage, has_option: bool, is_asked: bool
 ) -> Diagnostic:
-    """Makes one finding of these columns. `has_option` is whether the reader has `missing`."""
+    """Reports columns with missing-value codes. `has_option` says if the reader has `missing`."""
     first, names = coded[0], list(dict.fromkeys(column.name for column in coded))
     values = first.cells.loose_numbers()
     is_code = are_among(values, first.codes)
     low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
-    message = (
-        f"`{first.name}` is {' or '.join(map(spell, first.codes))} in "
-        f"{counted(int(is_code.sum()), 'row')}, and from {low:g} to {high:g} in the others"
-    )
+    codes, rows = " or ".join(map(spell, first.codes)), counted(int(is_code.sum()), "row")
+    message = f"`{first.name}` is {codes} in {rows}, and from {low:g} to {high:g} in the others"
     if others := names[1:]:
         message += f"; {listed(others)} {'have' if others[1:] else 'has'} such a value too"
     remedy: str | ReaderOption = ReaderOption("missing", distinct_codes(coded))
@@ -89,13 +86,13 @@ def distinct_codes(coded: Iterable[CodedColumn]) -> list[float]:
 
 
 def where_line(coded: Iterable[CodedColumn]) -> str:
-    """Gives the statement that leaves out the rows with a code."""
+    """Returns the `where` statement that leaves out the rows with a missing-value code."""
     tests = (f"{as_column(escaped(x.name))} != {spell(code)}" for x in coded for code in x.codes)
     return "where " + " and ".join(dict.fromkeys(tests))
 
 
 def encode_line(coded: Iterable[CodedColumn], lineage: Lineage) -> str:
-    """Gives the statement that takes the codes as real values."""
+    """Returns the `encode` statement that accepts the missing-value codes as real values."""
 
     def written(name: str) -> str:
         made = lineage.by_name.get(name)

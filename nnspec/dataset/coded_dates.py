@@ -16,7 +16,7 @@ _CLOCK = (("24", 24), ("1440", 59), ("86400", 59))  # each part's share of a day
 
 
 def refuse_coded_dates(column: Column, time: Time, counts_periods: bool) -> None:
-    """Raises an error with the lines that make dates of the codes.
+    """Refuses a time column of numbers such as 201412, advising how to make dates of them.
 
     A code that begins with its year sorts well, so it does no harm unless periods are counted.
     """
@@ -25,16 +25,16 @@ def refuse_coded_dates(column: Column, time: Time, counts_periods: bool) -> None
     codes, name = np.unique(values[rows]), as_column(escaped(column.name))
     if time.is_date or len(codes) < 2:
         return
-    readings = [*_year_first(codes, name)] if counts_periods else []
-    for meaning, formula in [*readings, *_year_last(codes, name)][:1]:
+    readings = [*_guess_year_first_dates(codes, name)] if counts_periods else []
+    for meaning, formula in [*readings, *_guess_year_last_dates(codes, name)][:1]:
         [cell] = column.take(rows[:1]).texts()
         message = f"`{column.name}` holds {meaning} as plain numbers, such as {cell}"
         lines = [f"let moment = {formula}", time_line(Time("moment", time.series))]
         raise error("uneven-time", message, column.span(int(rows[0])), as_advice(lines))
 
 
-def _year_first(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
-    """Gives what the codes may be, and the formula of their dates: 20214, 2019.12, 2024013107."""
+def _guess_year_first_dates(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
+    """Yields a description and a date formula for codes like 20214, 2019.12 or 2024013107."""
     for shift in (1, 10, 100, 1000, 10_000):
         if np.abs(codes * shift - np.rint(codes * shift)).max() < 1e-5:
             break
@@ -60,18 +60,18 @@ def _year_first(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
     elif scale == 1000 and parts.min() >= 1 and 360 <= parts[turns].max() <= most <= 366:
         yield "years and days", f"date({year}) + {part} - 1"
     elif scale in (10**4, 10**6, 10**8, 10**10):
-        yield from _full_dates(whole, code, year, scale)
+        yield from _guess_full_dates(whole, code, year, scale)
 
 
 def _week_formula(years: Floats, weeks: Floats, year: str, week: str) -> str:
-    """Gives the Monday of an ISO week, or else a count of weeks, for those numbered otherwise."""
+    """Returns a formula for the Monday of an ISO week, or for a week count if they are not ISO."""
     long_years = (int(long_year) for long_year in years[weeks == 53])
     if weeks.min() >= 1 and all(date(x, 12, 28).isocalendar().week == 53 for x in long_years):
         return f"date({year}, 1, 4) - weekday(date({year}, 1, 4)) + 7 * {week} - 6"
     return f"{year} * {int(np.ptp(weeks)) + 1} + {week}"
 
 
-def _full_dates(whole: Floats, code: str, year: str, scale: int) -> Iterator[tuple[str, str]]:
+def _guess_full_dates(whole: Floats, code: str, year: str, scale: int) -> Iterator[tuple[str, str]]:
     units = [scale // 100**place for place in range(1, 6) if scale >= 100**place]
     months, days, *clock = (whole // unit % 100 for unit in units)
     shifted = (code if unit == 1 else f"floor({code} / {unit})" for unit in units)
@@ -82,8 +82,8 @@ def _full_dates(whole: Floats, code: str, year: str, scale: int) -> Iterator[tup
         yield "dates", f"date({year}, {month}, {day}){''.join(shares)}"
 
 
-def _year_last(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
-    """Gives the same for the likes of 02.2015, 122015 and 31122015."""
+def _guess_year_last_dates(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
+    """Yields a description and a date formula for codes like 02.2015, 122015 or 31122015."""
     shift = 10_000 if codes.max() < 13 else 1
     whole, code = np.rint(codes * shift), name if shift == 1 else f"round({name} * {shift})"
     (leads, years), year = np.divmod(whole, 10_000), f"mod({code}, 10000)"

@@ -39,7 +39,7 @@ class Origin(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Every row on its timeline, with those that neither train nor score."""
+    """The whole table and its timeline, including the rows that neither train nor score."""
 
     table: Table
     timeline: Timeline
@@ -57,15 +57,11 @@ class Dataset:
     positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
 
     def only(self, positions: Indexes) -> "Dataset":
-        """Keeps the rows that have these positions."""
+        """Returns the dataset with only the rows at these positions in the files."""
         kept = np.flatnonzero(np.isin(self.positions, positions))
-        return replace(
-            self,
-            table=self.table.take(kept),
-            origins=self.origins[kept],
-            series=self.series and replace(self.series, rows=self.series.rows[kept]),
-            positions=self.positions[kept],
-        )
+        table, origins, positions = self.table.take(kept), self.origins[kept], self.positions[kept]
+        series = self.series and replace(self.series, rows=self.series.rows[kept])
+        return replace(self, table=table, origins=origins, series=series, positions=positions)
 
     @cached_property
     def own_rows(self) -> Indexes:
@@ -74,7 +70,7 @@ class Dataset:
 
     @cached_property
     def first_occurrences(self) -> Indexes:
-        """Finds, for each row, the first that equals it in every column that the spec uses."""
+        """Gives, for each row, the index of the first row that equals it in every used column."""
         return first_occurrences(self.table)
 
     @cached_property
@@ -94,7 +90,7 @@ def load_dataset(
     registry: Registry,
     folder: Path,
 ) -> Dataset:
-    """Joins the files and keeps the usable rows. `columns` has all but the targets, made or not.
+    """Joins the files and keeps the usable rows. `columns` names the used non-target columns.
 
     `as_known` spells the other files as the model does that training starts from.
     """
@@ -115,7 +111,7 @@ def load_dataset(
     if table.parts is not None:
         origins[: len(table)] = table.parts
     whole, timeline, picked = with_made_columns(whole, data, files)
-    kept, notes = _mark_usable(whole, data, timeline, picked, targets)
+    kept, notes = _mark_usable_rows(whole, data, timeline, picked, targets)
     faults = uncomputed(whole, data.derived, picked)
     faults |= uncomputed(whole, [x for x in data.derived if x.name == data.where], ~picked)
     for number, source in enumerate(sources.values()):
@@ -153,13 +149,13 @@ def time_columns(data: Data) -> tuple[str, ...]:
 
 
 def with_needed(data: Data, names: Iterable[str]) -> Data:
-    """Gives the data with just the made columns that these, `time` and `where` need."""
+    """Returns `data` with only the made columns that `names`, `time` and `where` need."""
     needed = [*names, *time_columns(data), *filter(None, [data.where])]
     return replace(data, derived=tuple(Lineage(data.derived).of(needed).derived))
 
 
 def check_order(table: Table, data: Data) -> None:
-    """Refuses a table whose dates fall or repeat, if the rows before count as earlier."""
+    """Refuses a table whose dates fall or repeat, where the spec takes row order as time order."""
     column = table.find(data.dated_by) if data.dated_by else None
     if column is not None and column.style.is_date and (row := first_fall(column)):
         raise out_of_order(table, column, row)
@@ -189,10 +185,10 @@ def with_made_columns(
     return replace(table, columns=(*table.columns, *made)), None, picked
 
 
-def _mark_usable(
+def _mark_usable_rows(
     table: Table, data: Data, timeline: Timeline | None, picked: Array, targets: Sequence[str]
 ) -> tuple[Array, list[Diagnostic]]:
-    """Marks the rows that can train and score, and counts the others."""
+    """Returns a mask of the rows that can train and score, and notes on the rows left out."""
     kept, notes = np.ones(len(table), bool), []
 
     def leave_out(code: str, marked: Array, reason: str) -> None:
@@ -216,30 +212,31 @@ def _mark_usable(
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     lacking = np.any([table[name].missing for name in targets], axis=0)
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
-    if timeline and (names := _lagged_targets(Lineage(data.derived), targets)):
+    if timeline and (names := _filled_target_sources(Lineage(data.derived), targets)):
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
-        is_stale = np.max([_gaps_before(table[x], timeline) for x in names], axis=0) > LONG_GAP
+        is_stale = (
+            np.max([_count_periods_since_known(table[x], timeline) for x in names], axis=0)
+            > LONG_GAP
+        )
         if np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept):
             leave_out("long-gap", is_stale, f"after a gap of more than {LONG_GAP} periods")
     return kept, notes
 
 
-def _lagged_targets(lineage: Lineage, targets: Sequence[str]) -> list[str]:
-    """Names the data's columns behind the targets whose earlier values are read, and filled."""
+def _filled_target_sources(lineage: Lineage, targets: Sequence[str]) -> list[str]:
     return [name for name in lineage.origins(targets, present=True) if name in lineage.filled]
 
 
 def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
     """Marks the rows that look back to before the first known target of their series."""
     lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
-    lagged = set(_lagged_targets(lineage, targets))
+    lagged = set(_filled_target_sources(lineage, targets))
     for made in lineage.lookbacks:
         if made.operation == "lag" and lagged.issuperset(lineage.origins([made.name])):
             marked |= table[made.name].missing
     return marked
 
 
-def _gaps_before(column: Column, timeline: Timeline) -> Indexes:
-    """Counts, for each row, the periods since the column was last known."""
+def _count_periods_since_known(column: Column, timeline: Timeline) -> Indexes:
     latest = Lookback(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
     return np.where(latest < 0, 0, timeline.periods - timeline.periods[latest] - 1)

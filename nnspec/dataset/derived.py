@@ -24,7 +24,7 @@ Earlier = Callable[[Column, Derived], Column]
 
 @dataclass(frozen=True)
 class Lineage:
-    """Traces made columns back to the data's own."""
+    """A list of made columns, which can trace each back to the file's columns that it reads."""
 
     derived: Sequence[MadeColumn]  # each after its sources
 
@@ -33,7 +33,7 @@ class Lineage:
         return {made.name: made for made in self.derived}
 
     def of(self, names: Iterable[str]) -> "Lineage":
-        """Keeps only the made columns that these are, or are made from."""
+        """Returns the lineage of only the named columns and those that they are made from."""
         wanted = set(names)
         for made in reversed(self.derived):
             if made.name in wanted:
@@ -41,7 +41,7 @@ class Lineage:
         return Lineage(tuple(made for made in self.derived if made.name in wanted))
 
     def origins(self, names: Iterable[str], present: bool = False) -> list[str]:
-        """Gives the data's columns behind these; with `present`, those read in the row itself."""
+        """Returns the file's columns that `names` are made from; `present` skips lagged reads."""
         visited: dict[str, None] = {}
         waiting = list(names)[::-1]
         while waiting:
@@ -53,7 +53,7 @@ class Lineage:
         return [name for name in visited if name not in self.by_name]
 
     def original(self, name: str) -> str | None:
-        """Gives the data's column whose very cells this one has, from whichever row."""
+        """Returns the file's column that `name` is, copies or lags, or None if it is computed."""
         while isinstance(made := self.by_name.get(name), Derived) and made.operation != "change":
             name = made.source
         return None if made else name
@@ -84,19 +84,21 @@ class Lineage:
 
     @cached_property
     def filled(self) -> list[str]:
-        """Gives the data's columns whose gaps are filled where they are looked back at."""
+        """Gives the file's columns whose missing values are filled when a lag reads them."""
         return self.origins(made.source for made in self.lookbacks if made.fill != "none")
 
     @cached_property
     def max_lag(self) -> int:
         """Counts the periods that must come before a row that has all its made values."""
-        return self._longest(lambda made: made.steps if isinstance(made, Derived) else 0)
+        return self._measure_longest_chain(
+            lambda made: made.steps if isinstance(made, Derived) else 0
+        )
 
     @property
     def depth(self) -> int:
-        return self._longest(lambda _: 1)
+        return self._measure_longest_chain(lambda _: 1)
 
-    def _longest(self, length: Callable[[MadeColumn], int]) -> int:
+    def _measure_longest_chain(self, length: Callable[[MadeColumn], int]) -> int:
         totals: dict[str, int] = {}
         for made in self.derived:
             totals[made.name] = length(made) + max(totals.get(x, 0) for x in made.sources)
@@ -104,12 +106,12 @@ class Lineage:
 
 
 def lag_of(made: MadeColumn) -> int:
-    """Gives how many steps back the latest cell is that it reads."""
+    """Returns the number of steps of a `lag` column, and 0 for any other made column."""
     return made.steps if isinstance(made, Derived) and made.operation == "lag" else 0
 
 
 def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline | None) -> Table:
-    """Adds the made columns. Only those from earlier rows need the `timeline`."""
+    """Returns the table with its made columns. Only `lag` and `change` need the `timeline`."""
     if timeline is None:
         return derive(table, derived, None)
     series, periods = timeline.series, timeline.periods
@@ -123,7 +125,7 @@ def derive(
     earlier: Earlier | None,
     given: Mapping[str, Column] | None = None,
 ) -> Table:
-    """Adds the made columns. One that is `given` stands in place of the table's or a made one."""
+    """Returns the table with its made columns. A `given` column overrides any of the same name."""
     columns = {column.name: column for column in table.columns} | dict(given or {})
 
     def find(name: str) -> Column:
@@ -177,7 +179,7 @@ def calculate(
 
 
 def calculate_offsets(formula: Formula, operands: Sequence[Floats]) -> Floats:
-    """Works out how many hours a made date is ahead of UTC. NaN is no offset."""
+    """Returns each row's hours ahead of UTC for a date formula, or NaN where it has no offset."""
     if "offset" not in formula.outputs:
         return np.broadcast_to(np.nan, len(operands[0]))
     return calculate(formula, operands, "offset", "no_offset")
@@ -196,17 +198,16 @@ def operand_values(operand: Operand, column: Column) -> Floats:
 
 
 def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict[str, Diagnostic]:
-    """Warns of the first marked row in which each formula has its operands but no value."""
+    """Returns, by made column, a warning on the first of `rows` for which its formula fails."""
     warnings = {}
     for made in (made for made in derived if isinstance(made, Calculated)):
         failed: Indexes = np.flatnonzero(table[made.name].missing & rows)
         for name in made.sources if len(failed) else ():
             failed = failed[~table[name].take(failed).missing]
         if len(failed):
-            cells = [
-                f"`{brief(name)}` is {brief(table[name].take(failed[:1]).texts()[0])}"
-                for name in list(dict.fromkeys(made.sources))[:_MOST_SHOWN]
-            ]
+            names = list(dict.fromkeys(made.sources))[:_MOST_SHOWN]
+            texts = {name: table[name].take(failed[:1]).texts()[0] for name in names}
+            cells = [f"`{brief(name)}` is {brief(text)}" for name, text in texts.items()]
             message = f"`{brief(made.name, 80)}` cannot be computed where {joined(cells, 'and')}"
             span, advice = table.places.span(int(failed[0])), "it was taken as a missing value"
             if any(operand.part == "offset" for operand in made.operands):

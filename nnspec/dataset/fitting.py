@@ -13,18 +13,8 @@ from nnspec.dataset.checks import check_categories
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.reading import create
 from nnspec.diagnostics import error, plugin_refusal
-from nnspec.encoding import (
-    Encoding,
-    Field,
-    Form,
-    Gap,
-    Lookup,
-    OneHot,
-    Output,
-    Sample,
-    Window,
-    Winner,
-)
+from nnspec.encoding import Encoding, Output, Sample, Winner
+from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.targets import place_targets, refuse_labels, settle_positive, split_characters
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
@@ -42,7 +32,7 @@ Samples = dict[Hashable, Sampled]
 
 
 def target_kind(column: Column) -> Kind | None:
-    """Tells whether a target is a class or a number, or gives None for a few whole numbers."""
+    """Returns "category" or "number" for a target, or None if a few whole numbers leave doubt."""
     if column.kind == "category":
         return "category"
     values = column.numbers()
@@ -97,35 +87,39 @@ class Fitter:
         self._targets: dict[Hashable, Output] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
-        """Fits the plan's encoders. `samples` keeps each column's training rows for others."""
+        """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
 
         def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
-            return self._input(source, {} if samples is None else samples)
+            return self._fit_input_once(source, {} if samples is None else samples)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = tuple(field for part, _ in inputs for field in part)
         forms = tuple(form for _, part in inputs for form in part)
-        encoding = Encoding(fields, forms, place_targets(list(map(self._target, plan.targets))))
+        encoding = Encoding(
+            fields, forms, place_targets(list(map(self._fit_target_once, plan.targets)))
+        )
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
         return encoding
 
-    def _input(self, source: PlannedInput, samples: Samples) -> tuple[list[Field], list[Form]]:
+    def _fit_input_once(
+        self, source: PlannedInput, samples: Samples
+    ) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
             with _blaming_encoder(source.columns[0]):
-                encoders = list(map(self._encoder, source.encoders))
+                encoders = list(map(self._create_encoder, source.encoders))
                 by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
                 way = "string" if by_character else source.kind
-                sampled = [self._sample(name, way, samples) for name in source.columns]
-                if (floor := self._floor(source.columns, source.encoders)) is not None:
+                sampled = [self._sample_once(name, way, samples) for name in source.columns]
+                if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
                 self._inputs[source] = _fit_input(sampled, encoders)
         return self._inputs[source]
 
-    def _floor(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
-        """Refuses a number that is too low for one of the encoders, in any part's rows."""
-        floors = {EncoderTraits.of(self._encoder(call)).floor: call.name for call in calls}
+    def _check_lower_bound(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
+        """Returns the encoders' lower bound, if any, and refuses a number at or below it."""
+        floors = {EncoderTraits.of(self._create_encoder(call)).floor: call.name for call in calls}
         floor = max((bound for bound in floors if bound is not None), default=None)
         if floor is None:
             return None
@@ -141,23 +135,23 @@ class Fitter:
     def _training_cells(self, name: str) -> Column:
         return self._table[name].take(self.train_rows, self._places)
 
-    def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
+    def _sample_once(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
             samples[key] = _sample_column(self._training_cells(name), way)
         return samples[key]
 
-    def _target(self, target: Target) -> Output:
+    def _fit_target_once(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
             column = self._training_cells(target.columns[0])
             with _blaming_encoder(target.name):
-                encoder = target.encoder and self._encoder(target.encoder)
-                self._floor(target.columns, [target.encoder] if target.encoder else [])
+                encoder = target.encoder and self._create_encoder(target.encoder)
+                self._check_lower_bound(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
             self._targets[key] = settle_positive(self._targets[key], target.decision, self._table)
         return self._targets[key]
 
-    def _encoder(self, call: Call) -> Any:
+    def _create_encoder(self, call: Call) -> Any:
         return create("encoder", call, self._registry, self._folder)
 
 

@@ -21,7 +21,7 @@ Past = dict[int, tuple[Table, Indexes]]
 
 
 def held_columns(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> dict[str, int]:
-    """Finds the data's columns that a forecast cannot know, with the least lag that reads each.
+    """Returns the columns that a forecast cannot know ahead, each with its smallest lag.
 
     One that is read in the row itself, as a price or a holiday is, counts as known ahead.
     """
@@ -40,7 +40,7 @@ def held_columns(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> d
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """Goes on from some periods of a table that has its made columns, and the levels' helpers."""
+    """Forecasts several steps ahead, feeding each step's answers into the next step's inputs."""
 
     data: Data
     inputs: Sequence[str]
@@ -52,14 +52,14 @@ class Forecaster:
     def steps(
         self, series: Indexes, origins: Indexes, counts: Indexes, reads_ahead: bool = False
     ) -> Iterator[tuple[int, Indexes, Table]]:
-        """Yields each step after the origins, the rows there, and the inputs that they get.
+        """Yields each step ahead, the table's rows at that step, and the inputs for those rows.
 
         Each origin goes on for its count of steps, through any periods that have no row. Unless it
         `reads_ahead`, it sees no later cell of a target or of a held column, save in the first
         rows of a series, which have too little before them to be forecast.
         """
         past: Past = {}
-        depth, needed = self._lineage.max_lag, set(self._read)
+        depth, needed = self._lineage.max_lag, set(self._needed_columns)
         for step in range(1, counts.max(initial=0) + 1):
             live = np.flatnonzero((step <= counts) & (origins + step >= 0))
             if not len(live):
@@ -69,21 +69,21 @@ class Forecaster:
             is_absent = self.timeline.periods[rows] < periods
             real = self._rows_at(rows, periods) if is_absent.any() else self.table.take(rows)
             seen = periods if reads_ahead else np.clip(depth - 1, origins[live], periods)
-            earlier = partial(self._earlier, past, step, live, members, periods, seen)
+            earlier = partial(self._read_earlier_cells, past, step, live, members, periods, seen)
             given = {name: real[name] for name in time_columns(self.data)}
-            for name in self._held:
+            for name in self._columns_unknown_ahead:
                 latest = self._lookback.known(self.table[name])[1].latest(members, seen)
                 given[name] = _pick_cells(self.table[name], latest, real.places)
-            made = derive(real, self._of_inputs.derived, earlier, given)
+            made = derive(real, self._input_lineage.derived, earlier, given)
             given |= self._forecast_targets(made, real, (seen == periods) & ~is_absent)
-            known = derive(real, self._remembered.derived, earlier, given)
+            known = derive(real, self._lagged_lineage.derived, earlier, given)
             places = np.full(len(origins), -1)
             places[live] = np.arange(len(live))
             sources = (
                 _fill_gaps(known[name], partial(earlier, known[name], before))
                 if before.fill != "none"
                 else known[name]
-                for name, before in self._sources.items()
+                for name, before in self._lags_by_source.items()
             )
             past[step] = Table(tuple(sources), real.places), places
             past.pop(step - depth, None)
@@ -92,7 +92,7 @@ class Forecaster:
             yield step, rows[~is_absent], ahead.take(~is_absent) if is_absent.any() else ahead
 
     def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:
-        """Makes a row for each period from the latest that there is, with the period's own time."""
+        """Returns a copy of each of `rows`, with its time moved forward to the given period."""
         table, time = self.table.take(rows), self.timeline.time
         if time is None:
             return table
@@ -102,7 +102,7 @@ class Forecaster:
         moved = replace(moved, utc_offsets=column.offsets())
         return replace(table, columns=tuple(moved if x is column else x for x in table.columns))
 
-    def _earlier(
+    def _read_earlier_cells(
         self,
         past: Past,
         step: int,
@@ -121,7 +121,7 @@ class Forecaster:
         return replace(cells, places=column.places)
 
     def _forecast_targets(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
-        """Gives the targets and their levels: real cells where seen, or else forecasts."""
+        """Returns the targets and their source columns: real where `is_seen`, else forecast."""
         visible = np.where(is_seen, np.arange(len(real)), -1)
 
         def preferring_real(name: str, forecast: Column) -> Column:
@@ -145,45 +145,47 @@ class Forecaster:
         return levels_of(self.data, self.inputs, self.targets)
 
     @cached_property
-    def _read(self) -> list[str]:
-        """Gives the columns from which a row's targets and levels are worked out."""
+    def _needed_columns(self) -> list[str]:
+        """Gives the inputs, and the columns needed to undo the making of each made target."""
         return [*self.inputs, *(name for level in self._levels for name in level.operands)]
 
     @cached_property
     def _lineage(self) -> Lineage:
-        return Lineage(self.data.derived).of([*self._read, *self.targets])
+        return Lineage(self.data.derived).of([*self._needed_columns, *self.targets])
 
     @cached_property
-    def _of_inputs(self) -> Lineage:
-        return self._lineage.of(self._read)
+    def _input_lineage(self) -> Lineage:
+        return self._lineage.of(self._needed_columns)
 
     @cached_property
-    def _sources(self) -> dict[str, Derived]:
-        """Gives the columns that later rows look back at, each with its lag of one period."""
+    def _lags_by_source(self) -> dict[str, Derived]:
+        """Gives a one-period lag of each column that later rows look back at, by its name."""
         lags = self._lineage.lookbacks
         return {made.source: replace(made, operation="lag", steps=1) for made in lags}
 
     @cached_property
-    def _remembered(self) -> Lineage:
-        return self._lineage.of(self._sources)
+    def _lagged_lineage(self) -> Lineage:
+        return self._lineage.of(self._lags_by_source)
 
     @cached_property
-    def _held(self) -> list[str]:
+    def _columns_unknown_ahead(self) -> list[str]:
         def read_now(names: Iterable[str]) -> set[str]:
             return set(self._lineage.origins(names, present=True))
 
-        only_for_levels = read_now(self._read) - read_now([*self.inputs, *time_columns(self.data)])
+        only_for_levels = read_now(self._needed_columns) - read_now(
+            [*self.inputs, *time_columns(self.data)]
+        )
         held = {*held_columns(self.data, self.inputs, self.targets), *only_for_levels}
         return sorted(held - set(self.targets))
 
 
 def _pick_cells(column: Column, rows: Indexes, places: Places) -> Column:
-    """Gives the cells of these rows, or none for -1."""
+    """Returns the column's cells at these rows, with a missing value where a row is -1."""
     return replace(column.moved(rows), places=places)
 
 
 def _fill_gaps(column: Column, make_other: Callable[[], Column]) -> Column:
-    """Puts another column's cells in the gaps of this one."""
+    """Returns the column with its missing cells taken from the column that `make_other` makes."""
     gaps = column.missing
     if not gaps.any():
         return column

@@ -44,7 +44,7 @@ class Objection:
 def objections(
     table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
-    """Finds why any of the inputs with these `names` should not be inputs."""
+    """Returns, for each of `names` that would leak or be useless as an input, the reason why."""
     whys = map_over_rows(partial(objection, table), [table[name] for name in names], len(table))
     reasons = {name: why for name, why in zip(names, whys, strict=True) if why}
     real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
@@ -53,10 +53,10 @@ def objections(
         for name, target in _likely_copies(table, names, targets):
             if _is_copy(table[name], table[target]):
                 reasons[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
-            elif not is_only_input and (reason := _gives_away(table, name, target)):
+            elif not is_only_input and (reason := _find_target_leak(table, name, target)):
                 reasons.setdefault(name, reason)
     for name in names:
-        if name not in reasons and (reason := _names_groups(table, table[name], targets)):
+        if name not in reasons and (reason := _find_group_leak(table, table[name], targets)):
             reasons[name] = reason
     return {name: reasons[name] for name in names if name in reasons}
 
@@ -72,7 +72,7 @@ def objection(table: Table, column: Column) -> Objection | None:
 
 
 def is_constant(column: Column) -> bool:
-    """Tells whether it is empty, or has one value in every row."""
+    """Tells whether a column is empty, or has one value in every row."""
     values = comparable(column)
     gaps = np.isnan(values)
     return bool(gaps.all() or (not gaps.any() and values.min() == values.max()))
@@ -96,7 +96,7 @@ def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
 
 
 def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) -> bool:
-    """Tells whether the terms of a target leave the other inputs with nothing to predict.
+    """Tells whether a target's being the sum of `terms` is a leak that makes `others` useless.
 
     Where the others are constant, or follow from the terms as the last dummy of a category does,
     the sum is the very thing to be learnt. A lone term is judged as a copy.
@@ -112,8 +112,8 @@ def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) ->
 
 
 def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list[str], Floats]:
-    """Samples whole rows of these columns and the `last`, and names the columns kept."""
-    rows = _sample(np.flatnonzero(~table[last].missing), 10 * _MOST_TERMS)
+    """Returns the `names` with few gaps, and a mean-centred sample of them and of `last`."""
+    rows = _sample_rows(np.flatnonzero(~table[last].missing), 10 * _MOST_TERMS)
     cells = {name: table[name].take(rows).loose_numbers() for name in [*names, last]}
     # A column with many gaps would leave no whole rows in which to find the others.
     names = [name for name in names if np.isnan(cells[name]).sum() < len(rows) / 10]
@@ -123,7 +123,7 @@ def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list
 
 
 def _exact_terms(inputs: Floats, target: Floats) -> list[int]:
-    """Adds one centred input at a time to a least-squares fit, until nothing is left over."""
+    """Returns the indexes of the inputs whose weighted sum is exactly the target, or else []."""
     tolerance, sizes = _spread(target) / 1000, np.linalg.norm(inputs, axis=0)
     sizes[sizes == 0] = 1
     inputs = inputs / sizes
@@ -145,7 +145,7 @@ def _exact_terms(inputs: Floats, target: Floats) -> list[int]:
     return [index for index, size in zip(chosen, largest, strict=True) if size > tolerance]
 
 
-def _sample(rows: Indexes, most: int) -> Indexes:
+def _sample_rows(rows: Indexes, most: int) -> Indexes:
     return np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
 
 
@@ -173,8 +173,8 @@ def _is_index(table: Table, column: Column) -> bool:
 def _likely_copies(
     table: Table, names: Sequence[str], targets: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yields the inputs and targets that go together in a sample, to be compared in full."""
-    rows = _sample(np.arange(len(table)), _SAMPLE_ROWS)
+    """Yields each (input, target) pair in which a sample suggests that one copies the other."""
+    rows = _sample_rows(np.arange(len(table)), _SAMPLE_ROWS)
     inputs = np.array([comparable(table[name], rows) for name in names]).reshape(-1, len(rows))
     varies = np.fmin.reduce(inputs, axis=1) < np.fmax.reduce(inputs, axis=1)
     orders = inputs.argsort(axis=1)
@@ -188,13 +188,12 @@ def _likely_copies(
             alike = ~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1)  # monotonic
         else:
             is_fixed_by_it = ~(np.abs(cells - cells[:, firsts[levels]]) > 0).any(axis=1)
-            alike = is_fixed_by_it | _in_blocks(values[orders], len(firsts))
+            alike = is_fixed_by_it | _are_classes_contiguous(values[orders], len(firsts))
         alike &= varies == (len(firsts) > 1)
         yield from ((names[index], target) for index in np.flatnonzero(alike).tolist())
 
 
-def _in_blocks(classes: Floats, count: int) -> Array:
-    """Tells whether each of `count` classes lies in one piece along the last axis."""
+def _are_classes_contiguous(classes: Floats, count: int) -> Array:
     return np.asarray((np.abs(np.diff(classes)) > 0).sum(axis=-1) < count)
 
 
@@ -203,16 +202,14 @@ def _is_copy(column: Column, target: Column) -> bool:
         return False
     if column.kind == "number":
         return np.array_equal(column.loose_numbers(), target.loose_numbers(), equal_nan=True)
-    ours, theirs = (
-        np.array([*map(str.casefold, labels.names), ""], object)[labels.indexes]
-        for labels in (column.labels(), target.labels())
-    )
+    labels = column.labels(), target.labels()
+    ours, theirs = (np.array([*map(str.casefold, x.names), ""], object)[x.indexes] for x in labels)
     return np.array_equal(ours, theirs)
 
 
-def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | None:
+def _find_target_leak(table: Table, input_name: str, target_name: str) -> Objection | None:
     column, target = table[input_name], table[target_name]
-    ours, theirs = _both_known(column, target)
+    ours, theirs = _drop_incomplete_pairs(column, target)
     if len(ours) < max(_ENOUGH_ROWS, len(column) / 2):
         return None
     levels, classes, counts = np.unique(theirs, return_inverse=True, return_counts=True)
@@ -231,12 +228,12 @@ def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | 
     counts_rows = ours.min() in (0, 1) and (np.diff(np.sort(ours)) == 1).all()
     is_shuffled = (np.diff(ours) < 0).any()
     may_be_index = has_classes and counts_rows and is_shuffled
-    if may_be_index and _in_blocks(theirs[ours.argsort()], len(levels)):
+    if may_be_index and _are_classes_contiguous(theirs[ours.argsort()], len(levels)):
         return Objection("index-column", f"numbers the rows in the order of `{target.name}`")
     return None
 
 
-def _both_known(column: Column, target: Column) -> tuple[Floats, Floats]:
+def _drop_incomplete_pairs(column: Column, target: Column) -> tuple[Floats, Floats]:
     ours, theirs = comparable(column), comparable(target)
     known = ~np.isnan(ours) & ~np.isnan(theirs)
     return ours[known], theirs[known]
@@ -249,7 +246,7 @@ def _is_one_to_one(values: Floats, classes: Array, count: int) -> bool:
 
 
 def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
-    """Tells whether one is a straight line in the other, or in its logarithm, but for rounding."""
+    """Tells whether two arrays are linearly related, as they are or after a logarithm of one."""
     pairs = [(ours, theirs)]
     with np.errstate(all="ignore"):  # a pair with a value that is not finite does not fit
         for log in (np.log, np.log1p):
@@ -262,15 +259,15 @@ def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
 
 
 def _spread(values: Floats) -> float:
-    """Measures the interquartile range of the distinct values, which zeros cannot rule."""
+    """Returns the interquartile range of the distinct values, so that repeats do not shrink it."""
     return float(np.ptp(np.quantile(np.unique(values), [0.25, 0.75])))
 
 
-def _names_groups(table: Table, column: Column, targets: Sequence[str]) -> Objection | None:
+def _find_group_leak(table: Table, column: Column, targets: Sequence[str]) -> Objection | None:
     if not (_IDENTIFIER.fullmatch(column.name) or _SUBJECT.fullmatch(column.name)):
         return None
     for target in targets:
-        ours, theirs = _both_known(column, table[target])
+        ours, theirs = _drop_incomplete_pairs(column, table[target])
         _, groups, sizes = np.unique(ours, return_inverse=True, return_counts=True)
         if min(len(sizes), len(ours) - len(sizes)) < _ENOUGH_GROUPS:
             continue
@@ -283,7 +280,7 @@ def _names_groups(table: Table, column: Column, targets: Sequence[str]) -> Objec
 
 
 def _variance_within(groups: Array, values: Floats, is_class: bool) -> float:
-    """Pools the variance about each group's mean; for classes, that of their one-hot code."""
+    """Returns the pooled variance within groups; for classes, that of their one-hot code."""
     sizes = np.bincount(groups)
     if is_class:
         width = int(values.max()) + 1

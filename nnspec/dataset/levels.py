@@ -37,7 +37,7 @@ _INVERSES: dict[tuple[str, int], Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Level:
-    """The columns that a target's forecast settles."""
+    """How to recover a column from a target made of it, as `sales` from `change(sales)`."""
 
     target: str
     name: str  # the last of the settled columns that the user has named
@@ -51,17 +51,17 @@ class Level:
 
     @property
     def is_copy(self) -> bool:
-        """Tells whether it is the target itself, under another name."""
+        """Tells whether the recovered column is just the target under another name."""
         return all(isinstance(made, Derived) for made in self.inverses)
 
     @property
     def operands(self) -> list[str]:
-        """Gives the other columns that the inverses read."""
+        """Gives the columns, besides the target, that are needed to recover the level."""
         solved = {self.target, *self.settled}
         return [name for made in self.inverses for name in made.sources if name not in solved]
 
     def recover(self, table: Table, forecast: Column) -> dict[str, Column]:
-        """Works out the settled columns for rows that have the operands."""
+        """Returns, by name, the columns that the target is made from, solved from its forecast."""
         given = {self.target: replace(forecast, name=self.target)}
         made = derive(table, self.inverses, None, given)
         return {name: _apply_style(made[name], table[name].style) for name in self.settled}
@@ -74,14 +74,14 @@ def _apply_style(column: Column, style: Style) -> Column:
 
 
 def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list[Level]:
-    """Finds the level of each made target, where the spec looks back at it and it can be had."""
+    """Returns a `Level` for each made target that can be solved for a column that a lag reads."""
     lineage = Lineage(data.derived).of([*inputs, *targets])
     sources = [made.source for made in lineage.lookbacks]
     looked_back = {*lineage.of(sources).by_name, *lineage.origins(sources)}
     known = {*lineage.origins([*inputs, *time_columns(data)], present=True), *targets}
     levels = []
     for target in targets:
-        steps = list(_inverses(lineage, target, known, looked_back))
+        steps = list(_invert_made_column(lineage, target, known, looked_back))
         if any(made.name in looked_back for made, _ in steps):
             inverses, helpers = zip(*steps, strict=True)
             name = _last_named(lineage, inverses)
@@ -91,22 +91,23 @@ def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list
 
 
 def _last_named(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
-    """Picks the last that is one of the data's columns or a `let`, rather than part of one."""
+    """Returns the name of the last inverse that is a file's column or a `let`, else of the last."""
     pairs = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
     named = (name for name, made in pairs if not made or getattr(made, "operation", "") == "copy")
     return next(named, inverses[-1].name)
 
 
 def with_helpers(data: Data, levels: Sequence[Level]) -> Data:
+    """Returns `data` with the extra lag columns that recovering these levels needs."""
     helpers = {made.name: made for level in levels for made in level.helpers}
     lacking = helpers.keys() - Lineage(data.derived).by_name.keys()
     return replace(data, derived=(*data.derived, *(helpers[name] for name in sorted(lacking))))
 
 
-def _inverses(
+def _invert_made_column(
     lineage: Lineage, name: str, known: Collection[str], looked_back: Collection[str]
 ) -> Iterator[tuple[MadeColumn, MadeColumn | None]]:
-    """Undoes the making of a column, step by step, as far as one unknown column is left in each."""
+    """Yields each step that undoes the making of a column, with any lag that the step needs."""
     while made := lineage.by_name.get(name):
         origins = {
             source: {x for x in lineage.origins([source], present=True) if x not in known}
@@ -125,22 +126,20 @@ def _inverses(
             yield inverse, None
         elif made.operation == "change":
             before = Derived(f"lag({name}, 1)", "lag", name, 1, made.fill)
-            yield _sum(name, made.name, before.name), before
+            yield _make_sum_column(name, made.name, before.name), before
         else:
             yield Derived(name, "copy", made.name, 0), None
 
 
-def _sum(name: str, first: str, second: str) -> Calculated:
-    value, gap = (
-        apply(operation, variable(f"{stem}0"), variable(f"{stem}1"))
-        for operation, stem in (("add", "x"), ("maximum", "gap"))
-    )
+def _make_sum_column(name: str, first: str, second: str) -> Calculated:
+    value = apply("add", variable("x0"), variable("x1"))
+    gap = apply("maximum", variable("gap0"), variable("gap1"))
     formula = Formula({"value": value, "gap": gap}).to_json()
     return Calculated(name, (Operand(first), Operand(second)), formula)
 
 
 def _solve_for(made: Calculated, unknown: str) -> Calculated | None:
-    """Solves a formula for one of its columns, if it reads that once and can be undone."""
+    """Returns the made column's formula solved for `unknown`, or None if it cannot be inverted."""
     places = [at for at, operand in enumerate(made.operands) if operand.column == unknown]
     # A date that is solved for has no offset, and so takes the clock of the others.
     bare = {variable(f"gap{at}"): ONE for at in places if made.operands[at].part == "offset"}
@@ -167,7 +166,7 @@ def _solve_for(made: Calculated, unknown: str) -> Calculated | None:
 
 
 def _remove_guards(value: Node, gap: Node) -> Node:
-    """Removes the stand-ins that keep a function from values for which it is undefined."""
+    """Returns `value` without the `where` nodes that shield functions from invalid arguments."""
     failures = set(walk([gap]))
 
     def visit(node: Node, arguments: list[Node]) -> Node:

@@ -28,7 +28,7 @@ FEWEST_OWN_CYCLES, LEAST_OWN_FILL = 6, 0.8
 
 @dataclass(frozen=True)
 class Cycle:
-    """The week or the year within which a series of dates with this step may be closed."""
+    """The week or the year over which a time series' opening hours or months repeat."""
 
     step: float  # days
 
@@ -57,7 +57,7 @@ class Cycle:
         return np.asarray((np.floor(times + HALF_SECOND) if self.step == 1 else times) + weekday(0))
 
     def moved(self, times: Floats, distances: Floats) -> Floats:
-        """Moves times on by so many days or months. A month's last day stays the last."""
+        """Returns the times plus `distances` in days or months. A month's end stays an end."""
         if not self.is_year:
             return times + distances
         years, months, days = to_civil(times)
@@ -70,14 +70,14 @@ class Cycle:
 
 @dataclass(frozen=True)
 class Timetable:
-    """Measures time by how much of it a series is open."""
+    """The times of the week or year at which a series is open, with arithmetic on open time."""
 
     cycle: Cycle
     edges: tuple[float, ...]  # the positions at which it opens and closes, in turn
 
     @cached_property
-    def _knots(self) -> tuple[Floats, Floats]:
-        """Gives the edges, and the open time up to each, both counted from the first."""
+    def _edges_and_open_totals(self) -> tuple[Floats, Floats]:
+        """Gives the opening and closing positions from the first, and the open time up to each."""
         edges = np.array(self.edges) - self.edges[0]
         lengths = np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0)
         return edges, np.append(0, np.cumsum(lengths))
@@ -85,64 +85,66 @@ class Timetable:
     @property
     def periods(self) -> int:
         """Gives how many open periods a cycle has."""
-        return round(float(self._knots[1][-1]) / self.cycle.stride)
+        return round(float(self._edges_and_open_totals[1][-1]) / self.cycle.stride)
 
     @cached_property
     def open_days(self) -> int:
-        """Counts the days of the week on which it is open at all."""
-        lengths = np.diff(self._open_until(np.arange(8.0)))
+        """Counts the days of the week on which the series is open at all."""
+        lengths = np.diff(self._open_time_until(np.arange(8.0)))
         return int(np.count_nonzero(lengths > self.cycle.stride / 2))
 
     def closed_periods(self, earlier: Floats, later: Floats) -> Floats:
         """Counts the closed periods between the rows at these pairs of times."""
         starts = self.cycle.positions(earlier) + self.cycle.stride
         ends = self.cycle.positions(later)
-        closed = ends - starts - (self._open_until(ends) - self._open_until(starts))
+        closed = ends - starts - (self._open_time_until(ends) - self._open_time_until(starts))
         return np.asarray(np.maximum(closed, 0) / self.cycle.stride)
 
     def is_closed(self, times: Floats) -> Array:
-        """Marks the rows whose own period is closed."""
+        """Returns a mask of the times whose period falls while the series is closed."""
         starts, stride = self.cycle.positions(times), self.cycle.stride
-        return np.asarray(self._open_until(starts + stride) - self._open_until(starts) < stride / 2)
+        return np.asarray(
+            self._open_time_until(starts + stride) - self._open_time_until(starts) < stride / 2
+        )
 
     def absent_days(self, earlier: Floats, later: Floats) -> tuple[Floats, Floats]:
         """Counts the whole open days between these pairs of times, and the periods in them."""
         starts, ends = (np.floor(times + HALF_SECOND) + weekday(0) for times in (earlier, later))
-        length = np.maximum(self._open_until(ends) - self._open_until(starts + 1), 0)
-        days = np.ceil(length * self.open_days / self._knots[1][-1] - 0.25)
+        length = np.maximum(self._open_time_until(ends) - self._open_time_until(starts + 1), 0)
+        days = np.ceil(length * self.open_days / self._edges_and_open_totals[1][-1] - 0.25)
         return days, length / self.cycle.stride
 
     def later(self, times: Floats, periods: Indexes) -> Floats:
         """Gives the times that lie so many open periods after these."""
-        (edges, totals), stride = self._knots, self.cycle.stride
+        (edges, totals), stride = self._edges_and_open_totals, self.cycle.stride
         positions = self.cycle.positions(times)
         # The middle of a period is never on an edge, where open time stands still.
-        middles = self._open_until(positions + stride) + (periods - 0.5) * stride
+        middles = self._open_time_until(positions + stride) + (periods - 0.5) * stride
         turns, within = np.divmod(middles, totals[-1])
         middle = self.edges[0] + turns * self.cycle.length + np.interp(within, totals, edges)
         return self.cycle.moved(times, middle - stride / 2 - positions)
 
-    def _open_until(self, positions: Floats) -> Floats:
-        edges, totals = self._knots
+    def _open_time_until(self, positions: Floats) -> Floats:
+        edges, totals = self._edges_and_open_totals
         turns, within = np.divmod(positions - self.edges[0], self.cycle.length)
         return np.asarray(turns * totals[-1] + np.interp(within, edges, totals))
 
     def __str__(self) -> str:
-        """Spells it as "Monday to Friday, 09:00 to 16:00", by the first and last rows."""
+        """Describes the open times, as in "Monday to Friday, 09:00 to 16:00"."""
         spans = list(zip(self.edges[::2], self.edges[1::2], strict=True))
         if self.cycle.is_year:
             names, stride = calendar.month_name[1:], self.cycle.stride
             months = [_spell_range(names[int(a)], names[int(b - stride)]) for a, b in spans]
             return joined(months, "and")
         phrases = []
-        for hours, days in groupby(range(7), lambda day: self._hours(spans, day)):
+        for hours, days in groupby(range(7), lambda day: self._spell_open_hours(spans, day)):
             names = [calendar.day_name[day] for day in days]
             if hours is not None:
                 phrases.append(", ".join(filter(None, [_spell_range(names[0], names[-1]), hours])))
         return "; ".join(phrases)
 
-    def _hours(self, spans: list[tuple[float, float]], day: int) -> str | None:
-        """Spells a day's open hours: nothing for all of it, and None if it is closed."""
+    def _spell_open_hours(self, spans: list[tuple[float, float]], day: int) -> str | None:
+        """Returns a day's open hours as text: "" if it is open all day, and None if closed."""
         stride, phase = self.cycle.stride, self.edges[0] % self.cycle.stride
         phase = 0 if stride - phase < HALF_SECOND else phase
         cut = [(max(start - day, phase), min(end - day, 1 + phase)) for start, end in spans]
@@ -159,7 +161,7 @@ def _spell_range(first: str, last: str) -> str:
 
 
 def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timetable, Array]]:
-    """Gives each timetable that closes at times, and marks those of the rows that follow it."""
+    """Yields each timetable that has closed times, with a mask of the `rows` that follow it."""
     followed = _find_timetables(table, time, rows)
     for at, opening in enumerate(time.open_times):
         if opening.edges and time.step:
@@ -167,7 +169,7 @@ def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timeta
 
 
 def _find_timetables(table: Table, time: Time, rows: Indexes) -> Indexes:
-    """Gives the place, among the open times, of those that each row's series keeps."""
+    """Returns, for each row, the index in `time.open_times` of its series' timetable."""
     named = [(key, at) for at, opening in enumerate(time.open_times) for key in opening.series]
     if not named:
         return np.zeros(len(rows), np.intp)
@@ -192,7 +194,7 @@ def closed_rows(table: Table, time: Time) -> Array:
 
 
 def are_sound(time: Time) -> bool:
-    """Tells whether stored open times rise in pairs within a cycle, and name whole series."""
+    """Tells whether open times loaded from a model file are well formed."""
     for opening in time.open_times:
         edges, cycle = np.array(opening.edges), Cycle(time.step or 1)
         if len(edges) % 2 or any(len(key) != len(time.series) or not key for key in opening.series):
@@ -203,7 +205,7 @@ def are_sound(time: Time) -> bool:
 
 
 def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTimes, ...]:
-    """Finds the usual open times, and then those of the series that keep others.
+    """Returns the usual timetable, followed by those of any series that differ from it.
 
     Open times that `time` already has stand, so that new rows only add those of new series.
     """
@@ -213,7 +215,7 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
     if not (fits and len(rows) and 1 < cycle.slots <= MOST_SLOTS):
         return time.open_times
     positions, series = cycle.positions(times[rows]), series[rows]
-    phase = _phase(positions, cycle.stride)
+    phase = _find_usual_offset(positions, cycle.stride)
     ticks = np.rint((positions - phase) / cycle.stride).astype(np.int64)
 
     def edges(closed: Array) -> tuple[float, ...]:
@@ -240,7 +242,7 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
     return known
 
 
-def _phase(positions: Floats, stride: float) -> float:
+def _find_usual_offset(positions: Floats, stride: float) -> float:
     """Finds how far past the start of a period the rows usually are, such as half an hour."""
     angle = np.angle(np.exp(2j * np.pi * (positions % stride) / stride).sum())
     grain = max(round(stride * 86400) // 60, 1)  # seconds; a logger's jitter is no phase
@@ -251,20 +253,19 @@ def _phase(positions: Floats, stride: float) -> float:
 def _closed_slots(
     cycle: Cycle, ticks: Indexes, series: Indexes, groups: Indexes
 ) -> tuple[Array, Array]:
-    """Marks the slots of the cycle in which each group of series is closed, as groups × slots.
-
-    It also marks the groups that are long and regular enough to leave no doubt.
-    """
-    counts, chances = _attendance(ticks, series, groups, cycle.slots)
-    is_rare, is_sure, usual = _rarity(counts, chances)
+    """Returns masks of each group's closed slots, and of the groups regular enough to judge."""
+    counts, chances = _count_rows_and_chances(ticks, series, groups, cycle.slots)
+    is_rare, is_sure, usual = _mark_rare_slots(counts, chances)
     if not cycle.is_year and cycle.stride < 1:  # a few days already show the nights
-        nights = _rarity(*_attendance(ticks, series, groups, cycle.slots // 7))[1]
+        nights = _mark_rare_slots(
+            *_count_rows_and_chances(ticks, series, groups, cycle.slots // 7)
+        )[1]
         is_sure |= np.tile(nights, 7)
     is_settled = (chances.min(axis=1) >= FEWEST_OWN_CYCLES) & (usual >= LEAST_OWN_FILL)
     return is_rare & is_sure, is_settled
 
 
-def _attendance(
+def _count_rows_and_chances(
     ticks: Indexes, series: Indexes, groups: Indexes, slots: int
 ) -> tuple[Indexes, Indexes]:
     """Counts each group's rows in each slot, and the cycles in which it could have had one.
@@ -287,11 +288,8 @@ def _attendance(
     return count(np.ones(len(order), bool)), cycles[:, None] - too_early - too_late
 
 
-def _rarity(counts: Indexes, chances: Indexes) -> tuple[Array, Array, Floats]:
-    """Marks the slots with under half the usual share of rows, and those where that is no chance.
-
-    The third result is each group's usual share.
-    """
+def _mark_rare_slots(counts: Indexes, chances: Indexes) -> tuple[Array, Array, Floats]:
+    """Returns masks of the rare and the significantly rare slots, and each group's usual fill."""
     shares = np.minimum(counts / np.maximum(chances, 1), 1)
     is_busy = shares >= shares.max(axis=1, keepdims=True) / 2
     usual = (shares * is_busy).sum(axis=1, keepdims=True) / is_busy.sum(axis=1, keepdims=True)

@@ -21,16 +21,16 @@ from nnspec.plan import Part, Plan
 from nnspec.wording import counted
 
 Division = tuple[Indexes, Indexes]  # the rows that train, and those held out
+FoldDealer = Callable[[Plan, Dataset, Indexes, int], list[Indexes]]  # gives each fold's rows
 _NUMBER_STRATA = 10
 
 
 def partition(plan: Plan, dataset: Dataset) -> Partition:
-    """Draws the test rows, then validation. Shares are of the rows that no file gave a part."""
+    """Splits the rows into training, validation and test. Shares are of the unassigned rows."""
     split = plan.split
-    test = _stated_rows(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
-    validation = _stated_rows(
-        split.validation, dataset, Origin.DECLARED_VALIDATION, Origin.VALIDATION_FILE
-    )
+    test = _rows_assigned_by_file(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
+    validation_origins = Origin.DECLARED_VALIDATION, Origin.VALIDATION_FILE
+    validation = _rows_assigned_by_file(split.validation, dataset, *validation_origins)
     free = dataset.origins < Origin.VALIDATION_FILE
     free[test] = free[validation] = False
     train: Indexes = np.flatnonzero(free)
@@ -39,7 +39,7 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
         train, test = _split_at_time(plan, dataset, train, split.test.start)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
-    test_count, validation_count = _drawn_counts(plan, dataset, train, total)
+    test_count, validation_count = _count_rows_to_hold_out(plan, dataset, train, total)
     if test_count:
         train, test = hold_out(plan, dataset, train, test_count, Use.NONE)
     if split.validation and split.validation.start is not None:
@@ -50,8 +50,10 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     return Partition(train, validation, _pick_eligible(dataset, test, Use.NONE))
 
 
-def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tuple[int, int]:
-    """Counts the test rows and the validation rows to draw from these rows.
+def _count_rows_to_hold_out(
+    plan: Plan, dataset: Dataset, rows: Indexes, total: int
+) -> tuple[int, int]:
+    """Returns how many test rows and how many validation rows to draw from `rows`.
 
     After an earlier model, the parts share the rows that it held out. Of the rows that are new
     since, they take only their usual shares, so that the rest can train.
@@ -73,13 +75,13 @@ def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tu
 
 
 def _pick_eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
-    """Picks the rows that the earlier model has used no further than this; failing any, all."""
+    """Returns the rows whose use by the starting model is at most `most`, or all if none is."""
     eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
     return eligible if len(eligible) else rows
 
 
 def for_validation(plan: Plan) -> Plan:
-    """Gives the plan by which to draw validation rows."""
+    """Returns the plan for drawing validation rows, in which `together_in_test` does not apply."""
     if plan.split.repeats != "together_in_test":
         return plan
     return replace(plan, split=replace(plan.split, repeats="independent"))
@@ -88,7 +90,7 @@ def for_validation(plan: Plan) -> Plan:
 def hold_out(
     plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: Use = Use.VALIDATED
 ) -> Division:
-    """Holds out this many of the rows, or this part, among those with at `most` this use."""
+    """Returns training and held-out rows, preferring to hold out those used at most `most`."""
     count = _part_size(size, len(rows)) if isinstance(size, Part) else size
     if len(held := _pick_eligible(dataset, rows, most)) == len(rows):
         return _hold_out(plan, dataset, rows, count)
@@ -107,46 +109,45 @@ def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Divisi
     if count >= len(rows):
         message = f"holding out {count:,} of {counted(len(rows), 'row')} leaves none to train on"
         raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
-    random = _random(plan, rows)
+    random = _make_generator(plan, rows)
     if plan.split.by == "sequential":
-        held = np.arange(len(rows)) >= _cuts(plan, dataset, rows, [len(rows) - count])[0]
+        held = (
+            np.arange(len(rows))
+            >= _snap_to_time_changes(plan, dataset, rows, [len(rows) - count])[0]
+        )
     elif plan.split.by == "grouped":
-        held = _draw_groups(_groups(plan, dataset, rows, 2), count, random)
+        held = _draw_groups(_number_groups(plan, dataset, rows, 2), count, random)
     elif (repeats := _repeat_groups(plan, dataset, rows, 2)) is not None:
-        held = _draw_by_stratum(repeats, _strata(plan, dataset, rows), count, random)
+        held = _draw_groups_by_stratum(repeats, _strata(plan, dataset, rows), count, random)
     else:
         held = _draw_stratified(_strata(plan, dataset, rows), count, random)
     return rows[~held], rows[held]
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """Divides the rows `count` times, so that each new row is held out exactly once."""
-    turns = _among_new_rows(_rotation, plan, dataset, rows, count)
+    """Returns `count` (training, held-out) splits, in which each new row is held out once."""
+    turns = _deal_new_rows_or_all(_deal_rotating_folds, plan, dataset, rows, count)
     return [(_remove_rows(rows, held), held) for held in turns]
 
 
-def _among_new_rows(
-    deal: Callable[[Plan, Dataset, Indexes, int], list[Indexes]],
-    plan: Plan,
-    dataset: Dataset,
-    rows: Indexes,
-    count: int,
+def _deal_new_rows_or_all(
+    deal: FoldDealer, plan: Plan, dataset: Dataset, rows: Indexes, count: int
 ) -> list[Indexes]:
-    """Deals the held-out rows from those that are new to any earlier model, if they are enough."""
+    """Calls `deal` on the rows that no starting model has used, or on all if they are too few."""
     with suppress(SpecError):
         return deal(plan, dataset, _pick_eligible(dataset, rows, Use.NONE), count)
     return deal(plan, dataset, rows, count)
 
 
-def _rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
+def _deal_rotating_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
     _check_folds(rows, count)
-    random = _random(plan, rows)
+    random = _make_generator(plan, rows)
     if plan.split.by == "sequential":
         turns: Indexes = np.arange(len(rows)) * count // len(rows)
         if plan.data.time:  # not every turn may be taken, and the latest rows are most like new
             turns = count - 1 - turns
     elif plan.split.by == "grouped":
-        groups = _groups(plan, dataset, rows, count)
+        groups = _number_groups(plan, dataset, rows, count)
         turns = _deal_groups(groups, np.zeros_like(groups), count, random)
     elif (repeats := _repeat_groups(plan, dataset, rows, count)) is not None:
         turns = _deal_groups(repeats, _strata(plan, dataset, rows), count, random)
@@ -160,18 +161,20 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
     """Divides the rows into folds. Those in time order train only on earlier rows."""
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
-    blocks = _among_new_rows(_later_blocks, plan, dataset, rows, count)
+    blocks = _deal_new_rows_or_all(_deal_sequential_folds, plan, dataset, rows, count)
     return [(rows[rows < held[0]], held) for held in blocks]
 
 
-def _later_blocks(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
+def _deal_sequential_folds(
+    plan: Plan, dataset: Dataset, rows: Indexes, count: int
+) -> list[Indexes]:
     _check_folds(rows[1:], count)
     ends = np.cumsum([len(block) for block in np.array_split(rows, count + 1)])
-    return np.split(rows, _cuts(plan, dataset, rows, ends[:-1].tolist()))[1:]
+    return np.split(rows, _snap_to_time_changes(plan, dataset, rows, ends[:-1].tolist()))[1:]
 
 
 def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
-    """Counts the most parts into which these rows can be divided."""
+    """Counts the most parts into which these rows can be split, keeping groups together."""
     if plan.split.group:
         return len(dataset.table[plan.split.group].take(rows).labels().present)
     repeats = _repeat_groups(plan, dataset, rows, 1)
@@ -191,8 +194,10 @@ def _split_at_time(plan: Plan, dataset: Dataset, rows: Indexes, start: float) ->
     return rows[~held], rows[held]
 
 
-def _cuts(plan: Plan, dataset: Dataset, rows: Indexes, wanted: list[int]) -> list[int]:
-    """Moves each place in the rows to the nearest where the time changes, if there is a `time`."""
+def _snap_to_time_changes(
+    plan: Plan, dataset: Dataset, rows: Indexes, wanted: list[int]
+) -> list[int]:
+    """Moves each cut to the nearest row at which the time changes, if the spec has a `time`."""
     if not plan.data.time:
         return wanted
     name = plan.data.time.column
@@ -204,7 +209,9 @@ def _cuts(plan: Plan, dataset: Dataset, rows: Indexes, wanted: list[int]) -> lis
     return cuts
 
 
-def _stated_rows(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:
+def _rows_assigned_by_file(
+    part: Part | None, dataset: Dataset, declared: Origin, file: Origin
+) -> Indexes:
     if part and (part.declared or part.reader):
         return np.flatnonzero(dataset.origins == (declared if part.declared else file))
     return np.empty(0, np.intp)
@@ -214,7 +221,7 @@ def _part_size(part: Part, total: int) -> int:
     return part.count or max(1, int((part.share or 0) * total + 0.5))
 
 
-def _random(plan: Plan, rows: Indexes) -> np.random.Generator:
+def _make_generator(plan: Plan, rows: Indexes) -> np.random.Generator:
     # Seeded by the rows too, so that a division within a division is independent of it.
     return np.random.default_rng([plan.split.seed, len(rows), int(rows.sum())])
 
@@ -226,7 +233,7 @@ def _check_folds(rows: Indexes, count: int) -> None:
 
 
 def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
-    """Gives the first class target's classes, else ranges of the first number target."""
+    """Returns each row's stratum: its target's class, or else the quantile bin of its number."""
     target = min(plan.targets, key=lambda target: target.kind != "category")
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
@@ -266,7 +273,7 @@ def _draw_stratified(strata: Indexes, count: int, random: np.random.Generator) -
 
 
 def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
-    """Gives each stratum's share, by largest remainder. A stratum's last row is held out last."""
+    """Shares `count` among the strata by largest remainder, emptying a stratum only if it must."""
     shares, lots = sizes * count / sizes.sum(), random.random(len(sizes))
     quotas: Indexes = shares.astype(np.intp)
     while short := count - quotas.sum():
@@ -277,7 +284,7 @@ def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
 
 
 def _repeat_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
-    """Gives a group for each distinct row, or None if each row may be dealt by itself."""
+    """Numbers the rows so that duplicates share a number, or returns None if that is needless."""
     if plan.split.repeats == "independent" or not dataset.has_repeats:
         return None
     is_first = np.zeros(len(dataset.table), bool)
@@ -292,19 +299,18 @@ def _repeat_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> 
     return np.asarray(np.cumsum(is_first)[firsts] - 1)
 
 
-def _measure_groups(groups: Indexes, strata: Indexes) -> tuple[Indexes, Indexes]:
-    """Gives each group's size, and the stratum that its rows share."""
+def _group_sizes_and_strata(groups: Indexes, strata: Indexes) -> tuple[Indexes, Indexes]:
     sizes = np.bincount(groups)
     group_strata = np.empty(len(sizes), np.intp)
     group_strata[groups] = strata
     return sizes, group_strata
 
 
-def _draw_by_stratum(
+def _draw_groups_by_stratum(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Array:
-    """Draws whole groups, near to each stratum's quota, and leaves each one for training."""
-    sizes, group_strata = _measure_groups(groups, strata)
+    """Marks whole groups to hold out, near each stratum's quota, sparing one of each to train."""
+    sizes, group_strata = _group_sizes_and_strata(groups, strata)
     ends = np.cumsum(np.bincount(group_strata))[:-1]
     queues = np.split(_shuffled_within(group_strata, random), ends)
     held, owed = np.zeros(len(sizes), bool), 0
@@ -319,7 +325,7 @@ def _draw_by_stratum(
 
 
 def _fill_quota(sizes: Indexes, room: int) -> Array:
-    """Takes each size in turn that still fits, and then one more if that comes nearer."""
+    """Marks each size in turn that fits in `room`, and one more if that brings the total nearer."""
     taken = np.zeros(len(sizes), bool)
     while len(fitting := np.flatnonzero(~taken & (sizes <= room))):
         fitting = fitting[np.cumsum(sizes[fitting]) <= room]
@@ -329,7 +335,7 @@ def _fill_quota(sizes: Indexes, room: int) -> Array:
     return taken
 
 
-def _groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
+def _number_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
     assert plan.split.group is not None
     column = dataset.table[plan.split.group].take(rows)
     if column.missing.any():
@@ -344,7 +350,7 @@ def _groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes
 
 
 def _draw_groups(groups: Indexes, count: int, random: np.random.Generator) -> Array:
-    """Draws whole groups, with about `count` rows between them."""
+    """Returns a mask of about `count` rows, drawn as whole groups."""
     order = random.permutation(int(groups.max()) + 1)
     totals = np.cumsum(np.bincount(groups)[order])[:-1]
     return np.isin(groups, order[: np.abs(totals - count).argmin() + 1])
@@ -353,8 +359,8 @@ def _draw_groups(groups: Indexes, count: int, random: np.random.Generator) -> Ar
 def _deal_groups(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Indexes:
-    """Deals each stratum's groups, the largest first, to the turn that has fewest rows."""
-    sizes, group_strata = _measure_groups(groups, strata)
+    """Returns each row's fold, giving each group, largest first, to the fold with fewest rows."""
+    sizes, group_strata = _group_sizes_and_strata(groups, strata)
     order = _shuffled_within(group_strata * sizes.max() + sizes.max() - sizes, random)
     loads, turns = [(0, turn) for turn in range(count)], np.empty(len(sizes), np.intp)
     for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):

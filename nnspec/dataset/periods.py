@@ -28,13 +28,13 @@ _UNITS = {"week": 7 * 86400, "day": 86400, "hour": 3600, "minute": 60}
 
 
 def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> Time:
-    """Finds the length of a period, the open times and the holidays, and checks every row's time.
+    """Returns `time` with its step, open times and holidays inferred, and checks rows' times.
 
     An absent day is a holiday only where the columns have no weekly pattern, since skipping it
     would put a lag of one week on another weekday.
     """
     column, series = table[time.column], series_of(table, time, np.zeros(len(table), np.intp))
-    time = replace(time, step=_step(column, series, time.is_date))
+    time = replace(time, step=_infer_step(column, series, time.is_date))
     time = replace(time, open_times=find_open_times(table, time, series))
     rows, _, absent_days, _, is_second = spacing(table, time, series)
     if is_second.any() and not time.is_local:
@@ -53,8 +53,8 @@ def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> 
     return replace(time, holidays=int(max(holidays, default=0)))
 
 
-def _step(column: Column, series: Indexes, is_date: bool) -> float:
-    """Finds the usual distance; or the shortest, if it is no rarity and most periods are absent."""
+def _infer_step(column: Column, series: Indexes, is_date: bool) -> float:
+    """Returns a period's length: the shortest distance between rows' times that is not rare."""
     distances = distances_between(column.instants(), series)[1]
     distances = np.sort(distances[distances > 0])
     if not len(distances):
@@ -103,12 +103,12 @@ def _has_weekly_pattern(column: Column, dates: Column, series: Indexes) -> bool:
 
 
 def _group_means(values: Floats, groups: Indexes) -> Floats:
-    """Gives each value's place the mean of its group."""
+    """Returns, for each value, the mean of its group."""
     return np.asarray((np.bincount(groups, values) / np.bincount(groups))[groups])
 
 
 def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tuple[MadeColumn, ...]:
-    """Settles what fills a gap for each made column that reads earlier rows.
+    """Returns the made columns, with a way to fill gaps chosen for each `lag` and `change`.
 
     `targets` are the data's columns behind the targets, which are always filled.
     """
@@ -118,7 +118,7 @@ def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tupl
         if name not in fills:
             made = lineage.by_name.get(name)
             if made is None:
-                fills[name] = _fill_for(table[name], name in targets)
+                fills[name] = _choose_fill(table[name], name in targets)
             elif isinstance(made, Derived):
                 fills[name] = fill_of(made.source)
             else:  # a formula of amounts is an amount, unless it compares or rounds them
@@ -145,7 +145,7 @@ def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tupl
 
 
 def _value_when_empty(lineage: Lineage, table: Table) -> float | None:
-    """Works out the last of the made columns for a row of empty cells, if it then has a value."""
+    """Returns the last made column's value for a row of empty cells, or None if it has none."""
     if not lineage.derived or lineage.max_lag:
         return None
     row = table.select(lineage.origins(lineage.by_name)).take(np.zeros(1, np.intp))
@@ -154,7 +154,7 @@ def _value_when_empty(lineage: Lineage, table: Table) -> float | None:
     return None if column.missing[0] else float(column.numbers()[0])
 
 
-def _fill_for(column: Column, is_target: bool) -> Fill:
+def _choose_fill(column: Column, is_target: bool) -> Fill:
     if not is_target and column.missing.mean() > MOST_GAPS[column.kind]:
         return "none"
     if column.kind == "category" or column.style.noun != "number":
@@ -165,18 +165,18 @@ def _fill_for(column: Column, is_target: bool) -> Fill:
 
 
 def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | None:
-    """Says what a period is, when the series are open, and how many gaps they have."""
+    """Returns a note on the period's length, the open times and the number of gaps, or None."""
     lookback, time = Lookback(timeline), data.time
     filled = Lineage(data.derived).filled
-    gaps = {name: _count_gaps(lookback.known(table[name])[1]) for name in filled}
+    gaps = {name: _count_absent_periods(lookback.known(table[name])[1]) for name in filled}
     phrases = [f"{counted(n, 'gap')} in `{name}`" for name, n in gaps.items() if n][:_MOST_NAMED]
-    if not gaps and (absent := _count_gaps(timeline)):
+    if not gaps and (absent := _count_absent_periods(timeline)):
         phrases = [counted(absent, "gap")]
     advice = ["a gap is filled from its own series"] if any(gaps.values()) else []
     if time is None:
         message = f"each row is a period, with {joined(phrases, 'and')}" if phrases else ""
         return Diagnostic("periods", message, None, advice[0], "note") if message else None
-    facts = [f"the period of `{time.column}` is {spell_step(time)}", *_open_phrases(time)]
+    facts = [f"the period of `{time.column}` is {spell_step(time)}", *_describe_open_times(time)]
     if time.holidays:
         days = spacing(table, time, timeline.series).absent_days
         facts.append(f"{counted(int(days[days <= time.holidays].sum()), 'absent day')} as holidays")
@@ -189,13 +189,12 @@ def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | N
     return Diagnostic("periods", message, None, "; ".join(advice) or None, "note")
 
 
-def _count_gaps(timeline: Timeline) -> int:
-    """Counts the periods that have no member, between the first and the last of each series."""
+def _count_absent_periods(timeline: Timeline) -> int:
     series, periods = timeline.series[timeline.in_order], timeline.periods[timeline.in_order]
     return int((np.diff(periods) - 1)[np.diff(series) == 0].clip(0).sum())
 
 
-def _open_phrases(time: Time) -> Iterator[str]:
+def _describe_open_times(time: Time) -> Iterator[str]:
     for at, opening in enumerate(time.open_times[:_MOST_NAMED]):
         hours = Timetable(Cycle(time.step or 1), opening.edges) if opening.edges else "throughout"
         if at:

@@ -24,17 +24,14 @@ _OF_ONE_FORMAT = {"encoding", "transpose"}
 
 
 class Reader(Protocol):
-    """A frozen dataclass. If it reads a file, its first field is `path`.
-
-    It may declare `ReaderTraits`.
-    """
+    """A frozen dataclass that reads rows. Any `path` is its first field. See `ReaderTraits`."""
 
     def read(self) -> Any:
         """Returns a `Table`, or whatever `table_from` takes, such as a frame or a dict."""
 
 
 def path_of(call: Call) -> str | None:
-    """Gives the file that a reader's call names. One that makes its own rows names none."""
+    """Returns the path in a reader's call, or None for a reader that generates its rows."""
     path = call.arguments.get("path")
     return path if isinstance(path, str) else None
 
@@ -44,14 +41,12 @@ def takes_path(plugin: Plugin) -> bool:
 
 
 def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
-    """Chooses the reader for a file named alone, with those options of `like` that it has."""
+    """Returns a call of the reader that suits a file, with any options of `like` that apply."""
     like = like if like and path_of(like) else None
     earlier = registry.find("reader", like.name) if like else None
     file = registry.locate(folder, path)
-    plugins = sorted(
-        (plugin for plugin in registry if plugin.kind == "reader" and _claims(plugin, file)),
-        key=lambda plugin: (plugin is not earlier, plugin.origin == BUILT_IN),
-    )
+    plugins = [plugin for plugin in registry if plugin.kind == "reader" and _can_read(plugin, file)]
+    plugins.sort(key=lambda plugin: (plugin is not earlier, plugin.origin == BUILT_IN))
     if not plugins and earlier and like and _suffix(file) == _suffix(like.arguments["path"]):
         plugins = [earlier]
     plugin = plugins[0] if plugins else registry.find("reader", "csv")
@@ -66,7 +61,7 @@ def _suffix(path: Path | str) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def _claims(plugin: Plugin, file: Path) -> bool:
+def _can_read(plugin: Plugin, file: Path) -> bool:
     traits = ReaderTraits.of(plugin.definition)
     claims = False
     # An archive of several files is refused only on reading, since some plugin may claim it.
@@ -94,7 +89,7 @@ def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[st
 
 
 def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
-    """Gives the plugin, with its files found in the folder."""
+    """Instantiates the plugin that `call` names, after locating and checking its files."""
     files = files_of(kind, call, registry, folder)
     plugin = registry.find(kind, call.name)
     is_reader = plugin is not None and kind == "reader"
@@ -143,15 +138,14 @@ def _reading(file: Path) -> Iterator[None]:
         raise error("unreadable-file", message, Span(str(file))) from fault
 
 
-def _origin(call: Call, registry: Registry, folder: Path) -> Path:
-    """Gives the place that an error points at, when the file cannot be read."""
+def _path_for_errors(call: Call, registry: Registry, folder: Path) -> Path:
     path = path_of(call)
     return registry.locate(folder, path) if path else Path(f"<{call.name}>")
 
 
 def read(call: Call, registry: Registry, folder: Path) -> Table:
     reader: Reader = create("reader", call, registry, folder)
-    with _reading(_origin(call, registry, folder)):
+    with _reading(_path_for_errors(call, registry, folder)):
         return table_from(reader.read())
 
 
@@ -162,7 +156,7 @@ def read_chunks(
     optional: Sequence[str] = (),
     rows: int = CHUNK_ROWS,
 ) -> Iterator[Table]:
-    """Yields the file, some rows at a time. One with no header may lack the `optional` columns."""
+    """Yields a file as tables of `rows` rows. A headerless file may lack `optional` columns."""
     chunks = _chunks(call, registry, folder, rows)
     try:
         yield next(chunks)
@@ -179,7 +173,7 @@ def read_chunks(
 def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
     reader = create("reader", call, registry, folder)
     stream = ReaderTraits.of(reader).chunks
-    with _reading(_origin(call, registry, folder)):
+    with _reading(_path_for_errors(call, registry, folder)):
         yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)
 
 
@@ -197,7 +191,7 @@ def data_line(call: Call, registry: Registry) -> str:
 
 
 def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
-    """Words the help as a `data` line for `call`, whose options the spec's other files reuse."""
+    """Returns the diagnostic with each advised reader option written as a whole `data` line."""
 
     def line(name: str, value: Any) -> str:
         return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
@@ -210,7 +204,7 @@ def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Di
 def with_lines(
     diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
 ) -> Diagnostic:
-    """Words each option of the help with `line`. A list keeps what is `stated` already."""
+    """Returns the diagnostic with each advised reader option written out by `line`."""
 
     def worded(option: ReaderOption) -> str:
         if isinstance(option.value, list):

@@ -24,7 +24,7 @@ def comparable(column: Column, rows: Rows = slice(None)) -> Floats:
 
 
 def mix_into(hashes: Array, keys: Array) -> None:
-    """Changes each row's hash by one more of its cells. Saved models depend on these very bits."""
+    """Mixes one key into each row's hash, in place. Saved models depend on these very bits."""
     hashes ^= keys
     hashes *= MIXER
     hashes ^= hashes >> np.uint64(32)
@@ -52,13 +52,13 @@ def first_occurrences(table: Table) -> Indexes:
 
 
 def repeats_are_natural(inputs: Iterable[Column]) -> bool:
-    """Tells whether the inputs have no more likely combinations than there are rows.
+    """Tells whether duplicate rows are to be expected, as the inputs have few combinations.
 
     New rows will then repeat the training rows too, so a score on repeats is a fair one.
     """
     combinations = 1.0
     for column in inputs:
-        combinations *= _likely_values(column)
+        combinations *= _estimate_distinct_values(column)
         if combinations > len(column) + 0.5:
             return False
     return True
@@ -75,7 +75,7 @@ def inputs_recur(inputs: Table, first_rows: Indexes) -> bool:
     return bool(is_disputed.sum() >= _OFTEN * is_shared.sum() > 0)
 
 
-def _likely_values(column: Column) -> float:
+def _estimate_distinct_values(column: Column) -> float:
     """Gives the perplexity of a column's values; for a measurement, the steps in its range."""
     values, counts = np.unique(comparable(column), return_counts=True)
     values = values[~np.isnan(values)]

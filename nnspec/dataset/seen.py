@@ -35,7 +35,7 @@ _COMMON_COPIES, _MOST_RARE_SHARE = 10, 0.05
 
 
 class Use(IntEnum):
-    """What a row has done for a model."""
+    """How a model has used a row: not at all, for validation, or for training."""
 
     NONE = 0
     VALIDATED = 1  # it helped to choose an epoch, a calibration or a share
@@ -44,7 +44,7 @@ class Use(IntEnum):
 
 @dataclass(frozen=True)
 class RowKey:
-    """A way to hash rows. In a column with a step, a number counts only by which step it is on."""
+    """A way to hash rows: which columns to read, and the step to which some are rounded."""
 
     columns: tuple[str, ...]
     steps: tuple[float, ...] = ()  # of the last so many columns
@@ -57,25 +57,25 @@ class RowKey:
         Saved models depend on these very bits, so they must never change.
         """
         hashes = np.full(len(table), MIXER)
-        for keys in self._keys(table):
+        for keys in self._keys_by_column(table):
             mix_into(hashes, keys)
         return hashes * MIXER
 
-    def _keys(self, table: Table) -> Iterator[Array]:
+    def _keys_by_column(self, table: Table) -> Iterator[Array]:
         exact = len(self.columns) - len(self.steps)
         yield from (_cell_keys(table[name]) for name in self.columns[:exact])
         for name, step in zip(self.columns[exact:], self.steps, strict=True):
-            yield _whole_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
+            yield _floored_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
         if self.is_group:  # an identifier needs all its digits
             column = table[self.columns[0]]
-            yield _whole_keys(column.loose_numbers().astype(np.float64))
+            yield _floored_keys(column.loose_numbers().astype(np.float64))
             if column.has_long_numbers:
-                yield _whole_keys(column.fingerprints())
+                yield _floored_keys(column.fingerprints())
 
 
 @dataclass(frozen=True, eq=False)
 class RowSet:
-    """Rows of one use, as the gaps between the sorted first `bits` of their hashes."""
+    """A compressed set of row hashes: the differences between their sorted first `bits`."""
 
     key: RowKey
     use: Use
@@ -97,7 +97,7 @@ class RowSet:
         return RowSet(key, use, bits, gaps)
 
     def matches(self, sorted_hashes: Array) -> tuple[Indexes, Indexes]:
-        """Finds, for each of its rows, the start and the end of the hashes that have its key."""
+        """Returns, for each stored row, where its matches in `sorted_hashes` start and end."""
         keys = np.cumsum(self.gaps, dtype=np.uint64)[self.gaps != LONG_GAP]
         lowest = keys << np.uint64(64 - self.bits)
         highest = lowest | np.uint64(2 ** (64 - self.bits) - 1)
@@ -106,7 +106,7 @@ class RowSet:
 
 @dataclass(frozen=True, eq=False)
 class SeenRows:
-    """The rows of the run that made a model, and of every run that it descends from."""
+    """Hashes of the rows that trained or validated a model, or any model it started from."""
 
     sets: tuple[RowSet, ...] = ()
     is_complete: bool = False  # no model among those is from before rows were remembered
@@ -140,17 +140,17 @@ class SeenRows:
             hashes = hashes[order]
             earlier = np.arange(len(table)) - hashes.searchsorted(hashes) if counts_copies else 0
             for use in (Use.VALIDATED, Use.TRAINED):
-                copies = _count_copies([rows for rows in sets if rows.use >= use], hashes)
+                copies = _count_matches_per_hash([rows for rows in sets if rows.use >= use], hashes)
                 uses[order[earlier < copies]] = use
         return uses
 
     @property
     def _primary_sets(self) -> list[RowSet]:
-        """Gives the sets that hold each remembered row under just one of its keys."""
+        """Gives the row sets of one key for each run, so that no row is counted twice."""
         return [x for x in self.sets if not x.key.is_group and x.key.phase in (0, _PHASES[0])]
 
     def misses_rows(self, by_key: dict[RowKey, Array], uses: Array) -> bool:
-        """Tells whether the table has used rows that are changed too much for any key to find.
+        """Tells whether the table seems to hold used rows, too changed to be recognised.
 
         An unchanged row is found by all three coarse keys, and a new one by none. From how many
         are found by one and by two, the binomial law gives how many are found by none.
@@ -163,7 +163,7 @@ class SeenRows:
         return bool(once > by_chance and missed > _MOST_MISSED * (len(uses) - used))
 
     def are_commonplace(self, uses: Array) -> bool:
-        """Tells whether a table's matches mean nothing, because every sample has such rows.
+        """Tells whether matches with remembered rows are mere chance, as such rows are common.
 
         That is so if nearly all the model's rows came many times over, as a short survey's do,
         and the table does not hold them all, as one that has grown would.
@@ -184,7 +184,7 @@ class SeenRows:
         spared: int,
         group: str | None = None,
     ) -> "SeenRows":
-        """Adds the rows of a run and their groups, other than those that it knows already."""
+        """Returns this record plus a run's training and validation rows, and their groups."""
         if not self.is_complete:
             return self
         known = self.uses(table, counts_copies=True)
@@ -205,7 +205,7 @@ NO_ROWS = SeenRows(is_complete=True)
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """What the model that training starts from has had of a dataset's rows."""
+    """How the model that training starts from has used each of a dataset's rows."""
 
     seen: SeenRows
     uses: Array  # of each row; where that cannot be told, every row counts as trained
@@ -257,7 +257,7 @@ def _hash_rows(
 
 
 def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowKey]]:
-    """Offers ever finer keys. Each has the columns that rounding spares, and some of the others."""
+    """Yields sets of row keys that round the numeric columns, from the coarsest to the finest."""
     sample = table.select(columns).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
     spreads, variety = {}, {}
     for column in sample.columns:
@@ -304,7 +304,7 @@ def _count_distinct(hashes: Array) -> int:
 
 
 def _cell_keys(column: Column) -> Array:
-    """Gives numbers to about six digits, dates and times to the second, and text without case."""
+    """Returns an integer to hash for each cell: to six digits, to the second, or ignoring case."""
     is_timed = column.style.noun != "number"
     if not isinstance(column, TextColumn):
         return _number_keys(column.loose_numbers(), is_timed)
@@ -318,19 +318,18 @@ def _cell_keys(column: Column) -> Array:
 
 def _number_keys(values: Array, is_timed: bool) -> Array:
     if is_timed:
-        return _whole_keys(values * _SECONDS_IN_A_DAY + 0.5)
+        return _floored_keys(values * _SECONDS_IN_A_DAY + 0.5)
     with np.errstate(over="ignore"):
         singles = np.add(values, 0, dtype=np.float32)  # in which -0.0 has become 0.0
     singles[np.isnan(singles)] = np.inf  # NaN has many bit patterns
     return np.asarray((singles.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS)
 
 
-def _whole_keys(values: Array) -> Array:
+def _floored_keys(values: Array) -> Array:
     return np.where(np.isnan(values), np.inf, np.floor(values) + 0.0).view(np.uint64)
 
 
-def _count_copies(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:
-    """Counts, for each hash, the rows of these sets that match it."""
+def _count_matches_per_hash(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:
     starts, ends = np.hstack([np.empty((2, 0), np.intp), *(x.matches(sorted_hashes) for x in sets)])
     size = len(sorted_hashes) + 1
     return np.cumsum(np.bincount(starts, minlength=size) - np.bincount(ends, minlength=size))[:-1]

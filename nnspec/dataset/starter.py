@@ -35,33 +35,33 @@ _CHOICES = {
     "unequal-arrays": "# The file has other arrays too.",
     "transposed": "# The arrays have a column for each example.",
 }
+_NOTES_TO_QUOTE = ("encoding", "wide-arrays", "partly-labelled")
 _MOST_DESCRIBED = 40
 _MOST_CAUSES = 5
 _FEW_CLASSES = 10
 
 
 def starter_for(path: str, folder: Path, registry: Registry, target: str | None = None) -> str:
-    """Writes a spec for the data at `path`, to be kept in the folder that `path` starts from."""
+    """Returns the text of a first spec for the data file at `path`, relative to `folder`."""
     if any(unicodedata.category(char) == "Cc" for char in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
-    call, table, remarks = _first_reading(reader_call(path, registry, folder), registry, folder)
+    call, table, remarks = _read_following_advice(
+        reader_call(path, registry, folder), registry, folder
+    )
     data = data_line(call, registry) if remarks else f"data {as_string(path)}"
-    for note in (
-        x for x in table.notes if x.code in ("encoding", "wide-arrays", "partly-labelled")
-    ):
+    for note in (note for note in table.notes if note.code in _NOTES_TO_QUOTE):
         advice = with_data_line(note, call, registry).help or ""
         remarks += [f"# {text[0].upper()}{text[1:]}." for text in (note.message, advice)]
     targets = [table[target].name] if target else _likely_targets(table)
-    if "missing" in call.arguments and (coded := _find_codes(table, targets)):
+    if "missing" in call.arguments and (coded := _find_missing_value_codes(table, targets)):
         names, codes = [column.name for column in coded], distinct_codes(coded)
-        remarks.append(
-            f"# In {listed(names)}, {' or '.join(map(spell, codes))} seems to mean a gap."
-        )
+        spellings = list(map(spell, codes))
+        remarks.append(f"# In {listed(names)}, {' or '.join(spellings)} seems to mean a gap.")
         call = Call(call.name, {**call.arguments, "missing": codes})
         if set(names) & set(targets) or not _is_ordinary_elsewhere(table, coded):
             remarks.append("# If it is a real value, remove `missing`.")
             data = data_line(call, registry)
-            call = Call(call.name, {**call.arguments, "missing": list(map(spell, codes))})
+            call = Call(call.name, {**call.arguments, "missing": spellings})
             table = read(call, registry, folder)
         else:
             remarks.append("# This line reads it so, but in the columns where it is real too:")
@@ -80,11 +80,15 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
             "#   train { optimiser adam(rate = 0.01) }",
         ],
     ]
-    return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines) + "\n"
+    return (
+        "\n\n".join("\n".join(map(_escape_comment, lines)) for lines in paragraphs if lines) + "\n"
+    )
 
 
-def _first_reading(call: Call, registry: Registry, folder: Path) -> tuple[Call, Table, list[str]]:
-    """Reads a file, taking the reader's own advice on where its table is, with a remark on each."""
+def _read_following_advice(
+    call: Call, registry: Registry, folder: Path
+) -> tuple[Call, Table, list[str]]:
+    """Reads a file, retrying with options that its errors advise, and returns remarks on those."""
     remarks: list[str] = []
     while True:
         try:
@@ -100,22 +104,21 @@ def _first_reading(call: Call, registry: Registry, folder: Path) -> tuple[Call, 
             remarks.append(remark)
 
 
-def _one_line(line: str) -> str:
+def _escape_comment(line: str) -> str:
     """Escapes a comment, so that a line break or a control character in a name cannot end it."""
     return escaped(line) if line.startswith("#") else line
 
 
-def _find_codes(
+def _find_missing_value_codes(
     table: Table, targets: Sequence[str], ignored: Sequence[str] = ()
 ) -> list[CodedColumn]:
-    """Gives the columns with codes for "missing", among the targets and the inputs."""
     left_out = {*targets, *ignored}
     inputs = [name for name in table.names if name not in left_out]
     return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
 
 
 def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
-    """Tells whether a column that could be an input has one of the codes amid its other values."""
+    """Tells whether a missing-value code, such as -1, is an ordinary value in another column."""
     codes = {column.name: column.codes for column in coded}
     for column in table.columns:
         if column.kind == "number" and not objection(table, column):
@@ -126,8 +129,8 @@ def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
     return False
 
 
-def _codes_left(coded: Sequence[CodedColumn]) -> list[list[str]]:
-    """Gives the paragraphs on the codes that the reader is not told of."""
+def _missing_code_paragraphs(coded: Sequence[CodedColumn]) -> list[list[str]]:
+    """Returns the spec's paragraphs that drop or encode the remaining missing-value codes."""
     targets, inputs = ([x for x in coded if x.is_target == wanted] for wanted in (True, False))
     dropping = "# These values of the target seem to mean a gap, so their rows are left out."
     keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
@@ -158,7 +161,7 @@ def _input_paragraphs(table: Table, targets: Sequence[str]) -> list[list[str]]:
         ["# The inputs:", *_describe_columns([table[name] for name in inputs])],
         [*reasons, ignore_line([name for name in others if name in ignored])] if ignored else [],
         [grouping_line(name) for name in groups[:1]],
-        *_codes_left(_find_codes(table, targets, [*ignored])),
+        *_missing_code_paragraphs(_find_missing_value_codes(table, targets, [*ignored])),
     ]
 
 
@@ -186,14 +189,13 @@ def _why_unfit(table: Table, column: Column) -> str | None:
 
 
 def _likely_targets(table: Table) -> list[str]:
-    """Guesses the targets: those marked, else one named like one, else the last or a lone label."""
+    """Guesses the targets: those the reader marks, else by name, else by the column's position."""
     if table.outputs:
         return list(table.outputs)
-    unfit = {
-        column.name: reason
-        for column in table.columns
-        if (reason := _why_unfit(table, column) or ("is a date" if column.style.is_date else None))
-    }
+    unfit = {}
+    for column in table.columns:
+        if reason := _why_unfit(table, column) or ("is a date" if column.style.is_date else None):
+            unfit[column.name] = reason
     fit = [column for column in table.columns if column.name not in unfit]
     if not fit:
         message = f"no column looks like a target: {_list_causes(unfit)}"

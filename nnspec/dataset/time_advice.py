@@ -50,7 +50,7 @@ def numbered_times(table: Table) -> list[Column]:
 
 
 def is_in_order(column: Column) -> bool:
-    """Tells whether the dates rise or fall, but for strays and the starts of other series."""
+    """Tells whether a column's dates mostly rise, or mostly fall, from row to row."""
     times = column.loose_numbers()
     moves = np.diff(times[~np.isnan(times)])
     against, along = sorted(int(marked.sum()) for marked in (moves > 0, moves < 0))
@@ -58,7 +58,7 @@ def is_in_order(column: Column) -> bool:
 
 
 def first_fall(column: Column, or_repeat: bool = True) -> int | None:
-    """Finds the first row whose date is before, or repeats, one above it, however it is read."""
+    """Returns the first row whose date is not after all earlier rows' dates, or None."""
     readings, is_fall = [column.loose_numbers()], np.less_equal if or_repeat else np.less
     if isinstance(column, TextColumn):
         readings = [x.values[column.cells] for x in column.vocabulary.best_readings(column.style)]
@@ -67,7 +67,7 @@ def first_fall(column: Column, or_repeat: bool = True) -> int | None:
 
 
 def out_of_order(table: Table, column: Column, row: int) -> SpecError:
-    """Gives the error for a table without `time`, whose earlier rows are not earlier."""
+    """Returns the error for a date that repeats or goes back, in a spec without `time`."""
     times = column.loose_numbers()
     verb = "repeats" if times[row] in times[:row] else "goes back in time"
     message = f"`{column.name}` {verb} here, so the row before is not the period before"
@@ -97,24 +97,26 @@ def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
 
 
 def lines_for(table: Table, date: Column) -> list[str]:
-    """Gives the lines by which each row has a period of its own, if any can be found."""
+    """Returns the `time` line, and any `let`, that give each row a distinct period, or else []."""
     name, dated = as_column(escaped(date.name)), table.take(~date.missing)
     for columns in _offer_series_columns(dated, date):
         firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
         if (firsts == np.arange(len(dated))).all():
-            clocks = [column for column in columns if date.style.is_date and _is_clock(column)][:1]
+            clocks = [
+                column for column in columns if date.style.is_date and _is_time_of_day(column)
+            ][:1]
             series = ", ".join(as_column(escaped(x.name)) for x in columns if x not in clocks)
             per = f" per {series}" if series else ""
             if not clocks:
                 return [f"time {name}{per}"]
             days = as_column(escaped(clocks[0].name))
-            days += "" if clocks[0].style.is_time else f" / {_parts_of_a_day(clocks[0])}"
+            days += "" if clocks[0].style.is_time else f" / {_guess_slots_per_day(clocks[0])}"
             return [f"let moment = {name} + {days}", f"time moment{per}"]
     return []
 
 
 def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
-    """Offers no column, and then one or two with about as many values as a date has rows."""
+    """Yields sets of up to two columns that may tell apart the rows that share a date."""
     yield ()
     counts = np.unique(comparable(table[date.name]), return_counts=True)[1]
     # Where few dates repeat, any column would tell them apart by chance.
@@ -127,18 +129,20 @@ def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, 
         if x.kind == "category" or x.style.is_time or not (x.loose_numbers() % 1 > 0).any()
         if not _is_finer_time(x, date)
     }
-    likely = sorted(sizes, key=lambda x: (x.kind != "category" and not _is_clock(x), sizes[x]))
+    likely = sorted(
+        sizes, key=lambda x: (x.kind != "category" and not _is_time_of_day(x), sizes[x])
+    )
     for count in (1, 2):
         yield from combinations(likely[:MOST_SERIES_COLUMNS], count)
 
 
-def _is_clock(column: Column) -> bool:
-    """Tells whether a column holds the time of day, or numbers its hours or other parts."""
-    return column.kind == "number" and (column.style.is_time or _parts_of_a_day(column) > 0)
+def _is_time_of_day(column: Column) -> bool:
+    """Tells whether a column holds clock times, or numbers a day's hours or shorter slots."""
+    return column.kind == "number" and (column.style.is_time or _guess_slots_per_day(column) > 0)
 
 
-def _parts_of_a_day(column: Column) -> int:
-    """Gives how many parts a day has by this column's count, or 0 if it counts none."""
+def _guess_slots_per_day(column: Column) -> int:
+    """Returns 24, 48 or 96 if the column seems to count parts of a day, and else 0."""
     low, high = map(float, column.extremes)
     if _HOURS.fullmatch(column.name) and high <= 24:
         return 24
@@ -147,11 +151,11 @@ def _parts_of_a_day(column: Column) -> int:
 
 
 def _is_finer_time(column: Column, date: Column) -> bool:
-    """Tells whether a column divides the date's period, in a way that no line could add to it."""
+    """Tells whether a column is named like a subdivision of `date` but cannot be added to it."""
     if not date.style.is_date and not is_coded_date(date):
         return bool(_PART_OF_A_YEAR.fullmatch(column.name))
     is_named = _HOURS.fullmatch(column.name) or _PART_OF_A_DAY.fullmatch(column.name)
-    return bool(is_named and not (date.style.is_date and _is_clock(column)))
+    return bool(is_named and not (date.style.is_date and _is_time_of_day(column)))
 
 
 def time_line(time: Time) -> str:

@@ -24,7 +24,7 @@ _CHANGING_MONTHS = (3, 4, 9, 10, 11)  # in which clocks go back or forward somew
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each row's series, and its period from that series' first. A row with no period has -1."""
+    """Each row's series, and its period counted from that series' start, or -1 if it has none."""
 
     series: Indexes
     periods: Indexes
@@ -35,33 +35,33 @@ class Timeline:
     def of(
         table: Table, time: Time | None, files: Indexes | None = None, filled: Sequence[str] = ()
     ) -> "Timeline":
-        """Goes by `time`, or else by the order of the rows. No series runs across `files`.
+        """Builds a table's timeline from `time`, or else row order. No series spans two `files`.
 
         A row in closed time is no period if it has no value in any of the `filled` columns.
         """
         files = np.zeros(len(table), np.intp) if files is None else files
         if time and time.step:
-            return _by_time(table, time, files, filled)
-        return _by_position(table, files)
+            return _timeline_by_time(table, time, files, filled)
+        return _timeline_by_position(table, files)
 
     def rows_at(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the row of each series and period, or gives -1."""
-        keys, rows = self._index
-        wanted = _key(series, periods)
+        keys, rows = self._sorted_keys_and_rows
+        wanted = _search_key(series, periods)
         places = np.searchsorted(keys[:-1], wanted)
         return np.where((keys[places] == wanted) & (periods >= 0), rows[places], -1)
 
     def latest(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the last row of each series that is not after each period, or gives -1."""
-        keys, rows = self._index
-        nearest = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right") - 1]
+        keys, rows = self._sorted_keys_and_rows
+        nearest = rows[np.searchsorted(keys[:-1], _search_key(series, periods), side="right") - 1]
         is_found = (nearest >= 0) & (self.series[nearest] == series) & (periods >= 0)
         return np.where(is_found, nearest, -1)
 
     def following(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the first row of each series that is after each period, or gives -1."""
-        keys, rows = self._index
-        nearest = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right")]
+        keys, rows = self._sorted_keys_and_rows
+        nearest = rows[np.searchsorted(keys[:-1], _search_key(series, periods), side="right")]
         return np.where((nearest >= 0) & (self.series[nearest] == series), nearest, -1)
 
     def among(self, marked: Array) -> "Timeline":
@@ -70,31 +70,31 @@ class Timeline:
 
     @cached_property
     def last_periods(self) -> Indexes:
-        """Gives the period of each series' last member, or -1 if it has none."""
+        """Gives the period of each series' last row, or -1 if it has none."""
         last = np.full(self.series.max(initial=0) + 1, -1)
         np.maximum.at(last, self.series[self.members], self.periods[self.members])
         return last
 
     @cached_property
     def in_order(self) -> Indexes:
-        """Gives the members, by series and then by period."""
-        return self._index[1][:-1]
+        """Gives the rows that have a period, sorted by series and then by period."""
+        return self._sorted_keys_and_rows[1][:-1]
 
     @cached_property
-    def _index(self) -> tuple[Indexes, Indexes]:
-        """Sorts the members' keys and rows, and adds one more for whatever is not found."""
-        keys = _key(self.series[self.members], self.periods[self.members])
+    def _sorted_keys_and_rows(self) -> tuple[Indexes, Indexes]:
+        """Gives the sorted search keys and their rows, each ending in -1 for "not found"."""
+        keys = _search_key(self.series[self.members], self.periods[self.members])
         order = np.argsort(keys, kind="stable")
         return np.append(keys[order], -1), np.append(self.members[order], -1)
 
 
-def _key(series: Indexes, periods: Indexes) -> Indexes:
+def _search_key(series: Indexes, periods: Indexes) -> Indexes:
     return series.astype(np.int64) * 2 * MOST_PERIODS + periods
 
 
 @dataclass(frozen=True, eq=False)
 class Lookback:
-    """Looks back along a timeline, and fills a gap from the values on either side of it."""
+    """Reads a column's values from earlier periods, filling gaps from the known values nearby."""
 
     timeline: Timeline
     _known: dict[str, tuple[Array, Timeline]] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class Lookback:
     def earlier(
         self, column: Column, made: Derived, series: Indexes, periods: Indexes, seen: Indexes
     ) -> Column:
-        """Gives the cells that `made` reads for rows at these periods, from none after `seen`.
+        """Returns the values that a lag reads for these periods, using no period after `seen`.
 
         A gap takes the last known value. If `made` fills along a line and a later value is known
         too, it takes the value between the two.
@@ -133,22 +133,22 @@ class Lookback:
         return NumberColumn(column.name, values, column.places, column.position)
 
     def known(self, column: Column) -> tuple[Array, Timeline]:
-        """Marks the column's missing cells, and gives the timeline of the others."""
+        """Returns a mask of the column's missing cells, and the timeline of its other rows."""
         if column.name not in self._known:
             is_missing = column.missing
             self._known[column.name] = is_missing, self.timeline.among(~is_missing)
         return self._known[column.name]
 
 
-def _by_position(table: Table, files: Indexes) -> Timeline:
-    """Counts rows as periods. Rows of empty cells are no step, unless they end the table."""
+def _timeline_by_position(table: Table, files: Indexes) -> Timeline:
+    """Makes each row a period, skipping wholly empty rows unless they end the table."""
     counts = np.ones(len(table), bool) if table.empty is None else ~table.empty
     counts[np.flatnonzero(counts).max(initial=-1) + 1 :] = True
     ranks = np.cumsum(counts) - counts
     return Timeline(files, ranks - ranks[np.searchsorted(files, files)], np.flatnonzero(counts))
 
 
-def _by_time(table: Table, time: Time, files: Indexes, filled: Sequence[str]) -> Timeline:
+def _timeline_by_time(table: Table, time: Time, files: Indexes, filled: Sequence[str]) -> Timeline:
     series, skipped = series_of(table, time, files), None
     if filled and time.open_times:
         if time.series:
@@ -194,7 +194,9 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     rows, distances = distances_between(instants, series)
     is_second = np.zeros(len(rows), bool)
     if time.is_date and time.step <= HOUR + HALF_SECOND and (instants[rows] == clocks[rows]).all():
-        rows, distances, is_second = _across_clock_changes(time, clocks, series, rows, distances)
+        rows, distances, is_second = _adjust_for_daylight_saving(
+            time, clocks, series, rows, distances
+        )
     later, steps = clocks[rows], distances / time.step
     earlier = np.where(np.isnan(steps), np.nan, np.roll(later, 1))
     by_clock = (later - earlier) / time.step
@@ -219,17 +221,17 @@ def _is_off_step(steps: Floats) -> Array:
 
 
 def distances_between(times: Floats, series: Indexes) -> tuple[Indexes, Floats]:
-    """Orders the rows that have a time by series and time, and gives each one's distance back."""
+    """Returns the rows sorted by series and time, and each one's time since the row before."""
     rows = np.flatnonzero(~np.isnan(times))
     rows = rows[np.lexsort((times[rows], series[rows]))]
     is_first = np.diff(series[rows], prepend=-1) != 0
     return rows, np.where(is_first, np.nan, np.diff(times[rows], prepend=np.nan))
 
 
-def _across_clock_changes(
+def _adjust_for_daylight_saving(
     time: Time, clocks: Floats, series: Indexes, rows: Indexes, distances: Floats
 ) -> tuple[Indexes, Floats, Array]:
-    """Puts an autumn's second hour after its first. On a local clock, spring's hour is no gap."""
+    """Returns rows and distances corrected for clock changes, and a mask of the repeated hour."""
     assert time.step is not None
     is_second = distances == 0
     is_second[is_second] = _is_night_of_change(clocks[rows[is_second]])

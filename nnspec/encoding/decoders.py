@@ -19,7 +19,7 @@ _LARGEST_LOGARITHM = math.log(1e100)  # so that an error's square stays finite
 
 
 class Decoded(NamedTuple):
-    """What a target's output units say."""
+    """The operations that give a target's answer, class strengths and interval from its units."""
 
     value: Operation  # a number, or a class's index, or AMBIGUOUS
     strengths: Operation | None = None  # one for each class; the higher, the likelier
@@ -30,7 +30,7 @@ class Decoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Winner:
-    """One unit for each class; the highest wins, and ties go to the first."""
+    """A decoder with one unit for each class. The highest wins, and ties go to the first."""
 
     units: int
     off: float = 0.0
@@ -40,12 +40,12 @@ class Winner:
         return indicate("target", actual, range(self.units), self.off, self.on)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        return Decoded(reduce(f"{name}_class", "argmax", units), units, _find_extremes(self))
+        return Decoded(reduce(f"{name}_class", "argmax", units), units, _strength_range(self))
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """One unit; the second class from halfway between the codes."""
+    """A decoder of two classes from one unit, cut halfway between `off` and `on`."""
 
     off: float = 0.0
     on: float = 1.0
@@ -59,12 +59,12 @@ class Threshold:
         choice = elementwise(f"{name}_class", np.greater_equal, units, both / 2, double=True)
         # The first class has the mirror image of the one unit.
         strengths = elementwise(f"{name}_strength", _scale, units, [-1, 1], [both, 0])
-        return Decoded(choice, strengths, _find_extremes(self))
+        return Decoded(choice, strengths, _strength_range(self))
 
 
 @dataclass(frozen=True)
 class Linear:
-    """One unit, in the user's units after scaling."""
+    """A decoder of a number from one unit, as unit × scale + offset."""
 
     scale: float = 1.0
     offset: float = 0.0
@@ -81,7 +81,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Floored(Linear):
-    """A Linear whose answers are never negative: below `least`, they level off towards 0."""
+    """A linear decoder whose answers are never negative: below `least`, they tend to 0."""
 
     least: float = 0.0
     TINY = 1e-300  # spreadsheets and some processors take numbers near this for 0
@@ -94,7 +94,7 @@ class Floored(Linear):
 
 @dataclass(frozen=True)
 class Exponential:
-    """One unit for the scaled logarithm of the number plus `shift`."""
+    """A decoder of a number from one unit that holds log(number + `shift`), scaled."""
 
     scale: float = 1.0
     offset: float = 0.0
@@ -134,13 +134,11 @@ class Bands:
     def decode(self, name: str, units: Operation) -> Decoded:
         """Picks the nearest level. A class's strength is 1 at its level, and 0 a range away."""
         low, high, margin = min(self.levels), max(self.levels), self.margin
-        nearness = elementwise(
-            f"{name}_nearness",
-            lambda x, level: -abs(np.clip(x, low, high) - level),
-            units,
-            self.levels,
-            double=True,
-        )
+
+        def negate_distance(x: Any, level: Any) -> Any:
+            return -abs(np.clip(x, low, high) - level)
+
+        nearness = elementwise(f"{name}_nearness", negate_distance, units, self.levels, double=True)
         choice = reduce(f"{name}_class", "argmax", nearness)
         if margin is not None:
             choice = elementwise(
@@ -244,13 +242,11 @@ class Hill:
     def _find_centre_of_mass(self, name: str, units: Operation) -> Operation:
         places = np.arange(self.units, dtype=np.float64)
         winner = reduce(f"{name}_winner", "argmax", units)
-        mass = elementwise(
-            f"{name}_mass",
-            lambda x, top, place: np.where(abs(place - top) <= 1, np.maximum(x, 0), 0),
-            units,
-            winner,
-            places,
-        )
+
+        def keep_near_top(x: Any, top: Any, place: Any) -> Any:
+            return np.where(abs(place - top) <= 1, np.maximum(x, 0), 0)
+
+        mass = elementwise(f"{name}_mass", keep_near_top, units, winner, places)
         return elementwise(
             f"{name}_centre",
             lambda moment, total, top: np.where(total > 0, moment / total, top),
@@ -269,11 +265,11 @@ def _unscale(x: Any, scale: Any, offset: Any) -> Any:
 
 
 def _level_off(x: Any, least: Any) -> Any:
-    """Keeps x from `least` up. Below that it gives least² / (2 least − x), which tends to 0."""
+    """Returns x if it is at least `least`, and else least² / (2 least − x), which tends to 0."""
     return np.maximum(x, least * (least / (2 * least - np.minimum(x, least))))
 
 
-def _find_extremes(code: Winner | Threshold) -> tuple[float, float]:
+def _strength_range(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 

@@ -24,7 +24,7 @@ from nnspec.formula.tracer import Untraceable
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """All that an encoder may know of a column: its training rows."""
+    """A column's values in the training rows, which are all that an encoder is fitted to."""
 
     name: str
     numbers: Floats = field(default_factory=lambda: np.empty(0))  # without the missing ones

@@ -1,7 +1,5 @@
 """The fitted encoding of a whole table."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -49,7 +47,7 @@ class Encoding:
 
     @cached_property
     def input_units(self) -> dict[str, range]:
-        """Gives each column's units. Columns that are encoded together share theirs."""
+        """Gives each column's range of input units. Columns encoded together share a range."""
         spans: dict[str, range] = {}
         for form, units in zip(self.forms, self.form_units, strict=True):
             for name in columns_of(form):
@@ -61,7 +59,7 @@ class Encoding:
         return tuple(form for form in self.forms if isinstance(form, Window))
 
     def starts(self, table: Table) -> Indexes | None:
-        """Gives each row's first example and then the count of all, or None without a window."""
+        """Returns the index of each row's first example, then the total; None without a window."""
         if not self.windows:
             return None
         first, *others = (table[window.column] for window in self.windows)

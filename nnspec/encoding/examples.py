@@ -21,7 +21,7 @@ _BLOCKS_IN_A_RUN = 8  # that one thread encodes
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """A layer of units in a graph, of which some runs are one-hot `codes`.
+    """The operations that give a layer's values, with its one-hot `codes` kept as indexes.
 
     `numbers` has the other units in their order. `indexes` has an element for each code: the place
     of its unit that is 1, among the units of all the codes, or -1 if none is.
@@ -37,12 +37,12 @@ class Units:
 
     @cached_property
     def coded(self) -> Indexes:
-        """Gives the units that belong to codes."""
+        """Gives the positions of the units that belong to one-hot codes."""
         return np.array([unit for code in self.codes for unit in code], np.intp)
 
     @cached_property
     def plain(self) -> Indexes:
-        """Gives the units that `numbers` holds."""
+        """Gives the positions of the units that are in no one-hot code."""
         return np.delete(np.arange(self.size), self.coded)
 
     @property
@@ -53,7 +53,7 @@ class Units:
         return take(self.numbers, np.searchsorted(self.plain, units))
 
     def indexes_of(self, units: Indexes) -> Operation:
-        """Gives the indexes of some whole codes, counted among those codes' units alone."""
+        """Returns the index of each one-hot code's active unit, counted within `units`."""
         starts = [code.start for code in self.codes]
         firsts = np.flatnonzero(np.isin(units, starts))
         indexes = take(self.indexes, np.searchsorted(starts, units[firsts]))
@@ -63,7 +63,7 @@ class Units:
         return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
 
     def write_out(self, span: range | Indexes) -> Operation:
-        """Writes out the values of some units, which must include all of a code or none of it."""
+        """Builds some units' values as plain numbers. `span` must not cut a one-hot code."""
         sizes = np.zeros(self.size, np.intp)  # of each unit's code
         sizes[self.coded] = [len(code) for code in self.codes for _ in code]
         units = np.asarray(span, np.intp)
@@ -101,7 +101,7 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """The values of some Units, with a row for each example."""
+    """Encoded inputs or targets, a row for each example, with one-hot codes kept as indexes."""
 
     numbers: Floats
     indexes: Indexes
@@ -115,7 +115,7 @@ class Encoded:
         return Encoded(self.numbers[examples], self.indexes[examples], self.codes)
 
     def units(self, name: str) -> Units:
-        """Declares these units as a graph's inputs, whose values `arrays` gives."""
+        """Returns graph inputs for these values, named as the `arrays` method names them."""
         indexes = Input(f"{name}.indexes", len(self.codes), whole=True)
         return Units(Input(f"{name}.numbers", self.numbers.shape[1]), indexes, self.codes)
 
@@ -144,7 +144,7 @@ class Encoded:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """One example for each row of a table or, with `window`, for each character."""
+    """A table's encoded inputs and targets: an example per row or, with `window`, per character."""
 
     encoded_inputs: Encoded
     encoded_targets: Encoded

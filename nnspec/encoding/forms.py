@@ -57,7 +57,7 @@ class Field:
 
 
 class RawValues(Protocol):
-    """Where a graph finds the columns. Each method gives one element for each name."""
+    """A source of graph operations that read raw columns, with one element for each name."""
 
     def numbers(self, names: Sequence[str]) -> Operation:
         """Gives the numbers, with the missing ones filled in."""
@@ -70,7 +70,7 @@ class RawValues(Protocol):
 
 
 class Indicators(NamedTuple):
-    """A unit for each of the first `size` codes of a label, of which at most one is on."""
+    """A one-hot run of `size` units for one label, of which at most one is on."""
 
     key: CodeKey
     size: int
@@ -107,7 +107,7 @@ class Affine:
 
 @dataclass(frozen=True)
 class Gap:
-    """1 where a number is missing, else 0."""
+    """An input unit that is 1 where a column's number is missing, and else 0."""
 
     column: str
     size = 1
@@ -157,7 +157,7 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Window:
-    """An example for each character: it and its neighbours, each one-hot over the alphabet.
+    """A sliding window on a string: each character and its neighbours, one-hot encoded.
 
     The unit is position × symbols + symbol. PADDING, which the alphabet holds, stands beyond both
     ends of the string. A character outside the alphabet leaves its position's units at 0.
@@ -180,7 +180,7 @@ class Window:
         return self.width * len(self.alphabet)
 
     def symbols(self, strings: list[str]) -> Array:
-        """Gives the code that each position of the window sees, as width × characters."""
+        """Returns the alphabet index at each position of the window, as width × characters."""
         margin = PADDING * (self.width // 2)
         index = {symbol: position for position, symbol in enumerate(self.alphabet)}
         text = margin + margin.join(strings) + margin
@@ -199,7 +199,7 @@ def columns_of(form: Form) -> tuple[str, ...]:
 
 
 def pieces_of(form: Form) -> Sequence[Piece]:
-    """Cuts a form into runs of units. One-hot codes and windows become `Indicators`."""
+    """Returns a one-hot or window form as a list of `Indicators`, and any other as [form]."""
     if isinstance(form, OneHot):
         return [Indicators(form.column, form.size, form.off, form.on)]
     if isinstance(form, Window):
@@ -208,14 +208,14 @@ def pieces_of(form: Form) -> Sequence[Piece]:
 
 
 def batch_key(piece: Piece) -> Hashable:
-    """Gives a key that is equal for pieces that one operation can work out together."""
+    """Returns a key that is equal for the forms whose units one operation can compute together."""
     if isinstance(piece, Affine) and len(piece.columns) == 1:
         return piece.curve and piece.curve.bound("value")
     return type(piece).__name__ if isinstance(piece, Gap | Indicators) else id(piece)
 
 
 def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
-    """Builds the units of some pieces that have the same `batch_key`, side by side."""
+    """Returns one operation for the units of several forms that share a `batch_key`."""
 
     def for_each_unit(read: Callable[[Any], Any]) -> list[Any]:
         return [read(piece) for piece in pieces for _ in range(piece.size)]

@@ -16,7 +16,7 @@ PREDICTION = -1  # in place of an input unit
 
 @dataclass(frozen=True)
 class Ramp:
-    """Adds to the logarithm of the width: 0 up to `start`, rising evenly to `weight` at `end`."""
+    """A term of an interval's log width: 0 up to `start`, rising evenly to `weight` at `end`."""
 
     unit: int  # the input unit that it reads, or PREDICTION
     start: float
@@ -41,7 +41,7 @@ class Interval:
         return known[np.minimum(steps, len(known) - 1)]
 
     def widen(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
-        """Widens the low and high ends for one step into those for so many `steps` ahead."""
+        """Returns the one-step `bounds`, widened for forecasts that are `steps` ahead."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
         ends = _floor_at_zero(low, value) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
@@ -52,12 +52,12 @@ class Interval:
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
             read = read_units(value, inputs, units.astype(np.intp))
-            terms = elementwise(f"{name}_ramps", _weigh_rise, read, *settings, double=True)
+            terms = elementwise(f"{name}_ramps", _ramp_term, read, *settings, double=True)
             logarithm = reduce(f"{name}_log_width", "sum", terms)
-        low = elementwise(f"{name}_low", _reach_from, value, -self.below, logarithm)
+        low = elementwise(f"{name}_low", _interval_end, value, -self.below, logarithm)
         if self.floored:
             low = elementwise(f"{name}_floored_low", _floor_at_zero, low, value)
-        return low, elementwise(f"{name}_high", _reach_from, value, self.above, logarithm)
+        return low, elementwise(f"{name}_high", _interval_end, value, self.above, logarithm)
 
 
 def rise(x: Any, start: Any, end: Any) -> Any:
@@ -82,11 +82,11 @@ def _read_coded(inputs: Units, units: Indexes) -> Operation:
     return indicate("units", take(inputs.indexes, codes), np.searchsorted(inputs.coded, units))
 
 
-def _weigh_rise(x: Any, start: Any, end: Any, weight: Any) -> Any:
+def _ramp_term(x: Any, start: Any, end: Any, weight: Any) -> Any:
     return weight * rise(x, start, end)
 
 
-def _reach_from(value: Any, reach: Any, logarithm: Any) -> Any:
+def _interval_end(value: Any, reach: Any, logarithm: Any) -> Any:
     return value + reach * np.exp(logarithm)
 
 

@@ -20,7 +20,7 @@ LARGEST_UNIT = 1e15  # leaves a single-precision network room to answer
 
 
 class RawColumns:
-    """All the numbers are one input, with NaN for gaps, and all the labels' codes are another."""
+    """A graph's two raw inputs: all the numbers, with NaN for gaps, and all the label codes."""
 
     def __init__(self, fields: Sequence[Field], windows: Sequence[Window]) -> None:
         self.number_fields = [field for field in fields if field.kind == "number"]
@@ -75,7 +75,7 @@ class RawColumns:
         if fields := self.number_fields:
             low, high = np.transpose([field.usual_range for field in fields])
             gaps = np.where([field.expects_gaps for field in fields], low, np.inf)
-            excess = elementwise("far", _measure_excess, self._numbers, gaps, low, high)
+            excess = elementwise("far", _distance_outside_range, self._numbers, gaps, low, high)
             excesses.append(reduce("far", "max", excess))
         sizes = [len(field.categories) + field.expects_gaps for field in self.category_fields]
         sizes += [len(window.alphabet) for window in self.windows for _ in window.offsets]
@@ -103,25 +103,24 @@ def clip_units(units: Operation) -> Operation:
 
 
 def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
-    """Builds the pieces' units. Those that `one_hot` marks are kept as indexes."""
+    """Builds the input units of all the forms, keeping those that `one_hot` marks as indexes."""
     starts = accumulate((piece.size for piece in pieces), initial=0)
     spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
-    numbers = _build_plain(list(compress(pieces, np.logical_not(one_hot))), raw)
+    numbers = _build_plain_units(list(compress(pieces, np.logical_not(one_hot))), raw)
     if not (coded := list(compress(pieces, one_hot))):
         return Units.of(numbers)
     sizes = [piece.size for piece in coded]
-    indexes = elementwise(
-        "indexes",
-        lambda code, size, first: np.where(code < size, first + code, -1),
-        raw.codes([piece.key for piece in coded]),
-        sizes,
-        np.cumsum(sizes) - sizes,
-    )
+
+    def find_active_unit(code: Any, size: Any, first: Any) -> Any:
+        return np.where(code < size, first + code, -1)
+
+    codes = raw.codes([piece.key for piece in coded])
+    indexes = elementwise("indexes", find_active_unit, codes, sizes, np.cumsum(sizes) - sizes)
     return Units(numbers, indexes, tuple(compress(spans, one_hot)))
 
 
-def _build_plain(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
-    """Builds the pieces' units, with one operation for all that are alike, in their order."""
+def _build_plain_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
+    """Returns the units that are not kept as indexes, in order, computing like forms together."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     start = 0
@@ -142,8 +141,8 @@ def category_codes(field: Field, column: Column) -> Array:
     return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)
 
 
-def _measure_excess(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
-    """Measures how far a number lies outside a range. Inside it, that is 0 or less."""
+def _distance_outside_range(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
+    """Returns how far a number lies outside a range, which is 0 or less inside it."""
     known = np.where(np.isnan(x), for_a_gap, x)
     below, above = low - known, known - high
     return np.where(below > above, below, above)

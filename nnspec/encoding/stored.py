@@ -4,17 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from nnspec.encoding.decoders import (
-    Bands,
-    Codebook,
-    Decoder,
-    Exponential,
-    Floored,
-    Hill,
-    Linear,
-    Threshold,
-    Winner,
-)
+from nnspec.encoding import decoders
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
@@ -38,7 +28,7 @@ _CODEC = Codec(
         Interval: "interval",
         Ramp: "ramp",
         Style: "style",
-        **{record: record.__name__.lower() for record in get_args(Form | Decoder)},
+        **{record: record.__name__.lower() for record in get_args(Form | decoders.Decoder)},
     },
     opaque=(Formula,),
 )
@@ -54,13 +44,13 @@ def restore_encoding(stored: Any) -> Encoding:
 
 
 def _check_parts(encoding: Encoding) -> Iterator[bool]:
-    """Yields the result of each check. Stop at the first failure, as later checks would raise."""
+    """Yields whether each consistency check passes. After a failure, later checks may raise."""
     kinds = {field.name: field.kind for field in encoding.fields}
     categories = {field.name: field.categories for field in encoding.fields}
     yield len(kinds) == len(encoding.fields) and bool(encoding.forms and encoding.targets)
     yield sum(window.width * len(window.alphabet) for window in encoding.windows) <= MOST_UNITS
     for form in encoding.forms:
-        yield _is_sound(form, kinds)
+        yield _is_valid_form(form, kinds)
         yield not isinstance(form, OneHot | Lookup) or form.categories == categories[form.column]
     yield from map(_fits_decoder, encoding.targets)
     for target in encoding.targets:
@@ -70,7 +60,7 @@ def _check_parts(encoding: Encoding) -> Iterator[bool]:
     yield encoding.targets == place_targets(list(encoding.targets))
 
 
-def _is_sound(form: Form, kinds: dict[str, Any]) -> bool:
+def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
     match form:
         case Affine(columns, centres, weights, offsets, curve):
             return (
@@ -91,7 +81,8 @@ def _is_sound(form: Form, kinds: dict[str, Any]) -> bool:
 
 
 def _fits_decision(target: Output, rule: Decision) -> bool:
-    is_known = rule.positive in target.classes and isinstance(target.decoder, Winner | Threshold)
+    takes_rule = isinstance(target.decoder, decoders.Winner | decoders.Threshold)
+    is_known = rule.positive in target.classes and takes_rule
     return is_known and min(rule.miss, rule.false_alarm) > 0 and 0 < rule.cut < 1
 
 
@@ -111,19 +102,19 @@ def _fits_decoder(target: Output) -> bool:
     if (target.kind == "category") != (classes > 0) or len(target.columns) not in (1, classes or 1):
         return False
     match target.decoder:
-        case Winner(units, off, on):
+        case decoders.Winner(units, off, on):
             return units == classes > 0 and off < on
-        case Threshold(off, on):
+        case decoders.Threshold(off, on):
             return classes == 2 and off < on
-        case Floored(least=least):
+        case decoders.Floored(least=least):
             return not classes and 0 <= least <= LARGEST_NUMBER
-        case Linear() | Exponential():
+        case decoders.Linear() | decoders.Exponential():
             return not classes
-        case Bands(levels):
+        case decoders.Bands(levels):
             return len(levels) == classes > 0
-        case Codebook(codes):
+        case decoders.Codebook(codes):
             lengths = {len(code) for code in codes}
             have_directions = all(math.hypot(*code) for code in codes)
             return len(codes) == classes and len(lengths) == 1 and have_directions
-        case Hill(units, low, high, deviation):
+        case decoders.Hill(units, low, high, deviation):
             return not classes and 2 <= units <= _MOST_HILL_UNITS and low < high and deviation > 0

@@ -37,7 +37,7 @@ class Surprises:
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
 
     def report(self, fault: Diagnostic) -> None:
-        """Keeps a warning, unless an earlier chunk gave one that is the same up to its `where`."""
+        """Records a warning, unless one with the same message before " where " is recorded."""
         self.firsts.setdefault(fault.message.partition(" where ")[0], fault)
 
     def add(self, table: Table, are_forecast: bool = False) -> None:
@@ -61,7 +61,7 @@ class Surprises:
             self._count_unseen(window.column, [x for x in text if x not in window.alphabet])
 
     def add_compared(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
-        """Counts the new labels in columns that only formulas read, given those of training."""
+        """Counts the labels that training never saw, in columns that only formulas read."""
         inputs = {known.name for known in self.encoding.fields}
         for name in labels:
             if name not in inputs and (column := table.find(name)) is not None:
@@ -96,15 +96,14 @@ class Surprises:
         notes = list(self.firsts.values())
         for kind, phrase in _KINDS.items():
             counts = [(name, n) for (code, name), n in self.counts.items() if n and code == kind]
-            texts = [self._describe(kind, *pair) for pair in counts[: _EXAMPLES + 1]]
+            texts = [self._message_and_advice(kind, *pair) for pair in counts[: _EXAMPLES + 1]]
             if len(rest := [count for _, count in counts[_EXAMPLES:]]) > 1:
                 message = f"{len(rest):,} more columns have {sum(rest):,} values {phrase}"
                 texts[-1] = message, texts[-1][1]
             notes += (Diagnostic(kind, text, None, advice, "warning") for text, advice in texts)
         return notes
 
-    def _describe(self, kind: str, name: str, count: int) -> tuple[str, str]:
-        """Gives the message and the advice on one column."""
+    def _message_and_advice(self, kind: str, name: str, count: int) -> tuple[str, str]:
         known = next((field for field in self.encoding.fields if field.name == name), None)
         values = f"`{name}` has {counted(count, 'value')}"
         if kind == "unseen-category" or known is None:

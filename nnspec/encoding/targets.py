@@ -24,7 +24,7 @@ FEWEST_TO_BE_RARE = 50  # rows; a truth table has no rare class
 
 @dataclass(frozen=True)
 class Output:
-    """A target and its units."""
+    """A fitted target: its columns, its classes, its decoder and its place among output units."""
 
     name: str
     columns: tuple[str, ...]  # several for `as winner`
@@ -45,7 +45,7 @@ class Output:
 
     @property
     def positive(self) -> int | None:
-        """Gives the index of the class, of two, that a rule, precision and recall are about."""
+        """Gives the index of the positive class, or None unless there are exactly two classes."""
         if len(self.classes) != 2:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
@@ -74,7 +74,7 @@ def place_targets(targets: list[Output]) -> tuple[Output, ...]:
 
 
 def settle_positive(target: Output, decision: Decision | None, table: Table) -> Output:
-    """Sets the rule and the rarer class of a two-class target, counting all the table's rows.
+    """Returns a two-class target with its decision rule and its rarer class in the whole table.
 
     The rarer class only says what the scores are about, and must be the same in every fold.
     """
@@ -94,7 +94,7 @@ def count_classes(table: Table, columns: Sequence[str], classes: Sequence[str]) 
 
 
 def rarer_class(counts: Sequence[float] | Indexes) -> int:
-    """Picks the rarer of two classes. A tie goes to the second."""
+    """Returns the index of the rarer of two classes. A tie goes to the second."""
     return int(counts[1] <= counts[0])
 
 
@@ -118,7 +118,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
 
 
 def split_characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
-    """Splits a column of strings into a row for each character. No character counts as a gap."""
+    """Splits a column of strings into a row for each character, none of which is missing."""
     strings = strings_of(column, lengths)
     text = "".join(strings)
     symbols = sorted(set(text))
@@ -133,11 +133,9 @@ def refuse_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> Spec
     labels = list(dict.fromkeys(column.take(rows).texts()))
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
     option = ReaderOption("replace", [list(pair) for pair in pairs])
-    advice = (
-        Advice(f"if they stand for {listed([near for _, near in pairs])}, ", option)
-        if pairs
-        else f"the classes are {listed(classes, 10)}"
-    )
+    advice = f"the classes are {listed(classes, 10)}"
+    if pairs:
+        advice = Advice(f"if they stand for {listed([near for _, near in pairs])}, ", option)
     message = f"`{column.name}` has {listed(labels)} here, which training never saw"
     return error("unknown-label", message, column.span(int(rows[0])), advice)
 
@@ -145,8 +143,7 @@ def refuse_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> Spec
 def find_winners(table: Table, names: Sequence[str]) -> Floats:
     codes = np.column_stack([table[name].numbers() for name in names])
     highest = codes.max(axis=1, keepdims=True)
-    unclear = np.flatnonzero((codes == highest).sum(axis=1) != 1)
-    if len(unclear):
+    if len(unclear := np.flatnonzero((codes == highest).sum(axis=1) != 1)):
         message = f"no one column of `{names[0]}..{names[-1]}` is the highest in this row"
         advice = "`as winner` needs a 1-of-n code; to predict each column by itself, leave it out"
         raise error("no-winner", message, table.places.span(int(unclear[0])), advice)
