@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Array, Partition
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
-from nnspec.dataset.leaks import gives_sum_away, objections, summands
+from nnspec.dataset.leaks import is_sum_a_leak, objections, summands
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
@@ -43,12 +43,11 @@ def check_inputs(
     """Reports leaking inputs that the spec did not name, or else targets that sum the inputs."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
-    refusals = {
-        name: objection
-        for name, objection in objections(table, inputs, unasked, targets).items()
+    refusals = {}
+    for name, objection in objections(table, inputs, unasked, targets).items():
         # A series may be told its own name, and a split by groups leaves nothing to memorise.
-        if objection.code != "group-column" or (split.by != "sequential" and split.group != name)
-    }
+        if objection.code != "group-column" or (split.by != "sequential" and split.group != name):
+            refusals[name] = objection
     findings = []
     for name, objection in refusals.items():
         lines = f"`{ignore_line([*ignored, *refusals])}`"
@@ -87,7 +86,7 @@ def exact_sums(
             sums.setdefault(target, terms)
             used = {*terms, *refused, *lineage.origins(terms)}
             others = [name for name in inputs if name not in used]
-            if set(terms).isdisjoint(unasked) or not gives_sum_away(table, terms, others):
+            if set(terms).isdisjoint(unasked) or not is_sum_a_leak(table, terms, others):
                 break
             refused |= {name: target for name in terms if name in unasked}
     return sums, refused

@@ -29,11 +29,10 @@ def coded_columns(
     table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
 ) -> list[CodedColumn]:
     """Finds missing-value codes behind inputs and targets. `targets` maps each to its source."""
-    coded = [
-        CodedColumn(origin, codes, table[origin], name, True)
-        for name, origin in targets.items()
-        if (codes := missing_codes(table[origin]))
-    ]
+    coded = []
+    for name, origin in targets.items():
+        if codes := missing_codes(table[origin]):
+            coded.append(CodedColumn(origin, codes, table[origin], name, True))
     reported, derived = {column.name for column in coded}, lineage.of(inputs).derived
     names = dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)])
     judged = [name for name in names if lineage.original(name) not in {None, *reported}]

@@ -214,10 +214,8 @@ def _mark_usable_rows(
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
     if timeline and (names := _filled_target_sources(Lineage(data.derived), targets)):
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
-        is_stale = (
-            np.max([_count_periods_since_known(table[x], timeline) for x in names], axis=0)
-            > LONG_GAP
-        )
+        gaps = [_periods_since_known(table[name], timeline) for name in names]
+        is_stale = np.max(gaps, axis=0) > LONG_GAP
         if np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept):
             leave_out("long-gap", is_stale, f"after a gap of more than {LONG_GAP} periods")
     return kept, notes
@@ -237,6 +235,6 @@ def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
     return marked
 
 
-def _count_periods_since_known(column: Column, timeline: Timeline) -> Indexes:
+def _periods_since_known(column: Column, timeline: Timeline) -> Indexes:
     latest = Lookback(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
     return np.where(latest < 0, 0, timeline.periods - timeline.periods[latest] - 1)

@@ -90,15 +90,13 @@ class Lineage:
     @cached_property
     def max_lag(self) -> int:
         """Counts the periods that must come before a row that has all its made values."""
-        return self._measure_longest_chain(
-            lambda made: made.steps if isinstance(made, Derived) else 0
-        )
+        return self._longest_chain(lambda made: made.steps if isinstance(made, Derived) else 0)
 
     @property
     def depth(self) -> int:
-        return self._measure_longest_chain(lambda _: 1)
+        return self._longest_chain(lambda _: 1)
 
-    def _measure_longest_chain(self, length: Callable[[MadeColumn], int]) -> int:
+    def _longest_chain(self, length: Callable[[MadeColumn], int]) -> int:
         totals: dict[str, int] = {}
         for made in self.derived:
             totals[made.name] = length(made) + max(totals.get(x, 0) for x in made.sources)

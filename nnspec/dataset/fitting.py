@@ -15,7 +15,7 @@ from nnspec.dataset.reading import create
 from nnspec.diagnostics import error, plugin_refusal
 from nnspec.encoding import Encoding, Output, Sample, Winner
 from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
-from nnspec.encoding.targets import place_targets, refuse_labels, settle_positive, split_characters
+from nnspec.encoding.targets import label_error, place_targets, settle_positive, split_characters
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
@@ -66,7 +66,7 @@ def target_classes(
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
         raise error("one-class", message, dataset.table.span)
     if len(unknown := np.flatnonzero(column.lookup(classes) == UNSEEN)):
-        raise refuse_labels(column, unknown, classes)
+        raise label_error(column, unknown, classes)
     return classes
 
 
@@ -90,20 +90,19 @@ class Fitter:
         """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
 
         def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
-            return self._fit_input_once(source, {} if samples is None else samples)
+            return self._cached_input(source, {} if samples is None else samples)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = tuple(field for part, _ in inputs for field in part)
         forms = tuple(form for _, part in inputs for form in part)
-        encoding = Encoding(
-            fields, forms, place_targets(list(map(self._fit_target_once, plan.targets)))
-        )
+        targets = place_targets(list(map(self._cached_target, plan.targets)))
+        encoding = Encoding(fields, forms, targets)
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
         return encoding
 
-    def _fit_input_once(
+    def _cached_input(
         self, source: PlannedInput, samples: Samples
     ) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
@@ -111,7 +110,7 @@ class Fitter:
                 encoders = list(map(self._create_encoder, source.encoders))
                 by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
                 way = "string" if by_character else source.kind
-                sampled = [self._sample_once(name, way, samples) for name in source.columns]
+                sampled = [self._cached_sample(name, way, samples) for name in source.columns]
                 if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
                 self._inputs[source] = _fit_input(sampled, encoders)
@@ -135,12 +134,12 @@ class Fitter:
     def _training_cells(self, name: str) -> Column:
         return self._table[name].take(self.train_rows, self._places)
 
-    def _sample_once(self, name: str, way: str, samples: Samples) -> Sampled:
+    def _cached_sample(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
             samples[key] = _sample_column(self._training_cells(name), way)
         return samples[key]
 
-    def _fit_target_once(self, target: Target) -> Output:
+    def _cached_target(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
             column = self._training_cells(target.columns[0])

@@ -79,13 +79,11 @@ class Forecaster:
             known = derive(real, self._lagged_lineage.derived, earlier, given)
             places = np.full(len(origins), -1)
             places[live] = np.arange(len(live))
-            sources = (
-                _fill_gaps(known[name], partial(earlier, known[name], before))
-                if before.fill != "none"
-                else known[name]
-                for name, before in self._lags_by_source.items()
-            )
-            past[step] = Table(tuple(sources), real.places), places
+            sources = {name: known[name] for name in self._lags_by_source}
+            for name, before in self._lags_by_source.items():
+                if before.fill != "none":
+                    sources[name] = _fill_gaps(known[name], partial(earlier, known[name], before))
+            past[step] = Table(tuple(sources.values()), real.places), places
             past.pop(step - depth, None)
             columns = (made[x.name] if x.name in needed else x for x in real.columns)
             ahead = replace(real, columns=tuple(columns))
@@ -172,9 +170,8 @@ class Forecaster:
         def read_now(names: Iterable[str]) -> set[str]:
             return set(self._lineage.origins(names, present=True))
 
-        only_for_levels = read_now(self._needed_columns) - read_now(
-            [*self.inputs, *time_columns(self.data)]
-        )
+        known_ahead = read_now([*self.inputs, *time_columns(self.data)])
+        only_for_levels = read_now(self._needed_columns) - known_ahead
         held = {*held_columns(self.data, self.inputs, self.targets), *only_for_levels}
         return sorted(held - set(self.targets))
 

@@ -62,7 +62,7 @@ def objections(
 
 
 def objection(table: Table, column: Column) -> Objection | None:
-    """Finds why a column should not be an input, whatever the target."""
+    """Returns why a column is unfit as an input for any target, or None if it is fit."""
     if column.kind == "number" and _is_index(table, column):
         return Objection("index-column", "looks like an index, which says nothing about new rows")
     if column.kind == "category" and distinct_share(column) >= 0.9:
@@ -85,7 +85,7 @@ def distinct_share(column: Column) -> float:
 
 
 def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
-    """Gives the number inputs of which the target is an exact weighted sum."""
+    """Returns the numeric inputs of which the target is an exact weighted sum, or else []."""
     names = [name for name in inputs if table[name].kind == "number"]
     if table[target].kind != "number" or not 0 < len(names) <= _MOST_TERMS:
         return []
@@ -95,7 +95,7 @@ def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
     return [names[index] for index in sorted(_exact_terms(matrix[:, :-1], matrix[:, -1]))]
 
 
-def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) -> bool:
+def is_sum_a_leak(table: Table, terms: Sequence[str], others: Sequence[str]) -> bool:
     """Tells whether a target's being the sum of `terms` is a leak that makes `others` useless.
 
     Where the others are constant, or follow from the terms as the last dummy of a category does,

@@ -109,11 +109,8 @@ def _invert_made_column(
 ) -> Iterator[tuple[MadeColumn, MadeColumn | None]]:
     """Yields each step that undoes the making of a column, with any lag that the step needs."""
     while made := lineage.by_name.get(name):
-        origins = {
-            source: {x for x in lineage.origins([source], present=True) if x not in known}
-            for source in made.sources
-            if source not in known
-        }
+        sources = (source for source in made.sources if source not in known)
+        origins = {x: set(lineage.origins([x], present=True)).difference(known) for x in sources}
         unknown = [source for source, unknowns in origins.items() if unknowns]
         if unknown[1:]:  # the others keep their last known values
             unknown = [source for source in unknown if not origins[source].isdisjoint(looked_back)]

@@ -103,9 +103,8 @@ class Timetable:
     def is_closed(self, times: Floats) -> Array:
         """Returns a mask of the times whose period falls while the series is closed."""
         starts, stride = self.cycle.positions(times), self.cycle.stride
-        return np.asarray(
-            self._open_time_until(starts + stride) - self._open_time_until(starts) < stride / 2
-        )
+        open_time = self._open_time_until(starts + stride) - self._open_time_until(starts)
+        return np.asarray(open_time < stride / 2)
 
     def absent_days(self, earlier: Floats, later: Floats) -> tuple[Floats, Floats]:
         """Counts the whole open days between these pairs of times, and the periods in them."""
@@ -185,7 +184,7 @@ def _find_timetables(table: Table, time: Time, rows: Indexes) -> Indexes:
     return by_key[keys[len(named) :]]
 
 
-def closed_rows(table: Table, time: Time) -> Array:
+def mark_closed_rows(table: Table, time: Time) -> Array:
     """Marks the rows that lie in their series' closed time."""
     times, marked = table[time.column].numbers(), np.zeros(len(table), bool)
     for timetable, follows in timetables(table, time, np.arange(len(table))):
@@ -257,9 +256,8 @@ def _closed_slots(
     counts, chances = _count_rows_and_chances(ticks, series, groups, cycle.slots)
     is_rare, is_sure, usual = _mark_rare_slots(counts, chances)
     if not cycle.is_year and cycle.stride < 1:  # a few days already show the nights
-        nights = _mark_rare_slots(
-            *_count_rows_and_chances(ticks, series, groups, cycle.slots // 7)
-        )[1]
+        daily = _count_rows_and_chances(ticks, series, groups, cycle.slots // 7)
+        nights = _mark_rare_slots(*daily)[1]
         is_sure |= np.tile(nights, 7)
     is_settled = (chances.min(axis=1) >= FEWEST_OWN_CYCLES) & (usual >= LEAST_OWN_FILL)
     return is_rare & is_sure, is_settled

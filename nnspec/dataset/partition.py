@@ -111,10 +111,8 @@ def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Divisi
         raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
     random = _make_generator(plan, rows)
     if plan.split.by == "sequential":
-        held = (
-            np.arange(len(rows))
-            >= _snap_to_time_changes(plan, dataset, rows, [len(rows) - count])[0]
-        )
+        [cut] = _snap_to_time_changes(plan, dataset, rows, [len(rows) - count])
+        held = np.arange(len(rows)) >= cut
     elif plan.split.by == "grouped":
         held = _draw_groups(_number_groups(plan, dataset, rows, 2), count, random)
     elif (repeats := _repeat_groups(plan, dataset, rows, 2)) is not None:
@@ -161,13 +159,11 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
     """Divides the rows into folds. Those in time order train only on earlier rows."""
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
-    blocks = _deal_new_rows_or_all(_deal_sequential_folds, plan, dataset, rows, count)
+    blocks = _deal_new_rows_or_all(_deal_time_folds, plan, dataset, rows, count)
     return [(rows[rows < held[0]], held) for held in blocks]
 
 
-def _deal_sequential_folds(
-    plan: Plan, dataset: Dataset, rows: Indexes, count: int
-) -> list[Indexes]:
+def _deal_time_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
     _check_folds(rows[1:], count)
     ends = np.cumsum([len(block) for block in np.array_split(rows, count + 1)])
     return np.split(rows, _snap_to_time_changes(plan, dataset, rows, ends[:-1].tolist()))[1:]

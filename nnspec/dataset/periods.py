@@ -108,10 +108,7 @@ def _group_means(values: Floats, groups: Indexes) -> Floats:
 
 
 def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tuple[MadeColumn, ...]:
-    """Returns the made columns, with a way to fill gaps chosen for each `lag` and `change`.
-
-    `targets` are the data's columns behind the targets, which are always filled.
-    """
+    """Returns the made columns with gap fills chosen. The `targets` columns are always filled."""
     fills: dict[str, Fill] = {}
 
     def fill_of(name: str) -> Fill:

@@ -181,11 +181,8 @@ def data_line(call: Call, registry: Registry) -> str:
     """Gives the shortest `data` statement for the call."""
     plugin = registry.find("reader", call.name)
     defaults = plugin.defaults if plugin else {}
-    options = [
-        f"{name} = {spelt(value, quoted=True)}"
-        for name, value in call.arguments.items()
-        if name != "path" and value != defaults.get(name)
-    ]
+    changed = [name for name, value in call.arguments.items() if value != defaults.get(name)]
+    options = [f"{x} = {spelt(call.arguments[x], quoted=True)}" for x in changed if x != "path"]
     arguments = ", ".join([as_string(path), *options] if (path := path_of(call)) else options)
     return f"data {call.name}({arguments})" if arguments else f"data {call.name}"
 

@@ -64,14 +64,12 @@ def repeats_are_natural(inputs: Iterable[Column]) -> bool:
     return True
 
 
-def inputs_recur(inputs: Table, first_rows: Indexes) -> bool:
-    """Tells whether rows with equal inputs often differ in their targets, which copies never do.
-
-    `first_rows` are the first occurrences of whole rows.
-    """
+def inputs_recur(inputs: Table, first_equal_row: Indexes) -> bool:
+    """Tells whether rows with equal inputs often differ in their targets, which copies never do."""
     first_inputs = first_occurrences(inputs)
     is_shared = np.bincount(first_inputs)[first_inputs] > 1
-    is_disputed = np.isin(first_inputs, first_inputs[first_rows != first_rows[first_inputs]])
+    has_other_target = first_equal_row != first_equal_row[first_inputs]
+    is_disputed = np.isin(first_inputs, first_inputs[has_other_target])
     return bool(is_disputed.sum() >= _OFTEN * is_shared.sum() > 0)
 
 

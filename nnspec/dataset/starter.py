@@ -45,9 +45,8 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
     """Returns the text of a first spec for the data file at `path`, relative to `folder`."""
     if any(unicodedata.category(char) == "Cc" for char in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
-    call, table, remarks = _read_following_advice(
-        reader_call(path, registry, folder), registry, folder
-    )
+    call = reader_call(path, registry, folder)
+    call, table, remarks = _read_with_retries(call, registry, folder)
     data = data_line(call, registry) if remarks else f"data {as_string(path)}"
     for note in (note for note in table.notes if note.code in _NOTES_TO_QUOTE):
         advice = with_data_line(note, call, registry).help or ""
@@ -72,7 +71,7 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
         [size, *remarks, data],
         ["# The rows are in date order, so the latest are held out.", *time] if time else [],
         list(_predict_lines(table, targets, is_guess=not (target or table.outputs))),
-        *_input_paragraphs(table, targets),
+        *_input_and_ignore_paragraphs(table, targets),
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
             "# To choose for yourself, start from these:",
@@ -80,12 +79,11 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
             "#   train { optimiser adam(rate = 0.01) }",
         ],
     ]
-    return (
-        "\n\n".join("\n".join(map(_escape_comment, lines)) for lines in paragraphs if lines) + "\n"
-    )
+    texts = ("\n".join(map(_escape_comment, lines)) for lines in paragraphs if lines)
+    return "\n\n".join(texts) + "\n"
 
 
-def _read_following_advice(
+def _read_with_retries(
     call: Call, registry: Registry, folder: Path
 ) -> tuple[Call, Table, list[str]]:
     """Reads a file, retrying with options that its errors advise, and returns remarks on those."""
@@ -130,7 +128,6 @@ def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
 
 
 def _missing_code_paragraphs(coded: Sequence[CodedColumn]) -> list[list[str]]:
-    """Returns the spec's paragraphs that drop or encode the remaining missing-value codes."""
     targets, inputs = ([x for x in coded if x.is_target == wanted] for wanted in (True, False))
     dropping = "# These values of the target seem to mean a gap, so their rows are left out."
     keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
@@ -140,8 +137,7 @@ def _missing_code_paragraphs(coded: Sequence[CodedColumn]) -> list[list[str]]:
     ]
 
 
-def _input_paragraphs(table: Table, targets: Sequence[str]) -> list[list[str]]:
-    """Gives the paragraphs on the inputs, and on the columns that are ignored."""
+def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[list[str]]:
     others = [name for name in table.names if name not in targets]
     ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
     fit = [name for name in others if name not in ignored]

@@ -71,7 +71,7 @@ def out_of_order(table: Table, column: Column, row: int) -> SpecError:
     times = column.loose_numbers()
     verb = "repeats" if times[row] in times[:row] else "goes back in time"
     message = f"`{column.name}` {verb} here, so the row before is not the period before"
-    lines = lines_for(table, column) or [f"time {as_column(escaped(column.name))}"]
+    lines = time_lines_for(table, column) or [f"time {as_column(escaped(column.name))}"]
     return error("unordered-rows", message, column.span(row), as_advice(lines))
 
 
@@ -86,25 +86,24 @@ def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
         times = column.loose_numbers()
         moves = np.sign(np.diff(times[~np.isnan(times)]))
         rises, falls = (moves > 0).sum(), (moves < 0).sum()
-        lines = lines_for(others, column) if 2 * len(np.unique(times)) <= len(times) else []
+        lines = time_lines_for(others, column) if 2 * len(np.unique(times)) <= len(times) else []
         # One series after another turns back once for each.
         turns = len(times) / len(np.unique(times)) if lines else 0
         is_short = max(rises, falls) > 2 * turns + 2 and min(rises, falls) <= 2 * turns
         if is_short or is_in_order(column):
             return lines or [f"time {as_column(escaped(column.name))}"]
     # A year may be no more than a trait, as a car's is, unless each row has its own.
-    return next(filter(None, (lines_for(others, column) for column in numbered_times(others))), [])
+    suggestions = (time_lines_for(others, column) for column in numbered_times(others))
+    return next(filter(None, suggestions), [])
 
 
-def lines_for(table: Table, date: Column) -> list[str]:
+def time_lines_for(table: Table, date: Column) -> list[str]:
     """Returns the `time` line, and any `let`, that give each row a distinct period, or else []."""
     name, dated = as_column(escaped(date.name)), table.take(~date.missing)
     for columns in _offer_series_columns(dated, date):
         firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
         if (firsts == np.arange(len(dated))).all():
-            clocks = [
-                column for column in columns if date.style.is_date and _is_time_of_day(column)
-            ][:1]
+            clocks = [x for x in columns if date.style.is_date and _is_time_of_day(x)][:1]
             series = ", ".join(as_column(escaped(x.name)) for x in columns if x not in clocks)
             per = f" per {series}" if series else ""
             if not clocks:
@@ -129,9 +128,8 @@ def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, 
         if x.kind == "category" or x.style.is_time or not (x.loose_numbers() % 1 > 0).any()
         if not _is_finer_time(x, date)
     }
-    likely = sorted(
-        sizes, key=lambda x: (x.kind != "category" and not _is_time_of_day(x), sizes[x])
-    )
+    is_plain_number = {x: x.kind != "category" and not _is_time_of_day(x) for x in sizes}
+    likely = sorted(sizes, key=lambda x: (is_plain_number[x], sizes[x]))
     for count in (1, 2):
         yield from combinations(likely[:MOST_SERIES_COLUMNS], count)
 

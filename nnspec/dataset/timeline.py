@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.open_times import Cycle, closed_rows, find_open_times, timetables
+from nnspec.dataset.open_times import Cycle, find_open_times, mark_closed_rows, timetables
 from nnspec.dataset.repeats import comparable
-from nnspec.dataset.time_advice import as_advice, lines_for
+from nnspec.dataset.time_advice import as_advice, time_lines_for
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Derived, Time
 from nnspec.table import Column, NumberColumn, Table
@@ -154,7 +154,7 @@ def _timeline_by_time(table: Table, time: Time, files: Indexes, filled: Sequence
         if time.series:
             time = replace(time, open_times=find_open_times(table, time, series))
         is_empty = np.all([table[name].missing for name in filled], axis=0)
-        skipped = closed_rows(table, time) & (is_empty | time.keeps_weeks)
+        skipped = mark_closed_rows(table, time) & (is_empty | time.keeps_weeks)
     rows, steps, absent_days, absent_periods, _ = spacing(table, time, series, skipped)
     whole = np.rint(np.nan_to_num(steps - absent_periods * (absent_days <= time.holidays)))
     whole = np.where(np.isnan(steps), 0, np.maximum(whole, 1))
@@ -194,9 +194,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     rows, distances = distances_between(instants, series)
     is_second = np.zeros(len(rows), bool)
     if time.is_date and time.step <= HOUR + HALF_SECOND and (instants[rows] == clocks[rows]).all():
-        rows, distances, is_second = _adjust_for_daylight_saving(
-            time, clocks, series, rows, distances
-        )
+        rows, distances, is_second = _undo_clock_changes(time, clocks, series, rows, distances)
     later, steps = clocks[rows], distances / time.step
     earlier = np.where(np.isnan(steps), np.nan, np.roll(later, 1))
     by_clock = (later - earlier) / time.step
@@ -228,13 +226,13 @@ def distances_between(times: Floats, series: Indexes) -> tuple[Indexes, Floats]:
     return rows, np.where(is_first, np.nan, np.diff(times[rows], prepend=np.nan))
 
 
-def _adjust_for_daylight_saving(
+def _undo_clock_changes(
     time: Time, clocks: Floats, series: Indexes, rows: Indexes, distances: Floats
 ) -> tuple[Indexes, Floats, Array]:
     """Returns rows and distances corrected for clock changes, and a mask of the repeated hour."""
     assert time.step is not None
     is_second = distances == 0
-    is_second[is_second] = _is_night_of_change(clocks[rows[is_second]])
+    is_second[is_second] = _is_night_of_clock_change(clocks[rows[is_second]])
     if is_second.any():
         if np.nanmedian(np.diff(clocks)) < 0:  # the file is newest first
             at = np.flatnonzero(is_second)
@@ -247,11 +245,11 @@ def _adjust_for_daylight_saving(
         distances = np.where(np.isnan(distances), np.nan, gaps)
     if time.is_local:
         skips = np.flatnonzero(np.abs(distances - time.step - HOUR) < SLACK * time.step)
-        distances[skips] -= HOUR * _is_night_of_change(clocks[rows[skips]] - HOUR)
+        distances[skips] -= HOUR * _is_night_of_clock_change(clocks[rows[skips]] - HOUR)
     return rows, distances, is_second
 
 
-def _is_night_of_change(clocks: Floats) -> Array:
+def _is_night_of_clock_change(clocks: Floats) -> Array:
     """Marks the times from 23:00 on a Saturday to 04:00, in a month when clocks may change."""
     later = clocks + HOUR
     is_night = (weekday(later) == 6) & (hour(later) < 5)
@@ -265,7 +263,7 @@ def _spacing_error(table: Table, time: Time, earlier: int, row: int, is_repeat: 
     if is_repeat:
         message = f"`{column.name}` is {second} both here and in line {line}"
         advice = "a series has one row for each period: remove one, or name the series with `per`"
-        if lines := lines_for(table, column):
+        if lines := time_lines_for(table, column):
             advice = f"a series has one row for each period: {as_advice(lines)}"
         return error("repeated-time", message, column.span(int(row)), advice)
     message = f"`{column.name}` goes from {first} in line {line} to {second} here, off its steps"

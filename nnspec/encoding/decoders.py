@@ -138,15 +138,14 @@ class Bands:
         def negate_distance(x: Any, level: Any) -> Any:
             return -abs(np.clip(x, low, high) - level)
 
+        def mark_ambiguous(index: Any, nearest: Any) -> Any:
+            return np.where(-nearest > margin, AMBIGUOUS, index)
+
         nearness = elementwise(f"{name}_nearness", negate_distance, units, self.levels, double=True)
         choice = reduce(f"{name}_class", "argmax", nearness)
         if margin is not None:
-            choice = elementwise(
-                f"{name}_clear_class",
-                lambda index, nearest: np.where(-nearest > margin, AMBIGUOUS, index),
-                choice,
-                reduce(f"{name}_nearest", "max", nearness),
-            )
+            nearest = reduce(f"{name}_nearest", "max", nearness)
+            choice = elementwise(f"{name}_clear_class", mark_ambiguous, choice, nearest)
         strengths = elementwise(f"{name}_strength", lambda x: 1 + x / (high - low), nearness)
         return Decoded(choice, strengths)
 

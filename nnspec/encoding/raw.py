@@ -97,9 +97,8 @@ def clip_units(units: Operation) -> Operation:
     """Clips the units to ±LARGEST_UNIT, and casts them to the network's precision."""
     if not units.size:
         return units
-    return elementwise(
-        "units", lambda x: np.clip(x, -LARGEST_UNIT, LARGEST_UNIT), units, double=False
-    )
+    low, high = -LARGEST_UNIT, LARGEST_UNIT
+    return elementwise("units", lambda x: np.clip(x, low, high), units, double=False)
 
 
 def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:

@@ -63,12 +63,10 @@ def _check_parts(encoding: Encoding) -> Iterator[bool]:
 def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
     match form:
         case Affine(columns, centres, weights, offsets, curve):
-            return (
-                {kinds.get(name) for name in columns} == {"number"}
-                and {len(row) for row in weights} == {len(columns)} == {len(centres)}
-                and len(weights) == len(offsets)
-                and (curve is None or (curve.variables == {"x"} and "value" in curve.outputs))
-            )
+            reads_numbers = {kinds.get(name) for name in columns} == {"number"}
+            is_matrix = {len(row) for row in weights} == {len(columns)} == {len(centres)}
+            is_curve = curve is None or (curve.variables == {"x"} and "value" in curve.outputs)
+            return reads_numbers and is_matrix and len(weights) == len(offsets) and is_curve
         case Gap(column):
             return kinds.get(column) == "number"
         case OneHot(column):
@@ -88,13 +86,10 @@ def _fits_decision(target: Output, rule: Decision) -> bool:
 
 def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bool:
     units = range(PREDICTION, encoding.input_size)
-    return (
-        not target.classes
-        and 0 < interval.share < 1
-        and min(interval.rows, interval.below, interval.above, *interval.growth) >= 0
-        and min(interval.level_growth, default=0) >= 0
-        and all(ramp.unit in units and ramp.start < ramp.end for ramp in interval.ramps)
-    )
+    sizes = interval.rows, interval.below, interval.above, *interval.growth
+    are_sizes_valid = min(sizes) >= 0 and min(interval.level_growth, default=0) >= 0
+    are_ramps_valid = all(ramp.unit in units and ramp.start < ramp.end for ramp in interval.ramps)
+    return not target.classes and 0 < interval.share < 1 and are_sizes_valid and are_ramps_valid
 
 
 def _fits_decoder(target: Output) -> bool:

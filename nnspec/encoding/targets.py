@@ -1,11 +1,9 @@
 """A fitted target, and its true values: the index of each row's class, or its number."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -50,7 +48,7 @@ class Output:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
-    def widen_interval(self, steps: int) -> Output:
+    def widen_interval(self, steps: int) -> Self:
         """Gives the target with the interval of a forecast of so many steps."""
         if (interval := self.interval) is None:
             return self
@@ -109,7 +107,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
     else:
         indexes = column.lookup(target.classes)
         if (indexes == UNSEEN).any():
-            raise refuse_labels(column, np.flatnonzero(indexes == UNSEEN), target.classes)
+            raise label_error(column, np.flatnonzero(indexes == UNSEEN), target.classes)
         values = np.where(indexes == MISSING, np.nan, indexes)
     if np.isnan(values).any():
         span = column.span(int(np.isnan(values).argmax()))
@@ -129,7 +127,7 @@ def split_characters(column: Column, lengths: Indexes | None = None) -> TextColu
     return TextColumn(column.name, codes[len(symbols) :], places, column.position, words)
 
 
-def refuse_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
+def label_error(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
     labels = list(dict.fromkeys(column.take(rows).texts()))
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
     option = ReaderOption("replace", [list(pair) for pair in pairs])
