@@ -16,7 +16,7 @@ _MARGIN = 8
 
 
 def draw_learning_curve(history: History, kept_epoch: int, room: int, whose: str = "") -> Paragraph:
-    """Draws the losses on a logarithmic scale, within so many characters, if there is a shape."""
+    """Returns lines of Braille that plot the log loss, or none if it is flat or will not fit."""
     width, curves = min(WIDTH, room - _MARGIN - 16), {}
     for part, losses in history.losses.items():
         if np.count_nonzero(known := np.isfinite(losses) & (losses > 0)) >= 3:
@@ -26,19 +26,19 @@ def draw_learning_curve(history: History, kept_epoch: int, room: int, whose: str
         return []
     low, high, last = logs.min(), logs.max(), int(history.epoch[-1])
     cells = {
-        part: _place_dots(epochs / last, (high - losses) / (high - low), width)
+        part: _rasterise_curve(epochs / last, (high - losses) / (high - low), width)
         for part, (epochs, losses) in curves.items()
     }
     labels = {0: f"{10**high:.3g}", HEIGHT - 1: f"{10**low:.3g}"}
-    lines = [list(_draw_line(row, labels.get(row, ""), cells)) for row in range(HEIGHT)]
+    lines = [list(_draw_text_row(row, labels.get(row, ""), cells)) for row in range(HEIGHT)]
     for line, part in zip(lines, cells, strict=False):
         line.append(Styled(f" {part}", STYLES[part]))
     measure = f"{history.measure} of {whose}" if whose else history.measure
     return [*lines, *_draw_axis(width, last, kept_epoch, measure)]
 
 
-def _place_dots(across: Floats, down: Floats, width: int) -> Array:
-    """Returns each character's dots, for a line through points given from 0 to 1."""
+def _rasterise_curve(across: Floats, down: Floats, width: int) -> Array:
+    """Returns a grid of Braille bit patterns for a curve whose coordinates run from 0 to 1."""
     columns = np.arange(round(across[0] * (2 * width - 1)), round(across[-1] * (2 * width - 1)) + 1)
     rows = np.rint(np.interp(columns / (2 * width - 1), across, down) * (4 * HEIGHT - 1))
     dots = np.zeros((4 * HEIGHT, 2 * width), bool)
@@ -49,7 +49,7 @@ def _place_dots(across: Floats, down: Floats, width: int) -> Array:
     return cells
 
 
-def _draw_line(row: int, label: str, cells: Mapping[str, Array]) -> Iterator[Styled]:
+def _draw_text_row(row: int, label: str, cells: Mapping[str, Array]) -> Iterator[Styled]:
     yield Styled(f"{label:>{_MARGIN}} {'┤' if label else '│'}", "dim")
     for stack in zip(*(characters[row] for characters in cells.values()), strict=True):
         styles = [STYLES[part] for part, dots in zip(cells, stack, strict=True) if dots]

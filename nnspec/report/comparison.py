@@ -8,12 +8,7 @@ from rich.console import Console
 
 from nnspec.report.console import print_lines, print_section
 from nnspec.training.comparison import ComparisonResult
-from nnspec.views.comparison import (
-    describe_comparison,
-    list_caveats,
-    tabulate_differences,
-    tabulate_entries,
-)
+from nnspec.views import comparison as views
 from nnspec.views.text import Styled, TextTable
 
 _NARROWEST_NAME = 16
@@ -21,16 +16,16 @@ _NARROWEST_NAME = 16
 
 def show_comparison(comparison: ComparisonResult, console: Console) -> None:
     """Prints each entry's scores, and where the specs differ."""
-    print_lines([describe_comparison(comparison)], console)
-    for table in tabulate_entries(comparison):
+    print_lines([views.describe_comparison(comparison)], console)
+    for table in views.tabulate_entries(comparison):
         _print_unbroken(table, console)
-    print_section([[Styled(caveat, "dim")] for caveat in list_caveats(comparison)], console)
-    for table in tabulate_differences(comparison):
+    print_section([[Styled(caveat, "dim")] for caveat in views.list_caveats(comparison)], console)
+    for table in views.tabulate_differences(comparison):
         print_section(table, console)
 
 
 def _print_unbroken(table: TextTable, console: Console) -> None:
-    """Prints a table with no figure broken across lines, and its names only to fit a terminal."""
+    """Prints a table without wrapping its numbers. Only the first column may wrap."""
     columns = zip(table.headings, *table.texts, strict=True)
     room, *others = (max(map(cell_len, column)) for column in columns)
     taken, usual = sum(others) + 2 * len(table.headings), console.width

@@ -29,7 +29,7 @@ def print_lines(lines: Iterable[Phrases], console: Console) -> None:
 
 
 def print_section(section: TextTable | Paragraph, console: Console) -> None:
-    """Prints a section that is not empty: indented, after a blank line, and with no end spaces."""
+    """Prints a table or a paragraph, indented and after a blank line, unless it is empty."""
     if not section:
         return
     if isinstance(section, TextTable):

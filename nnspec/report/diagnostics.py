@@ -35,10 +35,8 @@ def _render_excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
     last = first + _EXCERPT_WIDTH
     before = ("..." if first else "") + visible(span.excerpt[first:start])
     after = visible(span.excerpt[start:last]) + ("..." if len(span.excerpt) > last else "")
-    lines = [
-        Text(f"{gutter} |", _MARGIN),
-        Text.assemble((f"{span.line:>{len(gutter)}} | ", _MARGIN), (before + after).rstrip()),
-    ]
+    excerpt = Text.assemble((f"{span.line:>{len(gutter)}} | ", _MARGIN), (before + after).rstrip())
+    lines = [Text(f"{gutter} |", _MARGIN), excerpt]
     if span.column:
         marked = visible(span.excerpt[start : min(start + span.length, last)])
         carets = " " * cell_len(before) + "^" * max(1, cell_len(marked))

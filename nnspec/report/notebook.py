@@ -16,13 +16,10 @@ def render_result(result: Result) -> str:
     lines, warnings = list(summary.describe_ending(result)), summary.tabulate_warnings(result)
     if result.model is None:
         return _render_paragraph([*lines, ["There is no model."]]) + _render_table(warnings)
-    search = result.search
-    tables = [
-        *([replace(summary.tabulate_candidates(search), title="Candidates")] if search else []),
-        replace(summary.tabulate_scores(result), title="Scores"),
-        *summary.tabulate_judged_part(result, WIDTH),
-        summary.tabulate_expectations(result),
-    ]
+    searches = [summary.tabulate_candidates(result.search)] if result.search else []
+    tables = [replace(table, title="Candidates") for table in searches]
+    tables.append(replace(summary.tabulate_scores(result), title="Scores"))
+    tables += [*summary.tabulate_judged_part(result, WIDTH), summary.tabulate_expectations(result)]
     opening = _render_paragraph(lines + list(summary.annotate_scores(result)))
     body = "".join(map(_render_table, tables)) + model_html(result.model)
     layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"

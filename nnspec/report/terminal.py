@@ -55,7 +55,7 @@ def _list_sections(
 
 @contextmanager
 def progress_bar(console: Console) -> Iterator[Observer]:
-    """Gives an observer of training that shows its progress, on a line that is then erased."""
+    """Yields a callback that draws training's progress bar, which is erased on exit."""
     began = time.monotonic()
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     with ExitStack() as stack:

@@ -34,24 +34,24 @@ def render_terminal(blocks: Iterable[Block]) -> Iterator[Phrases]:
 def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:
     """Yields the lines of a Markdown document."""
 
-    def words(text: str) -> str:
+    def escape_words(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|#&~$!:@]", r"\\\g<0>", visible(text))
 
     def symbols(text: str) -> str:
-        parts = map(words, SUBSCRIPT.split(text))
+        parts = map(escape_words, SUBSCRIPT.split(text))
         return "".join(f"<sub>{part}</sub>" if n % 2 else part for n, part in enumerate(parts))
 
-    maths = partial(translate_maths, symbols=symbols, names=words)
+    maths = partial(translate_maths, symbols=symbols, names=escape_words)
     for block in blocks:
         match block:
             case Heading(level, text):
-                yield f"{'#' * level} {words(text)}"
+                yield f"{'#' * level} {escape_words(text)}"
             case Prose(text):
-                yield words(text)
+                yield escape_words(text)
             case Givens(caption, equations):
-                yield f"**{words(caption)}:** {maths(', '.join(equations))}"
+                yield f"**{escape_words(caption)}:** {maths(', '.join(equations))}"
             case WorkedTable(caption, formulas, lines):
-                yield from (f"**{words(caption)}**", "")
+                yield from (f"**{escape_words(caption)}**", "")
                 yield from (f"{maths(formula)}\n" for formula in formulas)
                 yield from ("| Quantity | Working | Value |", "|---|---|--:|") if lines else ()
                 yield from (f"| {' | '.join(_write_cells(line, maths))} |" for line in lines)
@@ -99,14 +99,14 @@ def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
     for block in blocks:
         match block:
             case Heading(level, text):
-                yield f"\\{'sub' * (level - 1)}section*{{{_latex_words(text)}}}"
+                yield f"\\{'sub' * (level - 1)}section*{{{_escape_latex(text)}}}"
             case Prose(text):
-                yield _latex_words(text)
+                yield _escape_latex(text)
             case Givens(caption, equations):
                 listed = ", ".join(map(_latex_maths, equations))
-                yield f"\\textbf{{{_latex_words(caption)}:}} {listed}"
+                yield f"\\textbf{{{_escape_latex(caption)}:}} {listed}"
             case WorkedTable(caption, formulas, lines):
-                heading = [f"\\textbf{{{_latex_words(caption)}}}", *map(_latex_maths, formulas)]
+                heading = [f"\\textbf{{{_escape_latex(caption)}}}", *map(_latex_maths, formulas)]
                 yield " \\\\*\n".join(heading) + "\\nopagebreak"
                 if lines:
                     yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
@@ -117,18 +117,18 @@ def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
     yield r"\end{document}"
 
 
-def _latex_words(text: str) -> str:
+def _escape_latex(text: str) -> str:
     return visible(text).translate(str.maketrans(_LATEX_TEXT))
 
 
 def _latex_maths(text: str) -> str:
-    maths = translate_maths(text, _latex_symbols, lambda name: f"\\textrm{{{_latex_words(name)}}}")
+    maths = translate_maths(text, _latex_symbols, lambda name: f"\\textrm{{{_escape_latex(name)}}}")
     return f"${maths}$" if text else ""
 
 
 def _latex_symbols(text: str) -> str:
     def name(word: re.Match[str]) -> str:
-        return f"\\mathrm{{{_latex_words(word[0])}}}"
+        return f"\\mathrm{{{_escape_latex(word[0])}}}"
 
     text = re.sub(r"(?<=\d)e\+?(−?)0?(\d+)", r"·10^{\1\2}", text)
     text = re.sub(r"(?<![{a-zA-Z])[a-zA-Z](?:[a-zA-Z0-9]|_(?!\{))+", name, text)

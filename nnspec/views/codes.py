@@ -23,13 +23,13 @@ CODE_WIDTH = 1.7  # of a hidden unit's cell, where an output's is 1
 
 
 def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
-    """Yields the codes of the last hidden layer, or of an autoencoder's narrowest."""
+    """Yields a plot of each row's outputs in the last hidden layer, or an autoencoder's code."""
     model, encoding = subject.model, subject.model.encoding
     *hidden, output = subject.numbering.layers
     if not hidden or encoding.windows or subject.is_blend:
         return
     layer = min(hidden, key=lambda x: len(x.units)) if subject.is_autoencoder else hidden[-1]
-    size, has_key = len(layer.units), bool(plots.key_classes(encoding.targets[0].classes))
+    size, has_key = len(layer.units), bool(plots.make_class_legend(encoding.targets[0].classes))
     is_listed = len(subject.table) <= MOST_LISTED and size != 2 and size <= MOST_LISTED
     if not (has_key or subject.is_autoencoder) or (size < 2 and not is_listed):
         return
@@ -43,15 +43,15 @@ def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
     classes = actual_values_at(encoding, subject.table, rows)[:, 0]
     kept = slider.start if slider else 0
     if is_listed:
-        plot = _plot_cells(subject, layers, rows, classes, outputs, kept)
+        plot = _plot_activation_grid(subject, layers, rows, classes, outputs, kept)
     else:
-        plot = _plot_dots(subject, layer, rows, classes * has_key, outputs[0], kept)
+        plot = _plot_code_scatter(subject, layer, rows, classes * has_key, outputs[0], kept)
     whose = " This is the committee's first member." * (len(model.committee.members) > 1)
     yield replace(plot, caption=plot.caption + whose, slider=slider)
 
 
 def _name_rows(subject: Subject, rows: Indexes) -> list[str]:
-    """Names each row by its inputs if they are short, and otherwise by its number."""
+    """Returns a label for each row: its inputs if they are short, or else its number."""
     columns = [subject.table[x.name].take(rows).texts() for x in subject.model.encoding.fields]
     names = [", ".join(cell or "?" for cell in cells) for cells in zip(*columns, strict=True)]
     names = [f"({name})" for name in names] if len(columns) > 1 else names
@@ -59,7 +59,7 @@ def _name_rows(subject: Subject, rows: Indexes) -> list[str]:
     return list(map(label, names)) if is_short else [f"row {row + 1}" for row in rows]
 
 
-def _plot_cells(
+def _plot_activation_grid(
     subject: Subject,
     layers: list[NumberedLayer],
     rows: Indexes,
@@ -67,7 +67,6 @@ def _plot_cells(
     outputs: list[Floats],  # of each layer: frames × rows × units
     kept: int,
 ) -> Plot:
-    """Gives each row a line of shaded cells: its code, and then its outputs if they are few."""
     marks: list[Mark] = []
     ticks, left = dict[float, str](), 0.0
     for layer, frames, width in zip(layers, outputs, (CODE_WIDTH, 1), strict=False):
@@ -96,10 +95,10 @@ def _plot_cells(
     return Plot("codes", "Hidden codes", caption, marks, across, down, has_spines=False)
 
 
-def _plot_dots(
+def _plot_code_scatter(
     subject: Subject, layer: NumberedLayer, rows: Indexes, classes: Floats, codes: Floats, kept: int
 ) -> Plot:
-    """Places each row in the plane of two units, or in that where the kept codes vary most."""
+    """Plots each row as a dot, placed by a layer's two outputs or two principal components."""
     name, count = label(layer.name), len(layer.units)
     who = "Each row" if len(rows) == len(subject.table) else f"{len(rows):,} of the rows"
     if count == 2:
@@ -112,10 +111,10 @@ def _plot_dots(
         titles = "first principal component", "second principal component"
         caption = f"{who}, placed by the outputs of the {count:,} units of {name}, "
         caption += "along the two directions in which they vary most."
-    marks: list[Mark] = [*plots.key_classes(subject.model.encoding.targets[0].classes)]
+    marks: list[Mark] = [*plots.make_class_legend(subject.model.encoding.targets[0].classes)]
     caption += " The next layer has to tell the classes apart from these outputs." if marks else ""
     if is_few := len(rows) <= MOST_LISTED:
-        marks += _name_dots(codes[kept], _name_rows(subject, rows), kept)
+        marks += _label_dots(codes[kept], _name_rows(subject, rows), kept)
     for frame, points in enumerate(codes):
         marks += plots.mark_classes(points, classes, 9 if is_few else 5, opacity=0.85, frame=frame)
     limits = (plots.pad_limits(codes[..., axis], 0.15 if is_few else 0.05) for axis in (0, 1))
@@ -123,8 +122,8 @@ def _plot_dots(
     return Plot("codes", "Hidden codes", caption, marks, x, y)
 
 
-def _name_dots(points: Floats, names: list[str], frame: int) -> Iterator[Note]:
-    """Yields the rows' names. Rows with much the same code share one note."""
+def _label_dots(points: Floats, names: list[str], frame: int) -> Iterator[Note]:
+    """Yields a text label for each dot. Dots that lie close together share one label."""
     groups, near = dict[int, list[str]](), 0.12 * np.ptp(points, axis=0)
     for point, name in zip(points, names, strict=True):
         first = int((np.abs(points - point) <= near).all(axis=1).argmax())

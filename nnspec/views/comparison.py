@@ -37,15 +37,13 @@ _OF_THE_METHOD = ("let", "inputs", "ignore", "encode", "network", "train", "stop
 
 
 def report_on_comparison(comparison: ComparisonResult) -> Report:
-    """Works out the page of a comparison."""
+    """Builds the report that compares several specs: their scores, curves and texts."""
     specs = comparison.lineup.specs
     shared = (f"Note: {visible(x.message.replace('`', ''))}." for x in comparison.lineup.shared)
     caption, title = " ".join([*list_caveats(comparison), *shared]), "On the same rows and seeds"
     tables = [replace(x, title=title, caption=caption) for x in tabulate_entries(comparison)]
-    tables += [
-        replace(x, headings=[], title="Where the specs differ")
-        for x in tabulate_differences(comparison)
-    ]
+    for table in tabulate_differences(comparison):
+        tables.append(replace(table, headings=[], title="Where the specs differ"))
     sections: dict[str, Sequence[Exhibit]] = {
         "Scores": [replace(table, is_wide=True) for table in tables],
         "Curves": [x for part in ("train", "validation") for x in _plot_losses(comparison, part)],
@@ -62,11 +60,11 @@ def describe_comparison(comparison: ComparisonResult) -> Phrases:
 
 
 def tabulate_entries(comparison: ComparisonResult) -> Iterator[TextTable]:
-    """Yields a table for each judged part, with the mean and deviation of each entry's runs."""
+    """Yields a table of the compared specs' scores over the seeds, for each judged part."""
     records = comparison.records
     for part in comparison.judged_parts:
         names = _choose_scores(comparison, part)
-        rows = [_entry_row(record, part, names) for record in records]
+        rows = [_format_entry_row(record, part, names) for record in records]
         headings = [part, *map(format_heading, names), "epochs", "seconds"]
         if any(record.diverged for record in records):
             headings.append("diverged")
@@ -88,8 +86,8 @@ def _choose_scores(comparison: ComparisonResult, part: str) -> list[str]:
     return list(dict.fromkeys([first, next(known, first)]))
 
 
-def _entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | Styled]:
-    def spread(score: str, mean: float, deviation: float) -> str:
+def _format_entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | Styled]:
+    def format_spread(score: str, mean: float, deviation: float) -> str:
         is_fixed = len(record.finished) == 1 or (score == "epoch" and not deviation)
         if math.isnan(mean) or is_fixed:
             return format_score(score, mean)
@@ -99,9 +97,9 @@ def _entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | S
         return f"{format_score(score, mean)} ± {width}"
 
     means, deviations = record.mean.get(part, {}), record.deviation.get(part, {})
-    cells = [spread(x, read_score(means, x), read_score(deviations, x)) for x in names]
+    cells = [format_spread(x, read_score(means, x), read_score(deviations, x)) for x in names]
     is_blend = record.entry.compiled.search is not None  # whose networks have their own epochs
-    cells.append("-" if is_blend else spread("epoch", *record.epochs))
+    cells.append("-" if is_blend else format_spread("epoch", *record.epochs))
     # The median passes over the first run's wait for its machine code.
     seconds = f"{median(run.seconds for run in record.finished):.3f}" if record.finished else "-"
     return [visible(record.name), *cells, seconds]
@@ -125,10 +123,10 @@ def list_caveats(comparison: ComparisonResult) -> Iterator[str]:
 
 
 def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
-    """Yields a table of what each spec states of its method and another does not, if several."""
+    """Yields a table of the settings in which the specs differ, if there are several specs."""
     specs, rows = comparison.lineup.specs, []
     for spec in specs:
-        statements = (_drop_shared(statement, specs) for statement in spec.tree.statements)
+        statements = (_keep_unshared(x, specs) for x in spec.tree.statements)
         texts = [_write_on_one_line(spec, statement) for statement in statements if statement]
         texts += ["the recipe"] if spec.compiled.recipe else []
         rows.append([visible(spec.name), visible("; ".join(texts)) or "-"])
@@ -136,7 +134,7 @@ def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
         yield TextTable(["spec", "its own settings"], rows, left_columns=2)
 
 
-def _drop_shared(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
+def _keep_unshared(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
     keyword = statement.keyword.key
     if keyword not in _OF_THE_METHOD or all(statement in x.tree.statements for x in specs):
         return None
@@ -152,19 +150,19 @@ def _write_on_one_line(spec: Compilation, statement: Statement) -> str:
 
 
 def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
-    """Yields the entries' losses on one part, with as many entries to a plot as it has colours."""
+    """Yields plots of the compared specs' loss by epoch, on one part of the rows."""
 
-    def trace(runs: Sequence[RunSummary]) -> list[Floats]:
+    def list_curves(runs: Sequence[RunSummary]) -> list[Floats]:
         curves = (thin_curve(run.history, getattr(run.history, part)) for run in runs)
         return [points for points in curves if len(points)]
 
-    records = [record for record in comparison.records if trace(record.runs)]
+    records = [record for record in comparison.records if list_curves(record.runs)]
     for start in range(0, len(records), len(plots.PALETTE)):
         some, marks, bands, extents = records[start:][: len(plots.PALETTE)], list[Mark](), [], []
         for index, record in enumerate(some):
             style, colour = plots.nth_line_style(index), plots.nth_colour(index)
             medians = xy([], [])
-            if finished := trace(record.finished):
+            if finished := list_curves(record.finished):
                 epochs, low, middle, high = measure_spread(finished)
                 medians = xy(epochs, middle)
                 bands.append(Band(epochs, low, high, colour=colour, opacity=0.18))
@@ -172,11 +170,12 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
             lost = f" ({record.diverged} of {len(record.runs)} diverged)" * bool(record.diverged)
             name = wrap_for_legend(brief(visible(record.name), 3 * LEGEND_LINE) + lost)
             marks += [Curve(medians, name=name, **style), Dots(medians[-1:], 3, colour=colour)]
-            for points in trace([run for run in record.runs if not run.scores]):
+            for points in list_curves([run for run in record.runs if not run.scores]):
                 marks += [Curve(points, 0.8, **style), Dots(points[-1:], 6, "x", colour)]
                 extents.append(points)
         y = fit_loss_axis(f"{PART_NAMES[part]} {some[0].runs[0].history.measure}", extents)
-        title, caption = f"{PART_NAMES[part].title()} loss", " ".join(_explain(comparison, some))
+        title = f"{PART_NAMES[part].title()} loss"
+        caption = " ".join(_write_caption(comparison, some))
         yield Plot("training", title, caption, marks + bands, EPOCHS, y, (plots.WIDEST, 4.4))
 
 
@@ -191,8 +190,7 @@ def measure_spread(curves: Sequence[Floats]) -> Floats:
     return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
 
 
-def _explain(comparison: ComparisonResult, records: Sequence[EntryResult]) -> Iterator[str]:
-    """Yields the sentences of the caption under these entries' curves."""
+def _write_caption(comparison: ComparisonResult, records: Sequence[EntryResult]) -> Iterator[str]:
     if (count := len(comparison.seeds)) > 1:
         yield f"Each line is the median of {count} seeds, in a band from the lowest to the highest."
         yield "A run that has stopped keeps its last loss."

@@ -13,7 +13,7 @@ from nnspec.training.result import Ranking
 from nnspec.views import plots
 from nnspec.views.plots import Axis, Bundle, Curve, Mark, Plot, VerticalLine, space_evenly, xy
 from nnspec.views.scores import headline_score
-from nnspec.views.subject import finite_path
+from nnspec.views.subject import finite_weights
 from nnspec.views.summary import name_candidate, tabulate_candidates, wrap_for_legend
 from nnspec.views.surface import TrainingSample
 from nnspec.views.text import TextTable, format_heading, label, quote_score
@@ -47,7 +47,7 @@ def plot_training(result: Result) -> Iterator[Plot]:
     if len(run.history.epoch) > 1 or run.stopped.diverged:
         whose = f" of restart {run.restart}" if len(restarts) > 1 else ""
         yield plot_learning_curve(run.history, run.stopped, whose)
-        yield from _plot_rate(run.history)
+        yield from _plot_learning_rate(run.history)
     yield from _plot_restarts(restarts) if len(restarts) > 1 else ()
     yield from _plot_candidates(result.search) if result.search else ()
     yield from plot_gradients(result)
@@ -65,7 +65,7 @@ def tabulate_training(result: Result) -> Iterator[TextTable]:
 
 
 def thin_curve(history: History, values: Floats) -> Floats:
-    """Returns points × 2: the epochs and their finite values, thinned but with the lowest kept."""
+    """Returns a curve's finite (epoch, value) points, thinned evenly but keeping the lowest."""
     points = xy(history.epoch, values)[np.abs(values) < LARGEST]
     lowest = np.argsort(points[:, 1])[:1]
     return np.asarray(points[np.union1d(space_evenly(len(points), MOST_POINTS), lowest)])
@@ -89,10 +89,9 @@ def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> 
     """Plots each part's loss by epoch, with a line at the epoch that was kept or that diverged."""
     curves = {part: thin_curve(history, values) for part, values in history.losses.items()}
     marker = "o" if len(history.epoch) <= 20 else ""
-    marks: list[Mark] = [
-        Curve(points, marker=marker, name=PART_NAMES[part], colour=_COLOURS[part])
-        for part, points in curves.items()
-    ]
+    marks: list[Mark] = []
+    for part, points in curves.items():
+        marks.append(Curve(points, marker=marker, name=PART_NAMES[part], colour=_COLOURS[part]))
     if stopped.diverged or stopped.kept_epoch != stopped.epoch:
         epoch = stopped.epoch if stopped.diverged else stopped.kept_epoch
         name = f"{'diverged' if stopped.diverged else 'kept'}: {epoch:,}"
@@ -109,7 +108,7 @@ def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> 
     return Plot("training", "Learning curve", caption, marks, x, y)
 
 
-def _plot_rate(history: History) -> Iterator[Plot]:
+def _plot_learning_rate(history: History) -> Iterator[Plot]:
     points = thin_curve(history, history.rate)
     if len(np.unique(points[:, 1])) > 1:
         y = Axis("rate", (0, 1.1 * points[:, 1].max()), has_grid=True)
@@ -117,8 +116,8 @@ def _plot_rate(history: History) -> Iterator[Plot]:
         yield Plot("training", "Learning rate", caption, [Curve(points)], EPOCHS, y)
 
 
-def _judged_curves(histories: Sequence[History]) -> tuple[str, list[Floats]]:
-    """Returns what some networks are compared by, and each one's curve of it."""
+def _choose_loss_curves(histories: Sequence[History]) -> tuple[str, list[Floats]]:
+    """Returns an axis title and each network's loss curve: validation if any, else training."""
     if any("validation" in history.losses for history in histories):
         measure = " or ".join(sorted({history.measure for history in histories}))
         return f"validation {measure}", [thin_curve(x, x.validation) for x in histories]
@@ -132,7 +131,7 @@ def _bundle(name: str, curves: Sequence[Floats], colour: str, width: float = 0.9
 
 
 def _plot_restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
-    measure, curves = _judged_curves([run.history for run in runs])
+    measure, curves = _choose_loss_curves([run.history for run in runs])
     if max(map(len, curves)) < 2:
         return
     fates = ["diverged" if x.stopped.diverged else "kept" if x.kept else "others" for x in runs]
@@ -149,7 +148,7 @@ def _plot_restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
 
 
 def _plot_candidates(ranking: Ranking) -> Iterator[Plot]:
-    measure, curves = _judged_curves([candidate.history for candidate in ranking.candidates])
+    measure, curves = _choose_loss_curves([candidate.history for candidate in ranking.candidates])
     names = [wrap_for_legend(name_candidate(x)) for x in ranking.candidates[:MOST_COLOURED]]
     best = [Curve(curves[n], name=name, **plots.nth_line_style(n)) for n, name in enumerate(names)]
     marks = [*best, *_bundle("others", curves[MOST_COLOURED:], plots.GREY)]
@@ -162,8 +161,8 @@ def _plot_candidates(ranking: Ranking) -> Iterator[Plot]:
 
 
 def plot_gradients(result: Result) -> Iterator[Plot]:
-    """Yields the size of each trained layer's gradient by epoch, if several layers train."""
-    path, task = finite_path(result), result.task
+    """Yields a plot of each layer's gradient size by epoch, if several layers train."""
+    path, task = finite_weights(result), result.task
     epochs = [list(path)[at] for at in space_evenly(len(path), GRADIENT_EPOCHS)]
     if result.blended or len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
         return
@@ -178,15 +177,15 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
         return
     names = [layers[at] for at in shown]
     marks = [Curve(x, name=names[n], **plots.nth_line_style(n)) for n, x in enumerate(curves)]
-    remark = _remark_on_ratio(layers[0], layers[-1], sizes[-1] / sizes[0])
+    remark = _describe_gradient_imbalance(layers[0], layers[-1], sizes[-1] / sizes[0])
     caption = f"The root mean square of the loss's slopes by each layer's weights.{remark}"
     y = fit_loss_axis("size of the gradient", curves, is_whole=True)
     kind: plots.PlotKind = "lopsided gradients" if remark else "training"
     yield Plot(kind, "Gradients by layer", caption, marks, EPOCHS, y)
 
 
-def _remark_on_ratio(first: str, last: str, ratios: Floats) -> str:
-    """Says so if the gradient fades, or swells, on its way from the last layer to the first."""
+def _describe_gradient_imbalance(first: str, last: str, ratios: Floats) -> str:
+    """Returns a sentence if the first and last layers' gradients differ greatly, else ""."""
     ratios = ratios[np.isfinite(ratios) & (ratios > 0)]
     ratio = float(np.median(ratios)) if len(ratios) else 1.0
     if 1 / LOPSIDED < ratio < LOPSIDED:
@@ -198,19 +197,16 @@ def _remark_on_ratio(first: str, last: str, ratios: Floats) -> str:
 
 
 def _tabulate_runs(noun: str, runs: Sequence[TrainedNetwork], has_epochs: bool) -> TextTable:
-    """Lists restarts or folds. Those of a blend have no epochs, as each candidate has its own."""
+    """Returns a table with a row for each restart or fold: its scores, and how it stopped."""
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, headline_score(scores)) for part, scores in scored.items()]
     headings = [noun, *(f"{part} {format_heading(name)}" for part, name in columns)]
-    headings += ["kept epoch", "last epoch", "stopped on"] * has_epochs
-    rows = [
-        [
-            f"{getattr(run, noun)}{' (kept)' if run.kept else ''}",
-            *(quote_score(run.scores.get(part, {}), name) for part, name in columns),
-            *(f"{epoch:,}" for epoch in (run.stopped.kept_epoch, run.stopped.epoch)),
-            run.stopped.reason,
-        ][: len(headings)]
-        for run in runs
-    ]
+    headings += ["kept epoch", "last epoch", "stopped on"] * has_epochs  # a blend has none
+    rows = []
+    for run in runs:
+        cells = [f"{getattr(run, noun)}{' (kept)' if run.kept else ''}"]
+        cells += [quote_score(run.scores.get(part, {}), name) for part, name in columns]
+        ending = f"{run.stopped.kept_epoch:,}", f"{run.stopped.epoch:,}", run.stopped.reason
+        rows.append([*cells, *ending] if has_epochs else cells)
     is_long = len(rows) > MOST_OPEN_ROWS
     return TextTable(headings, rows, f"{noun.title()}s", is_folded=is_long, is_wide=True)

@@ -21,7 +21,7 @@ _CAPTION = "The base is the answer for the typical values."
 
 
 def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterator[TextTable]:
-    """Yields a table for each target that has an answer in the row."""
+    """Yields a table for each target, of how much each column adds to one row's prediction."""
     targets = explainer.model.encoding.targets
     choices = [int(row.choices(place)[0]) for place in range(len(targets))]
     if max(choices) < 0:
@@ -37,7 +37,7 @@ def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterat
             title += f" is {label(target.classes[choice])}"
             total = "probability" if row.answers[place].extremes else "strength"
         lines = list(_list_effects(explainer, row.fields, explanation.effects[0]))
-        rows = _write_rows(target, float(explanation.base[0]), lines, total)
+        rows = _format_rows(target, float(explanation.base[0]), lines, total)
         yield TextTable(_HEADINGS, rows, title, _CAPTION, left_columns=2)
 
 
@@ -66,22 +66,22 @@ def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator
         yield _Effect(f"{len(rest):,} more columns", float(effects[rest].sum()))
 
 
-def _write_rows(target: Output, base: float, lines: list[_Effect], total: str) -> list[Phrases]:
-    """Writes all the figures with the same decimals, so that they can be seen to add up."""
+def _format_rows(target: Output, base: float, lines: list[_Effect], total: str) -> list[Phrases]:
+    """Returns rows for the base, each effect and the total, in equal decimals so they add up."""
     largest = max(abs(line.effect) for line in lines) or abs(base) or 1.0
     decimals = 3 if target.classes else max(0, 3 - math.floor(math.log10(largest)))
     form = f"z,.{decimals}f" if decimals < 10 and largest < 1e15 else "z.4g"
 
-    def level(name: str, value: float) -> Phrases:
+    def format_total(name: str, value: float) -> Phrases:
         text = format(value, form) if target.style.noun == "number" else target.style.spell(value)
         return style_all([name, "", text], "bold")
 
-    def effect(line: _Effect) -> Phrases:
+    def format_effect(line: _Effect) -> Phrases:
         bar, amount = _draw_bar(line.effect / largest), format(line.effect, f"+{form}")
         return [line.name, bar, amount, line.value, Styled(line.typical, "dim")]
 
     answer = base + sum(line.effect for line in lines)
-    return [level("base", base), *map(effect, lines), level(total, answer)]
+    return [format_total("base", base), *map(format_effect, lines), format_total(total, answer)]
 
 
 def _spell_cell(cell: Cell, style: Style) -> str:

@@ -30,7 +30,7 @@ _COLOURS = {"network": BLUE, "linear": ORANGE, "last_row": GREY}
 
 @dataclass(frozen=True, eq=False)
 class JudgedTarget:
-    """One target on the judged rows. Answers and scores are by "network" or a baseline's name."""
+    """One target's actual values, with the network's and the baselines' answers and scores."""
 
     target: Output
     where: str  # the rows, in words
@@ -39,53 +39,49 @@ class JudgedTarget:
     answers: Mapping[str, Answer]
     scores: Mapping[str, TargetScores]
 
-    def legend_entry(self, name: str, score: str) -> str:
-        """Names the network or a baseline, with its value of a score."""
+    def write_legend_entry(self, name: str, score: str) -> str:
+        """Returns the title of the network or a baseline, followed by one of its scores."""
         return f"{TITLES.get(name, name)} {quote_score(self.scores.get(name, {}), score)}".strip()
 
     @property
     def strengths(self) -> dict[str, Floats]:
-        """Rows × classes, from the network and from the linear model if it has any."""
+        """The class strengths (rows × classes) of the network and of any linear baseline."""
         ranking = ((name, self.answers.get(name)) for name in ("network", "linear"))
         return {name: x.strengths for name, x in ranking if x and x.strengths is not None}
 
 
 def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
-    """Yields each target's plots, but none that has too few rows or that repeats another."""
+    """Yields the plots and tables that compare each target's answers with its actual values."""
     if subject.is_autoencoder and (len(subject.targets) > 1 or len(subject.table) < FEWEST_ROWS):
         return
     model, table, (rows, actual, answers) = subject.model, subject.table, subject.judged
     baselines = model.baselines.answers(table, rows, subject.naive) if model.baselines else {}
     weights = example_weights(model.encoding, table, rows, model.weight_column(table))
+    row_weights = np.ones(len(actual)) if weights is None else weights
     parts = {"network": subject.scores[subject.part], **subject.baselines}
     parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
-    fewest = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS
+    fewest, where = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS, subject.rows_phrase
     has_curve = can_be_drawn_whole(model.encoding) and len(model.encoding.fields) == 1
     shown: list[Plot | TextTable]
     for index, target in subject.targets:
-        judged = JudgedTarget(
-            target,
-            subject.where,
-            actual[:, index],
-            np.ones(len(actual)) if weights is None else weights,
-            {name: x[index] for name, x in {"network": answers, **baselines}.items()},
-            {name: part["targets"][target.name] for name, part in parts.items()},
-        )
+        answered = {name: x[index] for name, x in {"network": answers, **baselines}.items()}
+        scores = {name: part["targets"][target.name] for name, part in parts.items()}
+        judged = JudgedTarget(target, where, actual[:, index], row_weights, answered, scores)
         if target.kind == "number":
             shown = [_plot_against_actual(judged)] if len(rows) >= fewest and not has_curve else []
             shown += [_plot_residuals(judged)] if len(rows) >= FEWEST_ROWS else []
             shown += [_plot_intervals(judged)] if target.interval else []
         else:
-            shown = list(_show_classes(judged))
+            shown = list(_show_classification_fit(judged))
         yield from (replace(x, title=subject.title_for(x.title, target)) for x in shown)
 
 
-def _show_classes(judged: JudgedTarget) -> Iterator[Plot | TextTable]:
+def _show_classification_fit(judged: JudgedTarget) -> Iterator[Plot | TextTable]:
     present = np.unique(judged.actual[judged.row_weights > 0]).astype(int).tolist()
     can_be_ranked = len(present) > 1 and len(judged.actual) >= FEWEST_RANKED
     scores = judged.scores["network"]
     if can_be_ranked and judged.target.is_sought:
-        yield from _plot_sought_class(judged)
+        yield from _plot_precision_recall_and_reliability(judged)
     caption, classes = f"On {judged.where}.", list(map(label, scores["classes"]))
     if scores["ambiguous"]:
         caption += f" Another {scores['ambiguous']:,} were ambiguous, which counts as wrong."
@@ -106,7 +102,7 @@ def _show_classes(judged: JudgedTarget) -> Iterator[Plot | TextTable]:
 
 
 def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
-    """Returns the false and the true positives, as the threshold falls past each strength."""
+    """Returns 2 × thresholds: the weighted false and true positives as the threshold falls."""
     order = np.argsort(-strengths)
     order = order[weights[order] > 0]
     ends = np.append(np.flatnonzero(np.diff(strengths[order])), len(order) - 1)
@@ -114,7 +110,7 @@ def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> F
     return np.asarray(np.cumsum(sides * weights[order], axis=1)[:, ends])
 
 
-def _mark_trivial(points: Floats, score: float) -> Curve:
+def _mark_trivial_baseline(points: Floats, score: float) -> Curve:
     return Curve(points, 1, plots.DASHED, name=f"trivial {score:.3f}", colour=GREY)
 
 
@@ -127,8 +123,9 @@ def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
             counts = count_positives(strengths[:, n], judged.actual == n, judged.row_weights)
             curves.append(np.interp(RATES, *np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))))
         points = xy([0, *RATES], [0, *np.mean(curves, axis=0)])
-        marks.append(Curve(points, name=judged.legend_entry(name, "auc"), colour=_COLOURS[name]))
-    marks.append(_mark_trivial(xy([0, 1], [0, 1]), 0.5))
+        entry = judged.write_legend_entry(name, "auc")
+        marks.append(Curve(points, name=entry, colour=_COLOURS[name]))
+    marks.append(_mark_trivial_baseline(xy([0, 1], [0, 1]), 0.5))
     meaning = "the mean of each class against the rest"
     if target.positive is not None:
         meaning = f"{label(target.classes[classes[0]])} is the positive class"
@@ -136,8 +133,7 @@ def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
     return Plot("fit", "ROC", f"On {judged.where}; {meaning}. The figures are AUCs.", marks, x, y)
 
 
-def _plot_sought_class(judged: JudgedTarget) -> Iterator[Plot]:
-    """Yields the precision-recall curve, and the reliability plot if there are probabilities."""
+def _plot_precision_recall_and_reliability(judged: JudgedTarget) -> Iterator[Plot]:
     positive, weights, scores = judged.target.positive, judged.row_weights, judged.scores["network"]
     assert positive is not None
     is_positive, name = judged.actual == positive, label(judged.target.classes[positive])
@@ -152,10 +148,10 @@ def _plot_sought_class(judged: JudgedTarget) -> Iterator[Plot]:
         steps = rises[plots.space_evenly(len(rises), MOST_STEPS)]
         recall, precision = true[steps] / true[-1], (true / (true + false))[steps]
         stairs = xy(np.append(0, recall.repeat(2))[:-1], precision.repeat(2))
-        entry = judged.legend_entry(model, "average_precision")
+        entry = judged.write_legend_entry(model, "average_precision")
         marks.append(Curve(stairs, name=entry, colour=_COLOURS[model]))
     share = np.average(is_positive, weights=weights)
-    marks.append(_mark_trivial(xy([0, 1], share), share))
+    marks.append(_mark_trivial_baseline(xy([0, 1], share), share))
     x, y = (Axis(title, (-0.02, 1.02), has_grid=True) for title in ("recall", "precision"))
     yield Plot("fit", "Precision and recall", caption, marks, x, y)
     if (chances := judged.answers["network"].probabilities) is not None:
@@ -183,11 +179,9 @@ def _plot_reliability(
     judged: JudgedTarget, name: str, given: Floats, shares: Floats, counts: Floats
 ) -> Plot:
     luck = 2 * np.sqrt(given * (1 - given) / counts)
-    marks: list[Mark] = [
-        Curve(xy(given, shares), marker="o"),
-        Curve(xy([0, 1], [0, 1]), 0.8, colour=INK),
-        plots.Band(given, np.maximum(given - luck, 0), given + luck, colour=GREY, opacity=0.25),
-    ]
+    band = plots.Band(given, np.maximum(given - luck, 0), given + luck, colour=GREY, opacity=0.25)
+    diagonal = Curve(xy([0, 1], [0, 1]), 0.8, colour=INK)
+    marks: list[Mark] = [Curve(xy(given, shares), marker="o"), diagonal, band]
     caption = f"On {judged.where}, grouped by probability. True probabilities follow the line, "
     caption += "and luck seldom takes them out of the band."
     top = max(given.max(), shares.max())
@@ -211,7 +205,7 @@ def _plot_against_actual(judged: JudgedTarget) -> Plot:
     limits = plots.pad_limits([judged.actual, judged.answers["network"].value])
     marks: list[Mark] = [Curve(xy(limits, limits), 0.8, colour=INK)]
     for model in filter(judged.answers.get, _COLOURS):
-        name = judged.legend_entry(model, "rmse")
+        name = judged.write_legend_entry(model, "rmse")
         marks.append(_scatter(judged.actual, judged.answers[model].value, model, name))
     caption = f"On {judged.where}, with each one's RMSE."
     if trivial := judged.scores.get("trivial"):
@@ -236,11 +230,9 @@ def _plot_intervals(judged: JudgedTarget) -> Plot:
     rows = np.argsort(answer.value)[plots.space_evenly(len(answer.value), MOST_INTERVALS)]
     actual, bounds = judged.actual[rows], np.array(answer.bounds)[:, rows]
     points, is_held = xy(range(len(rows)), actual), (bounds[0] <= actual) & (actual <= bounds[1])
-    marks = [
-        Dots(points[~is_held], 2.7, colour=ORANGE),
-        Dots(points[is_held], 2.7, colour=INK),
-        plots.Bundle([xy(place, ends) for place, ends in enumerate(bounds.T)], 1.2, opacity=0.35),
-    ]
+    lines = plots.Bundle([xy(at, ends) for at, ends in enumerate(bounds.T)], 1.2, opacity=0.35)
+    misses = Dots(points[~is_held], 2.7, colour=ORANGE)
+    marks = [misses, Dots(points[is_held], 2.7, colour=INK), lines]
     coverage = format_score("coverage", judged.scores["network"]["coverage"])
     caption = f"Each line is a {100 * interval.share:g}% interval, and its dot is the actual value."
     caption += f" They hold {coverage} on {judged.where}."

@@ -21,18 +21,18 @@ MOST_FILTERS = 64
 
 
 def plot_images(subject: Subject) -> Iterator[Plot]:
-    """Yields an autoencoder's rebuilt images, or each class target's misclassified ones."""
+    """Yields plots of an autoencoder's rebuilt images, or of a classifier's misclassified ones."""
     if not (image := subject.image):
         return
     encoding = subject.model.encoding
     if [(x.name, x.kind) for x in encoding.targets] == [(x.name, x.kind) for x in encoding.fields]:
-        yield _plot_rebuilt(subject, image)
+        yield _plot_reconstructions(subject, image)
     for index, target in subject.targets:
         if target.classes and not subject.is_autoencoder:
-            yield from _plot_mistakes(subject, image, index)
+            yield from _plot_misclassified(subject, image, index)
 
 
-def _plot_mistakes(subject: Subject, image: ImageInputs, index: int) -> Iterator[Plot]:
+def _plot_misclassified(subject: Subject, image: ImageInputs, index: int) -> Iterator[Plot]:
     rows, actual, answers = subject.judged
     target, answer = subject.model.encoding.targets[index], answers[index]
     if not len(wrong := np.flatnonzero(answer.value != actual[:, index])):
@@ -42,24 +42,24 @@ def _plot_mistakes(subject: Subject, image: ImageInputs, index: int) -> Iterator
     classes = [*(brief(label(name), 12) for name in target.classes), "ambiguous"]
     arrow = " → " if max(map(len, target.classes)) <= 4 else " →\n"
     names = [classes[int(actual[n, index])] + arrow + classes[int(answer.value[n])] for n in shown]
-    caption = f"On {subject.where}, {len(wrong):,} of {len(rows):,} were wrong. "
+    caption = f"On {subject.rows_phrase}, {len(wrong):,} of {len(rows):,} were wrong. "
     is_cut = len(shown) < len(wrong)
     caption += f"These {len(shown)} were the surest" if is_cut else "The surest is first"
     caption += ", and each is marked actual → predicted."
     across = math.ceil(len(shown) / math.ceil(math.sqrt(len(shown) / 1.5)))
     title, images = subject.title_for("Misclassified images", target), image.read(rows[shown])
-    yield _tile(title, caption, Raster(images, "Greys", (0, 1)), names, across, inches=5)
+    yield _tile_images(title, caption, Raster(images, "Greys", (0, 1)), names, across, inches=5)
 
 
-def _plot_rebuilt(subject: Subject, image: ImageInputs) -> Plot:
+def _plot_reconstructions(subject: Subject, image: ImageInputs) -> Plot:
     rows, actual, answers = subject.judged
     across = min(REBUILT_ACROSS, len(rows))
     shown = space_evenly(len(rows), min(2, len(rows) // across) * across)
     outputs = np.column_stack([answer.value[shown] for answer in answers])
     bands = [x.reshape(-1, across, len(answers)) for x in (actual[shown], outputs)]
-    images = Raster(image.shade(np.stack(bands, axis=1)), "Greys", (0, 1))
-    caption = f"Some of {subject.where}, and under each what the network made of it."
-    return _tile("Rebuilt images", caption, images, (), across, inches=5)
+    images = Raster(image.scale_to_images(np.stack(bands, axis=1)), "Greys", (0, 1))
+    caption = f"Some of {subject.rows_phrase}, and under each what the network made of it."
+    return _tile_images("Rebuilt images", caption, images, (), across, inches=5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class ImageWeights:
 
     @classmethod
     def find(cls, numbering: Numbering, image: ImageInputs) -> Self | None:
-        """Returns the first parameter with a value for each input of a layer that reads pixels."""
+        """Returns the first parameter that has a weight for each pixel, or None."""
         for layer in (x for x in numbering.layers if x.sources.min() in numbering.inputs):
             column = {number: index for index, number in enumerate(layer.sources.tolist())}
             for name, parameter in layer.parameters.items():
@@ -85,14 +85,14 @@ class ImageWeights:
         return None
 
     def read(self, weights: Floats) -> Floats:
-        """Returns its first rows as images × height × width, each scaled to reach 1 or −1."""
+        """Returns the parameter's first rows as images, each scaled to reach 1 or −1."""
         rows = as_matrix(self.parameter.view(weights))[:MOST_FILTERS]
         images = np.pad(rows, ((0, 0), (0, 1)))[:, self.columns]
         reach = np.abs(images).max(axis=(1, 2), keepdims=True)
         return np.asarray(images / np.where(reach > 0, reach, 1))
 
     def plot(self, numbering: Numbering, weights: Floats) -> Plot:
-        """Lays the images side by side, with their names if they are few."""
+        """Plots the weights as a grid of images, which are named if they are few."""
         images, layer, shape = self.read(weights), label(self.layer.name), self.parameter.shape
         count, is_cut = len(images), math.prod(shape[:-1]) > MOST_FILTERS
         if isinstance(self.layer, NumberedDense):
@@ -108,13 +108,14 @@ class ImageWeights:
             caption = f"{some}, laid out as the inputs are: blue is positive and red negative."
         across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
         names, inches = names if count <= 12 else [], min(WIDEST, 2.2 * across)
-        return replace(_tile(title, caption, Raster(images), names, across, inches), kind="network")
+        plot = _tile_images(title, caption, Raster(images), names, across, inches)
+        return replace(plot, kind="network")
 
 
-def _tile(
+def _tile_images(
     title: str, caption: str, images: Raster, names: Sequence[str], across: int, inches: float
 ) -> Plot:
-    """Lays out a stack of images in rows of `across`, as one raster with the names above them."""
+    """Plots images in a grid that is `across` images wide, with each one's name above it."""
     count, height, width = images.values.shape
     lines = max((name.count("\n") + 1 for name in names), default=0)
     above = math.ceil(0.2 * lines * width * across / inches)

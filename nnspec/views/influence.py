@@ -22,10 +22,7 @@ MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
 
 
 def plot_influence(subject: Subject) -> Iterator[Plot]:
-    """Yields the inputs' importance, and the response to the top ones.
-
-    There is nothing for a lone input or an autoencoder, or where the rows are too few to tell.
-    """
+    """Yields plots of the inputs' importance, and of how answers vary with the top inputs."""
     model, encoding, rows = subject.model, subject.model.encoding, subject.rows[subject.part]
     is_lone = len(encoding.fields) == 1 and not encoding.windows
     if len(rows) < FEWEST_ROWS or is_lone or subject.is_autoencoder:
@@ -38,7 +35,7 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
         by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
         values = np.reshape([by_pixel[name] for name in fields], subject.image.shape)
         raster = plots.Raster(values, "Blues", (0, max(values.max(), 1e-9)), key="")
-        caption = f"The rise in loss on {subject.where} when one pixel is shuffled."
+        caption = f"The rise in loss on {subject.rows_phrase} when one pixel is shuffled."
         yield Plot("inputs", "Importance of each pixel", caption, [raster])
         return
     if len(rises) > 1:
@@ -50,7 +47,7 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
     curves = {}
     for name in varied[: max(2, MOST_CURVES // len(subject.targets))]:
         dummies = [fields[member] for member in teams[name]] if teams[name][1:] else []
-        field = _join_dummies(subject, name, dummies) if dummies else fields[name]
+        field = _dummies_as_category(subject, name, dummies) if dummies else fields[name]
         curves[field] = _measure_responses(subject, factors, field, dummies)
     for index, _ in subject.targets if curves else ():
         # One scale for all of a target's curves, so that a slight effect looks slight.
@@ -59,18 +56,17 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
             yield _plot_response(subject, field, index, places, means[index], heights)
 
 
-def _join_dummies(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
-    """Returns the category that dummies stand for, with "none" if some row has them all off."""
+def _dummies_as_category(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
+    """Returns one categorical field that stands for a set of one-hot (dummy) columns."""
     prefix = dummy_prefix([dummy.name for dummy in dummies])
     values = [dummy.name.removeprefix(prefix) or dummy.name for dummy in dummies]
     rows = np.concatenate(list(subject.rows.values()))
-    are_off = [place_on_axis(x, subject.table, rows) == _place_off_and_on(x)[0] for x in dummies]
+    are_off = [place_on_axis(x, subject.table, rows) == _off_and_on_values(x)[0] for x in dummies]
     has_none = np.all(are_off, axis=0).any()
     return Field(name, "category", (*values, "none of these") if has_none else tuple(values))
 
 
-def _place_off_and_on(dummy: Field) -> list[float]:
-    """Returns where off and on lie on a dummy's axis."""
+def _off_and_on_values(dummy: Field) -> list[float]:
     cells = flag_levels(dummy) or (0.0, 1.0)
     return [dummy.categories.index(x) if isinstance(x, str) else x for x in cells]
 
@@ -82,7 +78,7 @@ def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
     spare = max(5 - len(names), 0) / 2 + 0.6
     x = Axis(f"rise in {' and '.join(losses)}", has_grid=True)
     y = Axis("", (len(names) - 1 + spare, -spare), dict(enumerate(map(label, names))))
-    caption = f"What is lost on {subject.where} when one input is shuffled."
+    caption = f"What is lost on {subject.rows_phrase} when one input is shuffled."
     if len(rises) > len(names):
         caption += f" These are the top {len(names)} of {len(rises):,}."
     return Plot("inputs", "Permutation importance", caption, [bars], x, y)
@@ -101,7 +97,7 @@ def _measure_responses(
         places = np.arange(min(len(field.categories), 2 * CURVE_POINTS), dtype=np.float64)
     table = subject.table.select(factors.names).take(np.tile(rows, len(places)))
     at = np.repeat(places, len(rows))
-    moves = {x: np.where(at == n, *_place_off_and_on(x)[::-1]) for n, x in enumerate(dummies)}
+    moves = {x: np.where(at == n, *_off_and_on_values(x)[::-1]) for n, x in enumerate(dummies)}
     moved = {x.name: make_column(x, to) for x, to in (moves or {field: at}).items()}
     table = replace(table, columns=tuple(moved.get(x.name, x) for x in table.columns))
     answers = subject.model.answers(with_derived(table, factors.made, None))

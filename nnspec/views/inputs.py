@@ -18,7 +18,7 @@ MOST_TICKS = 14
 
 
 def sample_rows(rows: Indexes, most: int) -> Indexes:
-    """Returns all the rows if they are few, and else the same random ones each time, in order."""
+    """Returns a sorted, repeatable random sample of `most` rows, or all if there are no more."""
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
@@ -34,7 +34,7 @@ def place_on_axis(field: Field, table: Table, rows: Indexes) -> Floats:
 
 
 def make_column(field: Field, places: Floats) -> Column:
-    """Makes a column whose rows lie at these places on the field's axis."""
+    """Builds a column from positions on a field's axis: numbers, or categories' indexes."""
     where = Places.within("", np.arange(len(places)))
     if field.kind == "number":
         return NumberColumn(field.name, places, where, is_date=field.style.is_date)
@@ -43,7 +43,7 @@ def make_column(field: Field, places: Floats) -> Column:
 
 
 def make_axis(field: Field, limits: Limits | None = None, has_grid: bool = True) -> Axis:
-    """Makes an axis that is named after a field, and spells its categories or its dates."""
+    """Builds the plot axis for an input column, with ticks for any categories or dates."""
     if field.kind != "category":
         scale = "date" if field.style.is_date else "linear"
         return Axis(label(field.name), limits, None, scale, has_grid)  # type: ignore[arg-type]
@@ -54,7 +54,7 @@ def make_axis(field: Field, limits: Limits | None = None, has_grid: bool = True)
 
 @dataclass(frozen=True, eq=False)
 class ImageInputs:
-    """Input columns that are the pixels of an image. Every picture takes its shape from here."""
+    """Input columns that are the pixels of an image, with the image's height and width."""
 
     encoding: Encoding
     table: Table
@@ -62,29 +62,29 @@ class ImageInputs:
 
     @classmethod
     def find(cls, encoding: Encoding, table: Table, rows: Indexes) -> Self | None:
-        """Looks for a width at which values are alike, as neighbouring rows of pixels are."""
+        """Returns the inputs as an image if they look like rows of pixels, and else None."""
         count = len(encoding.fields)
         if count < FEWEST_PIXELS or any(field.kind != "number" for field in encoding.fields):
             return None
         pixels = cls(encoding, table, (1, count)).read(sample_rows(rows, IMAGE_ROWS))[:, 0]
 
-        def unlike(apart: int) -> float:
+        def pixel_difference(apart: int) -> float:
             return float(np.abs(pixels[:, apart:] - pixels[:, :-apart]).mean())
 
         side = math.sqrt(count)
         widths = [w for w in range(max(4, int(side / 2)), int(side * 2) + 1) if count % w == 0]
-        width = min(widths, key=unlike, default=None)
-        is_image = width and unlike(width) < 0.85 * unlike(width // 2)
+        width = min(widths, key=pixel_difference, default=None)
+        is_image = width and pixel_difference(width) < 0.85 * pixel_difference(width // 2)
         return cls(encoding, table, (count // width, width)) if width and is_image else None
 
     def read(self, rows: Indexes) -> Floats:
-        """Returns the rows' images as `shade` does, with any gaps filled."""
+        """Returns rows × height × width: each row's scaled image, with missing pixels filled."""
         fields = self.encoding.fields
         values = np.column_stack([place_on_axis(field, self.table, rows) for field in fields])
-        return self.shade(np.where(np.isnan(values), [field.fill for field in fields], values))
+        return self.scale_to_images(np.where(np.isnan(values), [x.fill for x in fields], values))
 
-    def shade(self, values: Floats) -> Floats:
-        """Turns rows × fields into rows × height × width, where training's pixels span 0 to 1."""
+    def scale_to_images(self, values: Floats) -> Floats:
+        """Reshapes rows × fields into images, scaled so that training's pixels span 0 to 1."""
         fields = self.encoding.fields
         low, high = min(field.low for field in fields), max(field.high for field in fields)
         return ((values - low) / (high - low or 1)).reshape(-1, *self.shape)

@@ -13,7 +13,7 @@ _QUOTE = "\0"  # which `visible` takes out of any name
 
 
 def verbatim(name: str) -> str:
-    """Marks a name or some words, within mathematics, to be shown as they are."""
+    """Marks a name or words within a formula, so that renderers do not take them for symbols."""
     return f"{_QUOTE}{visible(name)}{_QUOTE}"
 
 
@@ -32,7 +32,7 @@ def to_plain_text(maths: str) -> str:
 
 
 def split_subscripts(text: str) -> list[str]:
-    """Cuts mathematics into pieces, of which every second one is a subscript."""
+    """Splits a formula into alternating text and subscripts: `w_{36}` gives "w", "36" and ""."""
     pieces = [""]
     for place, part in enumerate(text.split(_QUOTE)):
         first, *rest = [part] if place % 2 else SUBSCRIPT.split(part)

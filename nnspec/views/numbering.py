@@ -47,12 +47,12 @@ class NumberedDense(NumberedLayer):
     wired: Array  # units × sources: false where the mask leaves a connection out
 
     def columns(self, unit: int) -> Indexes:
-        """Returns the indexes of the sources that a unit is connected to."""
+        """Returns the columns of the weight matrix that the mask leaves connected to a unit."""
         return np.flatnonzero(self.wired[unit])
 
     @property
     def settings(self) -> dict[str, tuple[str, range]]:
-        """For each parameter that holds a learned setting, that setting and the units with it."""
+        """A map from a learned setting's parameter to the setting's name and its units."""
         return {
             name: (setting, range(span.start, span.stop))
             for number, (head, span) in enumerate(self.layer.spans())
@@ -60,7 +60,7 @@ class NumberedDense(NumberedLayer):
         }
 
     def learned(self, unit: int) -> dict[str, int]:
-        """Returns the place of each of a unit's learned settings."""
+        """Returns the index in the flat weights of each of a unit's learned settings, by name."""
         return {
             setting: self.parameters[name].start + units.index(unit)
             for name, (setting, units) in self.settings.items()
@@ -81,17 +81,15 @@ class Weight:
 
 
 class Numbering:
-    """A network's layers with their units' numbers. `planned` layers add their masks."""
+    """Numbers a network's units from the inputs up, and names its units and weights."""
 
     def __init__(
         self, encoding: Encoding, network: Network, planned: Sequence[PlannedLayer] = ()
     ) -> None:
         self.encoding, self.inputs = encoding, range(1, network.inputs + 1)
         starts = accumulate(network.sizes.values(), initial=self.inputs.stop)
-        units = {
-            name: range(start, start + size)
-            for (name, size), start in zip(network.sizes.items(), starts, strict=False)
-        }
+        spans = zip(network.sizes.items(), starts, strict=False)
+        units = {name: range(start, start + size) for (name, size), start in spans}
         self.count = units[network.output.name][-1]
         self.layers: list[NumberedLayer] = []
         for layer, stated in zip_longest(network.layers, planned):
@@ -109,7 +107,7 @@ class Numbering:
         self.dense = [layer for layer in self.layers if isinstance(layer, NumberedDense)]
 
     def name_unit(self, number: int) -> str:
-        """Names a unit by its input, by its class or target, or else by its layer."""
+        """Returns a unit's label: its input column, its class or target, or as `hidden1[2]`."""
         if number in self.inputs:
             return label(self.encoding.unit_names[number - 1])
         layer = next(layer for layer in self.layers if number < layer.units.stop)
@@ -122,7 +120,7 @@ class Numbering:
         return f"{label(name)}[{index + 1}]" if count > 1 else label(name)
 
     def weights(self, layer: NumberedLayer, limit: int) -> Iterator[Weight]:
-        """Yields the first weights of a layer's first units, or of each parameter's first rows."""
+        """Yields a layer's weights, for up to `limit` units and `limit` sources of each."""
         if not isinstance(layer, NumberedDense):
             for parameter in layer.parameters.values():
                 yield from map(self.weight, as_matrix(parameter.places)[:limit, :limit].flat)
@@ -133,13 +131,9 @@ class Numbering:
             yield from map(self.weight, [*places, *layer.learned(unit).values()])
 
     def weight(self, place: int) -> Weight:
-        """Returns the weight at this place of the flat weights."""
-        layer, name, parameter = next(
-            (layer, name, parameter)
-            for layer in self.layers
-            for name, parameter in layer.parameters.items()
-            if place < parameter.stop
-        )
+        """Returns the symbol and description of the weight at an index of the flat weights."""
+        parameters = ((x, name, array) for x in self.layers for name, array in x.parameters.items())
+        layer, name, parameter = next(x for x in parameters if place < x[2].stop)
         place, index = int(place), int(place) - parameter.start
         if not isinstance(layer, NumberedDense):
             element = subscript(parameter.shape, index)
@@ -157,14 +151,14 @@ class Numbering:
         return Weight(symbol, words, place, units[index], setting=setting)
 
     def onward(self, number: int) -> Iterator[tuple[int, int]]:
-        """Yields each weight that leaves a unit: its place, and the number of the unit it feeds."""
+        """Yields (flat index, destination unit) for each weight that leaves a unit."""
         for layer in self.dense:
             for column in np.flatnonzero(layer.sources == number):
                 for unit in np.flatnonzero(layer.wired[:, column]):
                     yield int(layer.weights[unit, column]), layer.units[unit]
 
     def edges(self, shown: Sequence[int]) -> Indexes:
-        """Returns a row for each weight among the shown units: its source, its end and its place.
+        """Returns (source, destination, flat index) of each weight between the shown units.
 
         A bias has the source 0.
         """
@@ -179,7 +173,7 @@ class Numbering:
 
 
 def subscript(shape: tuple[int, ...], index: int) -> str:
-    """Writes which element of an array has this flat index, as in [2,1], counting from 1."""
+    """Returns a flat index as the text of an array position from 1, such as "[2,1]"."""
     return f"[{','.join(str(at + 1) for at in np.unravel_index(index, shape))}]" if shape else ""
 
 

@@ -15,19 +15,19 @@ Sections = dict[str, list[Line]]
 
 
 def describe_plan(compiled: Compiled) -> Iterator[Phrases]:
-    """Yields the lines of what all the candidates share, and then of what each has alone."""
+    """Yields a plan as styled lines: what all candidates share, then each one's differences."""
     if "recipe" in compiled.plan.defaults:
         yield ["The spec names no layer or optimiser, so it gets the tuned recipe.\n"]
     candidates = {name: _PlanText(compiled, *pair) for name, pair in compiled.candidates.items()}
     views = list(candidates.values()) or [_PlanText(compiled, compiled.plan, compiled.fitted)]
-    shared = _find_shared([view.list_sections() for view in views])
-    yield from _lay_out(shared, set.intersection(*(set(view.plan.defaults) for view in views)))
+    shared = _find_shared_lines([view.list_sections() for view in views])
+    yield from _format_sections(shared, set.intersection(*(set(x.plan.defaults) for x in views)))
     for name, view in candidates.items():
         yield [Styled(f"\ncandidate {visible(name)}", "bold")]
-        yield from _lay_out(view.omit_shared(shared), set(view.plan.defaults), indent="  ")
+        yield from _format_sections(view.omit_shared(shared), set(view.plan.defaults), indent="  ")
 
 
-def _lay_out(sections: Sections, defaults: set[str], indent: str = "") -> Iterator[Phrases]:
+def _format_sections(sections: Sections, defaults: set[str], indent: str = "") -> Iterator[Phrases]:
     for title, lines in sections.items():
         for index, (text, setting) in enumerate(lines):
             heading = indent + ("" if index else title).ljust(len("network  "))
@@ -36,7 +36,7 @@ def _lay_out(sections: Sections, defaults: set[str], indent: str = "") -> Iterat
             yield [Styled(heading, "bold"), line, Styled(mark, "dim")]
 
 
-def _find_shared(plans: list[Sections]) -> Sections:
+def _find_shared_lines(plans: list[Sections]) -> Sections:
     """Returns the lines that all the plans have. A network or a `stop` is shared only whole."""
 
     def is_shared(title: str, line: Line) -> bool:
@@ -48,18 +48,16 @@ def _find_shared(plans: list[Sections]) -> Sections:
 
 
 class _PlanText:
-    """Writes the sections of one plan, as lines that each name any default that they show."""
+    """Describes one plan as titled sections of lines, each tagged with the setting it shows."""
 
     def __init__(self, compiled: Compiled, plan: Plan, fitted: Fitted) -> None:
         self.compiled, self.plan, self.fitted = compiled, plan, fitted
         self.writer = SpecWriter(plan, compiled.columns, compiled.registry)
 
     def omit_shared(self, shared: Sections) -> Sections:
-        """Returns what is not shared, with a line for each layer and one for the training."""
-        rest = {
-            title: [line for line in lines if line not in shared[title]]
-            for title, lines in self.list_sections().items()
-        }
+        """Returns this plan's sections without the `shared` lines, in a condensed form."""
+        sections = self.list_sections().items()
+        rest = {title: [x for x in lines if x not in shared[title]] for title, lines in sections}
         rest["network"] = rest["network"] and list(self.describe_network(is_brief=True))
         rest["train"] = rest["train"] and [("; ".join(text for text, _ in rest["train"]), None)]
         return rest
@@ -113,7 +111,7 @@ class _PlanText:
             yield f"{target.name}: {code}; {units}", f"encode.{target.name}"
 
     def quote_statement(self, keyword: str) -> Iterator[Line]:
-        """Yields what follows `decide` or `interval`."""
+        """Yields the text after the keyword in each `decide` or `interval` statement."""
         lines = (line.partition(" ") for line in self.writer.decisions())
         return ((rest, None) for first, _, rest in lines if first == keyword)
 
@@ -137,10 +135,8 @@ class _PlanText:
         for index, layer in enumerate(self.plan.layers):
             keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
             wired, line = network.layers[index], self.writer.layer_line(index)
-            settings = {
-                name: "as stated" if len(f"{name} {value}") > 80 else value
-                for name, value in self.writer.layer_settings(layer).items()
-            }
+            stated = self.writer.layer_settings(layer).items()
+            settings = {name: "as stated" if len(f"{name} {x}") > 80 else x for name, x in stated}
             if is_brief:
                 told = (x for x in settings if f"{layer.name}.{x}" not in self.plan.defaults)
                 block = "; ".join(f"{name} {settings[name]}" for name in told)

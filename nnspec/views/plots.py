@@ -53,7 +53,7 @@ class Curve(Mark):
 
 @dataclass(frozen=True, eq=False)
 class Bundle(Mark):
-    """Many lines of one colour. The width and the opacity may be given for each line."""
+    """A set of lines drawn in one colour. The width and opacity may differ by line."""
 
     lines: Sequence[Floats]  # each is points × 2
     width: float | Floats = 0.9
@@ -124,7 +124,7 @@ class Contours(Mark):
 
 @dataclass(frozen=True, eq=False)
 class Note(Mark):
-    """Some text on a point, or so many printer's points to one side of it."""
+    """A text label, drawn on a point or `gap` typographic points to one side of it."""
 
     text: str
     point: Sequence[float] | Floats
@@ -156,7 +156,7 @@ class Slider:
 
     @classmethod
     def over(cls, recorded: Sequence[int], kept: int | None, most: int = 40) -> Self | None:
-        """Chooses among the epochs, keeping the first, the last and the kept. None if just one."""
+        """Returns a slider over evenly spaced epochs and the kept one, or None if under two."""
         epochs = {recorded[at] for at in space_evenly(len(recorded), most)}
         if len(ordered := sorted(epochs if kept is None else epochs | {kept})) < 2:
             return None
@@ -164,13 +164,13 @@ class Slider:
 
     @property
     def start(self) -> int:
-        """The position that is shown first, and on paper."""
+        """The slider's initial position: the kept epoch, or else the last."""
         return len(self.epochs) - 1 if self.kept is None else self.kept
 
 
 @dataclass(frozen=True, eq=False)
 class Plot:
-    """A titled picture. Its marks run from the front to the back, as its legend lists them."""
+    """A titled picture: two axes, and the marks to draw in them from front to back."""
 
     kind: PlotKind
     title: str
@@ -227,16 +227,12 @@ def nth_line_style(index: int) -> dict[str, Any]:
 
 
 def mark_classes(points: Floats, classes: Array, size: float, **style: Any) -> list[Dots]:
-    """Gives each class's points that class's colour and marker."""
-    return [
-        Dots(points[classes == n], size, nth_marker(n), colour=nth_colour(n), **style)
-        for n in np.unique(classes).astype(int).tolist()
-    ]
+    """Returns a `Dots` mark for each class's points, in that class's colour and marker."""
+    groups = {n: points[classes == n] for n in np.unique(classes).astype(int).tolist()}
+    return [Dots(x, size, nth_marker(n), colour=nth_colour(n), **style) for n, x in groups.items()]
 
 
-def key_classes(classes: Sequence[str]) -> list[Dots]:
-    """Returns empty marks that name the classes in a legend, if each has a colour of its own."""
-    return [
-        Dots(xy([], []), 6, nth_marker(n), name=label(name), colour=nth_colour(n))
-        for n, name in enumerate(classes if len(classes) <= len(PALETTE) else ())
-    ]
+def make_class_legend(classes: Sequence[str]) -> list[Dots]:
+    """Returns a legend entry for each class, or none if the classes outnumber the colours."""
+    names = enumerate(map(label, classes if len(classes) <= len(PALETTE) else ()))
+    return [Dots(xy([], []), 6, nth_marker(n), name=x, colour=nth_colour(n)) for n, x in names]

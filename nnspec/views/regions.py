@@ -27,7 +27,7 @@ WORK = 5e9  # multiplications that the frames may take
 
 
 def can_be_drawn_whole(encoding: Encoding) -> bool:
-    """Tells whether a model's answers make a curve over one input, or a picture over two."""
+    """Tells whether a model has at most two inputs, so that one plot shows all its answers."""
     has_empty_axis = any(x.kind == "category" and not x.categories for x in encoding.fields)
     return len(encoding.fields) <= 2 and not encoding.windows and not has_empty_axis
 
@@ -44,12 +44,12 @@ class InputSpace:
 
     @classmethod
     def around(cls, encoding: Encoding, table: Table, parts: Mapping[str, Indexes]) -> Self:
-        """Samples each part's rows, and fits the axes round them and the training rows."""
+        """Builds the space from a sample of each part's rows, with limits that hold them all."""
         samples = {part: sample_rows(rows, MOST_ROWS) for part, rows in parts.items()}
         rows, fields = np.concatenate(list(samples.values())), encoding.fields
         places = [place_on_axis(field, table, rows) for field in fields]
         is_held_out = ~np.isin(rows, samples.get("train", rows))
-        limits = list(map(_fit_limits, fields, places))
+        limits = list(map(_choose_axis_limits, fields, places))
         actual = actual_values_at(encoding, table, rows)
         return cls(fields, limits, np.column_stack(places), actual, is_held_out)
 
@@ -57,18 +57,18 @@ class InputSpace:
     def is_plane(self) -> bool:
         return len(self.fields) == 2
 
-    def steps(self, count: int) -> list[Floats]:
-        """Returns so many evenly spaced places along each axis."""
+    def spaced_values(self, count: int) -> list[Floats]:
+        """Returns `count` evenly spaced values along each input's axis."""
         return [np.linspace(*limits, count) for limits in self.limits]
 
     def grid(self, count: int) -> Table:
-        """Returns a row for each combination of the steps, the first input changing fastest."""
-        places = (axis.ravel() for axis in np.meshgrid(*self.steps(count)))
+        """Returns a table of grid points, `count` along each axis, the first varying fastest."""
+        places = (axis.ravel() for axis in np.meshgrid(*self.spaced_values(count)))
         columns = tuple(map(make_column, self.fields, places))
         return Table(columns, columns[0].places)
 
 
-def _fit_limits(field: Field, places: Floats) -> Limits:
+def _choose_axis_limits(field: Field, places: Floats) -> Limits:
     if field.kind == "category":
         return -0.49, len(field.categories) - 0.51
     known = np.append(places, [field.low, field.high])
@@ -76,20 +76,20 @@ def _fit_limits(field: Field, places: Floats) -> Limits:
 
 
 def followed_classes(target: Output) -> list[int]:
-    """Returns the columns of `curve_heights` to draw. Of two classes, the sought or the second."""
+    """Returns the indexes of the classes to draw curves for. Of two classes, only one is drawn."""
     if len(target.classes) != 2:
         return list(range(len(target.classes) or 1))
     return [target.positive if target.is_sought and target.positive is not None else 1]
 
 
 def curve_heights(answer: Answer) -> Floats:
-    """Returns what a curve plots, as rows × curves: the number, or each class's probability."""
+    """Returns rows × curves to plot: class probabilities, strengths or the predicted number."""
     options = (answer.probabilities, answer.strengths, answer.value[:, None])
     return next(heights for heights in options if heights is not None)
 
 
 def name_heights(target: Output, answer: Answer) -> str:
-    """Returns the title of the axis that `curve_heights` are drawn on."""
+    """Returns the y-axis title for a target's curves, such as "probability of yes"."""
     if not target.classes:
         return label(target.name)
     whose = f" of {label(target.classes[followed_classes(target)[0]])}"
@@ -97,14 +97,14 @@ def name_heights(target: Output, answer: Answer) -> str:
 
 
 def row_heights(target: Output, actual: Floats) -> Floats:
-    """Returns the heights of rows beside a curve. The class that a lone curve follows is at 1."""
+    """Returns the y value at which to plot each data row: its number, or 0 or 1 for a class."""
     if len(target.classes) == 2:
         return np.asarray(actual == followed_classes(target)[0], float)
     return np.full(len(actual), -0.05) if target.classes else actual
 
 
 def plot_regions(subject: Subject) -> Iterator[Plot]:
-    """Yields a picture of each target's answers over all the inputs, with a slider of epochs."""
+    """Yields each target's fitted curve, surface or decision regions, for one or two inputs."""
     model, result = subject.model, subject.result
     if subject.is_autoencoder or not can_be_drawn_whole(model.encoding):
         return
@@ -124,18 +124,19 @@ def plot_regions(subject: Subject) -> Iterator[Plot]:
         remarks += f" The epochs are those of {first}; the other candidates keep in step."
     for index, target in subject.targets[:3]:
         frames, kept = [frame[index] for frame in answers], slider.start if slider else 0
+        actual = space.actual[:, index]
         if space.is_plane:
-            plot = _plot_plane(space, target, space.actual[:, index], frames, kept, boundaries)
+            plot = _plot_over_two_inputs(space, target, actual, frames, kept, boundaries)
         else:
-            plot = _plot_curve(space, target, space.actual[:, index], frames, kept)
+            plot = _plot_fitted_curve(space, target, actual, frames, kept)
         title = subject.title_for(plot.title, target)
         yield replace(plot, title=title, caption=plot.caption + remarks, slider=slider)
 
 
-def _plot_curve(
+def _plot_fitted_curve(
     space: InputSpace, target: Output, actual: Floats, frames: list[Answer], kept: int
 ) -> Plot:
-    [x], shown = space.steps(LINE), followed_classes(target)[:MOST_CURVES]
+    [x], shown = space.spaced_values(LINE), followed_classes(target)[:MOST_CURVES]
     rows, held_out = xy(space.places[:, 0], row_heights(target, actual)), space.is_held_out
     if target.classes:
         marks: list[Mark] = [*_mark_class_rows(target, rows, actual, held_out, 5)]
@@ -155,7 +156,7 @@ def _plot_curve(
     return Plot("regions", "Fitted curve", caption, marks, make_axis(space.fields[0]), y)
 
 
-def _plot_plane(
+def _plot_over_two_inputs(
     space: InputSpace,
     target: Output,
     actual: Floats,
@@ -169,7 +170,7 @@ def _plot_plane(
         marks: list[Mark] = [*_mark_class_rows(target, space.places, actual, held_out, size)]
         marks += boundaries
         for frame, answer in enumerate(frames):
-            borders = _trace_zeros(space, _class_leads(target, answer))
+            borders = _find_zero_contours(space, _measure_class_margins(target, answer))
             marks.append(Bundle(borders, 1.2, colour=plots.INK, frame=frame))
             marks.append(Raster(_as_image(_tint_classes(target, answer)), frame=frame, **image))
     else:
@@ -191,7 +192,7 @@ def _mark_class_rows(
     target: Output, points: Floats, actual: Floats, held_out: Array, size: float
 ) -> Iterator[Dots]:
     """Yields the classes' legend, hollow dots for held-out rows, and solid ones for the rest."""
-    yield from plots.key_classes(target.classes)
+    yield from plots.make_class_legend(target.classes)
     for dots in plots.mark_classes(points[held_out], actual[held_out], 0.8 * size):
         yield replace(dots, colour=plots.WHITE, outline=dots.colour)
     yield from plots.mark_classes(points[~held_out], actual[~held_out], size, outline=plots.WHITE)
@@ -210,8 +211,8 @@ def _tint_classes(target: Output, answer: Answer) -> Floats:
     return np.asarray(np.nan_to_num(1 - depth * (1 - tints[answer.value.astype(int)])))
 
 
-def _class_leads(target: Output, answer: Answer) -> list[Floats]:
-    """Returns, for all winning classes but one, how far each leads the others at each point."""
+def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
+    """Returns each predicted class's margin over its best rival, omitting one redundant class."""
     assert answer.strengths is not None and answer.confidence is not None
     if target.decision:
         return [np.where(answer.value == 1, answer.confidence, -answer.confidence)]
@@ -232,21 +233,19 @@ def _mark_boundaries(
     for frame, committee in enumerate(committees):
         nets = runner(raw, None, committee.weights)["net"][:MOST_BOUNDARIES]
         width, opacity = (1.3, 1.0) if len(nets) <= 4 else (0.7, 0.6)
-        lines = _trace_zeros(space, nets)
+        lines = _find_zero_contours(space, nets)
         yield Bundle(lines, width, plots.DASHED, colour=plots.SLATE, opacity=opacity, frame=frame)
 
 
-def _trace_zeros(space: InputSpace, surfaces: Iterable[Floats]) -> list[Floats]:
-    """Returns the lines along which each surface over the grid is zero."""
+def _find_zero_contours(space: InputSpace, surfaces: Iterable[Floats]) -> list[Floats]:
     from contourpy import contour_generator  # comes with matplotlib, which the live page may lack
 
-    x, y = space.steps(GRID)
+    x, y = space.spaced_values(GRID)
     contours = (contour_generator(x, y, surface.reshape(GRID, GRID)) for surface in surfaces)
-    return [_straighten(line) for contour in contours for line in contour.lines(0)]
+    return [_keep_ends_if_straight(line) for contour in contours for line in contour.lines(0)]
 
 
-def _straighten(line: Any) -> Any:
-    """Keeps only the ends of a line that is straight."""
+def _keep_ends_if_straight(line: Any) -> Any:
     steps, chord = np.diff(line, axis=0), line[-1] - line[0]
     across, along = steps[:, 0] * chord[1], steps[:, 1] * chord[0]
     is_straight = np.any(line[0] != line[-1]) and np.allclose(across, along, rtol=1e-4, atol=0)

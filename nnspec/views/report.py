@@ -38,7 +38,7 @@ Sections = Mapping[str, Sequence[Exhibit]]  # by their titles
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """A page. Its main picture comes first, with the scores and a curve over epochs beside it."""
+    """A report's content: a main plot, the scores and a curve, and then titled sections."""
 
     name: str
     sections: Sections  # without the three below
@@ -61,33 +61,34 @@ _REPORTS: WeakKeyDictionary[Result, Report] = WeakKeyDictionary()
 
 
 @contextmanager
-def _limit_numpy() -> Iterator[None]:
+def _quiet_single_threaded_numpy() -> Iterator[None]:
     """Silences overflows, and holds BLAS to one thread, as more only wait on such small arrays."""
     with np.errstate(all="ignore"), ExitStack() as stack:
         limit_blas(stack)
         yield
 
 
-@_limit_numpy()
+@_quiet_single_threaded_numpy()
 def report_on_result(result: Result) -> Report:
-    """Works out a result's report, once for both its page and its figures."""
+    """Builds the report on a training run, and caches it for the page and the figures."""
     if result in _REPORTS:
         return _REPORTS[result]
     training: list[Exhibit] = [*plot_error_surface(result), *plot_training(result)]
     training += tabulate_training(result)
-    run: Sections = {"Training": training, "Record": list(_list_record(result))}
+    run: Sections = {"Training": training, "Record": list(_list_checksums_spec_and_plan(result))}
     if result.model:
         report = report_on_model(Subject.of_result(result), run)
     else:
-        report = _arrange(result.name, {"Summary": [_tabulate_divergence(result)], **run})
+        advice = _tabulate_divergence_and_advice(result)
+        report = _assemble_report(result.name, {"Summary": [advice], **run})
     warnings = summary.tabulate_warnings(result).texts
     report = replace(report, warnings=warnings, engine=result.engine)
     return _REPORTS.setdefault(result, replace(report, is_interrupted=result.interrupted))
 
 
-@_limit_numpy()
+@_quiet_single_threaded_numpy()
 def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
-    """Works out a model's report. Without the sections on its `run`, it lists the stored plan."""
+    """Builds the report on a model. `run` has the sections on its training, if known."""
     if run is None:
         plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
         record = _tabulate_digests(subject.digests), Listing("Resolved plan", plan)
@@ -96,24 +97,24 @@ def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
     is_sought = any(target.is_sought for _, target in subject.targets)
     kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
     regions = list(plot_regions(subject))
-    has_slider = bool(regions or _first_plot(run["Training"], ["error surface"]))
+    has_slider = bool(regions or _find_plot(run["Training"], ["error surface"]))
     sections: Sections = {
-        "Summary": list(_summarise(subject)),
+        "Summary": list(_tabulate_summary(subject)),
         "Fit": [*regions, *plot_images(subject), *show_fit(subject)],
         "Training": run["Training"],
         "Network": [*plot_codes(subject, not (has_slider or is_sought)), *show_network(subject)],
         "Inputs": list(plot_influence(subject)),
         "Record": run["Record"],
     }
-    return _arrange(subject.name, sections, kinds)
+    return _assemble_report(subject.name, sections, kinds)
 
 
-def _arrange(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> Report:
-    """Takes the first plot of these kinds, the scores and a curve out of their sections."""
+def _assemble_report(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> Report:
+    """Builds a report, moving the main plot, the scores and a curve to the top of the page."""
     exhibits = [exhibit for section in sections.values() for exhibit in section]
-    picture = _first_plot(exhibits, kinds or get_args(PictureKind))
+    picture = _find_plot(exhibits, kinds or get_args(PictureKind))
     race: list[PlotKind] = ["candidates"] if picture and picture.kind == "error surface" else []
-    curve = _first_plot(sections["Training"], [*race, *get_args(CurveKind)])
+    curve = _find_plot(sections["Training"], [*race, *get_args(CurveKind)])
     main = picture or curve
     scores = sections["Summary"][0] if main else None
     taken = {id(exhibit) for exhibit in (main, scores, curve)}
@@ -121,13 +122,13 @@ def _arrange(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> R
     return Report(name, {title: x for title, x in rest.items() if x}, main, scores, curve)
 
 
-def _first_plot(exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]) -> Plot | None:
-    """Returns the first plot of the first of these kinds that has one."""
+def _find_plot(exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]) -> Plot | None:
+    """Returns the plot whose kind comes earliest in `kinds`, or None if none matches."""
     plots = [exhibit for exhibit in exhibits if isinstance(exhibit, Plot)]
     return next((plot for kind in kinds for plot in plots if plot.kind == kind), None)
 
 
-def _summarise(subject: Subject) -> Iterator[TextTable]:
+def _tabulate_summary(subject: Subject) -> Iterator[TextTable]:
     result, part, baselines = subject.result, subject.part, subject.baselines
     scores = tabulate_parts(subject.scores, {part: baselines})
     if result:
@@ -143,20 +144,18 @@ def _summarise(subject: Subject) -> Iterator[TextTable]:
     facts = [list(map(visible, fact)) for fact in model_facts(subject.model)]
     yield TextTable([], facts, "Model", is_folded=len(facts) > MOST_OPEN_FACTS)
     for targets in tabulate_targets("target", subject.scores[subject.part]):
-        yield replace(targets, title="Each target", caption=f"On {subject.where}.")
+        yield replace(targets, title="Each target", caption=f"On {subject.rows_phrase}.")
     if result and result.expectations:
         yield summary.tabulate_expectations(result)
 
 
-def _tabulate_divergence(result: Result) -> TextTable:
-    """Says what happened and what to try, in place of the scores of a run with no model."""
+def _tabulate_divergence_and_advice(result: Result) -> TextTable:
     fault = next(diagnostic for diagnostic in result.diagnostics if diagnostic.code == "diverged")
     advice = visible(fault.help or "").replace("`", "")
     return TextTable([], [["result", visible(fault.message)], ["to try", advice]], "Diverged")
 
 
-def _list_record(result: Result) -> Iterator[Exhibit]:
-    """Yields what a reader needs to repeat the run: the data's checksums, the spec and its plan."""
+def _list_checksums_spec_and_plan(result: Result) -> Iterator[Exhibit]:
     digests = dict(result.digests)
     if result.plan.data.reader is None:
         digest = hashlib.sha256()

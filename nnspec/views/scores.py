@@ -31,25 +31,24 @@ _MINOR_SCORES = ("width", "mae", "log_loss", "average_precision", "cost")  # the
 
 
 def headline_score(scores: PartScores) -> str:
-    """Returns the name of the one score to quote."""
+    """Returns the name of a part's most important score, such as "accuracy" or "rmse"."""
     return _choose_scores(scores)[0]
 
 
 def tabulate_parts(
     parts: Mapping[str, PartScores], baselines: Mapping[str, Mapping[str, PartScores]]
 ) -> TextTable:
-    """Gives each part a row. A part in `baselines` stands out, with its baselines beneath."""
+    """Returns a table with a row of scores for each part, and rows for any baselines on it."""
     first = next(iter(parts.values()))
-    caption = _name_sought_class(first)
+    caption = _describe_positive_class(first)
     names = [x for x in ("rows", *_choose_scores(first), "" if caption else "loss") if x in first]
     rows = []
     for part, scores in parts.items():
-        rows.append(_score_row(label(part), scores, names, "bold" if part in baselines else ""))
-        rows += [
-            _score_row(f"  {title}", {**baselines[part][name], "rows": None}, names, "dim")
-            for name, title in TITLES.items()
-            if name in baselines.get(part, ())
-        ]
+        rows.append(_format_row(label(part), scores, names, "bold" if part in baselines else ""))
+        for name, title in TITLES.items():
+            if name in baselines.get(part, ()):
+                baseline = {**baselines[part][name], "rows": None}
+                rows.append(_format_row(f"  {title}", baseline, names, "dim"))
     if "mase" in names:
         caption += " In MASE each series counts alike; in the others, the largest count most."
     return TextTable(["", *map(format_heading, names)], rows, caption=caption.strip())
@@ -60,7 +59,7 @@ def tabulate_groups(scores: PartScores) -> Iterator[TextTable]:
     targets = list(scores["targets"])
     for name in targets[:MOST_ROWS]:
         groups = scores["groups"].items()
-        table = tabulate_parts({group: _keep_target(x, name) for group, x in groups}, {})
+        table = tabulate_parts({group: _scores_for_target(x, name) for group, x in groups}, {})
         headings = [label(scores["by"]), *table.headings[1:]]
         yield TextTable(headings, table.rows, label(name) if targets[1:] else "")
 
@@ -68,7 +67,7 @@ def tabulate_groups(scores: PartScores) -> Iterator[TextTable]:
 def tabulate_details(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores], width: int
 ) -> Iterator[TextTable]:
-    """Yields one part's tables by step, by target and by class, to fit so many characters."""
+    """Yields tables of one part's scores by step, target and class, within `width` characters."""
     yield from tabulate_steps(part, scores, baselines)
     yield from tabulate_targets(part, scores)
     targets = {name: x for name, x in scores["targets"].items() if "confusion" in x}
@@ -80,17 +79,17 @@ def tabulate_details(
             yield replace(matrix, title=f"Confusion ({where})")
         else:
             table = tabulate_classes(target)
-            yield _shorten(replace(table, title=f"Weakest classes ({where})"), "classes")
+            yield _truncate_rows(replace(table, title=f"Weakest classes ({where})"), "classes")
 
 
 def tabulate_steps(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores]
 ) -> Iterator[TextTable]:
-    """Yields a forecast's headline score by steps ahead, and then the error of each level."""
+    """Yields tables of a forecast's scores by steps ahead, if it has several steps."""
     if len(scores.get("steps", ())) < 2:
         return
 
-    def by_step(columns: Mapping[str, list[str]], title: str, caption: str = "") -> TextTable:
+    def tabulate(columns: Mapping[str, list[str]], title: str, caption: str = "") -> TextTable:
         count = len(columns["network"])
         stride = math.ceil(count / MOST_ROWS)
         steps = sorted({0, *range(stride - 1, count, stride), count - 1})
@@ -103,22 +102,22 @@ def tabulate_steps(
     scored = {"network": scores, **rivals}.items()
     columns = {name: [quote_score(step, score) for step in x["steps"]] for name, x in scored}
     caption = f"The other {part} scores take in all the steps."
-    yield by_step(columns, f"{format_heading(score)} by steps ahead", caption)
+    yield tabulate(columns, f"{format_heading(score)} by steps ahead", caption)
     for level, errors in scores.get("levels", {}).items():
         columns = {name: [format_score("rmse", x) for x in rmse] for name, rmse in errors.items()}
-        yield by_step(columns, f"RMSE of {label(level)} itself")
+        yield tabulate(columns, f"RMSE of {label(level)} itself")
 
 
 def tabulate_targets(corner: str, scores: PartScores) -> Iterator[TextTable]:
-    """Yields a table with a row for each target, if there are several."""
+    """Yields a table with a row of scores for each target, if there are several."""
     if len(scores["targets"]) == 1:
         return
-    alone = {name: _keep_target(scores, name) for name in scores["targets"]}
+    alone = {name: _scores_for_target(scores, name) for name in scores["targets"]}
     shown = {name: {k: read_score(x, k) for k in _choose_scores(x)} for name, x in alone.items()}
     order = dict.fromkeys(["accuracy", *SOUGHT_CLASS_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES])
     names = _drop_minor([name for name in order if any(name in x for x in shown.values())], most=6)
-    rows = [_score_row(label(target), values, names, "") for target, values in shown.items()]
-    yield _shorten(TextTable([corner, *map(format_heading, names)], rows), "targets")
+    rows = [_format_row(label(target), values, names, "") for target, values in shown.items()]
+    yield _truncate_rows(TextTable([corner, *map(format_heading, names)], rows), "targets")
 
 
 def confusion_shares(scores: TargetScores) -> Floats:
@@ -127,16 +126,15 @@ def confusion_shares(scores: TargetScores) -> Floats:
 
 
 def tabulate_confusion(scores: TargetScores) -> TextTable:
-    """Counts each actual class's rows by their predicted class, beside its precision and recall."""
+    """Returns the confusion matrix as a table, with each class's precision and recall."""
     classes, rows = list(map(label, scores["classes"])), list[Phrases]()
-    right, wrong, none = "green", "red", Styled("·", "dim")
     for actual, counts in enumerate(scores["confusion"]):
         ambiguous = [scores["support"][actual] - sum(counts)] if scores["ambiguous"] else []
-        cells = [
-            Styled(f"{count:,}", right if said == actual else wrong) if count else none
-            for said, count in enumerate([*counts, *ambiguous])
-        ]
-        rows.append([classes[actual], *cells, *style_all(_quote_rates(scores, actual), "dim")])
+        cells: list[str | Styled] = [classes[actual]]
+        for said, count in enumerate([*counts, *ambiguous]):
+            colour = "green" if said == actual else "red"
+            cells.append(Styled(f"{count:,}", colour) if count else Styled("·", "dim"))
+        rows.append([*cells, *style_all(_format_precision_recall(scores, actual), "dim")])
     headings = ["actual ↓ predicted →", *classes, *["ambiguous"] * bool(scores["ambiguous"])]
     shades = np.sqrt(confusion_shares(scores)) * (2 * np.eye(len(classes)) - 1)
     return TextTable([*headings, *_RATES], rows, shades=shades.tolist())
@@ -151,29 +149,29 @@ def tabulate_classes(scores: TargetScores) -> TextTable:
         most = max(mistakes)
         taken_for = f"{classes[mistakes.index(most)]} ({most:,})" if most else ""
         support = f"{scores['support'][index]:,}"
-        rows.append([classes[index], support, *_quote_rates(scores, index), taken_for])
+        rows.append([classes[index], support, *_format_precision_recall(scores, index), taken_for])
     return TextTable(["class", "rows", *_RATES, "most often taken for"], rows)
 
 
-def _quote_rates(scores: TargetScores, index: int) -> list[str]:
+def _format_precision_recall(scores: TargetScores, index: int) -> list[str]:
     return [format_score(rate, scores[rate][index]) for rate in _RATES]
 
 
-def _keep_target(scores: PartScores, name: str) -> PartScores:
-    """Returns a part's scores as they would be with only this target."""
+def _scores_for_target(scores: PartScores, name: str) -> PartScores:
     target = scores["targets"][name]
     values = {x: read_score(target, target_key(x)) for x in OF_A_TARGET if target_key(x) in target}
     return cast(PartScores, values) | {"rows": scores["rows"], "targets": {name: target}}
 
 
 def _choose_scores(scores: PartScores) -> list[str]:
-    """Names the scores to show. A mean of several targets' errors, in their own units, is none."""
+    """Returns the names of the scores to show for a part, the most important first."""
     targets = scores["targets"].values()
     numbers = [target for target in targets if "accuracy" not in target]
     of_classes: Sequence[str] = CLASS_SCORES
-    if _name_sought_class(scores):
+    if _describe_positive_class(scores):
         has_cost = any("cost" in target for target in targets)
         of_classes = (*SOUGHT_CLASS_SCORES, "cost" if has_cost else "log_loss")
+    # A mean of several targets' errors, each in its own units, would mean nothing.
     of_numbers = NUMBER_SCORES if len(targets) == 1 else ("mase", "r2", "coverage")
     names = [name for name in of_classes if any(target_key(name) in x for x in targets)]
     names += [name for name in of_numbers if any(name in target for target in numbers)]
@@ -181,13 +179,13 @@ def _choose_scores(scores: PartScores) -> list[str]:
 
 
 def _drop_minor(names: list[str], most: int) -> list[str]:
-    """Drops the minor scores, where targets of both kinds have too many for a terminal's width."""
+    """Returns the score names, dropping the least important while there are over `most`."""
     spare = [name for name in _MINOR_SCORES if name in names][: max(0, len(names) - most)]
     return [name for name in names if name not in spare]
 
 
-def _name_sought_class(scores: PartScores) -> str:
-    """Says which class precision and recall are for. Empty unless every class target seeks one."""
+def _describe_positive_class(scores: PartScores) -> str:
+    """Returns a sentence on which class precision and recall are for, or "" if none is sought."""
     targets = [target for target in scores["targets"].values() if "accuracy" in target]
     if not targets or not all(target.get("sought") for target in targets):
         return ""
@@ -196,12 +194,11 @@ def _name_sought_class(scores: PartScores) -> str:
     return f'Precision and recall are for the class "{label(targets[0]["positive"])}".'
 
 
-def _score_row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> Phrases:
+def _format_row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> Phrases:
     return style_all([title, *(format_score(name, scores.get(name)) for name in names)], style)
 
 
-def _shorten(table: TextTable, noun: str) -> TextTable:
-    """Keeps the first rows of a long table, and says how many more there are."""
+def _truncate_rows(table: TextTable, noun: str) -> TextTable:
     if (rest := len(table.rows) - MOST_ROWS) <= 1:
         return table
     more = [Styled(f"and {rest:,} more {noun}", "dim")]

@@ -63,15 +63,15 @@ class Subject:
     def of_model(
         cls, model: Model, name: str, dataset: Dataset, digests: Mapping[Path, str | None]
     ) -> Self:
-        """Takes a saved model. `dataset` is what `Model.labelled` made of the files."""
+        """Builds the subject of a report on a saved model, by scoring it on a labelled dataset."""
         table, scores = dataset.table, model.scores(dataset)
         part = Path(table.span.file).name
         scored = table, {part: np.arange(len(table))}, {part: scores}, part, scores["baselines"]
         return cls(name, model, *scored, digests, naive_answers(model, dataset.series))
 
     @property
-    def where(self) -> str:
-        """The judged rows in words, such as "the test rows"."""
+    def rows_phrase(self) -> str:
+        """A caption's words for the rows that are plotted, such as "the test rows"."""
         ahead = ", one step ahead" if "steps" in self.scores[self.part] else ""
         if self.result is None:
             return f"the rows of {self.part}{ahead}"
@@ -107,20 +107,20 @@ class Subject:
 
     @cached_property
     def judged(self) -> AnsweredRows:
-        """The rows of the judged part, or a sample of them, with their answers."""
+        """A sample of the rows to plot, with their actual values and the model's answers."""
         rows = sample_rows(self.rows[self.part], MOST_ROWS)
         actual = actual_values_at(self.model.encoding, self.table, rows)
         return AnsweredRows(rows, actual, self.model.answers(self.table.take(rows)))
 
     def replay_training(self, most: int) -> tuple[Slider | None, list[Committee]]:
-        """Returns up to `most` epochs and the weights at each. The kept epoch has the model's."""
-        path, final = finite_path(self.result) if self.result else {}, self.model.committee
-        kept = self.result.stopped.kept_epoch if self.result else 0
+        """Returns a slider over up to `most` recorded epochs, and the weights at each epoch."""
+        path = finite_weights(self.result) if self.result else {}
+        kept, final = self.result.stopped.kept_epoch if self.result else 0, self.model.committee
         if (slider := Slider.over(list(path), kept, most)) is None:
             return None, [final]
         return slider, [final if x == kept else Committee.of([path[x]]) for x in slider.epochs]
 
 
-def finite_path(result: Result) -> dict[int, Floats]:
-    """Returns the kept network's recorded weights by epoch, for as long as they were numbers."""
+def finite_weights(result: Result) -> dict[int, Floats]:
+    """Returns the kept network's recorded weights by epoch, without any that overflowed."""
     return {epoch: weights for epoch, weights in result.kept.path if np.isfinite(weights).all()}

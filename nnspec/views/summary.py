@@ -36,7 +36,7 @@ _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a w
 
 
 def describe_progress(status: TrainingStatus, seconds: float) -> str:
-    """Says on one line how far a run has come."""
+    """Returns a one-line status of a run: the time taken, the epoch and the latest losses."""
     facts = [f"{int(seconds) // 60}:{int(seconds) % 60:02}"]
     if status.networks > 1:
         facts.append(f"{status.finished:,}/{status.networks:,} networks")
@@ -56,11 +56,9 @@ def describe_model(result: Result) -> Phrases:
     network, members = result.network, sum(run.kept for run in result.restarts)
     shape = "-".join(map(str, [network.inputs, *network.sizes.values()]))
     shape = f"{members:,} networks of {shape}" if members > 1 else f"{shape} network"
-    facts = [
-        f"a blend of {len(result.blended)} candidates" if result.blended else shape,
-        *([counted(result.weight_count, "weight")] if result.model else []),
-        f"{_format_duration(result.seconds['train'])} on the {result.engine} engine",
-    ]
+    facts = [f"a blend of {len(result.blended)} candidates" if result.blended else shape]
+    facts += [counted(result.weight_count, "weight")] if result.model else []
+    facts.append(f"{_format_duration(result.seconds['train'])} on the {result.engine} engine")
     return [Styled(visible(result.name), "bold"), Styled(f"  {', '.join(facts)}", "dim")]
 
 
@@ -107,7 +105,7 @@ def _format_epochs(epochs: list[int]) -> str:
 
 
 def describe_blend(result: Result) -> str:
-    """Says in a sentence what came of `keep blend`. It is empty for any other run."""
+    """Returns a sentence on the outcome of `keep blend`, or "" if the run did not use it."""
     if not (result.model and result.search and result.search.keep == "blend"):
         return ""
     if not result.blended:
@@ -162,7 +160,7 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
 
 
 def quote_winner(result: Result) -> Iterator[Phrases]:
-    """Yields the lines of the spec that won a search, if only that one was kept."""
+    """Yields the winning candidate's spec line by line, if a search kept only the best."""
     if result.search and result.search.spec and result.search.keep == "best" and result.model:
         yield [Styled("\n# The winning spec", "bold")]
         yield from ([visible(line)] for line in result.search.spec.strip().splitlines())
@@ -174,22 +172,22 @@ def baselines_on(result: Result, part: str) -> dict[str, PartScores]:
 
 
 def tabulate_scores(result: Result) -> TextTable:
-    """Lists every part's scores, with the baselines under the parts that are judged."""
+    """Returns a table of the training, validation and test scores, with the baselines'."""
     return tabulate_parts(result.scores, {x: baselines_on(result, x) for x in result.judged_parts})
 
 
 def tabulate_judged_part(result: Result, width: int) -> Iterator[TextTable]:
-    """Yields the judged part's tables by step, target and class, to fit so many characters."""
+    """Yields the judged part's scores by step, target and class, within `width` characters."""
     part = result.judged_part
     return tabulate_details(part, result.scores[part], baselines_on(result, part), width)
 
 
 def annotate_scores(result: Result) -> Iterator[Phrases]:
-    """Yields the lines under the scores: their spread, and what a reader should know of them."""
+    """Yields notes for under the score table: spread over restarts or folds, and caveats."""
     part, judges_by_loss = result.judged_part, all(x.judges for x in result.task.criteria)
     score = "loss" if judges_by_loss else headline_score(result.scores[part])
 
-    def spread(subject: str, part: str, means: ScoresByPart) -> Phrases:
+    def describe_spread(subject: str, part: str, means: ScoresByPart) -> Phrases:
         mean, deviation = (read_score(x[part], score) for x in (means, result.deviation))
         figures = f"{format_score(score, mean)} ± {format_score(score, deviation)}"
         return [f"{subject} {format_heading(score)}: {figures}"]
@@ -197,10 +195,10 @@ def annotate_scores(result: Result) -> Iterator[Phrases]:
     is_forecast = "steps" in result.scores[part]
     if part != "folds" and score in result.mean.get(part, ()) and not is_forecast:
         count = len(result.restarts) - result.diverged
-        yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean)
+        yield describe_spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean)
     if "folds" in result.scores:
         count = sum(bool(run.scores) for run in result.folds)
-        yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores)
+        yield describe_spread(f"Over {counted(count, 'fold')},", "folds", result.scores)
     yield from ([Styled(caveat, "dim")] for caveat in _list_caveats(result))
 
 
@@ -223,24 +221,23 @@ def _list_caveats(result: Result) -> Iterator[str]:
 
 
 def format_found(expectation: Expectation) -> str:
-    """Writes the values that an `expect` was judged on, with their names if there are several."""
-    figures = (
-        (f"{name} " if len(expectation.found) > 1 else "")
-        + (f"{100 * value:.4g}%" if name.rpartition(".")[2] in PERCENTAGES else f"{value:.6g}")
-        for name, value in expectation.found.items()
-    )
+    """Returns, as text, the measured values that an `expect` condition was tested on."""
+    figures = []
+    for name, value in expectation.found.items():
+        text = f"{100 * value:.4g}%" if name.rpartition(".")[2] in PERCENTAGES else f"{value:.6g}"
+        figures.append(f"{name} {text}" if len(expectation.found) > 1 else text)
     return visible(", ".join(figures))
 
 
 def tabulate_expectations(result: Result) -> TextTable:
-    """Gives each `expect` a row: its verdict, its condition and the values that were found."""
+    """Returns a table of each `expect`: passed or failed, its condition and the values found."""
     verdicts = Styled("FAILED", "bold red"), Styled("passed", "bold green")
     rows = ((verdicts[x.passed], visible(x.text), format_found(x)) for x in result.expectations)
     return TextTable([], list(rows), "Expectations")
 
 
 def tabulate_warnings(result: Result) -> TextTable:
-    """Gives each warning of the compiler and of training a row: its message, and its help."""
+    """Returns a table of the run's warnings, each with its message and its advice."""
     warnings = (x for x in result.diagnostics if x.severity == "warning")
     rows = [[visible(warning.message), visible(warning.help or "")] for warning in warnings]
     return TextTable([], rows, "Warnings")
@@ -256,25 +253,25 @@ def tabulate_answers(model: Model, table: Table) -> Iterator[TextTable]:
     units = Runner({"units": join("units", model.graph.units)})
     outputs = units(raw, None, committee.weights, committee.votes)["units"].T
     copied = {target.name for target in encoding.targets if len(target.columns) == 1}
-    columns = [_copy_column(table, x.name) for x in encoding.fields if x.name not in copied]
+    columns = [_format_data_column(table, x.name) for x in encoding.fields if x.name not in copied]
     actual = encoding.actual_values(table).T
     for target, answer, true in zip(encoding.targets, model.answers(table), actual, strict=True):
-        columns += _answer_columns(table, outputs, target, answer, true)
+        columns += _format_answer_columns(table, outputs, target, answer, true)
     headings, cells = zip(*columns, strict=True)
     yield TextTable(headings, list(zip(*cells, strict=True)), left_columns=0)
 
 
-def _copy_column(table: Table, name: str) -> tuple[str, Phrases]:
+def _format_data_column(table: Table, name: str) -> tuple[str, Phrases]:
     return label(name), [label(cell or "?") for cell in table[name].texts()]
 
 
-def _answer_columns(
+def _format_answer_columns(
     table: Table, outputs: Floats, target: Output, answer: Answer, actual: Floats
 ) -> Iterator[tuple[str, Phrases]]:
     """Yields the heading and cells of a target's actual values, its answers and its outputs."""
     classes = [*map(label, target.classes), "ambiguous"]
     if len(target.columns) == 1:
-        yield _copy_column(table, target.columns[0])
+        yield _format_data_column(table, target.columns[0])
     else:
         yield label(target.name), [classes[int(index)] for index in actual]
     if target.kind == "number":

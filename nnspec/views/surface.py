@@ -20,7 +20,7 @@ from nnspec.views import plots
 from nnspec.views.inputs import sample_rows
 from nnspec.views.numbering import Numbering
 from nnspec.views.plots import INK, Axis, Contours, Curve, Dots, Limits, Mark, Note, Plot, Slider
-from nnspec.views.subject import finite_path
+from nnspec.views.subject import finite_weights
 from nnspec.views.summary import name_candidate, wrap_for_legend
 
 GRID, SEARCH_GRID, LEVELS = 56, 25, 16
@@ -41,7 +41,7 @@ class TrainingSample:
         self._engine: NumpyEngine | None = None
 
     def measure_surface(self, weights: Floats, limits: Sequence[Limits], count: int) -> Floats:
-        """Returns y × x: the loss at `count` values of each of the two free weights, or NaN."""
+        """Returns the loss on a `count` × `count` grid of the two free weights' values."""
         task, examples = self.task, self._examples
         runner = Runner(terms(task, examples, ["loss"]))
         x, y = (np.linspace(*ends, count) for ends in limits)
@@ -53,7 +53,7 @@ class TrainingSample:
         return np.where(np.isfinite(losses), losses * self._scale, np.nan)
 
     def find_low_point(self, weights: Floats) -> Floats:
-        """Finds low values of the two free weights, on grids that widen and then close in."""
+        """Returns values of the two free weights at which the loss is low, by grid search."""
 
         def search(centre: Floats, reach: float) -> tuple[float, Floats]:
             limits = [(middle - reach, middle + reach) for middle in centre]
@@ -68,7 +68,7 @@ class TrainingSample:
         return search(points[nearest], reaches[nearest] / 4)[1]
 
     def measure_gradients(self, weights: Floats) -> dict[str, float]:
-        """Returns the root mean square of the loss's slopes by each layer's free weights."""
+        """Returns the root mean square of each layer's gradient, by the layer's name."""
         task, sizes = self.task, {}
         engine = self._engine = self._engine or NumpyEngine(task, self._examples, weights)
         engine.weights = weights
@@ -82,7 +82,7 @@ class TrainingSample:
 
 
 def frame_points(points: Floats, margin: float, least_span: float) -> list[Limits]:
-    """Returns two axes' limits that hold the points. Neither axis is far the narrower."""
+    """Returns x and y limits that hold the points, with a margin round them."""
     spans = np.ptp(points, axis=0)
     room = margin * np.maximum(spans, max(0.4 * spans.max(), least_span))
     return list(zip(*np.array([points.min(0) - room, points.max(0) + room]).tolist(), strict=True))
@@ -95,7 +95,7 @@ def choose_levels(losses: Floats) -> Floats:
 
 
 class WeightPath(NamedTuple):
-    """The course of one network's two free weights."""
+    """The values that a network's two trainable weights took, epoch by epoch."""
 
     name: str
     epochs: Indexes
@@ -103,12 +103,12 @@ class WeightPath(NamedTuple):
 
 
 def plot_error_surface(result: Result) -> Iterator[Plot]:
-    """Yields the loss over the free weights, if there are two, with each optimiser's path."""
+    """Yields a contour plot of the loss with training's paths, if just two weights train."""
     model, free = result.model, np.flatnonzero(result.task.free)
-    if result.blended or len(free) != 2 or not (model or finite_path(result)):
+    if result.blended or len(free) != 2 or not (model or finite_weights(result)):
         return
-    weights = model.committee.members[0] if model else next(iter(finite_path(result).values()))
-    paths, most = list(_list_paths(result, free)), None if model else DIVERGING_STEPS
+    weights = model.committee.members[0] if model else next(iter(finite_weights(result).values()))
+    paths, most = list(_list_weight_paths(result, free)), None if model else DIVERGING_STEPS
     seen = np.vstack([weights[free], *(path.points[:most] for path in paths)])
     limits = frame_points(seen[(np.abs(seen - weights[free]) < FARTHEST).all(axis=1)], 0.25, 1e-3)
     epochs = sorted({epoch for path in paths for epoch in path.epochs.tolist()})
@@ -125,7 +125,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
         marks += [Note(str(epoch), point, "above", 5) for epoch, point in numbered]
         marks.append(Dots(steps, 5))
         caption += " The first epochs are numbered."
-    marks += _mark_paths(paths, slider)
+    marks += _mark_weight_paths(paths, slider)
     sample = TrainingSample(result.task, result.encoding, result.table, result.rows["train"])
     losses = sample.measure_surface(weights, limits, GRID)
     if len(levels := choose_levels(losses)) > 1:
@@ -136,7 +136,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     yield Plot("error surface", "Error surface", caption, marks, x, y, slider=slider)
 
 
-def _mark_paths(paths: list[WeightPath], slider: Slider | None) -> Iterator[Mark]:
+def _mark_weight_paths(paths: list[WeightPath], slider: Slider | None) -> Iterator[Mark]:
     for n, (_, epochs, points) in enumerate(paths[: len(plots.PALETTE)]):
         style: dict[str, Any] = {"colour": plots.nth_colour(n), "outline": INK}
         for frame, epoch in enumerate(slider.epochs if slider else ()):
@@ -148,8 +148,7 @@ def _mark_paths(paths: list[WeightPath], slider: Slider | None) -> Iterator[Mark
         yield Curve(path.points, 1.3, marker=".", name=name, **plots.nth_line_style(n))
 
 
-def _list_paths(result: Result, free: Indexes) -> Iterator[WeightPath]:
-    """Yields the path of each candidate of a search, or else of each restart."""
+def _list_weight_paths(result: Result, free: Indexes) -> Iterator[WeightPath]:
     if result.search:
         runs = [(name_candidate(x), x.path) for x in result.search.candidates]
     else:

@@ -72,12 +72,12 @@ class Listing:
 
 
 def style_all(texts: Sequence[str], style: str) -> list[Styled]:
-    """Gives every cell of a row the same style."""
+    """Returns the texts as `Styled` cells that all have one style."""
     return [Styled(text, style) for text in texts]
 
 
 def label(text: str) -> str:
-    """Makes a user's name or label safe to show, and cuts it short if it is long."""
+    """Returns a user's text with control characters escaped, cut short if it is long."""
     return brief(visible(text), LONGEST_LABEL)
 
 
@@ -106,5 +106,5 @@ def format_score(score: str, value: float | None) -> str:
 
 
 def quote_score(scores: PartScores | TargetScores, name: str) -> str:
-    """Writes the named one of some scores, or nothing if they lack it."""
+    """Returns the score called `name` as text, or "" if `scores` does not have it."""
     return format_score(name, read_score(scores, name)) if name in scores else ""

@@ -24,18 +24,18 @@ MOST_ARRAYS = 6  # of one layer's parameters, that are plotted
 
 
 def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
-    """Yields the pictures and tables of the model's weights, or of its first member's."""
+    """Yields plots and tables of a model's weights. A committee shows its first member's."""
     network, members = subject.model.network, subject.model.committee.members
     numbering, weights = subject.numbering, members[0]
     whose = f" This is the first of the committee's {len(members):,}." if len(members) > 1 else ""
     notice = visible(describe_encoding(subject.model.encoding))
 
-    def remark(plot: Plot, reads_inputs: bool) -> Plot:
+    def extend_caption(plot: Plot, reads_inputs: bool) -> Plot:
         return replace(plot, caption=f"{plot.caption}{whose} {notice * reads_inputs}".strip())
 
     is_small = len(weights) <= MOST_DRAWN_WEIGHTS and len(network.layers) <= MOST_DRAWN_LAYERS
     if is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS:
-        yield remark(_plot_diagram(numbering, weights), True)
+        yield extend_caption(_plot_diagram(numbering, weights), True)
         yield from _tabulate_layers(subject.model, numbering, notice)
         return
     images = ImageWeights.find(numbering, subject.image) if subject.image else None
@@ -44,13 +44,14 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
         if isinstance(layer, NumberedDense):
             if not (images and images.layer is layer):  # whose images are these same weights
                 reads_inputs = layer.sources.min() in numbering.inputs
-                yield remark(_map_weights(numbering, layer, values["weights"]), reads_inputs)
+                heatmap = _plot_weight_heatmap(numbering, layer, values["weights"])
+                yield extend_caption(heatmap, reads_inputs)
             values = {name: values[name] for name in layer.settings}
-        yield from (remark(plot, False) for plot in _plot_parameters(layer, values))
+        yield from (extend_caption(plot, False) for plot in _plot_parameters(layer, values))
         singles = {name: array.reshape(()) for name, array in values.items() if array.size == 1}
         yield from _tabulate_parameters(layer, singles)
     if images:
-        yield remark(images.plot(numbering, weights), True)
+        yield extend_caption(images.plot(numbering, weights), True)
 
 
 def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
@@ -61,10 +62,10 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     edges = numbering.edges(range(1, numbering.count + 1))
     biases, connections = edges[edges[:, 0] == 0], edges[edges[:, 0] > 0]
     connections = connections[weights[connections[:, 2]] != 0]
-    marks: list[Mark] = [Note(_abridge(weights[at]), places[q], size=6.5) for _, q, at in biases]
+    marks: list[Mark] = [Note(_format_short(weights[x]), places[q], size=6.5) for _, q, x in biases]
     marks += [Note(numbering.name_unit(q), places[q], "left", 15, size=8) for q in columns[0]]
     marks += [Note(numbering.name_unit(q), places[q], "right", 15, size=8) for q in columns[-1]]
-    lines = [_route(columns, places[p], places[q]) for p, q, _ in connections]
+    lines = [_route_edge(columns, places[p], places[q]) for p, q, _ in connections]
     values = weights[connections[:, 2]]
     if len(lines) <= MOST_WRITTEN_WEIGHTS:
         for line, value in zip(lines, values, strict=True):
@@ -77,7 +78,8 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
             sides = column + np.array([-0.24, 0.24]) * (len(columns) - 0.5) / (width - 1)
             box = plots.Band(sides, np.full(2, -1.02), np.full(2, 0.02), colour=plots.PALE)
             ends = xy(sides[0], (places[layer.sources, 1] - 0.5) / 2)
-            inputs = [_route(columns, *x) for x in zip(places[layer.sources], ends, strict=True)]
+            pairs = zip(places[layer.sources], ends, strict=True)
+            inputs = [_route_edge(columns, start, end) for start, end in pairs]
             marks += [box, Bundle(inputs, dashes=plots.DASHED, colour=plots.GREY)]
     if len(numbering.dense) < len(numbering.layers):
         caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
@@ -93,8 +95,8 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     return Plot("network", "Diagram", caption, marks, x, y, size, has_spines=False)
 
 
-def _route(columns: list[range], start: Floats, end: Floats) -> Floats:
-    """Returns a connection's line. A shortcut bows, to pass between the units halfway."""
+def _route_edge(columns: list[range], start: Floats, end: Floats) -> Floats:
+    """Returns the points of a connection's line, curved if it skips a layer, to miss the units."""
     if end[0] - start[0] < 1.2:
         return np.array([start, end])
     column, height = (start + end) / 2
@@ -103,8 +105,7 @@ def _route(columns: list[range], start: Floats, end: Floats) -> Floats:
     return np.asarray(start + along * (end - start) + 4 * along * (1 - along) * [0, bow])
 
 
-def _abridge(value: float) -> str:
-    """Writes a number briefly enough to fit within a unit's circle."""
+def _format_short(value: float) -> str:
     return format(value, "z.2f" if abs(value) < 1 else ".2g" if abs(value) < 10 else ".0f")
 
 
@@ -119,15 +120,14 @@ def _tabulate_layers(model: Model, numbering: Numbering, notice: str) -> Iterato
     raw = raw_layers(model.encoding, model.network, weights)
     for layer in numbering.layers:
         if isinstance(layer, NumberedDense):
-            yield _tabulate_dense(numbering, layer, weights)
+            yield _tabulate_dense_layer(numbering, layer, weights)
         else:
             yield from _tabulate_parameters(layer, model.network.unpack(weights)[layer.name])
         if layer.name in raw:
-            yield _tabulate_raw(numbering, layer, raw[layer.name])
+            yield _tabulate_in_data_units(numbering, layer, raw[layer.name])
 
 
-def _tabulate_dense(numbering: Numbering, layer: NumberedDense, weights: Floats) -> TextTable:
-    """Gives each unit a row, with a column for each source, its bias and each learned setting."""
+def _tabulate_dense_layer(numbering: Numbering, layer: NumberedDense, weights: Floats) -> TextTable:
     settings = dict.fromkeys(setting for setting, _ in layer.settings.values())
     rows, biases = [], layer.parameters["biases"].view(weights)
     for unit, number in enumerate(layer.units):
@@ -141,7 +141,7 @@ def _tabulate_dense(numbering: Numbering, layer: NumberedDense, weights: Floats)
     return TextTable(headings, rows, title, is_folded=len(layer.sources) > 8)
 
 
-def _tabulate_raw(numbering: Numbering, layer: NumberedLayer, raw: RawLayer) -> TextTable:
+def _tabulate_in_data_units(numbering: Numbering, layer: NumberedLayer, raw: RawLayer) -> TextTable:
     units = zip(layer.units, raw.weights, raw.biases, strict=True)
     rows = [[numbering.name_unit(q), *_format_weights([*row, bias])] for q, row, bias in units]
     caption = "These give the same net inputs from the cells as they are."
@@ -156,10 +156,9 @@ def _tabulate_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> 
     """Yields a table for each parameter with several axes, and one for the rest together."""
     tables: dict[str, list[list[str]]] = {}
     for name, array in sorted(values.items(), key=lambda pair: pair[1].ndim < 2):
-        tables.setdefault(label(name) if array.ndim > 1 else "Parameters", []).extend(
-            [label(name) + subscript(array.shape[:-1], index), *_format_weights(row)]
-            for index, row in enumerate(as_matrix(array))
-        )
+        rows = tables.setdefault(label(name) if array.ndim > 1 else "Parameters", [])
+        for index, row in enumerate(as_matrix(array)):
+            rows.append([label(name) + subscript(array.shape[:-1], index), *_format_weights(row)])
     for title, rows in tables.items():
         width = max(map(len, rows))
         headings = ["", *map(str, range(1, width))] if width > 2 else ["", "value"]
@@ -172,7 +171,7 @@ def _format_weights(values: Iterable[float]) -> list[str]:
 
 
 def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iterator[Plot]:
-    """Yields a plot of each of a plugin's parameters, or learned settings, but single numbers."""
+    """Yields a plot of each of a layer's parameter arrays that has more than one value."""
     arrays = {name: array for name, array in values.items() if array.size > 1}
     for name, array in list(arrays.items())[:MOST_ARRAYS]:
         title = f"{label(name)} of {label(layer.name)}"
@@ -181,7 +180,7 @@ def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iter
         if len(arrays) > MOST_ARRAYS:
             caption += f" The first {MOST_ARRAYS} of the layer's {len(arrays):,} are shown."
         if array.ndim > 1:
-            yield _map_matrix(title, caption, as_matrix(array), Axis("column"), Axis("row"))
+            yield _plot_heatmap(title, caption, as_matrix(array), Axis("column"), Axis("row"))
             continue
         dots = Dots(xy(range(1, len(array) + 1), array), 1 if len(array) > 1500 else 3)
         noun = "unit" if isinstance(layer, NumberedDense) else "element"
@@ -189,17 +188,17 @@ def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iter
         yield Plot("network", title, caption, [dots], x, Axis(label(name), has_grid=True))
 
 
-def _map_weights(numbering: Numbering, layer: NumberedDense, weights: Floats) -> Plot:
+def _plot_weight_heatmap(numbering: Numbering, layer: NumberedDense, weights: Floats) -> Plot:
     x, y, (units, sources) = Axis("source"), Axis("unit"), weights.shape
     if sources <= MOST_NAMED and layer.sources[0] in numbering.inputs:
         x = replace(x, ticks=dict(enumerate(map(numbering.name_unit, layer.sources.tolist()), 1)))
     if layer is numbering.layers[-1] and units <= MOST_DRAWN_UNITS:
         y = replace(y, ticks=dict(enumerate(map(numbering.name_unit, layer.units), 1)))
     caption = f"{counted(units, 'unit')} by {counted(sources, 'source')}."
-    return _map_matrix(f"Weights of {label(layer.name)}", caption, weights, x, y)
+    return _plot_heatmap(f"Weights of {label(layer.name)}", caption, weights, x, y)
 
 
-def _map_matrix(title: str, caption: str, values: Floats, x: Axis, y: Axis) -> Plot:
+def _plot_heatmap(title: str, caption: str, values: Floats, x: Axis, y: Axis) -> Plot:
     reach, (rows, columns) = float(np.quantile(np.abs(values), 0.995)) or 1.0, values.shape
     extent = (0.5, columns + 0.5, rows + 0.5, 0.5)
     raster = plots.Raster(values, limits=(-reach, reach), extent=extent, key="")
@@ -208,7 +207,7 @@ def _map_matrix(title: str, caption: str, values: Floats, x: Axis, y: Axis) -> P
 
 
 def list_weights(model: Model) -> Iterator[Paragraph]:
-    """Yields each layer's parameters as text. Weights and biases are as a spec would state them."""
+    """Yields a paragraph of text for each layer's parameters, in a spec's syntax."""
     members = model.committee.members
     if notice := describe_encoding(model.encoding):
         formulas, more = list_encodings(model.encoding)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def check_report(path: Path, *, force: bool = True) -> None:
-    """Refuses a name that promises another format, and a report whose libraries are missing.
+    """Raises an error if the path is not for HTML, or the report's libraries are missing.
 
     Without `force`, the only file that may be there already is an earlier report.
     """
@@ -34,13 +34,13 @@ def _is_report(path: Path) -> bool:
 
 
 def check_figures(folder: Path) -> bool:
-    """Refuses what `write_figures` would. Makes the folder if need be, and says if it did."""
+    """Checks that figures can be written to a folder. Returns True if it had to be created."""
     require("matplotlib", "report", "drawing figures")
     return make_folder(folder)
 
 
 def write_report(result: Result, path: Path) -> None:
-    """Writes a result's page. Training with `watch` adds the weights' path and a true curve."""
+    """Writes the HTML report on a training run to a file."""
     check_report(path)
     from nnspec.report.html.page import render_page
     from nnspec.views.report import report_on_result
@@ -49,7 +49,7 @@ def write_report(result: Result, path: Path) -> None:
 
 
 def write_figures(result: Result, folder: Path) -> list[Diagnostic]:
-    """Writes the report's plots as SVG files, and training as a GIF. Gives notes on the folder."""
+    """Writes the report's plots as SVG files and a GIF. Returns notes on other files there."""
     check_figures(folder)
     from nnspec.report.html.figures import render_figures
     from nnspec.views.report import report_on_result

@@ -61,7 +61,7 @@ def plot_style() -> Iterator[None]:
 
 
 def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
-    """Returns the plot as a figure that is laid out, and each mark's artist. Needs `plot_style`."""
+    """Returns a matplotlib figure of the plot, and each mark's artist. Needs `plot_style`."""
     figure = Figure(plot.size, dpi, layout="constrained")
     axes = figure.add_subplot(frame_on=plot.has_spines)
     artists = {mark: _draw_mark(axes, mark) for mark in plot.marks}
@@ -73,8 +73,8 @@ def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
         axes.set_aspect("auto")
         axes.autoscale_view()
         axes.tick_params(length=3.5 if plot.has_spines else 0)
-        _set_axis(axes, "x", plot.x, plot.size[0])
-        _set_axis(axes, "y", plot.y, plot.size[1])
+        _configure_axis(axes, "x", plot.x, plot.size[0])
+        _configure_axis(axes, "y", plot.y, plot.size[1])
     else:
         axes.set_axis_off()
     if named := [mark for mark in plot.marks if mark.name]:
@@ -139,8 +139,7 @@ def _draw_mark(axes: Axes, mark: Mark) -> Any:
     raise TypeError(mark)
 
 
-def _set_axis(axes: Axes, name: str, axis: Axis, inches: float) -> None:
-    """Gives the axis "x" or "y" its title, limits, ticks and grid."""
+def _configure_axis(axes: Axes, name: str, axis: Axis, inches: float) -> None:
     drawn = getattr(axes, f"{name}axis")
     if axis.scale == "symlog":
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
@@ -170,7 +169,7 @@ def _set_axis(axes: Axes, name: str, axis: Axis, inches: float) -> None:
 
 
 def render_inline(plot: Plot, number: int) -> str:
-    """Returns the plot as an element of a page, with identifiers that no other number's has."""
+    """Returns the plot as an inline `<svg>` element, whose ids `number` makes unique."""
     text, opening = _render_svg(plot, f"plot{number}", {}), r'<svg \1 role="img">'
     text = re.sub(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', opening, text[text.index("<svg") :])
 
@@ -185,7 +184,7 @@ def render_inline(plot: Plot, number: int) -> str:
 
 
 def render_file(plot: Plot) -> bytes:
-    """Returns the plot as an SVG file, as it is at the kept epoch."""
+    """Returns the bytes of an SVG file that shows the plot at the kept epoch."""
     return _IDENTIFIED.sub(r"\1", _render_svg(plot.still, "plot", {"Title": plot.title})).encode()
 
 

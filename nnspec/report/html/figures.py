@@ -23,7 +23,7 @@ FRAME_MS, PAUSE_MS = 200, 1500
 
 
 def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
-    """Yields each file's title, ending and content."""
+    """Yields (title, suffix, content) for each plot's SVG file and for the training GIF."""
     plots = [exhibit for exhibit in report.exhibits if isinstance(exhibit, Plot)]
     for plot in plots:
         size = MAIN if plot is report.main else plot.size
@@ -38,7 +38,7 @@ def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
 
 @plot_style()
 def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
-    """Plays the slider of any main picture, beside a curve that is drawn as the epochs pass."""
+    """Returns a GIF of the main plot changing by epoch, beside a growing learning curve."""
     panels = [_draw_frames(replace(main, size=MAIN), slider)] if main else []
     panels.append(_draw_frames(replace(curve, size=(BESIDE[0], MAIN[1]) if main else MAIN), slider))
     font = ImageFont.truetype(str(findfont("DejaVu Sans")), HEADING // 2)
@@ -53,7 +53,7 @@ def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
 
 
 def _draw_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
-    """Yields the plot's pixels at each epoch. One without a slider of its own is cut off there."""
+    """Yields an image of the plot for each epoch. A plot with no slider is drawn up to it."""
     figure, artists = draw_plot(plot, DPI)
     canvas: Any = FigureCanvasAgg(figure)
     for mark, artist in artists.items():
@@ -73,7 +73,7 @@ def _draw_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
 
 
 def _encode_gif(frames: list[Image.Image], durations: list[int]) -> bytes:
-    """Gives all the frames one palette, so that each stores only what has changed."""
+    """Returns the frames as a GIF, with one palette so that each stores only what changed."""
     samples = np.vstack([np.asarray(frames[at])[::2, ::2] for at in (0, len(frames) // 2, -1)])
     palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE)
     first, *rest = (x.quantize(palette=palette, dither=Image.Dither.NONE) for x in frames)

@@ -19,7 +19,7 @@ _SEALS = {".svg": (b"<!-- nnspec %s -->\n", b""), ".gif": (b"!\xfe\x17nnspec %s\
 
 
 def make_folder(folder: Path) -> bool:
-    """Makes the folder if need be, and checks that it takes files. Says whether it is new."""
+    """Creates the folder if need be and checks that it is writable. Returns True if it is new."""
     is_new, cause, advice = not os.path.lexists(folder), "", None
     if is_new and re.fullmatch(r"\.(svg|gif|png|jpe?g|pdf|mp4|html?|zip)", folder.suffix.lower()):
         cause = f"the figures go in a folder, not in a `{folder.suffix}` file"
@@ -39,24 +39,23 @@ def make_folder(folder: Path) -> bool:
     return is_new
 
 
-def _name_file(title: str) -> str:
-    """Keeps a title's letters and digits, in any script, with hyphens for all else."""
+def _slugify(title: str) -> str:
     kept = (x if unicodedata.category(x)[0] in "LMN" else " " for x in title.lower())
     return "-".join("".join(kept).split())[:LONGEST_NAME].rstrip("-")
 
 
 def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[Diagnostic]:
-    """Writes each file, given by its title, ending and content. Notes what else is there."""
+    """Writes (title, suffix, content) files, and returns notes on renamed or leftover figures."""
     written: list[Path] = []
     notes = []
     for title, ending, content in files:
-        path = _find_free_path(folder, _name_file(title), ending, written)
-        write_file(path, _seal(content, ending))
+        path = _find_free_path(folder, _slugify(title), ending, written)
+        write_file(path, _append_checksum(content, ending))
         written.append(path)
-        if (usual := folder / (_name_file(title) + ending)) not in written:
+        if (usual := folder / (_slugify(title) + ending)) not in written:
             message = f"`{usual}` is your own, or was edited, so the figure is in `{path.name}`"
             notes.append(Diagnostic("figures", message, severity="note"))
-    if stale := sorted(x.name for x in folder.iterdir() if x not in written and _is_ours(x)):
+    if stale := sorted(x.name for x in folder.iterdir() if x not in written and _is_our_figure(x)):
         message = f"`{folder}` still holds {listed(stale)} from an earlier run"
         notes.append(Diagnostic("figures", message, severity="note"))
     return notes
@@ -64,20 +63,20 @@ def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[
 
 def _find_free_path(folder: Path, name: str, ending: str, taken: Iterable[Path]) -> Path:
     paths = (folder / f"{name}{f'-{n}' if n > 1 else ''}{ending}" for n in count(1))
-    return next(x for x in paths if x not in taken and (not os.path.lexists(x) or _is_ours(x)))
+    untaken = (path for path in paths if path not in taken)
+    return next(path for path in untaken if not os.path.lexists(path) or _is_our_figure(path))
 
 
-def _seal(content: bytes, ending: str) -> bytes:
-    """Adds the content's own checksum, in a comment at its end."""
+def _append_checksum(content: bytes, ending: str) -> bytes:
     comment, end = _SEALS[ending]
     checksum = hashlib.sha256(content).hexdigest()[:_DIGITS]
     return content[: len(content) - len(end)] + comment % checksum.encode() + end
 
 
-def _is_ours(path: Path) -> bool:
+def _is_our_figure(path: Path) -> bool:
     """Tells whether a file is a figure that nnspec wrote, and that nobody has changed."""
     if path.suffix not in _SEALS or not os.access(path, os.R_OK | os.W_OK) or not path.is_file():
         return False
     stored, (comment, end) = path.read_bytes(), _SEALS[path.suffix]
     content = stored[: -len(comment % bytes(_DIGITS) + end)] + end
-    return not path.is_symlink() and _seal(content, path.suffix) == stored
+    return not path.is_symlink() and _append_checksum(content, path.suffix) == stored

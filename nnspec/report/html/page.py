@@ -17,7 +17,7 @@ from nnspec.wording import visible
 
 
 def render_page(report: Report) -> str:
-    """Returns the whole page, with its plots drawn in it."""
+    """Returns the report as one self-contained HTML page."""
     names = "page.html", "page.css", "slider.js"
     template, style, script = ((files(__package__) / name).read_text("utf-8") for name in names)
     slider, numbers = report.main.slider if report.main else None, count()
@@ -26,11 +26,9 @@ def render_page(report: Report) -> str:
         if plot is report.main:
             plot = replace(plot, size=MAIN)
         elif plot is report.curve:  # on which a cursor follows the main picture's slider
-            cursors = [
-                VerticalLine(epoch, 4, (), colour=GREY, opacity=0.45, frame=frame)
-                for frame, epoch in enumerate(slider.epochs if slider else ())
-            ]
-            plot = replace(plot, marks=[*plot.marks, *cursors], size=BESIDE, slider=slider)
+            epochs = enumerate(slider.epochs if slider else ())
+            lines = [VerticalLine(x, 4, (), colour=GREY, opacity=0.45, frame=n) for n, x in epochs]
+            plot = replace(plot, marks=[*plot.marks, *lines], size=BESIDE, slider=slider)
         return Markup(render_inline(plot, next(numbers)))
 
     environment = Environment(

@@ -16,7 +16,7 @@ class Prose:
 
 @dataclass(frozen=True)
 class Givens:
-    """Values that a reader needs and cannot work out, so a worksheet keeps them."""
+    """A captioned list of given values, such as inputs, which a worksheet leaves filled in."""
 
     caption: str
     equations: list[str]
@@ -33,7 +33,7 @@ class Calculation:
 
 @dataclass(frozen=True)
 class WorkedTable:
-    """Some formulas in symbols, and then their lines in numbers."""
+    """A captioned table: general formulas, and then calculations that apply them to numbers."""
 
     caption: str
     formulas: list[str]
@@ -44,7 +44,7 @@ Block = Heading | Prose | Givens | WorkedTable
 
 
 def blank_answers(block: Block) -> Block:
-    """Returns the block for a worksheet. Workings go too, since they hold earlier answers."""
+    """Returns the block with its workings and values blanked out, for a student's worksheet."""
     if not isinstance(block, WorkedTable):
         return block
     return replace(block, lines=[Calculation(line.symbol, "", "") for line in block.lines])

@@ -46,7 +46,7 @@ class UpdateWorkings:
         outputs = formula.outputs if isinstance(formula, Formula) else {}
         self.has_momentum = outputs == _MOMENTUM_RULE
         self.is_delta_rule = self.has_momentum or outputs == _DELTA_RULE
-        self.formula = _add_change(formula) if isinstance(formula, Formula) else None
+        self.formula = _add_weight_change_output(formula) if isinstance(formula, Formula) else None
         # Only the state that the formula reads again matters.
         variables = self.formula.variables if self.formula else ()
         self.state = [name for name in self.step.state_after if name in variables]
@@ -67,14 +67,14 @@ class UpdateWorkings:
                 yield Prose(f"The weights of {layer.name} are frozen.")
 
     def _tabulate_changes(self, layer: NumberedLayer, weights: list[Weight]) -> Iterator[Block]:
-        formulas = list(dict.fromkeys(self._write_rule(layer, weight) for weight in weights))
+        formulas = list(dict.fromkeys(self._write_update_rule(layer, weight) for weight in weights))
         if self.groups:
             lines = [self._work_out_gradient(layer, weight) for weight in weights]
             yield WorkedTable(f"Gradients of {layer.name}", formulas, lines)
             for group in self.groups:
                 yield from group.write_out(weights, self.call.name)
             return
-        rule = self._apply_delta_rule if self.is_delta_rule else self._apply_formula
+        rule = self._work_out_delta_rule if self.is_delta_rule else self._work_out_update
         if not self.is_delta_rule:
             per_weight = [name for name in self.state if np.ndim(self.step.state_after[name])]
             formulas += self._write_equations([*per_weight, "change"])
@@ -105,7 +105,7 @@ class UpdateWorkings:
         yield Prose(f"{self.call.name} chooses the changes of all the weights together.")
         yield Givens("Its state afterwards", equations)
 
-    def _write_rule(self, layer: NumberedLayer, weight: Weight) -> str:
+    def _write_update_rule(self, layer: NumberedLayer, weight: Weight) -> str:
         """Writes the gradient or the delta rule for this kind of weight, in symbols."""
         total, term = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
         if weight.setting:
@@ -127,20 +127,17 @@ class UpdateWorkings:
         return f"Δ{term} = η {bracket_sum(pull)}{carried}"
 
     def _write_equations(self, outputs: list[str]) -> list[str]:
-        """Writes these outputs in symbols, where a prime marks a new value."""
+        """Returns the optimiser's equations for these outputs. A prime marks a new value."""
         if self.formula is None:
             return []
-        symbols = {name: _prime(name) for name in self.state} | {"change": "Δw"}
+        symbols = {name: _primed_symbol(name) for name in self.state} | {"change": "Δw"}
         names: dict[Node, str] = {self.formula.outputs[name]: symbols[name] for name in self.state}
         names |= {variable("gradient"): "g", variable("weight"): "w"}
-        return [
-            equation
-            for name in outputs
-            for equation in self.write.equation(self.formula, name, names, symbols[name])
-        ]
+        written = (self.write.equation(self.formula, x, names, symbols[x]) for x in outputs)
+        return list(chain.from_iterable(written))
 
-    def _write_descent(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Writes out minus a weight's gradient, unless it goes through a large plugin layer."""
+    def _write_negative_gradient(self, layer: NumberedLayer, weight: Weight) -> str:
+        """Returns the arithmetic for minus a weight's gradient, or "" if it is too long."""
         write, text = self.write, self._write_loss_slope(layer, weight)
         if text and self.task.clip:
             text = f"{write.factor(self.flow.clipping)} × {bracket_sum(text)}"
@@ -149,7 +146,7 @@ class UpdateWorkings:
         return text
 
     def _write_loss_slope(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Writes out minus the loss's slope by a weight, as a sum over the batch."""
+        """Returns the arithmetic for −∂loss/∂weight, as a sum over the batch's examples."""
         write, flow, unit = self.write, self.flow, weight.unit
         if unit is None or not isinstance(layer, NumberedDense):
             return self._write_plugin_slope(layer, weight.place)
@@ -157,7 +154,7 @@ class UpdateWorkings:
             slope = derive_by_setting(flow.head_of(layer, unit)[1], weight.setting)
             rows = range(len(self.step.rows))
             errors = (flow.unit_error(layer, unit, row) for row in rows)
-            slopes = (slope(**flow.arguments(layer, unit, row))["slope"] for row in rows)
+            slopes = (slope(**flow.transfer_arguments(layer, unit, row))["slope"] for row in rows)
             return write.products(errors, slopes)
         deltas = flow.delta[:, layer.units[unit]]
         if weight.source is None:
@@ -175,22 +172,23 @@ class UpdateWorkings:
             terms += write.chain_rule(flow.delta[row, layer.units], by_weight)
         return write.sum(chain(terms or ["0"], ["…"] * (len(rows) > write.limit)))
 
-    def _rate(self, place: int) -> float:
+    def _rate_for(self, place: int) -> float:
         return self.flow.rate * float(self.task.pace[place])
 
-    def _apply_delta_rule(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
-        write, pull = self.write, self._write_descent(layer, weight)
-        working = f"{write.factor(self._rate(weight.place))} × {bracket_sum(pull)}"
+    def _work_out_delta_rule(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
+        write, pull = self.write, self._write_negative_gradient(layer, weight)
+        working = f"{write.factor(self._rate_for(weight.place))} × {bracket_sum(pull)}"
         if self.has_momentum:
             last = _read_state(self.step.state_before[_LAST_CHANGE], weight.place)
             working += f" + {write.product(self.call.arguments['momentum'], last)}"
-        yield write.line(f"Δ{weight.symbol}", pull and working, self.flow.change(weight.place))
+        change = self.flow.weight_change(weight.place)
+        yield write.line(f"Δ{weight.symbol}", pull and working, change)
 
     def _work_out_gradient(self, layer: NumberedLayer, weight: Weight) -> Calculation:
-        pull, value = self._write_descent(layer, weight), self.flow.gradient[weight.place]
+        pull, value = self._write_negative_gradient(layer, weight), self.flow.gradient[weight.place]
         return self.write.line(f"g({weight.symbol})", pull and f"−({pull})", value)
 
-    def _apply_formula(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
+    def _work_out_update(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
         write, place, working = self.write, weight.place, ""
         yield self._work_out_gradient(layer, weight)
         if self.formula:
@@ -198,19 +196,21 @@ class UpdateWorkings:
             for name in self.state:
                 if np.ndim(self.step.state_after[name]):
                     yield self._work_out_state(name, f"({weight.symbol})", place, values)
-            working = self._fill_in("change", place, values)
-        yield write.line(f"Δ{weight.symbol}", working, self.flow.change(weight.place))
+            working = self._write_in_numbers("change", place, values)
+        yield write.line(f"Δ{weight.symbol}", working, self.flow.weight_change(weight.place))
 
     def _work_out_state(
         self, name: str, owner: str, place: int, values: dict[str, Any]
     ) -> Calculation:
         after = _read_state(self.step.state_after[name], place)
-        return self.write.line(_prime(name) + owner, self._fill_in(name, place, values), after)
+        working = self._write_in_numbers(name, place, values)
+        return self.write.line(_primed_symbol(name) + owner, working, after)
 
-    def _fill_in(self, output: str, place: int, values: dict[str, Any]) -> str:
+    def _write_in_numbers(self, output: str, place: int, values: dict[str, Any]) -> str:
         assert self.formula
         known = {name: _read_state(self.step.state_before[name], place) for name in self.state}
-        known |= {"weight": 0.0, "gradient": 0.0, "loss": self.step.loss, RATE: self._rate(place)}
+        known |= {"weight": 0.0, "gradient": 0.0, "loss": self.step.loss}
+        known[RATE] = self._rate_for(place)
         worked = [self.formula.outputs[name] for name in self.state]
         return self.write.fill_in(self.formula, output, known | values, worked)
 
@@ -218,11 +218,12 @@ class UpdateWorkings:
         write, formulas, lines = self.write, [], []
         for weight in weights:
             place, formula = weight.place, "w ← w + Δw"
-            terms = self.step.before[place], self.flow.change(weight.place)
+            terms = self.step.before[place], self.flow.weight_change(weight.place)
             working = " + ".join(map(write.factor, terms))
             if pull := self.flow.pulls[place]:
                 formula = "w ← max(0, w + Δw − pull) + min(0, w + Δw + pull), pull = η × l1"
-                side, sign = ("max", "−") if self.flow.unpulled[place] > 0 else ("min", "+")
+                is_positive = self.flow.weights_before_l1[place] > 0
+                side, sign = ("max", "−") if is_positive else ("min", "+")
                 working = f"{side}(0, {working} {sign} {write.number(pull)})"
             formulas.append(formula)
             lines.append(write.line(weight.symbol, working, self.step.after[place]))
@@ -241,13 +242,12 @@ class UpdateWorkings:
         return WorkedTable(f"Running means of the weights of {layer.name}", [formula], lines)
 
 
-def _add_change(formula: Formula) -> Formula:
-    """Adds the output `change`, which is the new weight less the old."""
+def _add_weight_change_output(formula: Formula) -> Formula:
     step = subtract_old(formula.outputs["weight"], variable("weight"))
     return Formula({**formula.outputs, "change": step}, formula.settings)
 
 
-def _prime(name: str) -> str:
+def _primed_symbol(name: str) -> str:
     return f"{verbatim(name.removeprefix(STATE))}'"
 
 

@@ -39,9 +39,9 @@ class ElementWorkings:
         weights: Floats,
         name: Callable[[Operation, int], str],
     ) -> None:
-        self.write, self._name = write, name
+        self.write, self._name_input_element = write, name
         results = [x for x in graph.outputs.values() if isinstance(x, op.Map)]
-        steps = (x for x in graph.order if _is_step(x) and x not in results)
+        steps = (x for x in graph.order if _gets_own_line(x) and x not in results)
         self._steps = {x: number for number, x in enumerate(steps, 1)}
         self.is_short = len(graph.order) <= MOST_OPERATIONS and len(self._steps) <= MOST_STEPS
         columns = {key: np.reshape(x, (-1, 1)).astype(float) for key, x in inputs.items()}
@@ -52,10 +52,10 @@ class ElementWorkings:
         self._elements: dict[Node, Element] = {}
         self._expanded: dict[Element, Node] = {}
 
-    def lines(
+    def work_out(
         self, symbol: str, element: Element, value: float, less: Element | None = None
     ) -> Iterator[tuple[Calculation, str]]:
-        """Yields the lines that lead to an element, or to it `less` another, with formulas."""
+        """Yields (calculation, formula) for each step to an element, minus `less` if given."""
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return
@@ -71,7 +71,8 @@ class ElementWorkings:
             is_new = step in self._steps and needed not in self._written
             if is_new and self._counts[step] < self.write.limit:
                 self._counts[step] += 1
-                yield from self.lines(self._write_symbol(needed), needed, self._read_value(needed))
+                step_symbol = self._write_symbol(needed)
+                yield from self.work_out(step_symbol, needed, self._read_value(needed))
         leaves = {x: self._elements[x] for x in walk(terms) if x.operation == "variable"}
         names = {node: self._write_symbol(x) for node, x in leaves.items()}
         values = {node.value: self._read_value(x) for node, x in leaves.items()}
@@ -88,7 +89,7 @@ class ElementWorkings:
         return f"{function}({self.write.sum(terms, ', ')})" if function else self.write.sum(terms)
 
     def _split_into_terms(self, element: Element) -> tuple[str, list[Node]]:
-        """Returns the first terms of an element, and the function that joins them if not a sum."""
+        """Returns an element's reduction, such as "max" or "" for a sum, and its first terms."""
         (operation, index), most = element, self.write.limit + 1
         if isinstance(operation, op.Reduce):
             length = operation.source.size // operation.size
@@ -109,15 +110,12 @@ class ElementWorkings:
         return "", [self._expand(element)]
 
     def _expand(self, element: Element) -> Node:
-        """Returns an element as a formula of the inputs, the parameters and the steps."""
+        """Returns a formula for an array element, in inputs, parameters and earlier results."""
         operation, index = element = _find_origin(*element)
         if isinstance(operation, op.Constant):
             return constant(operation.values[index])
-        if (
-            isinstance(operation, op.Map)
-            and operation not in self._steps
-            and element not in self._written
-        ):
+        has_symbol = operation in self._steps or element in self._written
+        if isinstance(operation, op.Map) and not has_symbol:
             return self._expand_map(operation, index)
         return self._make_variable(element)
 
@@ -139,14 +137,14 @@ class ElementWorkings:
             return self._written[element]
         if operation in self._steps:
             return f"τ_{{{self._steps[operation]}}}" + f"[{index + 1}]" * (operation.size > 1)
-        return self._name(operation, index)
+        return self._name_input_element(operation, index)
 
     def _read_value(self, element: Element) -> float:
         return float(self._values[element[0]][element[1], 0])
 
 
 def subtract_old(new: Node, old: Node) -> Node:
-    """Returns the new less the old, which is simply the steps if they are added to the old."""
+    """Returns the formula `new − old`, simplified to `step` where `new` is `old + step`."""
     first, steps = new, []
     while first is not old and first.operation in ("add", "subtract"):
         steps.append((first.operation, first.arguments[1]))
@@ -160,8 +158,8 @@ def subtract_old(new: Node, old: Node) -> Node:
     return total
 
 
-def _is_step(operation: Operation) -> bool:
-    """Tells whether an operation gets lines of its own. So does a lone number, such as a mean."""
+def _gets_own_line(operation: Operation) -> bool:
+    """Tells whether an operation is a reduction, a matrix product or a computed scalar."""
     if isinstance(operation, op.Map):
         return operation.size == 1 and operation.node.varies and bool(operation.node.arguments)
     return isinstance(operation, op.Reduce | op.MatMul)
@@ -204,10 +202,11 @@ class GroupWorkings:
         inputs = {"weight": flow.weights[places], "gradient": flow.gradient[places], **self.draws}
         inputs |= {"loss": step.loss, "rate": flow.rate, **step.state_before}
         read = {name: inputs[name] for name in graph.inputs} if graph else {}
-        self.elements = graph and ElementWorkings(write, graph, read, flow.weights, self._name)
+        name = self._name_input_element
+        self.elements = graph and ElementWorkings(write, graph, read, flow.weights, name)
 
     def write_out(self, weights: list[Weight], optimiser: str) -> Iterator[Block]:
-        """Yields the draws and the changes for those of these weights that are in the group."""
+        """Yields the worked changes of the given weights in this group, and any random draws."""
         flow, write, name = self.flow, self.write, self.group.name
         indexes = np.flatnonzero(np.isin(self.places, [x.place for x in weights])).tolist()
         if not indexes:
@@ -229,13 +228,12 @@ class GroupWorkings:
         self.shared_state_is_shown = True
         for index, place in zip(indexes, self.places[indexes], strict=True):
             symbol = f"Δ{self._write_symbol('weight', index)}"
-            pairs += self._work_out(symbol, "weight", index, flow.change(place))
-        formulas = [formula for _, formula in pairs if formula]
-        lines = [line for line, _ in pairs]
-        yield WorkedTable(f"Changes in {name} ({optimiser})", _keep_patterns(formulas), lines)
+            pairs += self._work_out(symbol, "weight", index, flow.weight_change(place))
+        formulas = _keep_one_formula_per_kind([formula for _, formula in pairs if formula])
+        yield WorkedTable(f"Changes in {name} ({optimiser})", formulas, [line for line, _ in pairs])
 
     def _choose_elements(self, size: int, indexes: list[int]) -> list[int]:
-        """Returns which elements to show of an array of this size, beside these weights."""
+        """Returns `indexes` if an array has an element per weight, or else its first indexes."""
         return indexes if size == len(self.places) else list(range(min(size, self.write.limit)))
 
     def _work_out(
@@ -245,9 +243,9 @@ class GroupWorkings:
         if not (self.graph and self.elements) or (key == "weight" and not old):
             return iter([(self.write.line(symbol, "", value), "")])
         less = (old, index) if old else None
-        return self.elements.lines(symbol, (self.graph.outputs[key], index), value, less)
+        return self.elements.work_out(symbol, (self.graph.outputs[key], index), value, less)
 
-    def _name(self, operation: Operation, index: int) -> str:
+    def _name_input_element(self, operation: Operation, index: int) -> str:
         return self._write_symbol(operation.name, index)
 
     def _write_symbol(self, key: str, index: int, prime: str = "") -> str:
@@ -266,8 +264,7 @@ class GroupWorkings:
         return weight if key == "weight" else f"{name}({weight})"
 
 
-def _keep_patterns(formulas: list[str]) -> list[str]:
-    """Keeps the first formula of each kind, which the others follow."""
+def _keep_one_formula_per_kind(formulas: list[str]) -> list[str]:
     kinds: dict[str, str] = {}
     for formula in formulas:
         kinds.setdefault("Δ" if formula[0] == "Δ" else re.split(r"[(\[ ]", formula)[0], formula)

@@ -30,30 +30,30 @@ MOST_LISTED = 16  # formulas beside a model's weights
 
 
 def _write_input_unit(form: Form, unit: int, write: Notation) -> str:
-    """Writes one input unit as a formula of its columns' names."""
+    """Returns the formula by which one input unit is encoded from its columns."""
     match form:
         case Affine(curve=None):
             return _write_affine(form, unit, write, verbatim)
         case Affine():
             if (inner := _write_affine(form, unit, write, verbatim)) == verbatim(form.columns[0]):
-                return _write_curve(form, write, inner)
-            return _write_curve(form, write, "z") + verbatim(", where ") + f"z = {inner}"
+                return _write_nonlinearity(form, write, inner)
+            return _write_nonlinearity(form, write, "z") + verbatim(", where ") + f"z = {inner}"
         case Gap(column):
-            return _write_either(write, 1, 0, f"{column} is missing")
+            return _write_if_else(write, 1, 0, f"{column} is missing")
         case OneHot(column, categories, off, on):
-            return _write_either(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
+            return _write_if_else(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
         case Lookup(column, categories, codes, neutral):
             others = write.number(neutral[unit]) + verbatim(" otherwise")
             return f"{_write_cases(write, column, categories, [x[unit] for x in codes])}, {others}"
         case Window(column, _, alphabet):
             position, symbol = divmod(unit, len(alphabet))
             letter = f"{column}[{form.offsets[position]:+}]"
-            return _write_either(write, 1, 0, f'{letter} is "{alphabet[symbol]}"')
+            return _write_if_else(write, 1, 0, f'{letter} is "{alphabet[symbol]}"')
     raise TypeError(form)
 
 
 def _write_target_unit(target: Output, unit: int, write: Notation, number: str = "") -> str:
-    """Writes one of a target's units as a formula of its name, or else of this `number`."""
+    """Returns the formula that encodes one target unit, with `number` filled in if given."""
     name, y = target.name, number or verbatim(target.name)
     match decoder := target.decoder:
         case Linear():
@@ -65,9 +65,9 @@ def _write_target_unit(target: Output, unit: int, write: Notation, number: str =
             away = f"({unit} − {bracket_sum(centre)}) / {write.factor(decoder.deviation)}"
             return f"exp(−0.5 × ({away})²)"
         case Winner(_, off, on):
-            return _write_either(write, on, off, f"{name} is {target.classes[unit]}")
+            return _write_if_else(write, on, off, f"{name} is {target.classes[unit]}")
         case Threshold(off, on):
-            return _write_either(write, on, off, f"{name} is {target.classes[1]}")
+            return _write_if_else(write, on, off, f"{name} is {target.classes[1]}")
         case Bands(levels):
             return _write_cases(write, name, target.classes, list(levels))
         case Codebook(codes):
@@ -76,17 +76,17 @@ def _write_target_unit(target: Output, unit: int, write: Notation, number: str =
 
 
 def _list_input_units(encoding: Encoding) -> Iterator[tuple[Form, int]]:
-    """Yields, for each input unit, the encoder's form that gives it and its index there."""
+    """Yields (encoder's form, index within that form) for each input unit."""
     return ((form, unit) for form in encoding.forms for unit in range(form.size))
 
 
 def _list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
-    """Yields, for each output unit, its target and its index there."""
+    """Yields (target, index within that target) for each output unit."""
     return ((target, unit) for target in encoding.targets for unit in range(len(target.units)))
 
 
 def list_encodings(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
-    """Returns the first encoded units' names and formulas, and a sentence on any others."""
+    """Returns (name, formula) for the first encoded units, and a note if there are more."""
     rows = list(islice(_write_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1))
     rest = "`nnspec trace --json` has the other units' formulas."
     return rows[:MOST_LISTED], rest if len(rows) > MOST_LISTED else ""
@@ -103,7 +103,7 @@ def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str,
 
 
 def describe_encoding(encoding: Encoding) -> str:
-    """Says which columns the weights meet in encoded form. Empty if there are none."""
+    """Returns a sentence that names the columns that are encoded, or "" if none is."""
 
     def name_some(names: list[str]) -> str:
         rest = [f"{len(names) - MOST_NAMED:,} more"] if len(names) > MOST_NAMED else []
@@ -114,7 +114,7 @@ def describe_encoding(encoding: Encoding) -> str:
     return f"The weights {', and '.join(facts)}." if facts else ""
 
 
-def _write_either(write: Notation, on: float, off: float, condition: str) -> str:
+def _write_if_else(write: Notation, on: float, off: float, condition: str) -> str:
     return write.number(on) + verbatim(f" if {condition}, else ") + write.number(off)
 
 
@@ -135,14 +135,14 @@ def _write_scaling(write: Notation, term: str, centre: float, spread: float) -> 
 
 
 def _write_affine(form: Affine, unit: int, write: Notation, spell: Spelling) -> str:
-    """Writes an affine form's unit as it is before any curve."""
+    """Returns the text of a unit's linear scaling of its columns, before any nonlinear curve."""
     rows = zip(form.columns, form.centres, form.weights[unit], strict=True)
     terms = write.sum(_write_scaling(write, spell(x), c, 1 / w) for x, c, w in rows if w)
     offset = form.offsets[unit]
     return _write_sum(write, terms, offset) if terms else write.number(offset)
 
 
-def _write_curve(form: Affine, write: Notation, x: str) -> str:
+def _write_nonlinearity(form: Affine, write: Notation, x: str) -> str:
     assert form.curve
     return write.in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
 
@@ -170,7 +170,7 @@ def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
 def _read_input_cells(
     recording: StepSource, field: Field, examples: Indexes
 ) -> dict[str, list[CellValue]]:
-    """Returns what some examples hold of one field, or of each position of its window."""
+    """Returns the examples' raw values of one input column, or of each window position."""
     starts = recording.examples.starts
     rows = examples if starts is None else np.searchsorted(starts, examples, side="right") - 1
     column = recording.table[field.name].take(rows)
@@ -207,7 +207,7 @@ class EncodedRow:
     example: Indexes  # just one
 
     def write_out(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
-        """Yields the tables. The network was given `inputs` and `targets`, after augmentation."""
+        """Yields tables that show how the row's cells were encoded, and any augmentation."""
         encoded = self.recording.examples.write_out(self.example)
         sides = (  # each has a letter for its units as given, and one for before an augmentation
             ("Inputs", "ox", range(1, len(inputs) + 1), inputs, self._tabulate_inputs),
@@ -248,7 +248,7 @@ class EncodedRow:
     def _work_out_unit(
         self, form: Affine, unit: int, symbol: str, value: float, numbers: Mapping[str, float]
     ) -> Iterator[tuple[str, Calculation]]:
-        """Yields a unit's formulas and lines. What enters a curve has a line of its own, as z."""
+        """Yields (formula, calculation) for each step in scaling one numeric input unit."""
         write = self.write
         formula = _write_affine(form, unit, write, verbatim)
         working = _write_affine(form, unit, write, lambda name: write.factor(numbers[name]))
@@ -258,7 +258,7 @@ class EncodedRow:
             if formula != verbatim(form.columns[0]):
                 yield formula, write.line(f"z{symbol[1:]}", working, z)
                 formula = f"z{symbol[1:]}"
-            formula = _write_curve(form, write, formula)
+            formula = _write_nonlinearity(form, write, formula)
             working = write.fill_in(form.curve, "value", {"x": z})
         yield formula, write.line(symbol, working, value)
 

@@ -24,17 +24,17 @@ _MOST_CELLS = 2**20  # that one pass back through a plugin layer holds
 
 
 class PluginGraphs:
-    """A plugin layer as graphs of its own, from its input `x` and the network's flat weights."""
+    """A plugin layer's forward and gradient graphs, separate from the rest of the network."""
 
     def __init__(self, placed: NumberedLayer) -> None:
-        def in_network(leaf: Operation) -> Operation:
+        def use_network_weights(leaf: Operation) -> Operation:
             if isinstance(leaf, Weights):
                 return replace(leaf, parameter=placed.parameters[leaf.parameter.name])
             return leaf
 
         assert isinstance(placed.layer, PluginLayer)
         last = placed.layer.steps[-1]
-        self.output = rewritten([last], in_network)[last]
+        self.output = rewritten([last], use_network_weights)[last]
         self.forward = Graph({"output": self.output})
         leaves = [x for x in self.forward.order if isinstance(x, Input | Weights)]
         x = self.forward.inputs["x"]
@@ -43,8 +43,8 @@ class PluginGraphs:
         self._to_inputs = Graph({"x": self._gradients[x]})
         self._to_all = Graph({str(n): leaf for n, leaf in enumerate(self._gradients.values())})
 
-    def passed_back(self, inputs: Floats, deltas: Floats, weights: Floats) -> Floats:
-        """Returns examples × inputs: each delta times its unit's slope by the input, added up."""
+    def backpropagate(self, inputs: Floats, deltas: Floats, weights: Floats) -> Floats:
+        """Returns examples × inputs: the layer's deltas, propagated back to its inputs."""
         sums, graph = np.empty(inputs.shape), self._to_inputs
         for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // _count_cells(graph))):
             values = graph.values({"x": inputs[rows].T, "seed": deltas[rows].T}, weights)
@@ -52,20 +52,19 @@ class PluginGraphs:
         return sums
 
     def slopes(self, inputs: Floats, weights: Floats) -> dict[str | None, Floats] | None:
-        """Returns elements × units: each unit's slope by a parameter, or under None by inputs.
+        """Returns the layer's Jacobians by parameter name, and by its inputs under None.
 
-        It is None for a large layer, which has too many.
+        Each is elements × units. The result is None for a large layer, which has too many.
         """
         size = self.output.size
         if size * _count_cells(self._to_all) > _MOST_CELLS:
             return None
         values = self._to_all.values({"x": inputs[:, None], "seed": np.eye(size)}, weights)
-        return {
-            leaf.parameter.name if isinstance(leaf, Weights) else None: np.broadcast_to(
-                values[gradient], (leaf.size, size)
-            )
-            for leaf, gradient in self._gradients.items()
-        }
+        jacobians: dict[str | None, Floats] = {}
+        for leaf, gradient in self._gradients.items():
+            name = leaf.parameter.name if isinstance(leaf, Weights) else None
+            jacobians[name] = np.broadcast_to(values[gradient], (leaf.size, size))
+        return jacobians
 
 
 def build_plugin_graphs(numbering: Numbering) -> dict[str, PluginGraphs]:
@@ -77,7 +76,7 @@ def _count_cells(graph: Graph) -> int:
 
 
 class StepFlow:
-    """One step's signals. Each array has a row for each example, and a column for each unit."""
+    """The net inputs, outputs and deltas of one training step, as examples × units."""
 
     def __init__(
         self,
@@ -122,7 +121,7 @@ class StepFlow:
             back = self.delta[:, layer.units] @ self.weights[layer.weights[:, hidden]]
         else:  # an engine works out no delta that no weight needs
             deltas = self.delta[:, layer.units] = self.error[:, layer.units]
-            back = self.plugins[layer.name].passed_back(self.inputs(layer), deltas, self.weights)
+            back = self.plugins[layer.name].backpropagate(self.inputs(layer), deltas, self.weights)
             self.passed_back[layer.name], back = back, back[:, hidden]
         np.add.at(self.error.T, layer.sources[hidden], back.T)
 
@@ -130,25 +129,25 @@ class StepFlow:
         return self.output[:, layer.sources]
 
     def slopes(self, layer: NumberedLayer, row: int) -> dict[str | None, Floats] | None:
-        """Returns a plugin layer's slopes for one row, as `PluginGraphs.slopes` gives them."""
+        """Returns a plugin layer's Jacobians for one row, or None if the layer is too large."""
         if (layer.name, row) not in self._slopes:
             inputs = self.output[row, layer.sources]
             self._slopes[layer.name, row] = self.plugins[layer.name].slopes(inputs, self.weights)
         return self._slopes[layer.name, row]
 
-    def passed_to(self, number: int, row: int) -> Iterator[float]:
-        """Yields what each plugin layer that reads a unit passes back to it."""
+    def errors_from_plugins(self, number: int, row: int) -> Iterator[float]:
+        """Yields the error that each plugin layer propagates back to a unit, for one row."""
         for layer in self.numbering.layers:
             if layer.name in self.passed_back:
                 yield from self.passed_back[layer.name][row, layer.sources == number]
 
-    def arguments(self, layer: NumberedDense, unit: int, row: int) -> dict[str, float]:
-        """Returns the values of the variables of a unit's transfer function."""
+    def transfer_arguments(self, layer: NumberedDense, unit: int, row: int) -> dict[str, float]:
+        """Returns a unit's net input `x` and its learned settings, by name, for one row."""
         learned = {f"setting:{name}": self.weights[at] for name, at in layer.learned(unit).items()}
         return {"x": self.net[row, layer.units[unit]], **learned}
 
     def loss_errors(self, index: int, row: int) -> tuple[Floats, float]:
-        """Returns minus the loss's slopes by what it reads of a target, and the factor in them."""
+        """Returns minus the loss's gradient at a target's units, and the row's loss weight."""
         criterion, network = self.task.criteria[index], self.task.network
         units = criterion.target.units
         net = self.step.layers[network.output.name].net[row, units, None]
@@ -159,31 +158,31 @@ class StepFlow:
         return -scale * np.broadcast_to(slopes, values.shape), scale
 
     def head_of(self, layer: NumberedDense, unit: int) -> tuple[int, Head, slice]:
-        """Returns the index, the transfer function and the units of the head that has a unit."""
+        """Returns the head that a unit belongs to, as (index, head, slice of units)."""
         spans = enumerate(layer.layer.spans())
         return next((index, head, span) for index, (head, span) in spans if unit < span.stop)
 
     def unit_error(self, layer: NumberedDense, unit: int, row: int) -> float:
-        """Returns minus the loss's slope by the result of a unit's transfer function."""
+        """Returns −∂loss/∂f for one row, where f is a unit's output before any dropout."""
         if layer is not self.numbering.layers[-1]:
             return float(self.error[row, layer.units[unit]])
         index, _, span = self.head_of(layer, unit)
         reads_it = self.task.criteria[index].reads == "output" and not self.task.ignores_slope
         return float(self.loss_errors(index, row)[0][unit - span.start]) if reads_it else 0.0
 
-    def change(self, place: int) -> float:
-        """Returns what the optimiser added to a weight, before any pull of `l1`."""
-        return float(self.unpulled[place] - self.weights[place])
+    def weight_change(self, place: int) -> float:
+        """Returns what the optimiser added to a weight, before any L1 shrinkage."""
+        return float(self.weights_before_l1[place] - self.weights[place])
 
     @cached_property
     def gradient(self) -> Floats:
-        """What the optimiser is given: the loss's gradient, clipped, and then the decay."""
+        """The gradient that the optimiser is given, after clipping and weight decay."""
         whole = self.clipping * self.replay.gradient + self.task.decays * self.weights
         return np.where(self.task.free, whole, 0)
 
     @cached_property
-    def unpulled(self) -> Floats:
-        """The new weights as the optimiser left them. Only those pulled to 0 need the replay."""
+    def weights_before_l1(self) -> Floats:
+        """The weights after the optimiser's update, but before any L1 shrinkage."""
         after = self.step.after.astype(float)
         if self.replay.unpulled is None:
             return after

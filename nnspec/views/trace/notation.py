@@ -29,7 +29,7 @@ LONGEST_FORMULA = 400  # characters; shared parts are written out again at each 
 
 @dataclass(frozen=True)
 class Notation:
-    """Writes numbers, sums and formulas as text, to so many digits and terms."""
+    """Writes numbers, sums and formulas as text, with limits on the digits and the terms."""
 
     digits: int
     limit: int  # on the rows of a batch, the units of a layer and the terms of a sum
@@ -45,7 +45,7 @@ class Notation:
         return " × ".join(map(self.factor, values))
 
     def sum(self, terms: Iterable[str], between: str = " + ") -> str:
-        """Joins the first terms, with an ellipsis for any others."""
+        """Returns up to `limit` terms joined as a sum, with an ellipsis for any others."""
         shown = list(islice(terms, self.limit + 1))
         return between.join(shown if len(shown) <= self.limit else [*shown[:-1], "…"])
 
@@ -53,21 +53,23 @@ class Notation:
         return self.sum(map(self.product, left, right))
 
     def chain_rule(self, deltas: Floats, slopes: Floats) -> Iterator[str]:
-        """Writes the terms of the chain rule, without those whose slope is 0."""
+        """Yields "delta × slope" as text for each unit whose slope is not 0."""
         return map(self.product, deltas[slopes != 0], slopes[slopes != 0])
 
     def line(self, symbol: str, working: str, value: Any) -> Calculation:
+        """Returns the calculation `symbol = working = value`, less any trivial working."""
         answer = self.number(value)
         return Calculation(symbol, "" if working in (answer, f"({answer})") else working, answer)
 
     def givens(self, caption: str, letter: str, units: range, values: Floats) -> Givens:
+        """Returns a block that states each unit's value, as in `o_{3} = 0.5`."""
         shown = zip(units[: self.limit], values, strict=False)
         return Givens(caption, [f"{letter}_{{{q}}} = {self.number(x)}" for q, x in shown])
 
     def fill_in(
         self, formula: Formula, output: str, values: Mapping[str, Any], known: Iterable[Node] = ()
     ) -> str:
-        """Writes the branch that these values take, with numbers for variables and `known`."""
+        """Returns a formula as text, with numbers in place of variables and `known` nodes."""
         root, given = formula.outputs[output], {**formula.settings, **values}
         earlier = set(known) - {root}
 
@@ -96,14 +98,14 @@ class Notation:
         symbol: str,
         always: bool = False,
     ) -> list[str]:
-        """Writes the equation for `symbol`. One that branches is left out, unless `always`."""
+        """Returns ["symbol = formula"], or [] if it is long or (unless `always`) branches."""
         root = formula.outputs[output]
         branches = any(node.operation == "where" for node in walk([root]))
         text = "" if branches and not always else self.in_symbols(root, names)
         return [f"{symbol} = {text}"] if text else []
 
     def in_symbols(self, root: Node, names: Mapping[Node, str]) -> str:
-        """Writes a formula in symbols, or nothing if it is long."""
+        """Returns a formula as text with its variables' names, or "" if it is too long."""
 
         def write(node: Node, terms: list[Expression]) -> Expression:
             if node in names and not (node is root and terms):
@@ -117,7 +119,7 @@ class Notation:
 
 
 def bracket_sum(terms: str) -> str:
-    """Puts brackets round some mathematics if it is a sum."""
+    """Returns an expression in brackets if it is a sum or a difference, and else unchanged."""
     depths = accumulate((letter == "(") - (letter == ")") for letter in terms)
     outer = "".join(letter for letter, depth in zip(terms, depths, strict=True) if not depth)
     return f"({terms})" if " + " in outer or " − " in outer else terms
@@ -128,7 +130,7 @@ def _drop_if_long(text: str) -> str:
 
 
 def _write_primitive(node: Node, terms: list[Expression]) -> Expression:
-    """Writes one primitive. Text that is already too long to show grows no further."""
+    """Returns the text of one arithmetic operation on `terms`, unless a term is too long."""
     longest = max(terms, key=lambda term: len(term.text))
     if len(longest.text) >= LONGEST_FORMULA:
         return longest

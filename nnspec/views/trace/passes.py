@@ -30,7 +30,7 @@ Written = tuple[str, str]  # in symbols, and in numbers
 
 
 class RowWorkings:
-    """Writes out one row of a batch. `net`, `output` and `delta` are by a unit's number."""
+    """The base of the classes that write out one example's forward or backward arithmetic."""
 
     def __init__(self, flow: StepFlow, write: Notation, row: int) -> None:
         self.flow, self.write, self.row = flow, write, row
@@ -41,11 +41,11 @@ class RowWorkings:
     def list_heads(self, layer: NumberedDense) -> list[tuple[Head, range]]:
         return [(head, layer.units[span]) for head, span in layer.layer.spans()][: self.write.limit]
 
-    def arguments(self, layer: NumberedDense, q: int) -> dict[str, float]:
-        return self.flow.arguments(layer, q - layer.units.start, self.row)
+    def transfer_arguments(self, layer: NumberedDense, q: int) -> dict[str, float]:
+        return self.flow.transfer_arguments(layer, q - layer.units.start, self.row)
 
-    def plugin_result(self, layer: NumberedLayer) -> str:
-        """Returns the letter for what a plugin layer's `forward` gives."""
+    def plugin_output_letter(self, layer: NumberedLayer) -> str:
+        """Returns "f" as a plugin layer's output symbol if it has dropout, and else "o"."""
         return "f" if layer.name in self.task.dropout else "o"
 
 
@@ -62,12 +62,12 @@ class ForwardWorkings(RowWorkings):
                 yield self.write.givens(caption, "m", layer.units, self.kept[layer.units])
             if isinstance(layer, NumberedDense):
                 for head, units in self.list_heads(layer):
-                    yield self._tabulate(layer, head, units)
+                    yield self._tabulate_head(layer, head, units)
             else:
                 yield self._tabulate_plugin(layer)
 
-    def plugin_lines(self, layer: NumberedLayer) -> Iterator[tuple[Calculation, str]]:
-        """Yields the lines that lead to a plugin layer's first results, each with its formula."""
+    def work_out_plugin_units(self, layer: NumberedLayer) -> Iterator[tuple[Calculation, str]]:
+        """Yields the worked calculations, with formulas, for a plugin layer's first units."""
 
         def name(operation: Operation, index: int) -> str:
             if isinstance(operation, Weights):
@@ -77,11 +77,11 @@ class ForwardWorkings(RowWorkings):
         plugin, inputs = self.flow.plugins[layer.name], {"x": self.output[layer.sources]}
         elements = ElementWorkings(self.write, plugin.forward, inputs, self.flow.weights, name)
         for unit, q in enumerate(layer.units[: self.write.limit]):
-            result = f"{self.plugin_result(layer)}_{{{q}}}"
-            yield from elements.lines(result, (plugin.output, unit), self.net[q])
+            result = f"{self.plugin_output_letter(layer)}_{{{q}}}"
+            yield from elements.work_out(result, (plugin.output, unit), self.net[q])
 
     def _tabulate_plugin(self, layer: NumberedLayer) -> WorkedTable:
-        formulas, lines = [], [line for line, _ in self.plugin_lines(layer)]
+        formulas, lines = [], [line for line, _ in self.work_out_plugin_units(layer)]
         if layer.name in self.task.dropout:
             formulas.append("o_{q} = m_{q} f_{q}")
             for q in layer.units[: self.write.limit]:
@@ -89,7 +89,7 @@ class ForwardWorkings(RowWorkings):
                 lines.append(self.write.line(f"o_{{{q}}}", working, self.output[q]))
         return WorkedTable(f"Outputs of {layer.name}", formulas, lines)
 
-    def _tabulate(self, layer: NumberedDense, head: Head, units: range) -> WorkedTable:
+    def _tabulate_head(self, layer: NumberedDense, head: Head, units: range) -> WorkedTable:
         lines = []
         for q in units[: self.write.limit]:
             lines += [self._work_out_net(layer, q), self._work_out_output(layer, head, units, q)]
@@ -103,7 +103,7 @@ class ForwardWorkings(RowWorkings):
         if head.function is None:
             return [f"{symbol} = exp(net_{{q}}) / Σ exp(net_{{k}})", *dropout]
         if isinstance(head.function, Formula):
-            names, learns = _name_variables(head), bool(head.learned)
+            names, learns = _name_transfer_variables(head), bool(head.learned)
             if equations := self.write.equation(head.function, "value", names, symbol, learns):
                 return equations + dropout
         return dropout or ["o_{q} = f(net_{q})"]
@@ -125,7 +125,7 @@ class ForwardWorkings(RowWorkings):
             powers = write.sum(f"exp({write.number(self.net[k])})" for k in units)
             working = f"exp({write.number(self.net[q])}) / ({powers})"
         elif isinstance(head.function, Formula):
-            working = write.fill_in(head.function, "value", self.arguments(layer, q))
+            working = write.fill_in(head.function, "value", self.transfer_arguments(layer, q))
         else:
             working = f"f({write.number(self.net[q])})"
         if working and layer.name in self.task.dropout:
@@ -141,17 +141,19 @@ class BackwardWorkings(RowWorkings):
         assert isinstance(last, NumberedDense)
         for index, (head, units) in enumerate(self.list_heads(last)):
             write_delta = partial(self._write_output_delta, last, index, head, units)
-            yield self._tabulate(last, units, write_delta)
+            yield self._tabulate_deltas(last, units, write_delta)
             yield from self._tabulate_settings(last, head, units)
         for layer in reversed(hidden):
             if isinstance(layer, NumberedDense):
-                yield self._tabulate(layer, layer.units, partial(self._write_hidden_delta, layer))
+                write_delta = partial(self._write_hidden_delta, layer)
+                yield self._tabulate_deltas(layer, layer.units, write_delta)
                 yield from self._tabulate_settings(layer, layer.layer.heads[0], layer.units)
             else:
-                yield self._tabulate(layer, layer.units, partial(self._write_hidden_error, layer))
+                write_delta = partial(self._write_hidden_error, layer)
+                yield self._tabulate_deltas(layer, layer.units, write_delta)
                 yield from self._tabulate_passed_back(layer)
 
-    def _tabulate(
+    def _tabulate_deltas(
         self, layer: NumberedLayer, units: range, delta: Callable[[int], Written]
     ) -> WorkedTable:
         formulas, lines = [], []
@@ -162,7 +164,7 @@ class BackwardWorkings(RowWorkings):
         return WorkedTable(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
     def _tabulate_passed_back(self, layer: NumberedLayer) -> Iterator[Block]:
-        """Yields what a plugin layer passes back to those of its sources that are hidden units."""
+        """Yields a table of the errors that a plugin layer propagates back to hidden units."""
         write, lines = self.write, []
         for column in np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]:
             slopes, deltas = self.flow.slopes(layer, self.row), self.delta[layer.units]
@@ -170,23 +172,23 @@ class BackwardWorkings(RowWorkings):
             value = self.flow.passed_back[layer.name][self.row, column]
             lines.append(write.line(f"back_{{{layer.sources[column]}}}", working, value))
         if lines:
-            formula = f"back_{{p}} = Σ δ_{{q}} × ∂{self.plugin_result(layer)}_{{q}}/∂o_{{p}}"
+            formula = f"back_{{p}} = Σ δ_{{q}} × ∂{self.plugin_output_letter(layer)}_{{q}}/∂o_{{p}}"
             yield WorkedTable(f"Passed back by {layer.name}", [formula], lines)
 
     def _tabulate_settings(self, layer: NumberedDense, head: Head, units: range) -> Iterator[Block]:
-        """Yields a table of the two factors of each learned setting's gradient."""
+        """Yields a table of each unit's error, and its derivative by each learned setting."""
         if not head.learned:
             return
         write, is_hidden = self.write, layer is not self.numbering.layers[-1]
         slopes = {f"∂f/∂{verbatim(name)}": derive_by_setting(head, name) for name in head.learned}
-        formulas, lines, variables = [], [], _name_variables(head)
+        formulas, lines, variables = [], [], _name_transfer_variables(head)
         for q in units[: write.limit]:
             symbols, numbers = self._write_hidden_error(layer, q) if is_hidden else _BY_OUTPUT
             formulas.append(f"e_{{q}} = {symbols}")
             error = self.flow.unit_error(layer, q - layer.units.start, self.row)
             lines.append(write.line(f"e_{{{q}}}", numbers, error))
             for name, slope in slopes.items():
-                values = self.arguments(layer, q)
+                values = self.transfer_arguments(layer, q)
                 working, value = write.fill_in(slope, "slope", values), slope(**values)["slope"]
                 lines.append(write.line(f"{name}[{q}]", working, value))
         for name, slope in slopes.items():
@@ -195,22 +197,22 @@ class BackwardWorkings(RowWorkings):
         yield WorkedTable(caption, list(dict.fromkeys(formulas)), lines)
 
     def _write_hidden_error(self, layer: NumberedLayer, q: int) -> Written:
-        """Writes what comes back to a unit from the layers that read it, through its dropout."""
+        """Returns the error propagated back to a hidden unit, in symbols and in numbers."""
         write, before = self.write, self.step.before
         onward = [(before[place], self.delta[r]) for place, r in self.numbering.onward(q)]
-        passed = list(self.flow.passed_to(q, self.row))
+        passed = list(self.flow.errors_from_plugins(q, self.row))
         symbols = ["Σ w_{qr} δ_{r}"] if onward or not passed else []
         symbols += [f"{'Σ ' * (len(passed) > 1)}back_{{q}}"] if passed else []
         numbers = [write.sum(write.product(*pair) for pair in onward), *map(write.factor, passed)]
         error = " + ".join(symbols), " + ".join(filter(None, numbers)) or "0"
         if layer.name in self.task.dropout:
-            return _multiply(("m_{q}", write.factor(self.kept[q])), error)
+            return _write_product(("m_{q}", write.factor(self.kept[q])), error)
         return error
 
     def _write_hidden_delta(self, layer: NumberedDense, q: int) -> Written:
         head, error = layer.layer.heads[0], self._write_hidden_error(layer, q)
         if head.function is not None:
-            return _multiply(self._write_slope(layer, head, q), error)
+            return _write_product(self._write_slope(layer, head, q), error)
         errors = self.flow.error[self.row, layer.units]
         outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
         symbols, numbers = self._write_softmax_delta(outputs, errors, q - layer.units.start)
@@ -224,10 +226,8 @@ class BackwardWorkings(RowWorkings):
         (errors, scale), misses = self.flow.loss_errors(index, self.row), targets - outputs
         if criterion.reads == "log_probability":
             deltas = errors - outputs * errors.sum()
-            general = (
-                "e_{q} − o_{q} Σ e_{k}, e_{k} = −∂E/∂log(o_{k})",
-                f"{write.factor(errors[unit])} − {write.product(outputs[unit], errors.sum())}",
-            )
+            working = f"{write.factor(errors[unit])} − {write.product(outputs[unit], errors.sum())}"
+            general = "e_{q} − o_{q} Σ e_{k}, e_{k} = −∂E/∂log(o_{k})", working
             return self._write_as_difference(deltas, misses, scale, targets[unit], q) or general
         if head.function is None:
             symbols, numbers = self._write_softmax_delta(outputs, errors, unit)
@@ -237,17 +237,17 @@ class BackwardWorkings(RowWorkings):
         error = self._write_as_difference(errors, misses, scale, targets[unit], q) or general
         if by == "net" or self.task.ignores_slope:
             return error
-        return _multiply(error, self._write_slope(layer, head, q))
+        return _write_product(error, self._write_slope(layer, head, q))
 
     def _write_as_difference(
         self, errors: Floats, misses: Floats, scale: float, target: float, q: int
     ) -> Written | None:
-        """Writes the errors as a multiple of target less output, if they are one."""
+        """Writes the error as k × (target − output), or returns None if it has another form."""
         for multiple in (scale, 2 * scale):
             if np.allclose(errors, multiple * misses, rtol=1e-4, atol=1e-6 * scale):
                 numbers = f"({self.write.number(target)} − {self.write.factor(self.output[q])})"
                 factor = "" if multiple == 1 else self.write.factor(multiple)
-                return _multiply((factor, factor), ("(d_{q} − o_{q})", numbers))
+                return _write_product((factor, factor), ("(d_{q} − o_{q})", numbers))
         return None
 
     def _write_softmax_delta(self, outputs: Floats, errors: Floats, unit: int) -> Written:
@@ -261,18 +261,17 @@ class BackwardWorkings(RowWorkings):
         if layer.name not in self.task.dropout and value in _SLOPES:
             template = _SLOPES[value]
             return template.format("o_{q}"), template.format(self.write.factor(self.output[q]))
-        slope = head.function.evaluate("slope", **{**self.arguments(layer, q), "x": self.net[[q]]})
+        arguments: dict[str, Any] = {**self.transfer_arguments(layer, q), "x": self.net[[q]]}
+        slope = head.function.evaluate("slope", **arguments)
         return "f'(net_{q})", self.write.factor(np.ravel(slope)[0])
 
 
-def _name_variables(head: Head) -> dict[Node, str]:
-    """Returns the symbols for the variables of a transfer function."""
+def _name_transfer_variables(head: Head) -> dict[Node, str]:
     learned = {variable(f"setting:{name}"): f"{verbatim(name)}[q]" for name in head.learned}
     return {variable("x"): "net_{q}", **learned}
 
 
-def _multiply(*factors: Written) -> Written:
-    symbols, numbers = (
-        " × ".join(map(bracket_sum, filter(None, side))) for side in zip(*factors, strict=True)
-    )
+def _write_product(*factors: Written) -> Written:
+    sides = zip(*factors, strict=True)
+    symbols, numbers = (" × ".join(map(bracket_sum, filter(None, side))) for side in sides)
     return symbols, numbers

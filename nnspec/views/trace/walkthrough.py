@@ -24,7 +24,7 @@ WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider o
 
 
 def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
-    """Yields the trace of the recorded steps. `limit` caps the rows, units and terms shown."""
+    """Yields headings, prose and worked tables that show the recorded steps' arithmetic."""
     write = Notation(digits, limit or (WHOLE if _measure_width(recording) <= WHOLE else SAMPLE))
     yield Heading(1, f"Trace of {recording.name}")
     for number, flow in enumerate(_replay_steps(recording), 1):
@@ -56,10 +56,9 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
     names = recording.encoding.unit_names[: write.limit]
     inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
     outputs = numbering.layers[-1].units
-    targets = ", ".join(
-        f"{_name_units(outputs[target.units.start : target.units.stop])} for {target.name}"
-        for target in recording.encoding.targets[: write.limit]
-    )
+    shown = recording.encoding.targets[: write.limit]
+    spans = ((x.name, outputs[x.units.start : x.units.stop]) for x in shown)
+    targets = ", ".join(f"{_name_units(units)} for {name}" for name, units in spans)
     yield Prose(f"Input units: {inputs}. Outputs: {targets}.")
     yield Prose(
         "A weight's subscripts are the unit it leaves and the unit it feeds. A bias is a weight "
@@ -80,10 +79,8 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
     for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
         if call := stated.plugin:
             yield from _introduce_plugin(layer, spelt_call(call.name, call.arguments), write, first)
-        equations = [
-            f"{weight.symbol} = {write.number(first.step.before[weight.place])}"
-            for weight in numbering.weights(layer, write.limit)
-        ]
+        weights, values = numbering.weights(layer, write.limit), first.step.before
+        equations = [f"{x.symbol} = {write.number(values[x.place])}" for x in weights]
         if equations:
             caption = f"Starting weights of {layer.name} ({_name_units(layer.units)})"
             yield Givens(caption, equations)
@@ -105,11 +102,12 @@ def _write_raw_weights(layer: NumberedLayer, raw: RawLayer, write: Notation) -> 
 def _introduce_plugin(
     layer: NumberedLayer, call: str, write: Notation, first: StepFlow
 ) -> Iterator[Block]:
-    """Yields what a plugin layer reads, and its formula, which serves every row."""
+    """Yields a description of a plugin layer: which units it reads, and its formulas."""
     runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
     reads = write.sum((_name_units(range(run[0], run[-1] + 1)) for run in runs), ", ")
     yield Prose(f"{layer.name} is {call}, from {reads} to {_name_units(layer.units)}.")
-    every = [formula for _, formula in ForwardWorkings(first, write, 0).plugin_lines(layer)]
+    workings = ForwardWorkings(first, write, 0).work_out_plugin_units(layer)
+    every = [formula for _, formula in workings]
     if formulas := list(filter(None, every)):
         yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
         if not all(every):
@@ -119,7 +117,7 @@ def _introduce_plugin(
 
 
 def _measure_width(recording: Recording) -> int:
-    """Returns the most units, sources or elements that any layer has along one side."""
+    """Returns the largest number of units, sources or weights along one side of any layer."""
     network = recording.task.network
     sides = (side for parameter in network.values for side in as_matrix(parameter.places).shape)
     return int(max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers)))
@@ -130,7 +128,7 @@ def _name_units(units: range) -> str:
 
 
 def trace_json(recording: Recording) -> dict[str, Any]:
-    """Returns every number of the steps in full. Weights have a row for each unit."""
+    """Returns every recorded step's signals, gradients and weights, as data for JSON."""
     return {
         "engine": recording.engine,
         "inputs": recording.encoding.unit_names,
@@ -140,7 +138,7 @@ def trace_json(recording: Recording) -> dict[str, Any]:
 
 
 def _step_json(flow: StepFlow) -> dict[str, Any]:
-    step = flow.step
+    step, layers = flow.step, flow.numbering.layers
     arrays: dict[str, Floats] = {"values": step.before}
     arrays |= {"gradients": flow.gradient} if step.epoch else {}
     arrays |= {"changes": step.after - flow.weights, "new_values": step.after}
@@ -154,15 +152,12 @@ def _step_json(flow: StepFlow) -> dict[str, Any]:
         "targets": step.targets.tolist(),
         "loss": step.loss,
         **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
-        "layers": [
-            _layer_json(flow, layer, arrays) | raw_json(raw.get(layer.name))
-            for layer in flow.numbering.layers
-        ],
+        "layers": [_layer_json(flow, x, arrays) | raw_json(raw.get(x.name)) for x in layers],
     }
 
 
 def _layer_json(flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats]) -> dict[str, Any]:
-    """Returns one layer's part of a step. `arrays` have a number for each weight."""
+    """Returns one layer's signals and parameters in one training step, as data for JSON."""
 
     def if_trained(array: Floats) -> Any:
         return array.tolist() if flow.step.epoch else None
