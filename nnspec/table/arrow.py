@@ -13,12 +13,12 @@ from nnspec.arrays import Array
 
 
 def to_numpy(array: pa.Array, dtype: type) -> Array:
-    """Gives a view of the numbers. What stands in the place of a null is arbitrary."""
+    """Returns a NumPy view of an Arrow array's numbers. A null's value is arbitrary."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
-    """Gives the numbers or truth values, with nulls where `valid` is false."""
+    """Returns numbers or booleans as an Arrow array, with nulls where `valid` is false."""
     content = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     buffers = [None if valid is None else bitmap(valid), content]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
@@ -51,7 +51,7 @@ def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Arr
 
 
 def is_varied(strings: pa.Array) -> bool:
-    """Tells whether more than one in ten of the strings is new."""
+    """Tells whether the distinct strings number more than a tenth of all the strings."""
     return 10 * len(strings.unique()) > len(strings)
 
 

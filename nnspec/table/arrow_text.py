@@ -20,7 +20,7 @@ MakeColumn = Callable[[Indexes, Sequence[str]], TextColumn]
 
 
 def list_spellings(strings: pa.ChunkedArray, make_column: MakeColumn) -> TextColumn:
-    """Makes a column of the strings, with a Python object for each distinct one."""
+    """Makes a text column of Arrow strings, with a Python string for each distinct one."""
     coded = strings.dictionary_encode().combine_chunks()
     return make_column(arrow.to_numpy(coded.indices, np.int32), coded.dictionary.to_pylist())
 
@@ -40,7 +40,7 @@ class StoredStrings:
         return LazyTextColumn(name, np.arange(len(self.strings)), places, position, stored=self)
 
     def at(self, rows: Indexes) -> pa.ChunkedArray:
-        """Gathers some rows chunk by chunk, where Arrow's `take` would first join the chunks."""
+        """Returns the strings at these rows, without joining the chunks as Arrow's `take` would."""
         starts = np.cumsum([0, *map(len, self.strings.chunks)])
         chunks = starts.searchsorted(rows, "right") - 1
         runs = np.flatnonzero(np.diff(chunks, prepend=-1))
@@ -51,26 +51,27 @@ class StoredStrings:
 
 @dataclass(frozen=True, eq=False)
 class LazyTextColumn(Column):
-    """Text that differs in many rows. Listing its spellings is slow, so that waits for a use.
+    """A column of mostly distinct text, which stays in Arrow until its spellings are needed.
 
     Each cell is an index into the stored strings.
     """
 
     stored: StoredStrings = field(kw_only=True)
-    has_commas_beside: bool = False
+    is_among_decimal_commas: bool = False
 
     @cached_property
     def materialised(self) -> TextColumn:
-        return self._in_place(self.stored.materialised, self.stored.materialised.cells[self.cells])
+        text = self.stored.materialised
+        return self._adopt_text(text, text.cells[self.cells])
 
     def excerpt(self, rows: Rows) -> Column:
         part = self.take(rows)
         text = list_spellings(self.stored.at(part.cells), self.stored.make_column)
-        return part._in_place(text, text.cells)
+        return part._adopt_text(text, text.cells)
 
-    def _in_place(self, text: TextColumn, cells: Array) -> TextColumn:
+    def _adopt_text(self, text: TextColumn, cells: Array) -> TextColumn:
         text = replace(text, name=self.name, cells=cells, places=self.places)
-        return text.among_decimal_commas() if self.has_commas_beside else text
+        return text.among_decimal_commas() if self.is_among_decimal_commas else text
 
     def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
         strings = self.stored.strings[: self.cells.max(initial=0) + 1]
@@ -108,4 +109,4 @@ class LazyTextColumn(Column):
         return self.materialised.stating(style)
 
     def among_decimal_commas(self) -> Self:
-        return replace(self, has_commas_beside=True)
+        return replace(self, is_among_decimal_commas=True)

@@ -15,26 +15,18 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
-from nnspec.table.dates import (
-    DAYS_TO_1970,
-    in_zone,
-    spell_date,
-    spell_offset,
-    to_civil,
-    to_utc,
-    with_nearest_offsets,
-)
+from nnspec.table import dates
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import (
     ABSENT,
     EXACT,
     Mark,
+    exceeds_exact_range,
     fingerprint,
     is_measure,
     is_narrow,
     is_number,
     plain_number,
-    reaches_exact,
     widened,
 )
 from nnspec.wording import as_column, shown
@@ -54,7 +46,7 @@ _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculati
 
 @dataclass(frozen=True, eq=False)
 class Places:
-    """Where each row was read."""
+    """The file and the line from which each row was read."""
 
     files: tuple[str, ...]
     lines: Indexes | range
@@ -108,12 +100,12 @@ class Column(ABC):
         return replace(self, cells=self.cells[rows], places=places or self.places.take(rows))
 
     def excerpt(self, rows: Rows) -> Column:
-        """Takes a few rows to look at, without the cost of reading all the column's spellings."""
+        """Returns a column of a few rows, without the cost of reading all the spellings."""
         return self.take(rows)
 
     @property
     def materialised(self) -> Column:
-        """Gives the column ready for use, with any spellings that were put off now listed."""
+        """Returns the column ready for use: text that is still in Arrow becomes a `TextColumn`."""
         return self
 
     @cached_property
@@ -131,7 +123,7 @@ class Column(ABC):
 
     @property
     def holds_amounts(self) -> bool:
-        """Tells whether it has numbers that are no dates or times. A sample may rule it out."""
+        """Tells whether the column holds numbers, rather than dates, times or categories."""
         is_small = isinstance(self, TextColumn) and self.vocabulary.is_small
         if isinstance(self, NumberColumn) or is_small or self.sampled_noun in ("number", None):
             return self.kind == "number" and self.style.noun == "number"
@@ -148,7 +140,7 @@ class Column(ABC):
     @property
     @abstractmethod
     def kind(self) -> Literal["number", "category"]:
-        """Numbers with stray text among them are numbers; `numbers` then names the stray."""
+        """Returns `number` or `category`. Numbers with a few stray words are still `number`."""
 
     @property
     @abstractmethod
@@ -156,11 +148,11 @@ class Column(ABC):
 
     @abstractmethod
     def numbers(self, style: Style | None = None) -> Floats:
-        """Reads the cells as doubles, with NaN for gaps, in any given `style` of training."""
+        """Returns the cells as doubles, with NaN for gaps, read in a model's `style` if given."""
 
     @abstractmethod
     def loose_numbers(self) -> Floats:
-        """Gives the numbers with NaN for any other cell. This is for checks, not encoding."""
+        """Returns the cells as numbers, with NaN instead of an error for any that is not one."""
 
     @cached_property
     def extremes(self) -> Floats:
@@ -173,19 +165,19 @@ class Column(ABC):
 
     @abstractmethod
     def moved(self, origins: Indexes) -> Column:
-        """Gives each row the cell of the row that `origins` names, or a gap for -1."""
+        """Returns a column whose row `i` has the cell of row `origins[i]`, or a gap for -1."""
 
     def offsets(self, style: Style | None = None) -> Floats | None:
-        """Gives each date's hours ahead of UTC, or NaN; or None, where the column has no offset."""
+        """Returns each date's hours ahead of UTC, or NaN; None if no date has an offset."""
         return None
 
     def instants(self) -> Floats:
-        """Gives the `numbers` in UTC. A bare date among zoned ones has the nearest one's offset."""
+        """Returns the dates as days in UTC. A date with no offset takes the nearest date's."""
         days = self.numbers()
-        return to_utc(days, with_nearest_offsets(days, self.offsets()))
+        return dates.to_utc(days, dates.fill_missing_offsets(days, self.offsets()))
 
     def since(self, earlier: Column) -> Floats:
-        """Subtracts another column. Two dates that both have offsets go by their instants."""
+        """Returns this column minus `earlier`. Dates that both have offsets are compared in UTC."""
         change, ours, theirs = self.numbers() - earlier.numbers(), self.offsets(), earlier.offsets()
         if ours is None or theirs is None:
             return change
@@ -193,12 +185,12 @@ class Column(ABC):
 
     @cached_property
     def has_long_numbers(self) -> bool:
-        """Tells whether it has whole numbers too long for a double to tell apart."""
+        """Tells whether the column has whole numbers too long for a double to hold exactly."""
         return False
 
     @cached_property
     def has_merged_numbers(self) -> bool:
-        """Tells whether different whole numbers in it share a double."""
+        """Tells whether two different whole numbers in the column round to the same double."""
         if not self.has_long_numbers:
             return False
         text = self.as_text()
@@ -206,26 +198,26 @@ class Column(ABC):
         return bool((np.diff(np.sort(values[np.abs(values) >= EXACT])) == 0).any())
 
     @property
-    def _has_long_names(self) -> bool:
-        """Tells whether its numbers recur, as names do, and would be confused as numbers."""
+    def _has_long_identifiers(self) -> bool:
+        """Tells whether the cells are recurring identifiers that doubles cannot tell apart."""
         recurs = self.has_long_numbers and 2 * len(np.unique(self.loose_numbers())) <= len(self)
         return recurs and self.has_merged_numbers and 2 * len(self.as_text().used) <= len(self)
 
     def stating(self, style: Style) -> Column:
-        """Fixes what the style states, such as the decimal mark or the date order."""
+        """Returns the column set to be read with this style's decimal mark, date order or zone."""
         return self
 
     def among_decimal_commas(self) -> Column:
-        """Gives the column as it reads in a file where another has decimal commas."""
+        """Returns the column, marked as from a file whose other columns have decimal commas."""
         return self
 
     def in_doubles(self, as_written: bool = True) -> Column:
-        """Widens any single-precision cells. One that is written 0.2 then equals 0.2."""
+        """Returns the column in double precision. With `as_written`, a float32 0.2 becomes 0.2."""
         return self
 
     @property
     def holds_truths(self) -> bool:
-        """Tells whether its labels are `true` and `false`, in any letter case."""
+        """Tells whether the column's only labels are `true` and `false`, in any letter case."""
         return False
 
     @property
@@ -233,12 +225,12 @@ class Column(ABC):
         return np.asarray(self.labels().indexes == MISSING)
 
     def texts(self) -> list[str]:
-        """Lists the cells as they were spelt."""
+        """Returns the text of each cell."""
         text = self.as_text()
         return list(map(text.vocabulary.spellings.__getitem__, text.cells.tolist()))
 
     def fingerprints(self) -> Floats:
-        """Gives a number for each cell that differs between whole numbers which share a double."""
+        """Returns a hash of each cell's whole number if it is too long for a double, or else 0."""
         text = self.as_text()
         return np.array(list(map(fingerprint, text.vocabulary.spellings))).take(text.cells)
 
@@ -255,7 +247,7 @@ class Column(ABC):
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
         numeric = not any(np.isnan(plain_number(name)) for name in categories)
         # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
-        alike = {_canonical(name): index for index, name in enumerate(categories)}
+        alike = {_matching_key(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
             alike = {}
         caseless = caseless_labels(categories) if any_case else {}
@@ -268,7 +260,7 @@ class Column(ABC):
                 return known[spelling]
             if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
                 return MISSING
-            return alike.get(_canonical(spelling), caseless.get(spelling.casefold(), UNSEEN))
+            return alike.get(_matching_key(spelling), caseless.get(spelling.casefold(), UNSEEN))
 
         indexes = np.zeros(len(text.vocabulary.spellings), np.int32)
         indexes[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
@@ -277,7 +269,7 @@ class Column(ABC):
 
 @dataclass(frozen=True, eq=False)
 class NumberColumn(Column):
-    """Cells that came as numbers, or as the numbers of dates or times."""
+    """A column whose cells are stored as numbers, which may stand for dates or times."""
 
     is_date: bool = False
     decimal: Mark | None = None
@@ -309,13 +301,13 @@ class NumberColumn(Column):
             message = f"column `{self.name}` holds an infinite value"
             span = self.span(int(np.isinf(values).argmax()))
             raise error("not-a-number", message, span, "make it a missing value, or a finite one")
-        return in_zone(values, self.utc_offsets, style.zone if style else None)[0]
+        return dates.convert_to_zone(values, self.utc_offsets, style.zone if style else None)[0]
 
     def offsets(self, style: Style | None = None) -> Floats | None:
-        return in_zone(self.cells, self.utc_offsets, style.zone if style else None)[1]
+        return dates.convert_to_zone(self.cells, self.utc_offsets, style.zone if style else None)[1]
 
     def stating(self, style: Style) -> Column:
-        days, offsets = in_zone(self.cells, self.utc_offsets, style.zone)
+        days, offsets = dates.convert_to_zone(self.cells, self.utc_offsets, style.zone)
         return self if days is self.cells else replace(self, cells=days, utc_offsets=offsets)
 
     def in_doubles(self, as_written: bool = True) -> Column:
@@ -351,7 +343,7 @@ class NumberColumn(Column):
 
 @dataclass(frozen=True, eq=False)
 class NumeralColumn(NumberColumn):
-    """Numbers that also have spellings of their own: plain numerals, or a frame's periods.
+    """A column of numbers that also keeps their text: plain numerals, or pandas' periods.
 
     Listing many different spellings is slow, so that waits until something needs them.
     """
@@ -366,23 +358,21 @@ class NumeralColumn(NumberColumn):
 
     @cached_property
     def kind(self) -> Literal["number", "category"]:
-        return "category" if self._has_long_names else "number"
+        return "category" if self._has_long_identifiers else "number"
 
     @cached_property
     def has_long_numbers(self) -> bool:
         if self.mark:  # nearly always measurements, so the first few settle it
-            return reaches_exact(self.cells[:100]) and self._text.has_long_numbers
-        return reaches_exact(self.cells)
+            return exceeds_exact_range(self.cells[:100]) and self._text.has_long_numbers
+        return exceeds_exact_range(self.cells)
 
     def as_text(self) -> TextColumn:
         return replace(self._text, name=self.name)
 
     def take(self, rows: Rows, places: Places | None = None) -> Self:
-        return replace(
-            super().take(rows, places),
-            spell=partial(self._spell_some, rows),
-            strings=self.strings[rows] if self.strings and isinstance(rows, slice) else None,
-        )
+        part = super().take(rows, places)
+        strings = self.strings[rows] if self.strings and isinstance(rows, slice) else None
+        return replace(part, spell=partial(self._spell_rows, rows), strings=strings)
 
     def moved(self, origins: Indexes) -> Self:
         spell = partial(self._spell_moved, origins)
@@ -396,7 +386,7 @@ class NumeralColumn(NumberColumn):
     def among_decimal_commas(self) -> Column:
         return self if self.mark else replace(self, decimal=",")
 
-    def _spell_some(self, rows: Rows) -> TextColumn:
+    def _spell_rows(self, rows: Rows) -> TextColumn:
         return self._text.take(rows)
 
     def _spell_moved(self, origins: Indexes) -> TextColumn:
@@ -405,13 +395,13 @@ class NumeralColumn(NumberColumn):
 
 @dataclass(frozen=True, eq=False)
 class TextColumn(Column):
-    """Cells that came as text; each is an index into the vocabulary."""
+    """A column of text, stored as each cell's index into a vocabulary of distinct spellings."""
 
     vocabulary: Vocabulary = Vocabulary(())  # noqa: RUF009 (frozen)
 
     @cached_property
     def used(self) -> Indexes:
-        """Lists the indexes of the spellings that these rows have."""
+        """Returns the vocabulary's indexes of the spellings that occur in the column."""
         return np.flatnonzero(self._counts)
 
     def excerpt(self, rows: Rows) -> Column:
@@ -425,12 +415,12 @@ class TextColumn(Column):
     @cached_property
     def kind(self) -> Literal["number", "category"]:
         is_number = self._looks_like_numbers and not self.text_among_numbers
-        return "number" if is_number and not self._has_long_names else "category"
+        return "number" if is_number and not self._has_long_identifiers else "category"
 
     @cached_property
     def has_long_numbers(self) -> bool:
         words = self.vocabulary
-        is_long = reaches_exact(words.reading.values)
+        is_long = exceeds_exact_range(words.reading.values)
         return is_long and not _ROUNDED.search(" ".join(words.spellings))
 
     @cached_property
@@ -443,7 +433,7 @@ class TextColumn(Column):
 
     @cached_property
     def text_among_numbers(self) -> str | None:
-        """Finds the commonest text that makes categories of what would pass for numbers.
+        """Returns the commonest non-number if a mostly numeric column is categories, else None.
 
         Those are a few recurring levels such as 1, 2, 3 and `>20`, or codes such as 250 and `V56`.
         """
@@ -466,7 +456,7 @@ class TextColumn(Column):
 
     @cached_property
     def filled_counts(self) -> Indexes:
-        """Gives how many rows have each spelling, or 0 for one that is missing among numbers."""
+        """Returns how many rows have each spelling, with 0 for those that mean a missing value."""
         return self._counts * ~self.vocabulary.absent
 
     @cached_property
@@ -475,7 +465,7 @@ class TextColumn(Column):
         if words.declared:
             return False
         counts, numeric = self.filled_counts, ~np.isnan(words.reading.values)
-        if _are_measures(words, counts) or not counts.any():
+        if _are_numbers_with_units(words, counts) or not counts.any():
             return True
         if np.count_nonzero(counts[~numeric]) > _FEW:
             return bool(counts[numeric].sum() > 0.9 * counts.sum())
@@ -561,29 +551,27 @@ class TextColumn(Column):
         if not is_short.any():
             return
         row = int(np.nanargmax(np.where(is_short, days, np.nan)))
-        year = 1900 + int(to_civil(days[row])[0]) % 100
+        year = 1900 + int(dates.to_civil(days[row])[0]) % 100
         message = f"{self._quote_cell(row)} could be in {year} or {year + 100}"
         option = ReaderOption("first_year", 1900)
         advice = Advice("for the years from 1900 to 1999, ", option, "; any other start will do")
         raise error("ambiguous-year", message, self.span(row), advice)
 
     def _stray_error(self, row: int, reading: Reading, known: Style | None) -> SpecError:
-        index, noun = self.cells[row], reading.style.noun
+        index, noun, cell = self.cells[row], reading.style.noun, self._quote_cell(row)
         text = self.vocabulary.spellings[index]
-        message = f"{self._quote_cell(row)} is not a {noun} like the rest"
+        message = f"{cell} is not a {noun} like the rest"
         advice: str = Advice("correct the cell, or ", ReaderOption("missing", [text]))
         if is_measure(text) and text[0] not in "<>≤≥":
             advice = "write the numbers without their unit"
         if noun == "date" and _SERIAL_DATES[0] <= (serial := plain_number(text)) < _SERIAL_DATES[1]:
-            day = spell_date(serial - DAYS_TO_1970)
-            cell = self._quote_cell(row)
+            day = dates.spell_date(serial - dates.DAYS_TO_1970)
             message = f"{cell} is not a date, but may be a spreadsheet's count of days"
             advice = f"format the column as dates, and save it again; or write `{day}`"
         if known and known.dates and not self.vocabulary.stated.dates:
             for other in self.vocabulary.best_readings(known):
                 if not np.isnan(other.values[index]):
-                    order = known.dates.replace("_", " ")
-                    message = f"{self._quote_cell(row)} is not {order}, as in training"
+                    message = f"{cell} is not {known.dates.replace('_', ' ')}, as in training"
                     option = ReaderOption("dates", other.style.dates)
                     remedy = "correct the cell or, if all its dates are written so, "
                     advice = Advice(remedy, option)
@@ -608,13 +596,12 @@ class TextColumn(Column):
         return error(f"ambiguous-{style.noun}", message, self.span(row), advice)
 
 
-def _are_measures(words: Vocabulary, counts: Indexes) -> bool:
-    """Tells whether the cells are many different quantities, each with its unit."""
+def _are_numbers_with_units(words: Vocabulary, counts: Indexes) -> bool:
     sample = [words.spellings[index] for index in np.flatnonzero(counts)[:100]]
     return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
 
 
-def _canonical(spelling: str) -> object:
+def _matching_key(spelling: str) -> object:
     if spelling.lower() in TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
@@ -624,31 +611,29 @@ def _canonical(spelling: str) -> object:
 
 
 def caseless_labels(labels: Sequence[str]) -> dict[str, int]:
-    """Gives each label's index by its text without case; or none, if two differ only in case."""
+    """Maps each case-folded label to its index. The map is empty if two differ only in case."""
     indexes = {label.casefold(): index for index, label in enumerate(labels)}
     return indexes if len(indexes) == len(labels) else {}
 
 
 def _spell_stamp(days: float, offset: float) -> str:
-    date, zone = spell_date(days), spell_offset(offset)
+    date, zone = dates.spell_date(days), dates.spell_offset(offset)
     return date + ("" if " " in date else " 00:00:00") + zone if date and zone else date
 
 
 def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
-    """Gives each cell's index among the distinct cells, and those in order of appearance."""
+    """Returns each cell's index among the distinct cells, and the distinct cells as first seen."""
     codes: dict[str, int] = defaultdict(count().__next__)
     return np.fromiter(map(codes.__getitem__, cells), np.int32), list(codes)
 
 
 def strings_of(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:
-    """Gives a column whose cells are read character by character, and must have these lengths."""
+    """Returns the text of each cell, and raises an error if its length differs from `lengths`."""
     strings = column.texts()
     for row, length in enumerate(() if lengths is None else lengths):
         if len(strings[row]) != length:
-            message = (
-                f"{shown(strings[row])} in column `{column.name}` has length {len(strings[row])}, "
-                f"and the string in the window has length {length}"
-            )
+            cell = f"{shown(strings[row])} in column `{column.name}` has length {len(strings[row])}"
+            message = f"{cell}, and the string in the window has length {length}"
             advice = "with `window`, each character needs one character of each target"
             raise error("string-length", message, column.span(row), advice)
     return strings

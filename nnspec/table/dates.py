@@ -44,12 +44,12 @@ def written_time(text: str) -> float:
     """Gives the days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
     if clock := _CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
-            return since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
+            return time_since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
     return math.nan
 
 
 def spell_time(days: float) -> str:
-    """Gives a time's number as hours, minutes and seconds."""
+    """Formats a duration in days as `HH:MM:SS`."""
     if not math.isfinite(days * 86400):
         return ""
     minutes, second = divmod(round(abs(days) * 86400), 60)
@@ -57,7 +57,7 @@ def spell_time(days: float) -> str:
 
 
 def spell_date(days: float) -> str:
-    """Gives a date's number in ISO form, to the second."""
+    """Formats a count of days since 1970 as an ISO date, with any time to the second."""
     try:
         moment = EPOCH + timedelta(seconds=round(days * 86400))
     except (ValueError, OverflowError):
@@ -66,7 +66,7 @@ def spell_date(days: float) -> str:
 
 
 def weekday(days: Any) -> Any:
-    """Gives the weekday, from 0 for Monday. Like those below, it takes arrays or tracers."""
+    """Returns the weekday, from 0 for Monday, of days since 1970 in an array or a tracer."""
     return (np.floor(days + HALF_SECOND) + _FIRST_WEEKDAY) % 7
 
 
@@ -75,7 +75,7 @@ def hour(days: Any) -> Any:
 
 
 def from_civil(year: Any, month: Any, day: Any) -> Any:
-    """Gives a date's number. Years are counted from March, so that the leap day comes last."""
+    """Returns a date's days since 1970. It counts years from March, to put the leap day last."""
     months = 12 * year + month - 3
     years = months // 12
     leap_days = years // 4 - years // 100 + years // 400
@@ -83,7 +83,7 @@ def from_civil(year: Any, month: Any, day: Any) -> Any:
 
 
 def to_civil(days: Any) -> tuple[Any, Any, Any]:
-    """Gives a date's year, month and day."""
+    """Returns the year, month and day of a count of days since 1970."""
     whole = np.floor(days + HALF_SECOND)
     guess = np.floor((whole + 3) / YEAR) + EPOCH.year  # too high only in a year's last days
     year = guess - 1 * (whole < from_civil(guess, 1, 1))
@@ -93,7 +93,7 @@ def to_civil(days: Any) -> tuple[Any, Any, Any]:
 
 
 def period_starts(ordinals: Floats, frequency: str) -> Floats:
-    """Gives the first moments of periods as pandas counts them, such as quarters for `Q-DEC`."""
+    """Returns the start, in days since 1970, of each pandas period of a frequency like `Q-DEC`."""
     unit, _, end = frequency.lstrip("0123456789").partition("-")
     if months := {"Y": 12, "A": 12, "Q": 3, "M": 1}.get(unit):
         last = "JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC".index(end or "DEC") // 3 + 1
@@ -106,7 +106,7 @@ def period_starts(ordinals: Floats, frequency: str) -> Floats:
     return np.asarray(ordinals / (np.timedelta64(1, "D") / np.timedelta64(1, code)))
 
 
-def since_midnight(clock: re.Match[str]) -> timedelta:
+def time_since_midnight(clock: re.Match[str]) -> timedelta:
     hour, minute = int(clock["hour"]), int(clock["minute"])
     second = float((clock["second"] or "0").replace(",", "."))
     if (clock["half"] and hour > 12) or minute > 59 or second >= 61:
@@ -117,7 +117,7 @@ def since_midnight(clock: re.Match[str]) -> timedelta:
 
 
 def to_utc(days: Floats, offsets: Floats | None) -> Floats:
-    """Gives the instants of dates. One with no offset stays as it is."""
+    """Converts local dates to UTC by their offsets. A date with no offset stays as it is."""
     if offsets is None:
         return days
     # Counted in microseconds, one instant is the same double in every zone.
@@ -127,8 +127,8 @@ def to_utc(days: Floats, offsets: Floats | None) -> Floats:
     return np.where(is_shifted, (clock - np.rint(offsets * 3600e6)) / MICROSECONDS, days)
 
 
-def with_nearest_offsets(days: Floats, offsets: Floats | None) -> Floats | None:
-    """Gives each bare date among zoned ones the offset of the nearest, whose clock it shares."""
+def fill_missing_offsets(days: Floats, offsets: Floats | None) -> Floats | None:
+    """Returns the UTC offsets, with each missing one copied from the nearest date that has one."""
     if offsets is None or (is_bare := np.isnan(offsets)).all() or not is_bare.any():
         return offsets
     zoned = np.flatnonzero(~is_bare)
@@ -138,43 +138,43 @@ def with_nearest_offsets(days: Floats, offsets: Floats | None) -> Floats | None:
 
 
 def zone_of(days: Floats, offsets: Floats | None) -> Zone | None:
-    """Tells whose clock these dates show, or gives None if none has an offset."""
+    """Returns the kind of time zone that the dates' UTC offsets suggest; None if they have none."""
     if offsets is None or not (is_zoned := ~np.isnan(offsets + days)).any():
         return None
     days, offsets = days[is_zoned], offsets[is_zoned]
-    if _is_british(days, offsets).all():
+    if _fits_british_time(days, offsets).all():
         return "british" if offsets.any() else "gmt"
     if not offsets.any():
         return "utc"
     return "local" if offsets.all() and np.ptp(offsets) <= 1 else "several"
 
 
-def in_zone(
+def convert_to_zone(
     days: Floats, offsets: Floats | None, zone: Zone | None
 ) -> tuple[Floats, Floats | None]:
-    """Gives the clocks and offsets of dates as a column of this zone reads them."""
+    """Returns dates and offsets, moved to UTC if `zone` is `utc` or `gmt` (bar British times)."""
     if offsets is None or zone not in ("utc", "gmt"):
         return days, offsets
-    stays = ~np.isfinite(days + offsets) | (zone == "gmt" and _is_british(days, offsets))
+    stays = ~np.isfinite(days + offsets) | (zone == "gmt" and _fits_british_time(days, offsets))
     return np.where(stays, days, to_utc(days, offsets)), np.where(stays, offsets, 0.0)
 
 
-def has_lost_clock(days: Floats, offsets: Floats, zone: Zone | None) -> Array:
-    """Marks the dates that are at UTC when this zone's clock is not."""
-    is_foreign = ~_is_british(days, offsets) if zone == "british" else zone == "local"
+def mark_unexpected_utc(days: Floats, offsets: Floats, zone: Zone | None) -> Array:
+    """Marks the dates that are given in UTC, although local time in `zone` then differs from it."""
+    is_foreign = ~_fits_british_time(days, offsets) if zone == "british" else zone == "local"
     return np.asarray((offsets == 0) & ~np.isnan(days) & is_foreign)
 
 
 def spell_offset(hours: float) -> str:
-    """Writes an offset as ISO does, and a missing one as nothing."""
+    """Formats an offset from UTC like `+05:30`, and a missing one as empty text."""
     if not math.isfinite(hours):
         return ""
     minutes = round(abs(hours) * 60)
     return f"{'-' if hours < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
 
 
-def _is_british(days: Floats, offsets: Floats) -> Array:
-    """Marks the dates that British time could show. Its clocks change in March and October."""
+def _fits_british_time(days: Floats, offsets: Floats) -> Array:
+    """Marks the dates whose offset is Britain's for that month. March and October allow both."""
     if not ((offsets == 0) | (offsets == 1)).any():
         return np.zeros(len(days), bool)
     from_midsummer = np.abs(to_civil(days)[1] - 6.5)

@@ -87,7 +87,7 @@ _FORMATS = (
 
 
 def format_of(path: Path) -> Format | None:
-    """Gives the format of a file that is known to be no plain table of text."""
+    """Returns the file's format, by its first bytes or its suffix, or None if it may be a table."""
     with open_bytes(path) as file:
         start = file.read(_START)
     suffix = Path(unpacked_name(path)).suffix if _CONTROLS.search(start) else None

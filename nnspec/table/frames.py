@@ -17,7 +17,7 @@ from nnspec.diagnostics import Span, error
 from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
-from nnspec.table.numerals import EXACT, reaches_exact, spell
+from nnspec.table.numerals import EXACT, exceeds_exact_range, spell
 from nnspec.table.stamps import is_date
 from nnspec.table.table import Table, check_names, loosely, numbered
 from nnspec.wording import tidy
@@ -45,7 +45,7 @@ def table_from(
     """
     if isinstance(data, Table):
         return data
-    labels, series = _split_columns(with_lists(data), names)
+    labels, series = _names_and_series(wrap_single_row(data), names)
     labels = [tidy(str(label)) for label in labels]
     index = _index_levels(data, labels, levels)
     labels, series = [*index, *labels], [*index.values(), *series]
@@ -65,7 +65,7 @@ def table_from(
 
 
 def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0) -> Table:
-    """Sets apart the index that pandas saved in an Arrow table of `total` rows, as a frame's is.
+    """Returns the table with any index that pandas saved in Arrow's schema as auxiliary columns.
 
     An unnamed level of dates is named as in a frame, and answers to its stored name too.
     """
@@ -91,13 +91,10 @@ def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0)
 
     if not (index := numbering + renamed(table[name] for name in stored)):
         return table
-    return replace(
-        table,
-        columns=(*index, *(column for column in table.columns if column.name not in stored)),
-        verbatim=tuple(renamed(table.verbatim)),
-        auxiliary={column.name: _IN_INDEX for column in index},
-        aliases=aliases,
-    )
+    columns = (*index, *(column for column in table.columns if column.name not in stored))
+    verbatim = tuple(renamed(table.verbatim))
+    auxiliary = {column.name: _IN_INDEX for column in index}
+    return replace(table, columns=columns, verbatim=verbatim, auxiliary=auxiliary, aliases=aliases)
 
 
 def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None) -> dict[str, Any]:
@@ -114,27 +111,24 @@ def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None)
     free = {*map(loosely, names if wanted is None else wanted)}.difference(map(loosely, taken))
     levels = {x: index.get_level_values(at) for at, x in enumerate(names) if loosely(x) in free}
     is_named = any(name is not None for name in index.names)
-    return levels if is_named or wanted or any(map(_is_dated, levels.values())) else {}
+    return levels if is_named or wanted or any(map(_holds_dates, levels.values())) else {}
 
 
-def _is_dated(level: Any) -> bool:
+def _holds_dates(level: Any) -> bool:
     if level.inferred_type == "string":
         return any(is_date(spell_cell(first)) for first in level[:1])
     return level.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
-def with_lists(data: Any) -> Any:
-    """Turns a dictionary of single values into columns of one row, and leaves other data."""
-    if isinstance(data, Mapping) and all(map(_is_single, data.values())):
-        return {name: [value] for name, value in data.items()}
-    return data
+def wrap_single_row(data: Any) -> Any:
+    """Turns a dictionary of single values into columns of one row. Other data is unchanged."""
+    if not isinstance(data, Mapping):
+        return data
+    is_one_row = all(isinstance(x, str) or not hasattr(x, "__iter__") for x in data.values())
+    return {name: [value] for name, value in data.items()} if is_one_row else data
 
 
-def _is_single(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__iter__")
-
-
-def _split_columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:
+def _names_and_series(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:
     if isinstance(data, Mapping):
         return list(data), list(data.values())
     if type(data).__name__ == "LazyFrame":
@@ -164,7 +158,7 @@ def _is_arrow(values: Any) -> bool:
 
 
 def _to_array(values: Any) -> Any:
-    """Gives the values in NumPy, where a gap is NaN, NaT or None; but many strings in Arrow."""
+    """Returns a series as a NumPy array, or as an Arrow array if it is many Arrow strings."""
     dtype = getattr(values, "dtype", None)
     if (strings := _arrow_strings(values)) is not None:
         return strings
@@ -201,7 +195,7 @@ def _arrow_strings(values: Any) -> Any:
     return None
 
 
-def _text_column(name: str, strings: Any, places: Places) -> Column:
+def _arrow_text_column(name: str, strings: Any, places: Places) -> Column:
     from nnspec.table.arrow import is_varied
     from nnspec.table.arrow_text import StoredStrings
 
@@ -216,7 +210,7 @@ def _coded_column(name: str, places: Places, codes: Indexes, texts: Sequence[str
 
 
 def _may_be_rounded(array: Any, dtype: Any) -> bool:
-    """Tells whether a library may have rounded long whole numbers to hold their gaps."""
+    """Tells whether converting integers with gaps to floats may have rounded the long ones."""
     if array.ndim != 1 or array.dtype.kind != "f" or str(dtype).lower().startswith(_FLOAT_TYPES):
         return False
     return bool(np.isnan(array).any() and (abs(array) >= np.float64(EXACT)).any())
@@ -280,23 +274,24 @@ def column_from(name: str, values: Any, places: Places, field: Any = None) -> Co
 
 
 def _series_column(name: str, values: Any, array: Any, places: Places, field: Any = None) -> Column:
-    """Adds to the array what only its series knows: categories, a time zone or periods."""
+    """Makes a column of the array, with its series' categories, time zone or periods."""
     if _is_arrow(array):
-        return _text_column(name, array, places)
+        return _arrow_text_column(name, array, places)
     column = _array_column(name, array, places, _categories_of(values))
-    if array.dtype.kind == "M" and (clock := _local_clock(values)) is not None:
+    if array.dtype.kind == "M" and (clock := _local_times(values)) is not None:
         offsets = (clock - array) / np.timedelta64(1, "h")
-        return NumberColumn(name, _days(clock), places, is_date=True, utc_offsets=offsets)
+        days = _days_since_1970(clock)
+        return NumberColumn(name, days, places, is_date=True, utc_offsets=offsets)
     if (starts := _period_starts(values, array, field)) is not None:
         return NumeralColumn(name, starts, places, is_date=True, spell=column.as_text)
     is_whole = array.dtype.kind in "iu" and isinstance(column, NumberColumn)
-    if is_whole and reaches_exact(array):
+    if is_whole and exceeds_exact_range(array):
         return NumeralColumn(name, array.astype(float), places, spell=column.as_text)
     return column
 
 
-def _local_clock(values: Any) -> Any:
-    """Gives the clock of zoned dates, which Arrow and polars give to NumPy in UTC; else None."""
+def _local_times(values: Any) -> Any:
+    """Returns zoned dates in local time, since NumPy gets them in UTC; None for other series."""
     dtype = values.type if _is_arrow(values) else getattr(values, "dtype", None)
     if getattr(dtype, "time_zone", None):
         return values.dt.replace_time_zone(None).to_numpy()
@@ -309,7 +304,7 @@ def _local_clock(values: Any) -> Any:
 
 
 def period_frequency(values: Any, field: Any) -> str | None:
-    """Gives the frequency of pandas' periods. Arrow knows their type once pandas is loaded."""
+    """Returns the frequency, such as `Q-DEC`, of pandas' periods stored in Arrow, or else None."""
     metadata = getattr(field, "metadata", None) or {}
     if metadata.get(b"ARROW:extension:name") == b"pandas.period":
         return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
@@ -331,7 +326,7 @@ def _period_starts(values: Any, array: Any, field: Any) -> Any:
     return period_starts(np.array(ordinals, float), first.freqstr)
 
 
-def _days(stamps: Any) -> Any:
+def _days_since_1970(stamps: Any) -> Any:
     return (stamps - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
@@ -341,7 +336,7 @@ def _array_column(name: str, array: Any, places: Places, declared: list[Any] | N
     if declared is None and array.dtype.kind in "iuf":
         return NumberColumn(name, array, places)
     if declared is None and array.dtype.kind == "M":
-        return NumberColumn(name, _days(array), places, is_date=True)
+        return NumberColumn(name, _days_since_1970(array), places, is_date=True)
     if array.dtype.kind == "m":
         return NumberColumn(name, array / np.timedelta64(1, "D"), places, is_time=True)
     categories = declared or []
@@ -360,7 +355,7 @@ def _array_column(name: str, array: Any, places: Places, declared: list[Any] | N
 
 
 def _as_numbers(objects: Any) -> Any:
-    """Turns objects that are all numbers or gaps into doubles. Among numbers, `True` is 1."""
+    """Returns objects as floats if all are numbers or gaps, with `True` as 1; else unchanged."""
     cells = objects.tolist()
     kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
     are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)

@@ -12,8 +12,8 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
-from nnspec.table.orange import as_declared
-from nnspec.table.spelling import with_marks_settled
+from nnspec.table.orange import apply_declarations
+from nnspec.table.spelling import infer_decimal_marks
 from nnspec.table.table import Table
 from nnspec.table.totals import refuse_totals
 from nnspec.wording import counted
@@ -28,7 +28,7 @@ def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
 
 
 def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
-    """Gives the table among a sheet's records, which all have the same number of cells."""
+    """Builds a table from a sheet's records, which all have the same number of cells."""
     records = list(records)
     layout = find_layout(head_of(records, options), options)
     lines, rows = zip(*(pair for pair in records if pair[0] >= layout.first_line), strict=True)
@@ -42,7 +42,7 @@ def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
 
 
 def finished(layout: TableLayout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
-    """Gives the table without its blank margins or repeats of its header. `empty` marks rows."""
+    """Builds a table without blank margins or repeats of the header. `empty` marks empty rows."""
     repeats = np.zeros(len(places.lines), bool)
     for cells in layout.header_rows:
         repeats |= rows_spelt(columns, cells)
@@ -60,7 +60,7 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
         headings=layout.headings,
     )
     if layout.declarations:
-        table = as_declared(table, layout.declarations)
+        table = apply_declarations(table, layout.declarations)
     if not repeats.any():
         return table
     message = f"skipped {counted(int(repeats.sum()), 'repeat')} of the header"
@@ -70,7 +70,7 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
 
 
 def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
-    """Gives which rows hold exactly these cells."""
+    """Marks the rows whose text is exactly `cells`, which has one for each column."""
     matches = np.ones(len(columns[0]), bool)
     pairs = list(zip(columns, cells, strict=True))
     for column, cell in pairs:  # these nearly always settle it, with no spellings to be listed
@@ -93,6 +93,6 @@ def for_training(table: Table) -> Table:
     table = table.without_empty_rows()
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)
-    table = with_marks_settled(table)
+    table = infer_decimal_marks(table)
     refuse_totals(table)
     return table

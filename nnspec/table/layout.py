@@ -9,7 +9,7 @@ from pathlib import Path
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.orange import Declaration, declarations_of, declared_in_rows
+from nnspec.table.orange import Declaration, declarations_of, find_declaration_rows
 from nnspec.table.stamps import is_date
 from nnspec.table.table import check_names, check_width
 from nnspec.wording import counted, listed, tidy
@@ -37,7 +37,7 @@ class TableLayout:
 
     @property
     def headings(self) -> dict[str, str]:
-        """Gives the header's own name for each column that has been given another."""
+        """Maps each renamed column's new name to its text in the file's header."""
         pairs = zip(self.names, self.header_rows[0], strict=True) if self.header_rows else ()
         return {x: cell for x, cell in pairs if x and cell and x != " ".join(cell.splitlines())}
 
@@ -45,11 +45,9 @@ class TableLayout:
         line, cells = record
         other = "the header has" if self.header_rows else "the other rows have"
         message = f"this row has {counted(len(cells), 'cell')}, and {other} {len(self.names)}"
-        advice = (
-            "put quotes round a cell that holds the separator"
-            if len(cells) > len(self.names)
-            else "keep the separators round an empty cell; remove the line if it is not a row"
-        )
+        advice = "keep the separators round an empty cell; remove the line if it is not a row"
+        if len(cells) > len(self.names):
+            advice = "put quotes round a cell that holds the separator"
         return error("ragged-row", message, Span(file, line), advice)
 
 
@@ -58,7 +56,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
-    """Finds the header and the first row in `head`, a file's first records that are filled."""
+    """Finds the header and the first row of data among a file's first non-blank records."""
     file = options.path
     if not head:
         raise error("no-rows", "the file is empty", Span(file))
@@ -67,9 +65,9 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     start = _table_start(rows, options)
     has_header = _has_header(rows[start], rows[start + 1 :], options)
     header, body = rows[start] if has_header else None, rows[start + has_header :]
-    count = _subheader_count(body, options) if header else 0
+    count = _count_subheaders(body, options) if header else 0
     is_likely = count > 0 and ".tab" in Path(file).suffixes
-    declared = declared_in_rows(body, is_likely)[: options.subheaders] if header else []
+    declared = find_declaration_rows(body, is_likely)[: options.subheaders] if header else []
     subheaders = declared if declared and options.subheaders is None else body[:count]
     body = body[len(subheaders) :]
     span = Span(file, head[start][0])
@@ -77,18 +75,18 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
         raise error("no-rows", "the file has no rows under its header", span)
     written = _align_header(header, body) if header else [""] * _usual_length(body)
     subheaders = [(row + [""] * len(written))[: len(written)] for row in subheaders]
-    names = _name_columns(_with_lower_names(written, subheaders), body, options, span)
+    names = _name_columns(_fill_blank_names(written, subheaders), body, options, span)
     check_names([name for name in names if name is not None], span)
     pairs = zip(names, written, strict=True)
     unnamed = frozenset(name for name, text in pairs if name and not (text or options.columns))
     header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
     first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
-    notes = tuple(_skip_notes(head, start, 0 if declared else len(subheaders), options))
+    notes = tuple(_notes_on_skipped_lines(head, start, 0 if declared else len(subheaders), options))
     declarations = tuple(declarations_of(written, declared))
     return TableLayout(tuple(names), header_rows, first_line, unnamed, notes, declarations)
 
 
-def _skip_notes(
+def _notes_on_skipped_lines(
     head: Sequence[Record], titles: int, subheaders: int, options: GridOptions
 ) -> Iterator[Diagnostic]:
     if titles:
@@ -101,18 +99,17 @@ def _skip_notes(
         yield Diagnostic("subheader", message, span, advice, "note")
 
 
-def _with_lower_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
-    """Names each column that the header leaves blank after the row below, if that is new."""
+def _fill_blank_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
+    """Returns the header, with each blank taken from the first subheader if unique there."""
     below = Counter([*header, *subheaders[0]]) if subheaders else Counter()
     pairs = zip(header, subheaders[0] if subheaders else header, strict=True)
     return [name or (lower if below[lower] == 1 else "") for name, lower in pairs]
 
 
-def _subheader_count(body: list[list[str]], options: GridOptions) -> int:
-    """Gives how many rows under the header are units or further headings."""
+def _count_subheaders(body: list[list[str]], options: GridOptions) -> int:
     if options.subheaders is not None:
         return options.subheaders
-    wordy = _wordy_rows(body)
+    wordy = _count_leading_text_rows(body)
     data = body[wordy or 1 :]
     count = 0
     while data and count < (wordy or 1) and _is_subheader(body[count], data, options):
@@ -120,18 +117,19 @@ def _subheader_count(body: list[list[str]], options: GridOptions) -> int:
     return count
 
 
-def _wordy_rows(rows: Sequence[Sequence[str]]) -> int:
-    """Gives how many rows come before the first that has a number or a date, if it comes soon."""
+def _count_leading_text_rows(rows: Sequence[Sequence[str]]) -> int:
+    """Counts the rows before the first with a number or a date; 0 if the first few have none."""
     firsts = enumerate(rows[: _MOST_SUBHEADERS + 1])
-    return next((index for index, row in firsts if any(map(_is_value, row))), 0)
+    return next((index for index, row in firsts if any(map(_is_number_or_date, row))), 0)
 
 
 def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -> bool:
-    """Tells whether the row is more unlike the data than a few gaps or slips would explain."""
+    """Tells whether a row holds units or headings, judging by how it differs from the data."""
     width = _usual_length(data)
     stated = {*options.missing, *(old for old, _ in options.replace)}
     cells = {at: cell for at, cell in enumerate(row) if not _is_absent(cell) and cell not in stated}
-    if any(row[width:]) or any(_is_value(cell) or cell[0] in "#<>≤≥" for cell in cells.values()):
+    are_data = (_is_number_or_date(cell) or cell[0] in "#<>≤≥" for cell in cells.values())
+    if any(row[width:]) or any(are_data):
         return False
     below = {at: Counter(other[at] for other in data if len(other) == width) for at in cells}
     if any(cell in below[at] for at, cell in cells.items() if re.search(r"\w", cell)):
@@ -156,19 +154,19 @@ def _usual_length(rows: Sequence[Sequence[str]]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def _is_value(cell: str) -> bool:
+def _is_number_or_date(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
 
 
 def _table_start(rows: list[list[str]], options: GridOptions) -> int:
-    """Finds the table's first row, below any that are plainly narrower and hold no data."""
+    """Returns the index of the table's first row, below any titles or comments."""
     if len(rows) > 2 and _is_banner(rows[0], rows[1], rows[2:]):
         return 1
     counts = [_count_filled(row) for row in rows[: _MOST_TITLE_ROWS + _EVIDENCE_ROWS]]
     width = sorted(counts)[len(counts) * 3 // 4]
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         if counts[index] + (not row[0] and counts[index] > 0 and len(row) == width) >= width:
-            if options.header is not False and _heads_values(row, rows[index + 1 :]):
+            if options.header is not False and _has_words_over_values(row, rows[index + 1 :]):
                 return index
             break
     start = 0
@@ -181,28 +179,28 @@ def _table_start(rows: list[list[str]], options: GridOptions) -> int:
 
 
 def _is_banner(row: list[str], header: list[str], below: list[list[str]]) -> bool:
-    """Tells whether the row is a logger's description of itself, above the real header."""
+    """Tells whether the row is a data logger's description of itself, above the real header."""
     is_wider = _count_filled(row) > len(header) == _usual_length(below) == _count_filled(header)
-    return (row[0] == "TOA5" or is_wider) and _heads_values(header, below)
+    return (row[0] == "TOA5" or is_wider) and _has_words_over_values(header, below)
 
 
 def _is_title(row: list[str], last: list[str], width: int) -> bool:
     text = next(filter(None, row), "")
     if text.startswith(("#", "//")) and len(row) != len(last):
         return True
-    is_lone = _count_filled(row) <= 1 < width and not _is_value(text)
+    is_lone = _count_filled(row) <= 1 < width and not _is_number_or_date(text)
     return is_lone and (len(row) < width or bool(row[0]) or width > 2)
 
 
 def _value_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
-    """Gives the positions at which most cells are numbers or dates."""
-    below = below[_wordy_rows(below) :]
+    """Returns the indexes of the columns in which most cells are numbers or dates."""
+    below = below[_count_leading_text_rows(below) :]
     most = max(5, min(_EVIDENCE_ROWS, 4000 // width))
     sample = [row for row in below[:most] if len(row) >= width]
 
     def holds_values(at: int) -> bool:
         cells = [row[at] for row in sample if not _is_absent(row[at])]
-        return 2 * sum(map(_is_value, cells)) > len(cells)
+        return 2 * sum(map(_is_number_or_date, cells)) > len(cells)
 
     return [at for at in range(width) if holds_values(at)]
 
@@ -211,10 +209,11 @@ def _is_absent(cell: str) -> bool:
     return cell in ("", "?") or cell.lower() in ABSENT
 
 
-def _heads_values(row: list[str], below: list[list[str]]) -> bool:
+def _has_words_over_values(row: list[str], below: list[list[str]]) -> bool:
     width = min(len(row), _usual_length(below)) if below else 0
     texts = (row[at] for at in (_value_columns(below, width) if width else ()))
-    return any(re.search(r"[^\W\d]", x) and not (_is_absent(x) or _is_value(x)) for x in texts)
+    words = (text for text in texts if re.search(r"[^\W\d]", text))
+    return any(not (_is_absent(word) or _is_number_or_date(word)) for word in words)
 
 
 def _has_header(row: list[str], below: list[list[str]], options: GridOptions) -> bool:
@@ -223,12 +222,12 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
     if options.columns:
         known = {name.casefold() for name in options.columns}
         is_known = 2 * sum(cell.casefold() in known for cell in row) > len(row)
-        return is_known or _heads_values(row, below)
-    if _heads_values(row, below):
+        return is_known or _has_words_over_values(row, below)
+    if _has_words_over_values(row, below):
         return True
     others = [other for other in below if other != row and len(other) == len(row)]
     recurs = [any(other[at] == cell for other in others) for at, cell in enumerate(row)]
-    if not (values := [cell for cell in row if _is_value(cell)]):
+    if not (values := [cell for cell in row if _is_number_or_date(cell)]):
         gaps = sum(_is_absent(row[at]) for at in _value_columns(below, len(row)))
         return "?" not in row and 2 * gaps <= len(row) and 2 * sum(recurs) <= len(row)
     return _is_numbering(values) and 2 * sum(recurs) < len(values)
@@ -242,7 +241,7 @@ def _is_numbering(cells: list[str]) -> bool:
 
 
 def _align_header(header: list[str], body: list[list[str]]) -> list[str]:
-    """Gives the header, with a cell for each of a row's."""
+    """Returns the header padded or cut to the rows' length, where only blanks are at stake."""
     lengths = {len(row) for row in body}
     if len(lengths) > 1:
         return header

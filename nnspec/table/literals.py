@@ -30,11 +30,11 @@ _SCALARS = (str, float, int, date, np.integer, np.bool_, type(None))
 
 
 class NotLiteral(Exception):
-    """The data has a form or a cell that only a table can read."""
+    """Raised when data cannot be read cell by cell, and must be made into a table first."""
 
 
 def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:
-    """Returns all the names in a dict, a list of dicts or a small frame, and these columns' cells.
+    """Returns all the column names of a dict, dicts or a small frame, and the cells of `names`.
 
     An array must have just these columns, in this order. Its cells come as an array of
     columns × rows, and so do those of a pandas frame.
@@ -53,9 +53,7 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
     if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
         return frozenset(data), list(zip(columns))
     if kinds != {list}:
-        columns = [
-            cells if type(cells) in (list, tuple) else list_array(cells) for cells in columns
-        ]
+        columns = [x if type(x) in (list, tuple) else list_array(x) for x in columns]
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NotLiteral
     return frozenset(data), columns
@@ -82,7 +80,7 @@ def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list
 
 
 def _may_be_narrow(dtype: Any) -> bool:
-    """Tells whether a pandas type may hold floats that would gain digits as Python's."""
+    """Tells whether a pandas dtype may hold floats of less than double precision."""
     values = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
     is_opaque = values.kind == "O" and hasattr(values, "pyarrow_dtype")
     return is_opaque or (values.kind == "f" and getattr(values, "itemsize", 0) < 8)
@@ -96,7 +94,7 @@ def _pick(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
 
 
 def list_array(array: Any) -> Any:
-    """Lists a short array, unless that would lose what its type says, as single precision does."""
+    """Returns a short array as a list. Raises `NotLiteral` if long, or of a type like float32."""
     if type(array) is not np.ndarray or not array.ndim or array.shape[-1] > MOST_ROWS:
         raise NotLiteral
     if array.dtype.kind not in "iubUO" and array.dtype != np.float64:
@@ -111,7 +109,7 @@ def require_numbers(columns: Sequence[Cells]) -> None:
 
 
 def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, float]:
-    """Returns a whole date's number and its offset, if training's style leaves both as written."""
+    """Returns a date's days since 1970 and UTC offset, or raises `NotLiteral` if in any doubt."""
     if (text := spell_cell(cell)) in missing:
         return math.nan, math.nan
     offset, form, is_short, *days = parse_stamp(text, [known.dates] if known.dates else ORDERS)

@@ -11,25 +11,9 @@ from typing import Literal
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import (
-    ORDERS,
-    DateOrder,
-    Zone,
-    in_zone,
-    spell_date,
-    spell_time,
-    written_time,
-)
-from nnspec.table.numerals import (
-    ABSENT,
-    MARKS,
-    Mark,
-    may_group_by_points,
-    plain_numbers,
-    points_may_group,
-    spell,
-    written_numbers,
-)
+from nnspec.table import dates, numerals
+from nnspec.table.dates import ORDERS, DateOrder, Zone, spell_date, spell_time, written_time
+from nnspec.table.numerals import ABSENT, MARKS, Mark, plain_numbers, spell, written_numbers
 from nnspec.table.stamps import TURNING_YEAR, Form, Stamps, is_date
 
 _PROBES = 50
@@ -57,7 +41,7 @@ class Style:
         return "date" if self.is_date else "time" if self.is_time else "number"
 
     def spell(self, value: float) -> str:
-        """Gives a value's shortest plain text; nothing for a missing one."""
+        """Formats a value as a date, a time or a number, and NaN as empty text."""
         return (spell_date if self.is_date else spell_time if self.is_time else spell)(value)
 
     @property
@@ -68,7 +52,7 @@ class Style:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A value for each spelling, NaN where it has none; and another, if both are possible."""
+    """One way to read a column: each spelling's value or NaN, and any equally likely `rival`."""
 
     values: Floats
     style: Style
@@ -80,7 +64,7 @@ class Reading:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """A column's distinct spellings, trimmed. Every selection of its rows shares this."""
+    """A column's distinct cell texts, trimmed, which all selections of its rows share."""
 
     spellings: tuple[str, ...]
     declared: bool = False  # the file says that these are categories, in this order
@@ -93,23 +77,23 @@ class Vocabulary:
 
     @property
     def is_small(self) -> bool:
-        """Tells whether its spellings are few enough to be read for the sake of a few rows."""
+        """Tells whether there are so few spellings that reading them all is cheap."""
         return self.declared or len(self.spellings) <= _FEW_SPELLINGS
 
     @cached_property
     def blank(self) -> Array:
-        """Marks the spellings that are missing in any column."""
+        """Marks the spellings, such as `?`, that mean a missing value in a column of any kind."""
         return np.fromiter(map(self.missing.__contains__, self.spellings), bool)
 
     @cached_property
     def absent(self) -> Array:
-        """Marks the spellings that are missing in a column of numbers."""
+        """Marks the spellings, such as `?` and `NA`, that mean a missing value among numbers."""
         is_absent = map(ABSENT.__contains__, map(str.lower, self.spellings))
         return np.asarray(self.blank | np.fromiter(is_absent, bool))
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:
-        """Gives the index of an empty cell, in a vocabulary that has one."""
+        """Returns the index of the empty spelling, and the vocabulary with it added if need be."""
         if "" in self.spellings:
             return self.spellings.index(""), self
         return len(self.spellings), replace(self, spellings=(*self.spellings, ""))
@@ -126,7 +110,7 @@ class Vocabulary:
             readings.append(self.read_as(Style(is_date=True)))
         if not np.isnan([written_time(text) for text in probes]).all():
             readings.append(self.read_as(Style(is_time=True)))
-        return max(readings, key=_count_explained)
+        return max(readings, key=_count_parsed)
 
     def read_as(self, known: Style) -> Reading:
         """Reads the spellings as the numbers, dates or times of a column whose style is known.
@@ -139,7 +123,7 @@ class Vocabulary:
         if known.is_date and usual:
             return usual[0]
         first, *others = best = self.best_readings(known)
-        rivals = [reading for reading in others if not _are_equal(reading.values, first.values)]
+        rivals = [x for x in others if not np.array_equal(x.values, first.values, equal_nan=True)]
         is_belied = known.decimal == "." and self.among_decimal_commas
         if rivals and usual and usual[0] in best and not is_belied:
             return usual[0]
@@ -161,21 +145,21 @@ class Vocabulary:
         return self._readings[key]
 
     def best_readings(self, known: Style) -> list[Reading]:
-        """Picks those of the `readings` that explain most spellings."""
-        most = max(map(_count_explained, self.readings(known)))
-        return [reading for reading in self.readings(known) if _count_explained(reading) == most]
+        """Returns the `readings` that give a value to the most spellings."""
+        most = max(map(_count_parsed, self.readings(known)))
+        return [reading for reading in self.readings(known) if _count_parsed(reading) == most]
 
     @cached_property
     def _has_commas(self) -> bool:
         return "," in "".join(self.spellings)
 
     def _doubts_points(self, known: Style) -> bool:
-        """Tells whether there is a reason not to take the likes of 1.255 for decimals."""
+        """Tells whether there is evidence that the point in a number like 1.255 marks thousands."""
         signs = (self._has_commas, self.among_decimal_commas, known.whole)
-        return any(signs) or may_group_by_points(self.spellings)
+        return any(signs) or numerals.suggests_thousands_points(self.spellings)
 
     def _mark_to_keep(self, chosen: Reading, best: Sequence[Reading]) -> Mark | None:
-        """Gives the mark that settles later files. Plain decimals say nothing about 1,255."""
+        """Returns the decimal mark that a model should store, or None if the cells prove none."""
         if len(best) > 1:
             return "," if self.among_decimal_commas else None
         return chosen.style.decimal if self._has_commas or chosen.style.decimal == "," else None
@@ -188,7 +172,7 @@ class Vocabulary:
             values[~self.absent] = numbers
             if "." not in "".join(self.spellings).lower().replace("n.a.", ""):
                 return [Reading(values.copy(), Style(decimal=mark)) for mark in marks]
-            if "," not in marks or ("." in marks and not points_may_group(self.spellings)):
+            if "," not in marks or ("." in marks and not numerals.points_may_group(self.spellings)):
                 return [Reading(values, Style(decimal="."))]
         return [self._read_with_mark(mark) for mark in marks]
 
@@ -214,10 +198,10 @@ class Vocabulary:
         return [self.stated.dates] if self.stated.dates else ORDERS
 
     def _read_dates(self, known: Style) -> list[Reading]:
-        """Reads dates in each order, by the reader's options, a model's style or the text."""
+        """Returns a reading of the spellings as dates for each possible order of day and month."""
         stamps, zone = self._stamps, self.stated.zone or known.zone
         given_year = self.stated.first_year or known.first_year
-        form = max(stamps.borne_out(~self.absent), Form.PERIOD if given_year else Form.DATE)
+        form = max(stamps.loosest_form(~self.absent), Form.PERIOD if given_year else Form.DATE)
         if known.short_periods or (self.stated.first_year and not self.stated.is_date):
             form = Form.SHORT_PERIOD
         is_read = (stamps.forms <= form) & ~self.absent
@@ -227,8 +211,8 @@ class Vocabulary:
         def reading(order: DateOrder, days: Floats) -> Reading:
             days = np.where(is_read, days, np.nan)
             first_year = given_year or stamps.first_year(days)
-            days = stamps.from_year(days, first_year or 1900 + TURNING_YEAR)
-            days, offsets = in_zone(days, stamps.offsets, zone)
+            days = stamps.expand_short_years(days, first_year or 1900 + TURNING_YEAR)
+            days, offsets = dates.convert_to_zone(days, stamps.offsets, zone)
             style = Style(True, dates=order, zone=zone, first_year=first_year)
             style = replace(style, short_periods=has_short_periods)
             marks = short_years if short_years.any() else None
@@ -245,9 +229,5 @@ class Vocabulary:
         return [Reading(values, Style(is_time=True))]
 
 
-def _count_explained(reading: Reading) -> int:
+def _count_parsed(reading: Reading) -> int:
     return int(np.count_nonzero(~np.isnan(reading.values)))
-
-
-def _are_equal(first: Floats, second: Floats) -> bool:
-    return np.array_equal(first, second, equal_nan=True)

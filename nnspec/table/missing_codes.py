@@ -24,28 +24,25 @@ _FAR_FROM_FEW = 20  # widths of their range
 
 
 def missing_codes(column: Column) -> list[float]:
-    """Finds the values at the ends of a column's range that are too far out to be measured."""
+    """Returns a column's extreme values, such as -9999, that seem to stand for a missing value."""
     if column.kind != "number" or column.style.noun != "number":
         return []
     numbers = column.loose_numbers()
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     fewest = 2 if counts.sum() >= _ROWS_FOR_FEW else _FEWEST_OTHERS
     lowest, highest = (widened(x[:_MOST_IN_A_SERIES]).tolist() for x in (values, values[::-1]))
-    most = (max(_MOST_AT_AN_END, len(_code_run(end))) for end in (lowest, highest))
+    most = (max(_MOST_AT_AN_END, len(_leading_codes(end))) for end in (lowest, highest))
     # Most first, since one code hides another by widening the range.
     for low, high in product(*(range(count, -1, -1) for count in most)):
         others = values[low : max(0, len(values) - high)]
-        if (
-            len(others) >= fewest
-            and _are_codes(lowest[:low], counts[:low], others)
-            and _are_codes(highest[:high], counts[::-1][:high], others)
-        ):
+        low_end_fits = len(others) >= fewest and _are_codes(lowest[:low], counts[:low], others)
+        if low_end_fits and _are_codes(highest[:high], counts[::-1][:high], others):
             return sorted(map(float, lowest[:low] + highest[:high]))
     return []
 
 
-def _code_run(end: Sequence[float]) -> list[float]:
-    """Takes, from the outermost value inwards, a usual code and those that go with it."""
+def _leading_codes(end: Sequence[float]) -> list[float]:
+    """Returns the leading values that are customary codes, like -999, or akin to one, like -997."""
     # Several round numbers are more likely to be amounts.
     usual = [value for value in end if value % 100 and is_customary(float(value))]
 
@@ -57,8 +54,8 @@ def _code_run(end: Sequence[float]) -> list[float]:
 
 
 def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
-    """Judges the values at one end. A series counts as one usual code, if it stands apart."""
-    if len(end) > 1 and len(_code_run(end)) == len(end):
+    """Tells whether the values at one end of a column's range are all codes for missing values."""
+    if len(end) > 1 and len(_leading_codes(end)) == len(end):
         gap = min(abs(end[-1] - float(others[0])), abs(end[-1] - float(others[-1])))
         is_apart = gap > min(abs(end[0] - end[-1]) + 1, _MOST_IN_A_SERIES)
         if is_apart and _is_code(float(end[-1]), True, counts.max() > 1, others):
@@ -70,7 +67,7 @@ def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
 
 
 def input_codes(column: Column) -> list[float]:
-    """Finds an input's codes for a gap. A lone, unusual outlier is left to the encoder."""
+    """Returns an input's `missing_codes`, except for outliers that are just unusual values."""
     if column.kind != "number":
         return []
     numbers = np.ascontiguousarray(column.loose_numbers())
@@ -85,7 +82,7 @@ def input_codes(column: Column) -> list[float]:
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []
     codes = missing_codes(column)
-    in_series = _code_run(codes) + _code_run(codes[::-1])
+    in_series = _leading_codes(codes) + _leading_codes(codes[::-1])
     return [code for code in codes if code in in_series or is_suspect(code)]
 
 
@@ -94,7 +91,7 @@ def is_customary(code: float) -> bool:
 
 
 def _is_code(value: float, is_usual: bool, is_repeated: bool, others: Floats) -> bool:
-    """Tells whether a value is too far from the `others`, which are distinct and sorted."""
+    """Tells whether a value is so far from the sorted, distinct `others` that it codes a gap."""
     low, high = float(others[0]), float(others[-1])
     distance = max(low - value, value - high) / (high - low)  # in widths of their range
     if len(others) < _FEWEST_OTHERS:

@@ -44,7 +44,7 @@ _UNGROUP = str.maketrans("", "", ",' ")
 
 
 def plain_number(text: str) -> float:
-    """Gives a finite number as programs write it, or NaN."""
+    """Parses a finite number in the form of `-1.5e3`, and returns NaN for any other text."""
     value = float(text) if _PLAIN.fullmatch(text) else math.nan
     return value if math.isfinite(value) else math.nan
 
@@ -58,8 +58,8 @@ def plain_numbers(texts: Sequence[str]) -> Floats | None:
     return None
 
 
-def reaches_exact(values: Array) -> bool:
-    """Tells whether any of the numbers is too large for a double to count in ones."""
+def exceeds_exact_range(values: Array) -> bool:
+    """Tells whether any number's size is 2**53 or more, where doubles skip whole numbers."""
     low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     return bool(high >= EXACT or low <= -EXACT)
 
@@ -101,14 +101,14 @@ def are_among(values: Array, numbers: Sequence[float]) -> Array:
 
 
 def fingerprint(text: str) -> float:
-    """Gives a number that differs between whole numbers which share a double."""
+    """Returns a hash of a whole number that is too long for a double, and 0 for any other text."""
     text = text.partition(".")[0]
     is_long = text.isascii() and text.lstrip("+-").isdigit() and abs(plain_number(text)) >= EXACT
     return float(int(text[-400:]) % (2**53 - 111)) if is_long else 0.0  # a prime
 
 
 def written_number(text: str, mark: Mark) -> tuple[float, str]:
-    """Gives the value, or NaN, and its currency or percent sign. Digits may be grouped."""
+    """Parses text such as `$1,200` or `5%`, and returns its value, or NaN, and its `$` or `%`."""
     if _LETTER.search(text):
         return math.nan, ""
     text = text if text.isascii() else text.translate(_TYPOGRAPHY)
@@ -129,21 +129,21 @@ def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
     """Gives `written_number` of each text, as an array of values and one of signs."""
     values, signs = np.full(len(texts), np.nan), np.zeros(len(texts), "U2")
     is_left = np.ones(len(texts), bool)
-    for shape, members, digits in common_shapes(texts):
+    for shape, members, digits in group_by_digit_pattern(texts):
         ones, sign = written_number(shape.replace("0", "1"), mark)
         has_exponent = re.search(r"[0.,][eE][-+−–]?0", shape)
         if not has_exponent and (math.isnan(ones) or shape.count("0") < 16):
             is_left[members], signs[members] = False, sign
             if not math.isnan(ones):
                 scale = 10 ** round(math.log10(int("1" * digits.shape[1]) / abs(ones)))
-                values[members] = np.copysign(spelt_by(digits) / scale, ones)
+                values[members] = np.copysign(digits_to_numbers(digits) / scale, ones)
                 is_left[members] = digits[:, 0] == 0  # 0,125 is not grouped
     for index in np.flatnonzero(is_left).tolist():
         values[index], signs[index] = written_number(texts[index], mark)
     return values, signs
 
 
-def common_shapes(texts: Sequence[str]) -> Iterator[tuple[str, Indexes, Array]]:
+def group_by_digit_pattern(texts: Sequence[str]) -> Iterator[tuple[str, Indexes, Array]]:
     """Finds the large groups of texts that differ only in their digits, to be read all at once.
 
     Each comes as its text with zeros for digits, its members' indexes, and their rows of digits.
@@ -163,8 +163,8 @@ def common_shapes(texts: Sequence[str]) -> Iterator[tuple[str, Indexes, Array]]:
         yield shapes[members[0]].decode(), members, rows[starts[members]]
 
 
-def spelt_by(digits: Array) -> Floats:
-    """Gives the whole number that each row of digits spells."""
+def digits_to_numbers(digits: Array) -> Floats:
+    """Returns the whole number that each row of digits makes, such as 12 for `[1, 2]`."""
     return np.asarray(digits @ 10.0 ** np.arange(digits.shape[1])[::-1])
 
 
@@ -177,7 +177,7 @@ def points_may_group(texts: Sequence[str]) -> bool:
     return all(_THOUSANDS.fullmatch(x) or x.lower() in ABSENT for x in texts if "." in x)
 
 
-def may_group_by_points(texts: Sequence[str]) -> bool:
+def suggests_thousands_points(texts: Sequence[str]) -> bool:
     """Tells whether the texts run like 258, 1.090 and 37, where points group thousands."""
     pointed = [text for text in texts[:_PROBES] if "." in text]
     whole = [text for text in texts[:_PROBES] if text.isdigit()]
@@ -186,12 +186,12 @@ def may_group_by_points(texts: Sequence[str]) -> bool:
 
 
 def is_measure(text: str) -> bool:
-    """Tells whether it is a number with a unit, such as `12.5 kg`, or a bound, such as `<0.1`."""
+    """Tells whether the text is a number with a unit, like `12.5 kg`, or a bound, like `<0.1`."""
     return bool(_MEASURE.fullmatch(text))
 
 
 def spell(value: float) -> str:
-    """Gives the shortest text of a number; nothing for a missing one."""
+    """Formats a number as its shortest text, and NaN as empty text."""
     if math.isnan(value):
         return ""
     return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)

@@ -42,7 +42,7 @@ class CellOptions:
     def text_column(
         self, name: str, codes: Indexes, spellings: Sequence[str], places: Places, position: int = 0
     ) -> TextColumn:
-        """Trims the spellings and swaps them, so that some of them may merge."""
+        """Makes a text column, with its spellings trimmed and the `replace` setting applied."""
         swaps = {tidy(old): tidy(new) for old, new in self.replace}
         words = list(map(str.strip if "".join(spellings).isascii() else tidy, spellings))
         if swaps or words != list(spellings):
@@ -53,21 +53,21 @@ class CellOptions:
     def vocabulary(self, spellings: Sequence[str]) -> Vocabulary:
         """Makes a vocabulary, in which a `missing` -200 is missing even as -200.0 or -200,0."""
         missing = frozenset({"", "?", *map(tidy, self.missing)})
-        words = Vocabulary(
-            tuple(spellings), missing=missing, stated=self.style, shows_marks=self.shows_marks
-        )
-        if not self._codes:
+        texts = tuple(spellings)
+        words = Vocabulary(texts, missing=missing, stated=self.style, shows_marks=self.shows_marks)
+        if not self._missing_numbers:
             return words
         values, plain = words.read_as(Style()).values, list(map(plain_number, spellings))
-        are_codes = np.isin(values, self._codes) | np.isin(plain, self._codes)
+        are_codes = np.isin(values, self._missing_numbers) | np.isin(plain, self._missing_numbers)
         return dataclasses.replace(words, missing=missing.union(compress(spellings, are_codes)))
 
     def without_codes(self, values: Array) -> Array:
-        """Gives the numbers, with NaN for those among the `missing`."""
-        return np.where(are_among(values, self._codes), np.nan, values) if self._codes else values
+        """Returns the numbers, with NaN in place of any that the `missing` setting lists."""
+        codes = self._missing_numbers
+        return np.where(are_among(values, codes), np.nan, values) if codes else values
 
     def applied(self, column: Column) -> Column:
-        """Gives a column that its file has typed already, with these options applied."""
+        """Returns a column from a typed file, such as Parquet, with these options applied."""
         if self.zone or self.first_year:
             column = column.stating(Style(zone=self.zone, first_year=self.first_year))
         if not (self.missing or self.replace):
@@ -83,7 +83,7 @@ class CellOptions:
         )
 
     @property
-    def _codes(self) -> list[float]:
+    def _missing_numbers(self) -> list[float]:
         return [value for value in map(plain_number, self.missing) if not np.isnan(value)]
 
 

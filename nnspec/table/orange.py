@@ -22,13 +22,13 @@ class Declaration(NamedTuple):
     labels: tuple[str, ...] = ()  # in their order, where they are listed
 
 
-def declared_in_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> list[list[str]]:
-    """Picks the rows under a header that give the types and then the roles, if any do.
+def find_declaration_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> list[list[str]]:
+    """Returns the rows of types and of roles under an Orange header, or none if there are none.
 
     Single letters could be labels or units, so they count only if the file `is_likely` Orange's.
     """
     types, flags = [*map(list, rows[:2]), [], []][:2]
-    words = [word for cell in flags for word in _words(cell) if "=" not in word]
+    words = [word for cell in flags for word in _split_words(cell) if "=" not in word]
     has_roles = any(flags) and {*words} <= {*_ROLES, *_ROLES.values()}
     names_roles = has_roles and not {*words}.isdisjoint(_ROLES.values())
     is_sure = names_roles or not {*types}.isdisjoint(("continuous", "discrete"))
@@ -46,40 +46,35 @@ def declarations_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> lis
             return []
         rows = [[kind.lower() for _, kind in prefixes], [role for role, _ in prefixes]]
     cells = zip_longest(header, rows[0], rows[1] if rows[1:] else (), fillvalue="")
-    return [_declaration(kind, flags) for _, kind, flags in cells]
+    return [_parse_declaration(kind, flags) for _, kind, flags in cells]
 
 
-def _declaration(kind: str, flags: str) -> Declaration:
-    role = next((_ROLES.get(word, word) for word in _words(flags) if "=" not in word), "")
+def _parse_declaration(kind: str, flags: str) -> Declaration:
+    role = next((_ROLES.get(word, word) for word in _split_words(flags) if "=" not in word), "")
     if " " in kind:
-        return Declaration("discrete", role, tuple(_words(kind)))
+        return Declaration("discrete", role, tuple(_split_words(kind)))
     kind = _TYPES.get(kind, kind)
     return Declaration(kind, role or ("meta" if kind == "string" else ""))
 
 
-def _words(cell: str) -> list[str]:
+def _split_words(cell: str) -> list[str]:
     return [word.replace("\\ ", " ") for word in re.findall(r"(?:\\ |\S)+", cell)]
 
 
-def as_declared(table: Table, declarations: Sequence[Declaration]) -> Table:
-    """Gives the table with its categories, its targets, and the columns that are no inputs."""
+def apply_declarations(table: Table, declarations: Sequence[Declaration]) -> Table:
+    """Returns the table with the categories, targets and non-inputs that its header declares."""
     pairs = [(column, declarations[column.position - 1]) for column in table.columns]
-    return replace(
-        table,
-        columns=tuple(
-            _categories(x, declared.labels) if declared.kind == "discrete" else x
-            for x, declared in pairs
-        ),
-        outputs=tuple(column.name for column, declared in pairs if declared.role == "class"),
-        auxiliary={
-            column.name: f"is marked `{declared.role}` in the file"
-            for column, declared in pairs
-            if declared.role not in ("", "class")
-        },
+    columns = tuple(
+        _as_categories(column, declared.labels) if declared.kind == "discrete" else column
+        for column, declared in pairs
     )
+    roles = [(column.name, declared.role) for column, declared in pairs if declared.role]
+    outputs = tuple(name for name, role in roles if role == "class")
+    reasons = {name: f"is marked `{role}` in the file" for name, role in roles if role != "class"}
+    return replace(table, columns=columns, outputs=outputs, auxiliary=reasons)
 
 
-def _categories(column: Column, listed: Sequence[str]) -> Column:
+def _as_categories(column: Column, listed: Sequence[str]) -> Column:
     text = column.as_text()
     spellings = tuple(dict.fromkeys([*listed, *column.labels().names, *text.vocabulary.spellings]))
     codes = {spelling: code for code, spelling in enumerate(spellings)}

@@ -45,7 +45,7 @@ class Unreadable(Exception):
 
 
 class Unworked(str):
-    """The text of a formula that has no saved value."""
+    """The text of a spreadsheet formula whose value was never calculated and saved."""
 
 
 class _Formula(NamedTuple):
@@ -118,7 +118,7 @@ def _xls_value(cell: Any, book: Any) -> Any:
 
 
 def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
-    """Reads sheets with their cells packed, since the library fills the rectangle round them."""
+    """Yields the chosen sheets. Cells are packed first, since calamine fills the gaps between."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -130,7 +130,7 @@ def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
                 xml = original.read(member)
                 if member in members.values():
                     xml, places[member] = _pack_cells(xml)
-                    formulas[member] = list(_formulas(xml, places[member]))
+                    formulas[member] = list(_find_formulas(xml, places[member]))
                 packed.writestr(member, xml)
         copy.seek(0)
         book = CalamineWorkbook.from_filelike(copy)
@@ -154,7 +154,7 @@ def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
 
 
 def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
-    """Gives the member of the archive that holds each chosen sheet."""
+    """Maps each chosen sheet's name to the path of its XML in the workbook's zip archive."""
     if "xl/workbook.xml" not in book.namelist():
         raise Unreadable("save it as `.xlsx`")
     links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
@@ -164,10 +164,8 @@ def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
         for sheet in ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     }
     visible = [name for name in sheets if sheets[name].get("state", "visible") == "visible"]
-    return {
-        name: posixpath.join("xl", targets[sheets[name]["id"]]).lstrip("/")
-        for name in choose(list(sheets)) or visible
-    }
+    chosen = choose(list(sheets)) or visible
+    return {name: posixpath.join("xl", targets[sheets[name]["id"]]).lstrip("/") for name in chosen}
 
 
 def _pack_cells(xml: bytes) -> tuple[bytes, list[Place]]:
@@ -198,8 +196,8 @@ def _column_index(letters: bytes) -> int:
     return sum((letter - 64) * 26**at for at, letter in enumerate(letters.upper()[::-1])) - 1
 
 
-def _formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
-    """Yields the formulas of a packed sheet, of which the library gives only the values."""
+def _find_formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
+    """Yields the formulas in a sheet's XML, after `_pack_cells` has moved its cells."""
     from html import unescape
 
     for match in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
@@ -241,7 +239,7 @@ def _is_total(formula: _Formula) -> bool:
 
 
 def spread_merges(sheet: Sheet, skip: int, header: bool | None) -> None:
-    """Copies each merged value to the rest of its cells. No empty row or column gains one."""
+    """Copies each merged cell's value over its range, except into empty rows and columns."""
     rows, columns = sorted(row for row in sheet.rows if row >= skip), sheet.columns
     blocks: Blocks = {
         (top, left): (_between(rows, top, bottom), _between(columns, left, right))
@@ -271,7 +269,7 @@ def _merged_range(blocks: Blocks, row: int, column: int) -> tuple[Sequence[int],
 
 
 def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> int:
-    """Gives the first row of several texts that covers most columns; -1 if values come first."""
+    """Returns the first all-text row that spans most columns, or -1 if data comes before it."""
     for row in rows:
         cells = sheet.rows[row]
         covered = sum(len(_merged_range(blocks, row, column)[1]) for column in cells)
@@ -284,7 +282,7 @@ def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> in
 
 
 def _subheading(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> int | None:
-    """Finds the next row, if it names the columns that this row's headings are merged over."""
+    """Returns the next row if it names the columns under merged headings, or else None."""
     following = rows[bisect_right(rows, heading) :][:2]
     spans = [_merged_range(blocks, heading, column) for column in sheet.rows[heading]]
     groups = [across for _, across in spans if len(across) > 1]
@@ -294,10 +292,9 @@ def _subheading(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> 
     if any(len({lower[at] for at in group if at in lower}) < 2 for group in groups):
         return None
     is_enclosed = any(following[0] in down for down, _ in spans)
-    is_text_over_values = all(isinstance(cell, str) for cell in lower.values()) and any(
-        not isinstance(below.get(column, ""), str) for column in lower
-    )
-    return following[0] if is_enclosed or is_text_over_values else None
+    is_text = all(isinstance(cell, str) for cell in lower.values())
+    is_over_values = any(not isinstance(below.get(column, ""), str) for column in lower)
+    return following[0] if is_enclosed or (is_text and is_over_values) else None
 
 
 def _join_headings(sheet: Sheet, upper: int, lower: int, blocks: Blocks) -> None:

@@ -9,18 +9,18 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.table.column import TRUTHS, Column, NumberColumn, NumeralColumn, TextColumn, code_cells
-from nnspec.table.dates import has_lost_clock, zone_of
+from nnspec.table.dates import mark_unexpected_utc, zone_of
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.stamps import first_year_round
+from nnspec.table.stamps import first_year_around
 from nnspec.table.table import Table
 from nnspec.wording import shown
 
 _GROUPED_OR_DECIMAL = re.compile(r"[^\w,]*[1-9]\d{0,2},\d{3}[^\w,]*")
 
 
-def with_marks_settled(table: Table) -> Table:
-    """Lets the decimal marks that some columns show settle the likes of 8,545 in the others."""
+def infer_decimal_marks(table: Table) -> Table:
+    """Returns the table with ambiguous numbers, like 8,545, read by other columns' decimal mark."""
     if has_decimal_commas(table):
         return among_decimal_commas(table)
     doubtful = list(filter(_has_doubtful_commas, table.columns))
@@ -31,16 +31,15 @@ def with_marks_settled(table: Table) -> Table:
 
 
 def _has_doubtful_commas(column: Column) -> bool:
-    """Tells whether it has commas, which may all be decimal marks or all group thousands."""
-    if (words := _written_amounts(column)) is None or words.stated.decimal:
+    """Tells whether a column has commas that could all be decimal marks or all mark thousands."""
+    if (words := _vocabulary_if_numeric(column)) is None or words.stated.decimal:
         return False
-    spellings = words.spellings
-    commas = (text for text in spellings if "," in text)
-    return "," in "".join(spellings) and all(map(_GROUPED_OR_DECIMAL.fullmatch, commas))
+    commas = (text for text in words.spellings if "," in text)
+    return "," in "".join(words.spellings) and all(map(_GROUPED_OR_DECIMAL.fullmatch, commas))
 
 
-def _written_amounts(column: Column) -> Vocabulary | None:
-    """Gives the spellings of a column of text, unless a sample shows that they are no amounts."""
+def _vocabulary_if_numeric(column: Column) -> Vocabulary | None:
+    """Returns a text column's vocabulary if it is small or holds numbers, and else None."""
     if isinstance(column, NumberColumn):
         return None
     is_small = isinstance(column, TextColumn) and column.vocabulary.is_small
@@ -49,7 +48,7 @@ def _written_amounts(column: Column) -> Vocabulary | None:
 
 def _has_decimal_points(table: Table) -> bool:
     def has_points(column: Column) -> bool:
-        if (words := _written_amounts(column)) is None:
+        if (words := _vocabulary_if_numeric(column)) is None:
             return isinstance(column, NumeralColumn) and column.mark == "."
         if not words.shows_marks or words.stated.decimal or "." not in "".join(words.spellings):
             return False
@@ -61,16 +60,11 @@ def _has_decimal_points(table: Table) -> bool:
 
 def has_decimal_commas(table: Table) -> bool:
     def has_commas(column: Column) -> bool:
-        words = _written_amounts(column)
+        words = _vocabulary_if_numeric(column)
         return "," in "".join(words.spellings) if words else isinstance(column, NumberColumn)
 
-    return any(
-        has_commas(column)
-        and column.style.decimal == ","
-        and not np.isnan(column.loose_numbers()).all()
-        and column.kind == "number"
-        for column in table.columns
-    )
+    candidates = (x for x in table.columns if has_commas(x) and x.style.decimal == ",")
+    return any(not np.isnan(x.loose_numbers()).all() and x.kind == "number" for x in candidates)
 
 
 def among_decimal_commas(table: Table) -> Table:
@@ -79,7 +73,7 @@ def among_decimal_commas(table: Table) -> Table:
 
 
 def learnt_style(column: Column) -> Style:
-    """Gives what a model keeps of how a column of numbers was written."""
+    """Returns the style that a model stores for a training column of numbers, dates or times."""
     values = column.numbers()
     # The first few rows usually settle it.
     has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
@@ -87,11 +81,11 @@ def learnt_style(column: Column) -> Style:
     if not style.is_date:
         return style
     zone = style.zone or zone_of(values, column.offsets())
-    return replace(style, zone=zone, first_year=style.first_year or first_year_round(values))
+    return replace(style, zone=zone, first_year=style.first_year or first_year_around(values))
 
 
 def learnt_labels(column: Column) -> tuple[str, ...]:
-    """Gives the labels of a column's whole table, whichever rows it has; none for identifiers."""
+    """Returns the sorted labels of a column's whole vocabulary; none for numbers or identifiers."""
     if column.kind != "category" or column.has_long_numbers:
         return ()
     words = column.as_text().vocabulary
@@ -124,7 +118,7 @@ class _StyleEvidence:
         self._doubtful: set[str] = set()  # the columns that have the likes of 8,545
 
     def add(self, chunk: Table) -> bool:
-        """Takes in the chunk, and tells whether it can still be read in two ways."""
+        """Narrows the possible styles by a chunk, and tells whether it is still ambiguous."""
         self._has_commas = self._has_commas or has_decimal_commas(chunk)
         is_open = False
         for name, known in self._known.items():
@@ -166,7 +160,7 @@ def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
 
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
-    """Reads a column's numbers in the style of training, whose `largest` size is given."""
+    """Reads new cells as numbers in training's style. `largest` is training's greatest size."""
     column = as_flags(column.materialised) if is_flag(known, largest) else column.materialised
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
@@ -174,7 +168,7 @@ def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColu
     values = column.cells if is_typed and offsets is None else column.numbers(known)
     if known.sign is not None and known.noun == "number":
         _check_signs(column, values, known, largest)
-    if offsets is not None and (is_lost := has_lost_clock(values, offsets, known.zone)).any():
+    if offsets is not None and (is_lost := mark_unexpected_utc(values, offsets, known.zone)).any():
         raise _zone_error(column, int(is_lost.argmax()))
     place = column.places, column.position
     if known.noun == "number" and column.has_long_numbers:
@@ -212,7 +206,7 @@ def in_labels_of(column: Column, labels: Sequence[str], any_case: bool = True) -
 
 
 def spelt_like(column: Column, training: Column) -> Column:
-    """Gives `true` and `false`, or 1 and 0, whichever of those forms the training column has."""
+    """Returns a true/false column written as training's was: in words, or as 1 and 0."""
     if training.holds_truths:
         return in_labels_of(column, learnt_labels(training))
     if column.holds_truths and training.kind == "number":
@@ -237,11 +231,8 @@ def _check_signs(column: Column, values: Floats, known: Style, largest: float) -
     scales_differ = ((signs == "%") != (known.sign == "%")) & ~is_share
     currencies_differ = (signs != known.sign) & (signs != "") & (known.sign != "")
     if (wrong := (scales_differ | currencies_differ) & (np.abs(values) > 0)).any():
-        raise _unit_error(column, int(wrong.argmax()), known.sign)
-
-
-def _unit_error(column: Column, row: int, sign: str | None) -> SpecError:
-    [text] = column.take(slice(row, row + 1)).texts()
-    usual = f"with `{sign}`" if sign else "without a sign"
-    message = f"{shown(text)} in column `{column.name}` may be in another unit than training's"
-    return error("other-unit", message, column.span(row), f"write the column {usual}, as it was")
+        row = int(wrong.argmax())
+        [text] = column.take(slice(row, row + 1)).texts()
+        usual = f"with `{known.sign}`" if known.sign else "without a sign"
+        message = f"{shown(text)} in column `{column.name}` may be in another unit than training's"
+        raise error("other-unit", message, column.span(row), f"write the column {usual}, as it was")

@@ -13,18 +13,9 @@ from functools import cache, lru_cache
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import (
-    EPOCH,
-    MICROSECONDS,
-    ONE_DAY,
-    ORDERS,
-    YEAR,
-    DateOrder,
-    from_civil,
-    since_midnight,
-    to_civil,
-)
-from nnspec.table.numerals import EXACT, common_shapes, spelt_by
+from nnspec.table import dates
+from nnspec.table.dates import EPOCH, MICROSECONDS, ONE_DAY, ORDERS, DateOrder, from_civil, to_civil
+from nnspec.table.numerals import EXACT, digits_to_numbers, group_by_digit_pattern
 
 TURNING_YEAR = 40  # where nothing else decides, 39 is 2039 and 40 is 1940
 _LEAST_PERIODS = 0.95  # of a column's spellings; with fewer, the likes of 2005Q2 are codes
@@ -124,7 +115,7 @@ _SHORT_PERIODS = (
 
 
 class Form(IntEnum):
-    """How surely a spelling is a date. A column's other cells must bear out all but the first."""
+    """How ambiguous a date's form is. Any but `DATE` counts only if most of its column is dates."""
 
     DATE = 0
     PERIOD = 1  # 2005Q2, which may be a code; or a date in another language than English
@@ -136,7 +127,7 @@ _FORMS = {Form.DATE: _CLEAR, Form.PERIOD: _PERIODS, Form.SHORT_PERIOD: _SHORT_PE
 
 @dataclass(frozen=True, eq=False)
 class Stamps:
-    """Some spellings as dates, under each of some orders."""
+    """A column's spellings parsed as dates, once for each order of day, month and year."""
 
     days: Floats  # a column for each order; a two-digit year is taken to be from 2000 on
     offsets: Floats | None  # in hours: NaN for none, and infinite for a name that settles none
@@ -146,7 +137,7 @@ class Stamps:
     @staticmethod
     def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "Stamps":
         rows, is_left = np.empty((len(texts), 3 + len(orders))), np.ones(len(texts), bool)
-        for shape, members, digits in common_shapes(texts):
+        for shape, members, digits in group_by_digit_pattern(texts):
             if (stamp := _match_stamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
                 rows[members], is_left[members] = _parse_alike(shape, stamp, digits, orders)
         for index in np.flatnonzero(is_left).tolist():
@@ -154,8 +145,8 @@ class Stamps:
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
         return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
-    def borne_out(self, is_present: Array) -> Form:
-        """Gives the most doubtful form that a column of these spellings bears out."""
+    def loosest_form(self, is_present: Array) -> Form:
+        """Returns the most ambiguous `Form` that these spellings give enough evidence to accept."""
         if not self.forms.any():
             return Form.DATE
         is_read = ~np.isnan(self.days).all(axis=1)
@@ -167,15 +158,15 @@ class Stamps:
         return Form.SHORT_PERIOD if _are_months(short) else Form.DATE
 
     def first_year(self, days: Floats) -> int | None:
-        """Gives the start of the hundred years round these dates, or None if it is in doubt."""
+        """Returns the first of the 100 years that two-digit years stand for, or None if unsure."""
         short, full = (days[~np.isnan(days) & (self.has_short_year == x)] for x in (True, False))
         if not len(short):
-            return first_year_round(full)
+            return first_year_around(full)
         ends = to_civil(np.array([full.min(), full.max()]))[0] if len(full) else None
-        return _first_year(np.unique(to_civil(short)[0] % 100), ends)
+        return _infer_first_year(np.unique(to_civil(short)[0] % 100), ends)
 
-    def from_year(self, days: Floats, first_year: int) -> Floats:
-        """Moves the dates with two-digit years into the hundred years from this one."""
+    def expand_short_years(self, days: Floats, first_year: int) -> Floats:
+        """Returns the dates with each two-digit year put in the 100 years from `first_year`."""
         if not self.has_short_year.any():
             return days
         moved = days.copy()
@@ -185,16 +176,16 @@ class Stamps:
         return moved
 
 
-def first_year_round(days: Floats) -> int:
-    """Gives the start of the hundred years that have these dates in their middle, or the latest."""
+def first_year_around(days: Floats) -> int:
+    """Returns the first year of a 100-year span that is centred on the dates, or ends with them."""
     if not np.isfinite(days).any():
         return 1900 + TURNING_YEAR
-    first, last = (1970 + end.reduce(days) // YEAR for end in (np.fmin, np.fmax))
+    first, last = (1970 + end.reduce(days) // dates.YEAR for end in (np.fmin, np.fmax))
     return int(max((first + last) // 2 - 49, last - 99))
 
 
-def _first_year(years: Floats, full_years: Floats | None) -> int | None:
-    """Cuts the circle of two-digit years at its widest gap, which keeps the column together."""
+def _infer_first_year(years: Floats, full_years: Floats | None) -> int | None:
+    """Returns the start of a 100-year span that keeps two-digit years together; None if unsure."""
     gaps = np.diff(years, prepend=years[-1] - 100)  # before each year
     widest, turning = gaps.argmax(), np.searchsorted(years, TURNING_YEAR) % len(years)
     is_clear = gaps[widest] >= max(5, 2 * np.delete(gaps, widest).max(initial=0))
@@ -225,25 +216,25 @@ def _are_months(days: Floats) -> bool:
 
 
 def written_date(text: str) -> tuple[list[float], float]:
-    """Reads a lone date: its number under each order that suits it, and its offset or NaN."""
+    """Returns a date's possible values, in days since 1970, and its UTC offset or NaN."""
     stamps = Stamps.of([text])
-    days = (stamps.from_year(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
+    days = (stamps.expand_short_years(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
     offset = math.nan if stamps.offsets is None else float(stamps.offsets[0])
     return sorted({float(day) for day in days if not math.isnan(day)}), offset
 
 
 def is_date(text: str, form: Form = Form.DATE) -> bool:
-    """Tells whether the text is a date of this form, or of a surer one."""
+    """Tells whether the text is a date whose form is no more ambiguous than `form`."""
     _, own_form, _, *days = parse_stamp(text, ORDERS)
     return own_form <= form and not all(map(math.isnan, days))
 
 
 def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
-    """Gives the offset, the form, whether the year is short, and the number under each order."""
+    """Returns a date's UTC offset, `Form`, whether its year has two digits, and days by order."""
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
         with suppress(ValueError):
             days = (datetime.fromisoformat(iso[1] + (iso[2] or "")) - EPOCH) / ONE_DAY
-            return (_offset(iso[3]), 0.0, 0.0, *[days] * len(orders))
+            return (_parse_utc_offset(iso[3]), 0.0, 0.0, *[days] * len(orders))
     if 4 <= len(text) <= _LONGEST and _TWO_DIGITS.search(text):
         with suppress(ValueError):
             return _parse_written(text, orders)
@@ -253,19 +244,20 @@ def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
 def _parse_alike(
     shape: str, stamp: re.Match[str], digits: Array, orders: Sequence[DateOrder]
 ) -> tuple[Floats, Array]:
-    """Gives `parse_stamp` of stamps of one shape, and marks those whose clocks are unusual.
+    """Returns `parse_stamp` of texts that differ only in digits, and marks those to parse singly.
 
     Each day is parsed once, with a clock of zeros, and then the clocks are added.
     """
     start, end = (stamp.string.count("0", 0, at) for at in stamp.span("hour"))
     last = end + 2 + (stamp["second"] or "").count("0")
-    hours, minutes = spelt_by(digits[:, start:end]), spelt_by(digits[:, end : end + 2])
+    hours = digits_to_numbers(digits[:, start:end])
+    minutes = digits_to_numbers(digits[:, end : end + 2])
     seconds = digits[:, end + 2 : min(last, end + 10)]
-    microseconds = spelt_by(seconds) * 10 ** (8 - seconds.shape[1])
+    microseconds = digits_to_numbers(seconds) * 10 ** (8 - seconds.shape[1])
     is_unusual = (hours > (12 if stamp["half"] else 23)) | (minutes > 59) | (microseconds >= 60e6)
     microseconds += ((hours % 12 if stamp["half"] else hours) * 60 + minutes) * 60e6
     digits[:, start:last] = 0
-    keys = spelt_by(np.delete(digits, slice(start, last), axis=1))
+    keys = digits_to_numbers(np.delete(digits, slice(start, last), axis=1))
     _, firsts, days = np.unique(keys, return_index=True, return_inverse=True)
     template = shape.replace("%", "%%").replace("0", "%d")
     midnights = (template % tuple(day) for day in digits[firsts].tolist())
@@ -275,17 +267,18 @@ def _parse_alike(
 
 
 def _match_stamp(text: str) -> tuple[re.Match[str] | None, str | None]:
-    """Finds the parts of a stamp, and the name of any zone after it."""
+    """Returns the match of a text's date and time, and the name of any time zone after them."""
     named = _ZONE_NAME.fullmatch(text) if ":" in text else None
-    return _STAMP.fullmatch(_simplify(named[1] if named else text)), named[2] if named else None
+    stamp, zone_name = (named[1], named[2]) if named else (text, None)
+    return _STAMP.fullmatch(_lowercase_without_accents(stamp)), zone_name
 
 
 def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     stamp, zone_name = _match_stamp(text)
     if stamp is None or int(stamp["hour"] or 0) > 24:
         raise ValueError("no such time")
-    time = since_midnight(stamp) if stamp["hour"] else timedelta()
-    offset = _offset(stamp["zone"] or stamp["utc"])
+    time = dates.time_since_midnight(stamp) if stamp["hour"] else timedelta()
+    offset = _parse_utc_offset(stamp["zone"] or stamp["utc"])
     if zone_name and math.isnan(offset):
         offset = _ZONES.get(zone_name, math.inf)
 
@@ -298,7 +291,7 @@ def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
 def _parse_day(
     text: str, orders: tuple[DateOrder, ...]
 ) -> tuple[Form, bool, list[timedelta | None]]:
-    """Gives the form, whether the year is short, and the time since 1970 under each order."""
+    """Returns a date's `Form`, whether its year is short, and its time since 1970 by order."""
 
     def read(pattern: str, form: Form) -> tuple[Form, bool, timedelta] | None:
         if match := _compile(pattern).fullmatch(text):
@@ -327,8 +320,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
-def _simplify(text: str) -> str:
-    """Gives the text in lower case, with single spaces and no accents."""
+def _lowercase_without_accents(text: str) -> str:
     if not text.isascii():
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)).replace("’", "'")
     return " ".join(text.lower().split())
@@ -337,7 +329,7 @@ def _simplify(text: str) -> str:
 def _first_day(parts: dict[str, str]) -> datetime:
     year = int(parts["year"]) + 2000 * (len(parts["year"]) == 2)
     if not (unit := parts.get("unit")):
-        month = int(name) if (name := parts["month"]).isdigit() else _months().get(name, 0)
+        month = int(name) if (name := parts["month"]).isdigit() else _month_numbers().get(name, 0)
         return datetime(year, month, int(parts.get("day") or 1))
     count, weekday = int(parts["count"]), parts.get("weekday")
     if unit[0] in _MONTHS_IN and not weekday:
@@ -348,8 +340,8 @@ def _first_day(parts: dict[str, str]) -> datetime:
 
 
 @cache
-def _months() -> dict[str, int]:
-    """Gives the month of each name and of each start of one, or 0 where that fits two."""
+def _month_numbers() -> dict[str, int]:
+    """Maps each month's name and abbreviations to its number, or to 0 if two months share one."""
     numbers: dict[str, int] = {}
     for language in (_ENGLISH, *_OTHER_LANGUAGES):
         for number, name in enumerate(language.split(), 1):
@@ -359,7 +351,7 @@ def _months() -> dict[str, int]:
 
 
 @lru_cache(maxsize=256)
-def _offset(text: str | None) -> float:
+def _parse_utc_offset(text: str | None) -> float:
     if not text or text[0] not in "+-":
         return 0.0 if text else math.nan
     parts = map(int, re.findall(r"\d\d", text))

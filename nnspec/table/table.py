@@ -85,7 +85,7 @@ class Table:
         return column.materialised
 
     def require(self, names: Iterable[str]) -> None:
-        """Raises an error that names every column that is not here."""
+        """Raises an error that lists any of these columns that the table lacks."""
         if lacking := [name for name in names if name not in self]:
             near = nearest(lacking[0], self.names)
             advice = f"the nearest is `{near}`" if near else f"it has {listed(self.names, 8)}"
@@ -101,7 +101,7 @@ class Table:
         return replace(self, columns=tuple(columns))
 
     def changed(self, names: Iterable[str], change: Callable[[str, Column], Column]) -> Table:
-        """Applies the change to those of the named columns that it has. No change, no copy."""
+        """Returns the table with `change` applied to each named column that the table has."""
         named = ((name, self.find(name)) for name in names)
         changes = {old: change(name, old.materialised) for name, old in named if old is not None}
         if all(new is old for old, new in changes.items()):
@@ -109,7 +109,7 @@ class Table:
         return replace(self, columns=tuple(changes.get(x, x) for x in self.columns))
 
     def headed_as(self, trained: Mapping[str, str]) -> Table:
-        """Names the columns by the `headings` of training, if they stand in another order here."""
+        """Returns the table with each renamed column given the name its heading had in training."""
         counts = Counter(map(loosely, trained.values()))
         names = {loosely(x): name for name, x in trained.items() if counts[loosely(x)] == 1}
         if all(names.get(loosely(x), name) == name for name, x in self.headings.items()):
@@ -132,7 +132,7 @@ class Table:
 
     @property
     def stored_columns(self) -> list[Column]:
-        """Gives the columns for copying out, whose text is all that their file held."""
+        """Returns the columns exactly as their file stored them, for copying to an output."""
         verbatim = {column.name: column for column in self.verbatim}
         return [verbatim.get(column.name, column) for column in self.columns]
 
@@ -144,7 +144,7 @@ class Table:
         return self if self.empty is None else replace(self.take(~self.empty), empty=None)
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        """Cuts the table into runs of this many rows. The notes go with the first."""
+        """Yields the table in chunks of this many rows. Only the first chunk has the notes."""
         if 0 < len(self) <= rows:
             yield self
             return
@@ -153,7 +153,7 @@ class Table:
 
 
 def loosely(name: str) -> str:
-    """Gives a column's name, without its letter case and outer spaces."""
+    """Returns a column's name case-folded and trimmed, for matching it with others."""
     return tidy(name).casefold()
 
 
@@ -205,25 +205,23 @@ def join(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return first
     files = tuple(dict.fromkeys(file for table in tables for file in table.places.files))
-    numbers, smallest = {x: at for at, x in enumerate(files)}, np.min_scalar_type(-len(files))
-    renumbered = (np.array([numbers[x] for x in table.places.files], smallest) for table in tables)
-    indexes = [
-        new[table.places.file_indexes] for new, table in zip(renumbered, tables, strict=True)
-    ]
-    lines = np.concatenate([table.places.lines for table in tables])
+    codes, dtype = {file: at for at, file in enumerate(files)}, np.min_scalar_type(-len(files))
+    sources = [table.places for table in tables]
+    indexes = [np.array([codes[x] for x in old.files], dtype)[old.file_indexes] for old in sources]
+    lines = np.concatenate([source.lines for source in sources])
     places = Places(files, lines, np.concatenate(indexes))
-    columns = tuple(_join([table[name] for table in tables], places) for name in first.names)
+    columns = tuple(_join_columns([x[name] for x in tables], places) for name in first.names)
     notes = tuple(note for table in tables for note in table.notes)
     empty = np.concatenate([np.zeros(len(t), bool) if t.empty is None else t.empty for t in tables])
     joined = replace(first, columns=columns, places=places, parts=None, verbatim=(), notes=notes)
     return replace(joined, empty=empty if empty.any() else None)
 
 
-def _join(columns: Sequence[Column], places: Places) -> Column:
+def _join_columns(columns: Sequence[Column], places: Places) -> Column:
     first = columns[0]
     typed = [column for column in columns if _is_typed(column)]
     if typed and first.kind == "number":
-        return _join_typed(columns, typed, places)
+        return _join_numbers(columns, typed, places)
     numerals = [column for column in columns if isinstance(column, NumeralColumn)]
     if numerals and (numerals[0].mark or len(numerals) == len(columns)):
         marked = max(numerals, key=lambda column: column.mark is not None)
@@ -231,9 +229,8 @@ def _join(columns: Sequence[Column], places: Places) -> Column:
             stated = Style(decimal=marked.mark)
             cells = np.concatenate([column.stating(stated).numbers(stated) for column in columns])
             spell = partial(_join_text, columns, places)
-            return replace(
-                marked, name=first.name, cells=cells, places=places, spell=spell, strings=None
-            )
+            joined = replace(marked, name=first.name, cells=cells, places=places)
+            return replace(joined, spell=spell, strings=None)
     return _join_text(columns, places)
 
 
@@ -241,7 +238,9 @@ def _is_typed(column: Column) -> TypeGuard[NumberColumn]:
     return type(column) is NumberColumn or (isinstance(column, NumberColumn) and column.is_date)
 
 
-def _join_typed(columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places) -> Column:
+def _join_numbers(
+    columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places
+) -> Column:
     first, style = columns[0], columns[0].style
     if len({column.cells.dtype for column in columns}) > 1:
         columns = [column.in_doubles() for column in columns]

@@ -46,13 +46,13 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_seekable(path: str | Path) -> Iterator[IO[bytes]]:
-    """Opens a file as `open_bytes` does, but unpacked once, for a library that jumps about."""
+    """Opens a file as `open_bytes` does, but unpacks any archive into memory for quick seeking."""
     with open_bytes(path) as file:
         yield file if isinstance(file, io.BufferedReader) else io.BytesIO(file.read())
 
 
 def unpacked_name(path: Path) -> str:
-    """Gives the name, in lower case, of what `open_bytes` gives."""
+    """Returns the lower-case name of the file, or of the table in its `.zip`, without `.gz`."""
     name = path.name
     if _is_zip(path) and path.is_file():
         with refusing_damage(path, "a zip archive"), ZipFile(path) as archive:
@@ -89,7 +89,7 @@ def check_cells(count: int, path: str) -> None:
 
 @contextmanager
 def refusing_damage(path: str | Path, noun: str) -> Iterator[None]:
-    """Turns whatever a format's library raises into an error. They meet damage in many ways."""
+    """Turns any exception from a file format's library into an error that the file is damaged."""
     try:
         yield
     except (SpecError, MemoryError):
@@ -117,7 +117,7 @@ def encoding_of(path: str) -> str:
 
 
 def with_notes(table: Table, notes: list[Diagnostic]) -> Table:
-    """Gives the table with the notes that reading has gathered, which leave the list."""
+    """Returns the table with `notes` added, and empties that list, unless the table has no rows."""
     if notes and len(table):
         table = replace(table, notes=(*notes, *table.notes))
         notes.clear()
@@ -159,9 +159,9 @@ def blocks_of(
 def _whole_lines(
     path: str, encoding: str | None, longest: int | None, notes: list[Diagnostic] | None = None
 ) -> Generator[bytes, None, None]:
-    """Regroups the file's pieces at line ends, and cuts a line that is sure to be too long."""
+    """Yields the file as UTF-8 blocks of whole lines, and stops at a line that is far too long."""
     held = bytearray()
-    with closing(_utf8_pieces(path, encoding, notes)) as pieces:
+    with closing(_utf8_blocks(path, encoding, notes)) as pieces:
         for piece in pieces:
             # A final carriage return waits, since a line feed may follow it.
             end = piece.rfind(b"\n") + 1
@@ -175,10 +175,10 @@ def _whole_lines(
         yield _with_line_feeds(bytes(held)).removesuffix(b"\n") + b"\n"
 
 
-def _utf8_pieces(
+def _utf8_blocks(
     path: str, encoding: str | None, notes: list[Diagnostic] | None
 ) -> Generator[bytes, None, None]:
-    """Yields the text in pieces of UTF-8. It looks for no encoding while they are ASCII."""
+    """Yields the file as blocks of UTF-8. The encoding is detected at the first non-ASCII block."""
     with open_bytes(path) as file:
         piece = file.read(BLOCK_SIZE)
         while piece and not encoding and piece.isascii():
@@ -189,7 +189,7 @@ def _utf8_pieces(
         if not encoding:
             encoding = encoding_of(path)
             if encoding == GUESSED_ENCODING and notes is not None:
-                notes.append(_guess_note(path))
+                notes.append(_guessed_encoding_note(path))
         rest = chain([piece], iter(partial(file.read, BLOCK_SIZE), b""))
         try:
             decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), encoding == "utf-8"
@@ -202,18 +202,15 @@ def _utf8_pieces(
             raise _text_error(path, f"the file is not {encoding} text throughout", line) from fault
 
 
-def _guess_note(path: str) -> Diagnostic:
-    """Names the encoding that was taken, with the word that best shows whether it is right."""
+def _guessed_encoding_note(path: str) -> Diagnostic:
+    """Returns a note that Windows-1252 was assumed, with a word for the user to check."""
     lines = (pair for pair in _numbered_lines(path, GUESSED_ENCODING) if not pair[1].isascii())
     words = ((at, word) for at, line in lines for word in re.findall(r"[\w\x80-\uffff]+", line))
     sample = islice((pair for pair in words if not pair[1].isascii()), _SAMPLE_WORDS)
     line, word = max(sample, key=lambda pair: sum(x.isalpha() for x in pair[1] if x > "\x7f"))
     message = f"the file is not UTF-8, so it is read as Windows-1252, which gives {shown(word)}"
-    advice = Advice(
-        "if that is wrong, ",
-        ReaderOption("encoding", GUESSED_ENCODING),
-        " with the file's own encoding, such as `cp1250`, `cp1251`, `gbk` or `utf-8`",
-    )
+    others = " with the file's own encoding, such as `cp1250`, `cp1251`, `gbk` or `utf-8`"
+    advice = Advice("if that is wrong, ", ReaderOption("encoding", GUESSED_ENCODING), others)
     return Diagnostic("encoding", message, Span(path, line), advice, "note")
 
 
@@ -230,13 +227,11 @@ def _first_undecodable_line(path: str, encoding: str) -> int:
 
 
 def _with_line_feeds(text: bytes) -> bytes:
-    if b"\r" not in text:
-        return text
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def _find_long_line(block: bytes, longest: int) -> int | None:
-    """Gives where the first line of this many characters or more starts."""
+    """Returns the offset of the first line with `longest` characters or more, or else None."""
     start = 0
     while len(block) - start > longest:
         if (end := block.rfind(b"\n", start, start + longest)) < 0:

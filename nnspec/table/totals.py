@@ -46,17 +46,17 @@ def refuse_totals(table: Table) -> None:
 
 
 def refuse_summaries(table: Table, is_used: Array) -> None:
-    """Refuses subtotals, and a total above a footer, where they are used beside their terms."""
+    """Raises an error if the used rows mix ordinary rows with subtotals or a total of them."""
     texts = [column for column in table.columns if not isinstance(column, NumberColumn)]
     for are_labelled, column in product((True, False), texts[:_MOST_TRIED]):
         if _has_summaries(table, column, are_labelled):
-            is_marked = _labelled_rows(column) if are_labelled else _blank_rows(column)
+            is_marked = _rows_with_total_labels(column) if are_labelled else _blank_rows(column)
             rows = np.flatnonzero(is_marked & is_used)
             is_rare = are_labelled or np.count_nonzero(is_marked[:_FIRST_ROWS]) <= len(column) / 2
             if is_rare and len(rows) and (is_used & ~is_marked).any():
                 raise _summary_rows_error(column, rows, are_labelled)
     # The rows of a footer have gaps, and the total above them may have any label.
-    if np.count_nonzero(is_used) > 1 and not all(map(_ends_filled, table.columns[:_MOST_TRIED])):
+    if np.count_nonzero(is_used) > 1 and not all(map(_has_last_cell, table.columns[:_MOST_TRIED])):
         for end in range(len(table) - 1, max(3, len(table) - _LAST_ROWS // 2), -1):
             summed = _summed_column(table.take(slice(end))) if is_used[end - 1] else None
             if summed is not None:
@@ -68,14 +68,14 @@ def refuse_summaries(table: Table, is_used: Array) -> None:
 def _has_summaries(table: Table, column: Column, are_labelled: bool) -> bool:
     """Tells whether the rows with a label such as `North Total`, or with none, sum up others."""
     head = column.take(slice(_FIRST_ROWS))
-    is_marked = _labelled_rows(head) if are_labelled else _blank_rows(head)
+    is_marked = _rows_with_total_labels(head) if are_labelled else _blank_rows(head)
     if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
-        is_marked = _labelled_rows(column)
+        is_marked = _rows_with_total_labels(column)
     is_enough = int(is_marked.sum()) >= (1 if are_labelled else _FEWEST_UNLABELLED)
     return is_enough and not is_marked.all() and _are_summaries(table, is_marked, are_labelled)
 
 
-def _labelled_rows(column: Column) -> Array:
+def _rows_with_total_labels(column: Column) -> Array:
     if isinstance(column, TextColumn):  # then most columns are passed without loading Arrow
         text = " ".join(column.vocabulary.spellings).lower()
         if not any(word in text for word in _SUMS + _MEANS):
@@ -90,7 +90,7 @@ def _blank_rows(column: Column) -> Array:
 
 
 def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
-    """Tells whether the marked rows sum up the others, in a column that chance cannot explain.
+    """Tells whether the marked rows hold sums or means of the others, beyond chance.
 
     The marks may be for the table's first rows only.
     """
@@ -148,9 +148,10 @@ def _summary_rows_error(column: Column, rows: Indexes, are_labelled: bool) -> Sp
 
 
 def _summed_column(table: Table) -> Column | None:
-    """Finds a column that ends in its sum, where the rest of the last row bears that out."""
-    columns = filter(_stands_out, islice(filter(_ends_filled, table.columns), _MOST_TRIED))
-    return next((x for x in columns if _is_sum(x) and _sums_up(table, x)), None)
+    """Returns a column whose last cell is its sum, if the last row is mostly totals; else None."""
+    filled = islice(filter(_has_last_cell, table.columns), _MOST_TRIED)
+    columns = filter(_last_is_largest_in_tail, filled)
+    return next((x for x in columns if _last_is_sum(x) and _last_row_is_totals(table, x)), None)
 
 
 def total_row(evidence: str, span: Span) -> SpecError:
@@ -158,48 +159,48 @@ def total_row(evidence: str, span: Span) -> SpecError:
     return error("total-row", message, span, "remove it; if it is a real row, move it up")
 
 
-def _ends_filled(column: Column) -> bool:
+def _has_last_cell(column: Column) -> bool:
     if isinstance(column, NumberColumn):
         return not np.isnan(column.cells[-1])
     return column.excerpt(slice(-1, None)).texts() != [""]
 
 
-def _stands_out(column: Column) -> bool:
-    """Tells whether the column's last number is the largest of its last few."""
+def _last_is_largest_in_tail(column: Column) -> bool:
     tail = column.excerpt(slice(-_LAST_ROWS, None))
     if not isinstance(tail, TextColumn):
-        return _outweighs(tail.loose_numbers())
+        return _last_is_largest(tail.loose_numbers())
     texts = tail.texts()
-    return any(_outweighs(np.array([written_number(x, mark)[0] for x in texts])) for mark in MARKS)
+    readings = (np.array([written_number(text, mark)[0] for text in texts]) for mark in MARKS)
+    return any(map(_last_is_largest, readings))
 
 
-def _outweighs(values: Floats) -> bool:
+def _last_is_largest(values: Floats) -> bool:
     return bool(abs(values[-1]) > np.fmax.reduce(np.abs(values[:-1]), initial=0))
 
 
-def _is_sum(column: Column) -> bool:
+def _last_is_sum(column: Column) -> bool:
     values = column.loose_numbers()
-    if column.style.is_date or not _outweighs(values):
+    if column.style.is_date or not _last_is_largest(values):
         return False
     return _is_near(values[-1], float(np.nansum(values[:-1])))
 
 
-def _sums_up(table: Table, summed: Column) -> bool:
-    """Tells whether the rest of the last row bears out one column's sum, which may be chance."""
+def _last_row_is_totals(table: Table, summed: Column) -> bool:
+    """Tells whether `summed` has enough terms, and most numbers in the last row are totals too."""
     numeric = [x.loose_numbers() for x in table.columns if x.kind == "number"]
     filled = [values for values in numeric if not np.isnan(values[-1])]
     has_gaps = any(column.missing[-1] for column in table.columns)
     terms = int(np.count_nonzero(np.nan_to_num(summed.loose_numbers()[:-1])))
-    are_most_summed = 2 * sum(map(_is_summary, filled)) > len(filled)
+    are_most_summed = 2 * sum(map(_last_is_aggregate, filled)) > len(filled)
     return terms >= (3 if has_gaps else _FEWEST_TERMS) and are_most_summed
 
 
-def _is_summary(values: Floats) -> bool:
+def _last_is_aggregate(values: Floats) -> bool:
     above = values[:-1][~np.isnan(values[:-1])]
     summaries = (above.sum(), above.mean(), len(above)) if len(above) else ()
     return any(_is_near(values[-1], summary) for summary in summaries)
 
 
 def _is_near(shown_value: float, exact: float) -> bool:
-    """Tells whether they agree, but for the rounding of cells as a spreadsheet shows them."""
+    """Tells whether two numbers agree to 0.2%, which allows for a spreadsheet's rounding."""
     return bool(abs(shown_value - exact) <= 2e-3 * abs(exact))
