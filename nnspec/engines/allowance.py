@@ -16,7 +16,7 @@ from nnspec.support.resources import visible_cores
 
 
 class Halt:
-    """A flag that any thread may set, and that kernels read between batches."""
+    """A request to stop work, which any thread may set and kernels read between batches."""
 
     def __init__(self) -> None:
         self.cell = np.zeros(1, np.int32)
@@ -34,7 +34,7 @@ class Halted(BaseException):
 
 @dataclass(frozen=True)
 class Allowance:
-    """By default, work is never halted, may use every core, and may be compiled."""
+    """What a job may use. By default it is never halted, has every core, and may compile."""
 
     halt: Halt = field(default_factory=Halt)
     # Asked at each use, since training's other threads come and go. It never changes a result.
@@ -46,13 +46,13 @@ _current = ContextVar("allowance", default=Allowance())  # noqa: B039 (frozen)
 
 
 def allowance() -> Allowance:
-    """Returns the allowance of the calling thread's work."""
+    """Returns the halt flag, thread count and leave to compile of the calling thread's job."""
     return _current.get()
 
 
 @contextmanager
 def allowing(**changes: Any) -> Iterator[None]:
-    """Changes these fields of the allowance within a `with` block."""
+    """Overrides the named fields of the current `Allowance` within a `with` block."""
     token = _current.set(replace(allowance(), **changes))
     try:
         yield

@@ -46,12 +46,12 @@ class TrainingGraph:
         }
 
     def read_signals(self, read: Callable[[Operation], Floats]) -> dict[str, Signals]:
-        """Returns each layer's values, given what reads those of one operation from an engine."""
+        """Returns each layer's `Signals`, using `read` to fetch an operation's values."""
         layers = self.signals.items()
         return {name: Signals(read(net), read(y), -read(slope)) for name, (net, y, slope) in layers}
 
     def needed(self, observed: bool = False) -> list[Operation]:
-        """Lists what an update reads besides the loss, and if `observed` the `signals` too."""
+        """Lists the operations that an update reads, and if `observed` those of `signals` too."""
         factors = [x for learner in self.learners for x in learner.sources if not is_indexes(x)]
         shown = [x for layer in self.signals.values() for x in layer] if observed else []
         unread = [x for x in self.learners if x not in self._gradients]  # they still decay
@@ -66,16 +66,16 @@ def learners(
     return {step: gradient_of.get(step) or zeros(step.size) for step in order if learns(step)}
 
 
-def added(learner: Operation) -> Parameter | None:
-    """Returns the parameter whose gradient is the operation's: its biases, or what it reads."""
+def direct_parameter(learner: Operation) -> Parameter | None:
+    """Returns a Dense's trained biases, or the parameter that a Weights operation reads."""
     if isinstance(learner, Dense):
         return learner.biases if isinstance(learner.biases, Parameter) else None
     assert isinstance(learner, Weights)
     return learner.parameter
 
 
-def multiplied(learner: Operation) -> Iterator[tuple[Operation, Connection, Parameter]]:
-    """Yields each source that the operation multiplies by a matrix, its connection and matrix."""
+def matrix_products(learner: Operation) -> Iterator[tuple[Operation, Connection, Parameter]]:
+    """Yields the source, the connection and the matrix of each product in a Dense operation."""
     if isinstance(learner, Dense):
         for source, connection in zip(learner.sources, learner.connections, strict=True):
             assert isinstance(connection.matrix, Parameter)
@@ -92,7 +92,7 @@ def losses(
     committee: Committee = ALONE,
     outputs: Sequence[Operation] = (),
 ) -> list[Operation]:
-    """Returns an example's loss on each run of alike targets, or on each target `apart`.
+    """Returns an example's loss for each group of like targets, or for each target if `apart`.
 
     `net` has the net inputs of the output layer. Unless it is for `training`, this is the score.
     `outputs` has each target's output units, if the caller's graph works them out anyway.
@@ -100,14 +100,13 @@ def losses(
     targets: Units = examples.encoded_targets.units("targets")
     coded = {code.start for code in targets.codes}
 
-    def likeness(number: int) -> object:
-        """Returns a key that alike targets share, since lowering gives them the same formulas."""
+    def same_loss_key(number: int) -> object:
         criterion = task.criteria[number]
         is_alone = apart or task.network.output.heads[number].learned
         return number if is_alone else (id(criterion.loss), criterion.target.start in coded)
 
     terms = []
-    for _, group in groupby(range(len(task.criteria)), likeness):
+    for _, group in groupby(range(len(task.criteria)), same_loss_key):
         numbers = list(group)
         first, last, head = task.criteria[numbers[0]], task.criteria[numbers[-1]], numbers[0]
         units = range(first.target.units.start, last.target.units.stop)

@@ -28,7 +28,7 @@ SAMPLE = 32  # examples that estimate the starting loss
 
 
 class CompiledTask:
-    """Compiles once; `start` may then be called from any thread.
+    """A task that is compiled once, and then starts epoch loops from any thread.
 
     With `watch`, the training loss is measured afresh after each epoch, and weights are recorded
     along the way. `threads` may share the work of a large batch, and never changes a result.
@@ -47,9 +47,9 @@ class CompiledTask:
     ) -> None:
         self.task, self.augment, self.watch = task, augment, watch
         # An augmentation may change any unit, so it trains on them all, written out.
-        self.examples = (
-            examples.replace_units(examples.inputs, examples.targets) if augment else examples
-        )
+        self.examples = examples
+        if augment:
+            self.examples = examples.replace_units(examples.inputs, examples.targets)
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         compiles = engine == "native" and not task.refusals
@@ -65,7 +65,7 @@ class CompiledTask:
             self.group_size = self._native.group_size(entry)
 
     def make_jobs(self, seed: int, restarts: Sequence[int], rows: Partition) -> list[Job]:
-        """Draws these restarts' first weights, and returns a job for each `group_size` of them.
+        """Draws the restarts' first weights, and returns a job for every `group_size` restarts.
 
         Making many jobs in one call is much quicker than making them one by one.
         """
@@ -75,7 +75,8 @@ class CompiledTask:
         else:
             randoms = [randomness.generator(seed, restart, Purpose.WEIGHTS) for restart in restarts]
             weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
-        known, ceilings = self._fixed_totals(rows), self._loss_ceilings(weights[::size], train)
+        known = self._totals_fixed_by_rows(rows)
+        ceilings = self._loss_ceilings(weights[::size], train)
         groups = (slice(first, first + size) for first in range(0, len(restarts), size))
         return [
             Job(seed, restarts[group], rows, weights[group], known | {"ceiling": ceiling})
@@ -95,7 +96,7 @@ class CompiledTask:
         return self.start_in_python(job)
 
     def start_in_python(self, job: Job, observed: bool = False) -> PythonLoop:
-        """Returns a loop for one restart. If `observed`, its `step` gives every unit's part."""
+        """Returns a Python loop for one restart. If `observed`, it records each unit's values."""
         (weights,) = job.weights
         engine: Engine
         if self._native:
@@ -123,8 +124,7 @@ class CompiledTask:
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))
             return None
 
-    def _fixed_totals(self, rows: Partition) -> dict[str, float]:
-        """Returns the totals that the stop condition needs, and that no weights change."""
+    def _totals_fixed_by_rows(self, rows: Partition) -> dict[str, float]:
         stopping, known = self._stopping(len(rows.validation) > 0), dict[str, float]()
         read = None if stopping.python_rules else stopping.formula.variables
         for part in stopping.parts:

@@ -39,13 +39,13 @@ class Engine(Protocol):
         """Sets the first weights, from which any running mean starts too."""
 
     def feed(self, examples: Examples) -> None:
-        """Trains on these from now on. They have the shape of the first ones."""
+        """Replaces the training examples with others of the same shape."""
 
     def present(self, epoch: Presentation) -> float:
-        """Updates the weights after each batch, and adds up the errors met on the way."""
+        """Updates the weights after each batch, and returns the sum of the examples' losses."""
 
     def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:
         """Returns the loss on these examples and its gradient, and changes no weight."""
 
     def signals(self, count: int) -> dict[str, Signals]:
-        """Returns each layer's values in the last batch, of this size, if it was observed."""
+        """Returns each layer's values for the `count` examples of the last observed batch."""

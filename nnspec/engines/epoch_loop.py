@@ -98,11 +98,10 @@ class TrainedNetwork:
 
     @cached_property
     def history(self) -> History:
-        """Its learning curves."""
         return self.make_history()
 
     def with_scores(self, scores: ScoresByPart, kept: bool) -> "TrainedNetwork":
-        """Returns it as selection leaves it. For many restarts, `replace` is too slow."""
+        """Returns a copy with new `scores` and `kept`, more quickly than `replace` would."""
         trained = self.restart, self.rows, self.weights, self.stopped, self.make_history, self.path
         return TrainedNetwork(*trained, scores, kept)
 
@@ -131,7 +130,7 @@ class EpochLoop(ABC):
     def _advance(self, most: int | None) -> None: ...
 
     @abstractmethod
-    def _arrays(self) -> Snapshot:
+    def _state_arrays(self) -> Snapshot:
         """Returns `weights`, `kept`, and the state of the optimiser and the rules."""
 
     @abstractmethod
@@ -148,10 +147,10 @@ class EpochLoop(ABC):
 
     @property
     def epoch(self) -> int:
-        return max(0, self._reached)
+        return max(0, self._furthest_epoch)
 
     @property
-    def _reached(self) -> int:
+    def _furthest_epoch(self) -> int:
         """The furthest epoch, which is -1 until the starting weights have been judged."""
         return int(max(self.stop_state["epoch"].tolist()))
 
@@ -168,14 +167,11 @@ class EpochLoop(ABC):
         return self.seconds + time.perf_counter() - self._began
 
     def advance(self, halt: Halt, until: int | None = None) -> None:
-        """Trains for a short while, but not beyond the epoch `until`.
-
-        It returns between epochs unless it is halted.
-        """
+        """Trains briefly, not past the epoch `until`, and ends between epochs unless halted."""
         self._began = time.perf_counter()
-        watched = self._next_watched() if self.watch else None
+        watched = self._next_watched_epoch() if self.watch else None
         ends = [end for end in (watched, until) if end is not None]
-        most = min(ends) - self._reached if ends else None
+        most = min(ends) - self._furthest_epoch if ends else None
         if most is None or most > 0:
             with np.errstate(all="ignore"), allowing(halt=halt):
                 self._advance(most)
@@ -183,15 +179,14 @@ class EpochLoop(ABC):
             self._path[self.epoch] = self.weights
         self.seconds = self.clock()
 
-    def _next_watched(self) -> int:
-        """Returns the next epoch whose weights are recorded; sooner if two weights draw a path."""
+    def _next_watched_epoch(self) -> int:
+        """Returns the next epoch whose weights are recorded: sooner if only two are trained."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A loop that was not watched at first is resumed beyond its path's end.
-        return max(self._reached + 1, last + 1, int(last * growth))
+        return max(self._furthest_epoch + 1, last + 1, int(last * growth))
 
-    def _record(self, curves: Floats) -> None:
-        """Adds successive epochs to the curves, more thinly as training goes on."""
+    def _add_thinned_curves(self, curves: Floats) -> None:
         if not len(curves):
             return
         first = int(curves[0, 0].max())
@@ -206,37 +201,38 @@ class EpochLoop(ABC):
         self._running = np.append(self._running, np.full(len(curves), not self.stopping.fresh))
 
     def snapshot(self) -> Snapshot:
-        """Returns all that is needed to go on exactly, in a form that suits any machine."""
+        """Returns the loop's whole state as named arrays, from which any machine can resume."""
         return {
-            **self._arrays(),
+            **self._state_arrays(),
             **{f"ledger:{name}": np.array(values) for name, values in self.stop_state.items()},
             **{f"path:{epoch}": weights for epoch, weights in self._path.items()},
             "curves": self._curves.copy(),
             "running": self._running.astype(np.uint8),
-            "importance": np.array([self.known[name] for name in self._importances]),
+            "importance": np.array([self.known[name] for name in self._importance_names]),
             "seconds": np.array([self.seconds]),
             "finished": np.frombuffer(self.finished.encode(), np.uint8).copy(),
         }
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
-        """Goes on from a snapshot."""
-        self.known |= zip(self._importances, snapshot["importance"].tolist(), strict=False)
+        """Sets the loop's state to that of a snapshot, so that training resumes from there."""
+        self.known |= zip(self._importance_names, snapshot["importance"].tolist(), strict=False)
         self._running = snapshot["running"].astype(bool)
         self._restore(snapshot)
         for name, values in self.stop_state.items():
             values[:] = snapshot[f"ledger:{name}"]
-        self._path = {int(epoch): weights for epoch, weights in under("path:", snapshot).items()}
+        path = arrays_with_prefix("path:", snapshot)
+        self._path = {int(epoch): weights for epoch, weights in path.items()}
         self._curves, self.seconds = snapshot["curves"], float(snapshot["seconds"][0])
         self.finished = snapshot["finished"].tobytes().decode()
 
     @property
-    def _importances(self) -> list[str]:
+    def _importance_names(self) -> list[str]:
         """The names of the mean sample weights, which a resumed loop needs to compare losses."""
         return [f"{part}:importance" for part in self.stopping.parts]
 
     def networks(self) -> list[TrainedNetwork]:
-        """Returns each network as it stands, with the weights that it would keep."""
-        arrays, restores_best, networks = self._arrays(), self.stopping.restores_best, []
+        """Returns a `TrainedNetwork` for each restart, as if training ended now."""
+        arrays, restores_best, networks = self._state_arrays(), self.stopping.restores_best, []
         kept, latest = arrays["kept"], arrays.get(AVERAGE, arrays["weights"])
         names = ("train", "validation", "epoch", "kept_epoch", "stopped", "diverged")
         states = np.array([self.stop_state[name] for name in (*names, *self.stopping.verdicts)])
@@ -260,7 +256,7 @@ class EpochLoop(ABC):
         return networks
 
     def _row_counts(self) -> tuple[float, float] | None:
-        """Returns the training and validation rows, if summed losses need them to compare."""
+        """Returns the counts of training and validation rows, if the loss is a sum over both."""
         if self.task.averaged or "validation" not in self.stopping.parts:
             return None
         return self.known["train:count"], self.known["validation:count"]
@@ -287,7 +283,7 @@ def _make_history(
     last: tuple[int, float, float],
     row_counts: tuple[float, float] | None,
 ) -> History:
-    """Returns one network's curves from its loop's points, up to its `last` epoch and losses."""
+    """Returns one network's learning curves, ending with the epoch and losses in `last`."""
     earlier = np.flatnonzero(points[:, 0] < last[0])
     last_rate = points[-1, 3] if len(points) else np.nan
     epochs, train, validation, rates = np.vstack([points[earlier], [*last, last_rate]]).T
@@ -303,6 +299,6 @@ def _make_history(
     return History(epochs.astype(np.int64), train, validation, rates, running, bool(row_counts))
 
 
-def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
-    """Returns the snapshot's arrays whose names have this prefix, without it."""
+def arrays_with_prefix(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns the snapshot's arrays whose names start with `prefix`, by the rest of the name."""
     return {k.removeprefix(prefix): v for k, v in snapshot.items() if k.startswith(prefix)}

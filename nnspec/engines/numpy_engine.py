@@ -12,7 +12,7 @@ from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines import randomness
 from nnspec.engines.allowance import check_halt
-from nnspec.engines.backpropagation import TrainingGraph, added, multiplied
+from nnspec.engines.backpropagation import TrainingGraph, direct_parameter, matrix_products
 from nnspec.engines.engine import AVERAGE, Presentation, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
@@ -27,7 +27,7 @@ NoiseKeys = Callable[[int], Any]  # gives the random key of each group of weight
 
 
 class Replay(NamedTuple):
-    """What an update works out on its way, and no kernel keeps."""
+    """An update's intermediate values, which NumPy recomputes because no kernel keeps them."""
 
     gradient: Floats  # of the loss alone
     kept: Mapping[int, Floats]  # dropout's multipliers, examples × units, by the layer's number
@@ -78,13 +78,13 @@ class NumpyEngine:
         return self.training.read_signals(rows)
 
     def replay(self, batch: Presentation, factor: float) -> Replay:
-        """Works through one batch, with the schedule's `factor`, from the weights and the state."""
+        """Recomputes one batch's update, at `factor` times the rate, and returns its workings."""
         (start, end), update = batch.bounds.tolist(), self.task.update
         loss, gradient = self._backpropagate(batch.examples[start:end], batch, start)
         kept = {x.layer: _dropout_mask(x, batch, np.arange(start, end)).T for x in self._dropouts}
         groups = range(len(update.groups) if isinstance(update, ScopedUpdate) else 0)
         key_of = partial(_noise_key, batch, start)
-        draws = [partial(_uniform, key_of(number)) for number in groups]
+        draws = [partial(_draw_uniform, key_of(number)) for number in groups]
         pulls = any(penalty.l1 for penalty in self.task.penalties.values())
         unpulled = self._update(gradient, loss, factor, key_of) if pulls else None
         return Replay(gradient, kept, draws, unpulled)
@@ -92,7 +92,7 @@ class NumpyEngine:
     def _backpropagate(
         self, batch: Indexes, epoch: Presentation | None = None, position: int = 0
     ) -> tuple[float, Floats]:
-        """Returns a batch's loss and its gradient. `position` is the batch's in the epoch."""
+        """Returns a batch's loss and gradient. `position` is where it starts in the epoch."""
         loss, gradient = 0.0, np.zeros_like(self.weights)
         scale = 1 / len(batch) if self.task.averaged else 1.0
         for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
@@ -111,9 +111,9 @@ class NumpyEngine:
         """Adds to `flat` each weight's gradient: d loss / d net × the input that it carries."""
         for learner, gradient in self.training.learners.items():
             by_net = np.broadcast_to(self._values[gradient], (learner.size, count))
-            if direct := added(learner):
+            if direct := direct_parameter(learner):
                 flat[direct.start : direct.stop] += by_net.sum(axis=1)
-            for source, connection, matrix in multiplied(learner):
+            for source, connection, matrix in matrix_products(learner):
                 carried = np.broadcast_to(self._values[source], (source.size, count))
                 if not connection.one_hot:
                     matrix.view(flat)[:, connection.selection] += by_net @ carried.T
@@ -123,7 +123,7 @@ class NumpyEngine:
                     np.add.at(matrix.view(flat).T, connection.columns[code[on]], by_net.T[on])
 
     def _update(self, gradient: Floats, loss: float, factor: float, key_of: NoiseKeys) -> Floats:
-        """Changes the weights and the state, and gives the weights as the optimiser left them."""
+        """Updates the weights and the state, and returns the new weights before any L1 pull."""
         task, update, average = self.task, self.task.update, self.state.get(AVERAGE)
         assert update
         if task.clip:
@@ -169,7 +169,7 @@ class NumpyEngine:
             values = {name: self.state[name] for name in map(group.key, group.state)}
             values |= {"weight": weights[group.places], "gradient": gradient[group.places]}
             key = key_of(number)
-            uniform, rest = partial(_uniform, key), partial(np.random.default_rng, key)
+            uniform, rest = partial(_draw_uniform, key), partial(np.random.default_rng, key)
             with update.blamed():
                 results = update.step(group, values | {"loss": loss, "rate": rate}, uniform, rest)
                 weights[group.places] = results.pop("weight")
@@ -182,7 +182,7 @@ def _noise_key(epoch: Presentation, position: int, group: int) -> Any:
     return randomness.draw(randomness.draw(key, words(position)), words(group))
 
 
-def _uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
+def _draw_uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
     noise = randomness.noise(key, words(stream), words(np.arange(math.prod(shape))))
     return (noise / randomness.NOISE_RANGE).reshape(shape)[()]
 

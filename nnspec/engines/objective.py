@@ -1,7 +1,5 @@
 """The training loss as a function of the free weights, for optimisers that need all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -10,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines.allowance import allowing
-from nnspec.engines.backpropagation import added, learners, multiplied
+from nnspec.engines.backpropagation import direct_parameter, learners, matrix_products
 from nnspec.engines.engine import Engine
 from nnspec.engines.runner import Forward, Runner
 from nnspec.engines.task import Task
@@ -21,8 +19,53 @@ from nnspec.graph.operations import Input
 _JACOBIAN_CELLS = 2**21
 
 
+class Jacobian:
+    """Works out d output / d weight for each example. Its passes are compiled if `may_compile`."""
+
+    def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
+        self.task, self.examples, self.may_compile = task, examples, may_compile
+
+    def bind(self, runner: Runner, weights: Floats) -> Forward:
+        """Returns the runner as a function with these weights, compiled if that is allowed."""
+        with allowing(may_compile=self.may_compile):
+            return runner.bind(weights, job_examples=np.inf)
+
+    @cached_property
+    def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
+        """The network's output, and the gradient of each operation that reads parameters."""
+        network = self.task.network
+        layers = network.forward(self.examples.encoded_inputs[:0].expand_codes().units("inputs"))
+        output = layers[network.output.name].output
+        return output, learners(layers, gradients(output, Input("seed", output.size)))
+
+    @cached_property
+    def forward(self) -> Runner:
+        return Runner({"output": self._graph[0]}, self.task.dtype)
+
+    @cached_property
+    def backward(self) -> Runner:
+        output, gradient_of = self._graph
+        outputs = {"output": output}
+        for number, (learner, gradient) in enumerate(gradient_of.items()):
+            outputs[f"gradient{number}"] = gradient
+            outputs |= {f"source{number}.{n}": source for n, source in enumerate(learner.sources)}
+        return Runner(outputs, self.task.dtype)
+
+    def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
+        """Returns d output / d weight as weights × examples, given the outputs of `backward`."""
+        slopes = np.empty((self.task.network.weight_count, count))
+        for number, learner in enumerate(self._graph[1]):
+            gradient = values[f"gradient{number}"]
+            if direct := direct_parameter(learner):
+                slopes[direct.start : direct.stop] = gradient
+            for n, (_, connection, matrix) in enumerate(matrix_products(learner)):
+                by_unit = matrix.view(slopes.T).transpose(1, 2, 0)
+                by_unit[:, connection.selection] = gradient[:, None] * values[f"source{number}.{n}"]
+        return slopes
+
+
 class TrainingObjective:
-    """What a batch optimiser minimises: the loss on the training rows, by the free weights."""
+    """The training loss as a function of the free weights, for a batch optimiser to minimise."""
 
     def __init__(self, jacobian: Jacobian, engine: Engine, rows: Indexes) -> None:
         self._jacobian, self.task, self.examples = jacobian, jacobian.task, jacobian.examples
@@ -58,7 +101,7 @@ class TrainingObjective:
         forward, total = self._jacobian.bind(self._jacobian.forward, self.whole(weights)), 0.0
         for rows in batches(self.rows, forward.block_size):
             errors = self._errors(forward(self._inputs(rows)), rows)
-            total += float(np.square(errors * self._scale(rows)).sum())
+            total += float(np.square(errors * self._root_weights(rows)).sum())
         return total
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -67,9 +110,9 @@ class TrainingObjective:
         curvature, pull = np.zeros((count, count)), np.zeros(count)
         for rows in batches(self.rows, max(16, _JACOBIAN_CELLS // len(whole))):
             for jacobian, errors in self.jacobians(whole, rows):
-                scaled = jacobian[self.task.free] * self._scale(rows)
+                scaled = jacobian[self.task.free] * self._root_weights(rows)
                 curvature += scaled @ scaled.T
-                pull += scaled @ (errors * self._scale(rows))
+                pull += scaled @ (errors * self._root_weights(rows))
         return curvature, pull
 
     def jacobians(self, whole: Floats, rows: Indexes) -> Iterator[tuple[Floats, Floats]]:
@@ -88,54 +131,6 @@ class TrainingObjective:
         targets = self.examples.encoded_targets[rows].expand_codes().numbers
         return np.asarray(targets.T - values["output"])
 
-    def _scale(self, rows: Indexes) -> Floats:
+    def _root_weights(self, rows: Indexes) -> Floats:
         sample_weights = self.examples.sample_weights
         return np.ones(1) if sample_weights is None else np.sqrt(sample_weights[rows])
-
-
-class Jacobian:
-    """Backpropagation from one output unit, with each example's gradient kept apart.
-
-    The passes are compiled if `may_compile`. Their outer products and all after are NumPy's.
-    """
-
-    def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
-        self.task, self.examples, self.may_compile = task, examples, may_compile
-
-    def bind(self, runner: Runner, weights: Floats) -> Forward:
-        """Gives one of its two runners these weights, for as many passes as training may take."""
-        with allowing(may_compile=self.may_compile):
-            return runner.bind(weights, job_examples=np.inf)
-
-    @cached_property
-    def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
-        """The output, and each operation that reads parameters with its gradient."""
-        network = self.task.network
-        layers = network.forward(self.examples.encoded_inputs[:0].expand_codes().units("inputs"))
-        output = layers[network.output.name].output
-        return output, learners(layers, gradients(output, Input("seed", output.size)))
-
-    @cached_property
-    def forward(self) -> Runner:
-        return Runner({"output": self._graph[0]}, self.task.dtype)
-
-    @cached_property
-    def backward(self) -> Runner:
-        output, gradient_of = self._graph
-        outputs = {"output": output}
-        for number, (learner, gradient) in enumerate(gradient_of.items()):
-            outputs[f"gradient{number}"] = gradient
-            outputs |= {f"source{number}.{n}": source for n, source in enumerate(learner.sources)}
-        return Runner(outputs, self.task.dtype)
-
-    def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
-        """Returns d output / d weight as weights × examples, given the outputs of `backward`."""
-        slopes = np.empty((self.task.network.weight_count, count))
-        for number, learner in enumerate(self._graph[1]):
-            gradient = values[f"gradient{number}"]
-            if direct := added(learner):
-                slopes[direct.start : direct.stop] = gradient
-            for n, (_, connection, matrix) in enumerate(multiplied(learner)):
-                by_unit = matrix.view(slopes.T).transpose(1, 2, 0)
-                by_unit[:, connection.selection] = gradient[:, None] * values[f"source{number}.{n}"]
-        return slopes

@@ -16,7 +16,7 @@ from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
 from nnspec.engines.allowance import Halted, allowing, check_halt
 from nnspec.engines.engine import AVERAGE, Engine, Presentation, Signals
-from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
+from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, arrays_with_prefix
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
 from nnspec.engines.randomness import Purpose
@@ -33,7 +33,7 @@ Augment = Callable[[np.random.Generator], tuple[Floats, Floats]]
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One update, as the engine made it."""
+    """One update's record: its batch, each layer's values, and the weights before and after."""
 
     epoch: int  # from 1
     rows: Indexes  # the batch's examples
@@ -61,7 +61,7 @@ class Measurer:
     def each_example(
         self, names: tuple[str, ...], weights: Floats, rows: Indexes
     ) -> Iterator[dict[str, Floats]]:
-        """Yields the terms of these totals, a block of examples at a time."""
+        """Yields what each example adds to the named totals, a block of examples at a time."""
         passes = min(self.task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
         with allowing(may_compile=self.may_compile):
             forward = self._runner(names).bind(weights, job_examples=len(rows) * passes)
@@ -110,13 +110,13 @@ class PythonLoop(EpochLoop):
         return self._updates_made > 0
 
     def step(self) -> Step | None:
-        """Makes the next update, if the stop condition allows one."""
+        """Makes the next update and returns its record, or returns None if training has ended."""
         if self.stop_state["epoch"][0] < 0:
             self._end_epoch(0.0)
         if self.done:
             return None
-        whole = self._current_epoch()
-        step = self._observe(replace(whole, bounds=whole.bounds[self._updates_made :][:2]))
+        whole = self._current_batches()
+        step = self._record_update(replace(whole, bounds=whole.bounds[self._updates_made :][:2]))
         if self.finished:
             return None
         self._updates_made += 1
@@ -125,14 +125,13 @@ class PythonLoop(EpochLoop):
             self._end_epoch(self._errors_met)
         return step
 
-    def _current_epoch(self) -> Presentation:
-        """Returns the examples and the batches of the epoch that is being trained."""
+    def _current_batches(self) -> Presentation:
         if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
             self._epoch_begun = self._arrange_epoch(self.epoch)
         return self._epoch_begun
 
-    def _observe(self, batch: Presentation) -> Step:
-        """Makes one batch's update, and returns it with every unit's values."""
+    def _record_update(self, batch: Presentation) -> Step:
+        """Makes one batch's update, and returns its record with every unit's values."""
         rows = batch.examples[slice(*batch.bounds)]
         before, state = self._copy_weights_and_state()
         if self._batch_optimiser is not None:
@@ -159,22 +158,22 @@ class PythonLoop(EpochLoop):
         with suppress(Halted):
             while not self.done and len(curves) != most and self.clock() < until:
                 check_halt()
-                running = self._train(int(self.stop_state["epoch"][0]))
+                running = self._train_epoch(int(self.stop_state["epoch"][0]))
                 if self.finished:
                     break
                 curves.append(self._decide_stop(running))
-        self._record(np.reshape(curves, (-1, 4, 1)))
+        self._add_thinned_curves(np.reshape(curves, (-1, 4, 1)))
 
     def _end_epoch(self, running: float) -> None:
-        self._record(np.reshape(self._decide_stop(running), (1, 4, 1)))
+        self._add_thinned_curves(np.reshape(self._decide_stop(running), (1, 4, 1)))
 
-    def _train(self, epoch: int) -> float:
-        """Trains for an epoch, or for what `step` has left of one."""
+    def _train_epoch(self, epoch: int) -> float:
+        """Trains for the rest of the epoch, and returns the sum of its examples' losses."""
         if epoch < 0 or self.task.optimiser is None:
             return 0.0
         if self._batch_optimiser is not None:
             return self._step_batch_optimiser(epoch)
-        whole = self._current_epoch()
+        whole = self._current_batches()
         rest = replace(whole, bounds=whole.bounds[self._updates_made :])
         return self._errors_met + self.engine.present(rest)
 
@@ -203,13 +202,13 @@ class PythonLoop(EpochLoop):
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
             self.fed = self.examples.replace_units(*self.augment(random))
             self.engine.feed(self.fed)
-        rows, starts = self.job.rows.train[self._order(epoch)], self.examples.starts
+        rows, starts = self.job.rows.train[self._row_order(epoch)], self.examples.starts
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))
         if starts is not None:
             bounds = np.append(0, np.cumsum(starts[rows + 1] - starts[rows]))[bounds]
         return Presentation(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
 
-    def _order(self, epoch: int) -> Indexes:
+    def _row_order(self, epoch: int) -> Indexes:
         order, rows = self.task.order, self.job.rows.train
         if order == "fixed":
             return np.arange(len(rows))
@@ -221,10 +220,9 @@ class PythonLoop(EpochLoop):
         firsts = rows if self.examples.starts is None else self.examples.starts[rows]
         classed = [n for n, x in enumerate(self.task.criteria) if x.target.kind == "category"]
         classes = self.examples.actual[firsts, classed[0]] if classed else np.zeros(len(rows))
-        return order.arrange(random, classes.astype(np.int64), self._row_errors)
+        return order.arrange(random, classes.astype(np.int64), self._training_row_errors)
 
-    def _row_errors(self) -> Floats:
-        """Returns the error of each training row, for an order that depends on it."""
+    def _training_row_errors(self) -> Floats:
         examples, weights = self.examples, self.engine.weights
         blocks = self.measurer.each_example(("error",), weights, self.rows["train"])
         losses = [terms["error"][0] for terms in blocks]
@@ -242,7 +240,7 @@ class PythonLoop(EpochLoop):
         values["seconds"] = self.clock()
         evaluate = partial(self._evaluate, values, weights)
         for label in stopping.python_rules:
-            values[label] = self._ask_rule(label, values["epoch"] + 1, evaluate)
+            values[label] = self._rule_says_stop(label, values["epoch"] + 1, evaluate)
         for name, value in evaluate(stopping.formula).items():
             self.stop_state[name][0] = value
         if self.stop_state["keep"][0]:
@@ -265,8 +263,7 @@ class PythonLoop(EpochLoop):
                 values |= {f"{part}:{name}": total for name, total in sums.items()}
         return formula(**values)
 
-    def _ask_rule(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
-        """Calls a stopping rule that runs as Python, and returns whether it says to stop."""
+    def _rule_says_stop(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
 
         def lookup(name: str) -> Any:
             if name == "names":
@@ -282,7 +279,7 @@ class PythonLoop(EpochLoop):
         self._rules[label] = results
         return stop
 
-    def _arrays(self) -> Snapshot:
+    def _state_arrays(self) -> Snapshot:
         arrays: dict[str, Any] = {"weights": self.engine.weights, "kept": self.kept}
         arrays |= self.engine.state
         within = {"made": self._updates_made, "met": self._errors_met}
@@ -294,7 +291,7 @@ class PythonLoop(EpochLoop):
 
     def _restore(self, snapshot: Mapping[str, Array]) -> None:
         def plain(prefix: str) -> dict[str, Any]:
-            arrays = under(prefix, snapshot).items()
+            arrays = arrays_with_prefix(prefix, snapshot).items()
             return {name: value[0] if value.ndim > 1 else value.item() for name, value in arrays}
 
         self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]

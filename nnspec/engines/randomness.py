@@ -33,7 +33,7 @@ def draw(key: Any, counter: Any) -> Any:
 
 
 def epoch_key(key: int, epoch: int, purpose: int) -> Any:
-    """Returns the key for one purpose in one epoch, given the restart's."""
+    """Returns the random key for one purpose in one epoch, derived from a restart's `key`."""
     return draw(draw(words(key), words(epoch)), words(purpose))
 
 
@@ -43,7 +43,7 @@ def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:
 
 
 def noise(key: Any, stream: Any, place: Any) -> Any:
-    """Returns an odd number below NOISE_RANGE. Divided by that, it is uniform, and not 0 or 1."""
+    """Returns a random odd number below NOISE_RANGE, so that their ratio is never 0 or 1."""
     return draw(draw(key, stream), place) >> 8 | 1
 
 
@@ -74,7 +74,7 @@ def _seed_sequence(seed: int, *counters: int) -> np.random.SeedSequence:
 
 
 def shuffle(count: int, key: Indexes) -> Indexes:
-    """Returns a random order, by Fisher and Yates's shuffle inside out, as the kernels do it."""
+    """Returns a random permutation of `range(count)`, the same one that a kernel draws."""
     places = np.arange(count, dtype=np.uint64)
     swaps = draw(key, words(places)).astype(np.uint64) * (places + 1) >> 32
     order = [0] * count

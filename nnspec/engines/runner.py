@@ -77,7 +77,7 @@ class Runner:
         weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
     ) -> Outputs:
-        """Returns the outputs for a job that is only this call, on these examples or on all."""
+        """Runs the graph once, and returns its outputs for the chosen `examples` or for all."""
         count = example_count(inputs) if examples is None else len(examples)
         return self.bind(weights, votes, job_examples=count)(inputs, examples)
 
@@ -101,7 +101,7 @@ class Runner:
     def vary(
         self, inputs: Inputs, examples: Indexes, weights: Floats, votes: Floats | None, times: int
     ) -> Iterator[tuple[slice, Callable[[Changes], Outputs]]]:
-        """Yields each block of the examples, and what gives its outputs when a few inputs change.
+        """Yields each block of examples, with a function from changed inputs to its outputs.
 
         Where reading the inputs is most of the work, only what the changes reach is worked out.
         """
@@ -142,10 +142,7 @@ class Runner:
 
 
 class Service:
-    """A runner with fixed weights that is given one job after another, as a loaded model is.
-
-    It uses NumPy until the jobs so far would have repaid compiling, and machine code from then on.
-    """
+    """Runs a graph with fixed weights for job after job, compiling once their total repays it."""
 
     def __init__(self, runner: Runner, weights: Floats, votes: Floats | None = None) -> None:
         self._bind = partial(runner.bind, weights, votes)
@@ -153,7 +150,7 @@ class Service:
         self._calls, self._examples = 0, 0.0
 
     def begin_job(self, examples: float) -> Forward:
-        """Returns the function for a job of about this many examples, which keeps to that one."""
+        """Returns the forward function to use throughout a job of about this many examples."""
         if not (self._forward and self._forward.is_compiled):
             self._calls, self._examples = self._calls + 1, self._examples + examples
             so_far = np.inf if self._calls > SERVING_CALLS else self._examples

@@ -25,9 +25,9 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
         if isinstance(start, Start):
             assert isinstance(layer, Layer)
             source_range = cache(partial(_source_range, task, layer, inputs, rows))
-            function = partial(_first_function, layer)
+            function = partial(_apply_first_transfer, layer)
             shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
-            _draw(start, shape, randoms, arrays)
+            _draw_dense_layer(start, shape, randoms, arrays)
             for number, head in enumerate(layer.heads):
                 for name, value in zip(layer.learned(number), head.starts, strict=True):
                     arrays[name][:] = value
@@ -40,7 +40,7 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
     return flat
 
 
-def _draw(
+def _draw_dense_layer(
     start: Start, shape: LayerShape, randoms: list[Generator], arrays: dict[str, Floats]
 ) -> None:
     weights, biases = arrays["weights"], arrays["biases"]
@@ -56,8 +56,7 @@ def _draw(
         weights[:, start.mask == 0] = 0
 
 
-def _first_function(layer: Layer, net: Floats) -> Floats:
-    """Applies the transfer function of the layer's first head."""
+def _apply_first_transfer(layer: Layer, net: Floats) -> Floats:
     nets = np.atleast_2d(net)
     head = replace(layer.heads[0], size=nets.shape[1])
     return computed(partial(head.transfer, layer.name), nets).reshape(np.shape(net))

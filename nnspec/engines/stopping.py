@@ -65,7 +65,7 @@ class Stopping:
         return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
 
     def measured(self, part: str) -> tuple[str, ...]:
-        """Names the totals of a part that need a fresh pass after each epoch."""
+        """Names the totals to measure after each epoch on a `part` of the rows, as `train`."""
         return totals.measured(self.formula, part)
 
     def score(self, name: str) -> Any:
@@ -80,7 +80,7 @@ class Stopping:
         nodes = {name: traced(value).node for name, value in self._outputs.items()}
         return Formula(nodes, self._settings)
 
-    def _setting(self, name: str, value: float) -> Tracer:
+    def _add_setting(self, name: str, value: float) -> Tracer:
         self._settings[name] = value
         return symbol(name)
 
@@ -90,7 +90,7 @@ class Stopping:
         validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
         # Written as what must hold, since every comparison with NaN is false.
         healthy = (symbol("broken") == 0) & (abs(train) <= symbol("ceiling"))
-        limit = self._setting("limit", self.task.epoch_limit or math.inf)
+        limit = self._add_setting("limit", self.task.epoch_limit or math.inf)
         stopped = met | (self._epoch >= limit) | ~healthy
         improved = healthy & (validation < symbol("best"))
         keep = improved | (self._epoch == 0) if self.restores_best else stopped
@@ -111,15 +111,15 @@ class Stopping:
         number = len(self.verdicts)
         self.verdicts.append(f"met{number}")
         if isinstance(condition, Comparison):
-            bound = self._setting(f"bound{number}", condition.value)
-            score = self._known_score(condition.name, condition)
+            bound = self._add_setting(f"bound{number}", condition.value)
+            score = self._require_score(condition.name, condition)
             met = COMPARISONS[condition.operator](score, bound)
         else:
             met = self._trace_rule(condition, f"rule{number}")
         self._outputs[self.verdicts[number]] = met
         return met
 
-    def _known_score(self, name: str, reader: Comparison | Rule) -> Any:
+    def _require_score(self, name: str, reader: Comparison | Rule) -> Any:
         try:
             return self.score(name)
         except KeyError:
@@ -136,8 +136,9 @@ class Stopping:
             self.python_rules[label] = rule
             return symbol(label) != 0
         values = {name: symbol(f"{label}:{name}") for name in rule.start}
-        values |= {k: self._setting(f"{label}:{k}", v) for k, v in rule.formula.settings.items()}
-        values |= {x: self._known_score(x, leaf) for x in rule.formula.variables - values.keys()}
+        settings = rule.formula.settings.items()
+        values |= {name: self._add_setting(f"{label}:{name}", value) for name, value in settings}
+        values |= {x: self._require_score(x, leaf) for x in rule.formula.variables - values.keys()}
         replacements = {variable(name): traced(value).node for name, value in values.items()}
         results = {k: Tracer(substitute(x, replacements)) for k, x in rule.formula.outputs.items()}
         called = self._epoch >= (0 if rule.from_start else 1)
@@ -148,7 +149,7 @@ class Stopping:
 
 
 def met_tests(condition: Condition, verdicts: Iterator[float]) -> tuple[Comparison | Rule, ...]:
-    """Returns the tests of the first alternative that holds, given each test's verdict in order."""
+    """Returns the tests that made the condition true, given every test's verdict in order."""
     if not isinstance(condition, Junction):
         return (condition,) if next(verdicts) else ()
     parts = [met_tests(part, verdicts) for part in condition.conditions]

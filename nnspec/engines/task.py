@@ -35,7 +35,7 @@ class Criterion:
     def argument(
         self, network: Network, head: int, net: Operation, committee: Committee = ALONE
     ) -> Operation:
-        """Returns the loss's `x` for the members' mean output, given their net inputs."""
+        """Returns what the loss reads (`x`) for one head, from its net inputs, over a committee."""
         if self.reads == "output":
             return committee.mean("output", network.transfer(network.output, head, net))
         if self.reads == "log_probability":
@@ -60,7 +60,7 @@ class Start:
 
 
 class Penalty(NamedTuple):
-    """What draws a parameter towards 0."""
+    """The weight decay and the L1 penalty of one parameter."""
 
     decay: float  # adds decay × weight to the gradient
     l1: float  # after each update, moves the weight up to l1 × its rate towards 0
@@ -110,12 +110,11 @@ class Task:
 
     @cached_property
     def decays(self) -> Floats:
-        """Each weight's decay."""
         return self._for_each_weight([penalty.decay for penalty in self.penalties.values()])
 
     @cached_property
     def pulls(self) -> Floats:
-        """How far `l1` moves each weight, for a rate of 1."""
+        """For each weight, how far the L1 penalty moves it towards 0 at a rate of 1."""
         return self._for_each_weight([x.l1 for x in self.penalties.values()]) * self.pace
 
     def _for_each_weight(self, values: list[float]) -> Floats:
@@ -133,7 +132,7 @@ class Task:
 
     @cached_property
     def refusals(self) -> tuple[str, ...]:
-        """Why only the NumPy engine can train, if that is so."""
+        """The reasons why the task cannot be compiled to machine code; empty if it can be."""
         formulas = [head.function for layer in self.network.dense for head in layer.heads]
         update = self.optimiser.formula if isinstance(self.optimiser, Update) else None
         reasons = [x.reason for x in (*formulas, update, self.schedule) if isinstance(x, Untraced)]
@@ -143,16 +142,11 @@ class Task:
 
     @property
     def notes(self) -> list[Diagnostic]:
-        slow = [(reason, "training runs on the NumPy engine") for reason in self.refusals]
-        slow += [
-            (rule.formula.reason, "it is called in Python after each epoch")
-            for _, rule in self.rules
-            if isinstance(rule.formula, Untraced)
-        ]
-        return [
-            Diagnostic("untraced-formula", f"{reason}; {effect}", severity="note")
-            for reason, effect in slow
-        ]
+        formulas = (rule.formula for _, rule in self.rules)
+        untraced = [formula.reason for formula in formulas if isinstance(formula, Untraced)]
+        messages = [f"{reason}; training runs on the NumPy engine" for reason in self.refusals]
+        messages += [f"{reason}; it is called in Python after each epoch" for reason in untraced]
+        return [Diagnostic("untraced-formula", message, severity="note") for message in messages]
 
     def rate_factor(self, epoch: Any, done: Any = 0.0) -> Any:
         """Returns the schedule's value after `epoch` epochs and the share `done` of the next."""

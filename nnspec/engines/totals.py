@@ -34,11 +34,9 @@ def score_formula(task: Task, name: str) -> Any:
     if part in PARTS and not target and score in ("loss", "gradient"):
         total = symbol(f"{part}:{score}")
         return as_loss(task, part, total) if score == "loss" else total
-    by_target = [
-        _target_scores(task, part, number)
-        for number, criterion in enumerate(task.criteria)
-        if part in PARTS and target in (None, criterion.target.name)
-    ]
+    targets = [criterion.target.name for criterion in task.criteria] if part in PARTS else []
+    numbers = [number for number, other in enumerate(targets) if target in (None, other)]
+    by_target = [_target_scores(task, part, number) for number in numbers]
     terms = [formulas[score] for formulas in by_target if score in formulas]
     if not terms:
         raise KeyError(name)
@@ -71,7 +69,7 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
 
 
 def measured(formula: Formula, part: str) -> tuple[str, ...]:
-    """Names the totals of a part that the formula reads and that need a fresh pass."""
+    """Names the formula's totals for `part`, such as `train`, that change with the weights."""
     names = (x.removeprefix(f"{part}:") for x in formula.variables if x.startswith(f"{part}:"))
     return tuple(sorted(name for name in names if name.partition(":")[0] not in FIXED))
 
@@ -79,10 +77,9 @@ def measured(formula: Formula, part: str) -> tuple[str, ...]:
 def fixed_totals(
     task: Task, examples: Examples, part: str, rows: Indexes, wanted: frozenset[str] | None
 ) -> dict[str, float]:
-    """Returns the totals that no epoch changes. `wanted` may name the only spreads to find."""
-    sample_weights = (
-        None if examples.sample_weights is None else examples.sample_weights[rows].astype(float)
-    )
+    """Returns the totals that no epoch changes, such as the row count and any `wanted` spreads."""
+    all_weights = examples.sample_weights
+    sample_weights = None if all_weights is None else all_weights[rows].astype(float)
     if sample_weights is not None and not sample_weights.any():
         message = f"`balance` gives every {part} row of one of the networks the weight 0"
         raise error("bad-balance", message, help="leave the rows of weight 0 out of the data")
@@ -99,7 +96,7 @@ def fixed_totals(
 
 
 def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Operation]:
-    """Returns what one example adds to each of these totals, named without their part."""
+    """Returns, for each named total, the operation that gives one example's contribution."""
     network = task.network
     net, output = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
     actual = Input("actual", len(task.criteria), double=True)

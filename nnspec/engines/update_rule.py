@@ -14,15 +14,14 @@ from nnspec.formula.tracer import symbol
 from nnspec.tracing.formulas import RATE
 
 
-def _formula(function: Callable[..., Any]) -> Formula:
-    """Traces a function to a formula, whose variables have the names of its arguments."""
+def _trace_formula(function: Callable[..., Any]) -> Formula:
     return Formula({"value": function(*map(symbol, signature(function).parameters)).node})
 
 
 # The gradient's factor, from the sum of its squares.
-CLIPPING = _formula(lambda square, most: np.minimum(most / np.sqrt(square), 1))
-PULLED = _formula(lambda weight, pull: weight - np.clip(weight, -pull, pull))
-AVERAGED = _formula(lambda mean, weight, share: mean + share * (weight - mean))
+CLIPPING = _trace_formula(lambda square, most: np.minimum(most / np.sqrt(square), 1))
+PULLED = _trace_formula(lambda weight, pull: weight - np.clip(weight, -pull, pull))
+AVERAGED = _trace_formula(lambda mean, weight, share: mean + share * (weight - mean))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,8 @@ class Update:
     ignores_slope: bool
 
     @cached_property
-    def _reads(self) -> dict[str, set[str]]:
-        """All that each result depends on, through the states of earlier steps too."""
+    def _dependencies(self) -> dict[str, set[str]]:
+        """The variables that each output depends on, directly or through earlier steps' state."""
         assert isinstance(self.formula, Formula)
         reads = {name: set(variables(node)) for name, node in self.formula.outputs.items()}
         for middle in self.start:
@@ -49,29 +48,30 @@ class Update:
 
     @cached_property
     def shared(self) -> tuple[str, ...]:
-        """The state that is the same for every weight, such as Adam's count of steps."""
+        """The names of the state that all weights share, such as Adam's count of steps."""
         particular = {"weight", "gradient", *[RATE] * self.uneven}
         particular |= {name for name, value in self.start.items() if hasattr(value, "__len__")}
-        return tuple(name for name in self._used if not particular & {name, *self._reads[name]})
+        reads = self._dependencies
+        return tuple(name for name in self._used_state if not particular & {name, *reads[name]})
 
     @cached_property
     def per_weight(self) -> tuple[str, ...]:
-        """The state that each weight has for itself."""
-        return tuple(name for name in self._used if name not in self.shared)
+        """The names of the state that is kept for each weight, such as its momentum."""
+        return tuple(name for name in self._used_state if name not in self.shared)
 
     @property
-    def _used(self) -> list[str]:
-        return [name for name in self.start if name in self._reads["weight"]]
+    def _used_state(self) -> list[str]:
+        return [name for name in self.start if name in self._dependencies["weight"]]
 
     @cached_property
     def counts(self) -> bool:
-        """Whether each weight keeps a whole number, which single precision would stall at 2²⁴."""
+        """Whether the per-weight state has a counter, which single precision would stall at 2²⁴."""
         names = self.per_weight if isinstance(self.formula, Formula) else self.start
         return any(type(self.start[name]) is int for name in names)
 
     @cached_property
     def regrouped(self) -> Formula:
-        """The formula with less to do for each weight, which changes only its rounding.
+        """The formula rearranged to do less work per weight, which changes only its rounding.
 
         The gradient becomes `vector` × `factor`, so that a rate can multiply the factor of a whole
         row. A division by what all weights share becomes a multiplication.
@@ -102,7 +102,7 @@ class Update:
     @cached_property
     def rests(self) -> bool:
         """Whether a zero gradient provably leaves a weight and its state as they were."""
-        resting = fold(self._weight_outputs.values(), _without_gradient)
+        resting = fold(self._weight_outputs.values(), _simplify_for_zero_gradient)
         return all(resting[node] is variable(name) for name, node in self._weight_outputs.items())
 
     @property
@@ -111,8 +111,7 @@ class Update:
         return {name: self.formula.outputs[name] for name in ("weight", *self.per_weight)}
 
 
-def _without_gradient(node: Node, arguments: list[Node]) -> Node:
-    """Simplifies a node for a gradient of 0."""
+def _simplify_for_zero_gradient(node: Node, arguments: list[Node]) -> Node:
     if not arguments:
         return ZERO if node is variable("gradient") else node
     if node.operation in ("multiply", "negative") and ZERO in arguments:

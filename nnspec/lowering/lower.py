@@ -52,7 +52,7 @@ def lower(
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
-        criteria=_trace_criteria(plan, encoding, network, registry),
+        criteria=_trace_target_losses(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
         weight_column=BalanceTraits.of(balance).weight_column,
         starts=() if inherited else tuple(make_start(layer, registry) for layer in plan.layers),
@@ -96,10 +96,9 @@ def epoch_bound(condition: Condition) -> int | None:
     return None
 
 
-def _trace_criteria(
+def _trace_target_losses(
     plan: Plan, encoding: Encoding, network: Network, registry: Registry
 ) -> tuple[Criterion, ...]:
-    """Traces each target's loss, once for all the targets that have the same."""
     pairs = list(zip(plan.targets, network.output.heads, strict=True))
     traced: dict[tuple[Call, Call, int], Criterion] = {}
     criteria = []

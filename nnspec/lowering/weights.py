@@ -11,7 +11,7 @@ from nnspec.registry import Registry
 
 
 def make_start(layer: PlannedLayer, registry: Registry) -> Start | LayerPlugin:
-    """Creates what gives the layer its starting parameters."""
+    """Returns the layer's initialisers and stated weights, or its plugin if it has one."""
     if layer.plugin:
         plugin: LayerPlugin = registry.create("layer", layer.plugin)
         return plugin
@@ -67,9 +67,8 @@ def parameter_penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
             is_matrix = len(parameter.shape) > 1
             is_pulled = is_matrix or (layer.plugin and layer.l1 is not None)
             l1 = train.l1 if layer.l1 is None else layer.l1
-            penalties[parameter.name] = Penalty(
-                train.decay if is_matrix else 0, l1 if is_pulled else 0
-            )
+            decay = train.decay if is_matrix else 0
+            penalties[parameter.name] = Penalty(decay, l1 if is_pulled else 0)
     return penalties
 
 

@@ -13,7 +13,7 @@ from nnspec.tracing.layers import trace_layer
 
 
 def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:
-    """Yields each layer in turn, and traces its plugins only when it is asked for."""
+    """Yields the plan's layers with their sizes known, tracing each one's plugins on demand."""
 
     @cache
     def make_head(size: int, call: Call) -> Head:
@@ -40,7 +40,7 @@ def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[
 def _locate_sources(
     sources: Iterable[planned.LayerSource], inputs: int, units: Mapping[str, range]
 ) -> tuple[LayerSource, ...]:
-    """Gives a name for each source layer, and one range of units for neighbouring columns."""
+    """Returns a layer's sources as layer names and ranges of input units, merging neighbours."""
     runs: list[LayerSource] = []
     for source in sources:
         if source.kind == "layer":

@@ -13,7 +13,7 @@ from nnspec.encoding.decoders import AMBIGUOUS
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, indicate, pool, reduce
 
-_LOG_OF_NOTHING = -1e300  # finite, so that a first member with no say leaves it as it is
+_LOG_ZERO = -1e300  # finite, so that a first member with no say leaves it as it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +28,14 @@ class Committee:
     def of(
         members: Sequence[Floats], keep: str = "best", accuracies: Sequence[float] | None = None
     ) -> Committee:
-        """Returns the committee that `keep` names. For `best`, pass the best member alone."""
+        """Returns a committee that averages or votes, by `keep`. For `best`, pass one member."""
         weighted = keep == "weighted_vote" and accuracies is not None and any(accuracies)
         votes = np.array(accuracies, np.float64) if weighted else np.ones(len(members))
         return Committee(np.stack(members), votes, voting=keep in ("vote", "weighted_vote"))
 
     @property
     def weights(self) -> Floats:
-        """The weights as a graph takes them: a lone member's have no axis of members."""
+        """The members' weights as members × weights, or as one flat array for a lone member."""
         return self.members if len(self.members) > 1 else self.members[0]
 
     def mean(self, name: str, values: Operation) -> Operation:
@@ -50,10 +50,7 @@ class Committee:
         if len(self.members) == 1:
             return logs
         total = pool(
-            "logs",
-            lambda total, x, vote: np.logaddexp(total, np.log(vote) + x),
-            _LOG_OF_NOTHING,
-            logs,
+            "logs", lambda total, x, vote: np.logaddexp(total, np.log(vote) + x), _LOG_ZERO, logs
         )
         return elementwise("logs", np.subtract, total, np.log(self.votes.sum()))
 

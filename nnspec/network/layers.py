@@ -30,12 +30,12 @@ class Head:
 
     @property
     def starts(self) -> list[float]:
-        """Lists the first value of each learned setting."""
+        """The starting value of each learned setting."""
         settings = self.function.settings if isinstance(self.function, Formula) else {}
         return [settings[f"setting:{name}"] for name in self.learned]
 
     def transfer(self, name: str, net: Operation, *learned: Operation) -> Operation:
-        """Builds the outputs from the net inputs of this head, or of several like it in a row.
+        """Applies the transfer function to the net inputs of one head, or of several like it.
 
         Without their values, the learned settings are as they start.
         """
@@ -55,7 +55,7 @@ LayerSource = str | range
 
 @dataclass(frozen=True)
 class Layer:
-    """Biases plus the sources times the weights, and then a transfer function."""
+    """A dense layer: biases plus the sources times the weights, and then a transfer function."""
 
     name: str
     sources: tuple[LayerSource, ...]
@@ -66,7 +66,7 @@ class Layer:
         return sum(head.size for head in self.heads)
 
     def spans(self) -> Iterator[tuple[Head, slice]]:
-        """Yields each head with its units."""
+        """Yields each head with the slice of the layer's units that it covers."""
         start = 0
         for head in self.heads:
             yield head, slice(start, start + head.size)
@@ -105,7 +105,7 @@ AnyLayer = Layer | PluginLayer
 
 
 class Activity(NamedTuple):
-    """One layer's part in a forward pass. A plugin's `net` is its output before any dropout."""
+    """A layer's net inputs and outputs. A plugin layer's `net` is its output before dropout."""
 
     net: Operation
     output: Operation
@@ -113,7 +113,7 @@ class Activity(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    """The last layer is the output, with one head for each target."""
+    """A network's layers, of which the last is the output and has one head for each target."""
 
     inputs: int
     layers: tuple[AnyLayer, ...]
@@ -138,7 +138,7 @@ class Network:
         return sum(map(self.width, layer.sources))
 
     def source_spans(self, layer: AnyLayer) -> Iterator[tuple[LayerSource, slice]]:
-        """Yields each source with its places among the layer's inputs."""
+        """Yields each of the layer's sources with the slice of the layer's inputs that it fills."""
         start = 0
         for source in layer.sources:
             yield source, slice(start, start + self.width(source))
@@ -157,7 +157,7 @@ class Network:
 
     @cached_property
     def values(self) -> dict[Parameter, Operation]:
-        """The one operation that reads each parameter, so that all its gradient is in one place."""
+        """Each parameter's one `Weights` operation, at which all its gradient is gathered."""
         parameters = (array for arrays in self.parameters.values() for array in arrays.values())
         return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 
@@ -170,11 +170,9 @@ class Network:
         return max(array.stop for array in self.parameters[self.output.name].values())
 
     def unpack(self, flat: Array) -> dict[str, dict[str, Array]]:
-        """Returns views of the `parameters` in some flat weights."""
-        return {
-            layer: {name: parameter.view(flat) for name, parameter in parameters.items()}
-            for layer, parameters in self.parameters.items()
-        }
+        """Splits flat weights into views, by the layer's name and then the parameter's."""
+        layers = self.parameters.items()
+        return {layer: {name: x.view(flat) for name, x in named.items()} for layer, named in layers}
 
     def transfer(self, layer: Layer, number: int, net: Operation) -> Operation:
         """Builds the outputs of one of a layer's heads from that head's net inputs."""
@@ -185,19 +183,18 @@ class Network:
         """Builds each layer's operations. `dropout` has the probabilities, for training."""
         forward = _ForwardPass(self, inputs)
         for number, layer in enumerate(self.layers):
-            net, output = (
-                forward.dense(layer) if isinstance(layer, Layer) else forward.plugin(layer)
-            )
+            activity = forward.dense(layer) if isinstance(layer, Layer) else forward.plugin(layer)
             if probability := dropout.get(layer.name):
                 name = f"{layer.name}_kept"
                 kept = Dropout(name, layer.size, probability=probability, layer=number)
-                output = elementwise(layer.name, np.multiply, output, kept)
-            forward.done[layer.name] = Activity(net, output)
+                output = elementwise(layer.name, np.multiply, activity.output, kept)
+                activity = Activity(activity.net, output)
+            forward.done[layer.name] = activity
         return forward.done
 
 
 class _ForwardPass:
-    """Builds the operations of a network's layers, each after those that are `done`."""
+    """Builds a network's operations layer by layer, and keeps the results in `done`."""
 
     def __init__(self, network: Network, inputs: Units) -> None:
         self.network, self.inputs = network, inputs
@@ -207,14 +204,12 @@ class _ForwardPass:
     def dense(self, layer: Layer) -> Activity:
         arrays = self.network.parameters[layer.name]
         net = self._multiply(f"{layer.name}_net", layer, arrays["weights"], arrays["biases"])
-        outputs = [
-            self.network.transfer(layer, number, part(net, units))
-            for number, (_, units) in enumerate(layer.spans())
-        ]
+        nets = (part(net, units) for _, units in layer.spans())
+        outputs = [self.network.transfer(layer, number, x) for number, x in enumerate(nets)]
         return Activity(net, join(layer.name, outputs))
 
     def plugin(self, layer: PluginLayer) -> Activity:
-        """Copies the traced steps onto this layer's sources and parameters.
+        """Builds a plugin layer's operations by copying its traced steps onto its real sources.
 
         A parameter that does nothing but multiply a vector becomes a Dense, which is as fast as a
         built-in layer, and keeps one-hot inputs as indexes.
@@ -286,7 +281,7 @@ class _ForwardPass:
 def _matrix_times_vector(
     step: Operation, readers: Mapping[Operation, int]
 ) -> tuple[Weights, Operation, bool] | None:
-    """Returns the matrix that only this step reads, its vector, and whether the vector is first."""
+    """Returns (matrix, vector, is_transposed) if the step is a matrix's only use, on a vector."""
     if isinstance(step, MatMul) and not step.is_turned:
         (left, right), (count, rows, _, columns) = step.sources, step.shape
         for matrix, vector, vectors in ((left, right, columns), (right, left, rows)):

@@ -94,12 +94,9 @@ def read_score(scores: PartScores | TargetScores, name: str) -> float:
 
 
 def judged_parts(parts: Container[str]) -> list[str]:
-    """Returns those of the parts that say most about new rows. The first is the one to quote."""
-    ranks = (
-        ("test", "folds"),
-        ("suspect_test", "suspect_folds"),
-        ("validation", "suspect_validation"),
-    )
+    """Returns the available parts, such as `test`, that best judge new rows; quote the first."""
+    unseen, suspect = ("test", "folds"), ("suspect_test", "suspect_folds")
+    ranks = unseen, suspect, ("validation", "suspect_validation")
     present = ([part for part in rank if part in parts] for rank in ranks)
     return next(filter(None, present), ["train"])
 
@@ -150,7 +147,7 @@ def terms(
 
 
 def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
-    """Returns what one example adds to the means that only a finished model's number has."""
+    """Returns one example's terms for a numeric target's MAPE, and any coverage and width."""
 
     def relative(x: Any, actual: Any) -> Any:
         return np.where(actual == 0, 0, abs(x - actual) / abs(actual))
@@ -166,18 +163,14 @@ def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
 
 
 def probabilities(extremes: tuple[float, float], strengths: Operation) -> Operation:
-    """Returns the classes' strengths as shares of one. A softmax's are already so."""
-    never, surely = extremes
-    chances = elementwise(
-        "chances",
-        lambda x: np.clip((x - never) / (surely - never), LEAST_PROBABILITY, 1),
-        strengths,
-    )
+    """Returns class probabilities: the strengths scaled from `extremes` to 0..1, and normalised."""
+    never, span, least = extremes[0], extremes[1] - extremes[0], LEAST_PROBABILITY
+    chances = elementwise("chances", lambda x: np.clip((x - never) / span, least, 1), strengths)
     return elementwise("probabilities", np.divide, chances, reduce("total", "sum", chances))
 
 
 def of_class(values: Operation, actual: Operation) -> Operation:
-    """Picks, from a value for each class, that of the example's actual class."""
+    """Returns the element of `values`, which has one per class, for the example's actual class."""
     return reduce("own", "sum", indicate("own", actual, range(values.size), on=values))
 
 
@@ -208,12 +201,11 @@ def loss(total: Number, rows: Number, averaged: bool) -> Number:
 
 
 def spread(target: Output, actual: Floats, weights: Floats | None) -> float:
-    """Returns the sum of squares about each unit's mean, which is exactly 0 for a constant."""
+    """Returns a target's sum of squares about its mean, the divisor of R²; 0 for a constant."""
     values, amounts = actual[:, None], np.ones(len(actual)) if weights is None else weights
     if target.kind == "category":
-        values = computed(
-            target.decoder.encode, np.arange(len(target.classes), dtype=float)[:, None]
-        )
+        classes = np.arange(len(target.classes), dtype=float)[:, None]
+        values = computed(target.decoder.encode, classes)
         amounts = np.bincount(actual.astype(np.intp), amounts, len(values)).astype(float)
     values, amounts = values[amounts != 0], amounts[amounts != 0]
     if (values == values[:1]).all():

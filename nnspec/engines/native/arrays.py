@@ -55,7 +55,7 @@ class Arrays:
             del self._arrays[name]
 
     def allocate(self, name: str, length: int, dtype: Any) -> Array:
-        """Adds an array of zeros, with a column for each copy, and returns it."""
+        """Adds and returns an array of zeros, with a column for each of `Lanes.copies`."""
         copies = self.kernel.layout.lanes.copies
         space = np.zeros(length * copies * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
         start = (STAGGER * len(self._arrays) - space.ctypes.data) % ALIGNMENT
@@ -64,18 +64,18 @@ class Arrays:
         return self[name]
 
     def clear(self) -> None:
-        """Makes the allocated arrays as they were when new, which is quicker than new ones."""
+        """Zeroes the allocated arrays and resets the settings, which is quicker than new arrays."""
         for array in self._allocated:
             array.fill(0)
         self.set(**self.kernel.settings)
 
     def register(self, name: str) -> Floats:
-        """Returns a view of a register, or a throwaway if the kernel never uses it."""
+        """Returns a view of the named register, or spare zeros if the kernel does not use it."""
         slot = self.kernel.slots.get(name)
         return np.zeros(self._registers.shape[1]) if slot is None else self._registers[slot]
 
     def set(self, **numbers: float) -> None:
-        """Gives every copy these numbers, in those of the registers that the kernel uses."""
+        """Writes each number to the register of its name, if the kernel has that register."""
         for name, number in numbers.items():
             if (slot := self.kernel.slots.get(name)) is not None:
                 self._registers[slot] = number

@@ -32,7 +32,7 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     with suppress(OSError, SpecError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(path, _checksum(name, code) + code)
-        _forget_oldest(path.parent)
+        _delete_oldest_kernels(path.parent)
     return code
 
 
@@ -40,7 +40,7 @@ def _checksum(name: str, code: bytes) -> bytes:
     return sha256(name.encode() + code).digest()
 
 
-def _forget_oldest(cache: Path) -> None:
+def _delete_oldest_kernels(cache: Path) -> None:
     kernels = list(cache.glob("*.kernel"))
     if len(kernels) > MOST_KERNELS:
         for path in sorted(kernels, key=lambda path: path.stat().st_mtime)[: -MOST_KERNELS // 2]:

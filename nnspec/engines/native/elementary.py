@@ -25,7 +25,7 @@ class _Format(NamedTuple):
 
     @property
     def rounder(self) -> float:
-        """Adding this leaves no room for a fraction, and the whole number in the low bits."""
+        """The constant whose addition rounds a float, leaving the integer in its low bits."""
         return 1.5 * 2.0**self.fraction_bits
 
 
@@ -46,7 +46,7 @@ def fma(a: Value, b: Operand, c: Operand) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Evaluates it by Estrin's scheme, whose depth is the logarithm of the degree."""
+    """Evaluates a polynomial by Estrin's scheme, whose depth is the logarithm of the degree."""
     terms: list[Operand] = list(coefficients)
     while len(terms) > 1:
         pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -77,7 +77,7 @@ def exp(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """Uses Padé's exp(r) = P(r) / P(-r), whose division the sigmoid has anyway."""
+    """Returns 1 / (1 + exp(-x)) by Padé's exp(r) = P(r) / P(-r), which needs only one division."""
     form = _FORMATS[x.type.kind]
     r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2, sign=-1)
     degree = form.exp_terms // 2 - 1
@@ -104,7 +104,7 @@ def tanh(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    """Writes x as m 2ⁿ with m near 1, and log m as the series of 2 artanh((m - 1) / (m + 1))."""
+    """Returns log x: with x = m 2ⁿ and m near 1, log m is 2 artanh((m - 1) / (m + 1))."""
     code, kind = x.code, x.type.kind
     form, (high, low) = _FORMATS[kind], _LOG_2[kind]
     one, root = (code.constant(v, x.type).bits_as(form.integer) for v in (1.0, math.sqrt(0.5)))

@@ -23,7 +23,7 @@ from nnspec.graph import Operation
 
 
 class NativeEngine:
-    """Holds one network for each copy in a vector; as an `Engine`, it has just one."""
+    """Trains by calling a kernel, on one network or on several that share its vectors."""
 
     def __init__(
         self, kernel: Kernel, epochs: Epochs, library: Library, examples: Examples, threads: int
@@ -56,8 +56,8 @@ class NativeEngine:
             self._held[AVERAGE] = AVERAGE, self.places
 
     def begin(self, weights: Floats) -> None:
-        """Fills the arrays, which are new or cleared, for training from these weights."""
-        self.arrays["team"][team.YIELD] = _yield_address()
+        """Sets the first weights, the paces and the optimiser's state in new or cleared arrays."""
+        self.arrays["team"][team.YIELD] = _sched_yield_address()
         if self._has_paces:
             self.write("paces", self.task.pace)
         if update := self.task.update:
@@ -70,7 +70,7 @@ class NativeEngine:
         return self.arrays[array].T.take(self.places if places is None else places, axis=1)
 
     def write(self, array: str, values: Any, places: Indexes | None = None) -> None:
-        """Writes what `read` returns. Fewer rows than networks are repeated."""
+        """Writes flat weights, or values at `places`, to an array. Too few rows are repeated."""
         places = self.places if places is None else places
         rows = np.array(values, ndmin=places.ndim + 1)
         if len(rows) not in (1, self.networks):
@@ -153,8 +153,7 @@ class NativeEngine:
 
 
 @cache
-def _yield_address() -> int:
-    """Returns the address of the system's function that lets another thread have this core."""
+def _sched_yield_address() -> int:
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:

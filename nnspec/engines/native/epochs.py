@@ -13,7 +13,7 @@ from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Valu
 from nnspec.engines.native.layout import Layout
 from nnspec.engines.native.links import SHARED_WORK, Links, Shared
 from nnspec.engines.native.memory import Memory
-from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import Sums
 from nnspec.engines.native.schedule import lowered
 from nnspec.engines.native.scoped import GroupUpdate
@@ -30,7 +30,7 @@ CURVES = ("epoch", "train", "validation")
 
 
 class Epochs:
-    """Emits a kernel. `rows` has the training, then validation examples; `order` an epoch's."""
+    """Emits a training kernel. Its array `rows` lists all examples, and `order` an epoch's."""
 
     def __init__(
         self, task: Task, examples: Examples, graph: TrainingGraph, layout: Layout, memory: Memory
@@ -39,7 +39,7 @@ class Epochs:
         self.code, self.batching, self.networks = memory.code, layout.batching, layout.lanes.copies
         self.graph, self.team = graph, Team(memory)
         kept = self.graph.needed(self.batching.observed)
-        self.training = Pass(layout, memory, kept, [self.graph.loss])
+        self.training = PassEmitter(layout, memory, kept, [self.graph.loss])
         self.links = Links(task, self.graph, self.training, self.team)
         # For a batch of one, the backward pass is part of the update, unless that must wait for
         # the whole gradient. The loss comes first, since an optimiser may read it.
@@ -57,11 +57,11 @@ class Epochs:
         self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
 
     def gradient(self) -> None:
-        """Adds up the gradient of the examples in `order`, and their `running` loss."""
+        """Emits code that sums the gradient, and the loss as `running`, of `order`'s examples."""
         self.memory["running"] = self._in_chunks(0, self.memory.count("count"), None)
 
     def present(self) -> None:
-        """Trains on the `batches` that `bounds` marks out in `order`."""
+        """Emits code that trains on each batch of `order`, as the array `bounds` divides it."""
         if not self.task.optimiser:
             return
         bounds, total = self.memory.plain("bounds", "i64"), Cell(self._zero())
@@ -69,11 +69,11 @@ class Epochs:
             start = bounds.each(number)
             count = 1 if self.batching.is_single else bounds.each(number + 1) - start
             epoch = self.memory.argument("epoch")
-            total.value += self._step(start, count, epoch, self._key(epoch))
+            total.value += self._train_batch(start, count, epoch, self._epoch_keys(epoch))
         self.memory["running"] = total.value
 
     def run(self, stopping: Stopping) -> None:
-        """Trains for up to `budget` epochs, notes each in `curves`, and counts those `done`."""
+        """Emits a loop that trains, scores and tests for a stop, for up to `budget` epochs."""
         code, memory = self.code, self.memory
         done = Cell(code.index(0))
         curves = memory.plain("curves", "double", len(CURVES), self.networks)
@@ -87,8 +87,8 @@ class Epochs:
             epoch = self._over_networks(memory["epoch"], Value.at_least)  # of those still training
             if self.task.optimiser:
                 with code.when(epoch >= 0):
-                    memory["running"] = self._train(epoch)
-            self._measure(stopping)
+                    memory["running"] = self._train_epoch(epoch)
+            self._measure_stop_totals(stopping)
             with code.when(~memory.halted()):
                 self._decide_stop(stopping)
                 for place, name in enumerate(CURVES):
@@ -109,18 +109,18 @@ class Epochs:
             yield current
             counter.value = current + step
 
-    def _key(self, epoch: Value) -> Any:
-        """Returns each network's key for the epoch."""
+    def _epoch_keys(self, epoch: Value) -> Any:
         return randomness.draw(self.memory["key"].to("i64").to("i32"), epoch.to("i32"))
 
-    def _train(self, epoch: Value) -> Value:
-        count, key, total = self.memory.count("train:count"), self._key(epoch), Cell(self._zero())
+    def _train_epoch(self, epoch: Value) -> Value:
+        count, key = self.memory.count("train:count"), self._epoch_keys(epoch)
+        total = Cell(self._zero())
         if self.task.order == "shuffled":
             self._shuffle(count, randomness.draw(key, self.code.constant(Purpose.ORDER, WORD)))
         batch = self.task.batch or count
         for start in self._until_halted(0, count, batch):
             size = 1 if self.batching.is_single else self.code.smaller(batch, count - start)
-            total.value += self._step(start, size, epoch, key)
+            total.value += self._train_batch(start, size, epoch, key)
         return total.value
 
     def _shuffle(self, count: Value, key: Value) -> None:
@@ -132,11 +132,11 @@ class Epochs:
                 order.put(place * self.networks + lane, order.each(swap))
                 order.put(swap, rows.each(place))
 
-    def _step(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
+    def _train_batch(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
         """Emits one batch and its update, and returns the sum of its examples' losses."""
         scalars = {SCALE.name: self.code.constant(1, Type(self.layout.lanes.kind)), "key": key}
         chunk = Block(self.order, start, count, 0, scalars) if self.batching.fits else None
-        total = self._chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
+        total = self._run_chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
         loss = total / self.code.index(count).to("double") if self.task.averaged else total
         factor = self.code.constant(1, DOUBLE)
         if isinstance(self.task.schedule, Formula):
@@ -172,12 +172,12 @@ class Epochs:
         total, size = Cell(self._zero()), self.batching.chunk
         for done in self._until_halted(0, count, size):
             chunk = Block(self.order, start + done, self.code.smaller(size, count - done))
-            total.value += self._chunk(chunk, count, key)
+            total.value += self._run_chunk(chunk, count, key)
             self._accumulate(chunk)
         return total.value
 
-    def _chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
-        """Goes forwards and backwards, block by block, and returns the sum of the losses."""
+    def _run_chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
+        """Emits a chunk's forward and backward passes, and returns the sum of its losses."""
         code, size, kind = self.code, self.batching.block, self.layout.lanes.kind
         losses = self.memory.plain("losses", "double", copies=self.networks)
 
@@ -198,8 +198,7 @@ class Epochs:
             total.value += losses.each(item)
         return total.value
 
-    def _measure(self, stopping: Stopping) -> None:
-        """Makes a fresh pass over each part whose totals the stop condition reads."""
+    def _measure_stop_totals(self, stopping: Stopping) -> None:
         code, memory, size = self.code, self.memory, self.batching.block
         parts = [part for part in stopping.parts if stopping.measured(part)]
         if not parts:
@@ -208,7 +207,7 @@ class Epochs:
         terms = totals.terms(self.task, self.examples, names).values()
         done = rewritten(terms, lowered)
         summed = [done[term] for term in terms]
-        measuring = Pass(self.layout, memory, [], summed)
+        measuring = PassEmitter(self.layout, memory, [], summed)
         columns = ["first", "rows", *names]
         table = memory.registers(*(f"{part}:{name}" for part in parts for name in columns))
         for part in code.range(0, len(parts)):
@@ -225,7 +224,7 @@ class Epochs:
 
     def _decide_stop(self, stopping: Stopping) -> None:
         code, memory, lanes = self.code, self.memory, self.layout.lanes
-        memory["broken"] = self._broken()
+        memory["broken"] = self._nan_if_diverged()
         if "seconds" in stopping.formula.variables:
             memory["seconds"] = code.call(DOUBLE, memory.plain("clock", "ptr").each(0).name)
         values = {name: memory[name] for name in sorted(stopping.formula.variables)}
@@ -239,8 +238,8 @@ class Epochs:
             for unit in code.range(0, self.layout.weight_space, lanes.units):
                 kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))
 
-    def _broken(self) -> Value:
-        """Returns NaN if any weight is not finite, and else 0: the sum of zero times each."""
+    def _nan_if_diverged(self) -> Value:
+        """Returns NaN if any weight is not finite, and else 0, by summing 0 × each weight."""
         lanes, weights = self.layout.lanes, self.memory.units("weights")
         zero, vectors = self.code.constant(0, lanes.type), self.layout.weight_space // lanes.units
         sums = Sums([zero], vectors)

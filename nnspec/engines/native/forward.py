@@ -20,7 +20,7 @@ from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
 from nnspec.engines.native.layout import DTYPES, Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory, flushing
-from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
@@ -50,7 +50,7 @@ class ForwardKernel:
         layout = Layout(lanes, Batching(BLOCK_VECTORS, BLOCK_VECTORS), many_examples=True)
         memory = Memory(Code(), lanes, ARRAYS)
         with memory.function("run"), flushing(memory.code, processor.triple):
-            _Emitter(graph, layout, memory).emit()
+            _ForwardEmitter(graph, layout, memory).emit()
         self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
         self.function = jit.load(self.kernel.module, processor).function("run")
         self.block = BLOCK_VECTORS * lanes.copies
@@ -64,7 +64,7 @@ class ForwardKernel:
 
 
 class BoundKernel:
-    """A kernel with some weights. Any number of threads may call it."""
+    """A forward kernel with its weights fixed. Any number of threads may call it."""
 
     def __init__(self, owner: ForwardKernel, members: Floats, votes: Floats | None) -> None:
         self.owner, layout = owner, owner.kernel.layout
@@ -92,14 +92,14 @@ class BoundKernel:
 
     def _run_from(self, call: Call, count: int, first: int) -> None:
         arrays = _take_idle(self._idle) or Arrays(self.owner.kernel, self.shared)
-        self._point(arrays, call, count, first)
+        self._set_arguments(arrays, call, count, first)
         self.owner.function(arrays.table)
         arrays.release(("sources", "rows", "results"))
         self._idle.append(arrays)
 
     def _run_one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
-        """Copies a few examples into standing arrays, which is quicker than describing them."""
-        arrays, copies, results = spare = _take_idle(self._idle_blocks) or self._standing_block()
+        """Runs a few examples by copying them to reusable arrays, which is quickest for so few."""
+        arrays, copies, results = spare = _take_idle(self._idle_blocks) or self._new_block_arrays()
         for name, copy in copies.items():
             copy[:, :count] = inputs[name]
         self.owner.function(arrays.table)
@@ -107,15 +107,15 @@ class BoundKernel:
         self._idle_blocks.append(spare)
         return answers
 
-    def _standing_block(self) -> tuple[Arrays, dict[str, Array], Array]:
+    def _new_block_arrays(self) -> tuple[Arrays, dict[str, Array], Array]:
         owner, arrays = self.owner, Arrays(self.owner.kernel, self.shared)
         copies = {name: np.zeros((x.size, owner.block)) for name, x in owner.graph.inputs.items()}
         call = self._arguments(list(copies.values()), None, owner.block)
-        self._point(arrays, call, owner.block, 0)
+        self._set_arguments(arrays, call, owner.block, 0)
         return arrays, copies, call["results"]
 
     def _arguments(self, columns: list[Columns], rows: Indexes | None, count: int) -> Call:
-        owner, columns = self.owner, list(map(_make_readable, columns))
+        owner, columns = self.owner, list(map(_as_readable_types, columns))
         return {
             "columns": columns,  # held, since `sources` has only their addresses
             "sources": np.concatenate([_describe_columns(x) for x in columns]),
@@ -123,7 +123,7 @@ class BoundKernel:
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
 
-    def _point(self, arrays: Arrays, call: Call, count: int, first: int) -> None:
+    def _set_arguments(self, arrays: Arrays, call: Call, count: int, first: int) -> None:
         arrays.update({name: call[name] for name in ("sources", "rows", "results")})
         arrays.set(first=first, last=min(count, first + self.step), count=count)
         arrays.set(pitch=call["results"].shape[1], chosen=len(call["rows"]))
@@ -137,8 +137,7 @@ def _take_idle(idle: list[T]) -> T | None:
         return None
 
 
-def _make_readable(columns: Columns) -> Columns:
-    """Converts those of the columns whose types the kernel cannot read."""
+def _as_readable_types(columns: Columns) -> Columns:
 
     def readable(array: Array) -> Array:
         return array if array.dtype in _TYPES and array.flags.aligned else array.astype(np.float64)
@@ -147,7 +146,7 @@ def _make_readable(columns: Columns) -> Columns:
 
 
 def _describe_columns(columns: Columns) -> Array:
-    """Returns the rows of `sources` for these columns."""
+    """Returns each column's address, stride and type code, as a row of the array `sources`."""
 
     def describe(array: Array) -> tuple[int, int, int]:
         return array.ctypes.data, array.strides[-1] // array.itemsize, _TYPES[array.dtype]
@@ -159,11 +158,8 @@ def _describe_columns(columns: Columns) -> Array:
     return table
 
 
-class _Emitter:
-    """Answers for the examples from `first` to `last` of `count`, or for those `chosen` in `rows`.
-
-    Each element of an output is a row of `results`, whose rows are `pitch` apart.
-    """
+class _ForwardEmitter:
+    """Emits the kernel that predicts examples `first` to `last`, or those `chosen` in `rows`."""
 
     def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
         self.layout, self.memory, self.code = layout, memory, memory.code
@@ -184,7 +180,7 @@ class _Emitter:
         common = [source for source in read if not isinstance(source, op.Constant)]
         self.passes = []
         for kept in (common, self.pools, self.outputs):
-            self.passes.append(Pass(layout, memory, kept, given=areas))
+            self.passes.append(PassEmitter(layout, memory, kept, given=areas))
             areas = areas | {step: self.passes[-1].areas[step] for step in kept}
 
     def emit(self) -> None:
@@ -194,7 +190,7 @@ class _Emitter:
         size = BLOCK_VECTORS * self.copies
         for position in code.range(memory.count("first"), memory.count("last"), size):
             for row in block.rows():
-                self._read(row, code.index(position + row * self.copies))
+                self._read_inputs(row, code.index(position + row * self.copies))
             before.emit(block)
             for pool in self.pools:
                 for row in block.rows():
@@ -204,6 +200,7 @@ class _Emitter:
                 vote = {"vote": memory.plain("votes", "double").each(number)}
                 member.emit(replace(block, scalars=vote, member=number * self.layout.weight_space))
             after.emit(block)
+            # Each element of an output is a row of `results`, whose rows are `pitch` apart.
             results = memory.plain("results", "double").moved(position)
             for output in self.outputs:
                 for unit in code.range(0, output.size):
@@ -212,8 +209,8 @@ class _Emitter:
                         results.put(place, after.view(output, row).vector(unit))
                 results = results.moved(memory.count("pitch") * output.size)
 
-    def _read(self, row: Index, position: Value) -> None:
-        """Copies a vector of examples into the inputs' areas. The last example fills any rest."""
+    def _read_inputs(self, row: Index, position: Value) -> None:
+        """Copies one vector of examples to the workspace. Spare lanes repeat the last example."""
         code, memory = self.code, self.memory
         count, is_chosen = memory.count("count"), memory.count("chosen") > 0
         wanted = (code.literal(range(self.copies), "i64") + position).at_most(count - 1)

@@ -38,11 +38,10 @@ VOID = Type("void")
 T = TypeVar("T")
 Index: TypeAlias = "int | Value"
 Operand: TypeAlias = "float | Value"
+Binary: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
-def _arithmetic(
-    whole: str, real: str = "", swap: bool = False
-) -> Callable[[Value, Operand], Value]:
+def _arithmetic(whole: str, real: str = "", swap: bool = False) -> Binary:
     def method(self: Value, other: Operand) -> Value:
         a, b = self.code.match(other, self) if swap else self.code.match(self, other)
         if (whole, b.number) == ("mul", 1) or (whole, b.number, a.type) == ("add", 0, INDEX):
@@ -52,7 +51,7 @@ def _arithmetic(
     return method
 
 
-def _comparison(whole: str, real: str) -> Callable[[Value, Operand], Value]:
+def _comparison(whole: str, real: str) -> Binary:
     def method(self: Value, other: Operand) -> Value:
         a, b = self.code.match(self, other)
         test = f"fcmp {real}" if a.type.is_float else f"icmp {whole}"
@@ -63,7 +62,7 @@ def _comparison(whole: str, real: str) -> Callable[[Value, Operand], Value]:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A scalar or a vector. In arithmetic, scalars and Python's numbers spread to fit."""
+    """An LLVM scalar or vector. In arithmetic, scalars and Python's numbers are broadcast."""
 
     code: Code
     name: str
@@ -141,7 +140,7 @@ class Value:
         return self.code.emit(Type(self.type.kind), f"extractelement {self}, i32 {number}")
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
-        """Returns a vector of these lanes. Those past this vector's width are the other's."""
+        """Returns a vector of the chosen lanes. Numbers past this vector's width index `other`."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
         second = f"{self.type} poison" if other is None else other
@@ -174,7 +173,7 @@ class _Function:
 
 
 class Code:
-    """A module being written. Instructions go to the innermost open function."""
+    """An LLVM module that is being written. Instructions go to the innermost open function."""
 
     def __init__(self) -> None:
         self._texts: dict[str, None] = {}
@@ -204,7 +203,7 @@ class Code:
         return Value(self, name, type)
 
     def once(self, key: object, make: Callable[[], T]) -> T:
-        """Emits something at the start of the function, the first time it is asked for."""
+        """Returns the result of `make`, which is emitted once per `key` at the function's start."""
         function = self._open[-1]
         if key not in function.remembered:
             lines, function.lines = function.lines, function.opening
@@ -296,7 +295,7 @@ class Code:
             counter.value = current + step
 
     def tiles(self, total: int, size: int, unroll: int = 1) -> Iterator[tuple[Index, int]]:
-        """Yields each tile's start and size: a loop over the whole ones, and then the rest."""
+        """Emits a loop over `total` items in tiles of `size`, yielding each start and length."""
         whole = total - total % size
         for start in self.range(0, whole, size, unroll):
             yield start, size

@@ -29,11 +29,11 @@ class Processor:
 
     @property
     def accumulators(self) -> int:
-        """The sums that a product keeps in registers, of AVX-512's 32 or the usual 16."""
+        """How many vector registers a matrix product may use for sums, of AVX-512's 32 or 16."""
         return 24 if self.vector_bits == 512 else 12
 
     def target_machine(self) -> Any:
-        """Always a new one: an execution engine takes ownership of its own."""
+        """Returns a new LLVM target machine, since each execution engine takes ownership of one."""
         _initialise()
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, opt=2, jit=True)
@@ -51,7 +51,7 @@ def _initialise() -> None:
 
 @cache
 def host() -> Processor:
-    """Raises OSError where a process may not run code that it has written."""
+    """Describes this machine's processor. Raises OSError if generated code may not run here."""
     llvm.check_jit_execution()
     features = llvm.get_host_cpu_features().flatten()
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
@@ -59,7 +59,7 @@ def host() -> Processor:
 
 @dataclass(frozen=True)
 class Module:
-    """IR, and whether it is worth LLVM's whole pipeline.
+    """A kernel's LLVM IR, and whether to run all of LLVM's optimisations on it.
 
     The emitter has done the vectorising and the unrolling. The pipeline still shortens a tiny
     network's chain of dependent instructions; for a larger one it only adds to the wait.
@@ -106,7 +106,7 @@ class Library:
         self._address_of = cache(partial(_function_address, self._engine))
 
     def function(self, name: str) -> Any:
-        """Returns a function of one pointer. Python's other threads run while it does."""
+        """Returns the named machine-code function, which takes a pointer and releases the GIL."""
         function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._address_of(name))
         function.library = self
         return function

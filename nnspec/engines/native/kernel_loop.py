@@ -49,9 +49,9 @@ class KernelLoop(EpochLoop):
         done = int(self.engine.arrays.register("done")[0])
         pace = done / (time.perf_counter() - began)
         self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))
-        self._record(curves[:done, :, : self._count])
+        self._add_thinned_curves(curves[:done, :, : self._count])
 
-    def _arrays(self) -> Snapshot:
+    def _state_arrays(self) -> Snapshot:
         arrays = {name: self.engine.read(name) for name in ("weights", "kept")}
         return {k: rows[: self._count] for k, rows in (arrays | self.engine.read_state()).items()}
 

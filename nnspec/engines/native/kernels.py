@@ -56,13 +56,14 @@ class Kernels:
         self._lock = Lock()
 
     def group_size(self, entry: Entry) -> int:
-        """Counts the restarts that train together. Tiny ones share vectors, to waste no lanes."""
+        """Counts the restarts that one kernel trains at once: several only for a tiny network."""
         width = self.processor.vector_bits // (8 * np.dtype(self.task.dtype).itemsize)
         enough = self.task.alike_restarts >= max(width, LEAST_SHARED_STEPS / len(self.examples))
         return width if isinstance(entry, Stopping) and self._is_tiny and enough else 1
 
     def engine(self, entry: Entry, observed: bool = False) -> NativeEngine:
-        return NativeEngine(*self.compiled(entry, observed), self._fed(entry), self.threads)
+        examples = self._examples_for(entry)
+        return NativeEngine(*self.compiled(entry, observed), examples, self.threads)
 
     def compiled(self, entry: Entry, observed: bool = False) -> Compiled:
         """Returns the kernel for this entry, which is compiled the first time."""
@@ -83,7 +84,7 @@ class Kernels:
         return compiled
 
     def _signature(self, entry: Entry, observed: bool) -> object:
-        """Returns all that a kernel depends on and that its plan does not settle."""
+        """Returns a key that is equal for tasks of one plan which can share a kernel."""
         task, examples = self.task, self.examples
         codes = examples.encoded_inputs.codes, examples.encoded_targets.codes, [*examples.arrays]
         losses = [(x.loss, x.scored, x.reads, x.share, x.target.units) for x in task.criteria]
@@ -101,7 +102,7 @@ class Kernels:
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
         """Writes the kernel's IR, and returns it with the emitter that knows its layout."""
         task, networks = self.task, self.group_size(entry)
-        examples = _without_rows(self._fed(entry))  # since a shared kernel outlives its task
+        examples = _empty_like(self._examples_for(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
         room = room_for(walk([graph.loss, *graph.needed()]))
         layout = Layout(self._lanes(networks), replace(self._batching(observed), room=room))
@@ -122,16 +123,15 @@ class Kernels:
 
     @property
     def _is_tiny(self) -> bool:
-        """Whether a step waits on its own results, more than it works."""
+        """Whether the network is small and trains on one example at a time."""
         return self.task.batch == 1 and self.task.network.weight_count <= TINY_WEIGHTS
 
-    def _fed(self, entry: Entry) -> Examples:
-        """Returns the examples in the form that this entry's kernel reads."""
-        return self.examples if self.group_size(entry) == 1 else self._written_out
+    def _examples_for(self, entry: Entry) -> Examples:
+        return self.examples if self.group_size(entry) == 1 else self._one_hot_examples
 
     @cached_property
-    def _written_out(self) -> Examples:
-        """The examples with categories as units, since networks in one vector cannot look up."""
+    def _one_hot_examples(self) -> Examples:
+        """The examples with one-hot codes in full, since networks in one vector cannot look up."""
         return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expand_codes())
 
     def _lanes(self, networks: int) -> Lanes:
@@ -151,7 +151,7 @@ class Kernels:
 
 
 def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entry:
-    """Returns the most that a kernel can do: the stop condition too, if it needs no Python."""
+    """Returns the kernel's job: whole epochs with their stopping, one epoch, or a gradient."""
     if isinstance(task.optimiser, BatchOptimiser):
         return "gradient"
     if stopping is None or stopping.python_rules or not isinstance(task.order, str):
@@ -161,8 +161,7 @@ def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entr
     return stopping if is_plain and fits else "present"
 
 
-def _without_rows(examples: Examples) -> Examples:
-    """Returns examples of the same units, of which there are none."""
+def _empty_like(examples: Examples) -> Examples:
     none, sample_weights = np.arange(0), examples.sample_weights
     inputs, targets = examples.encoded_inputs[none], examples.encoded_targets[none]
     sample_weights = None if sample_weights is None else sample_weights[none]

@@ -10,8 +10,6 @@ A panel is as many columns of a matrix as a product keeps in registers. Rows and
 to whole vectors. The weights' padding is always 0, so an area's padding adds nothing.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -48,7 +46,7 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
-    """Weights, in vectors along the columns. A single row, as of biases, is contiguous."""
+    """Where a matrix of weights lies in a kernel's array, as panels of columns."""
 
     offset: int
     rows: int
@@ -58,7 +56,7 @@ class Matrix:
 
     @property
     def height(self) -> int:
-        """The rows and some padding: panels a power of two apart compete for cache lines."""
+        """The row count with padding, since panels a power of two apart compete for cache lines."""
         is_simple = self.columns <= self.panel_width or self.rows < 8
         return self.rows if is_simple else self.rows + (4 - self.rows) % 8
 
@@ -82,7 +80,7 @@ class Matrix:
 
 
 class Area(NamedTuple):
-    """A row of a workspace for each example of a chunk."""
+    """Where an operation's values lie in the workspace, with a row for each example of a chunk."""
 
     kind: str
     start: int
@@ -91,7 +89,7 @@ class Area(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Edge:
-    """The weights of one connection, or a layer's biases."""
+    """Where the weights of one connection, or a layer's biases, lie in the kernel."""
 
     matrix: Matrix
     along_inputs: bool  # whether the matrix has a row for each unit, or for each input
@@ -140,7 +138,7 @@ def room_for(operations: Iterable[Operation]) -> int:
 
 
 class Layout:
-    """Gives out places as the emitters ask for them. All the graphs of a kernel share its weights.
+    """Assigns addresses to a kernel's weights, constants and values, as emitters ask for them.
 
     With `many_examples`, the copies in a vector are examples that share one network's weights.
     """
@@ -157,7 +155,7 @@ class Layout:
         return "double" if operation.double else self.lanes.kind
 
     def area(self, size: int, kind: str, rows: int = 0) -> Area:
-        """Reserves a row for each example of a chunk, unless fewer `rows` are asked for."""
+        """Reserves workspace for `size` values per example, for a chunk or for `rows` examples."""
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
@@ -177,17 +175,17 @@ class Layout:
         return {f"constants.{kind}": np.concatenate(x) for kind, x in self._constants.items()}
 
     def biases(self, dense: Dense) -> Edge:
-        """Places a layer's biases, as the weights of one input that is always 1."""
+        """Returns where a layer's biases lie, as the weights of one input that is always 1."""
         if isinstance(dense.biases, Parameter):
             return self.row(dense, dense.biases)
         return self._new_edge(dense, _bias_connection(dense.biases[:, None]), False)
 
     def row(self, owner: Operation, parameter: Parameter) -> Edge:
-        """Places a parameter with its elements one after another, as in the flat weights."""
+        """Returns where a parameter lies, stored as one row in the order of the flat weights."""
         return self.edge(owner, _bias_connection(replace(parameter, shape=(owner.size, 1))))
 
     def edge(self, owner: Operation, connection: Connection, passes_back: bool = False) -> Edge:
-        """Places a connection's weights. A `one_hot` one has a row for each input, to pick from."""
+        """Returns where a connection's weights lie, and reserves their space on the first call."""
         if connection.key not in self._edges:
             self._edges[connection.key] = self._new_edge(owner, connection, passes_back)
         return self._edges[connection.key]
@@ -196,7 +194,7 @@ class Layout:
         return self._edges[connection.key]
 
     def places(self) -> tuple[Indexes, Indexes]:
-        """Returns the flat weights that the kernel holds, in order, and the address of each."""
+        """Returns each stored weight's index in the flat weights, and its address in the kernel."""
         learned: list[tuple[Indexes, Indexes]] = [(np.empty(0, np.intp), np.empty(0, np.intp))]
         learned += [(x.flat, x.addresses) for x in self._edges.values() if x.flat is not None]
         flat, addresses = (np.concatenate(arrays, None) for arrays in zip(*learned, strict=True))
@@ -221,14 +219,14 @@ class Layout:
         return Edge(replace(matrix, offset=self.constant(packed, lanes.kind)), along_inputs, None)
 
     def _prefers_inputs(self, units: int, inputs: int, passes_back: bool) -> bool:
-        """Tells whether vectors along the inputs are less work, with adding up their lanes."""
+        """Tells whether a product is cheaper with vectors along its inputs than along its units."""
         lanes = self.lanes
         by_units = inputs * (lanes.padded(units) / lanes.units + passes_back * 0.75)
         by_inputs = units * (lanes.padded(inputs) / lanes.units + 0.75)
         return lanes.units > 1 and by_inputs * (1 if self.batching.is_single else 1.1) < by_units
 
     def _panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
-        """Counts the columns that the registers can accumulate beside a tile's other rows."""
+        """Counts the columns of one panel: as many as the registers can hold sums for."""
         if not self.batching.is_single:
             return self.lanes.accumulators // (4 if self.many_examples else 6) * self.lanes.units
         vectors = self.lanes.padded(columns) // self.lanes.units

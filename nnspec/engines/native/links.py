@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from nnspec.engines.backpropagation import TrainingGraph, added, multiplied
+from nnspec.engines.backpropagation import TrainingGraph, direct_parameter, matrix_products
 from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native import products
 from nnspec.engines.native.ir import Cell, Index, Operand, Value
 from nnspec.engines.native.layout import Edge
 from nnspec.engines.native.memory import Buffer
-from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
 from nnspec.engines.native.team import Team
@@ -29,7 +29,7 @@ Shared = dict[str, Value]  # what is the same for all the weights in one update,
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """An edge, with the two operations whose outer product is its gradient."""
+    """A trained matrix or row, with the two operations whose outer product is its gradient."""
 
     edge: Edge
     source: Operation | None  # None for a row of biases, or of other parameters
@@ -41,23 +41,25 @@ class Link:
 
 
 class Links:
-    def __init__(self, task: Task, graph: TrainingGraph, training: Pass, team: Team) -> None:
+    """Emits the gradients, penalties and new values of a kernel's trained weights."""
+
+    def __init__(self, task: Task, graph: TrainingGraph, training: PassEmitter, team: Team) -> None:
         self.task, self.training, self.team = task, training, team
         self.layout, self.memory, self.code = training.layout, training.memory, training.code
-        self.all = [link for pair in graph.learners.items() for link in self._links(*pair)]
+        self.all = [link for pair in graph.learners.items() for link in self._make_links(*pair)]
         self.moving = [link for link in self.all if link.pace != 0]
         self.gradients = self.memory.units("gradients")
 
-    def _links(self, learner: Operation, gradient: Operation) -> Iterator[Link]:
+    def _make_links(self, learner: Operation, gradient: Operation) -> Iterator[Link]:
         def link(edge: Edge, source: Operation | None, one_hot: bool, owner: Parameter) -> Link:
             paces = self.task.pace[edge.flat]
             pace = float(paces.flat[0]) if (paces == paces.flat[0]).all() else None
             penalty = self.task.penalties[owner.name]
             return Link(edge, source, gradient, one_hot, pace, owner.name, penalty)
 
-        if direct := added(learner):
+        if direct := direct_parameter(learner):
             yield link(self.layout.row(learner, direct), None, False, direct)
-        for source, connection, matrix in multiplied(learner):
+        for source, connection, matrix in matrix_products(learner):
             yield link(self.layout.placed(connection), source, connection.one_hot, matrix)
 
     def is_shared(self, link: Link) -> bool:
@@ -74,14 +76,14 @@ class Links:
 
         self.team.each(-(-rows // BAND_ROWS), band, *values, shared=self.is_shared(link))
 
-    def sides(self, link: Link) -> tuple[Buffer | None, Buffer]:
-        """Returns the gradient's two factors: one for the matrix's rows, one for its columns."""
+    def outer_factors(self, link: Link) -> tuple[Buffer | None, Buffer]:
+        """Returns the two buffers whose outer product is the gradient: rows first, then columns."""
         source = self.training.view(link.source) if link.source else None
         gradient = self.training.view(link.gradient)
         return (gradient, source) if source and link.edge.along_inputs else (source, gradient)
 
-    def places(self, link: Link, first: Index = 0, last: Index | None = None) -> Iterator[Gradient]:
-        """Yields a gradient of 0 for each vector of some rows, in the order of their addresses."""
+    def zeros(self, link: Link, first: Index = 0, last: Index | None = None) -> Iterator[Gradient]:
+        """Yields a zero gradient for each vector in the rows `first` to `last`, by address."""
         matrix = link.edge.matrix
         zero = self.code.constant(-0.0, matrix.lanes.type)
         for panel in matrix.panels(self.code):
@@ -89,19 +91,20 @@ class Links:
                 yield from (Gradient(panel.at(row, x), zero, valid) for x, valid in panel.vectors)
 
     def drain(self, places: Iterator[Gradient]) -> Iterator[Gradient]:
-        """Yields the gradient that has been added up in these places, and leaves them at zero."""
+        """Yields the accumulated gradient at each of these addresses, and resets it to zero."""
         for address, _, valid, _ in places:
             vector = self.gradients.vector(address)
             yield Gradient(address, vector, valid)
             self.gradients.put(address, self.code.constant(-0.0, vector.type))
 
-    def batched(self, link: Link, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
-        """Yields the gradient of a band of rows, over the first examples of the workspace."""
+    def sum_batch(self, link: Link, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
+        """Yields the gradient of the rows `first` to `last`, summed over `count` examples."""
+        matrix, factors = link.edge.matrix, self.outer_factors(link)
         if self.layout.batching.is_single and not self.is_shared(link):
-            return products.outer(link.edge.matrix, *self.sides(link))
-        return products.accumulated_outer(link.edge.matrix, *self.sides(link), count, first, last)
+            return products.outer(matrix, *factors)
+        return products.accumulated_outer(matrix, *factors, count, first, last)
 
-    def picked(self, link: Link, chunk: Block) -> Iterator[Gradient]:
+    def picked_gradients(self, link: Link, chunk: Block) -> Iterator[Gradient]:
         """Yields each example's gradient in the rows that its one-hot codes pick."""
         assert link.source
         for row in chunk.rows():
@@ -112,26 +115,26 @@ class Links:
     def accumulate(self, link: Link, chunk: Block) -> None:
         """Adds the chunk's gradient to the one in memory."""
         if link.one_hot:
-            self._add(self.picked(link, chunk))
+            self._add(self.picked_gradients(link, chunk))
         elif self.is_shared(link):
             self.each_band(link, partial(self._accumulate_band, link), chunk.count)
         else:
             self._accumulate_band(link, 0, link.edge.matrix.rows, chunk.count)
 
     def _accumulate_band(self, link: Link, first: Index, last: Index, count: Index) -> None:
-        self._add(self.batched(link, first, last, count))
+        self._add(self.sum_batch(link, first, last, count))
 
     def _add(self, gradients: Iterator[Gradient]) -> None:
         for address, vector, _, factor in gradients:
             self.gradients.put(address, self.gradients.vector(address) + vector * factor)
 
     def clipping(self, most: float) -> Value:
-        """Returns the factor that clips the gradient in memory."""
+        """Returns the factor that limits the accumulated gradient's norm to `most`."""
         lanes = self.layout.lanes
         square = Cell(self.code.constant(0, lanes.type._replace(kind="double")))
         for link in self.moving:
-            for address, _, valid, _ in self.places(link):
-                vector = self.free(link, address, self.gradients.vector(address), 0)
+            for address, _, valid, _ in self.zeros(link):
+                vector = self.where_trainable(link, address, self.gradients.vector(address), 0)
                 vector = lanes.only(valid, vector).to("double")
                 square.value += vector * vector
         limit = self.memory.argument("clip", most)
@@ -147,13 +150,13 @@ class Links:
             vector, factor = vector * factor + weight * decay, 1
         return Gradient(address, vector, valid, factor)
 
-    def free(self, link: Link, address: Index, value: Value, rest: Operand) -> Value:
-        """Returns the value for the weights that may move, and `rest` for those that are masked."""
+    def where_trainable(self, link: Link, address: Index, value: Value, rest: Operand) -> Value:
+        """Returns `value` in the lanes of trainable weights, and `rest` in those of masked ones."""
         if link.pace is not None:
             return value
         return self.memory.units("paces").vector(address).equals(0).choose(rest, value)
 
-    def move(self, link: Link, shared: Shared, address: Index, valid: int, new: Value) -> None:
+    def store(self, link: Link, shared: Shared, address: Index, valid: int, new: Value) -> None:
         """Stores a vector of new weights after the L1 pull, and keeps their running mean."""
         memory, lanes, weights = self.memory, self.layout.lanes, self.memory.units("weights")
         if link.penalty.l1:
@@ -162,7 +165,7 @@ class Links:
             if link.pace is None:
                 pull = pull * memory.units("paces").vector(address)
             new = self._evaluate(PULLED, lanes.kind, weight=new, pull=pull)
-        new = lanes.only(valid, self.free(link, address, new, weights.vector(address)))
+        new = lanes.only(valid, self.where_trainable(link, address, new, weights.vector(address)))
         weights.put(address, new)
         if self.task.average:
             means, share = memory.units(AVERAGE), memory.argument("share", 1 - self.task.average)

@@ -13,14 +13,11 @@ from nnspec.formula import Formula
 
 @dataclass(frozen=True)
 class Lanes:
-    """A vector holds several `units` of one example, or the same unit of several `copies`.
-
-    The copies are the networks of some restarts in training, and examples in prediction.
-    """
+    """What a vector holds: several `units` of one example, or one unit of several `copies`."""
 
     kind: str
     units: int
-    copies: int = 1
+    copies: int = 1  # the networks of some restarts in training, and examples in prediction
     accumulators: int = 12  # vector registers that a product may fill with sums
 
     @property
@@ -31,7 +28,7 @@ class Lanes:
         return -(-count // self.units) * self.units
 
     def only(self, valid: int, vector: Value, rest: float = 0.0) -> Value:
-        """Replaces the units past the first `valid`."""
+        """Returns the vector with every unit after the first `valid` set to `rest`."""
         vector = vector.spread(self.type.width)
         if valid == self.units:
             return vector
@@ -41,7 +38,7 @@ class Lanes:
     def across(
         self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__
     ) -> Value:
-        """Combines the units of a vector into one value for each copy."""
+        """Reduces a vector's units, by a sum or by `combine`, to one value for each copy."""
         while vector.type.width > self.copies:
             half = vector.type.width // 2
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
@@ -54,7 +51,7 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Rows of values behind a pointer. Each value has a place for each of `copies`."""
+    """A view of rows in a kernel's array, where each value is stored `copies` times in a run."""
 
     pointer: Value
     kind: str
@@ -79,7 +76,7 @@ class Buffer:
         return self.pointer.code.emit(type, f"load {type}, {self.address(index)}, align {size}")
 
     def each(self, index: Index) -> Value:
-        """Loads one value for each copy."""
+        """Loads the element at `index`, as a vector with a lane for each network or example."""
         if self.copies == 1 < self.lanes <= 4 and isinstance(place := self.start + index, int):
             # LLVM sees through the store of a whole vector, and a short shuffle beats a load.
             lane = place % self.lanes
@@ -95,7 +92,7 @@ class Buffer:
         return self.pointer.code.vector(lanes, len(lanes))
 
     def prefetch(self, index: Index) -> None:
-        """Starts to bring a place into the cache. It need not exist."""
+        """Asks the processor to cache the element at `index`, which may be past the array's end."""
         code = self.pointer.code
         offset = code.index((self.start + index) * self.copies)
         address = code.emit(POINTER, f"getelementptr {self.kind}, {self.pointer}, {offset}")
@@ -154,17 +151,17 @@ class Memory:
         return Buffer(self.pointer(array), kind, copies, stride=stride)
 
     def units(self, array: str, start: Index = 0, stride: int = 0, kind: str = "") -> Buffer:
-        """Views an array that is read in vectors."""
+        """Returns a buffer over the named array, whose loads fill every lane of a vector."""
         lanes = self.lanes
         pointer = self.pointer(array)
         return Buffer(pointer, kind or lanes.kind, lanes.copies, lanes.type.width, start, stride)
 
     def shared(self, array: str, kind: str, start: Index = 0) -> Buffer:
-        """Views an array that is read in vectors of units, and that all the copies share."""
+        """Returns a buffer over an array that holds one set of values for all the copies."""
         return Buffer(self.pointer(array), kind, 1, self.lanes.units, start)
 
     def registers(self, *names: str) -> Buffer:
-        """Views some registers. Those that are first named together are neighbours."""
+        """Returns a buffer that starts at the first name. New names get consecutive slots."""
         for name in names:
             self.slots.setdefault(name, len(self.slots))
         buffer = self.plain("registers", "double", copies=self.lanes.copies)
@@ -186,22 +183,19 @@ class Memory:
         return self.argument(name).to("i64")
 
     def scope(self, formula: Formula, without: str = "") -> Scope:
-        """Begins a formula whose settings, but for one that varies, are read from registers."""
+        """Returns a `Scope` in which the formula's settings, except `without`, are already read."""
         # The formula is kept, so that its identity cannot pass to another.
         prefix, _ = self._prefixes.setdefault(id(formula), (f"f{len(self._prefixes)}", formula))
 
-        def settle() -> Scope:
-            settings = {
-                name: self.argument(f"{prefix}:{name}", value)
-                for name, value in formula.settings.items()
-                if name != without
-            }
+        def read_settings() -> Scope:
+            fixed = {name: value for name, value in formula.settings.items() if name != without}
+            settings = {name: self.argument(f"{prefix}:{name}", fixed[name]) for name in fixed}
             return Scope(self.code, formula).given("double", settings)
 
-        return self.code.once(prefix, settle)
+        return self.code.once(prefix, read_settings)
 
     def narrowed_scope(self, formula: Formula, kind: str) -> Scope:
-        """Returns `scope`, with the settings in the precision of the values to be given."""
+        """Returns the formula's `Scope` with its settings converted to the precision `kind`."""
         scope = self.scope(formula)
         return self.code.once((id(scope), kind), lambda: scope.narrowed(Type(kind)))
 
@@ -211,7 +205,7 @@ class Memory:
 
 @contextmanager
 def flushing(code: Code, triple: str) -> Iterator[None]:
-    """Treats denormals as zero: momentum decays into them, and they can be very slow."""
+    """Makes the enclosed code treat denormals, which are slow and arise in momentum, as zero."""
     if triple.startswith("x86_64"):
         place = Buffer(code.stack(WORD), "i32")
         code.call(VOID, "@llvm.x86.sse.stmxcsr", place.pointer)

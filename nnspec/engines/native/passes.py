@@ -1,7 +1,5 @@
 """Emits a graph over a block of examples, operation by operation, as its Schedule orders them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -45,8 +43,8 @@ class Block:
         return [order.each(place + lane).to("i64") for lane in range(self.order.copies)]
 
 
-class Pass:
-    """One graph in a kernel. The arguments are a Schedule's, with the areas of what is `given`.
+class PassEmitter:
+    """Emits a graph's operations. The arguments are a Schedule's, with areas for what is `given`.
 
     One that runs `once` for a batch, not for each example, stores a result over the given
     operation that it has `replaced`, where that is safe.
@@ -113,7 +111,7 @@ class Pass:
         return self.memory.units(f"workspace.{area.kind}", area.start, area.stride, area.kind)
 
     def table(self, source: op.Input) -> Buffer:
-        """Views an input's values, with a row for each example."""
+        """Returns a buffer over a graph input's array, with a row for each example."""
         kind = "i32" if source.whole else self.layout.kind(source)
         return self.memory.plain(source.name, kind, source.size)
 
@@ -167,7 +165,7 @@ class Pass:
 
 @dataclass
 class _Place:
-    """A vector that starts at `unit` and has `valid` real units; or that one unit, if that is 0."""
+    """A position in an operation's result: `valid` units from `unit`, or a scalar if that is 0."""
 
     unit: Index
     valid: int = 0
@@ -179,9 +177,9 @@ class _Place:
 
 
 class _Example:
-    """The steps of a stage for one example. Its scalars stay in registers throughout."""
+    """Emits a stage's loops for one example, whose scalars stay in registers throughout."""
 
-    def __init__(self, owner: Pass, block: Block, row: Index) -> None:
+    def __init__(self, owner: PassEmitter, block: Block, row: Index) -> None:
         self.owner, self.block, self.row = owner, block, row
         self.code, self.lanes, self.inline = owner.code, owner.lanes, owner.schedule.inline
         self.layout, self.memory, self.scalars = owner.layout, owner.memory, _Place(0)
@@ -191,7 +189,7 @@ class _Example:
         return self.value(operation, self.scalars)
 
     def value(self, operation: Operation, at: _Place, kind: str = "") -> Value:
-        """Returns one of its elements or vectors. A constant takes the `kind` of its reader."""
+        """Returns the operation's scalar or vector at `at`. A constant has the precision `kind`."""
         at = self.scalars if operation.size == 1 else at
         if operation in self.inline and operation not in at.values:
             at.values[operation] = self._compute(operation, at, kind)
@@ -202,36 +200,35 @@ class _Example:
     def run(self, step: Loop) -> None:
         for operation in step.operations:
             if step.length != 0:
-                self._prepare(operation)
+                self._hoist_loop_invariants(operation)
                 continue
             self.scalars.values[operation] = self._compute(operation, self.scalars)
             self._store(operation, self.scalars)
         if step.length is None:
             self._emit_alone(step.operations[0])
         elif step.length:
-            self._loop(step.length, step.operations)
+            self._emit_loop(step.length, step.operations)
 
-    def _prepare(self, operation: Operation) -> None:
-        """Works out before a loop whatever is the same for all of its elements."""
+    def _hoist_loop_invariants(self, operation: Operation) -> None:
         for source in operation.sources:
             if source.size == 1:
                 self.scalar(source)
             elif source in self.inline:
-                self._prepare(source)
+                self._hoist_loop_invariants(source)
         if isinstance(operation, op.Map):
-            self._prepared[operation] = self._given(operation, self.scalars, scalars=True)
+            self._prepared[operation] = self._bind_sources(operation, self.scalars, scalars=True)
 
-    def _loop(self, length: int, operations: list[Operation]) -> None:
-        sums = {x: self._start(x) for x in operations if isinstance(x, op.Reduce)}
+    def _emit_loop(self, length: int, operations: list[Operation]) -> None:
+        sums = {x: self._start_reduction(x) for x in operations if isinstance(x, op.Reduce)}
         vectors = [operation for operation in operations if operation not in sums]
         for at in self._places(length):
             for operation in vectors:
                 at.values[operation] = self._compute(operation, at)
                 self._store(operation, at)
             for operation, total in sums.items():
-                self._add(operation, total, at)
+                self._add_to_reduction(operation, total, at)
         for operation, total in sums.items():
-            self.scalars.values[operation] = self._finish(operation, total)
+            self.scalars.values[operation] = self._finish_reduction(operation, total)
             self._store(operation, self.scalars)
 
     def _emit_alone(self, operation: Operation) -> None:
@@ -245,7 +242,7 @@ class _Example:
                         result.put(at.unit, self.lanes.only(at.valid, value))
                     result = result.moved(part.size)
             case op.Take():
-                self._take(operation, result)
+                self._emit_take(operation, result)
             case op.Row():
                 table = self.owner.constant(operation, operation.table, result.kind)
                 first = self.scalar(operation.source).to("i64") * operation.size
@@ -254,19 +251,19 @@ class _Example:
             case op.Reduce() if operation.stride == 1:
                 length = operation.source.size // operation.size
                 for piece in code.range(0, operation.size):
-                    total = self._start(operation)
+                    total = self._start_reduction(operation)
                     for at in self._places(length, piece * length):
-                        self._add(operation, total, at)
-                    result.put(piece, self._finish(operation, total))
+                        self._add_to_reduction(operation, total, at)
+                    result.put(piece, self._finish_reduction(operation, total))
             case op.Reduce():
-                self._reduce_columns(operation, result)
+                self._emit_strided_reduction(operation, result)
             case op.MatMul():
-                left, right = map(self._factor, operation.sources)
+                left, right = map(self._factor_buffer, operation.sources)
                 lanes = replace(self.lanes, kind=result.kind)
                 multiply_stacks(operation, left, right, result, lanes)
 
-    def _take(self, operation: op.Take, result: Buffer) -> None:
-        """Copies run by run and in order, since each one's padding covers the next."""
+    def _emit_take(self, operation: op.Take, result: Buffer) -> None:
+        """Emits a Take's copies in order, since each run's padding overwrites the next run."""
         firsts, step = operation.runs
         table, length = self.owner.constant(operation, firsts, "i32"), operation.size // len(firsts)
         for run in self.code.range(0, len(firsts)):
@@ -280,20 +277,19 @@ class _Example:
                 value = self.value(operation.source, at, result.kind) if same is None else same
                 result.put(start + unit, self.lanes.only(valid, value.to(result.kind)))
 
-    def _reduce_columns(self, operation: op.Reduce, result: Buffer) -> None:
-        """Reduces interleaved pieces, which lie along the vectors, so no lanes are combined."""
+    def _emit_strided_reduction(self, operation: op.Reduce, result: Buffer) -> None:
         length = operation.source.size // operation.size
         _, combine = _REDUCTIONS[operation.reduction]
         for first in self.code.range(0, operation.size, operation.stride):
             for unit, valid in self.code.tiles(operation.stride, self.lanes.units):
-                total = self._start(operation)
+                total = self._start_reduction(operation)
                 for row in self.code.range(0, length):
                     at = _Place(first * length + row * operation.stride + unit, valid)
                     value = self.value(operation.source, at).to(result.kind)
                     total.value = combine(value.spread(self.lanes.type.width), total.value)
                 result.put(first + unit, self.lanes.only(valid, total.value))
 
-    def _factor(self, source: Operation) -> Buffer:
+    def _factor_buffer(self, source: Operation) -> Buffer:
         if isinstance(source, op.Weights):
             return self.owner.parameter(source, self.block)
         if isinstance(source, op.Constant):
@@ -304,16 +300,16 @@ class _Example:
         tiles = self.code.tiles(length, self.lanes.units)
         return (_Place(first + unit, valid) for unit, valid in tiles)
 
-    def _start(self, operation: op.Reduce) -> Cell:
+    def _start_reduction(self, operation: op.Reduce) -> Cell:
         type = Type(self.layout.kind(operation), self.lanes.type.width)
         return Cell(self.code.constant(_REDUCTIONS[operation.reduction][0], type))
 
-    def _add(self, operation: op.Reduce, total: Cell, at: _Place) -> None:
+    def _add_to_reduction(self, operation: op.Reduce, total: Cell, at: _Place) -> None:
         nothing, combine = _REDUCTIONS[operation.reduction]
         value = self.value(operation.source, at).to(self.layout.kind(operation))
         total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
 
-    def _finish(self, operation: op.Reduce, total: Cell) -> Value:
+    def _finish_reduction(self, operation: op.Reduce, total: Cell) -> Value:
         return self.lanes.across(total.value, _REDUCTIONS[operation.reduction][1])
 
     def _view(self, operation: Operation) -> Buffer:
@@ -329,7 +325,7 @@ class _Example:
             case op.Input() if operation.name in self.block.scalars:
                 return self.block.scalars[operation.name]
             case op.Input():
-                return self._fetch(self.owner.table(operation), at).to(own_kind)
+                return self._load_input(self.owner.table(operation), at).to(own_kind)
             case op.Constant():
                 values = self.owner.constant(operation, operation.values, kind or own_kind)
                 return values.vector(at.unit) if at.valid else values.load(at.unit, 1)
@@ -347,11 +343,11 @@ class _Example:
         assert isinstance(operation, op.Map)
         key = id(operation.formula), operation.sources  # a function and its slope share their work
         if key not in at.scopes:
-            at.scopes[key] = self._given(operation, at, scalars=False)
+            at.scopes[key] = self._bind_sources(operation, at, scalars=False)
         return at.scopes[key].result(operation.output, own_kind)
 
-    def _given(self, operation: op.Map, at: _Place, scalars: bool) -> Scope:
-        """Gives a Map's formula the values of its sources, or only of those of size 1."""
+    def _bind_sources(self, operation: op.Map, at: _Place, scalars: bool) -> Scope:
+        """Returns a Map's formula with its sources' values, or only the `scalars` among them."""
         assert isinstance(operation.formula, Formula)
         is_double = any(x.double for x in (operation, *operation.sources))
         kind = "double" if is_double else self.lanes.kind
@@ -360,8 +356,8 @@ class _Example:
         scope = self._prepared.get(operation) or self.memory.narrowed_scope(operation.formula, kind)
         return scope.given(kind, values)
 
-    def _fetch(self, table: Buffer, at: _Place) -> Value:
-        """Loads an input's real units and no more, since its table may end there."""
+    def _load_input(self, table: Buffer, at: _Place) -> Value:
+        """Loads part of an input without reading past its last unit, where its table may end."""
         rows = [table.row(example) for example in self.block.examples(self.row)]
         if self.lanes.units == 1 or not at.valid:
             return self.code.vector([row.each(at.unit) for row in rows], len(rows))

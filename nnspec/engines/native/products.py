@@ -29,7 +29,7 @@ class Gradient(NamedTuple):
 
 
 class Sums:
-    """A tile of sums of products. A small tile keeps several parts of each, to hide latency."""
+    """Accumulators for a tile of a product. A small tile splits each sum, to hide latency."""
 
     def __init__(self, first: Sequence[Value], terms: Index) -> None:
         wanted = CHAINS // len(first)
@@ -51,7 +51,7 @@ def _add_pairwise(terms: Sequence[Value]) -> Value:
     return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
 
 
-def _pairs(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+def _pair_up(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
     for scalar in scalars:
         spread = scalar.spread(vectors[0].type.width)
         yield from ((spread, vector) for vector in vectors)
@@ -62,8 +62,7 @@ def _zero(matrix: Matrix, near: Buffer) -> Value:
     return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
-def _height(matrix: Matrix, panel: Panel) -> int:
-    """Counts the rows of a tile that is as wide as the panel."""
+def _tile_height(matrix: Matrix, panel: Panel) -> int:
     return max(1, matrix.lanes.accumulators // len(panel.vectors))
 
 
@@ -74,13 +73,13 @@ class Codes(NamedTuple):
     size: int
 
     def pick(self, number: Index, kind: str) -> tuple[Value, Value]:
-        """Returns a row that is safe to read, and 1 if the code picks it or else 0."""
+        """Returns the row that code `number` picks and the factor 1; or row 0 and 0 for no row."""
         index = self.indexes.each(number)
         return index.at_least(0).to("i64"), (index >= 0).to(kind)
 
 
 class Product(NamedTuple):
-    """For each example: result = start + left × the matrix, or its transpose."""
+    """Emits `result = start + left × matrix`, or with the transpose, for each example."""
 
     matrix: Matrix
     weights: Buffer
@@ -88,64 +87,65 @@ class Product(NamedTuple):
     start: Buffer | None
     result: Buffer
 
-    def _starts(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
+    def _first_sums(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
         zero = _zero(self.matrix, self.result)
+        if not self.start:
+            return [zero] * len(rows) * len(panel.vectors)
         return [
             self.start.row(row).vector(panel.start + offset).spread(zero.type.width)
-            if self.start
-            else zero
             for row in rows
             for offset, _ in panel.vectors
         ]
 
-    def _finish(self, rows: Sequence[Index], panel: Panel, sums: Sums) -> None:
+    def _store_sums(self, rows: Sequence[Index], panel: Panel, sums: Sums) -> None:
         totals = iter(sums.totals())
         for row in rows:
             for offset, _ in panel.vectors:
                 self.result.row(row).put(panel.start + offset, next(totals))
 
-    def _row(self, panel: Panel, row: Index) -> list[Value]:
+    def _load_row(self, panel: Panel, row: Index) -> list[Value]:
         places = (panel.at(row, offset) for offset, _ in panel.vectors)
         return [self.weights.vector(place).spread(self.matrix.lanes.type.width) for place in places]
 
     def combine(self, left: Buffer) -> None:
-        """Adds up the matrix's rows, each times one value of `left`."""
+        """Emits `left` × the matrix, as a sum of the matrix's rows times the values of `left`."""
         code, depth = left.pointer.code, self.matrix.rows
         for panel in self.matrix.panels(code):
-            for first, height in code.tiles(self.examples, _height(self.matrix, panel)):
+            for first, height in code.tiles(self.examples, _tile_height(self.matrix, panel)):
                 rows = [first + row for row in range(height)]
                 lefts = [left.row(row) for row in rows]
-                sums = Sums(self._starts(rows, panel), depth)
+                sums = Sums(self._first_sums(rows, panel), depth)
                 unroll = SMALL // (len(panel.vectors) * height * len(sums.parts))
                 for start, steps in code.tiles(depth, len(sums.parts), max(1, unroll)):
                     for k in (start + step for step in range(steps)):
-                        sums.add(_pairs((row.each(k) for row in lefts), self._row(panel, k)))
-                self._finish(rows, panel, sums)
+                        factors = (row.each(k) for row in lefts)
+                        sums.add(_pair_up(factors, self._load_row(panel, k)))
+                self._store_sums(rows, panel, sums)
 
     def combine_beside_outer(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
-        """Does `combine` and `outer` for one example, reading each row before it changes."""
+        """Emits one example's `left` × the matrix, and meanwhile yields the matrix's gradient."""
         for panel in self.matrix.panels(left.pointer.code):
-            sums = Sums(self._starts([0], panel), terms=1)
+            sums = Sums(self._first_sums([0], panel), terms=1)
             vectors = panel.load(right)
             for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
-                sums.add(_pairs([factor], self._row(panel, row)))
+                sums.add(_pair_up([factor], self._load_row(panel, row)))
                 yield from _scale(panel, row, factor, vectors)
-            self._finish([0], panel, sums)
+            self._store_sums([0], panel, sums)
 
     def look_up(self, row: Index, codes: Codes) -> None:
-        """Does `combine` for one example of one-hot codes."""
+        """Emits the sum of the matrix's rows that one example's one-hot codes pick."""
         code = self.result.pointer.code
         for panel in self.matrix.panels(code):
-            sums = Sums(self._starts([row], panel), codes.size)
+            sums = Sums(self._first_sums([row], panel), codes.size)
             for start, steps in code.tiles(codes.size, len(sums.parts)):
                 for k in (start + step for step in range(steps)):
                     picked, factor = codes.pick(k, self.matrix.lanes.kind)
-                    sums.add(_pairs([factor], self._row(panel, picked)))
-            self._finish([row], panel, sums)
+                    sums.add(_pair_up([factor], self._load_row(panel, picked)))
+            self._store_sums([row], panel, sums)
 
     def look_up_apart(self, row: Index, codes: Codes) -> None:
-        """Does `look_up` where each lane is an example, which picks a row for itself."""
+        """Emits the sum of the rows that one-hot codes pick, where each lane is an example."""
         assert self.start
         code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
         for unit in code.range(0, matrix.columns):
@@ -157,7 +157,7 @@ class Product(NamedTuple):
                 result.put(unit, fma(weights, factor, result.vector(unit)))
 
     def dots(self, left: Buffer) -> None:
-        """Works out the dot product of each row of `left` with each row of the matrix."""
+        """Emits `left` × the matrix's transpose, as dot products of their rows."""
         code, matrix = left.pointer.code, self.matrix
         units = matrix.lanes.units
         group = min(units, CHAINS if self.examples == 1 else 4)
@@ -169,7 +169,7 @@ class Product(NamedTuple):
                     for offset, _ in panel.vectors:
                         values = [row.vector(panel.start + offset) for row in lefts]
                         places = (panel.at(first_unit + unit, offset) for unit in range(size))
-                        sums.add(_pairs(map(self.weights.vector, places), values))
+                        sums.add(_pair_up(map(self.weights.vector, places), values))
                 totals = sums.totals()
                 for row in range(height):
                     vectors = totals[row::height] + [_zero(matrix, left)] * (group - size)
@@ -234,7 +234,7 @@ def accumulated_outer(
     code, lanes = right.pointer.code, matrix.lanes
     one = code.constant(1, lanes.type)
     for panel in matrix.panels(code):
-        height = min(matrix.rows, _height(matrix, panel))
+        height = min(matrix.rows, _tile_height(matrix, panel))
         space = code.stack(lanes.type, lanes.accumulators)
         tile = replace(right, pointer=space, start=0, stride=panel.width)
         for top in code.range(first, last, height):
@@ -243,7 +243,7 @@ def accumulated_outer(
                 along, down = right.row(example), left.row(example) if left else None
                 vectors = panel.load(along)
                 scalars = (down.each(top + row) if down else one for row in range(height))
-                sums.add(_pairs(scalars, vectors))
+                sums.add(_pair_up(scalars, vectors))
             for number, total in enumerate(sums.totals()):
                 tile.put(number * lanes.units, total)
             for row in code.range(0, code.smaller(height, last - top)):
@@ -254,7 +254,7 @@ def accumulated_outer(
 def multiply_stacks(
     product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes
 ) -> None:
-    """Multiplies unpadded matrices, so a vector at the end of a row reaches into the next."""
+    """Emits a MatMul. Its matrices are unpadded, so a row's last vector reaches the next row."""
     count, rows, depth, columns = product.shape
     for number in result.pointer.code.range(0, count):
         a, b = left.moved(number * rows * depth), right.moved(number * depth * columns)
@@ -289,7 +289,7 @@ def _combine_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: 
                 vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
                 scalars = (a.each((first + row) * down + k * along) for row in range(height))
                 wide = [x.spread(lanes.type.width) for x in vectors]
-                sums.add(_pairs((x.to(lanes.kind) for x in scalars), wide))
+                sums.add(_pair_up((x.to(lanes.kind) for x in scalars), wide))
             totals = iter(sums.totals())
             for row in range(height):
                 for offset in offsets:

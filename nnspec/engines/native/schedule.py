@@ -23,7 +23,7 @@ _ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map,
 
 
 class Loop(NamedTuple):
-    """Operations of size 1, or of one loop of this `length`; or else one that loops by itself."""
+    """Operations emitted together: scalars if `length` is 0, or one with its own loops if None."""
 
     length: int | None
     operations: list[Operation]
@@ -35,8 +35,9 @@ class Stage(NamedTuple):
 
 
 class Schedule:
-    """`kept` operations are left in memory, `summed` ones are scalars that the caller is handed,
-    and `given` ones are in memory already. A block that `is_single` has one example.
+    """Orders a graph's operations into stages and loops, for one example if `is_single`.
+
+    `kept` results are left in memory, `summed` ones go to the caller, and `given` ones exist.
     """
 
     def __init__(
@@ -55,12 +56,12 @@ class Schedule:
         self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
         self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
         for operation in self.order:
-            self._place(operation)
-        self.stages = self._stages()
+            self._assign_time(operation)
+        self.stages = self._make_stages()
 
     def is_stored(self, operation: Operation) -> bool:
-        """Tells whether something reads it after the registers that held it have gone."""
-        if operation in self.kept or _length(operation) is None:
+        """Tells whether the operation's result must be written to memory for a later reader."""
+        if operation in self.kept or _loop_length(operation) is None:
             return True
         readers = self._readers[operation]
         if operation.size == 1:
@@ -68,14 +69,14 @@ class Schedule:
         return not all(self._is_fused(operation, reader) for reader in readers)
 
     def is_replaced(self, old: Operation, new: Operation) -> bool:
-        """Tells whether `new` may overwrite `old`, which only the loop that makes it reads."""
+        """Tells whether `new` may overwrite `old`, because no other loop reads `old`."""
         readers = self._readers[old]
         is_in_step = isinstance(new, op.Map) and old in new.sources and old.size == new.size > 1
         is_sliced = any(isinstance(x, op.Slice) and x.source is old for x in self.order)
         return is_in_step and not is_sliced and all(self._is_fused(new, x) for x in readers)
 
     def _find_inline(self, placed: set[Operation]) -> set[Operation]:
-        """Finds what is worked out wherever it is read: slices, and what only data decide."""
+        """Returns the operations recomputed at each use: slices, and maps of inputs or weights."""
         free: set[Operation] = set()
         for operation in self.order:
             can_be = isinstance(operation, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
@@ -83,7 +84,7 @@ class Schedule:
                 free.add(operation)
         return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
 
-    def _place(self, operation: Operation) -> None:
+    def _assign_time(self, operation: Operation) -> None:
         def ready(source: Operation) -> Time:
             joins = source in self.times and _shares_loop(source, operation)
             return self.times[source] if joins else self._done[source]
@@ -104,16 +105,17 @@ class Schedule:
             self._readers[source].add(operation)
 
     def _is_fused(self, first: Operation, second: Operation) -> bool:
-        return self.times[first] == self.times[second] and _length(first) == _length(second)
+        is_same_length = _loop_length(first) == _loop_length(second)
+        return is_same_length and self.times[first] == self.times[second]
 
-    def _stages(self) -> list[Stage]:
+    def _make_stages(self) -> list[Stage]:
         stages = [Stage([], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])]
         steps: dict[tuple[Time, bool, Any], Loop] = {}
         for operation, time in self.times.items():
             if isinstance(operation, _PRODUCTS):
                 stages[time[0]].products.append(operation)
                 continue
-            length = 0 if _is_scalar(operation) else _length(operation)
+            length = 0 if _is_scalar(operation) else _loop_length(operation)
             key = time, length != 0, operation if length is None else length
             steps.setdefault(key, Loop(length, [])).operations.append(operation)
         for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
@@ -134,20 +136,20 @@ def _is_scalar(operation: Operation) -> bool:
     return isinstance(operation, _ELEMENTWISE) and operation.size == 1
 
 
-def _length(operation: Operation) -> int | None:
-    """Returns the length of the loop that the operation can share, if there is one."""
+def _loop_length(operation: Operation) -> int | None:
+    """Returns the length of the loop that the operation can share, or None if it shares none."""
     if isinstance(operation, op.Reduce) and operation.size == 1:
         return operation.source.size
     return operation.size if isinstance(operation, _ELEMENTWISE) else None
 
 
 def _shares_loop(source: Operation, reader: Operation) -> bool:
-    is_in_step = not isinstance(reader, op.Slice) and _length(reader) == source.size
+    is_in_step = not isinstance(reader, op.Slice) and _loop_length(reader) == source.size
     return is_in_step and isinstance(source, _ELEMENTWISE)
 
 
 def lowered(operation: Operation) -> Operation:
-    """Rewrites a reduction with only sums and maxima. It is a rule for `rewritten`."""
+    """Returns an argmax or a second largest rebuilt from sums and maxima, and others unchanged."""
     if not isinstance(operation, op.Reduce) or operation.reduction in ("sum", "max"):
         return operation
     source, places = operation.source, range(operation.source.size)
@@ -157,9 +159,8 @@ def lowered(operation: Operation) -> Operation:
     winning = elementwise(
         "places", lambda x, top, n: np.where(x < top, losing, -n), source, top, places
     )
-    first = elementwise(
-        operation.name, np.abs, reduce("first", "max", winning), double=operation.double
-    )
+    negated = reduce("first", "max", winning)
+    first = elementwise(operation.name, np.abs, negated, double=operation.double)
     if operation.reduction == "argmax":
         return first
     return reduce(operation.name, "max", indicate("others", first, places, source, -np.inf))

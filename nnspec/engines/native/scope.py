@@ -21,8 +21,8 @@ def _chain(a: Value, b: Value) -> Value:
     return (_is_nan(product) & a.equals(a) & b.equals(b)).choose(0.0, product)
 
 
-def _extreme(limited: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """Makes a minimum or a maximum in which NaN on either side gives NaN, as in NumPy."""
+def _propagating_nan(limited: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """Wraps a minimum or a maximum so that NaN on either side gives NaN, as in NumPy."""
 
     def extreme(a: Value, b: Value) -> Value:
         return limited(a, b) if b.number is not None else _is_nan(b).choose(b, limited(a, b))
@@ -36,8 +36,8 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "chain": _chain,
-    "minimum": _extreme(Value.at_most),
-    "maximum": _extreme(Value.at_least),
+    "minimum": _propagating_nan(Value.at_most),
+    "maximum": _propagating_nan(Value.at_least),
     "negative": operator.neg,
     "absolute": abs,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
@@ -65,27 +65,25 @@ EMITTERS: dict[str, Callable[..., Value]] = {
 
 @dataclass(frozen=True)
 class Scope:
-    """The part of a formula that the variables given so far decide."""
+    """A partly emitted formula, with the values of the nodes whose variables are known so far."""
 
     code: Code
     formula: Formula
     known: Mapping[Node, Value] = field(default_factory=dict)
 
     def given(self, kind: str, values: Mapping[str, Value]) -> Scope:
-        """Emits, in the precision `kind`, every operation that these values make possible."""
+        """Returns a scope with these variables known, after emitting all that they determine."""
         known = {**self.known, **{variable(name): value for name, value in values.items()}}
         for node in walk(self.formula.outputs.values()):
             if node.operation == "constant":
                 known[node] = self.code.constant(node.value, DOUBLE)
             elif node.arguments and node not in known and known.keys() >= set(node.arguments):
-                arguments = [
-                    known[x] if x.is_boolean else known[x].to(kind) for x in node.arguments
-                ]
-                known[node] = EMITTERS[node.operation](*arguments)
+                operands = [known[x] if x.is_boolean else known[x].to(kind) for x in node.arguments]
+                known[node] = EMITTERS[node.operation](*operands)
         return Scope(self.code, self.formula, known)
 
     def narrowed(self, type: Type) -> Scope:
-        """Converts what is known to the type of the loop that follows, once and before it."""
+        """Returns a scope whose known values are converted to `type`, ahead of a loop."""
         known = {
             node: value if node.is_boolean else value.to(type.kind).spread(type.width)
             for node, value in self.known.items()

@@ -12,7 +12,7 @@ from nnspec.arrays import Indexes
 from nnspec.engines import randomness
 from nnspec.engines.native.ir import WORD, Cell, Value
 from nnspec.engines.native.links import Link, Links, Shared
-from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import Gradient
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
@@ -25,14 +25,14 @@ _COPY = Formula({"value": variable("x")})
 
 
 class GroupUpdate:
-    """Emits the update of the group of weights that has this `number`."""
+    """Emits a scoped optimiser's update for the group of weights with this `number`."""
 
     def __init__(self, update: ScopedUpdate, number: int, links: Links) -> None:
         self.links, self.layout, self.code, self.number = links, links.layout, links.code, number
         group = update.groups[number]
         named = [link for link in links.all if link.parameter == group.name]
         self.members = links.moving if update.traits.scope == "network" else named
-        flat = np.concatenate([_by_address(link) for link in self.members])
+        flat = np.concatenate([_flat_indexes_by_address(link) for link in self.members])
         inside = np.isin(flat, group.places)  # a network's one vector has no masked weights
         ranks = np.argsort(flat[inside])
         order = ranks[np.searchsorted(flat[inside], group.places, sorter=ranks)]
@@ -45,9 +45,8 @@ class GroupUpdate:
             **{name: value for name, value in graph.inputs.items() if name not in ("loss", "rate")},
             **whole,
         }
-        done = rewritten(
-            graph.outputs.values(), lambda x: chosen.get(x.name, x) if isinstance(x, Input) else x
-        )
+        outputs = graph.outputs.values()
+        done = rewritten(outputs, lambda x: chosen.get(x.name, x) if isinstance(x, Input) else x)
         results = {name: done[value] for name, value in graph.outputs.items()}
         results["weight"] = take(results["weight"], np.maximum(np.cumsum(inside) - 1, 0))
         # An input may be overwritten before its turn, so a result that is one is copied first.
@@ -55,10 +54,10 @@ class GroupUpdate:
             name: apply(name, _COPY, {"x": value}) if isinstance(value, Input) else value
             for name, value in results.items()
         }
-        layout, kept = self.layout, self.results.values()
+        layout, memory, kept = self.layout, links.memory, self.results.values()
         areas = {x: layout.area(x.size, layout.kind(x), rows=1) for x in self.inputs.values()}
         replaced = {value: self.inputs[name] for name, value in self.results.items()}
-        self.step = Pass(layout, links.memory, kept, given=areas, once=True, replaced=replaced)
+        self.step = PassEmitter(layout, memory, kept, given=areas, once=True, replaced=replaced)
         self.state: dict[str, tuple[str, Indexes]] = {}  # each part's array, and its places there
         for part, start in group.state.items():
             area = areas[self.inputs[group.key(part)]]
@@ -66,19 +65,19 @@ class GroupUpdate:
             self.state[group.key(part)] = f"workspace.{area.kind}", places
 
     def apply(self, chunk: Block | None, shared: Shared) -> None:
-        """Updates the weights from the gradient of a whole batch's chunk, or the one in memory."""
+        """Emits the update from the gradient of `chunk`, or if None from the accumulated one."""
         links, step, lanes = self.links, self.step, self.layout.lanes
-        self._gather(chunk, shared)
+        self._copy_to_workspace(chunk, shared)
         for name, noise in self.inputs.items():
             if name.startswith(NOISE):
-                self._draw(noise, shared["noise"])
+                self._draw_noise(noise, shared["noise"])
         step.emit(Block(links.memory.plain("order", "i32"), 0, 1, scalars=shared))
         new, position = step.view(self.results["weight"]), Cell(self.code.index(0))
         for link in self.members:
-            for address, _, valid, _ in links.places(link):
+            for address, _, valid, _ in links.zeros(link):
                 if link.pace != 0:
                     moved = new.vector(position.value).to(lanes.kind)
-                    links.move(link, shared, address, valid, moved)
+                    links.store(link, shared, address, valid, moved)
                 position.value += valid
         for name in self.state:
             old, result = self.inputs[name], self.results[name]
@@ -86,14 +85,14 @@ class GroupUpdate:
                 for unit in self.code.range(0, old.size, lanes.units):
                     step.view(old).put(unit, step.view(result).vector(unit))
 
-    def _gather(self, chunk: Block | None, shared: Shared) -> None:
+    def _copy_to_workspace(self, chunk: Block | None, shared: Shared) -> None:
         links, lanes, position = self.links, self.layout.lanes, Cell(self.code.index(0))
         weights, gradients = (self.step.view(self.inputs[x]) for x in ("weight", "gradient"))
         for link in self.members:
             for gradient in self._gradients(link, chunk):
                 weight = links.memory.units("weights").vector(gradient.address)
                 address, vector, valid, factor = links.penalise(link, shared, gradient, weight)
-                free = links.free(link, address, vector * factor, 0)
+                free = links.where_trainable(link, address, vector * factor, 0)
                 weights.put(position.value, weight)
                 gradients.put(position.value, lanes.only(valid, free))
                 position.value += valid
@@ -102,11 +101,11 @@ class GroupUpdate:
         links = self.links
         if chunk and link.pace != 0:
             if not (link.one_hot or links.is_shared(link)):
-                return links.batched(link, 0, link.edge.matrix.rows, chunk.count)
+                return links.sum_batch(link, 0, link.edge.matrix.rows, chunk.count)
             links.accumulate(link, chunk)
-        return links.drain(links.places(link))
+        return links.drain(links.zeros(link))
 
-    def _draw(self, noise: Operation, key: Value) -> None:
+    def _draw_noise(self, noise: Operation, key: Value) -> None:
         code, lanes = self.code, self.layout.lanes
         key = randomness.draw(key, code.constant(self.number, WORD))
         stream = code.constant(int(noise.name.removeprefix(NOISE)), WORD)
@@ -115,7 +114,6 @@ class GroupUpdate:
             self.step.view(noise).put(unit, whole.to(lanes.kind) / randomness.NOISE_RANGE)
 
 
-def _by_address(link: Link) -> Indexes:
-    """Returns where the link's weights lie among the flat weights, in the kernel's order."""
+def _flat_indexes_by_address(link: Link) -> Indexes:
     assert link.edge.flat is not None
     return link.edge.flat.ravel()[np.argsort(link.edge.addresses, axis=None)]

@@ -26,7 +26,7 @@ class Team:
         self.is_used = False
 
     def each(self, count: Index, task: Callable[..., None], *values: Index, shared: bool) -> None:
-        """Calls `task(item, *values)` for each item: in place, or as a function for the team."""
+        """Emits `task(item, *values)` for each of `count` items, on several threads if `shared`."""
         code = self.code
         if not shared:
             for item in code.range(0, count):
@@ -43,10 +43,10 @@ class Team:
         posted = self.board.each(POSTED)
         self.board.put(FIRST, posted)
         code.do(f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8")
-        self._serve(lambda: self._read(FINISHED) < posted + count)
+        self._run_items_while(lambda: self._load_atomic(FINISHED) < posted + count)
 
     def emit_assistant(self) -> None:
-        self._serve(lambda: self._read(DISMISSED).equals(0))
+        self._run_items_while(lambda: self._load_atomic(DISMISSED).equals(0))
 
     def _slot(self, number: int, value: Value) -> int:
         return (ARGUMENTS + number) * (2 if value.type.kind in ("i32", "float") else 1)
@@ -56,17 +56,17 @@ class Team:
             return value
         return replace(self.board, kind=value.type.kind).each(self._slot(number, value))
 
-    def _read(self, place: int) -> Value:
+    def _load_atomic(self, place: int) -> Value:
         address = self.board.address(place)
         return self.code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
 
-    def _serve(self, going_on: Callable[[], Value]) -> None:
+    def _run_items_while(self, going_on: Callable[[], Value]) -> None:
         code, pointers = self.code, replace(self.board, kind="ptr")
         idle = Cell(code.index(0))
         with code.repeat(going_on):
             idle.value += 1
-            item = self._read(CLAIMED)
-            with code.when(item < self._read(POSTED)), code.when(self._claim(item)):
+            item = self._load_atomic(CLAIMED)
+            with code.when(item < self._load_atomic(POSTED)), code.when(self._claim(item)):
                 number = item - self.board.each(FIRST)
                 code.call(VOID, pointers.each(TASK).name, self.memory.table, number)
                 code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")

@@ -14,32 +14,33 @@ from nnspec.tracing.formulas import RATE
 
 
 class WeightUpdate:
-    """Emits the update. For a batch of one, it also emits the pass's `backward` stages."""
+    """Emits a per-weight optimiser's update and, for a batch of one, the backward pass too."""
 
     def __init__(self, rule: Update, links: Links, backward: slice) -> None:
         self.rule, self.links, self.backward, self.training = rule, links, backward, links.training
         self.layout, self.memory, self.code = links.layout, links.memory, links.code
 
     def apply(self, chunk: Block | None, shared: Shared) -> None:
-        """Updates the weights from the gradient of a whole batch's chunk, or the one in memory."""
+        """Emits the update from the gradient of `chunk`, or if None from the accumulated one."""
         links = self.links
         shared = shared | {name: self.memory[name] for name in self.rule.shared}
         scope = self._shared_scope(shared)
         if chunk and self.layout.batching.is_single:
-            self._learn_one(chunk, scope, shared)
+            self._learn_from_example(chunk, scope, shared)
         else:
             for link in links.moving:
                 if chunk and link.one_hot:
                     links.accumulate(link, chunk)
-                    if self._skips_unpicked_rows(link):
-                        self._update(link, scope, shared, links.drain(links.picked(link, chunk)))
+                    if self._may_skip_unpicked_rows(link):
+                        gradients = links.drain(links.picked_gradients(link, chunk))
+                        self._update(link, scope, shared, gradients)
                         continue
                 self._update_bands(link, chunk, scope, shared)
         for name in self.rule.shared:
             self.memory[name] = scope.result(name, "double")
 
-    def _learn_one(self, example: Block, scope: Scope, shared: Shared) -> None:
-        """Emits the backward pass and the updates, some of which can share a loop with it."""
+    def _learn_from_example(self, example: Block, scope: Scope, shared: Shared) -> None:
+        """Emits one example's backward pass and its updates, in shared loops where possible."""
         waiting = {link.edge: link for link in self.links.moving}
 
         def pass_back(transposed: Transposed, block: Block) -> None:
@@ -48,7 +49,7 @@ class WeightUpdate:
                 self.training.transposed(transposed, block)
                 return
             link, product = waiting.pop(edge), self.training.product(edge, block, None, transposed)
-            left, right = self.links.sides(link)
+            left, right = self.links.outer_factors(link)
             assert left
             self._update(link, scope, shared, product.combine_beside_outer(left, right))
 
@@ -57,12 +58,11 @@ class WeightUpdate:
         for link in reversed(waiting.values()):
             self._update(link, scope, shared, self._gradient_of_one(link, example))
 
-    def _skips_unpicked_rows(self, link: Link) -> bool:
-        """Tells whether the weights of a one-hot input's other units stay as they are."""
+    def _may_skip_unpicked_rows(self, link: Link) -> bool:
         return self.rule.rests and not (any(link.penalty) or self.links.task.average)
 
     def _shared_scope(self, shared: Shared) -> Scope:
-        """Works out all that is the same for every weight, in double precision."""
+        """Emits, in double precision, the part of the rule that is the same for every weight."""
         rule = self.rule
         scope = self.memory.scope(rule.regrouped, without=RATE * rule.paced)
         is_even = "rate" in shared and rule.paced and not rule.uneven
@@ -71,9 +71,9 @@ class WeightUpdate:
     def _gradient_of_one(self, link: Link, example: Block) -> Iterator[Gradient]:
         matrix, lanes = link.edge.matrix, self.layout.lanes
         if not (link.source and link.one_hot):
-            return products.outer(matrix, *self.links.sides(link))
-        if self._skips_unpicked_rows(link):
-            return self.links.picked(link, example)
+            return products.outer(matrix, *self.links.outer_factors(link))
+        if self._may_skip_unpicked_rows(link):
+            return self.links.picked_gradients(link, example)
         # Every weight moves, so the codes are written out in full.
         units = self.training.buffer(self.layout.area(matrix.rows, lanes.kind))
         codes = self.training.codes(link.source, example, 0)
@@ -92,9 +92,9 @@ class WeightUpdate:
             # A shared task is a function of its own, which cannot see the leader's values.
             visible = self._shared_scope(passed) if links.is_shared(link) else scope
             if chunk and not link.one_hot:
-                gradients = links.batched(link, first, last, count)
+                gradients = links.sum_batch(link, first, last, count)
             else:
-                gradients = links.drain(links.places(link, first, last))
+                gradients = links.drain(links.zeros(link, first, last))
             self._update(link, visible, passed, gradients)
 
         links.each_band(link, update_band, chunk.count if chunk else 0, *shared.values())
@@ -118,6 +118,6 @@ class WeightUpdate:
                 values[RATE] = paces.vector(address) * shared["rate"].to(lanes.kind)
             vector, factor = self.code.match(vector, factor)
             new = scope.given(kind, values | {"weight": weight, "vector": vector, "factor": factor})
-            links.move(link, shared, address, valid, new.result("weight", lanes.kind))
+            links.store(link, shared, address, valid, new.result("weight", lanes.kind))
             for name, state in states.items():
                 state.put(address, new.result(name, kind).spread(lanes.type.width))
