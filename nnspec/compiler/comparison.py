@@ -61,7 +61,7 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Lineup:
-    """Entries that train and are scored on the same rows."""
+    """The specs of a comparison and their entries, all of which use the same rows."""
 
     specs: Sequence[Compilation]
     entries: dict[str, Entry]  # by name
@@ -81,7 +81,7 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     """
     memo = Memo(kept=3 * len(sources))
     read = partial(Compilation.from_text, registry=registry, memo=memo)
-    alone = _collect(lambda source: _prepare_for_comparison(read(*source)), sources)
+    alone = _map_or_raise(lambda source: _prepare_for_comparison(read(*source)), sources)
     try:
         specs, notes = _share_problem(alone)
     except SpecError:  # what is wrong with one spec, or with what they ask, is the deeper cause
@@ -90,8 +90,8 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     diagnostics: list[Diagnostic] = []
     entries = _list_entries(specs, diagnostics)
     for other in specs[1:]:
-        _check_scored_rows(specs[0], other)
-    _check_rotation(entries)
+        _check_same_parts_and_folds(specs[0], other)
+    _check_same_rotating_validation(entries)
     named = {}
     for entry in entries:
         name, settings = entry.spec.name, settings_text(entry.choice)
@@ -99,7 +99,7 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     return Lineup(specs, named, notes, [*dict.fromkeys(diagnostics), *notes])
 
 
-def _collect(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
+def _map_or_raise(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
     """Returns the step's result for each spec, or raises the errors of them all at once."""
     results, faults = [], list[Diagnostic]()
     for spec in specs:
@@ -113,7 +113,7 @@ def _collect(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
 
 
 def _prepare_for_comparison(spec: Compilation) -> Compilation:
-    """Leaves out `expect` and the `search` of the spec's choices, as nothing is judged or kept."""
+    """Checks that the spec's choices can be listed, and drops `expect` and their `search`."""
     for dimension in (dimension for dimension in spec.dimensions if not dimension.options):
         message = "a comparison lists its candidates, and `between` has no end of them"
         advice = f"name some values, as in `choose({dimension.low:g}, {dimension.high:g})`"
@@ -129,7 +129,7 @@ def _prepare_for_comparison(spec: Compilation) -> Compilation:
 def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -> list[Entry]:
     """Plans every candidate of every spec, and adds their warnings to `diagnostics`."""
     entries = []
-    for spec, compiled in zip(specs, _collect(lambda spec: spec.compiled, specs), strict=True):
+    for spec, compiled in zip(specs, _map_or_raise(lambda spec: spec.compiled, specs), strict=True):
         diagnostics += compiled.diagnostics
         if not (spec.dimensions and (space := compiled.search)):
             entries.append(Entry(spec, compiled, {}))
@@ -147,12 +147,11 @@ def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -
             message = "a comparison trains every candidate and keeps none, so it ignores `search`"
             diagnostics += [Diagnostic("no-search", message, block.keyword.span, severity="note")]
     for other in entries[1:]:
-        _check_question(entries[0].spec, entries[0].plan, other.spec, other.plan)
+        _check_comparable(entries[0].spec, entries[0].plan, other.spec, other.plan)
     return entries
 
 
-def _check_rotation(entries: Sequence[Entry]) -> None:
-    """Refuses to score by rotating rows, unless the same ones take their turns in every entry."""
+def _check_same_rotating_validation(entries: Sequence[Entry]) -> None:
     plans = [entry.plan for entry in entries]
     parts = [(plan.split.validation, plan.train.restarts) for plan in plans]
     rotating = [x for x, (part, _) in zip(entries, parts, strict=True) if part and part.rotating]
@@ -162,8 +161,8 @@ def _check_rotation(entries: Sequence[Entry]) -> None:
         raise error("unlike-specs", message, _find_line(rotating[0].spec, "validation"), advice)
 
 
-class _Stance(NamedTuple):
-    """How one spec has a setting of `split`."""
+class _SplitValue(NamedTuple):
+    """One spec's value for a setting of `split`, in the forms that a comparison needs."""
 
     key: object  # equal wherever the setting gives the same rows
     text: str  # as a spec would write it
@@ -190,33 +189,33 @@ def _share_problem(specs: Specs) -> tuple[Specs, list[Diagnostic]]:
 
 
 def _share_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]]) -> Specs:
-    """Gives the specs one value of a setting, and records in `lent` the lines that each takes."""
-    stances = {spec: _find_stance(spec, name) for spec in specs}
+    """Gives all the specs one value of a `split` setting, and records each change in `lent`."""
+    values = {spec: _find_split_value(spec, name) for spec in specs}
     keyword = name.replace("repeats", "by")
     stating = [spec for spec in specs if f"split.{name}" not in spec.posed.context.defaults]
-    leader = stating[0] if stating else max(specs, key=lambda spec: stances[spec].care)
-    key, text, value, _ = stances[leader]
-    for other in (spec for spec in stating if stances[spec].key != key):
-        ours, theirs = f"`{text}`", f"`{stances[other].text}`"
+    leader = stating[0] if stating else max(specs, key=lambda spec: values[spec].care)
+    key, text, value, _ = values[leader]
+    for other in (spec for spec in stating if values[spec].key != key):
+        ours, theirs = f"`{text}`", f"`{values[other].text}`"
         raise _refuse_difference(leader, other, keyword, "split", ours, theirs)
     shared = Settings((Setting(f"split.{keyword}", statement(keyword, text), "caller", value),))
-    takers = [spec for spec in specs if stances[spec].key != key]
+    takers = [spec for spec in specs if values[spec].key != key]
     for spec in takers:
         lent[spec.name][keyword] = text
     return [replace(x, settings=shared.over(x.settings)) if x in takers else x for x in specs]
 
 
-def _find_stance(spec: Compilation, name: str) -> _Stance:
+def _find_split_value(spec: Compilation, name: str) -> _SplitValue:
     split, writer = need(spec.problem.split), SpecWriter(spec.problem.outline(), (), spec.registry)
     method = SplitMethod(split.by, column(split.group) if split.group else None)
     if name in ("folds", "seed"):
-        return _Stance(number := getattr(split, name), f"{name} {number}", number)
+        return _SplitValue(number := getattr(split, name), f"{name} {number}", number)
     if name == "by":
         text = f"by {writer.method() if split.group else split.by}"
-        return _Stance(text, text, method, split.by == "sequential")
+        return _SplitValue(text, text, method, split.by == "sequential")
     if name == "repeats":
         method, care = replace(method, repeats=split.repeats), _REPEATS.index(split.repeats)
-        return _Stance(split.repeats, f"by {writer.method()}", method, care)
+        return _SplitValue(split.repeats, f"by {writer.method()}", method, care)
     part: Part | None = getattr(split, name)
     key: object = None if part is None or part.rotating else part  # rotating rows train too
     if part and part.reader:  # its files are named so that a spec in any folder finds them
@@ -226,7 +225,7 @@ def _find_stance(spec: Compilation, name: str) -> _Stance:
         key = paths.get("path", part)
     # By default, a part is a share or else what the data declares.
     share = part and not part.rotating and (part.share or declared_share(spec.posed.context, name))
-    return _Stance(key, f"{name} {writer.part(part)}", StatedPart(part), share or 0)
+    return _SplitValue(key, f"{name} {writer.part(part)}", StatedPart(part), share or 0)
 
 
 def _share_columns(specs: Specs) -> Specs:
@@ -245,27 +244,26 @@ def _share_columns(specs: Specs) -> Specs:
 
 
 def _share_rows(specs: Specs, notes: list[Diagnostic]) -> Specs:
-    """Leaves out of all the specs the rows that any of them needs as history, and notes that."""
-    if len(set(map(_count_history, specs))) == 1:
+    """Returns the specs without the first rows that any needs for lags, and adds a note."""
+    if len(set(map(_count_lag_rows, specs))) == 1:
         return specs
     positions = [_dataset_of(spec).positions for spec in specs]
-    common, longest = reduce(np.intersect1d, positions), max(specs, key=_count_history)
+    common, longest = reduce(np.intersect1d, positions), max(specs, key=_count_lag_rows)
     count = counted(max(map(len, positions)) - len(common), "row")
     message = f"every spec leaves out {count} that `{longest.name}` needs as history"
     notes.append(Diagnostic("shared-split", message, severity="note"))
     return [replace(spec, terms=replace(spec.terms, positions=common)) for spec in specs]
 
 
-def _check_question(first: Compilation, ours: Plan, other: Compilation, theirs: Plan) -> None:
-    """Refuses two specs' plans if their scores would mean different things."""
-    one_asks, other_asks = (_describe_question(plan, first.registry) for plan in (ours, theirs))
+def _check_comparable(first: Compilation, ours: Plan, other: Compilation, theirs: Plan) -> None:
+    one_asks, other_asks = (_describe_scoring(plan, first.registry) for plan in (ours, theirs))
     for (setting, what, one), (_, _, another) in zip(one_asks, other_asks, strict=True):
         if one != another:
             raise _refuse_difference(first, other, setting, what, one, another)
 
 
-def _describe_question(plan: Plan, registry: Registry) -> Iterator[tuple[str, str, str]]:
-    """Yields each statement that settles what the scores mean, what it settles, and how."""
+def _describe_scoring(plan: Plan, registry: Registry) -> Iterator[tuple[str, str, str]]:
+    """Yields (keyword, subject, value) for each setting that decides what the scores mean."""
     balance = plan.train.balance
     targets = sorted(plan.targets, key=lambda target: target.name)
     yield "predict", "targets", listing([name for target in targets for name in target.columns])
@@ -298,17 +296,17 @@ def _dataset_of(spec: Compilation) -> Dataset:
 
 
 def _check_rows(first: Compilation, other: Compilation) -> None:
-    """Refuses specs whose targets differ, or their `data` by more than the rows of history."""
+    """Refuses two specs whose targets or rows differ, apart from rows that lags use up."""
     if sorted(_target_columns(first)) != sorted(_target_columns(other)):
         ours, theirs = (listing(_target_columns(spec)) for spec in (first, other))
         raise _refuse_difference(first, other, "predict", "targets", ours, theirs)
-    fewer, more = sorted((first, other), key=_count_history, reverse=True)
-    few, many = _own_positions(fewer), _own_positions(more)
-    is_later = _count_history(fewer) > _count_history(more) and np.isin(few, many).all()
+    fewer, more = sorted((first, other), key=_count_lag_rows, reverse=True)
+    few, many = _data_positions(fewer), _data_positions(more)
+    is_later = _count_lag_rows(fewer) > _count_lag_rows(more) and np.isin(few, many).all()
     wheres = [need(spec.problem.data).where for spec in (first, other)]
     lacks_only_history = is_later and few[-1] == many[-1] and wheres[0] == wheres[1]
     if not (np.array_equal(few, many) or lacks_only_history):
-        ours, theirs = (counted(len(_own_positions(spec)), "row") for spec in (first, other))
+        ours, theirs = (counted(len(_data_positions(spec)), "row") for spec in (first, other))
         setting, theirs = "where" if wheres[1] else "data", "others" if ours == theirs else theirs
         raise _refuse_difference(first, other, setting, "data", ours, theirs)
     _check_cells(first, other, few)
@@ -318,25 +316,24 @@ def _target_columns(spec: Compilation) -> tuple[str, ...]:
     return need(spec.problem.roles).target_columns
 
 
-def _count_history(spec: Compilation) -> int:
-    """Counts the first rows, which the spec needs only to look back at."""
+def _count_lag_rows(spec: Compilation) -> int:
     return Lineage(need(spec.problem.data).derived).max_lag
 
 
-def _own_positions(spec: Compilation) -> Indexes:
+def _data_positions(spec: Compilation) -> Indexes:
     dataset = _dataset_of(spec)
     return np.sort(dataset.positions[dataset.own_rows])
 
 
 def _check_cells(first: Compilation, other: Compilation, positions: Indexes) -> None:
-    """Compares the targets and, unless they read the same files, the other columns of both."""
+    """Refuses two specs whose targets, or shared columns, differ in the rows at `positions`."""
     names = list(_target_columns(first))
     if _list_sources(first) != _list_sources(other):
         made = {x.name for spec in (first, other) for x in need(spec.problem.data).derived}
         ours, theirs = (_dataset_of(spec).table for spec in (first, other))
         names += [name for name in ours.names if name in theirs and name not in made]
     datasets = _dataset_of(first), _dataset_of(other)
-    tables = [(dataset.table, _rows_at(dataset, positions)) for dataset in datasets]
+    tables = [(dataset.table, _find_rows_at(dataset, positions)) for dataset in datasets]
     for name in dict.fromkeys(names):
         one, another = (table[name].take(rows) for table, rows in tables)
         if len(unequal := np.flatnonzero(_mark_unequal_cells(one, another))):
@@ -357,7 +354,7 @@ def _list_sources(spec: Compilation) -> list[object]:
     return sources
 
 
-def _rows_at(dataset: Dataset, positions: Indexes) -> Indexes:
+def _find_rows_at(dataset: Dataset, positions: Indexes) -> Indexes:
     order = dataset.positions.argsort()
     return order[np.searchsorted(dataset.positions, positions, sorter=order)]
 
@@ -371,8 +368,7 @@ def _mark_unequal_cells(one: Column, another: Column) -> Array:
     return np.asarray(ours != theirs)
 
 
-def _check_scored_rows(first: Compilation, other: Compilation) -> None:
-    """Checks that every part and fold of the two specs holds the very same rows."""
+def _check_same_parts_and_folds(first: Compilation, other: Compilation) -> None:
     ours, theirs = _list_part_positions(first), _list_part_positions(other)
     if len(ours) != len(theirs) or not all(map(np.array_equal, ours, theirs)):
         names = listing(dict.fromkeys(spec.name for spec in (first, other)))

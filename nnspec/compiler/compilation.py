@@ -59,11 +59,11 @@ class Compiled:
 
     @property
     def searches_by_recipe(self) -> bool:
-        """Whether its candidates are the recipe's, so that the spec itself states no search."""
+        """Whether the candidates come from the recipe, and not from the spec's own text."""
         return bool(self.candidates) and "recipe" in self.plan.defaults
 
     def to_spec(self, plan: Plan | None = None) -> str:
-        """Writes the plan, or a candidate's, with every default. A search that is stated stays."""
+        """Returns the plan as a spec with every default, or a stated search as it was written."""
         if plan is None and self.search and self.searches_by_recipe:
             plans = {name: candidate for name, (candidate, _) in self.candidates.items()}
             return blend_to_spec(plans, self.search.settings(), self.columns, self.registry)
@@ -102,7 +102,7 @@ class DataSource(NamedTuple):
 
 
 def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> DataSource:
-    """Reads a spec's `data` statement alone."""
+    """Reads only the `data` statement, and returns its reader, table and diagnostics."""
     settings = read_settings(spec.all("data"), registry)
     context = Context(registry, settings, spec.name, folder, memo, reads_files=True)
     _, table = context.attempt(read_data, context, None) or (None, None)
@@ -110,7 +110,7 @@ def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Dat
 
 
 class PosedProblem:
-    """A problem that suits all of a spec's candidates, and on which any of them can be planned."""
+    """A spec's problem together with its candidates, any of which can be planned on it."""
 
     def __init__(
         self,
@@ -129,7 +129,7 @@ class PosedProblem:
         self.problem = pose(context, roles, list(self.probes.values()))
 
     def resolve(self, choice: Choice) -> Context:
-        """Reads the settings in which a choice differs from others, and adds the shared ones."""
+        """Returns a context with all the settings of one choice, read against the data."""
         context = self.context.fork(self.candidates.choose(choice))
         varied = resolve(context, context.settings.only("candidate", *VARIED))
         context.settings = varied.over(self.context.settings.without(*VARIED))
@@ -190,13 +190,13 @@ class Compilation:
 
     @cached_property
     def dimensions(self) -> tuple[Dimension, ...]:
-        """What the spec itself varies, without the recipe's candidates."""
+        """The `candidate`, `choose` and `between` that the spec states, without the recipe's."""
         return Candidates.of(self.settings, self.registry).dimensions
 
     @cached_property
     def posed(self) -> PosedProblem:
         """The second stage: the problem, with the candidates that are to be planned on it."""
-        context, roles = self._read_columns()
+        context, roles = self._read_context_and_roles()
         candidates = Candidates.of(context.settings, self.registry)
         if recipe := self.recipe if wants_recipe(self.settings) else None:
             context.default("recipe", None)
@@ -208,8 +208,8 @@ class Compilation:
         context.ranks = self.ranks and bool(candidates.dimensions)
         return PosedProblem(context, roles, candidates, recipe)
 
-    def _read_columns(self) -> tuple[Context, ColumnRoles | None]:
-        """Reads the data and its columns' roles, and takes on a starting model's settings."""
+    def _read_context_and_roles(self) -> tuple[Context, ColumnRoles | None]:
+        """Reads the data, and returns a context with all the settings, and the columns' roles."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
         context = Context(self.registry, self.settings, *given, self.terms, reads_files=True)
         if self.dimensions and self.earlier:
@@ -226,14 +226,14 @@ class Compilation:
 
     @property
     def problem(self) -> Problem:
-        """The problem, whole. It raises SpecError if the data or the shared settings are wrong."""
+        """The spec's problem. It raises SpecError if the data or shared settings are wrong."""
         if self.posed.context.errors:
             raise SpecError(*self._sort(self.posed.context.diagnostics))
         return self.posed.problem
 
     @cached_property
     def compiled(self) -> Compiled:
-        """The third stage: a plan for each option. It raises SpecError with every error."""
+        """The spec, planned and checked for each option. It raises SpecError with every error."""
         posed, dimensions = self.posed, self.posed.candidates.dimensions
         samples: Samples | None = {} if dimensions else None
         contexts, sound = dict[Choice, Context](), dict[Choice, PlannedCandidate]()
@@ -284,7 +284,7 @@ class Compilation:
         return replace(self, recipe=recipe).compiled
 
     def _sort(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-        """Sorts the findings: the data's first, and then the spec's from top to bottom."""
+        """Returns the errors, or else the warnings and notes, in line order, the data's first."""
 
         def place(diagnostic: Diagnostic) -> tuple[int, int]:
             span = diagnostic.used_at or diagnostic.span
@@ -297,7 +297,7 @@ class Compilation:
 
 
 def _add_data_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
-    """Adds the spec's opening comment, which says where to get it, to a missing file's error."""
+    """Adds to a missing file's error the spec's opening comment, which names the source."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic
     source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)

@@ -32,7 +32,7 @@ class Memo:
     """Remembers the slow work on data, for a search's candidates and an editor's keystrokes."""
 
     def __init__(self, kept: int = 3) -> None:
-        """It keeps the latest results of each kind, as many as `kept`."""
+        """Starts an empty memo that keeps the latest `kept` results of each kind."""
         self._kept = kept
         self._results: dict[str, dict[Hashable, Any]] = {}
         self._lock = RLock()
@@ -67,12 +67,12 @@ def _stamp(file: Path) -> Hashable:
 
 
 class Skip(Exception):
-    """Ends a check that needs something which an error, already reported, has left missing."""
+    """Ends a check silently, because it needs a result that a reported error has left missing."""
 
 
 @dataclass(frozen=True, eq=False)
 class RowTerms:
-    """What a comparison asks of a spec's rows, so that they are those of the other specs."""
+    """The columns and rows that a comparison makes a spec load, to match the other specs."""
 
     columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
     positions: Indexes | None = None  # of the only rows to use
@@ -80,7 +80,7 @@ class RowTerms:
 
 @dataclass
 class Context:
-    """One stage's work on one set of settings, with what it has found so far."""
+    """What one compiler stage works with: settings, plugins, columns and diagnostics so far."""
 
     registry: Registry
     settings: Settings = field(default_factory=Settings)
@@ -102,7 +102,7 @@ class Context:
     failures: int = 0  # errors and skips, by which a step learns of those within it
 
     def fork(self, settings: Settings) -> Self:
-        """Makes a context for other settings on the same data, whose findings stay apart."""
+        """Returns a copy with other settings, the same data and an empty list of diagnostics."""
         copies: Any = {"defaults": set(self.defaults), "files": list(self.files)}
         columns = self.columns and self.columns.scratch()
         return replace(self, settings=settings, columns=columns, diagnostics=[], **copies)
@@ -127,7 +127,7 @@ class Context:
         return None
 
     def attempt_all(self, step: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        """Returns the step's result for every item, or skips once all their errors are reported."""
+        """Returns the step's result for each item. If any fail, it reports all and raises Skip."""
         results = [self.attempt(step, item) for item in items]
         return [need(result) for result in results]
 
@@ -153,12 +153,12 @@ class Context:
         self.report(Diagnostic(code, message, span, help, "note"))
 
     def idle(self, node: Syntax, what: str, reason: str, help: str = "remove it") -> None:
-        """Warns of what changes nothing, so that a spec can be altered a line at a time."""
+        """Warns that `what`, written at `node`, has no effect for the given reason."""
         if node.span != NOWHERE:
             self.warn(NO_EFFECT, f"`{what}` has no effect {reason}", node.span, help)
 
     def default(self, setting: str, value: T) -> T:
-        """Records that the spec leaves this setting unstated, and passes its value on."""
+        """Records that the spec leaves a setting to its default, and returns `value` unchanged."""
         self.defaults.add(setting)
         return value
 
@@ -179,7 +179,7 @@ class BlockValues:
     """The values of one block of settings, each as it is given or else by default."""
 
     def __init__(self, context: Context, settings: Settings, kind: str, owner: str = "") -> None:
-        """`owner` is the name of a layer, under which its defaults are recorded."""
+        """Selects the block `kind`. A layer's defaults are recorded under its name, `owner`."""
         self.context, self.owner, self._is_layer = context, owner or kind, kind == "layer"
         self.settings = settings.within(kind)
         self.values: dict[str, Any] = {}
@@ -201,7 +201,7 @@ class BlockValues:
         return self.settings[name].line
 
     def take(self, name: str, default: Any = None) -> Any:
-        """Settles a setting's value. The default stands in if it is unstated or wrong."""
+        """Stores and returns a setting's value, or the default if it is absent or wrong."""
         if not self.states(name) and (name in self or not self._is_layer):
             self.context.default(f"{self.owner}.{name}", None)
         is_given = name in self and not isinstance(self.settings[name].value, NoValue)
@@ -246,7 +246,7 @@ def blaming(span: Span) -> Iterator[None]:
 
 @contextmanager
 def calling(span: Span) -> Iterator[None]:
-    """Like `blaming`, but an error in a plugin's own file keeps its line, and gains this one."""
+    """Points errors at `span`. One from a plugin's file keeps its line, and cites `span` too."""
     try:
         with blaming(span):
             yield

@@ -151,7 +151,7 @@ class SpecWriter:
             "by": has_method and self.method(),
             "seed": has_seed and str(split.seed),
         }
-        return _drop_unset(settings)
+        return _spell_given_settings(settings)
 
     def method(self) -> str:
         split = self.plan.split
@@ -187,7 +187,7 @@ class SpecWriter:
         elif layer.function:
             line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
         else:
-            line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
+            line = f"output {self._write_target_calls(t.function for t in self.plan.targets)}"
         stems = [other.plugin.name if other.plugin else "hidden" for other in self.plan.layers]
         if layer.name not in (numbered(stems)[index], "output"):
             line += f" as {layer.name}"
@@ -216,13 +216,13 @@ class SpecWriter:
             "pace biases": layer.bias_pace and _value(layer.bias_pace),
             "l1": layer.l1 is not None and _value(layer.l1),
         }
-        return _drop_unset(settings)
+        return _spell_given_settings(settings)
 
     def train(self) -> dict[str, str]:
         train = self.plan.train
         is_ordered = train.batch is not None or train.order != Train(None).order
         settings = {
-            "loss": self._for_each_target(target.loss for target in self.plan.targets),
+            "loss": self._write_target_calls(target.loss for target in self.plan.targets),
             "optimiser": train.optimiser and self.call(train.optimiser),
             "batch": train.optimiser and (train.batch or "full"),
             "order": train.optimiser and is_ordered and self.call(train.order),
@@ -241,7 +241,7 @@ class SpecWriter:
             "precision": train.precision,
             "seed": str(train.seed),
         }
-        return _drop_unset(settings)
+        return _spell_given_settings(settings)
 
     def call(self, call: Call) -> str:
         arguments = ", ".join(
@@ -300,7 +300,7 @@ class SpecWriter:
         is_column = isinstance(value, str) and value in self.positions
         return _value(escaped(value) if is_column else value)
 
-    def _for_each_target(self, calls: Iterable[Call]) -> str:
+    def _write_target_calls(self, calls: Iterable[Call]) -> str:
         texts = list(map(self.call, calls))
         return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
 
@@ -309,8 +309,7 @@ def _block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{", *lines, "}"]
 
 
-def _drop_unset(settings: Mapping[str, object]) -> dict[str, str]:
-    """Keeps the settings that have a value, as text."""
+def _spell_given_settings(settings: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in settings.items() if value}
 
 

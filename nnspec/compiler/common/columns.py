@@ -54,7 +54,7 @@ class Columns:
         return self.table[self.origin(name)]
 
     def origin(self, name: str) -> str:
-        """Returns the table's column from which `lag` and `change` make this one, or itself."""
+        """Returns the name of the table's column behind a `lag` or `change`, or else `name`."""
         while isinstance(made := self.derived.get(name), Derived) and name not in self.table:
             name = made.source
         return name
@@ -70,11 +70,11 @@ class Columns:
         return max(1, int(np.sum(~lacking)) - self.lineage.max_lag)
 
     def data_for(self, names: Iterable[str]) -> Data:
-        """Returns the data, with the made columns that these names, `time` and `where` need."""
+        """Returns the `Data`, with the made columns that `names`, `time` and `where` need."""
         return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
 
     def scratch(self) -> "Columns":
-        """Makes a copy, in which columns can be selected without changing this one."""
+        """Returns a copy in which columns can be selected without changing the original."""
         return replace(self, derived=dict(self.derived), extra=[])
 
     def select(self, value: Value) -> list[str]:
@@ -83,13 +83,13 @@ class Columns:
             case ColumnRange():
                 return self._select_run(value)
             case Invocation():
-                return self._derive(value)
+                return self._select_lags_or_changes(value)
             case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
                 return self._count_mentions(value, self.let_named(name))
         return [self.require_column(value)]
 
     def select_extra(self, value: Value) -> list[str]:
-        """Selects columns for a setting, and has them loaded even if they are not inputs."""
+        """Returns the columns that a setting names, and has them loaded with the inputs."""
         names = self.select(value)
         self.extra += names
         return names
@@ -159,7 +159,7 @@ class Columns:
             raise error("too-large", message, value.span)
         return list(names)
 
-    def _derive(self, call: Invocation) -> list[str]:
+    def _select_lags_or_changes(self, call: Invocation) -> list[str]:
         if call.name.key not in DERIVATIONS:
             fault = unknown("function", call.name.text, call.name.span, DERIVATIONS)
             if call.name.key in FUNCTIONS:
@@ -198,7 +198,7 @@ class Columns:
 
 
 def derivation_source(call: Invocation) -> Value:
-    """Returns what a call of `change`, `lag` or `lags` looks back at, and checks its arguments."""
+    """Checks a call of `change`, `lag` or `lags`, and returns its column argument."""
     operation = call.name.key
     arguments = [item for item in call.arguments if not isinstance(item, Named)]
     if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):

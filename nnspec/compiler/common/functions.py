@@ -18,7 +18,7 @@ LARGEST_EXPONENT = 700
 
 @dataclass(frozen=True)
 class Function:
-    """A formula of plain numbers. It is never given ones that it is `undefined` for."""
+    """A function or operator of `let` expressions, with a test for where it is undefined."""
 
     example: str
     meaning: str
@@ -30,7 +30,7 @@ class Function:
     gives: Noun = "number"
 
     def __call__(self, *arguments: Tracer) -> tuple[Tracer, Tracer | None]:
-        """Returns its value and where it has none. No undefined value is ever worked out."""
+        """Returns the result, and the condition under which it is undefined, if there is one."""
         if self.undefined is None:
             return traced(self.formula(*arguments)), None
         fails = self.undefined(*arguments)
@@ -40,7 +40,7 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class Offset:
-    """A date's hours ahead of UTC, which are 0 where it has a `gap`."""
+    """A date's offset from UTC in hours. Where it has none, `gap` is true and `hours` is 0."""
 
     hours: Tracer
     gap: Tracer
@@ -48,7 +48,7 @@ class Offset:
     seen: frozenset[float] = frozenset()  # that column's offsets, if all its dates have one
 
     def ahead_of(self, other: "Offset") -> tuple[Tracer, Tracer | None]:
-        """Gives the days by which this clock is ahead of the other, and where that is unknown.
+        """Returns this offset minus the other in days, and where the difference is unknown.
 
         A bare date shares the other's clock, unless the data shows that they are in other places.
         """
@@ -67,7 +67,7 @@ def _define_date_part(name: str, meaning: str, formula: Callable[..., Any]) -> F
     return Function(f"{name}(sold)", meaning, formula, takes="date")
 
 
-def _is_no_date(year: Any, month: Any = 1, day: Any = 1) -> Any:
+def _is_invalid_date(year: Any, month: Any = 1, day: Any = 1) -> Any:
     is_past_the_end = dates.from_civil(year, month, day) >= dates.from_civil(year, month + 1, 1)
     is_broken = traced(year % 1 + month % 1 + day % 1) > 0
     return is_broken | is_past_the_end | (month < 1) | (month > 12) | (day < 1)
@@ -118,7 +118,7 @@ FUNCTIONS = {
         "date(year, month, day)",
         "The date of a year, and perhaps of a month and a day",
         lambda year, month=1, day=1: dates.from_civil(year, month, day),
-        _is_no_date,
+        _is_invalid_date,
         range(1, 4),
         gives="date",
     ),
@@ -131,7 +131,7 @@ OTHER_FUNCTIONS = {
 CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0}
 
 
-def _has_no_power(base: Tracer, exponent: Tracer) -> Any:
+def _is_power_undefined(base: Tracer, exponent: Tracer) -> Any:
     return (base < 0) & (exponent % 1 != 0) | (base == 0) & (exponent < 0)
 
 
@@ -146,7 +146,7 @@ OPERATORS = {
     "-": Function("a - b", "", np.subtract),
     "*": Function("a * b", "", np.multiply),
     "/": Function("a / b", "", np.divide, lambda _, y: y == 0),
-    "^": Function("a ^ b", "", _power, _has_no_power),
+    "^": Function("a ^ b", "", _power, _is_power_undefined),
 }
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,

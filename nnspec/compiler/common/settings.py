@@ -69,25 +69,25 @@ class Settings:
         return {x.short_name: x for x in firsts if x.name.startswith(f"{block}.")}
 
     def without(self, *keywords: str) -> Settings:
-        """Leaves out these statements, with all their lines."""
+        """Returns a copy without the statements that have these keywords, or their blocks."""
         return replace(self, entries=tuple(x for x in self.entries if x.keyword not in keywords))
 
     def only(self, *keywords: str) -> Settings:
-        """Picks these statements, with all their lines and none of the errors."""
+        """Returns a copy with only the statements that have these keywords, and no errors."""
         entries = tuple(setting for setting in self.entries if setting.keyword in keywords)
         return Settings(entries, (), self.misstated)
 
     def over(self, lower: Settings) -> Settings:
-        """Lays these settings over others, which keep only what these leave unsaid.
+        """Returns these settings merged with `lower`, which they override where both have one.
 
-        So blocks merge line by line, but any layer replaces all the layers.
+        Blocks merge line by line, but any layer replaces all the layers.
         """
         kept = (self._keep_unsaid(setting) for setting in lower.entries)
         entries = (*self.entries, *filter(None, kept))
         return Settings(entries, self.errors + lower.errors, self.misstated | lower.misstated)
 
     def _keep_unsaid(self, lower: Setting) -> Setting | None:
-        """Returns what is left of a lower setting once these are laid over it."""
+        """Returns the part of a lower setting that `self` does not override, or None."""
         if lower.name == ENCODING:
             return self._keep_unselected(lower) if "encode" in self else lower
         if lower.name in self:
@@ -100,7 +100,7 @@ class Settings:
         return None if lower.short_name in outranked else replace(lower, block=Settings((*inner,)))
 
     def _keep_unselected(self, lower: Setting) -> Setting | None:
-        """Takes from a lower line the kinds that these select. Only the data can match names."""
+        """Returns a lower `encode` line without the kinds of column that `self` encodes."""
         selected = (value for setting in self.all(ENCODING) for value in setting.encoding.columns)
         taken = {kind for value in selected for kind in group_of(value)}
         columns: list[Value] = []

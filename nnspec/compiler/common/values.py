@@ -21,13 +21,13 @@ MAX_LAGS = 1_000
 
 
 def wrong(value: Value, what: str, expected: str, help: str | None = None) -> SpecError:
-    """Makes the error that `what` must be something other than this value."""
+    """Returns the error "`what` must be `expected`, not `value`"."""
     message = f"{what} must be {expected}, not `{brief(value)}`"
     return error("wrong-value", message, value.span, help)
 
 
 def correct(code: str, message: str, span: Span, fix: str, reason: str = "") -> SpecError:
-    """Makes an error whose advice is to write `fix` in this place, which an editor can do."""
+    """Returns an error that offers `fix` as the replacement for the text at `span`."""
     return SpecError(Diagnostic(code, message, span, f"{reason}write `{fix}`", replacement=fix))
 
 
@@ -121,7 +121,7 @@ def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of t
 
 
 def only_value(line: Statement, skipped: int = 0) -> Value:
-    """Returns the line's one value, after as many words as are `skipped`."""
+    """Returns the line's one value, after the first `skipped` words, and refuses a second."""
     first, *others = given = line.values[skipped:]
     if others:
         message = f"`{line.keyword}` takes one value, but `{brief(others[0])}` follows it"

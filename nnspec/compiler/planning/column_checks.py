@@ -5,7 +5,7 @@ from functools import partial
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.planning.encode import EncodeBlock, find_strings
 from nnspec.compiler.problem.posing import Problem
-from nnspec.compiler.problem.roles import ColumnRoles, note_copies
+from nnspec.compiler.problem.roles import ColumnRoles, note_targets_among_inputs
 from nnspec.dataset import Dataset, Lineage, check_column, check_inputs, check_mixture, time_columns
 from nnspec.dataset.checks import date_notes
 from nnspec.dataset.coded_columns import coded_columns, report_codes
@@ -33,7 +33,7 @@ def check_unasked(
         method, lineage = Split(by=split.by, group=split.group), Lineage(data.derived)
         check = partial(check_inputs, dataset, inputs, names, targets, ignored, method, lineage)
         context.report(*context.memo.cached("inputs", check.args, check))
-    note_copies(context, roles)
+    note_targets_among_inputs(context, roles)
 
 
 def check_codes(
@@ -43,7 +43,7 @@ def check_codes(
     kinds: dict[str, Kind],
     encode: EncodeBlock,
 ) -> None:
-    """Refuses a code for "missing" in a number target or input, unless `encode` names that."""
+    """Reports numbers such as -999 that seem to mean "missing" in a target or an input."""
     if need(problem.data).rows is not None:
         return
     columns, dataset = need(context.columns), need(problem.dataset)

@@ -33,7 +33,7 @@ def _list_stated_scores(context: Context) -> Iterator[tuple[str, ScoreName, Span
 
 
 def check_scored_rows(context: Context, split: Split, restarts: int) -> None:
-    """Checks that there are the rows and restarts that the conditions, and a search, read."""
+    """Checks that the parts and restarts that `stop`, `expect` and a search score will exist."""
     present = {"validation": split.validation, "test": split.test, "folds": split.folds}
     rotates = split.validation and split.validation.rotating
     for subject, score, span in _list_stated_scores(context):

@@ -39,16 +39,15 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
     """Gives the draft the model's classes and, unless the spec states its own, its layers."""
     context, plan = draft.context, draft.assemble()
     _check_targets(context, plan.targets, earlier)
-    _check_lets(context, plan, earlier)
+    _check_lets_match_model(context, plan, earlier)
     pairs = zip(plan.targets, earlier.encoding.targets, strict=True)
     targets = [replace(target, classes=known.classes) for target, known in pairs]
     if not context.settings.states(LAYER):
         draft.layers = list(_inherit_layers(need(draft.layers)[-1], earlier))
         output = earlier.network.output.name
-        targets = [
-            replace(target, function=earlier.plugins.get((output, number), target.function))
-            for number, target in enumerate(targets)
-        ]
+        for number, target in enumerate(targets):
+            function = earlier.plugins.get((output, number), target.function)
+            targets[number] = replace(target, function=function)
     _report_inherited(context, plan, earlier)
     train, is_still = plan.train, epoch_bound(plan.stop) == 0
     # What is not trained keeps its answers, and the recipe must not calibrate a balance away.
@@ -59,7 +58,7 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
         targets = [replace(target, interval=None) for target in targets]
     exposure = need(need(draft.problem.dataset).exposure)
     draft.targets = targets
-    draft.split = _free_validation(context, plan.split, exposure, earlier)
+    draft.split = _adapt_split_to_seen_rows(context, plan.split, exposure, earlier)
     if train.restarts < (members := len(earlier.committee.members)):
         message = f"{earlier.name} has {members:,} members, and only {train.restarts:,} can go on"
         advice = "leave out `restarts` to train them all"
@@ -92,10 +91,10 @@ def _report_inherited(context: Context, plan: Plan, earlier: EarlierModel) -> No
         context.warn("dropped-line", message, context.place("data"), advice)
 
 
-def _free_validation(
+def _adapt_split_to_seen_rows(
     context: Context, split: Split, exposure: Exposure, earlier: EarlierModel
 ) -> Split:
-    """Notes the rows that the model has used, and ends a rotation that they leave too thin."""
+    """Notes the rows already seen, and returns the split, without rotation if few are left."""
     uses, is_split = exposure.uses, split.validation or split.test or split.folds
     if not (is_split and not exposure.doubt and (used := np.count_nonzero(uses))):
         return split
@@ -130,8 +129,7 @@ def _check_targets(context: Context, targets: Sequence[Target], earlier: Earlier
             raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
 
 
-def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
-    """Checks that the spec and the model make each column of the same name in the same way."""
+def _check_lets_match_model(context: Context, plan: Plan, earlier: EarlierModel) -> None:
     ours, theirs = (
         {made.name: made.sources[0] for made in columns if isinstance(made, Derived)}
         for columns in (plan.data.derived, earlier.data.derived)
@@ -142,7 +140,7 @@ def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
 
 
 def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
-    """Yields the model's layers as a plan names them. They are never wired from that plan."""
+    """Yields the starting model's layers as planned layers, which only describe the network."""
     recorded = {layer.name: layer for layer in earlier.plan.layers} if earlier.plan else {}
     is_recorded = list(recorded) == list(earlier.network.sizes)  # a blend's layers are not
     for layer in earlier.network.layers:
@@ -182,7 +180,7 @@ def add_slopes(network: Network) -> Network:
 
 
 def keep_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
-    """Returns the model's encoders, once they are found to suit the columns of `fresh`."""
+    """Returns the starting model's encoding, after checking that `fresh` has the same columns."""
     ours, theirs = ({x.name: x for x in encoding.fields} for encoding in (fresh, earlier.encoding))
     span = context.place("inputs", "ignore", "data")
     if extra := [name for name in ours if name not in theirs]:
@@ -242,7 +240,7 @@ def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierMod
 
 
 def _widen_field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:
-    """Returns the model's field, with a training range that takes in the new rows."""
+    """Returns the model's input field, with its range widened to cover the new rows."""
     if fresh.kind != known.kind:
         was, now = _KINDS[known.kind], _KINDS[fresh.kind]
         message = f"`{known.name}` is {was} to {earlier.name}, but {now} here"

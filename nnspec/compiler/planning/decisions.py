@@ -29,7 +29,7 @@ def add_decisions(
 
 
 def check_training(block: BlockValues) -> None:
-    """Checks that training leaves `decide` the probabilities that it needs."""
+    """Checks that `keep` and `balance` do not spoil the probabilities that `decide` needs."""
     context, train = block.context, Train(**block.values)
     if "decide" not in context.settings:
         return
@@ -61,7 +61,7 @@ def _add_rule(
 
 
 def _find_decided_target(line: Statement, targets: list[Target], label: Value | None) -> Target:
-    """Finds the target of two classes. Among several, it is the one with the positive class."""
+    """Returns the two-class target that `decide` applies to; `label` picks among several."""
     pairs = [target for target in targets if len(target.classes) == 2]
     if not pairs:
         first = targets[0]
@@ -98,7 +98,7 @@ def _match_class(label: Value, target: Target) -> str | None:
 
 
 def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target: Target) -> str:
-    """Picks the positive class: that of the model which training starts from, else the rarer."""
+    """Returns the starting model's positive class if there is one, and else the rarer class."""
     for known in context.earlier.encoding.targets if context.earlier else ():
         if known.name == target.name and known.positive is not None:
             return known.classes[known.positive]

@@ -89,12 +89,12 @@ class DryRun:
         return len(train) if starts is None else int(np.diff(starts)[train].sum())
 
     def place(self, setting: str) -> Span:
-        """Returns the line of a `train` setting, or else the output layer's."""
+        """Returns the span of a `train` setting's line, or else of the output layer's line."""
         return self.train.line(setting).span if setting in self.train else self.layers[-1].line.span
 
 
 def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
-    """Checks the sizes as far as they are known, whatever else in the draft holds an error.
+    """Splits, encodes, wires and lowers a draft, and returns its plan and what was fitted.
 
     `samples` holds the columns' training rows, while several candidates are being tried.
     """
@@ -112,7 +112,7 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
         if plan.inputs:
             strings = [field.name for field in encoding.fields if field.kind == "string"]
             key = fitter, *(target.encoder for target in plan.targets), *strings
-            context.memo.cached("targets", key, lambda: _try_targets(dataset, encoding))
+            context.memo.cached("targets", key, lambda: _check_target_values(dataset, encoding))
     _check_output_size(need(draft.lines)[-1].value, encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
@@ -123,13 +123,13 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     heads = fitted.network.output.heads
     for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
         context.attempt(_check_output, run, target, coded, head)
-    _check_divisions(run)
+    _check_rows_suffice_for_folds_and_rotation(run)
     if plan.data.rows is None:
         read = rows, *(name for source in plan.inputs for name in source.columns)
         notes = context.memo.cached("held", read, lambda: [*check_held_out(plan, dataset, rows)])
         context.report(*notes)
     if plan.train.optimiser and not context.errors:
-        _check_learning(run)
+        _check_optimiser_can_train(run)
     if context.errors:
         raise Skip
     plan = draft.assemble()  # without the settings that the sizes have shown to be idle
@@ -157,13 +157,12 @@ def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Par
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
 
 
-def _try_targets(dataset: Dataset, encoding: Encoding) -> None:
+def _check_target_values(dataset: Dataset, encoding: Encoding) -> None:
     for target in encoding.targets:
         actual_values(dataset.table, target, encoding.starts(dataset.table))
 
 
-def _check_divisions(run: DryRun) -> None:
-    """Checks that folds and rotations find enough rows, or groups, in the smallest set."""
+def _check_rows_suffice_for_folds_and_rotation(run: DryRun) -> None:
     context, plan, rows = run.context, run.plan, run.fitted.rows
     split, smallest = plan.split, rows.train
     drawn = split.validation and not (split.validation.reader or split.validation.declared)
@@ -263,8 +262,8 @@ def _find_extreme_values(run: DryRun, target: Target) -> np.ndarray:
     return np.array([numbers.min(), numbers.max()])
 
 
-def _check_learning(run: DryRun) -> None:
-    """Checks that the optimiser can reach every weight that is free to change."""
+def _check_optimiser_can_train(run: DryRun) -> None:
+    """Checks that the optimiser can train every unfrozen weight, and warns of idle settings."""
     context, optimiser = run.context, ChosenOptimiser(run.context, run.plan.train.optimiser)
     network = run.fitted.network
     free = {layer.name: count_free_weights(x.layer, layer, network) for x, layer in run.pairs}
@@ -282,7 +281,7 @@ def _check_learning(run: DryRun) -> None:
     heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
     if not any(len(x.shape) > 1 for heir in heirs for x in network.parameters[heir.name].values()):
         run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
-    _check_average(run)
+    _warn_of_slow_average(run)
     is_pulled = run.train["l1"] or any(stated.layer.l1 for stated in run.layers)  # at each rate
     if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
         with blaming(run.place("optimiser")):
@@ -294,8 +293,7 @@ def _check_learning(run: DryRun) -> None:
     _warn_of_architecture(run, sum(free.values()))
 
 
-def _check_average(run: DryRun) -> None:
-    """Warns of a running mean that training is too short to move from the first weights."""
+def _warn_of_slow_average(run: DryRun) -> None:
     train, epochs = run.plan.train, epoch_bound(run.plan.stop) or run.plan.epoch_limit
     if train.average and epochs:
         updates = epochs * math.ceil(run.examples / (train.batch or run.examples))
@@ -331,10 +329,9 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
             raise error("conflict", message, run.place("loss"), "write `loss mse`, or use `lbfgs`")
     needed = _SQUARE_MATRICES * 8 * weights**2
     if needed > MAX_MATRIX_BYTES:
-        message = (
-            f"`{optimiser}` would need {needed / 1e9:,.1f} GB of memory for {weights:,} weights, "
-            f"and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB"
-        )
+        memory = f"{needed / 1e9:,.1f} GB of memory for {weights:,} weights"
+        limit = f"{MAX_MATRIX_BYTES / 1e9:g} GB"
+        message = f"`{optimiser}` would need {memory}, and the limit is {limit}"
         advice = "use `scaled_conjugate_gradient` or `lbfgs`, or a smaller network"
         raise error("too-large", message, run.place("optimiser"), advice)
 
@@ -357,13 +354,13 @@ def _warn_of_architecture(run: DryRun, weights: int) -> None:
     is_declared = "network" in context.settings and run.layers[0].setting.origin != "recipe"
     is_judged = split.validation or split.test or split.folds
     is_by_hand = all(layer.weights for layer in run.plan.layers)
-    if is_declared and weights > rows and not (is_judged or is_by_hand or _is_toy(run)):
+    if is_declared and weights > rows and not (is_judged or is_by_hand or _is_toy_table(run)):
         message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"
         advice = "it can learn them by heart, so hold some out with `split { test 20% }`"
         context.warn("few-rows", message, context.place("network"), advice)
 
 
-def _is_toy(run: DryRun) -> bool:
+def _is_toy_table(run: DryRun) -> bool:
     """Tells whether the rows are there to be learnt by heart: typed, few, or a truth table."""
     rows, names = len(run.dataset.table), run.fitted.encoding.input_units
     if run.plan.data.rows is not None or rows < FEW_ROWS:

@@ -65,7 +65,7 @@ class EncodeBlock:
 
     @property
     def asked(self) -> set[str]:
-        """The columns that the user names, and so vouches for. The recipe vouches for none."""
+        """The columns that the spec, rather than the recipe, names in `encode`."""
         lines = (*self.named.items(), *self.targets.items())
         return {name for name, line in lines if line.setting.is_stated}
 
@@ -99,7 +99,7 @@ def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
 
 
 def _assign_copied(encode: EncodeBlock, name: str, is_own_code: bool) -> None:
-    """Gives a column that is input and target the first and the last line that suit it."""
+    """Picks the input's and the target's `encode` line for a column that is both."""
     for yields in (True, False):  # a candidate's lines replace the shared ones
         level = [line for line in encode.copied[name] if line.setting.yields == yields]
         for_input = [line for line in level if line.takes_inputs or not line.takes_targets][:1]
@@ -149,7 +149,7 @@ def _assign_columns(
 def encode_inputs(
     context: Context, roles: ColumnRoles, encode: EncodeBlock, by_hand: bool
 ) -> tuple[PlannedInput, ...]:
-    """Gives each input its encoders. Weights that are set `by_hand` must meet the raw numbers."""
+    """Returns the inputs with their encoders. Numbers default to `raw` if weights are `by_hand`."""
     columns = need(context.columns)
     defaults = {
         "number": context.call("encoder", "raw" if by_hand else "standard"),

@@ -32,7 +32,7 @@ _RESERVED = ("output", *values.GROUPS)
 
 @dataclass(frozen=True)
 class StatedLayer:
-    """A layer, with the setting and the block that a message about it can point at."""
+    """A planned layer, with the spec's line and block that messages about it point at."""
 
     untuned: PlannedLayer  # without the settings that may yet turn out to have no effect
     setting: Setting
@@ -212,7 +212,7 @@ def _name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> li
 
 
 def _name_stem(context: Context, line: Statement) -> str:
-    """Returns what an unnamed layer is called, less its number: `hidden`, or its plugin's name."""
+    """Returns an unnamed layer's name without its number: `hidden`, or its plugin's name."""
     if line.keyword.key == "hidden":
         return "hidden"
     plugins = (plugin_named(context, "layer", value) for value in line.values)

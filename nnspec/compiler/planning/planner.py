@@ -33,13 +33,13 @@ class Draft:
         self.targets = step(self._settle_targets)
 
         self.forecast = step(self._check_forecast)
-        self.is_trainable = step(self._fit_train)
+        self.is_trainable = step(self._fit_train_block_to_plan)
         restarts = self.train["restarts"] if self.optimiser else 2
         step(lambda: conditions.check_scored_rows(context, need(self.split), restarts))
         step(conditions.check_score_kinds, context, self.kinds, problem.data)
 
     def assemble(self) -> Plan:
-        """Makes the plan of the parts as they stand. It skips if one of them is missing."""
+        """Returns the plan that the draft's parts make, or raises Skip if one is missing."""
         context, split, optimiser = self.context, need(self.split), need(self.optimiser)
         need(self.is_trainable)
         stop, epoch_limit = conditions.complete_stop(context, split, optimiser.takes_whole_steps)
@@ -73,7 +73,7 @@ class Draft:
         return inputs
 
     def _settle_layers(self) -> list[StatedLayer]:
-        """Settles the layers, whose `from categories` takes in the numbers that are encoded so."""
+        """Returns the planned layers. `from categories` selects inputs by their encoded kind."""
         context, kinds = self.context, None
         if self.inputs:
             kinds = {name: source.kind for source in self.inputs for name in source.columns}
@@ -83,10 +83,8 @@ class Draft:
 
     def _settle_targets(self) -> list[Target]:
         context, dataset = self.context, need(self.problem.dataset)
-        output = need_value(need(self.lines)[-1])
-        settler = targets.TargetSettler(
-            context, dataset, need(self.encode), output, self.is_by_hand, self.traits
-        )
+        output, encode, traits = need_value(need(self.lines)[-1]), need(self.encode), self.traits
+        settler = targets.TargetSettler(context, dataset, encode, output, self.is_by_hand, traits)
         settled = settler.settle(need(self.kinds))
         return decisions.add_decisions(context, dataset, settled, self.split)
 
@@ -94,8 +92,7 @@ class Draft:
         data, roles, encode = need(self.problem.data), need(self.roles), need(self.encode)
         return time.check_forecast(self.context, data, roles, need(self.split), encode.by_character)
 
-    def _fit_train(self) -> bool:
-        """Fits the `train` block to the split, the targets and the layers."""
+    def _fit_train_block_to_plan(self) -> bool:
         optimiser = need(self.optimiser)
         train.fit_to_split(self.train, self.context.value("stop"), need(self.split))
         train.fit_to_targets(self.train, need(self.targets))

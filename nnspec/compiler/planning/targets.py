@@ -23,7 +23,7 @@ from nnspec.wording import counted, listing
 
 
 class LossNeeds:
-    """The needs of a target's loss. A loss that the spec leaves to the defaults has none."""
+    """The encoder, output function and kind of target that a stated loss requires."""
 
     def __init__(self, context: Context, loss: StatedCall | None) -> None:
         self.context = context
@@ -43,7 +43,7 @@ class LossNeeds:
 
     @property
     def kind(self) -> Kind | None:
-        """The kind that its encoder takes."""
+        """The kind of target that the loss requires, or None if it takes either."""
         if self.encoder is None:
             return "number" if self.traits.nonnegative else None
         kind: Kind = self.context.create("encoder", self.encoder).kind
@@ -78,8 +78,8 @@ class LossNeeds:
         """Checks that the output function has the range that the loss needs, as `exp` has."""
         if self.function is None or self.function.name == stated.call.name:
             return
-        needed = _describe_range(probe_activation(self.context, self.function))
-        given = _describe_range(probe_activation(self.context, stated.call))
+        needed = _describe_output_range(probe_activation(self.context, self.function))
+        given = _describe_output_range(probe_activation(self.context, stated.call))
         if needed != given:
             message = f"`{self._name}` needs outputs that are {needed}"
             actual = f"those of `{stated.call.name}` are {given}"
@@ -98,16 +98,14 @@ class LossNeeds:
         raise error("broken-plugin", message, self._span, advice)
 
 
-def _describe_range(function: ActivationShape) -> str:
-    """Says in words which values an output function gives."""
+def _describe_output_range(function: ActivationShape) -> str:
     if function.formula is None:
         return "shares of 1"
     low, high = function.bounds
     values = function.formula.evaluate("value", x=np.linspace(-5, 5, 41))
-    ends = [
-        *[f"{'at least' if np.min(values) <= low else 'above'} {low:g}"] * (low > -np.inf),
-        *[f"{'at most' if np.max(values) >= high else 'below'} {high:g}"] * (high < np.inf),
-    ]
+    lower = f"{'at least' if np.min(values) <= low else 'above'} {low:g}"
+    upper = f"{'at most' if np.max(values) >= high else 'below'} {high:g}"
+    ends = [lower] * (low > -np.inf) + [upper] * (high < np.inf)
     return " and ".join(ends) or "of any size and sign"
 
 
@@ -129,7 +127,7 @@ def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
 def _find_kind(
     context: Context, encode: EncodeBlock, wanted: Mapping[str, Kind | None], target: StatedTarget
 ) -> Kind:
-    """Finds a target's kind. Unless the spec says, numbers take the kind `wanted` by the loss."""
+    """Returns a target's kind: as stated, as `wanted` by its loss, or as its values suggest."""
     columns, encoders = need(context.columns), encode.targets.get(target.name)
     if target.alias in ("number", "winner"):
         for name in (name for name in target.columns if columns[name].kind != "number"):
@@ -158,7 +156,7 @@ def _find_kind(
 
 @dataclass(frozen=True)
 class TargetSettler:
-    """Settles the targets from what the spec states; each default depends on the other choices."""
+    """Chooses each target's classes, encoder, output function and loss, where unstated."""
 
     context: Context
     dataset: Dataset
@@ -208,10 +206,9 @@ class TargetSettler:
         if kind == "number":
             return ()
         encoder, by_character = encoders.calls[0] if encoders else None, self.encode.by_character
+        dataset, registry, folder = self.dataset, context.registry, context.folder
         with blaming(encoders.line.span if encoders else target.value.span):
-            return target_classes(
-                self.dataset, target.name, encoder, context.registry, context.folder, by_character
-            )
+            return target_classes(dataset, target.name, encoder, registry, folder, by_character)
 
     def _check_encoder_line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
         encoders = next(filter(None, map(self.encode.targets.get, target.columns)), None)
@@ -289,7 +286,7 @@ class TargetSettler:
 def _match_to_targets(
     stated: Sequence[StatedCall], targets: list[StatedTarget], noun: str
 ) -> dict[str, StatedCall]:
-    """Gives each target its call, from one for all or one for each. Empty if none is stated."""
+    """Returns each target's call by name, given one call for all, one for each, or none."""
     if len(stated) <= 1:
         return {target.name: call for target in targets for call in stated}
     if len(stated) != len(targets):
@@ -301,7 +298,7 @@ def _match_to_targets(
 
 
 def _inner_range(low: float, high: float) -> dict[str, float]:
-    """Returns the inner 80% of a function's range or, if one end is open, of one unit of it."""
+    """Returns the middle 80% of a range. One that is open at an end is taken to be 1 wide."""
     low, high = (high - 1 if math.isinf(low) else low), (low + 1 if math.isinf(high) else high)
     margin = (high - low) / 10
     return {"low": round(low + margin, 9), "high": round(high - margin, 9)}

@@ -28,7 +28,7 @@ _TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "res
 
 
 class ChosenOptimiser:
-    """The plan's optimiser. It has no name where nothing is trained."""
+    """The plan's optimiser and its traits. Its name is empty if nothing is trained."""
 
     def __init__(self, context: Context, call: Call | None) -> None:
         plugin = context.create("optimiser", call)
@@ -42,14 +42,14 @@ class ChosenOptimiser:
 
     @property
     def unpaced(self) -> str | None:
-        """Why a schedule or a pace has no effect, if it has none."""
+        """The reason why `schedule` and `pace` have no effect, or None if they have one."""
         if not self.name:
             return "where nothing is trained"
         return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
 
 
 def settle_train(block: BlockValues) -> ChosenOptimiser:
-    """Settles the block's values as far as it alone fixes them, and returns its optimiser."""
+    """Fills in the `train` block's defaults, checks it, and returns its optimiser."""
     context, stop = block.context, block.context.settings.get("stop")
     trains = stop is None or epoch_bound(stop.condition) != 0
     is_default = trains and "optimiser" not in block
@@ -80,13 +80,13 @@ def settle_train(block: BlockValues) -> ChosenOptimiser:
         block.idle("budget", reason, advice)
     if "optimiser" not in block.wrong:
         _check_optimiser(block, optimiser)
-    _fit_keep(block)
+    _reset_keep_without_restarts(block)
     if block.wrong - {"loss"}:
         raise Skip
     return optimiser
 
 
-def _fit_keep(block: BlockValues) -> None:
+def _reset_keep_without_restarts(block: BlockValues) -> None:
     if block["restarts"] == 1 and "restarts" not in block.wrong:
         block.idle("keep", "without restarts", "add `restarts 10`, or remove it")
         block.values["keep"] = "best"
@@ -171,7 +171,7 @@ def fit_to_layers(
     is_random = optimiser.draws or _restarts_differ(block.context, Train(**block.values), layers)
     if block["restarts"] > 1 and not is_random:
         block.idle("restarts", "where every weight is set by hand and nothing is random")
-        _fit_keep(block)
+        _reset_keep_without_restarts(block)
     if "precision" not in block and any(stated.layer.weights for stated in layers):
         block.values["precision"] = "double"
 

@@ -27,7 +27,7 @@ Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
 
 
 def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLayer]) -> Network:
-    """Wires the network. A plugin makes its parameters only if earlier layers are in the limit."""
+    """Builds the network, checking the size limits before each plugin makes its parameters."""
     network = Network(encoding.input_size, ())
     layers = wire_layers(plan, encoding, context.registry)
     for declared in stated:
@@ -107,7 +107,8 @@ def _classify_head(head: Head, is_frozen: bool) -> Response:
 
 
 def _classify_steps(steps: tuple[Operation, ...]) -> Response:
-    """Classifies a plugin step by step, since a bump over many inputs is flat wherever tried."""
+    """Returns whether a plugin layer is flat, linear or curved, judged from its operations."""
+    # Probing would not do, since a bump over many inputs is flat wherever it is tried.
     known: dict[Operation, Response] = {}  # of the steps that depend on the inputs
     for step in steps:
         varying = [known[source] for source in step.sources if source in known]
@@ -127,15 +128,14 @@ def _classify_steps(steps: tuple[Operation, ...]) -> Response:
 def _classify_map(step: Map, known: dict[Operation, Response]) -> Response:
     varying = {name: known[source] for name, source in step.operands.items() if source in known}
     slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
-    level = {name for name, slope in slopes.items() if _is_zero(slope)}
+    level = {name for name, slope in slopes.items() if _is_zero_almost_everywhere(slope)}
     if all(name in level or varying[name] == "flat" for name in varying):
         return "flat"
     bends = level or not varying.keys().isdisjoint(variables(*slopes.values()))
     return "curved" if bends or set(varying.values()) != {"linear"} else "linear"
 
 
-def _is_zero(slope: Node) -> bool:
-    """Tells whether a slope is 0 but for single points, as that of `np.sign` is."""
+def _is_zero_almost_everywhere(slope: Node) -> bool:
     random = np.random.default_rng(0)
     probes = {name: np.sinh(random.uniform(-8, 8, 1000)) for name in sorted(variables(slope))}
     return not np.any(Formula({"slope": slope}).evaluate("slope", **probes))

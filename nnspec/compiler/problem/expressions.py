@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
@@ -59,7 +59,7 @@ _HOLDING = {"number": "a number", "date": "a date", "time": "a time", "category"
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """Part of an expression, for one column of its result."""
+    """A subexpression of a `let` or `where`: its text, its traced value and where it is missing."""
 
     text: str  # as a spec writes it
     value: Tracer
@@ -85,7 +85,7 @@ def _join_gaps(*gaps: Tracer | None) -> Tracer | None:
 
 
 class Expressions:
-    """Reads expressions, and adds the columns that they need. Each gives one column or several."""
+    """Compiles `let` and `where` expressions into made columns, one or several for each."""
 
     def __init__(self, context: Context, columns: Columns) -> None:
         self.context, self.columns = context, columns
@@ -169,7 +169,7 @@ class Expressions:
         return self._read_call(node)
 
     def _zip_terms(self, node: Syntax, parts: Iterable[list[Term]]) -> list[tuple[Term, ...]]:
-        """Pairs the first term of each part, then the second, and so on. A lone one joins all."""
+        """Zips the parts' lists of terms, repeating any list of one term to match the others."""
         lists = list(parts)
         sizes = {len(terms) for terms in lists} - {1}
         if len(sizes) > 1:
@@ -180,7 +180,7 @@ class Expressions:
         return [tuple(terms[at % len(terms)] for terms in lists) for at in range(count)]
 
     def _spend(self, node: Syntax, terms: int) -> None:
-        """Counts work before it is done, since lists within lists multiply it."""
+        """Counts terms against the limit before they are made, since nested lists multiply."""
         self._terms_so_far += terms
         if self._terms_so_far > MOST_TERMS:
             message = f"the expressions have more terms than the limit of about {MOST_TERMS // 2:,}"
@@ -201,7 +201,7 @@ class Expressions:
         return terms
 
     def _as_number(self, term: Term) -> Term:
-        """Takes a column of `true` and `false` as 1 and 0, and a time as its days."""
+        """Returns the term as a number if it holds `true` and `false`, or a time."""
         if term.holds == "category":
             labels = {label.lower() for label in self._labelled_column(term).labels().present}
             if labels <= {"true", "false"}:
@@ -213,7 +213,7 @@ class Expressions:
             return list(map(self._read_column, names))
         if isinstance(name, Word) and name.key in CONSTANTS:
             return [Term(name.key, traced(CONSTANTS[name.key]))]
-        if isinstance(name, String) and (term := _read_moment(name)):
+        if isinstance(name, String) and (term := _read_datetime(name)):
             return [term]
         if values.group_of(name):
             self.columns.require_column(name)
@@ -268,7 +268,7 @@ class Expressions:
         return column.style.noun if column.kind == "number" else "category"
 
     def _origin(self, name: str) -> Column | None:
-        """Returns the data's column whose cells this one has, unless a formula makes it."""
+        """Returns the data's column behind a lag, change or copy, or None if a formula makes it."""
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
         return None if made else self.columns.raw[name]
@@ -305,7 +305,7 @@ class Expressions:
         return [_compare_terms(node, *pair) for pair in self._zip_terms(node, sides)]
 
     def _compare_digits(self, node: Compare) -> list[Term]:
-        """Compares whole numbers too long for a double by their digits. Others give no terms."""
+        """Returns terms that compare very long whole numbers digit by digit, or [] for others."""
 
         def long_terms(side: Expression) -> list[Term]:
             terms = self._read_terms(side) if self._columns_named(side) or _looks_back(side) else []
@@ -330,11 +330,11 @@ class Expressions:
         return []
 
     def _find_label(self, term: Term, other: Expression) -> str | None:
-        """Returns the label that `other` is, if the term's column is compared with one."""
+        """Returns `other` as a label of the term's column, or None if it is not a label."""
         if term.column is None or (origin := self._origin(term.column)) is None:
             return None
         if term.holds != "category":
-            if not isinstance(other, String) or self._columns_named(other) or _read_moment(other):
+            if not isinstance(other, String) or self._columns_named(other) or _read_datetime(other):
                 return None
             return other.text if _column_has(origin, other.text) else None  # as `n/a` among numbers
         if isinstance(other, Number) and origin.holds_truths and other.value in (0, 1):
@@ -356,7 +356,7 @@ class Expressions:
             advice = f"write `missing({term.text})`"
             raise error("wrong-value", "a missing value is no label", written.span, advice)
         if not _column_has(column := self._labelled_column(term), label):
-            self.context.report(_unknown_label(term.column or "", column, label, written.span))
+            self.context.report(_explain_label(term.column or "", column, label, written.span))
         match = self._has_label(term, label)
         value = match.value if node.operator == "==" else ~match.value
         return Term(f"{term.text} {node.operator} {as_string(label)}", value, match.gap)
@@ -365,10 +365,8 @@ class Expressions:
         name, arguments = call.name.key, cast(Sequence[Expression], call.arguments)
         if name in DERIVATIONS:
             sources = self.columns_of(derivation_source(call))
-            kinds: dict[str, Kind] = {
-                source: "category" if self._find_noun(source) == "category" else "number"
-                for source in sources
-            }
+            labelled = {source for source in sources if self._find_noun(source) == "category"}
+            kinds: dict[str, Kind] = {x: "category" if x in labelled else "number" for x in sources}
             return list(map(self._read_column, self.columns.derive(call, kinds)))
         if name == "missing":
             _check_argument_count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
@@ -391,9 +389,9 @@ class Expressions:
                 message = f"`{name}` takes a date, and `{brief(terms[0].text)}` is none"
                 raise error("wrong-kind", message, arguments[0].span)
             value, fails = function(*(term.value for term in terms))
-            texts = _texts(terms)
+            texts = [term.text for term in terms]
             if function.gathers:  # `mean(lags(x, 100))` keeps its short name
-                texts = map(self._spell_argument, arguments, given)
+                texts = list(map(self._spell_argument, arguments, given))
             gap = _join_gaps(*(term.gap for term in terms), fails)
             results.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
         return results
@@ -403,7 +401,7 @@ class Expressions:
         is_lags = isinstance(argument, Invocation) and argument.name.key == "lags"
         if is_lags and isinstance(made, Derived) and made.steps == len(terms):
             return f"lags({self._read_column(made.source).text}, {made.steps})"
-        return ", ".join(_texts(terms))
+        return ", ".join(term.text for term in terms)
 
     def _test_missing(self, term: Term) -> Term:
         gap = term.gap
@@ -412,12 +410,8 @@ class Expressions:
         return Term(f"missing({term.text})", traced(0) == 1 if gap is None else gap)
 
 
-def _texts(terms: Sequence[Term]) -> Iterator[str]:
-    return (term.text for term in terms)
-
-
 def _looks_back(node: Expression) -> bool:
-    """Tells whether the node is a plain `lag` or `lags`, which may hold labels."""
+    """Tells whether the node calls `lag` or `lags` on a plain column, which may hold labels."""
     if not isinstance(node, Invocation) or node.name.key not in ("lag", "lags"):
         return False
     return all(isinstance(argument, Word | String | Number) for argument in node.arguments)
@@ -427,8 +421,8 @@ def _column_has(column: Column, label: str) -> bool:
     return bool((column.lookup([label]) == 0).any())
 
 
-def _unknown_label(name: str, column: Column, label: str, span: Span) -> Diagnostic:
-    """Makes an error of a misspelt label, and a warning of one that is like no other."""
+def _explain_label(name: str, column: Column, label: str, span: Span) -> Diagnostic:
+    """Returns an error for a label that looks misspelt, or a warning for any other unseen one."""
     present = column.labels().present
     message = f"`{name}` is never `{brief(label)}` in the data"
     digits = re.findall(r"\d", label)  # `site 5` does not misspell `site 4`
@@ -456,7 +450,7 @@ def _clock_difference(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
 
 
 def _apply_operators(node: Arithmetic, terms: Sequence[Term]) -> Term:
-    """Works out a chain of arithmetic. A date less another gives the days between the instants."""
+    """Returns the term for a chain of arithmetic. Subtracting two dates gives days."""
     value, gaps, pieces = terms[0].value, [terms[0].gap], [terms[0].text]
     unpaired = [("+", terms[0])] if terms[0].holds == "date" else []
     for operator, term in zip(node.operators, terms[1:], strict=True):
@@ -494,19 +488,18 @@ def _check_alike(span: Span, one: Term, other: Term) -> None:
 
 
 def _connect_terms(operator: str, terms: Sequence[Term]) -> Term:
-    """Joins terms by `and` or `or`. One part may settle it, whatever else is missing."""
+    """Joins terms by `and` or `or`. The result is missing only if no known term decides it."""
     settling = (term.is_true if operator == "or" else _negate(term).is_true for term in terms)
     settled, gap = reduce(or_, settling), _join_gaps(*(term.gap for term in terms))
     value = settled if operator == "or" else ~settled
-    return Term(f" {operator} ".join(_texts(terms)), value, None if gap is None else gap & ~settled)
+    text = f" {operator} ".join(term.text for term in terms)
+    return Term(text, value, None if gap is None else gap & ~settled)
 
 
 def _apply_if(call: Invocation, test: Term, first: Term, second: Term) -> Term:
     _check_alike(call.span, first, second)
-    gaps = [
-        None if term.gap is None else term.gap & is_taken
-        for term, is_taken in ((first, test.is_true), (second, _negate(test).is_true))
-    ]
+    branches = (first, test.is_true), (second, _negate(test).is_true)
+    gaps = [None if term.gap is None else term.gap & is_taken for term, is_taken in branches]
     value = where(test.is_true, first.value, second.value)
     text = f"if({test.text}, {first.text}, {second.text})"
     offset = first.offset or second.offset
@@ -517,7 +510,7 @@ def _apply_if(call: Invocation, test: Term, first: Term, second: Term) -> Term:
     return Term(text, value, _join_gaps(test.gap, *gaps), first.holds, offset=offset)
 
 
-def _read_moment(string: String) -> Term | None:
+def _read_datetime(string: String) -> Term | None:
     if (days := read_date(string)) is not None:
         hours = written_date(string.text)[1]
         offset = None if math.isnan(hours) else Offset(traced(hours), traced(0) == 1)

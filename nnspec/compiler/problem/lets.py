@@ -25,7 +25,7 @@ from nnspec.wording import as_column, brief, listing
 
 def read_columns(context: Context, data: Data, table: Table) -> Columns:
     """Adds the columns of `let` to the data's, keeps the rows of `where`, and reads `time`."""
-    table = _drop_shadowed(context, table)
+    table = _drop_auxiliary_shadowed_by_let(context, table)
     if earlier := context.earlier:
         table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
     if begun := context.begun:
@@ -46,14 +46,13 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
         message = f"columns are made from made columns over {most} times in a row"
         raise error("too-deep", message, context.place("let"))
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
-    _check_labels(context, columns)
+    _warn_of_stray_labels(context, columns)
     if columns.derived or picks:
         columns.table = _compute_lets(context, columns, inherited)
     return columns
 
 
-def _drop_shadowed(context: Context, table: Table) -> Table:
-    """Drops any auxiliary column, such as an index, whose name a `let` takes."""
+def _drop_auxiliary_shadowed_by_let(context: Context, table: Table) -> Table:
     lets = {loosely(_let_name(let)) for let in _let_statements(context)}
     shadowed = [name for name in table.auxiliary if loosely(name) in lets]
     if not shadowed:
@@ -62,8 +61,8 @@ def _drop_shadowed(context: Context, table: Table) -> Table:
     return context.memo.cached("unshadowed", (table, *shadowed), lambda: table.select(kept))
 
 
-def _check_labels(context: Context, columns: Columns) -> None:
-    """Warns of a label's stray spelling, which fails a comparison or starts a series of its own."""
+def _warn_of_stray_labels(context: Context, columns: Columns) -> None:
+    """Warns of variant spellings in columns that are compared with labels or name a series."""
     lineage, time = columns.lineage, columns.data.time
     names = [*lineage.compared_labels(), *map(lineage.original, time.series if time else ())]
     for column in (columns.raw[name] for name in dict.fromkeys(names) if name):
@@ -79,7 +78,7 @@ def _let_name(let: Statement) -> str:
 
 
 def _sort_lets(context: Context) -> dict[str, tuple[Statement, set[str]]]:
-    """Returns each `let`, with the names of those that it reads, after those."""
+    """Returns each `let` and the `let`s that it reads, by name, in dependency order."""
     lets: dict[str, Statement] = {}
     for let in _let_statements(context):
         if (first := lets.setdefault(loosely(_let_name(let)), let)) is not let:
@@ -153,7 +152,7 @@ def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> T
 
 
 def _inherit_lets(context: Context, columns: Columns) -> list[str]:
-    """Adds the model's made columns that neither the spec nor the data has. Names its `let`s."""
+    """Adds the starting model's made columns that are lacking, and returns its `let` names."""
     names = []
     for made in context.earlier.data.derived if context.earlier else ():
         is_ready = all(name in columns.raw or name in columns.derived for name in made.sources)

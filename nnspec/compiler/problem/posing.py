@@ -8,7 +8,7 @@ from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.lets import warn_of_unused_lets
 from nnspec.compiler.problem.roles import ColumnRoles
-from nnspec.compiler.problem.split import SplitNeeds, deals_rows, settle_repeats, settle_split
+from nnspec.compiler.problem.split import SplitNeeds, choose_repeats_rule, deals_rows, settle_split
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, list_scores
 from nnspec.dataset import Dataset, Lineage, load_dataset
 from nnspec.dataset.seen import Exposure
@@ -18,7 +18,7 @@ from nnspec.wording import as_column
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What is to be learnt from which rows. A part is None if it, or one it needs, is wrong."""
+    """What is to be learnt from which rows. A field is None if an error left it unknown."""
 
     data: Data | None  # with the made columns that any candidate uses
     roles: ColumnRoles | None
@@ -32,7 +32,7 @@ class Problem:
 
 
 def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]) -> Problem:
-    """Settles the split and loads the rows, with every column that one of the candidates uses."""
+    """Returns the problem: the split, and the rows with every column that a candidate uses."""
     columns, step = context.columns, context.attempt
     for named in filter(None, (candidate.columns for candidate in candidates)):
         need(columns).derived |= named.derived
@@ -52,7 +52,7 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
     dataset = step(_load_rows, context, data, first, split or Split()) if data else None
     if split and dataset and first and need(data).rows is None:
         is_dealt = deals_rows(split) or needs.folds
-        split = settle_repeats(context, split, dataset, first.inputs) if is_dealt else split
+        split = choose_repeats_rule(context, split, dataset, first.inputs) if is_dealt else split
     turns = split and split.by == "sequential" and split.validation
     if split and turns and turns.rotating and need(data).time and not context.begun:
         # With a time, the first turn has the latest rows.
@@ -63,7 +63,7 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
 def _find_needs(
     context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]
 ) -> SplitNeeds:
-    """Finds what the candidates' stop conditions, and a date among the inputs, ask of the split."""
+    """Returns what the stop conditions, a search and any date input require of the split."""
     stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
     inputs = roles.inputs if roles and not context.begun else ()
     scores = (score for stop in stops for _, score, _ in list_scores(context, stop))

@@ -38,7 +38,7 @@ class ColumnRoles:
         return list(filter(set(self.target_columns).__contains__, self.inputs))
 
     def without_weights(self, balance: Call | None) -> Self:
-        """Leaves out an input that weights the rows, unless it is named or the only one."""
+        """Returns the roles without `balance`'s weight column, unless it is named or sole input."""
         weights = list(balance.arguments.values()) if balance else []
         inputs = [name for name in self.inputs if name in self.named or name not in weights]
         return replace(self, inputs=inputs) if inputs and inputs != self.inputs else self
@@ -78,7 +78,7 @@ def _read_predict(context: Context, statement: Statement) -> list[StatedTarget]:
 
 
 def read_roles(context: Context) -> ColumnRoles:
-    """Picks the inputs, once the targets are known."""
+    """Returns the columns' roles, from `inputs`, `ignore` and the targets already read."""
     statements = [context.settings.line(keyword) for keyword in ("inputs", "ignore")]
     listed, dropped = context.attempt_all(partial(_select_columns, context), statements)
     columns = need(context.columns)
@@ -123,7 +123,7 @@ def _find_auxiliary(
 def _inherit_inputs(
     context: Context, earlier: EarlierModel, offered: list[str], ignored: set[str]
 ) -> list[str]:
-    """Picks the inputs of the model that training starts from, and tells of the other columns."""
+    """Returns the starting model's inputs, and notes the columns that it does not read."""
     columns, names = need(context.columns), [field.name for field in earlier.encoding.fields]
     if lacking := [x for x in names if x not in columns.table and x not in columns.derived]:
         sources = Lineage(earlier.data.derived).origins(lacking)
@@ -187,8 +187,8 @@ def _find_copied_targets(listed: list[tuple[str, Value]], targets: set[str]) -> 
     return {name for name, _ in named} & targets
 
 
-def note_copies(context: Context, roles: ColumnRoles) -> None:
-    """Tells where a target among the inputs may be a slip, or needs no learning."""
+def note_targets_among_inputs(context: Context, roles: ColumnRoles) -> None:
+    """Notes inputs that are also targets, which may be a slip or a too wide autoencoder."""
     if not (copied := roles.copied):
         return
     span = context.place("inputs")

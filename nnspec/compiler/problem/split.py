@@ -88,8 +88,10 @@ def _settle_part(block: BlockValues, name: str, data: Data, by_default: bool) ->
     return part
 
 
-def settle_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[str]) -> Split:
-    """Keeps equal rows together, unless the spec says how to deal them or they are natural."""
+def choose_repeats_rule(
+    context: Context, split: Split, dataset: Dataset, inputs: list[str]
+) -> Split:
+    """Returns the split with `repeats` chosen from the data, unless the spec states it."""
     if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
         return split
     rows = dataset.own_rows
@@ -120,7 +122,7 @@ def default_method(data: Data) -> str:
 
 
 def deals_rows(split: Split) -> bool:
-    """Tells whether any rows are divided here, rather than by the files."""
+    """Tells whether the split draws rows for folds or a part, by share, count or rotation."""
     parts = filter(None, (split.validation, split.test))
     return bool(split.folds) or any(part.share or part.count or part.rotating for part in parts)
 

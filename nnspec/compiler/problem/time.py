@@ -12,21 +12,11 @@ from nnspec.compiler.context import Context, blaming
 from nnspec.compiler.problem.data import data_as_begun
 from nnspec.compiler.problem.expressions import read_date
 from nnspec.compiler.problem.roles import ColumnRoles
-from nnspec.dataset import Dataset, Lineage, time_columns
+from nnspec.dataset import Dataset, Lineage, time_advice, time_columns
 from nnspec.dataset.coded_dates import refuse_coded_dates
 from nnspec.dataset.derived import with_derived
 from nnspec.dataset.forecasts import held_columns
 from nnspec.dataset.periods import periods_note, settle_periods, with_fills
-from nnspec.dataset.time_advice import (
-    as_advice,
-    dates_of,
-    first_fall,
-    is_coded_date,
-    is_in_order,
-    numbered_times,
-    out_of_order,
-    time_lines,
-)
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import Invocation, Named, String, Value, Word
 from nnspec.plan import Data, Split, Time
@@ -61,10 +51,8 @@ def read_time(context: Context, columns: Columns) -> Time | None:
     if column.kind != "number" and np.isnan(column.loose_numbers()[~column.missing]).any():
         message = f"`time` takes dates or numbers, but `{name}` holds categories"
         message += "".join(f", such as {shown(label)}" for label in column.labels().present[:1])
-        advice = (
-            "write its dates as `2024-01-31` or `2024-01`; "
-            "or make them from numbers, as in `let moment = date(year, month)`"
-        )
+        advice = "write its dates as `2024-01-31` or `2024-01`; "
+        advice += "or make them from numbers, as in `let moment = date(year, month)`"
         raise error("wrong-kind", message, stated.span, advice)
     if is_local and not column.style.is_date:
         raise error("wrong-kind", f"`local` takes dates, but `{name}` holds numbers", stated.span)
@@ -74,7 +62,7 @@ def read_time(context: Context, columns: Columns) -> Time | None:
 
 
 def add_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
-    """Settles what a period is and what fills a gap, if the spec counts any periods."""
+    """Returns the data with its time step and gap filling, if the spec has lags or a forecast."""
     if context.begun:
         return data_as_begun(data, context.begun)
     lineage, time = Lineage(data.derived), data.time
@@ -89,12 +77,13 @@ def add_periods(context: Context, table: Table, data: Data, targets: Sequence[st
             timed = with_derived(table, clocks, None)
             refuse_coded_dates(timed[time.column], time, counts_periods=True)
             return settle_periods(timed, time, patterned), None
-        falls = {column: first_fall(column) for column in dates_of(table)}
+        falls = {column: time_advice.first_fall(column) for column in time_advice.dates_of(table)}
         if falls and None not in falls.values():
-            raise out_of_order(table, *next((x, row) for x, row in falls.items() if row))
-        for column in () if None in falls.values() else numbered_times(table):
-            if row := first_fall(column, or_repeat=is_coded_date(column)):
-                raise out_of_order(table, column, row)
+            first_fall = next((x, row) for x, row in falls.items() if row)
+            raise time_advice.out_of_order(table, *first_fall)
+        for column in () if None in falls.values() else time_advice.numbered_times(table):
+            if row := time_advice.first_fall(column, or_repeat=time_advice.is_coded_date(column)):
+                raise time_advice.out_of_order(table, column, row)
         return None, next((column.name for column, row in falls.items() if not row), None)
 
     with blaming(context.place("time", "inputs")):
@@ -119,33 +108,31 @@ def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None
     read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
     read |= dict.fromkeys(columns.lineage.origins(inputs))
     table = columns.table.select([name for name in columns.table.names if name in read])
-    dates = [*dates_of(table), *filter(is_coded_date, table.columns)]
-    return next(filter(is_in_order, dates), None)
+    dates = [*time_advice.dates_of(table), *filter(time_advice.is_coded_date, table.columns)]
+    return next(filter(time_advice.is_in_order, dates), None)
 
 
 def order_by(context: Context, columns: Columns, date: Column) -> None:
-    """Takes the date for the rows' `time`, and says so. Shuffled, they would flatter the scores."""
+    """Makes a date column the rows' `time` with a note, since shuffling would flatter scores."""
     message = f"the rows are in the order of `{date.name}`, so the latest are held out"
-    advice = (
-        f"`time {as_column(escaped(date.name))}` says so too; if new rows will not be later ones, "
-        "write `split { by stratified }`"
-    )
+    advice = f"`time {as_column(escaped(date.name))}` says so too; "
+    advice += "if new rows will not be later ones, write `split { by stratified }`"
     context.note("dated-rows", message, context.place("split", "data"), advice)
     # `time` leaves out rows with no date, which need not go where the file's own order serves.
-    if not (date.missing.any() and first_fall(date, or_repeat=False) is None):
+    if not (date.missing.any() and time_advice.first_fall(date, or_repeat=False) is None):
         columns.data = replace(columns.data, time=Time(date.name, is_date=date.style.is_date))
 
 
 def require_time(columns: Columns, span: Span) -> Time:
-    """Returns what orders the rows, for a `from` at this place."""
+    """Returns the spec's `time`, or raises an error at the `from` that needs one."""
     if (time := columns.data.time) is None:
-        advice = as_advice(time_lines(columns.table, ()) or ["time COLUMN"])
+        advice = time_advice.as_advice(time_advice.time_lines(columns.table, ()) or ["time COLUMN"])
         raise error("missing-statement", "`from` needs the rows' `time`", span, advice)
     return time
 
 
 def read_start(columns: Columns, value: Value) -> float:
-    """Reads the time after `from`."""
+    """Returns the date or number after a part's `from`, as a number."""
     if not (time := require_time(columns, value.span)).is_date:
         return values.number(value, f"a value of `{time.column}`")
     if not isinstance(value, String) or (start := read_date(value)) is None:

@@ -48,7 +48,7 @@ _PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
 
 @dataclass(frozen=True)
 class Descent:
-    """A network that trains on batches."""
+    """The design of one of the recipe's networks that trains by mini-batch gradient descent."""
 
     name: str
     widths: tuple[int, ...] = (64, 64)
@@ -73,16 +73,16 @@ class Descent:
     reads_cycles: bool = True  # of dates; where they mean nothing, as of a birth date, they mislead
 
     def suits(self, facts: RecipeFacts) -> bool:
-        """Tells whether the table has the numbers it needs, and few enough categories for Muon."""
+        """Tells whether the table has enough number inputs and, for Muon, few enough categories."""
         is_slow = self._orthogonalises and facts.categories >= MANY_CATEGORIES
         return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
 
     def widen(self) -> Self:
-        """Doubles the widths, which repays a large budget better than longer training does."""
+        """Returns the design with doubled widths, which repay a large budget better than epochs."""
         return replace(self, widths=tuple(2 * x for x in self.widths), dropout=1.3 * self.dropout)
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
-        """Returns its epochs at usual effort: more for a small table, fewer for a large one."""
+        """Returns the default number of epochs: more for a small table, fewer for a large one."""
         passes = self.epochs * min(1, math.sqrt(3 * SOME_ROWS / facts.rows))
         return max(passes, self.steps / self._steps_per_epoch(facts))
 
@@ -111,8 +111,8 @@ class Descent:
             "pace": self.paced and call("fan_in", -0.5),
             "schedule": self.schedule,
             "batch": self._batch_size(facts),
-            "l1": _round(self.l1 * pull),
-            "decay": _round(self.decay * pull),
+            "l1": _round_two_digits(self.l1 * pull),
+            "decay": _round_two_digits(self.decay * pull),
             "restore": self.restores_last and "last",
             "average": is_long and self.average,
         }
@@ -133,8 +133,8 @@ class Descent:
             yield statement("layer", embedding, sources=(bare_word("numbers"),))
         for index, width in enumerate(self.widths):
             sources = (bare_word("all"),) if self.periodic and not index else ()
-            l1 = 0 if index else _round(self.first_l1 * pull)
-            settings = lines(biases | {"dropout": _round(self.dropout), "l1": l1})
+            l1 = 0 if index else _round_two_digits(self.first_l1 * pull)
+            settings = lines(biases | {"dropout": _round_two_digits(self.dropout), "l1": l1})
             yield statement("hidden", width, self.function, sources=sources, block=settings)
         settings = lines({"init": "zeros", "pace": self.paced and 0.5} | biases)
         yield statement("output", sources=(bare_word("all"),) if self.paced else (), block=settings)
@@ -163,10 +163,10 @@ class Descent:
 
 @dataclass(frozen=True)
 class DescentLine(Descent):
-    """A linear model where least squares cannot fit one: for classes, or under a stated setting."""
+    """The design of a linear model that gradient descent fits where least squares cannot."""
 
     def suits(self, facts: RecipeFacts) -> bool:
-        """Tells whether a line is needed: for numbers, or for a rare class in the tails."""
+        """Tells whether a number target or a rare class needs this in place of least squares."""
         is_needed = facts.has_amounts or facts.evenness < RARE
         return is_needed and bool(facts.numbers) and not facts.allows_whole_steps
 
@@ -213,7 +213,7 @@ class LeastSquares:
         return scaling, layers, block("train", train), statement("stop", test=stop)
 
     def _count_units(self, facts: RecipeFacts) -> int:
-        """Counts the hidden units that leave a row and a half for each weight, or a few more."""
+        """Returns the hidden width: about one weight for 1.5 rows, or more in a tiny table."""
         each_unit = facts.numbers + facts.categories + 1 + facts.outputs
         weights = max(facts.rows / 1.5, min(1.5 * facts.rows, FEW_WEIGHTS))
         return min(self.width, int(min(weights, MOST_SMOOTH_WEIGHTS) / each_unit))
@@ -225,7 +225,7 @@ class LeastSquares:
 
 @dataclass(frozen=True)
 class Continuation(Descent):
-    """A network that has been trained before. Small steps keep what it knows."""
+    """The design for training a starting model further, in steps that keep what it knows."""
 
     weights: int = 0
     units: int = 0
@@ -249,8 +249,7 @@ def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool =
     return encode(dict([(bare_word("numbers"), numbers), *dates]))
 
 
-def _round(value: float) -> float:
-    """Rounds to two significant digits, so that the recipe reads well as a spec."""
+def _round_two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 

@@ -23,7 +23,7 @@ def wants_recipe(settings: Settings) -> bool:
 
 
 def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> Recipe:
-    """Makes the recipe for a spec's first choices. Errors here are for the planner to report."""
+    """Returns the recipe for the spec's table. It leaves errors for the planner to report."""
     context.settings = resolve(context, context.settings)
     facts = RecipeFacts(is_single=True)
     with suppress(Skip, SpecError):
@@ -49,7 +49,7 @@ def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> C
 
 
 def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
-    """Joins the spec's own `stop` to the recipe's. Each network gets its share of any time."""
+    """Joins the spec's `stop` to the recipe's by `or`, with its seconds times `time_share`."""
     first = _list_alternatives(_scale_seconds(need(stated.test), time_share))
     tests = (*first, *(x for x in _list_alternatives(need(supplied.test)) if x not in first))
     joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]

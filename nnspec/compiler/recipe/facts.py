@@ -66,7 +66,7 @@ class RecipeFacts:
 
     @property
     def is_tiny(self) -> bool:
-        """Whether it has too few rows for some of them to choose an epoch."""
+        """Whether the table has too few rows to hold some out for validation."""
         return self.rows < FEWEST_TO_VALIDATE
 
 
@@ -79,7 +79,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     split = context.attempt(settle_split, context, columns.data, dealt) or Split()
     stop, budget = settings.get("stop"), settings.get("train.budget")
     most_epochs = epoch_bound(stop.condition) if stop else None
-    most_seconds = _time_limit(stop.condition) if stop else math.inf
+    most_seconds = _find_time_limit(stop.condition) if stop else math.inf
     inputs = roles.without_weights(settings.get("train.balance")).inputs
     numbers = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "number"]
     labelled = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "category"]
@@ -103,14 +103,14 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         has_classes=bool(classes),
         has_amounts=bool(amounts),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
-        is_measured=is_small and is_measured(numbers, [columns[x] for x in amounts], rows),
+        is_measured=is_small and are_measurements(numbers, [columns[x] for x in amounts], rows),
         is_straight=is_small and all(is_straight(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(name for name in near_zero if not is_straight(numbers, columns[name])),
         is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(states_test or split.folds or declared_share(context, "test")),
         folds=split.folds or 0,
-        training_share=_training_share(split, columns, rows, states_test),
+        training_share=_find_training_share(split, columns, rows, states_test),
         validates=split.validation is not None if "split.validation" in settings else None,
         rotates=split.validation == Part(rotating=True),
         groups=len(columns[split.group].labels().present) if split.group else None,
@@ -134,7 +134,6 @@ def _count_calendar_units(context: Context, column: Column) -> int:
 
 
 def _count_class_rows(columns: Columns, target: StatedTarget) -> Array:
-    """Counts the rows of each class that has any."""
     code = [columns[name] for name in target.columns]
     if len(code) == 1:
         counts = code[0].labels().counts
@@ -143,7 +142,7 @@ def _count_class_rows(columns: Columns, target: StatedTarget) -> Array:
     return np.asarray(counts[counts > 0])
 
 
-def _training_share(split: Split, columns: Columns, rows: int, states_test: bool) -> float:
+def _find_training_share(split: Split, columns: Columns, rows: int, states_test: bool) -> float:
     test = split.test if states_test and split.test else Part()
     share = 1 - (test.share or (test.count or 0) / rows)
     if test.start is not None:
@@ -153,15 +152,15 @@ def _training_share(split: Split, columns: Columns, rows: int, states_test: bool
     return share * (1 / (split.folds + 1) if split.by == "sequential" else 1 - 1 / split.folds)
 
 
-def _time_limit(stop: Condition) -> float:
+def _find_time_limit(stop: Condition) -> float:
     """Returns the seconds after which the condition is sure to hold."""
     parts = (x for x in join("or", [stop]).conditions if isinstance(x, Comparison))
     limits = (x.value for x in parts if x.name == "seconds" and x.operator[0] == ">")
     return min(limits, default=math.inf)
 
 
-def is_measured(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
-    """Tells whether most answers differ and some input is no mere switch, unlike a truth table."""
+def are_measurements(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
+    """Tells whether most target values are distinct, and some input has over two values."""
     answers_differ = all(2 * len(np.unique(x.numbers())) > rows for x in targets)
     return answers_differ and any(len(np.unique(x.numbers())) > 2 for x in inputs)
 

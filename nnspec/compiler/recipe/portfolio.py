@@ -86,7 +86,7 @@ class Recipe:
     time_shares: Mapping[str, float]  # of the whole run's clock, for one network of each
 
     def to_json(self) -> dict[str, Any]:
-        """Returns it as a checkpoint stores it: as spec text, with the candidates in order."""
+        """Returns the recipe as a checkpoint stores it: spec text, with the candidates in order."""
         parts = self.shared, *self.candidates.values()
         shared, *texts = ("\n".join(map(statement_text, statements)) for statements in parts)
         candidates = list(zip(self.candidates, texts, strict=True))
@@ -102,14 +102,14 @@ class Recipe:
 
 
 def make_recipe(facts: RecipeFacts) -> Recipe:
-    """Chooses the networks for a table, and how many of each are trained for how long."""
-    validates, seconds = _gets_validation(facts), _allow_seconds(facts)
+    """Returns the recipe for a table: which networks, how many of each, and for how long."""
+    validates, seconds = _gets_validation(facts), _find_allowed_seconds(facts)
     chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _estimate_effort(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
     # Half of the effort goes to the networks of each candidate, and half to their epochs.
     wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
-    most = min(_count_pieces(facts), MOST_MEMBERS) if facts.rotates else MOST_MEMBERS
+    most = min(_count_fit_rows(facts), MOST_MEMBERS) if facts.rotates else MOST_MEMBERS
     members = facts.restarts or min(wanted, most)
     length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
     epochs = {design: _count_epochs(facts, design, length) for design in chosen}
@@ -117,7 +117,7 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     networks = members * (1 + facts.folds)
     at_once = min(facts.cores, networks * len(chosen))
     return Recipe(
-        _build_shared(facts, chosen, members, validates),
+        _build_shared_statements(facts, chosen, members, validates),
         {design.name: design.statements(facts, epochs[design], validates) for design in chosen},
         {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
     )
@@ -128,15 +128,15 @@ def make_continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
     facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
     units = sum(network.sizes.values())
     design = replace(designs.CONTINUED, weights=network.weight_count, units=units)
-    affordable = _allow_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
+    affordable = _find_allowed_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
     usual, statements = make_recipe(facts), design.statements(facts, epochs)
     return replace(usual, candidates=dict.fromkeys(usual.candidates, statements))
 
 
-def _allow_seconds(facts: RecipeFacts) -> float:
-    """Returns the time allowed for one fit. By default it grows, slowly, with the table."""
+def _find_allowed_seconds(facts: RecipeFacts) -> float:
+    """Returns the core-seconds allowed for one fit, which by default grow with the rows."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
     usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
     usual = max(usual, LEAST_USUAL_SECONDS)
@@ -169,13 +169,13 @@ def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
 
 
 def _gets_validation(facts: RecipeFacts) -> bool:
-    """Tells whether rows are held out to validate. In a tiny table each may be one of a kind.
+    """Tells whether the recipe holds out validation rows.
 
-    But one of measurements has them, so that it can be told whether a straight line fits.
+    A tiny table gets none, unless it holds measurements that a straight line may fit.
     """
     if facts.validates is not None:
         return facts.validates
-    if _count_pieces(facts) < 2:
+    if _count_fit_rows(facts) < 2:
         return False
     can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
     has_room = facts.numbers + facts.categories + 1 < facts.rows
@@ -187,26 +187,25 @@ def _test_share(facts: RecipeFacts) -> float:
     return TEST_SHARE if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else 0
 
 
-def _count_pieces(facts: RecipeFacts) -> int:
-    """Counts the rows, or groups, that the smallest fit has to train and validate on."""
+def _count_fit_rows(facts: RecipeFacts) -> int:
+    """Counts the rows, or groups, that the smallest fit can train and validate on."""
     share = facts.training_share * (1 - _test_share(facts))
     return max(1, int((facts.groups or facts.rows) * share))
 
 
 def _build_validation(facts: RecipeFacts, members: int) -> Statement:
-    """Builds `validation`. Each member holds out a tenth, unless that leaves too few in all."""
+    """Builds the `validation` line, with a share that suits the rows, groups and members."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
     turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
         return statement("validation", percentage(0.2))
-    turns = max(2, min(turns, _count_pieces(facts)))
+    turns = max(2, min(turns, _count_fit_rows(facts)))
     return statement("validation rotating", *([] if turns == members else [percentage(1 / turns)]))
 
 
-def _build_shared(
+def _build_shared_statements(
     facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool
 ) -> Statements:
-    """Builds the statements that all the candidates share."""
     floors = {x: call("positive", if_skewed=x not in facts.floored) for x in facts.plain_amounts}
     validation = _build_validation(facts, members) if validates else statement("validation none")
     test = statement("test", percentage(share) if (share := _test_share(facts)) else "none")

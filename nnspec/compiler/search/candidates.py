@@ -28,7 +28,7 @@ _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
 
 
 class Candidates:
-    """The settings of each named candidate, or else the spec's own, and all that they vary."""
+    """The settings of each named candidate, or of the spec alone, and their search dimensions."""
 
     def __init__(self, settings: Sequence[Settings], registry: Registry) -> None:
         self.settings, self.registry = settings, registry
@@ -85,7 +85,7 @@ class Candidates:
     def merge_findings(
         self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
     ) -> Iterable[Diagnostic]:
-        """Merges what was found in each choice, of which some were `sound`, for the whole spec."""
+        """Merges the diagnostics of all the choices. `sound` has those that were planned."""
         dimensions = self.dimensions
         if not self.names:
             return _merge_choices(list(contexts.values()), len(dimensions) > 1 and bool(sound))
@@ -110,9 +110,9 @@ def _list_replaceable(settings: Settings) -> Iterator[tuple[str, Syntax]]:
 
 
 def _merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnostic]:
-    """Merges the findings of one candidate's choices. A setting may suit only some of them.
+    """Merges the diagnostics of one candidate's choices; "no effect" stays only if true of all.
 
-    If they `may_clash`, the errors of a combination are left for the search to skip.
+    If the choices `may_clash`, the errors of a combination are left for the search to skip.
     """
     idle = ({x.span for x in context.diagnostics if x.code == NO_EFFECT} for context in contexts)
     always_idle = set.intersection(*idle)
@@ -133,7 +133,7 @@ def _merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnos
 def _merge_candidates(
     candidates: Sequence[Settings], findings: Sequence[Sequence[Diagnostic]]
 ) -> Iterator[Diagnostic]:
-    """Merges the findings of the named candidates. A shared line is idle only if it is in all."""
+    """Merges the named candidates' diagnostics, naming the candidates where not all agree."""
     inside = spans_within(*(settings["candidate"].line for settings in candidates))
     finders: dict[Diagnostic, list[int]] = {}
     for index, diagnostics in enumerate(findings):

@@ -36,9 +36,9 @@ MAX_OPTIONS = 500  # in all; each is checked before any is trained
 
 @dataclass(frozen=True)
 class Dimension:
-    """A `choose`, with its options as they are written, or a `between`, or the named candidates.
+    """One thing that a search varies: a `choose`, a `between`, or which named candidate is used.
 
-    Those come first. A shared `choose` is then a dimension within each of them, under one label.
+    The candidates come first. A shared `choose` is a dimension within each, under one label.
     """
 
     label: str
@@ -74,11 +74,11 @@ class Search:
         return [f"{name} {value}" for name, value in values.items() if value]
 
     def active(self, choice: Choice, index: int) -> bool:
-        """Tells whether a dimension counts, given the choices before it."""
+        """Tells whether a dimension applies, which it does unless its outer option is unchosen."""
         return is_active(self.dimensions, choice, index)
 
     def described(self, choice: Choice) -> dict[str, str]:
-        """Returns the value of each dimension that counts, as a spec writes it."""
+        """Returns the chosen value of each active dimension, by label, as a spec writes it."""
         return {
             dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"
             for index, (dimension, value) in enumerate(zip(self.dimensions, choice, strict=True))
@@ -114,7 +114,7 @@ def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bo
 def count_combinations(
     dimensions: Sequence[Dimension], within: tuple[int, int] | None = None
 ) -> int:
-    """Counts the choices in the whole grid, or in its part within one option."""
+    """Counts the combinations of options, in all or nested `within` one dimension's option."""
     return math.prod(
         sum(count_combinations(dimensions, (index, at)) for at in range(len(dimension.options)))
         for index, dimension in enumerate(dimensions)
@@ -123,7 +123,7 @@ def count_combinations(
 
 
 def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple[Dimension, ...]:
-    """Lists all that varies: which of the named candidates it is, and then the choices of each."""
+    """Returns the search's dimensions: the named candidates, then each `choose` and `between`."""
     choices = [_find_choices(settings, registry) for settings in candidates]
     if "candidate" not in candidates[0]:
         return tuple(choices[0])
@@ -133,7 +133,7 @@ def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple
     for option, dimensions in enumerate(choices):
         start, inside = len(listed), spans_within(candidates[option]["candidate"].line)
         for dimension in dimensions:
-            _check_size(listed, len(dimension.options), dimension.span)
+            _check_search_limits(listed, len(dimension.options), dimension.span)
             owner = f"{names[option]} " if dimension.span in inside else ""
             label = labels.setdefault(dimension.span, _make_unique(owner + dimension.label, listed))
             outer = dimension.within
@@ -156,12 +156,11 @@ def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
     if budget := next((dimension for dimension in dimensions if dimension.label == "budget"), None):
         advice = "it is for the whole run, so give one number"
         raise error("unsearchable", "a search cannot vary `budget`", budget.span, advice)
-    whole = {span for statement in statements for span in _find_whole_places(statement, registry)}
+    whole = {span for statement in statements for span in _find_integer_spans(statement, registry)}
     return [replace(x, whole=x.whole and x.span in whole) for x in dimensions]
 
 
-def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") -> Iterator[Span]:
-    """Yields the places that take only whole numbers, so that a `between` there draws no others."""
+def _find_integer_spans(node: Syntax, registry: Registry, kind: str = "encoder") -> Iterator[Span]:
     whole: Sequence[Syntax] = ()
     match node:
         case Statement(keyword=keyword):
@@ -178,7 +177,7 @@ def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") 
         yield from (value.span for value in whole)
         whole = [option for value in whole if is_searched(value) for option in value.arguments]
     for part in parts_of(node):
-        yield from _find_whole_places(part, registry, kind)
+        yield from _find_integer_spans(part, registry, kind)
 
 
 def probes(dimensions: Sequence[Dimension]) -> Iterator[list[float]]:
@@ -194,7 +193,7 @@ def first_choice(dimensions: Sequence[Dimension]) -> list[float]:
 
 
 def choice_with(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
-    """Returns the first choice in which this dimension counts and has this value."""
+    """Returns the first choice in which dimension `index` is active and has this value."""
     within = dimensions[index].within
     choice = choice_with(dimensions, within[0], within[1]) if within else first_choice(dimensions)
     choice[index] = value
@@ -205,8 +204,7 @@ def spans_within(*nodes: Syntax) -> set[Span]:
     return {part.span for node in nodes for part in nodes_in(node)} - {NOWHERE}
 
 
-def _check_size(dimensions: Sequence[Dimension], options: int, span: Span) -> None:
-    """Refuses one more dimension, with this many options, where that passes a limit."""
+def _check_search_limits(dimensions: Sequence[Dimension], options: int, span: Span) -> None:
     options += sum(len(dimension.options) for dimension in dimensions)
     if len(dimensions) == MAX_DIMENSIONS or options > MAX_OPTIONS:
         message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
@@ -218,7 +216,7 @@ def _collect_dimensions(
 ) -> None:
     if is_searched(part):
         index = len(dimensions)
-        _check_size(dimensions, len(part.arguments), part.span)
+        _check_search_limits(dimensions, len(part.arguments), part.span)
         read = _read_choose if part.name.key == "choose" else _read_between
         dimensions.append(replace(read(part, _make_unique(label, dimensions)), within=within))
         for option, value in enumerate(part.arguments):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from nnspec.compiler.common.settings import ENCODING, LAYER, NOWHERE
@@ -38,7 +38,7 @@ class PlannedCandidate:
 
     @cached_property
     def input_kinds(self) -> dict[str, str]:
-        """What each input column is taken as: a number, a category or a string."""
+        """Each input column's kind, by name: "number", "category" or "string"."""
         kinds = {name: source.kind for source in self.plan.inputs for name in source.columns}
         return {**kinds, **dict.fromkeys(find_strings(self.context, self.plan.inputs), "string")}
 
@@ -92,12 +92,11 @@ def settle_search(
         block.idle("prefer", "without a blend", "add `keep blend`, or remove it")
         block.values["prefer"] = None
     if dimensions:
-        _check_ranking(block, planned)
+        _check_ranking_and_blend(block, planned)
     return block
 
 
-def _check_ranking(block: BlockValues, candidates: Sequence[PlannedCandidate]) -> None:
-    """Checks that the candidates can be ranked, and blended, as the block asks."""
+def _check_ranking_and_blend(block: BlockValues, candidates: Sequence[PlannedCandidate]) -> None:
     context, by, blends = block.context, block["by"], block["keep"] == "blend"
     faults = {
         (fault.span, fault.help): fault
@@ -141,7 +140,7 @@ def _find_preferred(value: Word, names: Sequence[str]) -> str:
 
 
 class _Difference(NamedTuple):
-    """Something that two candidates must share, and do not."""
+    """A setting in which two candidates differ, though a blend or a ranking needs it equal."""
 
     what: str
     values: tuple[str, ...]  # as the first has it, and as the other does
@@ -177,11 +176,9 @@ def find_disagreements(
 
 
 def share_their_loss(plans: Sequence[Plan], registry: Registry) -> bool:
-    """Tells whether the score `loss`, and so the height of a curve, means the same for all."""
-    meanings = [
-        {x.name: (x.encoder, _describe_scoring(x.loss, registry)) for x in plan.targets}
-        for plan in plans
-    ]
+    """Tells whether the plans measure `loss` alike, so that their losses can be compared."""
+    describe = partial(_describe_scoring, registry=registry)
+    meanings = [{x.name: (x.encoder, describe(x.loss)) for x in plan.targets} for plan in plans]
     share_balance = len({plan.train.balance for plan in plans}) < 2
     return share_balance and all(meaning == meanings[0] for meaning in meanings)
 
@@ -195,7 +192,7 @@ def _describe_scoring(call: Call, registry: Registry) -> object:
 
 
 def _find_differences(first: PlannedCandidate, other: PlannedCandidate) -> Iterator[_Difference]:
-    """Yields how two candidates differ: for each target only the first way, as others follow."""
+    """Yields the differences that bar blending two candidates, at most one for each target."""
     registry, trains = first.context.registry, (first.plan.train, other.plan.train)
 
     def spell(*calls: Call | None) -> tuple[str, ...]:

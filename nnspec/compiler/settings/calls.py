@@ -63,7 +63,7 @@ def read_call(
 
 
 def use_file(context: Context, path: str, span: Span) -> None:
-    """Counts a file among those that the spec reads, if the registry lets the spec name it."""
+    """Records a file as one that the spec reads, or raises an error if it may not be named."""
     if not path.strip() or "\0" in path:
         raise error("missing-file", "this is not the name of a file", span)
     if not context.reads_files:
@@ -147,7 +147,7 @@ def _json_types(schema: Schema) -> set[str]:
 
 
 def _to_json(context: Context, value: Value, schema: Schema) -> Any:
-    """Converts a value as the setting's schema would have it: `01` is text in a list of labels."""
+    """Returns a spec's value as the JSON type that the schema asks for."""
     branches, types = alternatives(schema), _json_types(schema)
     formats = {branch.get("format") for branch in branches}
     if "columns" in formats:

@@ -56,7 +56,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 @dataclass(frozen=True)
 class StatedCondition:
-    """A condition, and where each of its comparisons and rules stands."""
+    """A condition, with the span of each of its comparisons and stopping rules."""
 
     condition: Condition
     places: list[tuple[Leaf, Span]]
@@ -65,11 +65,11 @@ class StatedCondition:
 def read_stop(context: Context, statement: Statement) -> StatedCondition:
     """Reads the condition of `stop`, and refuses one that would end training before it began."""
     stated = read_condition(context, statement)
-    if _is_certain(stated.condition, _holds_at_once) and epoch_bound(stated.condition) != 0:
-        span = next(span for leaf, span in stated.places if _holds_at_once(leaf))
+    if _is_certain(stated.condition, _holds_before_training) and epoch_bound(stated.condition) != 0:
+        span = next(span for leaf, span in stated.places if _holds_before_training(leaf))
         advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
         context.error("wrong-condition", "this already holds before the first epoch", span, advice)
-    at_once = list(_tested_at_once(stated.condition))
+    at_once = list(_list_undelayed_tests(stated.condition))
     for leaf, span in stated.places:
         if isinstance(leaf, Comparison) and leaf.name not in CLOCKS:
             _warn_of_score(context, leaf, span, leaf in at_once)
@@ -103,7 +103,7 @@ def find_fold_rule(context: Context, stop: Condition) -> FoldRule | None:
 
 
 def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
-    """Joins conditions, on one level for `a or (b or c)`."""
+    """Joins conditions by `and` or `or`, flattening `a or (b or c)` to one level."""
     parts: list[Condition] = []
     for part in conditions:
         is_alike = isinstance(part, Junction) and part.operator == operator
@@ -182,15 +182,14 @@ def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None)
 def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] | None) -> ScoreName:
     score, parts, scores = ScoreName.named(name.text), PARTS[keyword], SCORES[keyword]
     if keyword == "stop" and (score.mean or score.part in ("test", "folds")):
-        advice = (
-            "held-out rows only score the finished model: stop on `validation`, or use `expect`"
-        )
+        advice = "held-out rows only score the finished model: "
+        advice += "stop on `validation`, or use `expect`"
         raise error("wrong-condition", f"`{name.text}` cannot stop training", name.span, advice)
     if score.score == "weights" and keyword == "expect":
         message = "`weights` belongs to the model, not to a part"
         raise values.correct("wrong-condition", message, name.span, "weights")
     if score.part not in parts or score.score not in scores:
-        raise SpecError(_unknown_score(keyword, name, score))
+        raise SpecError(_explain_unknown_score(keyword, name, score))
     if score.target is None:
         return score
     if score.score in ("loss", "gradient"):
@@ -205,7 +204,7 @@ def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] |
     return ScoreName(score.part, score.score, same[0], score.mean)
 
 
-def _unknown_score(keyword: str, name: Word | String, score: ScoreName) -> Diagnostic:
+def _explain_unknown_score(keyword: str, name: Word | String, score: ScoreName) -> Diagnostic:
     parts, scores = PARTS[keyword], SCORES[keyword]
 
     def mended(word: str, known: Sequence[str]) -> str | None:
@@ -228,35 +227,33 @@ def _unknown_score(keyword: str, name: Word | String, score: ScoreName) -> Diagn
 
 
 def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_once: bool) -> None:
-    """Warns of asking for a bad score, as an untrained network has, or a better than perfect."""
+    """Warns of a `stop` comparison that asks for a bad score, or for an impossible one."""
     is_share = ScoreName.named(leaf.name).score in _SHARES
     if is_tested_at_once and leaf.operator[0] in ("<!" if is_share else ">!"):
         name, _, level = leaf.text.rpartition(f" {leaf.operator} ")
         opposite = f"{name} {_OPPOSITE[leaf.operator]} {level}"
         message = "this asks for a bad score, so it may hold before any training"
-        advice = (
-            f"`stop when` says when to end, not how long to go on: write `{opposite}`\n"
-            "to give up on a run that goes badly, add `and epoch >= 1`"
-        )
+        advice = f"`stop when` says when to end, not how long to go on: write `{opposite}`\n"
+        advice += "to give up on a run that goes badly, add `and epoch >= 1`"
         context.warn("reversed-condition", message, span, advice)
     elif (leaf.operator, leaf.value) == ((">", 1) if is_share else ("<", 0)):
         message = "this asks for better than a perfect score, so it never holds"
         context.warn("impossible-condition", message, span, f"use `{leaf.operator}=`")
 
 
-def _tested_at_once(condition: Condition) -> Iterator[Leaf]:
-    """Yields the comparisons and rules that do not wait for a deadline."""
+def _list_undelayed_tests(condition: Condition) -> Iterator[Leaf]:
+    """Yields the comparisons and rules that no `and epoch >= N`, or like deadline, delays."""
     if not isinstance(condition, Junction):
         yield condition
     elif condition.operator == "or" or not any(
         _is_certain(part, _is_deadline) for part in condition.conditions
     ):
         for part in condition.conditions:
-            yield from _tested_at_once(part)
+            yield from _list_undelayed_tests(part)
 
 
 def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
-    """Tells whether the condition must hold, given which of its leaves must."""
+    """Tells whether the condition is true when just the leaves that satisfy `holds` are."""
     if isinstance(condition, Junction):
         together = any if condition.operator == "or" else all
         return together(_is_certain(part, holds) for part in condition.conditions)
@@ -264,11 +261,11 @@ def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
 
 
 def _is_deadline(leaf: Leaf) -> bool:
-    """Tells whether time alone makes a comparison true, and keeps it so."""
+    """Tells whether the leaf is a lower bound on `epoch` or `seconds`, such as `epoch >= 9`."""
     return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
 
 
-def _holds_at_once(leaf: Leaf) -> bool:
+def _holds_before_training(leaf: Leaf) -> bool:
     if not isinstance(leaf, Comparison) or leaf.name not in CLOCKS:
         return False
     sign = "<" if leaf.value > 0 else "="

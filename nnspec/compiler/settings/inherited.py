@@ -23,18 +23,18 @@ _DEFAULT_LOSSES = ("cross_entropy", "mse")
 
 
 def inherited_settings(context: Context, earlier: EarlierModel, table: Table | None) -> Settings:
-    """Returns the model's settings, but for those whose columns the table lacks."""
+    """Returns the starting model's settings, except those that need columns the table lacks."""
     training = (*_inherit_restarts(earlier), *_inherit_objective(context, earlier, table))
     statements = [statement("train", block=training)]
     if table is not None:
-        statements += _inherit_decisions(context.settings, earlier)
+        statements += _inherit_decide_and_interval(context.settings, earlier)
         statements += _inherit_order(context.settings, earlier, table)
         statements += _inherit_encoders(earlier, table)
     return read_settings(statements, context.registry, "model")
 
 
 def _inherit_restarts(earlier: EarlierModel) -> Iterator[Statement]:
-    """Gives each of the model's members a restart."""
+    """Yields the `precision`, `restarts` and `keep` lines that match the model's committee."""
     committee = earlier.committee
     votes = "weighted_vote" if np.ptp(committee.votes) else "vote"
     if committee.members.dtype == np.float64:
@@ -46,7 +46,7 @@ def _inherit_restarts(earlier: EarlierModel) -> Iterator[Statement]:
 def _inherit_objective(
     context: Context, earlier: EarlierModel, table: Table | None
 ) -> Iterator[Statement]:
-    """Gives the settings that decide what an answer means: the loss, balance and calibration."""
+    """Yields the starting model's `loss`, `balance` and `calibrate` lines, where they apply."""
     if (plan := earlier.plan) is None:
         return
     settings, losses = context.settings, [target.loss for target in plan.targets]
@@ -56,14 +56,14 @@ def _inherit_objective(
     if (balance := plan.train.balance) and "train.balance" not in settings:
         _require_plugins(context, earlier, "balance", balance)
         weights = BalanceTraits.of(context.create("balance", balance)).weight_column
-        if not weights or _can_make(earlier, table, [weights]):
+        if not weights or _can_make_columns(earlier, table, [weights]):
             yield statement("balance", balance)
     if plan.train.calibrate:
         yield statement("calibrate", plan.train.calibrate)
 
 
 def _optimiser_picks_loss(context: Context, losses: Sequence[Call]) -> bool:
-    """Tells whether the spec's optimiser has a loss of its own to put in place of a usual one."""
+    """Tells whether the spec's optimiser would replace these default losses with another."""
     line = context.settings.line("train.optimiser")
     plugin = plugin_named(context, "optimiser", line.values[0]) if line else None
     traits = OptimiserTraits.of(plugin and plugin.definition)
@@ -80,8 +80,7 @@ def _require_plugins(context: Context, earlier: EarlierModel, kind: str, *calls:
             raise error("missing-plugin", message, context.place("train"), advice)
 
 
-def _inherit_decisions(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]:
-    """Gives the model's `decide`, and its `interval` unless the spec has `validation none`."""
+def _inherit_decide_and_interval(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]:
     targets, validation = earlier.encoding.targets, settings.line("split.validation")
     if rule := next((target.decision for target in targets if target.decision), None):
         costs = call("cost", rule.miss, rule.false_alarm, rule.positive)
@@ -93,22 +92,22 @@ def _inherit_decisions(settings: Settings, earlier: EarlierModel) -> Iterator[St
 
 
 def _inherit_order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[Statement]:
-    """Gives the statements on the order of the rows, and on which of them stay together."""
+    """Yields the starting model's `time`, `forecast` and `split { by }` statements."""
     time, in_order = earlier.data.time, SplitMethod("sequential")
-    if time and _can_make(earlier, table, [time.column, *time.series]):
+    if time and _can_make_columns(earlier, table, [time.column, *time.series]):
         clock = call("local", time.column) if time.is_local else column(time.column)
         yield statement("time", clock, sources=tuple(map(column, time.series)))
     if earlier.forecast and settings.get("split.by", in_order) == in_order:
         yield statement("forecast", earlier.forecast)
     split = earlier.plan.split if earlier.plan else Split()
-    if split.group and _can_make(earlier, table, [split.group]):
+    if split.group and _can_make_columns(earlier, table, [split.group]):
         yield block("split", {"by": call("grouped", split.group)})
     elif split.by == "sequential":
         yield block("split", {"by": "sequential"})
 
 
 def _inherit_encoders(earlier: EarlierModel, table: Table) -> Iterator[Statement]:
-    """Has the columns that the model took as categories, or by character, be taken so again."""
+    """Yields an `encode` block for the columns that the model read as categories or strings."""
     inputs = earlier.plan.inputs if earlier.plan else ()
     recorded = {source.columns[0]: source.encoders for source in inputs}
     encoders: dict[Value, Iterable[Call]] = {}
@@ -121,8 +120,7 @@ def _inherit_encoders(earlier: EarlierModel, table: Table) -> Iterator[Statement
         yield encode(encoders)
 
 
-def _can_make(earlier: EarlierModel, table: Table | None, names: Collection[str]) -> bool:
-    """Tells whether the table has these columns, or all that the model makes them from."""
+def _can_make_columns(earlier: EarlierModel, table: Table | None, names: Collection[str]) -> bool:
     if table is None:
         return False
     sources = Lineage(earlier.data.derived).origins(name for name in names if name not in table)

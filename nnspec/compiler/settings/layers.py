@@ -19,7 +19,7 @@ MAX_UNITS = 1_000_000
 
 @dataclass(frozen=True)
 class LayerLine:
-    """What a layer's line says before its `as`, its `from` and its block."""
+    """The size and the plugin calls on a `hidden`, `layer` or `output` line."""
 
     size: Number | None  # None is `auto`, or unstated
     calls: list[StatedCall]  # its plugin or function; an output has none, one, or one per target
@@ -29,7 +29,7 @@ def read_layer(context: Context, line: Statement) -> LayerLine:
     """Reads a `hidden`, `layer` or `output` line."""
     if line.keyword.key == "layer":
         return LayerLine(None, [StatedCall(_read_layer_plugin(context, line), line.values[0])])
-    _refuse_layer_plugins(context, line)
+    _refuse_layer_plugin_as_activation(context, line)
     sizes = (x for x in line.values[:1] if isinstance(x, Number) or values.is_word(x, "auto"))
     size = next(sizes, None)
     if line.keyword.key == "hidden" and not (size and len(line.values) == 2):
@@ -42,8 +42,7 @@ def read_layer(context: Context, line: Statement) -> LayerLine:
     return LayerLine(size if isinstance(size, Number) else None, functions)
 
 
-def _refuse_layer_plugins(context: Context, line: Statement) -> None:
-    """Refuses a layer plugin where an activation belongs: `hidden 8 maxout`."""
+def _refuse_layer_plugin_as_activation(context: Context, line: Statement) -> None:
     for value in line.values:
         plugin = plugin_named(context, "layer", value)
         if plugin and not plugin_named(context, "activation", value):
@@ -54,7 +53,7 @@ def _refuse_layer_plugins(context: Context, line: Statement) -> None:
 
 
 def _suggest_line(plugin: Plugin, value: Value, line: Statement) -> str:
-    """Writes the `layer` line for this plugin, with any size that stands loose in the user's."""
+    """Returns the `layer` line to suggest for a plugin, with any loose size as its `units`."""
     sizes = [size for size in line.values if isinstance(size, Number)]
     if sizes and "units" in plugin.schema["properties"] and isinstance(value, Word):
         return f"layer {plugin.name}(units = {brief(sizes[0])})"
@@ -67,7 +66,7 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
         raise error("missing-value", "`layer` needs a plugin's name", line.span, advice)
     for value in line.values:
         if plugin := plugin_named(context, "layer", value):
-            _check_alone(context, plugin, value, line)
+            _refuse_extras(context, plugin, value, line)
             return read_call(context, "layer", value)
     first, written = line.values[0], " ".join(map(str, line.values))
     advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
@@ -86,7 +85,7 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
     return read_call(context, "layer", first)  # which says what is wrong with the name
 
 
-def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
+def _refuse_extras(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
     for extra in (other for other in line.values if other is not value):
         message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
         advice = f"its arguments stand in brackets: `{plugin.signature}`"
@@ -100,7 +99,7 @@ def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement
 
 
 def plugin_layer_lines(context: Context, line: Statement) -> list[Statement]:
-    """Returns the lines of its block that a plugin's layer takes, and refuses the others."""
+    """Returns the settings in a `layer` line's block that apply, and reports the others."""
     kept = []
     for setting in line.block:
         name = setting_name(setting)

@@ -9,16 +9,10 @@ from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import ENCODING, LAYER, NoValue, Origin, Setting, Settings
 from nnspec.compiler.common.values import only_value, repeated, setting_name
 from nnspec.compiler.context import Context
+from nnspec.compiler.settings import layers
 from nnspec.compiler.settings.calls import plugin_named, read_call, read_calls
 from nnspec.compiler.settings.conditions import read_condition, read_ranking_score, read_stop
 from nnspec.compiler.settings.decide import read_decision
-from nnspec.compiler.settings.layers import (
-    plugin_layer_lines,
-    read_biases,
-    read_layer,
-    read_mask,
-    read_pace,
-)
 from nnspec.compiler.settings.split import MAX_FOLDS, read_method, read_part
 from nnspec.diagnostics import Diagnostic
 from nnspec.language.advice import unknown_setting
@@ -37,6 +31,7 @@ from nnspec.registry import Registry
 
 MAX_RESTARTS = 100_000
 MAX_TRIALS = 100_000
+_WORD_SETTINGS = ("keep", "precision", "restore", "calibrate")
 _REPEATABLE = ("let", "predict", "expect", "candidate")
 _MERGING_ADVICE = {
     "data": 'name a test file in `split { test "file" }`',
@@ -82,7 +77,7 @@ def read_setting(name: str, line: Statement, registry: Registry, origin: Origin)
 
 
 def resolve(context: Context, settings: Settings) -> Settings:
-    """Reads the values that had to wait for the data, and reports all that is wrong."""
+    """Returns the settings with their data-dependent values read, and reports every error."""
     context.report(*settings.errors)
     entries = list(settings.entries)
     # Checkpoints depend on the order in which settings add their columns to the dataset.
@@ -102,13 +97,11 @@ def is_searched(node: object) -> TypeGuard[Invocation]:
 
 def _read_block(context: Context, kind: str, statement: Statement, origin: Origin) -> Settings:
     """Reads a block's lines, each of which must be known, have a value and be stated once."""
-    named = [
-        (ENCODING, Statement(encoding.span, statement.keyword, encodings=(encoding,)))
-        for encoding in statement.encodings
-    ]
+    lines = (Statement(x.span, statement.keyword, encodings=(x,)) for x in statement.encodings)
+    named = [(ENCODING, line) for line in lines]
     misstated, firsts = set[str](), dict[str, Statement]()
     is_plugin = statement.keyword.key == "layer"
-    for line in plugin_layer_lines(context, statement) if is_plugin else statement.block:
+    for line in layers.plugin_layer_lines(context, statement) if is_plugin else statement.block:
         name, keyword = setting_name(line), line.keyword
         if kind == "network" and keyword.key in LAYERS:
             named.append((LAYER, line))
@@ -171,7 +164,7 @@ def _read_candidate_name(value: Value, what: str) -> Word:
 
 _LINE_READERS: dict[str, Callable[[Context, Statement], Any]] = {
     ENCODING: lambda context, line: read_calls(context, "encoder", line.encodings[0].encoders),
-    LAYER: read_layer,
+    LAYER: layers.read_layer,
     "stop": read_stop,
     "expect": read_condition,
     "train.loss": lambda context, line: read_calls(context, "loss", line.values),
@@ -193,15 +186,12 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "train.clip": lambda x, what: None if values.is_word(x, "none") else values.positive(x, what),
     "train.average": lambda value, what: values.share(value, what) or None,
     "train.budget": values.positive,
-    **{
-        f"train.{name}": partial(values.word, choices=CHOICES[name])
-        for name in ("keep", "precision", "restore", "calibrate")
-    },
+    **{f"train.{name}": partial(values.word, choices=CHOICES[name]) for name in _WORD_SETTINGS},
     "layer.weights": values.matrix,
-    "layer.biases": read_biases,
-    "layer.mask": read_mask,
+    "layer.biases": layers.read_biases,
+    "layer.mask": layers.read_mask,
     "layer.dropout": values.share,
-    "layer.pace": read_pace,
+    "layer.pace": layers.read_pace,
     "layer.pace biases": values.positive,
     "layer.l1": values.not_negative,
     "search.trials": partial(values.whole, most=MAX_TRIALS),

@@ -18,7 +18,7 @@ MAX_TURNS = 100  # that a share of rotating validation rows may ask for
 
 @dataclass(frozen=True)
 class StatedPart:
-    """Held-out rows: a whole part, a file or a time that must be looked up, or none."""
+    """A `validation` or `test` value: a ready part, a file, a start time, or else none."""
 
     part: Part | None = None
     reader: Value | None = None

@@ -26,7 +26,7 @@ Statements = tuple[Statement, ...]
 
 
 def statement(keyword: str, *values: Any, **parts: Any) -> Statement:
-    """Builds a line, in which a `str` is a keyword. `parts` are other fields of `Statement`."""
+    """Builds a statement. A `str` value becomes a bare word; `parts` fill its other fields."""
     first, *rest = map(bare_word, keyword.split())
     given = (bare_word(value) if isinstance(value, str) else _to_syntax(value) for value in values)
     return Statement(NOWHERE, first, (*rest, *given), **parts)
