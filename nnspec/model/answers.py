@@ -33,7 +33,7 @@ class Answer:
 
     @property
     def probabilities(self) -> Floats | None:
-        """The strengths as shares of one, or None for a code that has no probabilities."""
+        """Each class's probability for each example, or None if the decoder gives none."""
         if self.strengths is None or self.extremes is None:
             return None
         graph = _probability_graph(self.extremes, self.strengths.shape[1])
@@ -76,13 +76,13 @@ class ModelGraph:
     @property
     def units(self) -> list[Operation]:
         """Each target's output units, averaged over the members."""
-        return [units for units, _ in self._decisions]
+        return [units for units, _ in self._committee_outputs]
 
     @cached_property
     def decoded(self) -> list[Decoded]:
         """Each target's answer, with its strengths or its interval."""
         answers = []
-        for target, (_, decoded) in zip(self.targets, self._decisions, strict=True):
+        for target, (_, decoded) in zip(self.targets, self._committee_outputs, strict=True):
             if target.interval and isinstance(self.inputs, Units):
                 bounds = target.interval.bounds(target.name, decoded.value, self.inputs)
                 decoded = decoded._replace(bounds=bounds)
@@ -90,13 +90,11 @@ class ModelGraph:
         return answers
 
     @cached_property
-    def _decisions(self) -> list[tuple[Operation, Decoded]]:
+    def _committee_outputs(self) -> list[tuple[Operation, Decoded]]:
         layer, transfer = self.network.output, self.network.transfer
-        heads = enumerate(zip(self.targets, layer.spans(), strict=True))
-        return [
-            self.committee.decide(target, transfer(layer, number, part(self.net, units)))
-            for number, (target, (_, units)) in heads
-        ]
+        nets = (part(self.net, units) for _, units in layer.spans())
+        outputs = (transfer(layer, number, net) for number, net in enumerate(nets))
+        return [self.committee.decide(*pair) for pair in zip(self.targets, outputs, strict=True)]
 
 
 def apply_rule(target: Output, decoded: Decoded) -> Decoded:
@@ -123,7 +121,7 @@ def apply_rule(target: Output, decoded: Decoded) -> Decoded:
 
 
 def confidence(name: str, decoded: Decoded) -> Operation:
-    """Builds a class's confidence: that of its rule, or else the top strength less the next."""
+    """Builds the confidence: the decision rule's, or else the top strength less the second."""
     if decoded.confidence:
         return decoded.confidence
     strengths = decoded.strengths
@@ -134,7 +132,7 @@ def confidence(name: str, decoded: Decoded) -> Operation:
 
 
 def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
-    """Names the operations whose values `read_answers` needs."""
+    """Returns, by name, the operations whose values `read_answers` needs."""
     outputs = {}
     for number, answer in enumerate(decoded):
         outputs[f"value{number}"] = answer.value
@@ -174,17 +172,17 @@ class Predictor:
         return Predictor(encoding, graph.decoded, graph.committee, graph)
 
     def bind(self, job_examples: float) -> Forward:
-        """Returns its function, for a job of about this many examples in all."""
+        """Returns the function from inputs to answers, tuned for about this many examples."""
         committee = self.committee
         return self._runner.bind(committee.weights, committee.votes, job_examples=job_examples)
 
     @cached_property
     def service(self) -> Service:
-        """What gives its function for one job after another, as a loaded model gets them."""
+        """The `Service` that runs repeated predictions, compiling once that would pay."""
         return Service(self._runner, self.committee.weights, self.committee.votes)
 
     def answer(self, table: Table, forward: Forward | None = None) -> tuple[list[Answer], Indexes]:
-        """Returns the answers for rows that have their made columns, and the unusual rows."""
+        """Returns each target's answers, and the rows with values unlike those of training."""
         encoding, starts = self.encoding, self.encoding.starts(table)
         forward = forward or self.service.begin_job(len(table) if starts is None else starts[-1])
         outputs = forward(encoding.raw.read(table, starts, checked=False))

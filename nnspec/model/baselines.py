@@ -1,7 +1,5 @@
 """Simple rivals that a network should beat, fitted on the same training rows."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -72,7 +70,7 @@ class Baselines:
             for number, values in enumerate(usual):
                 fill = values.argmax() if plain[number].classes else values[0]
                 value = part(earlier, range(number, number + 1))
-                decoded.append(Decoded(elementwise(name, _or_else, value, fill)))
+                decoded.append(Decoded(elementwise(name, _fill_nan, value, fill)))
             predictors[name] = Predictor(encoding, decoded)
         return predictors
 
@@ -96,7 +94,7 @@ class Baselines:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
 
-def _or_else(value: Any, fill: Any) -> Any:
+def _fill_nan(value: Any, fill: Any) -> Any:
     return np.where(np.isnan(value), fill, value)
 
 
@@ -128,7 +126,7 @@ def target_slices(targets: Sequence[Output]) -> list[slice]:
 
 
 def actual_values_at(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
-    """Returns the rows' actual values as examples × targets, without encoding any input."""
+    """Returns the rows' target values as examples × targets, without encoding any input."""
     names = [name for target in encoding.targets for name in target.columns]
     part = table.select([*names, *(window.column for window in encoding.windows)]).take(rows)
     return encoding.actual_values(part)

@@ -26,9 +26,9 @@ _ONE_ROW = Places.within("", np.arange(1))
 
 
 class Slots:
-    """Works out a graph's inputs from rows that are held in slots, with an array in each.
+    """Computes a graph's inputs from "slots": arrays that each hold one value for every row.
 
-    The slots are the graph's numbers, its codes, and then what the formulas of `made` read.
+    The slots are the graph's numbers, its category codes, and then the operands of `made` columns.
     """
 
     def __init__(self, encoding: Encoding, made: Sequence[MadeColumn]) -> None:
@@ -55,11 +55,8 @@ class Slots:
         inputs = [field.name for field in encoding.fields if field.kind != "string"]
         self.names = self._sources_of([*inputs, *letters])  # the columns that are not made
         # The slots of the dates' offsets from UTC, each with a name for its cell.
-        self.offsets = {
-            slot: f"offset({self.columns[slot]})"
-            for x, slot in places.items()
-            if x.part == "offset"
-        }
+        offset_slots = (slot for operand, slot in places.items() if operand.part == "offset")
+        self.offsets = {slot: f"offset({self.columns[slot]})" for slot in offset_slots}
 
     def _original_name(self, name: str) -> str:
         while isinstance(made := self._by_name.get(name), Derived):
@@ -75,14 +72,14 @@ class Slots:
         return [name for name in visited if name not in self._by_name]
 
     def read(self, table: Table) -> list[Array]:
-        """Reads the slots from rows that have their made columns."""
+        """Returns the slots' arrays, from rows that already have their made columns."""
         inputs = self._encoding.raw.read(table, starts := self._encoding.starts(table))
         operands = [operand_values(x, table[x.column]) for x in self._operands]
         operands = operands if starts is None else [np.repeat(x, np.diff(starts)) for x in operands]
         return [*inputs["numbers"], *inputs["codes"], *operands]
 
     def read_cells(self, cells: Mapping[str, Cell | None]) -> Floats:
-        """Reads the slots of one row from a cell for each factor. None is an unseen label."""
+        """Returns one row's slot values, given a cell for each column. None is an unseen label."""
         slots = np.zeros(len(self.columns))
         for slot, reader in enumerate(self.readers):
             if (name := self.columns[slot]) in self._by_name:
@@ -103,7 +100,7 @@ class Slots:
     def shuffle(
         self, slots: Sequence[Array], names: Iterable[str], rows: Indexes, donors: Indexes
     ) -> Changes:
-        """Returns how the rows' inputs change if these columns take the values of the `donors`."""
+        """Returns the changed inputs of `rows`, if the named columns come from rows `donors`."""
         changed = {slot: slots[slot][donors] for name in names for slot in self.slots[name]}
         for made, operands in self.formulas:
             if not changed.keys().isdisjoint(operands):
@@ -128,15 +125,15 @@ class Slots:
 
 
 class Factors(Slots):
-    """The slots in which the `names` are the factors. `derived` has the model's made columns."""
+    """Slots whose `names` are the factors: the columns that can each vary independently."""
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
         inputs = [field.name for field in encoding.fields]
-        super().__init__(encoding, _shared_columns(inputs, derived))
+        super().__init__(encoding, _dependent_columns(inputs, derived))
 
 
-def _shared_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
-    """Finds the made columns that are no factors. A value of an earlier row is always one."""
+def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
+    """Returns the made columns that share a source with another input. A lag is never one."""
     made_in_row = [made for made in derived if isinstance(made, Calculated) or not made.steps]
     behind: dict[str, set[str]] = {}
 

@@ -98,7 +98,7 @@ class Model(ModelParts):
 
     def importance(self, data: Any) -> dict[str, float]:
         """Returns how far the loss on labelled rows rises as each input is shuffled, most first."""
-        rises = permutation_importance(self, self._labelled(data).table)
+        rises = permutation_importance(self, self._read_labelled(data).table)
         return {name: float(by_shuffle.mean()) for name, by_shuffle in rises.items()}
 
     def evaluate(self, data: Any, by: str | None = None) -> PartScores:
@@ -106,7 +106,7 @@ class Model(ModelParts):
 
         With `by`, `groups` has the same for each value of that column.
         """
-        return self.scores(self._labelled(data, by), by)
+        return self.scores(self._read_labelled(data, by), by)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model to a safetensors file, which `nnspec.load` opens."""
@@ -159,23 +159,24 @@ class Model(ModelParts):
     def _answer_and_warn(self, data: Any) -> Iterator[Answered]:
         surprises, notes = Surprises(self.encoding), list[Diagnostic]()
         if isinstance(data, str | PathLike):
-            read = partial(self.file_chunks, *self._reader(data), Path())
+            read = partial(self.file_chunks, *self._choose_reader(data), Path())
             blocks = self.answered(read, surprises, Path(data))
         else:
             # An index of names is slow to read, and only earlier rows need more than the inputs.
             levels = None if self.source.lineage.max_lag else self.columns
-            table = self._table(data, self.columns, levels)
+            table = self._make_table(data, self.columns, levels)
             blocks = self.answered(lambda: [table], surprises)
         for block in blocks:
             notes += block.chunk.notes
             yield block
         warn_of([*notes, *surprises.notes()])
 
-    def _labelled(self, data: Any, by: str | None = None) -> Dataset:
+    def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
         if isinstance(data, str | PathLike):
-            whole = read(*self._reader(data), Path())
+            whole = read(*self._choose_reader(data), Path())
         else:
-            whole = self._table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
+            names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
+            whole = self._make_table(data, names)
         dataset = self.labelled(whole, by)
         warn_of(note for note in dataset.notes if note.code != "history-rows")
         return dataset
@@ -190,7 +191,7 @@ class Model(ModelParts):
         return [Diagnostic("history-rows", message, severity="note")]
 
     def labelled(self, table: Table, by: str | None = None) -> Dataset:
-        """Returns the rows that can be scored, with their made columns and `by`, and notes."""
+        """Returns the table's rows that can be scored, with the made columns and `by`."""
         weights, notes, data = self.weight_column(table), [], self.source.data
         if self.source.weight_column and not weights:
             message = f"there is no column `{self.source.weight_column}`, so no row is weighted"
@@ -213,7 +214,7 @@ class Model(ModelParts):
         return replace(dataset, notes=tuple(notes))
 
     def scores(self, dataset: Dataset, by: str | None = None) -> PartScores:
-        """Returns the scores on rows that `labelled` gave."""
+        """Returns the model's and its baselines' scores on a dataset from `Model.labelled`."""
         return Evaluation(self, dataset, self.weight_column(dataset.table)).score_all(by)
 
     def weight_column(self, table: Table) -> str | None:
@@ -223,7 +224,7 @@ class Model(ModelParts):
 
     @cached_property
     def explainer(self) -> Explainer:
-        """What works out the effects that `explain` gives."""
+        """The `Explainer` that computes each input's effect for `explain`."""
         return Explainer(self)
 
     @cached_property
@@ -239,7 +240,7 @@ class Model(ModelParts):
 
     @cached_property
     def _row_readers(self) -> dict[tuple[str, ...], RowReader]:
-        """The reader for the latest columns met, by their names."""
+        """A cache of the last `RowReader` used, keyed by its table's column names."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -249,23 +250,23 @@ class Model(ModelParts):
     def file_chunks(
         self, reader: Call, registry: Registry, folder: Path, more: int = 0
     ) -> Iterator[Table]:
-        """Yields a file's rows, few enough at a time to hold their answers and `more` columns.
+        """Yields a file's rows in chunks small enough to hold the answers and `more` columns.
 
-        One with no header need not have the targets.
+        A file with no header need not have the target columns.
         """
         optional = [name for name in self.target_columns if name not in self.columns]
         width = len(self.columns) + sum(2 + len(x.classes) for x in self.encoding.targets)
         rows = max(1, CHUNK_CELLS // (width + more))
         return read_chunks(reader, registry, folder, optional, rows)
 
-    def _reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
+    def _choose_reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
         registry = self.registry or Registry()
         return self.source.reader_for(Path(path), registry, Path(), {}), registry
 
-    def _table(
+    def _make_table(
         self, data: Any, names: tuple[str, ...], levels: Iterable[str] | None = None
     ) -> Table:
-        """Makes a table of data in memory. An array of just these columns has them in order."""
+        """Makes a table of data in memory. An array with as many columns gets these `names`."""
         table = table_from(data, levels=levels)
         is_array = not hasattr(type(data), "columns") and not isinstance(data, Mapping)
         is_numbered = list(table.names) == numbered("column", len(names))

@@ -19,7 +19,7 @@ from nnspec.table import Table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelParts:
-    """A trained model's records, and what follows from them alone."""
+    """A trained model's stored data (encoding, network, weights) and the graphs built from it."""
 
     encoding: Encoding
     network: Network
@@ -45,12 +45,12 @@ class ModelParts:
 
     @cached_property
     def predictor(self) -> Predictor:
-        """What answers rows that have their made columns."""
+        """The `Predictor` that runs the model on rows that already have their made columns."""
         return Predictor.of(self.encoding, self.graph)
 
     @cached_property
     def spelling(self) -> Spelling:
-        """What reads new rows' cells as the training rows' were read."""
+        """The reader that interprets new rows' numbers, dates and labels as training did."""
         return Spelling(self.encoding, self.source)
 
     @cached_property
@@ -60,7 +60,7 @@ class ModelParts:
 
     @property
     def weight_count(self) -> int:
-        """The parameters of all its members, less those that a mask or `biases none` fixes at 0."""
+        """The number of parameters in all members, less those fixed at 0 by the spec."""
         per_member = self.network.weight_count - self.source.absent_weights
         return per_member * len(self.committee.members)
 
@@ -72,24 +72,21 @@ class ModelParts:
 
     @cached_property
     def answering_data(self) -> Data:
-        """What answering needs of the data's description: no `where`, and fewer made columns."""
+        """The data settings that predicting needs: no `where`, and only the made columns used."""
         return self.answering_data_for(None)
 
     def answering_data_for(self, rows: Table | None) -> Data:
-        """Returns the `answering_data` for these rows, whose further columns may allow a level."""
+        """Returns `answering_data`, plus what recovers a target's level if `rows` allow that."""
         data, lineage = self.source.data, self.source.lineage
         names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]
         read = set(lineage.origins(timed if lineage.of(names).max_lag else names))
         targets = [x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])}]
-        levels = [
-            level
-            for level in levels_of(data, names, [target.name for target in self.encoding.targets])
-            if all(
-                x in read or (rows is not None and x in rows)
-                for x in lineage.origins([level.target, *timed])
-            )
-        ]
+        levels = []
+        for level in levels_of(data, names, [target.name for target in self.encoding.targets]):
+            origins = lineage.origins([level.target, *timed])
+            if all(x in read or (rows is not None and x in rows) for x in origins):
+                levels.append(level)
         if not (levels or lineage.of(names).max_lag):
             return Data(derived=tuple(lineage.of(names).derived))
         needed = lineage.of([*timed, *targets, *(level.target for level in levels)])

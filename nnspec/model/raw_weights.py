@@ -16,7 +16,7 @@ from nnspec.network.layers import Layer, Network
 
 @dataclass(frozen=True, eq=False)
 class RawLayer:
-    """A dense layer that gives the same net inputs from raw numbers, or the targets themselves."""
+    """A dense layer's weights and biases, with the inputs' and targets' scaling folded in."""
 
     sources: list[str]
     weights: Floats  # units × sources
@@ -25,7 +25,7 @@ class RawLayer:
 
 
 def is_raw(form: Form) -> bool:
-    """Tells whether the form's one unit is the column's number as it is."""
+    """Tells whether the form passes its column's number to the network unscaled."""
     return form == Affine.scaling(columns_of(form)[0], 0, 1)
 
 
@@ -34,13 +34,13 @@ def is_raw_target(target: Output) -> bool:
 
 
 def encoded_inputs(encoding: Encoding) -> list[str]:
-    """Lists the input columns whose units are not just their numbers."""
+    """Lists the input columns that are scaled or otherwise encoded before the network."""
     forms = (form for form in encoding.forms if not is_raw(form))
     return list(dict.fromkeys(name for form in forms for name in columns_of(form)))
 
 
 def encoded_targets(encoding: Encoding) -> list[str]:
-    """Lists the number targets that the output units do not give as they are."""
+    """Lists the number targets that are scaled or otherwise decoded from the output units."""
     return [x.name for x in encoding.targets if x.kind == "number" and not is_raw_target(x)]
 
 
@@ -82,7 +82,7 @@ def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator
 
 
 def raw_json(layer: RawLayer | None) -> dict[str, Any]:
-    """Returns what a layer's JSON gains, which is nothing where no scaling touches it."""
+    """Returns `{"raw": ...}` with a layer's unscaled weights, or `{}` for None."""
     if layer is None:
         return {}
     arrays = {"weights": layer.weights.tolist(), "biases": layer.biases.tolist()}
@@ -114,7 +114,7 @@ def _parts(encoding: Encoding, network: Network, layer: Layer, weights: Floats) 
 
 
 def _unscale(form: Form, units: Indexes, weights: Floats) -> _Part:
-    """Returns the weights from these of a form's units, as weights from its raw columns."""
+    """Converts the weights from these encoded units into weights from the raw columns."""
     if isinstance(form, Affine) and not form.curve:
         raw = weights @ np.array(form.weights)[units]
         shift = weights @ np.array(form.offsets)[units] - raw @ np.array(form.centres)
@@ -130,7 +130,7 @@ def _unscale(form: Form, units: Indexes, weights: Floats) -> _Part:
 def _scaled_targets(
     encoding: Encoding, network: Network, layer: Layer
 ) -> dict[int, tuple[str, Linear]]:
-    """Returns, by unit, the targets that are just a net input, scaled."""
+    """Returns, by output unit, each target that is a linear rescaling of that unit's net input."""
     if layer is not network.output:
         return {}
     return {

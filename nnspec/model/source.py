@@ -66,15 +66,14 @@ class Source:
 
     @cached_property
     def lineage(self) -> Lineage:
-        """What traces the made columns back to the data's own."""
+        """The `Lineage` that traces each made column back to the data's original columns."""
         return Lineage(self.data.derived)
 
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
-        """Returns it with each candidate's name, shares and plan in place of one plan."""
-        records = [
-            {"name": name, "shares": dict(x), "plan": _record_plan(plan)} for name, x, plan in parts
-        ]
-        return replace(self, plan={"blend": records})
+        """Returns a copy that records each candidate's name, shares and plan instead of one."""
+        recorded = ((name, dict(shares), _record_plan(plan)) for name, shares, plan in parts)
+        blend = [{"name": name, "shares": shares, "plan": plan} for name, shares, plan in recorded]
+        return replace(self, plan={"blend": blend})
 
     def recorded_plan(self) -> Plan | None:
         """Reads the plan that trained the model or, for a blend, that of its largest share."""
@@ -85,7 +84,7 @@ class Source:
 
     @cached_property
     def options(self) -> GridOptions:
-        """What the reader was told about cells, which holds for frames and exports too."""
+        """The reader's `missing`, `replace`, `decimal` and `dates`, which apply to any rows."""
         if self.reader is None:
             return GridOptions("")
         csv = Registry().find("reader", "csv")
@@ -104,7 +103,7 @@ class Source:
         return replace(table, columns=tuple(map(self.options.applied, table.columns)))
 
     def laid_out(self, table: Table) -> Table:
-        """Names the columns as in training, and passes over any rows of units that it had."""
+        """Returns the table with training's column names, and without its subheader rows."""
         table = table.headed_as(self.headings)
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
@@ -120,7 +119,7 @@ class Source:
     def reader_for(
         self, path: Path, registry: Registry, folder: Path, options: Mapping[str, Any]
     ) -> Call:
-        """Returns the call that reads a file as in training, but for these `options`."""
+        """Returns the reader call for a file: training's options, overridden by `options`."""
         call = reader_call(str(path), registry, folder, like=self.reader)
         call = Call(call.name, {**call.arguments, **options})
         plugin = registry.find("reader", call.name)
@@ -132,7 +131,7 @@ class Source:
 
 
 class Spelling:
-    """How training wrote the numbers, dates and labels of each of the data's own columns."""
+    """Reads new rows' numbers, dates and labels in the styles that the training data had."""
 
     def __init__(self, encoding: Encoding, source: Source) -> None:
         self._source, original = source, source.lineage.original

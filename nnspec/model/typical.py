@@ -20,7 +20,7 @@ _FEWEST_APART = 10  # rows; fewer might miss a flag that half the rows have by c
 
 @dataclass(frozen=True)
 class TypicalRow:
-    """What the row has besides each input's median or commonest category."""
+    """The reference row of explanations. Cells not stored here are medians or commonest labels."""
 
     cells: Mapping[str, Cell] = field(default_factory=dict)  # of flags, and of factors but inputs
     dummies: tuple[tuple[str, ...], ...] = ()  # each category's flags, the commonest first
@@ -40,14 +40,14 @@ class TypicalRow:
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
                 cells[name] = _lower_median(hours)
         levels = {name: pair for name in names if (pair := flag_levels(fields.get(name)))}
-        read = {name: _states(table[name].take(rows), levels[name]) for name in levels}
+        read = {name: _read_flag(table[name].take(rows), levels[name]) for name in levels}
         states = {name: state for name, state in read.items() if state is not None}
         # Rows with a gap say nothing of dummies, but too few others would show some by chance.
         if np.all([state >= 0 for state in states.values()], axis=0).mean() < 0.5:
             states = {name: state for name, state in states.items() if state.min() >= 0}
         is_known = np.all([state >= 0 for state in states.values()], axis=0)
-        flags = {name: _bits((state == 1) & is_known) for name, state in states.items()}
-        dummies = tuple(_dummies(flags, _bits(is_known))) if flags else ()
+        flags = {name: _pack_bits((state == 1) & is_known) for name, state in states.items()}
+        dummies = tuple(_find_dummy_groups(flags, _pack_bits(is_known))) if flags else ()
         # The median of a flag that is on in just half the rows is neither of its values.
         even = (x for x in flags if fields[x].kind == "number" and fields[x].fill not in levels[x])
         cells |= {name: levels[name][0] for name in even}
@@ -64,13 +64,13 @@ class TypicalRow:
         return {**inputs, **self.cells}
 
     def teams(self, names: Sequence[str]) -> list[tuple[str, ...]]:
-        """Groups the factors that change together: each category's dummies, and the rest alone."""
+        """Groups the column names: a category's dummy columns together, and each other alone."""
         known = set(names)
         groups = {name: group for group in self.dummies if known >= set(group) for name in group}
         return list(dict.fromkeys(groups.get(name, (name,)) for name in names))
 
     def named_teams(self, names: Sequence[str]) -> dict[str, list[str]]:
-        """Gives the teams in the columns' order, each by its name: `city` for `city_Oslo`..."""
+        """Returns the groups of `teams` by name, such as `city` for `city_Oslo`, `city_Rome`."""
         named, places = dict[str, list[str]](), {name: place for place, name in enumerate(names)}
         for team in self.teams(names):
             members = sorted(team, key=places.__getitem__)
@@ -96,12 +96,11 @@ def _usual_cell(column: Column) -> Cell:
 
 
 def _lower_median(values: Array) -> float:
-    """Returns the median or, of two middle values, the lower."""
     return float(np.quantile(values, 0.5, method="lower"))
 
 
 def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
-    """Returns what an input holds for off and on, such as 0 and 1, if it may be a flag."""
+    """Returns an input's off and on values, such as 0 and 1, or None if it is not binary."""
     if known and len(known.categories) == 2:
         return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
     if known and known.kind == "number" and known.high - known.low in (1, 2):
@@ -110,7 +109,7 @@ def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
     return None
 
 
-def _states(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
+def _read_flag(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
     """Gives 0 for off, 1 for on and less for a gap, or None if the column has other values."""
     if isinstance(levels[0], str):
         return column.lookup(list(map(str, levels))).astype(np.int8)
@@ -119,22 +118,22 @@ def _states(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
     return states if np.array_equal(states < 0, np.isnan(values)) else None
 
 
-def _bits(marked: Array) -> int:
-    """Returns a set of rows as one number, so that two sets are compared at once."""
+def _pack_bits(marked: Array) -> int:
+    """Returns a mask of rows as the bits of one integer, so that masks compare quickly."""
     return int.from_bytes(np.packbits(marked).tobytes())
 
 
-def _dummies(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
-    """Finds the groups of flags that stand for one category, given the rows in which each is on."""
+def _find_dummy_groups(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
+    """Yields each group of binary columns that one-hot encodes a category."""
     left = {name: rows for name, rows in flags.items() if rows}
-    for find in (_runs, _scattered, _runs_less_one, _rare_runs_less_one):
+    for find in (_adjacent_groups, _scattered_groups, _common_partial_groups, _rare_partial_groups):
         for group in list(find(left, every)):
             if group[1:] and all(name in left for name in group):
                 yield tuple(sorted(group, key=lambda name: -flags[name].bit_count()))
                 left = {name: rows for name, rows in left.items() if name not in group}
 
 
-def _runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _adjacent_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields the groups of neighbouring flags of which just one is on in every row."""
     run, covered = list[str](), 0
     for name, rows in flags.items():
@@ -146,8 +145,8 @@ def _runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
             run, covered = [], 0
 
 
-def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields such groups in any order. Common flags go first, as rare ones may miss by chance."""
+def _scattered_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Yields one-hot groups in any order. Common flags go first, as rare ones fit by chance."""
     names = sorted(flags, key=lambda name: -flags[name].bit_count())
     for start in range(len(names) if len(names) <= _MOST_SCATTERED else 0):
         group, covered = [], 0
@@ -159,8 +158,8 @@ def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
             yield group
 
 
-def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields the neighbours of a flag that most rows have on, as when one dummy is dropped."""
+def _common_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Yields one-hot groups that lack a dummy, each around a flag that is on in most rows."""
     names = list(flags)
     for place, name in enumerate(names):
         if 2 * flags[name].bit_count() > every.bit_count():
@@ -175,8 +174,8 @@ def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
                 yield group
 
 
-def _rare_runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields neighbours that are never on together, though by chance they often would be."""
+def _rare_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Yields runs of adjacent flags that are never on together, though chance would have it."""
     runs, run, covered = list[list[str]](), list[str](), 0
     for name, rows in flags.items():
         runs += [run.copy()] if covered & rows else []

@@ -14,10 +14,7 @@ from nnspec.wording import listing
 
 
 class Activations:
-    """Called with a chunk of answered rows, it gives the columns `LAYER_1`, `LAYER_2`...
-
-    A unit means something else in each member of a committee, so each member has its own columns.
-    """
+    """Makes the columns `LAYER_1`, `LAYER_2`... for a chunk of rows, a set for each member."""
 
     def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:
         """Prepares the outputs of these `layers`, or with None of all the hidden ones."""
@@ -30,7 +27,7 @@ class Activations:
             raise error("unknown-layer", cause)
         activities = model.graph.layers
         self._runner = Runner({"units": join("units", [activities[x].output for x in names])})
-        count = len(model.committee.members)
+        count = len(model.committee.members)  # a unit means something else in each member
         self._titles = [
             f"{owner}{name}_{unit + 1}"
             for owner in ([f"member{number}_" for number in range(count)] if count > 1 else [""])

@@ -32,14 +32,14 @@ _LINEAR_DECODERS = (Linear, Threshold, Winner)
 
 
 class Explanation(NamedTuple):
-    """One target's base and effects for some rows. A row with no answer has NaN."""
+    """One target's base value and each input's effect, for some rows; NaN where unanswered."""
 
     base: Floats  # the typical row's number, or its strength of the class that each row was given
     effects: Floats  # rows × factors
 
 
 class _Game(NamedTuple):
-    """One term of the answer. Shapley values add up over the terms."""
+    """A function whose Shapley values, times `share`, are one term of the inputs' effects."""
 
     forward: Forward
     share: float
@@ -62,7 +62,7 @@ class Explainer:
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
         self._levels = target_slices(model.encoding.targets)
-        self._whole = self._runner(model.graph)
+        self._whole = self._build_runner(model.graph)
         self._design = lru_cache(4)(design)
         self._passes = 0
 
@@ -85,17 +85,19 @@ class Explainer:
         is_unusual[gaps] &= ~np.isnan(values[gaps])
         unusual = {name: is_unusual[slots[name]].any(axis=0) for name in names}
         teams = [np.array([unusual[name] for name in team]) for team in self._teams]
-        by_team = self._effects(values, np.array([team.any(axis=0) for team in teams]), places)
+        differs = np.array([team.any(axis=0) for team in teams])
+        by_team = self._compute_effects(values, differs, places)
         by_name = {
             name: by_team[..., player] * share
             for player, team in enumerate(self._teams)
-            for name, share in zip(team, _credit_shares(teams[player]), strict=True)
+            for name, share in zip(team, _share_among_dummies(teams[player]), strict=True)
         }
         effects = np.stack([by_name[name] for name in names], axis=-1)
-        return [_make_exact(block.levels(n), self._bases[places[n]], effects[n]) for n in numbers]
+        bases = self._typical_levels[places]
+        return [_spread_remainder(block.levels(n), bases[n], effects[n]) for n in numbers]
 
-    def _effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
-        """Returns effects as targets × rows × teams. A team with typical values is no player."""
+    def _compute_effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
+        """Returns the Shapley values, as targets × rows × teams (inputs that change together)."""
         counts, effects = differs.sum(axis=0), np.zeros((len(places), *differs.T.shape))
         if (most := counts.max()) > MOST_INPUTS:
             message = f"a row has {most:,} inputs to explain, and the limit is {MOST_INPUTS:,}"
@@ -119,7 +121,7 @@ class Explainer:
             return np.asarray(sum(self._solve_game(game, coalitions, *rows) for game in games))
 
     def _make_games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
-        """Returns coalitions and games. Members deal drawn coalitions apart, so errors cancel."""
+        """Returns the coalitions to try, and the games whose Shapley values sum to the effects."""
         committee = self.model.committee
         members, weights = len(committee.members), committee.weights
         count = max(COALITIONS_EACH * players, PASSES // members)
@@ -131,9 +133,9 @@ class Explainer:
         if is_exact or members == 1:
             return coalitions, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
-        forwards = [
-            self._member.bind(x, job_examples=self._passes * members) for x in committee.members
-        ]
+        bind = partial(self._member_runner.bind, job_examples=self._passes * members)
+        forwards = map(bind, committee.members)
+        # Each member orders the players differently, so that the sampling errors cancel.
         deals = map(np.random.default_rng(0).permutation, [players] * members)
         games = list(map(_Game, forwards, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
@@ -144,7 +146,7 @@ class Explainer:
     def _solve_game(
         self, game: _Game, coalitions: Design, values: Floats, differs: Array, places: Indexes
     ) -> Floats:
-        """Returns one game's share of the effects, for rows that have equally many players."""
+        """Returns one game's term of the effects, for rows with equally many atypical inputs."""
         players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
         worths = []  # as targets × rows × coalitions, for as many at once as memory should hold
@@ -158,37 +160,37 @@ class Explainer:
         return np.where(differs.T, game.share * effects, 0)
 
     @cached_property
-    def _bases(self) -> Floats:
+    def _typical_levels(self) -> Floats:
         committee = self.model.committee
         inputs = self.factors.inputs(self._typical[:, None].copy())
         return self._whole(inputs, None, committee.weights, committee.votes)["levels"][:, 0]
 
     @cached_property
-    def _member(self) -> Runner:
-        return self._runner(self.model.member_graph)
+    def _member_runner(self) -> Runner:
+        return self._build_runner(self.model.member_graph)
 
-    def _runner(self, graph: ModelGraph) -> Runner:
-        """Builds the runner of the `levels`: each number, and each class's strength."""
+    def _build_runner(self, graph: ModelGraph) -> Runner:
+        """Builds the runner that gives each target's number, or its classes' strengths."""
         levels = join("levels", [answer.strengths or answer.value for answer in graph.decoded])
         return Runner({"levels": levels}, self.model.committee.members.dtype)
 
 
-def _credit_shares(unusual: Array) -> Floats:
-    """Gives each column's share of its team's effect, which goes to the dummy that is on."""
+def _share_among_dummies(unusual: Array) -> Floats:
+    """Returns each dummy column's share of its category's effect; the one that is on gets all."""
     credited = unusual.copy()
     credited[0] &= ~unusual[1:].any(axis=0)
     return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
 
 
 def _select_bits(present: Array, chosen: Floats, others: Floats) -> Floats:
-    """Does what `np.where` does, but on the bits, since its branches are slow on random choices."""
+    """Returns `np.where(present, chosen, others)`, by bit masks since branches are slow."""
     bits = present * (chosen.view(np.int64) ^ others.view(np.int64))
     bits ^= others.view(np.int64)
     return np.asarray(bits.view(np.float64))
 
 
-def _make_exact(levels: Floats, base: Floats, effects: Floats) -> Explanation:
-    """Shares out what the effects lack of the answer, in proportion to their sizes."""
+def _spread_remainder(levels: Floats, base: Floats, effects: Floats) -> Explanation:
+    """Returns the explanation, with the effects adjusted so that they and the base sum exactly."""
     sizes, lack = np.abs(effects), levels - base - effects.sum(axis=1)
     total = sizes.sum(axis=1)
     shared = sizes * (lack / np.where(total > 0, total, 1))[:, None]

@@ -48,7 +48,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         actual = part(encoding.actual, range(number, number + 1))
         spread = scores.spread(target, truths[number], weights) / examples
         scale = spread if len(encoding.targets) > 1 and spread else 1.0
-        terms.append(_loss(target, graph.units[number], decoded, actual, scale))
+        terms.append(_build_loss(target, graph.units[number], decoded, actual, scale))
     runner = Runner({"loss": join("loss", terms)}, committee.members.dtype)
     inputs = factors.inputs(slots) | {"actual": truths}
     teams = model.source.typical.named_teams(factors.names)
@@ -65,7 +65,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
     return dict(sorted(rises.items(), key=lambda pair: -pair[1].mean()))
 
 
-def _loss(
+def _build_loss(
     target: Output, units: Operation, decoded: Decoded, actual: Operation, scale: float
 ) -> Operation:
     """Builds an example's log loss, or else its squared error over the `scale`."""

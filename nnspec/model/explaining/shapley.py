@@ -17,9 +17,9 @@ _PIVOTS = 256  # that are eliminated at once
 
 
 class Design:
-    """Coalitions, each followed by its complement. The first is empty.
+    """A sample of coalitions (subsets of the players), from which Shapley values are fitted.
 
-    It is made from one of each pair, as pairs × players, and from the pairs' weights.
+    Each of `halves` (pairs × players) is followed by its complement. The first is empty.
     """
 
     def __init__(self, halves: Array, weights: Floats) -> None:
@@ -62,7 +62,7 @@ def _invert_in_place(matrix: Floats) -> Floats:
 
 
 def design(players: int, coalitions: int) -> Design:
-    """Draws about so many coalitions, or all that there are, and the same ones every time."""
+    """Returns a repeatable sample of about `coalitions` subsets of the players, or all of them."""
     random = np.random.default_rng(0)
     halves, weights = [np.zeros((1, players), bool)], [np.zeros(1)]
     sizes = range(1, players // 2 + 1)
@@ -85,7 +85,7 @@ def design(players: int, coalitions: int) -> Design:
 def _draw_coalitions(
     players: int, size: int, count: int, every: int, random: np.random.Generator
 ) -> Array:
-    """Draws `count` of `every` coalition of a size but complements, as coalitions × players."""
+    """Draws `count` coalitions of `size` players, as a mask of coalitions × players."""
     if every <= 4 * count:
         listed = np.array(list(combinations(range(players), size))[:every])
         members = listed[random.choice(every, count, replace=False)]

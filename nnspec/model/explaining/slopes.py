@@ -26,7 +26,7 @@ from nnspec.table import Table
 
 
 class Slopes:
-    """Called with a chunk of answered rows, it gives the columns `slope_COLUMN`.
+    """Makes the columns `slope_COLUMN`: each row's derivative of its answer by each number.
 
     A vote has no slope, so the members' mean outputs stand in for it.
     """
@@ -40,9 +40,8 @@ class Slopes:
         self._runners = list(map(self._build_runner, encoding.targets, model.member_graph.units))
         lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
         self._made = [made for made in lineage.derived if not lag_of(made)]
-        self._formulas = {
-            x.name: _differentiate(x) for x in self._made if isinstance(x, Calculated)
-        }
+        calculated = (made for made in self._made if isinstance(made, Calculated))
+        self._formulas = {made.name: _differentiate(made) for made in calculated}
         factors = Factors(encoding, model.source.data.derived).names
         self._names = list(dict.fromkeys([*factors, *lineage.origins(factors, present=True)]))
 
@@ -54,14 +53,14 @@ class Slopes:
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
             slopes = self._runners[number](given, None, weights, committee.votes)["slopes"]
-            totals = self._chain_back(block.fields, slopes)
+            totals = self._apply_chain_rule(block.fields, slopes)
             for name in (name for name in self._names if name in totals):
                 is_blank = block.fields[name].missing | (choices < 0)
                 columns.append((f"{stem}_{name}", np.where(is_blank, np.nan, totals[name])))
         return block.titled(columns)
 
-    def _chain_back(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
-        """Passes each made column's slope back to its sources, by the chain rule."""
+    def _apply_chain_rule(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
+        """Returns the slopes by column, with each made column's passed back to its sources."""
         names = (field.name for field in self.model.encoding.raw.number_fields)
         totals = dict(zip(names, by_input, strict=True))
         for made in (made for made in reversed(self._made) if made.name in totals):
@@ -74,7 +73,7 @@ class Slopes:
     def _slopes_by_source(
         self, table: Table, made: MadeColumn
     ) -> Iterator[tuple[str, Floats | float]]:
-        """Yields the made column's slope by each number that it reads."""
+        """Yields each number column that a made column reads, with the derivative by it."""
         if isinstance(made, Calculated):
             operands = [operand_values(x, table[x.column]) for x in made.operands]
             for operand, formula in zip(made.operands, self._formulas[made.name], strict=True):
@@ -87,7 +86,7 @@ class Slopes:
                 yield other.name, -1
 
     def _build_runner(self, target: Output, units: Operation) -> Runner:
-        """Goes back through the decoder from the members' mean, and then through each member."""
+        """Builds the runner that gives the derivative of a target's answer by each input number."""
         committee, mean = self.model.committee, op.Input("mean", units.size, double=True)
         decoded = target.decoder.decode(target.name, mean)
         levels = decoded.strengths or decoded.value
@@ -113,15 +112,15 @@ def _differentiate(made: Calculated) -> list[Formula]:
 
 
 def _rounds_to_milliseconds(node: Node) -> bool:
-    """Tells whether it is floor(days × 86,400,000 + 0.5), which is no real step."""
+    """Tells whether the node is floor(days × 86,400,000 + 0.5), whose steps are not real."""
     terms = node.arguments[0].arguments if node.operation == "floor" else ()
     return any(constant(86_400_000) in term.arguments for term in terms)
 
 
 def _build_gradient(output: Operation, seed: Operation, source: Operation) -> Operation:
-    def held(step: Operation) -> Operation:
+    def detach_choices(step: Operation) -> Operation:
         is_choice = isinstance(step, op.Reduce) and step.reduction == "argmax"
         return replace(step, detached=True) if is_choice or isinstance(step, op.Row) else step
 
-    smooth = op.rewritten([output], held)[output]
+    smooth = op.rewritten([output], detach_choices)[output]
     return gradients(smooth, seed, source).get(source) or zeros(source.size)

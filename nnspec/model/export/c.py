@@ -138,9 +138,9 @@ SINGLE_DIALECT = Dialect({name: _in_single(x) for name, x in _CALLS.items()}, _s
 
 
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
-    """Writes the source. `name` begins every top-level name, so that models can share a file."""
+    """Returns the model as C source. `name` prefixes every top-level name, to avoid clashes."""
     program = program_of(model, RESERVED)
-    return _Source(program, name, Precision.of(model, program, single)).text().encode()
+    return _SourceWriter(program, name, Precision.of(model, program, single)).text().encode()
 
 
 def _quote(text: str) -> str:
@@ -150,13 +150,13 @@ def _quote(text: str) -> str:
 
 
 def _index_piece(source: Operation, piece: str, length: int, stride: int) -> str:
-    """Writes element `j` of one of the source's equal pieces, `stride` of them interleaved."""
+    """Returns C for element `j` of run number `piece`, where `stride` runs are interleaved."""
     if stride == 1:
         return f"{source.name}[{piece} * {length} + j]"
     return f"{source.name}[({piece} / {stride} * {length} + j) * {stride} + {piece} % {stride}]"
 
 
-class _Source:
+class _SourceWriter:
     def __init__(self, program: ExportProgram, name: str, precision: Precision) -> None:
         self.program, self.name, self.precision = program, name, precision
         inputs, outputs = Names(), Names()
@@ -167,9 +167,8 @@ class _Source:
         self.is_static = sum(step.size for step in arrays) > MOST_ON_STACK
 
     def text(self) -> str:
-        """Returns the whole file."""
-        lines = [line for step in self.program.steps for line in self._step(step)]
-        lines += [self._answer(result) for result in self.program.results]
+        lines = [line for step in self.program.steps for line in self._write_step(step)]
+        lines += [self._write_answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
         calls = set(_HELPER_CALL.findall(body))
         helpers = [self._add_prefixes(code) for name, code in HELPERS.items() if name in calls]
@@ -221,7 +220,7 @@ class _Source:
         name, position = self.name, "long position, " if self.program.strings else ""
         return f"void {name}_predict(const {name}_row *row, {position}{name}_answer *answer)"
 
-    def _step(self, step: Operation) -> Iterator[str]:
+    def _write_step(self, step: Operation) -> Iterator[str]:
         name, size, kind = step.name, step.size, self._type(step)
         match step:
             case op.Constant():
@@ -232,22 +231,22 @@ class _Source:
                 table, index = self._numbers(step, "TABLE", step.table), step.source.name
                 yield f"const {kind} *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
-                yield from self._map(step)
+                yield from self._write_map(step)
             case steps.CellLeaf() | op.Reduce(size=1):
-                yield f"const {kind} {name}[1] = {{{self._scalar(step)}}};"
+                yield f"const {kind} {name}[1] = {{{self._write_scalar(step)}}};"
             case op.Join():
-                yield from [self._array(step), *self._join(step)]
+                yield from [self._declare_array(step), *self._write_join(step)]
             case _:
-                yield from self._loop(step, self._element(step))
+                yield from self._write_loop(step, self._write_element(step))
 
-    def _array(self, step: Operation) -> str:
+    def _declare_array(self, step: Operation) -> str:
         return f"{'static ' if self.is_static else ''}{self._type(step)} {step.name}[{step.size}];"
 
-    def _loop(self, step: Operation, body: Iterable[str]) -> list[str]:
+    def _write_loop(self, step: Operation, body: Iterable[str]) -> list[str]:
         start = f"for (long i = 0; i < {step.size}; i++) {{"
-        return [self._array(step), start, *(f"    {line}" for line in body), "}"]
+        return [self._declare_array(step), start, *(f"    {line}" for line in body), "}"]
 
-    def _scalar(self, step: Operation) -> str:
+    def _write_scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
             helper = self._typed_name(f"{step.reduction}_of", step.source)
             return f"{helper}({step.source.name}, {step.source.size})"
@@ -255,15 +254,15 @@ class _Source:
         field = self.fields[step.column]
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
-            return f"letter_of(row->{field}, {position}, {self._labels(step.column)})"
+            return f"letter_of(row->{field}, {position}, {self._label_arguments(step.column)})"
         cell = f"row[-{step.back}].{field}" if step.back else f"row->{field}"
         if isinstance(step, steps.Absent):
             return f"isnan({cell}) ? 1 : 0"
         if step.column.kind != "category":
             return cell
-        return f"{self._typed_name('code_of', step)}({cell}, {self._codes(step)})"
+        return f"{self._typed_name('code_of', step)}({cell}, {self._code_arguments(step)})"
 
-    def _join(self, step: op.Join) -> Iterator[str]:
+    def _write_join(self, step: op.Join) -> Iterator[str]:
         start, kind = 0, self._type(step)
         for part in step.sources:
             if self._type(part) == kind:
@@ -273,8 +272,7 @@ class _Source:
                 yield f"    {step.name}[{start} + i] = ({kind}){part.name}[i];"
             start += part.size
 
-    def _element(self, step: Operation) -> Iterator[str]:
-        """Yields the lines that work out element `i`."""
+    def _write_element(self, step: Operation) -> Iterator[str]:
         element = f"{step.name}[i]"
         match step:
             case steps.FixedDense(source=source):
@@ -303,15 +301,15 @@ class _Source:
                 yield f"    {element} += {_index_piece(left, 'ROW', depth, stride)}"
                 yield f"        * {_index_piece(right, 'COLUMN', depth, columns)};"
 
-    def _map(self, step: op.Map) -> list[str]:
+    def _write_map(self, step: op.Map) -> list[str]:
         kind = self._type(step)
         kept, expression = steps.in_loop(step, DIALECT if kind == "double" else SINGLE_DIALECT)
         if step.size == 1 and not kept:
             return [f"const {kind} {step.name}[1] = {{{expression}}};"]
         body = [f"const {kind} {assignment};" for assignment in kept]
-        return self._loop(step, [*body, f"{step.name}[i] = {expression};"])
+        return self._write_loop(step, [*body, f"{step.name}[i] = {expression};"])
 
-    def _answer(self, result: ProgramResult) -> str:
+    def _write_answer(self, result: ProgramResult) -> str:
         field, source = f"answer->{self.answers[result]}", result.source.name
         if result.by_class:
             return f"memcpy({field}, {source}, sizeof {field});"
@@ -320,12 +318,11 @@ class _Source:
             return f"{field} = {table}[(long){source}[0]];"
         return f"{field} = {source}[0];"
 
-    def _labels(self, column: ProgramColumn) -> str:
+    def _label_arguments(self, column: ProgramColumn) -> str:
         table = self._strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _codes(self, step: steps.CellLeaf) -> str:
-        """Returns the arguments that `code_of` takes after the text."""
+    def _code_arguments(self, step: steps.CellLeaf) -> str:
         column = step.column
         owner, exact = self.fields[column], column.exact_codes
         cases = dict(column.caseless_codes)

@@ -66,9 +66,9 @@ class FormulaCell:
 
 
 class SheetLayout:
-    """Where everything stands: the inputs, the answers, and then the working.
+    """Assigns the workbook's columns: the inputs, the answers, and then the intermediate values.
 
-    Columns are counted on from one sheet to the next, where the working needs several. The sheet
+    Columns are counted on from one sheet to the next, where those values need several. The sheet
     `Model` has a row for each list of labels or numbers, with its title first.
     """
 
@@ -103,7 +103,7 @@ class SheetLayout:
 
     @cached_property
     def columns(self) -> dict[Operation, Sequence[int]]:
-        """`places`, and where the elements stand of the steps that only arrange others."""
+        """The sheet columns of every step's elements, including slices, takes and joins."""
         columns = dict(self.places)
         for step in self.program.steps:
             if isinstance(step, op.Slice | op.Take | op.Join):
@@ -134,7 +134,7 @@ class SheetLayout:
                 self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
     def list_range(self, owner: ListOwner, index: int = 0, span: range | None = None) -> str:
-        """Returns the address of an owner's list on the sheet `Model`, or of a span of it."""
+        """Returns the cell range of a list of labels or weights on the sheet `Model`."""
         row = self.first_list[owner] + index
         span = span or range(len(self.lists[row][1]))
         ends = dict.fromkeys(f"${xl_col_to_name(n + 1)}${row + 1}" for n in (span[0], span[-1]))
@@ -142,7 +142,7 @@ class SheetLayout:
 
 
 def sheet_name(number: int) -> str:
-    """Returns the name of a sheet of working, counted from 0."""
+    """Returns "Predict" for sheet 0, and "Working2", "Working3"... for the later ones."""
     return f"Working{number + 1}" if number else "Predict"
 
 
@@ -153,39 +153,39 @@ def _runs(columns: Sequence[int]) -> list[range]:
 
 
 class RowOfCells:
-    """The formulas of one row, which is counted from 1."""
+    """Writes the formulas of one spreadsheet row, which is counted from 1."""
 
     def __init__(self, layout: SheetLayout, row: int, names_sheets: bool = False) -> None:
         self.layout, self.row, self.names_sheets = layout, row, names_sheets
         self.kept: list[FormulaCell] = []
 
     def cells(self) -> list[FormulaCell]:
-        """Returns the row's answers and then its working."""
+        """Returns the row's answer cells, and then those of its intermediate values."""
         working: list[FormulaCell] = []
         for step, places in self.layout.places.items():
             described = zip(places, steps.titles(step), self._formulas(step), strict=True)
             working += (FormulaCell(*cell) for cell in described)
-        return [*self._answers(), *working, *self.kept]
+        return [*self._answer_cells(), *working, *self.kept]
 
-    def _at(self, column: int, back: int = 0) -> str:
+    def _address(self, column: int, back: int = 0) -> str:
         sheet = f"'{sheet_name(column // MOST_COLUMNS)}'!" if self.names_sheets else ""
-        return sheet + self._on_its_sheet(column, back)
+        return sheet + self._local_address(column, back)
 
-    def _on_its_sheet(self, column: int, back: int = 0) -> str:
+    def _local_address(self, column: int, back: int = 0) -> str:
         return f"{xl_col_to_name(column % MOST_COLUMNS)}{self.row - back}"
 
     def _range(self, columns: Sequence[int]) -> str:
-        end = f":{self._on_its_sheet(columns[-1])}" if columns[1:] else ""
-        return self._at(columns[0]) + end
+        end = f":{self._local_address(columns[-1])}" if columns[1:] else ""
+        return self._address(columns[0]) + end
 
-    def _answers(self) -> Iterator[FormulaCell]:
+    def _answer_cells(self) -> Iterator[FormulaCell]:
         layout = self.layout
         places, last = count(len(layout.inputs)), len(layout.inputs) - 1
         # With history, a row whose own cells are all empty may be the forecast.
-        given = f"{self._at(0, min(layout.program.history, 1))}:{self._on_its_sheet(last)}"
+        given = f"{self._address(0, min(layout.program.history, 1))}:{self._local_address(last)}"
         for result in layout.program.results:
             for title, column in zip(result.titles, layout.columns[result.source], strict=True):
-                value = self._at(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")
+                value = self._address(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")
                 if result.labels:
                     value = f"INDEX({layout.list_range(result)},1,{value}+1)"
                 yield FormulaCell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
@@ -202,41 +202,43 @@ class RowOfCells:
                 for pairs in steps.products(step, *map(self._terms, step.sources)):
                     yield self._sum(f"{a}*{b}" for a, b in pairs)
             case op.Row():
-                index = self._at(layout.columns[step.source][0])
+                index = self._address(layout.columns[step.source][0])
                 for unit in range(step.size):
                     yield f"INDEX({layout.list_range(step, unit)},1,{index}+1)"
             case steps.FixedDense():
-                yield from self._dense(step)
+                yield from self._dense_formulas(step)
             case op.Map():
                 terms = {key: self._terms(source) for key, source in step.operands.items()}
                 for unit in range(step.size):
                     values = {key: texts[unit % len(texts)] for key, texts in terms.items()}
-                    yield DIALECT.write(step.node, values, self._keep)
+                    yield DIALECT.write(step.node, values, self._add_cell)
 
     def _terms(self, step: Operation) -> list[str]:
         if isinstance(step, op.Constant):
             return [_literal(value) for value in step.values.tolist()]
-        return [self._at(column) for column in self.layout.columns[step]]
+        return [self._address(column) for column in self.layout.columns[step]]
 
-    def _keep(self, formula: str) -> str:
+    def _add_cell(self, formula: str) -> str:
         column = self.layout.width + len(self.kept)
         self.kept.append(FormulaCell(column, "part of a formula", formula))
-        return self._at(column)
+        return self._address(column)
 
     def _sum(self, terms: Iterable[str]) -> str:
         total, *rest = terms
         for term in rest:
-            total = f"{total if len(total) < LONG_FORMULA else self._keep(total)}+{term}"
+            total = f"{total if len(total) < LONG_FORMULA else self._add_cell(total)}+{term}"
         return total
 
     def _reduce(self, template: str, columns: Sequence[int]) -> str:
-        """Writes a reduction. Only a sum or a maximum is ever of columns that stand apart."""
+        """Returns the formula that applies a reduction's `template` to these columns."""
+        # Only a sum or a maximum is ever of columns that stand apart.
         parts = [self._range(columns[run.start : run.stop]) for run in _runs(columns)]
         while len(parts) > MOST_ARGUMENTS:
-            parts[:MOST_ARGUMENTS] = [self._keep(template.format(",".join(parts[:MOST_ARGUMENTS])))]
+            partial = template.format(",".join(parts[:MOST_ARGUMENTS]))
+            parts[:MOST_ARGUMENTS] = [self._add_cell(partial)]
         return template.format(",".join(parts))
 
-    def _dense(self, step: steps.FixedDense) -> Iterator[str]:
+    def _dense_formulas(self, step: steps.FixedDense) -> Iterator[str]:
         columns, weights = self.layout.columns[step.source], self.layout.list_range
         sources = {run: self._range(columns[run.start : run.stop]) for run in _runs(columns)}
         for unit in range(step.size):
@@ -246,18 +248,18 @@ class RowOfCells:
 
     def _read(self, step: steps.CellLeaf) -> str:
         column, inputs = step.column, self.layout.inputs
-        cell = self._at(inputs.index(column.name), step.back)
+        cell = self._address(inputs.index(column.name), step.back)
         if isinstance(step, steps.Letter):
-            place = f"{self._at(len(inputs) - 1)}{step.offset:+}"
+            place = f"{self._address(len(inputs) - 1)}{step.offset:+}"
             letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
-            return self._code(column, letter, "EXACT({0},{1})")
+            return self._lookup(column, letter, "EXACT({0},{1})")
         if column.kind == "category":
             # TRIM closes up inner spaces too, so FIND checks those.
             same = "EXACT(TRIM({0}),TRIM({1}))*ISNUMBER(FIND({1},{0}))"
             text = f'SUBSTITUTE({cell},"\u00a0"," ")'
             if not column.caseless_codes.keys().isdisjoint(TRUTHS):  # whose text goes by language
                 text = f'IF(ISLOGICAL({cell}),IF({cell},"TRUE","FALSE"),{text})'
-            return f'IF(TRIM({text})="",{column.codes[""]},{self._code(column, text, same)})'
+            return f'IF(TRIM({text})="",{column.codes[""]},{self._lookup(column, text, same)})'
         gap = f'TRIM({cell})=""'
         if math.isnan(column.spellings[""]) and math.isnan(column.spellings["?"]):
             gap = f'OR({gap},TRIM({cell})="?")'
@@ -273,8 +275,8 @@ class RowOfCells:
             other = f"IF(ISLOGICAL({cell}),IF({cell},1,0),{spelt})"
         return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},{other}))"
 
-    def _code(self, column: ProgramColumn, text: str, same: str) -> str:
-        """Looks a code up. `same` has EXACT, as MATCH ignores case and reads `*` as a wildcard."""
+    def _lookup(self, column: ProgramColumn, text: str, same: str) -> str:
+        """Returns the formula for a label's code. MATCH would ignore case and expand `*`."""
         if not column.labels:
             return str(column.unseen)
 

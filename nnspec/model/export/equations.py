@@ -44,7 +44,7 @@ def write(model: ModelParts, name: str) -> bytes:
     """Returns the model's equations as a text file."""
     program = program_of(model, RESERVED)
     program.check_terms("the equations")
-    equations = _Equations(program).text()
+    equations = _EquationWriter(program).text()
     columns = (line for column in program.columns for line in _describe_column(column))
     lines = [
         f"# {name}: a neural network exported by nnspec. Work from the top down.",
@@ -75,7 +75,7 @@ def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-class _Equations:
+class _EquationWriter:
     def __init__(self, program: ExportProgram) -> None:
         self.program = program
         self.lines: list[str] = []
@@ -83,9 +83,8 @@ class _Equations:
         self.kept = 0
 
     def text(self) -> str:
-        """Returns every equation, and then the answers."""
         for step in self.program.steps:
-            self.terms[step] = self._terms(step)
+            self.terms[step] = self._write_step(step)
         self.lines += ["", "# Answers"]
         for result in self.program.results:
             for title, term in zip(result.titles, self.terms[result.source], strict=True):
@@ -94,16 +93,16 @@ class _Equations:
                 self.lines.append(f"{_quote(title)} = {value}{unit}")
         return "\n".join(self.lines)
 
-    def _terms(self, step: Operation) -> Sequence[str]:
+    def _write_step(self, step: Operation) -> Sequence[str]:
         match step:
             case op.Constant():
                 return [_literal(value) for value in step.values.tolist()]
             case op.Slice() | op.Take() | op.Join():
                 return steps.arrange(step, self.terms)
             case steps.Absent():
-                return [_call("missing", _cell(step))]
+                return [_call("missing", _write_cell(step))]
             case steps.Read() if step.column.kind != "category":
-                return [_cell(step)]
+                return [_write_cell(step)]
             case steps.FixedDense():
                 self.lines.append("")
         for name, expression in zip(steps.titles(step), self._expressions(step), strict=True):
@@ -113,15 +112,15 @@ class _Equations:
     def _expressions(self, step: Operation) -> Iterator[str]:
         match step:
             case steps.Read():
-                yield _code(_cell(step), step.column)
+                yield _write_code(_write_cell(step), step.column)
             case steps.Letter():
-                yield _code(_call("letter", _cell(step), str(step.offset)), step.column)
+                yield _write_code(_call("letter", _write_cell(step), str(step.offset)), step.column)
             case op.Reduce():
                 for piece in steps.pieces(step, self.terms[step.source]):
                     yield _call(step.reduction, *piece)
             case op.MatMul():
                 for pairs in steps.products(step, *(self.terms[x] for x in step.sources)):
-                    yield _sum([f"{a} * {b}" for a, b in pairs])
+                    yield _write_sum([f"{a} * {b}" for a, b in pairs])
             case op.Row():
                 for options in step.table.T.tolist():
                     yield _call("pick", *self.terms[step.source], *map(_literal, options))
@@ -130,13 +129,13 @@ class _Equations:
                 for weights, bias in zip(step.weights.tolist(), step.biases.tolist(), strict=True):
                     terms = zip(weights, self.terms[step.source], strict=True)
                     products = [f"{digits(weight)} * {term}" for weight, term in terms if weight]
-                    yield _sum([digits(bias), *products])
+                    yield _write_sum([digits(bias), *products])
             case op.Map():
                 for index in range(step.size):
                     values = {k: self.terms[v][index % v.size] for k, v in step.operands.items()}
-                    yield DIALECT.write(step.node, values, self._keep)
+                    yield DIALECT.write(step.node, values, self._add_temporary)
 
-    def _keep(self, expression: str) -> str:
+    def _add_temporary(self, expression: str) -> str:
         self.kept += 1
         self.lines.append(f"T{self.kept} = {expression}")
         return f"T{self.kept}"
@@ -146,15 +145,15 @@ def _call(function: str, *arguments: str) -> str:
     return f"{function}({', '.join(arguments)})"
 
 
-def _cell(step: steps.CellLeaf) -> str:
+def _write_cell(step: steps.CellLeaf) -> str:
     name = _quote(step.column.name)
     return _call("back", name, str(step.back)) if step.back else _call("column", name)
 
 
-def _code(value: str, column: ProgramColumn) -> str:
+def _write_code(value: str, column: ProgramColumn) -> str:
     return _call("code", value, *map(_quote, column.labels))
 
 
-def _sum(terms: Sequence[str]) -> str:
+def _write_sum(terms: Sequence[str]) -> str:
     signed = (f" - {term[1:]}" if term.startswith("-") else f" + {term}" for term in terms[1:])
     return terms[0] + "".join(signed)

@@ -36,7 +36,7 @@ Known = tuple[Operation | float, Operation | float]
 
 
 class CellInputs:
-    """Gives the forms their raw values, each as one step however many forms read it.
+    """Builds the operations that read one row's raw cells and made columns, each only once.
 
     A format that `reads_text` applies the reader's options itself, and finds offsets in its dates.
     """
@@ -55,7 +55,7 @@ class CellInputs:
         self._fields_of: dict[str | None, list[Field]] = {}
         for field in encoding.fields:
             self._fields_of.setdefault(self.lineage.original(field.name), []).append(field)
-        self.columns = {name: self._column(name) for name in self.lineage.origins(self.fields)}
+        self.columns = {name: self._describe(name) for name in self.lineage.origins(self.fields)}
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
         self.offsets = {
             name: ProgramColumn(f"offset({name})", "offset", (), _GAPS, zone=column.zone, date=name)
@@ -63,7 +63,7 @@ class CellInputs:
             if column.kind == "date"
         }
         self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
-        self._filled, self._code = cache(self._fill), cache(self._classify)
+        self._filled, self._code = cache(self._build_filled), cache(self._build_code)
         self._operand, self._offset = cache(self._read_operand), cache(self._read_offset)
 
     def units(self) -> Operation:
@@ -72,19 +72,18 @@ class CellInputs:
         return join("input", [units_of([piece], self) for piece in pieces])
 
     def level(self, level: Level, forecast: Operation) -> Operation:
-        """Turns a target's forecast into its level."""
+        """Builds the level (such as a price) from the forecast of its target (its change)."""
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
             if isinstance(made, Calculated):
                 known[made.name] = self._calculate(made, 0, known)
             else:
                 known[made.name] = known[made.source]
-        return elementwise(
-            level.name, lambda x, no: fill_gaps(x, no == 1, np.nan), *known[level.name]
-        )
+        value, absent = known[level.name]
+        return elementwise(level.name, lambda x, no: fill_gaps(x, no == 1, np.nan), value, absent)
 
     def lacks_past(self) -> Operation | None:
-        """Gives 1 for a row that looks back at a gap, of all that has been read so far."""
+        """Builds a flag that is 1 if an earlier value read so far is missing, or returns None."""
         gaps = list(self._unfilled)
         return reduce("lacks_past", "max", join("earlier_gaps", gaps)) if gaps else None
 
@@ -100,7 +99,7 @@ class CellInputs:
         """Builds the codes of these categories or letters."""
         return join("codes", list(map(self._code, keys)))
 
-    def _column(self, name: str) -> ProgramColumn:
+    def _describe(self, name: str) -> ProgramColumn:
         for window in self.encoding.windows:
             if window.column == name:
                 return ProgramColumn(name, "string", tuple(window.alphabet))
@@ -112,7 +111,7 @@ class CellInputs:
             return self.spellings.number(name, style, is_flag(style, largest))
         labels = [label for field in fields for label in field.categories]
         compared = self._compared_labels.get(name, [])
-        known = _column(compared, GridOptions("")).lookup(labels)
+        known = _text_column(compared, GridOptions("")).lookup(labels)
         new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
         trained = self.source.labels.get(name, ())
         twins = () if caseless_labels(trained) else trained
@@ -137,11 +136,11 @@ class CellInputs:
         change = elementwise(name, np.subtract, later, earlier)
         offsets = *self._offset(made.source, back), *self._offset(made.source, back + made.steps)
         if isinstance(offsets[0], Operation):
-            change = elementwise(name, _between_offsets, change, *offsets)
+            change = elementwise(name, _correct_for_zones, change, *offsets)
         return change, elementwise(f"{name}_missing", np.maximum, no_later, no_earlier)
 
     def _category_column(self, name: str) -> ProgramColumn | None:
-        """Returns the column of categories whose very cells this one has, if there is one."""
+        """Returns the category column that `name` is, or is a lag of, and else None."""
         column = self.columns.get(self.lineage.original(name) or "")
         return column if column and column.kind == "category" else None
 
@@ -153,9 +152,9 @@ class CellInputs:
     def _calculate(
         self, made: Calculated, back: int, known: Mapping[str, Known], is_offset: bool = False
     ) -> tuple[Any, Any]:
-        """Works out a formula's value or offset, and its gap. What is `known` replaces cells.
+        """Builds a `let` column's value (or UTC offset) and its flag for a missing value.
 
-        An offset that reads no cell is a plain number.
+        The columns in `known` are not read from cells. An offset that reads no cell is a float.
         """
         operands: dict[str, Operation | float] = {}
         for number, operand in enumerate(made.operands):
@@ -188,7 +187,7 @@ class CellInputs:
         if not self.reads_text and column.zone in (None, "utc", "gmt"):
             return 0.0, float(column.zone is None)
         stem = f"{name}_offset" + f"_back{back}" * bool(back)
-        return _known(stem, *_read_cell(stem, column, back))
+        return _zero_if_missing(stem, *_read_cell(stem, column, back))
 
     def _read_operand(self, operand: Operand, back: int) -> Known:
         if operand.part == "offset":
@@ -198,25 +197,23 @@ class CellInputs:
             message = f"an export cannot compare `{name}` exactly: its numbers are too long"
             raise error("export-limit", message, help="make the comparison a column of the data")
         if operand.label is None:
-            return _known(name, raw, absent)
+            return _zero_if_missing(name, raw, absent)
         if (column := self._category_column(operand.column)) is None:
             message = f"an export cannot read `{name}` both as a number and as text"
             advice = "name that text in the reader's `missing`"
             if operand.label.lstrip("-").isdigit():
                 advice = "leave it out of the inputs, or encode it with `onehot`"
             raise error("export-limit", message, help=advice)
-        [code] = _column([operand.label], GridOptions("")).lookup(column.labels).tolist()
-        return (
-            elementwise(f"{name}_is", np.equal, raw, code),
-            elementwise(f"{name}_missing", np.equal, raw, column.missing),
-        )
+        [code] = _text_column([operand.label], GridOptions("")).lookup(column.labels).tolist()
+        is_label = elementwise(f"{name}_is", np.equal, raw, code)
+        return is_label, elementwise(f"{name}_missing", np.equal, raw, column.missing)
 
-    def _fill(self, name: str) -> Operation:
+    def _build_filled(self, name: str) -> Operation:
         (raw, absent), fill = self._raw(name, 0), self.fields[name].fill
         return elementwise(f"{name}_filled", lambda x, no: fill_gaps(x, no == 1, fill), raw, absent)
 
-    def _classify(self, name: CodeKey) -> Operation:
-        """Builds the code among the field's categories, which may be fewer than its column's."""
+    def _build_code(self, name: CodeKey) -> Operation:
+        """Builds the index of a letter, or of a label among the categories seen in training."""
         if not isinstance(name, str):
             string, offset = name
             stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
@@ -227,18 +224,17 @@ class CellInputs:
         if (column := self._category_column(name)) is None:
             numbers = [plain_number(label) for label in coded.labels]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
-            return elementwise(
-                f"{name}_code",
-                lambda gone, any_hit, first: np.where(
-                    gone == 1, coded.missing, np.where(any_hit == 1, first, coded.unseen)
-                ),
-                absent,
-                reduce(f"{name}_known", "max", hits),
-                reduce(f"{name}_first", "argmax", hits),
-            )
+
+            def choose(gone: Any, any_hit: Any, first: Any) -> Any:
+                code = np.where(any_hit == 1, first, coded.unseen)
+                return np.where(gone == 1, coded.missing, code)
+
+            is_known = reduce(f"{name}_known", "max", hits)
+            place = reduce(f"{name}_first", "argmax", hits)
+            return elementwise(f"{name}_code", choose, absent, is_known, place)
         if coded.labels == column.labels:
             return value
-        indexes = self.fields[name].indexes(_column(column.labels, GridOptions(""))).tolist()
+        indexes = self.fields[name].indexes(_text_column(column.labels, GridOptions(""))).tolist()
         known = [
             coded.codes.get(label, coded.unseen if index < 0 else index)
             for label, index in zip(column.labels, indexes, strict=True)
@@ -246,7 +242,7 @@ class CellInputs:
         return row(f"{name}_code", [*known, coded.missing, coded.unseen], value)
 
 
-def _between_offsets(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:
+def _correct_for_zones(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:
     """Corrects the days between two dates for their offsets from UTC, if both have one."""
     return days - np.where(no_later + no_earlier > 0, 0, later - earlier) / 24
 
@@ -256,7 +252,7 @@ def _read_cell(name: str, column: ProgramColumn, back: int) -> tuple[Operation, 
     return raw, Absent(f"{name}_missing", 1, column=column, back=back)
 
 
-def _known(name: str, raw: Operation, absent: Operation) -> Known:
+def _zero_if_missing(name: str, raw: Operation, absent: Operation) -> Known:
     return elementwise(f"{name}_known", lambda x, no: fill_gaps(x, no == 1, 0), raw, absent), absent
 
 
@@ -269,9 +265,8 @@ def _apply_options(
         value = elementwise(f"{name}_read", lambda x, no: _swap(x, no, blank), raw, absent)
         gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
     for old, new in column.swaps.items():
-        hit = elementwise(
-            f"{name}_named", lambda x, no, number: (no == 0) & (x == number), raw, absent, old
-        )
+        given = raw, absent, old
+        hit = elementwise(f"{name}_named", lambda x, no, number: (no == 0) & (x == number), *given)
         if math.isnan(new):
             gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
         else:
@@ -284,7 +279,7 @@ def _swap(value: Any, is_named: Any, number: Any) -> Any:
 
 
 class Spellings:
-    """Finds what cells mean by putting them through the reader's own `missing` and `replace`."""
+    """Describes an export's columns, with what the reader's `missing` and `replace` do to cells."""
 
     def __init__(self, options: GridOptions) -> None:
         self.options = options
@@ -296,14 +291,14 @@ class Spellings:
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
-            texts[text] = meant = _read(text, style, self.options)
-            written = _read(text, style, GridOptions("", decimal=self.options.decimal))
+            texts[text] = meant = _read_number(text, style, self.options)
+            written = _read_number(text, style, GridOptions("", decimal=self.options.decimal))
             value = written if math.isfinite(written) else plain_number(text)
             if math.isfinite(value) and value != meant and not math.isinf(meant):
                 values[value] = meant
-        doubts = _read("2.400", style, self.options) != 2.4
+        doubts = _read_number("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        column = ProgramColumn(name, _kind(style), spellings=texts, swaps=values, zone=zone)
+        column = ProgramColumn(name, _kind_of(style), spellings=texts, swaps=values, zone=zone)
         return replace(column, doubts_points=doubts, takes_truths=takes_truths)
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
@@ -312,7 +307,7 @@ class Spellings:
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
-            matches = _column(texts, self.options).lookup(labels, any_case).tolist()
+            matches = _text_column(texts, self.options).lookup(labels, any_case).tolist()
             return [special.get(index, index) for index in matches]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
@@ -328,20 +323,20 @@ class Spellings:
         return ProgramColumn(name, "category", labels, spellings=named, alike=alike)
 
 
-def _kind(style: Style) -> Kind:
+def _kind_of(style: Style) -> Kind:
     if style.is_date or style.is_time:
         return "date" if style.is_date else "time"
     return "share" if style.sign == "%" else "number"
 
 
-def _column(texts: Sequence[str], options: GridOptions) -> TextColumn:
+def _text_column(texts: Sequence[str], options: GridOptions) -> TextColumn:
     rows = np.arange(len(texts))
     return options.text_column("", rows, texts, Places.within("", rows))
 
 
-def _read(text: str, style: Style, options: GridOptions) -> float:
+def _read_number(text: str, style: Style, options: GridOptions) -> float:
     """Returns a cell's number: NaN if it is missing, and infinity if it is refused."""
     try:
-        return float(_column([text], options).numbers(style)[0])
+        return float(_text_column([text], options).numbers(style)[0])
     except SpecError:
         return math.inf

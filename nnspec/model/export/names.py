@@ -18,7 +18,7 @@ KEYWORDS = frozenset([*keyword.kwlist, *_C_WORDS.split()])
 
 
 class Names:
-    """Hands out each identifier once."""
+    """Makes unique identifiers for generated code, which avoid keywords and `taken` names."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._uses = dict.fromkeys([*KEYWORDS, *taken], 1)

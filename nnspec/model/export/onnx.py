@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,10 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Returns the model as an ONNX file, in `single` precision or else in double."""
     program = program_of(model)
-    if (count := sum(map(_stored_numbers, program.steps))) > MOST_NUMBERS:
+    if (count := sum(map(_count_constants, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
         raise error("export-limit", message, help="export it as C")
-    graph = _Graph(program, Precision.of(model, program, single))
+    graph = _OnnxGraph(program, Precision.of(model, program, single))
     inputs = [
         _declare(column.name, column.is_text, graph.kind(column.name), ["rows"], column.description)
         for column in program.columns
@@ -67,18 +68,18 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
         ir_version=IR_VERSION,
         producer_name="nnspec",
         producer_version=__version__,
-        doc_string=" ".join(_usage(program)),
+        doc_string=" ".join(_usage_lines(program)),
     )
     return bytes(proto.SerializeToString())
 
 
-def _stored_numbers(step: Operation) -> int:
+def _count_constants(step: Operation) -> int:
     if isinstance(step, steps.FixedDense):
         return step.weights.size + step.size
     return step.size if isinstance(step, operations.Constant | operations.Take) else 0
 
 
-def _usage(program: ExportProgram) -> list[str]:
+def _usage_lines(program: ExportProgram) -> list[str]:
     lines = ["From raw values to answers. NaN and the empty string are missing values."]
     if program.history:
         lines.append(f"Rows are successive periods. The first {program.history} get no answers.")
@@ -94,7 +95,7 @@ def _declare(
     return helper.make_tensor_value_info(name, kind, shape, doc_string=meaning)
 
 
-class _Graph:
+class _OnnxGraph:
     """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant."""
 
     def __init__(self, program: ExportProgram, precision: Precision) -> None:
@@ -107,13 +108,13 @@ class _Graph:
         self.tensors: dict[Operation, str] = {}
         for step in program.steps:
             self._kind = self.kind(step)  # of the step that is being written
-            self.tensors[step] = self._step(step)
+            self.tensors[step] = self._add_step(step)
 
     def kind(self, what: Operation | str) -> int:
         """Returns the ONNX type of a step's numbers, or of a column's."""
         return TensorProto.DOUBLE if self.precision.is_double(what) else TensorProto.FLOAT
 
-    def _source(self, step: Operation) -> str:
+    def _cast_source(self, step: Operation) -> str:
         """Returns a step's tensor, in the precision of the step that reads it."""
         tensor = self.tensors[step]
         return tensor if self.kind(step) == self._kind else self._cast(tensor)
@@ -123,12 +124,12 @@ class _Graph:
 
     def op(self, operator: str, *inputs: Any, count: int = 1, **attributes: Any) -> str:
         """Adds a node, and gives the first of its `count` outputs. Numbers become constants."""
-        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
+        names = [item if isinstance(item, str) else self._add_constant(item) for item in inputs]
         outputs = [f"{self.prefix}{operator}{len(self.nodes)}.{n}" for n in range(count)]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs[0]
 
-    def _constant(self, values: Any) -> str:
+    def _add_constant(self, values: Any) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
         array = np.asarray(values)
         if array.dtype.kind == "f":
@@ -150,11 +151,11 @@ class _Graph:
         meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
         return _declare(result.name, bool(result.labels), self.kind(result.source), shape, meaning)
 
-    def _step(self, step: Operation) -> str:
-        op, tensors = self.op, {source: self._source(source) for source in step.sources}
+    def _add_step(self, step: Operation) -> str:
+        op, tensors = self.op, {source: self._cast_source(source) for source in step.sources}
         match step:
             case operations.Constant():
-                return self._constant(step.values[None, :])
+                return self._add_constant(step.values[None, :])
             case operations.Slice():
                 end = step.start + step.size
                 return op("Slice", tensors[step.source], [step.start], [end], [1])
@@ -168,7 +169,7 @@ class _Graph:
                 product = op("MatMul", tensors[step.source], step.weights.T)
                 return op("Add", product, step.biases)
             case operations.Map():
-                return self._map(step, tensors)
+                return self._add_map(step, tensors)
             case operations.Reduce(size=1):
                 return self._reduce(step.reduction, tensors[step.source], 1)
             case operations.Reduce(size=size, stride=stride, source=source):
@@ -180,29 +181,24 @@ class _Graph:
         return op("Unsqueeze", self._cast(self._read(step)), [1])
 
     def _read(self, step: steps.CellLeaf) -> str:
-        values = self._values(step.column)
+        values = self._encode_column(step.column)
         if isinstance(step, steps.Letter):
             before, after = max(-step.offset, 0), max(step.offset, 0)
             padded = self.op("Pad", values, [before, after], step.column.codes[" "])
             return self.op("Slice", padded, [after], [-before or END])
-        values = self._rows(values, step.back)
+        values = self._shift_rows(values, step.back)
         is_absent = isinstance(step, steps.Absent)
         return self.op("Not", self.op("Equal", values, values)) if is_absent else values
 
-    def _values(self, column: ProgramColumn) -> str:
+    def _encode_column(self, column: ProgramColumn) -> str:
         if not column.is_text:
             return column.name
-        return self.op(
-            "LabelEncoder",
-            column.name,
-            domain="ai.onnx.ml",
-            keys_strings=list(column.usual_codes),
-            values_int64s=list(column.usual_codes.values()),
-            default_int64=column.unseen,
-        )
+        texts, codes = list(column.usual_codes), list(column.usual_codes.values())
+        encode = partial(self.op, "LabelEncoder", column.name, domain="ai.onnx.ml")
+        return encode(keys_strings=texts, values_int64s=codes, default_int64=column.unseen)
 
-    def _rows(self, values: str, back: int) -> str:
-        """Returns the value `back` rows before each row that has its history."""
+    def _shift_rows(self, values: str, back: int) -> str:
+        """Returns a tensor with, for each answered row, the value `back` rows before it."""
         if not self.history:
             return values
         return self.op("Slice", values, [self.history - back], [-back or END])
@@ -210,12 +206,12 @@ class _Graph:
     def _index(self, step: Operation) -> str:
         return self.op("Reshape", self.op("Cast", self.tensors[step], to=TensorProto.INT64), [-1])
 
-    def _map(self, step: operations.Map, tensors: Mapping[Operation, str]) -> str:
+    def _add_map(self, step: operations.Map, tensors: Mapping[Operation, str]) -> str:
         def visit(node: Node, arguments: list[str]) -> str:
             if node.operation == "variable":
                 return tensors[step.operands[node.value]]
             if node.operation == "constant":
-                return self._constant(node.value)
+                return self._add_constant(node.value)
             if node.operation == "erf":  # which runtimes offer in single precision alone
                 return self._cast(self.op("Erf", self.op("Cast", *arguments, to=TensorProto.FLOAT)))
             if node.operation in COMPOSITES:
@@ -226,11 +222,10 @@ class _Graph:
         varying = (x for x in step.operands.values() if not isinstance(x, operations.Constant))
         if any(operand.size == step.size for operand in varying):
             return tensor
-        rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
+        rows = self.op("Shape", self._shift_rows(self.program.columns[0].name, 0))
         return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
 
     def _reshape(self, tensor: str, *shape: int) -> str:
-        """Returns the tensor with each row in this shape."""
         return self.op("Reshape", tensor, [0, *shape])
 
     def _multiply(self, step: operations.MatMul, left: str, right: str) -> str:

@@ -29,7 +29,7 @@ PROBES, MOST_ERROR = 64, 1e-3  # of the spread of the network's outputs
 
 @dataclass(frozen=True)
 class Precision:
-    """The steps and the columns that are in double precision, where the rest are in `single`."""
+    """The steps and columns that an export keeps in double precision, if the rest is `single`."""
 
     single: bool = False
     steps: frozenset[Operation] = frozenset()
@@ -68,12 +68,12 @@ def double_columns(model: ModelParts) -> list[str]:
         return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}
-    delicate = {name for x in forms if _is_delicate(x, scaled) for name in x.columns}
+    delicate = {name for x in forms if _scaling_needs_double(x, scaled) for name in x.columns}
     delicate |= {name for name, field in scaled.items() if field.style.is_date}
     return source.lineage.origins(name for name in scaled if name in delicate)
 
 
-def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
+def _scaling_needs_double(form: Affine, fields: dict[str, Field]) -> bool:
     """Tells whether a form's scaling cancels most of a float's digits, or its curve has steps."""
     read, weights = [fields[name] for name in form.columns], np.array(form.weights)
     if max(np.abs(weights).max(), *(max(-x.low, x.high) for x in read)) > LARGEST:
@@ -93,19 +93,20 @@ def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
 
 def double_targets(model: ModelParts) -> list[str]:
     """Returns the number targets that must be decoded in double precision."""
-    return [x.name for x in model.encoding.targets if x.kind == "number" and _is_far_out(x)]
+    targets = model.encoding.targets
+    return [x.name for x in targets if x.kind == "number" and _decoder_needs_double(x)]
 
 
-def _is_far_out(target: Output) -> bool:
+def _decoder_needs_double(target: Output) -> bool:
     units = target.decoder.units
     probes = np.vstack([np.zeros(units), np.eye(units)])
     values = computed(lambda x: target.decoder.decode("probe", x).value, probes)
     size = np.abs(values).max()
-    return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits(size)
+    return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits_single(size)
 
 
 def _decoding_steps(program: ExportProgram) -> Iterator[Operation]:
-    """Yields the last steps of the answers that are single numbers."""
+    """Yields the element-wise steps that decode the network's outputs into number targets."""
     waiting = {x.source for x in program.results if not x.labels and not x.by_class}
     for step in reversed(program.steps):
         if step in waiting and isinstance(step, op.Map) and step.size == 1:
@@ -121,16 +122,16 @@ def _needs_double(step: Operation, columns: frozenset[str]) -> bool:
     if not isinstance(step, op.Map):
         return False
     numbers = [node.value for node in walk([step.node]) if node.operation == "constant"]
-    return not _fits(np.abs(np.array(numbers, float)))
+    return not _fits_single(np.abs(np.array(numbers, float)))
 
 
-def _fits(sizes: Floats) -> bool:
+def _fits_single(sizes: Floats) -> bool:
     is_special = (sizes == 0) | ~np.isfinite(sizes)
     return bool(np.all(is_special | ((sizes > 1 / LARGEST) & (sizes < LARGEST))))
 
 
 def check_network(model: ModelParts) -> None:
-    """Refuses a network whose own sums lose too much, as tried on rows in the training ranges."""
+    """Raises an error if single precision changes the network's outputs on random rows."""
     raw, network, random = model.encoding.raw, model.network, np.random.default_rng(0)
     numbers = [random.uniform(field.low, field.high, PROBES) for field in raw.number_fields]
     sizes = [len(field.categories) for field in raw.category_fields]

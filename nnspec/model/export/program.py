@@ -29,12 +29,11 @@ MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the mod
 def program_of(
     model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False
 ) -> ExportProgram:
-    """Lists the steps, with names not `taken`. See `CellInputs` for `reads_text`."""
+    """Returns the model as a straight list of steps for export, whose names avoid `taken`."""
     for head in (head for layer in model.network.dense for head in layer.heads):
         if isinstance(head.function, Untraced):
-            message = (
-                f"the activation `{head.name}` is not a traced formula, so it cannot be exported"
-            )
+            cause = f"the activation `{head.name}` is not a traced formula"
+            message = f"{cause}, so it cannot be exported"
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.answering_data, model.encoding.targets
     inputs = CellInputs(model.encoding, model.source, data, reads_text)
@@ -44,7 +43,7 @@ def program_of(
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
     decoded += [_decoded_level(inputs, level, answers[level.target]) for level in levels]
     titled = zip(outputs, titles_for(outputs, inputs.columns), decoded, strict=True)
-    results = [x for output, titles, answer in titled for x in _results(output, titles, answer)]
+    results = [result for target in titled for result in _target_results(*target)]
     if lacks_past := inputs.lacks_past():
         results = [_blank_result(result, lacks_past) for result in results]
     roots = _copy_for_members([units, *(result.source for result in results)], model.committee)
@@ -64,15 +63,13 @@ def _decoded_level(inputs: CellInputs, level: Level, target: Decoded) -> Decoded
     value, *ends = (inputs.level(level, end) for end in (target.value, *(target.bounds or ())))
     if not ends:
         return Decoded(value)
-    low, high = (
-        builder.elementwise(f"{level.name}_{name}", pick, *ends)
-        for name, pick in (("low", np.minimum), ("high", np.maximum))
-    )
+    low = builder.elementwise(f"{level.name}_low", np.minimum, *ends)
+    high = builder.elementwise(f"{level.name}_high", np.maximum, *ends)
     return Decoded(value, bounds=(low, high))
 
 
 def _blank_result(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
-    """Gives the result that is NaN, or an empty label, for a row that looks back at a gap."""
+    """Returns the result, changed to NaN or an empty label where `lacks_past` is 1."""
     blank = len(result.labels) or np.nan
     name, given = f"{result.source.name}_given", (result.source, lacks_past)
     source = builder.elementwise(name, lambda x, no: np.where(no == 1, blank, x), *given)
@@ -83,16 +80,14 @@ def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
     """Refuses a model whose broadcast parameters would be written out too many times."""
     constants = sum(step.size for step in op.walk(roots) if isinstance(step, op.Constant))
     if (count := constants - committee.members.size) > MOST_COPIES:
-        message = (
-            f"an export of this model would hold {count:,} copies of its weights, "
-            f"and the limit is {MOST_COPIES:,}"
-        )
+        cause = f"an export of this model would hold {count:,} copies of its weights"
+        message = f"{cause}, and the limit is {MOST_COPIES:,}"
         advice = "in its layers, multiply with `@` where they now broadcast a parameter"
         raise error("export-limit", message, help=advice)
 
 
 def _copy_for_members(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
-    """Returns the outputs, with a copy for each member of whatever its weights decide."""
+    """Returns the outputs with the committee unrolled: each member gets its own constant steps."""
     order, members = op.walk(outputs), committee.members
     learned = op.learned(order)
     copies: dict[Operation, list[Operation]] = {}
@@ -106,7 +101,7 @@ def _copy_for_members(outputs: Sequence[Operation], committee: Committee) -> lis
             prefix = f"member{number + 1}_" if step in learned and len(members) > 1 else ""
             copy = replace(step, name=prefix + step.name, sources=sources)
             copies[step].append(_simplify(copy, weights))
-    return [_for_each_row(copies[output][0]) for output in outputs]
+    return [_constant_as_map(copies[output][0]) for output in outputs]
 
 
 def _unroll_pool(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
@@ -120,7 +115,7 @@ def _unroll_pool(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[fl
 
 
 def _simplify(step: Operation, flat: Floats) -> Operation:
-    """Rewrites an operation in the few forms that the formats write."""
+    """Rewrites an operation as one that exports support, with the weights `flat` filled in."""
 
     def filled(values: Parameter | Floats) -> Floats:
         return values.view(flat) if isinstance(values, Parameter) else values
@@ -130,12 +125,12 @@ def _simplify(step: Operation, flat: Floats) -> Operation:
     match step:
         case op.Dense(connections=connections):
             weights = np.hstack([filled(x.matrix)[:, x.selection] for x in connections])
-            parts = list(map(_for_each_row, step.sources))
+            parts = list(map(_constant_as_map, step.sources))
             source = builder.join(f"{step.name.removesuffix('_net')}_sources", parts)
             biases = filled(step.biases)
             return FixedDense(step.name, step.size, (source,), weights=weights, biases=biases)
         case op.Join():
-            return replace(step, sources=tuple(map(_for_each_row, step.sources)))
+            return replace(step, sources=tuple(map(_constant_as_map, step.sources)))
         case op.MatMul():
             return _as_dense(step) or step
         case op.Map():
@@ -144,12 +139,11 @@ def _simplify(step: Operation, flat: Floats) -> Operation:
 
 
 def _fold_constant(step: Operation, flat: Floats) -> Operation:
-    """Returns the constant that an operation on parameters and constants comes to."""
     return builder.constant(step.name, Graph({"value": step}).values({}, flat)[step])
 
 
-def _for_each_row(step: Operation) -> Operation:
-    """Returns a constant as an ordinary step, since only a Map or a MatMul may read one."""
+def _constant_as_map(step: Operation) -> Operation:
+    """Wraps a constant in an identity Map, since only a Map or a MatMul may read a constant."""
     if not isinstance(step, op.Constant):
         return step
     return builder.apply(step.name, Formula({"value": variable("x")}), {"x": step})
@@ -167,7 +161,7 @@ def _as_dense(product: op.MatMul) -> Operation | None:
 
 
 def _simplify_map(step: op.Map, flat: Floats) -> Operation:
-    """Returns the Map with any part that reads only constants as one more constant."""
+    """Returns the Map with each subexpression of constants worked out in advance."""
     operands = step.operands
     fixed = {variable(name) for name, x in operands.items() if isinstance(x, op.Constant)}
 
@@ -201,7 +195,7 @@ def _tidy_sum(node: Node, arguments: list[Node]) -> Node:
     return apply(node.operation, *arguments) if arguments else node
 
 
-def _results(target: Output, titles: Titles, decoded: Decoded) -> Iterator[ProgramResult]:
+def _target_results(target: Output, titles: Titles, decoded: Decoded) -> Iterator[ProgramResult]:
     name, labels, value, strengths = target.name, target.classes, decoded.value, decoded.strengths
     if target.may_be_ambiguous:
         last, labels = len(labels), (*labels, AMBIGUOUS_LABEL)

@@ -10,7 +10,7 @@ from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import ExportProgram, ProgramResult
+from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
 from nnspec.table.numerals import ABSENT
 from nnspec.wording import wrapped
@@ -189,55 +189,54 @@ DIALECT = Dialect(
 
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model as the source of a Python module."""
-    return _Module(program_of(model, RESERVED, reads_text=True), name).text().encode()
+    return _ModuleWriter(program_of(model, RESERVED, reads_text=True), name).text().encode()
 
 
-def _names_in(code: str) -> set[str]:
+def _words_in(code: str) -> set[str]:
     return set(re.findall(r"\w+", code))
 
 
-class _Module:
+class _ModuleWriter:
     def __init__(self, program: ExportProgram, name: str) -> None:
         self.program, self.name = program, name
         self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
         self.numbers = {column: number for number, column in enumerate(program.columns, 1)}
 
     def text(self) -> str:
-        """Returns the whole module."""
-        lines = [line for step in self.program.steps for line in self._step(step)]
-        answers = [f"    {x}," for result in self.program.results for x in self._answer(result)]
+        lines = [line for step in self.program.steps for line in self._write_step(step)]
+        results = self.program.results
+        answers = [f"    {x}," for result in results for x in self._answer_entries(result)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
-        used = _names_in(body)
+        used = _words_in(body)
         for name in reversed(HELPERS):  # each uses only those before it
-            used |= _names_in(HELPERS[name]) if name in used else set()
+            used |= _words_in(HELPERS[name]) if name in used else set()
         given = [column for column in self.program.columns if not column.date]
         columns = (f"    {column.name!r}: {column.description!r}," for column in given)
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
             "\n".join(["COLUMNS = {", *columns, "}"]),
-            f"\n{self._heading()}\n{body}\n",
+            f"\n{self._write_signature()}\n{body}\n",
             *(f"{code}\n" for name, code in HELPERS.items() if name in used),
             *self.tables.values(),
         ]
         return "\n\n".join(parts) + "\n"
 
-    def _heading(self) -> str:
+    def _write_signature(self) -> str:
         parameters, lines = ["row"], ["The answers for a mapping of COLUMNS. None is missing."]
         if history := self.program.history:
             parameters.append("earlier")
-            lines.append(
-                f"`earlier` has a row for each period before it in its series, at least {history}."
-            )
+            earlier = "`earlier` has a row for each period before it in its series"
+            lines.append(f"{earlier}, at least {history}.")
         if self.program.strings:
             parameters.append("position")
             lines.append("They are for the letter at `position`, counted from 0.")
         docstring = "\n\n    ".join(lines) + ("\n    " if len(lines) > 1 else "")
         return f'def predict({", ".join(parameters)}):\n    """{docstring}"""'
 
-    def _step(self, step: Operation) -> list[str]:
+    def _write_step(self, step: Operation) -> list[str]:
         if not isinstance(step, op.Map):
-            return [f"{step.name} = {self._list(step)}"]
+            return [f"{step.name} = {self._write_expression(step)}"]
         kept, expression = steps.in_loop(step, DIALECT)
         if not kept:
             loop = f" for i in range({step.size})" if step.size > 1 else ""
@@ -245,24 +244,24 @@ class _Module:
         body = [f"    {line}" for line in [*kept, f"{step.name}.append({expression})"]]
         return [f"{step.name} = []", f"for i in range({step.size}):", *body]
 
-    def _list(self, step: Operation) -> str:
+    def _write_expression(self, step: Operation) -> str:
         match step:
             case op.Constant():
-                return self._numbers(f"VALUES_{step.name}", step.values)
+                return self._declare_list(f"VALUES_{step.name}", step.values)
             case op.Slice():
                 return f"{step.source.name}[{step.start}:{step.start + step.size}]"
             case op.Join():
                 parts = wrapped([f"*{source.name}" for source in step.sources], " " * 8)
                 return f"[\n{parts}\n    ]"
             case op.Row():
-                table = self._numbers(f"TABLE_{step.name}", step.table)
+                table = self._declare_list(f"TABLE_{step.name}", step.table)
                 return f"{table}[int({step.source.name}[0])]"
             case steps.FixedDense():
-                weights = self._numbers(f"WEIGHTS_{step.name}", step.weights)
-                biases = self._numbers(f"BIASES_{step.name}", step.biases)
+                weights = self._declare_list(f"WEIGHTS_{step.name}", step.weights)
+                biases = self._declare_list(f"BIASES_{step.name}", step.biases)
                 return f"dense({weights}, {biases}, {step.source.name})"
             case op.Take(runs=(firsts, rise)):
-                table = self._numbers(f"FIRSTS_{step.name}", firsts)
+                table = self._declare_list(f"FIRSTS_{step.name}", firsts)
                 return f"taken({step.source.name}, {table}, {step.size // len(firsts)}, {rise})"
             case op.Reduce(size=1):
                 return f"[{REDUCTIONS[step.reduction].format(step.source.name)}]"
@@ -273,37 +272,37 @@ class _Module:
                 shape = f"{rows}, {depth}, {columns}, turned={step.is_turned}"
                 return f"products({left.name}, {right.name}, {shape})"
         assert isinstance(step, steps.CellLeaf)
-        cell = self._read(step)
+        cell = self._write_cell_read(step)
         return f"[float(math.isnan({cell}))]" if isinstance(step, steps.Absent) else f"[{cell}]"
 
-    def _read(self, step: steps.CellLeaf) -> str:
+    def _write_cell_read(self, step: steps.CellLeaf) -> str:
         column = step.column
         row = f"earlier[-{step.back}]" if step.back else "row"
         if column.date:
             return f"offset({row}[{column.date!r}], {column.zone!r})"
         if not column.is_text:
-            special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
+            special = self._declare_dict("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
             read = "flag" if column.takes_truths else read
             read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)
             if column.zone:
                 read = f"lambda cell, text: days(cell, text, {column.zone!r})"
             return f"number({column.name!r}, {row}, {read}, {special})"
-        cell, codes = f"{row}[{column.name!r}]", self._mapping("CODES", column, column.codes)
+        cell, codes = f"{row}[{column.name!r}]", self._declare_dict("CODES", column, column.codes)
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
             return f"{codes}.get(letter({cell}, {position}), {column.unseen})"
-        alike = self._mapping("ALIKE", column, column.alike)
+        alike = self._declare_dict("ALIKE", column, column.alike)
         return f"code({cell}, {codes}, {alike}, {column.unseen})"
 
-    def _mapping(self, role: str, column: steps.ProgramColumn, entries: Mapping[Any, float]) -> str:
+    def _declare_dict(self, role: str, column: ProgramColumn, entries: Mapping[Any, float]) -> str:
         name = f"{role}_{self.numbers[column]}"
         if name not in self.tables:
             items = wrapped([f"{key!r}: {_literal(x)}" for key, x in entries.items()], "    ")
             self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
         return name
 
-    def _answer(self, result: ProgramResult) -> Iterator[str]:
+    def _answer_entries(self, result: ProgramResult) -> Iterator[str]:
         for index, title in enumerate(result.titles):
             value = f"{result.source.name}[{index}]"
             if result.labels:
@@ -314,7 +313,7 @@ class _Module:
                 value = f"{'moment' if result.is_date else 'duration'}({value})"
             yield f"{title!r}: {value}"
 
-    def _numbers(self, name: str, values: Array) -> str:
+    def _declare_list(self, name: str, values: Array) -> str:
         if values.ndim == 1:
             inside = wrapped(list(map(_literal, values.tolist())), "    ")
         else:

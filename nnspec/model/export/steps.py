@@ -4,8 +4,6 @@ A program answers for one example. Its leaves read a row, or one some rows `back
 some way from the current one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,7 +28,7 @@ _CLOCKS: dict[Zone | None, str] = {None: "", "utc": " in UTC", "gmt": " in UTC o
 
 @dataclass(frozen=True, eq=False)
 class ProgramColumn:
-    """A raw value that the caller supplies."""
+    """An input column of an exported model, whose raw values the caller supplies."""
 
     name: str
     kind: Kind
@@ -48,12 +46,12 @@ class ProgramColumn:
 
     @property
     def is_text(self) -> bool:
-        """Whether its cells are given as text."""
+        """Whether the column's cells are given as text."""
         return self.kind in ("category", "string")
 
     @property
     def missing(self) -> int:
-        """The code of a missing category. Those of the labels are their indexes."""
+        """The code of a missing category, which follows the labels' indexes."""
         return len(self.labels)
 
     @property
@@ -69,7 +67,7 @@ class ProgramColumn:
 
     @cached_property
     def usual_codes(self) -> dict[str, int]:
-        """`codes`, and the usual spellings of what is `alike`, for formats that only match text."""
+        """The code of each text, with common letter cases and number spellings listed out."""
         codes = dict(self.exact_codes)
         for key, code in self.caseless_codes.items():
             for text in (key, key.upper(), key.title(), key.capitalize(), _CASES.get(key, key)):
@@ -78,7 +76,7 @@ class ProgramColumn:
 
     @cached_property
     def exact_codes(self) -> dict[str, int]:
-        """`codes`, and the usual spellings of the numbers among what is `alike`."""
+        """The code of each text that must match exactly, with common spellings of numbers."""
         codes = dict(self.codes)
         for key, code in self.alike.items():
             if not isinstance(key, str):
@@ -93,7 +91,7 @@ class ProgramColumn:
 
     @property
     def description(self) -> str:
-        """What to supply, in words."""
+        """A phrase that tells the user what to supply, such as "a number"."""
         return {
             "number": "a number",
             "share": "a share, as 0.12 for 12%",
@@ -114,11 +112,11 @@ class CellLeaf(Operation):
 
 
 class Read(CellLeaf):
-    """A number, which has no meaning where it is missing; or a category's code."""
+    """Reads a cell's number (undefined if it is missing) or its category's code."""
 
 
 class Absent(CellLeaf):
-    """1 where a number is missing, else 0."""
+    """Gives 1 where a cell's number is missing, and else 0."""
 
 
 @operation
@@ -142,7 +140,7 @@ def titles(step: Operation) -> list[str]:
 
 
 def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
-    """Returns the assignments that a Map's element `i` needs first, and its expression."""
+    """Returns code for a Map's element `i`: any temporary assignments, and the expression."""
     kept: list[str] = []
     values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
 
@@ -154,7 +152,7 @@ def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
 
 
 def arrange(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence[T]:
-    """Returns the terms of a Slice, a Take or a Join, given those of its sources."""
+    """Returns the elements of a Slice, a Take or a Join, picked from its sources' `terms`."""
     if isinstance(step, Slice):
         return terms[step.source][step.start : step.start + step.size]
     if isinstance(step, Take):
@@ -163,13 +161,13 @@ def arrange(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence
 
 
 def pieces(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:
-    """Yields, for each element of a reduction, the source's terms that it is made from."""
+    """Yields, for each element of a reduction, the source's elements that it reduces."""
     for places in members(step.size, step.source.size // step.size, step.stride).tolist():
         yield [terms[place] for place in places]
 
 
 def products(step: MatMul, left: Sequence[T], right: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
-    """Yields, for each element, the pairs of the sources' terms whose products it adds up."""
+    """Yields, for each element of a matrix product, the pairs that it multiplies and adds."""
     first, second = factors(step)
     for rows, columns in zip(first.places.tolist(), second.transposed.places.tolist(), strict=True):
         for row, column in product(rows, columns):
@@ -187,7 +185,7 @@ def _term_count(step: Operation) -> int:
 
 @dataclass(frozen=True)
 class ProgramResult:
-    """Columns of `nnspec predict`, one for each element of `source`."""
+    """An output of an exported model, with a titled column for each element of `source`."""
 
     name: str
     titles: tuple[str, ...]
@@ -199,7 +197,7 @@ class ProgramResult:
 
     @property
     def unit(self) -> str:
-        """What a date's or a time's number counts, and nothing for any other result."""
+        """The unit of a date or a time, such as "days", and "" for any other result."""
         return "days since 1970-01-01" if self.is_date else "days" if self.is_time else ""
 
 
@@ -224,7 +222,6 @@ class ExportProgram:
 
     def check_terms(self, what: str) -> None:
         """Refuses a program that is too long for a format that writes out every element."""
-        count = sum(map(_term_count, self.steps))
-        if count > MOST_TERMS:
+        if (count := sum(map(_term_count, self.steps))) > MOST_TERMS:
             message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
             raise error("export-limit", message, help="export it as ONNX, C or Python")

@@ -27,14 +27,14 @@ def write(model: ModelParts, name: str) -> bytes:
     """Returns the model as an Excel file."""
     layout = SheetLayout(program_of(model))
     _check_limit("columns", layout.first_working, MOST_COLUMNS)
-    _sheets_for(layout.width)
+    _count_sheets(layout.width)
     layout.program.check_terms("a row of the workbook")
     _check_limit("rows", len(layout.lists), MOST_ROWS)
     _check_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
-    rows = _ready_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
-    if layout.width <= MOST_COLUMNS < _width(rows):  # the parts of long formulas run over
-        rows = _ready_rows(layout, names_sheets=True)
-    sheets = _sheets_for(_width(rows))
+    rows = _make_formula_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
+    if layout.width <= MOST_COLUMNS < _count_columns(rows):  # the parts of long formulas run over
+        rows = _make_formula_rows(layout, names_sheets=True)
+    sheets = _count_sheets(_count_columns(rows))
     stream = BytesIO()
     with Workbook(stream, {"in_memory": True}) as book:
         # A fixed date, so that the same model gives the same bytes.
@@ -51,18 +51,18 @@ def _check_limit(what: str, needed: int, most: int) -> None:
         raise error("export-limit", message, help=_ADVICE)
 
 
-def _ready_rows(layout: SheetLayout, names_sheets: bool) -> Rows:
+def _make_formula_rows(layout: SheetLayout, names_sheets: bool) -> Rows:
     first = 1 + layout.program.history
     ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
     rows = range(first, first + ready)
     return {row: RowOfCells(layout, row + 1, names_sheets).cells() for row in rows}
 
 
-def _width(rows: Rows) -> int:
+def _count_columns(rows: Rows) -> int:
     return 1 + max(cell.column for cells in rows.values() for cell in cells)
 
 
-def _sheets_for(columns: int) -> int:
+def _count_sheets(columns: int) -> int:
     if columns > MOST_SHEETS * MOST_COLUMNS:
         message = f"this model needs {columns:,} columns, which is over {MOST_SHEETS} worksheets"
         raise error("export-limit", message, help=_ADVICE)
@@ -79,7 +79,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None)
 
 
 def _write_predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int) -> None:
-    """Writes the sheet `Predict`, and those on which its working goes on."""
+    """Writes the sheet `Predict`, and any further sheets that its formulas overflow into."""
     sheets = [book.add_worksheet(sheet_name(number)) for number in range(count)]
     sheet, program = sheets[0], layout.program
     heading = book.add_format({"bold": True, "bottom": 1})
@@ -87,11 +87,8 @@ def _write_predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int
     _format_inputs(book, sheet, layout)
     sheet.set_column(len(layout.inputs), layout.first_working - 1, 20)
     sheet.freeze_panes(1, 0)
-    formats = {
-        result.name: book.add_format({"num_format": DATE if result.is_date else TIME})
-        for result in program.results
-        if result.unit
-    }
+    patterns = {x.name: DATE if x.is_date else TIME for x in program.results if x.unit}
+    formats = {name: book.add_format({"num_format": x}) for name, x in patterns.items()}
     for row, cells in rows.items():
         for cell in cells:
             is_working = cell.column >= layout.first_working

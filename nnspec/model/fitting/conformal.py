@@ -46,28 +46,28 @@ def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interv
     below = above = float(np.abs(errors).mean())
     if rows * (1 - share) >= FEWEST_MISSES:
         shortest = below / 20  # so that it holds the prediction, however one-sided the errors are
-        below = max(_quantile(-errors, weights, (1 + share) / 2), shortest)
-        above = max(_quantile(errors, weights, (1 + share) / 2), shortest)
+        below = max(_weighted_quantile(-errors, weights, (1 + share) / 2), shortest)
+        above = max(_weighted_quantile(errors, weights, (1 + share) / 2), shortest)
 
     def reach(errors: Floats) -> float:
         level = math.ceil((rows + 1) * share - 1e-9) / rows
-        return _quantile(np.maximum(-errors / below, errors / above), weights, level)
+        return _weighted_quantile(np.maximum(-errors / below, errors / above), weights, level)
 
     # Single members err more than their mean does, and the mean errs less on rows that it has seen.
     # What new rows need lies between, and the interval never reaches less than the seen rows need.
     most, least = reach(errors), reach(seen)
-    factor = max(least, math.sqrt(most * min(most, least * _optimism(errors, seen))))
+    factor = max(least, math.sqrt(most * min(most, least * _error_ratio(errors, seen))))
     return Interval(share, rows, below * factor, above * factor, ramps, floored)
 
 
-def _optimism(held_out: Floats, seen: Floats) -> float:
-    """Finds how many times as large an error is for being held out. Outliers are clipped."""
+def _error_ratio(held_out: Floats, seen: Floats) -> float:
+    """Returns the ratio, at least 1, of held-out errors to training errors, outliers clipped."""
     limit = 2 * np.quantile(np.abs(held_out), 0.95)
     held_out, seen = np.clip(held_out, -limit, limit), np.clip(seen, -limit, limit)
     return max(1.0, float(held_out @ seen / (seen @ seen))) if seen.any() else 1.0
 
 
-def _quantile(values: Floats, weights: Floats, level: float) -> float:
+def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
     """Returns the least value with this share of the weight at or below it, or else the largest."""
     order = np.argsort(values)
     place = np.searchsorted(np.cumsum(weights[order]), (level - 1e-12) * weights.sum())
@@ -75,7 +75,7 @@ def _quantile(values: Floats, weights: Floats, level: float) -> float:
 
 
 def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
-    """Fits the ramps, and returns them with each row's log width from a fit that left it out."""
+    """Returns ramps fitted to the errors' sizes, and each row's out-of-fold log width."""
     count, sizes = len(held_out.errors), np.abs(held_out.errors)
     sizes = sizes / sizes.mean() + 1e-3  # an exact answer must not draw a width down without end
     pulls = np.minimum(sizes, LARGEST_PULL)
@@ -83,7 +83,7 @@ def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
     offers = [
         (-abs(heights @ pulls) / heights.std(), place, ramp.start, ramp.end)
         for place, (unit, values) in enumerate(zip(held_out.units, held_out.readings, strict=True))
-        for ramp, heights in _ramps_on(int(unit), values)
+        for ramp, heights in _candidate_ramps(int(unit), values)
     ]
     if count < FEWEST_TO_SHAPE or not offers:
         return (), np.zeros(count)
@@ -96,14 +96,12 @@ def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
     chance = max(2.0, math.sqrt(2 * math.log(len(offers))))
     weights = _boost(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
     logarithms = (weights @ heights)[folds, np.arange(count)] + weights.mean(axis=0) @ means
-    ramps = (
-        Ramp(int(held_out.units[place]), start, end, weight)
-        for (place, start, end), weight in zip(best, weights.mean(axis=0).tolist(), strict=True)
-    )
+    units, fitted = held_out.units, zip(best, weights.mean(axis=0).tolist(), strict=True)
+    ramps = (Ramp(int(units[place]), start, end, weight) for (place, start, end), weight in fitted)
     return tuple(ramp for ramp in ramps if ramp.weight), logarithms
 
 
-def _ramps_on(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
+def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
     """Yields a ramp between each two of some quantiles, with its heights less their mean."""
     levels = _PREDICTION_KNOTS if unit == PREDICTION else _KNOTS
     knots = np.unique(np.quantile(values, levels, method="nearest")).tolist()

@@ -87,13 +87,13 @@ class Regression:
         return self._to_unit_weights(self._fit(loss, start, 1.0, shares, trials))
 
     def general(self, loss: Loss, bias: float) -> Floats:
-        """Minimises any summed loss of one net input, plus half the squared slopes."""
+        """Fits a linear model to any loss of one net input, plus half the squared slopes."""
         start = np.zeros((1, len(self.squares)))
         start[:, -1] = bias
         return self._to_unit_weights(self._fit(loss, start, 1.0))
 
     def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """Yields, for each penalty, the squared errors and the weights of each row of `wanted`."""
+        """Yields, for each penalty, the squared errors and weights of a ridge fit to `wanted`."""
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             net -= wanted[:, block]
@@ -200,7 +200,7 @@ class Regression:
         return np.sum(parts, axis=0), np.column_stack([centred, of_biases])
 
     def _to_unit_weights(self, weights: Floats) -> Floats:
-        """Turns weights along the axes into those of the input units."""
+        """Converts weights on the principal axes into weights on the input units, biases last."""
         plain, coded, axes = self.units.plain, self.units.coded, len(self.coordinates)
         by_unit = np.empty((len(plain) + len(coded) + 1, len(weights)))
         by_unit[plain] = self.directions @ weights[:, :axes].T

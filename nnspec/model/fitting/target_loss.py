@@ -44,7 +44,7 @@ class TargetLoss:
 
     @property
     def link(self) -> Formula:
-        """From a net input to a number in the user's units."""
+        """The formula that turns a net input into a number in the user's units."""
         value = Tracer(self.function.bound("value")) * self.decoder.scale + self.decoder.offset
         return Formula({"value": value.node})
 
@@ -54,7 +54,7 @@ class TargetLoss:
         return apply("error", self.loss, {"x": x, "target": target}, "error")
 
     def fit(self, regression: Regression, actual: Floats) -> tuple[Floats, Floats]:
-        """Returns the constant answer of least loss, and the linear model that `link` follows."""
+        """Returns the constant answer of least loss, and the weights of the best linear model."""
         codes, sample_weights = self._encode(actual), regression.sample_weights
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:

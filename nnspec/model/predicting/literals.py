@@ -32,7 +32,7 @@ from nnspec.wording import tidy
 
 
 class LiteralReader:
-    """Answers rows as a table of them would be answered, unless it would report something."""
+    """Predicts straight from Python's values, as a fast path that builds no table."""
 
     def __init__(self, model: ModelParts) -> None:
         """Raises `NotLiteral` for a model whose rows are read together, as a series' are."""
@@ -50,15 +50,13 @@ class LiteralReader:
                 self._readers[slot] = convert
             else:
                 self._numbers.append(slot)
-        self._makes_codes = any(
-            source.lineage.original(field.name) is None
-            for field in model.encoding.raw.category_fields
-        )
+        categories = model.encoding.raw.category_fields
+        self._makes_codes = any(source.lineage.original(x.name) is None for x in categories)
         self._titles = lru_cache(16)(self._choose_titles)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
     def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
-        """Returns the answers and the added columns, if every cell is a usual literal."""
+        """Returns the answers and `predict`'s columns, or None if the data needs a table."""
         try:
             header, columns = gather_cells(data, self._model.columns)
             inputs = self._read_inputs(columns)
@@ -95,11 +93,11 @@ class LiteralReader:
             slots = slots.copy()  # it may be the caller's array
             slots[self._numbers] = options.without_codes(slots[self._numbers])
         inputs = self._slots.inputs(slots)
-        if (self._slots.formulas or self._expects_no_gaps) and self._has_faults(slots, inputs):
+        if (self._slots.formulas or self._expects_no_gaps) and self._has_bad_values(slots, inputs):
             raise NotLiteral
         return inputs
 
-    def _has_faults(self, slots: Floats, inputs: Inputs) -> bool:
+    def _has_bad_values(self, slots: Floats, inputs: Inputs) -> bool:
         """Tells whether a number is infinite, a formula failed, or a row to forecast has a gap."""
         layout, fields = self._slots, self._model.encoding.raw.category_fields
         if not (self._expects_no_gaps or self._makes_codes) and np.isfinite(slots).all():
@@ -114,7 +112,7 @@ class LiteralReader:
         return bool(gaps.any()) and any((made & ~read.any(axis=0)).any() for made, read in results)
 
     def _choose_reader(self, name: str, reader: Field | Operand) -> Callable[[Cells], Any] | None:
-        """Returns what turns a column's cells into a slot's numbers, or None if they are those."""
+        """Returns a function from a column's cells to numbers, or None if they are numbers."""
         model, options = self._model, self._model.source.options
         if isinstance(reader, Field):
             is_label, is_offset = reader.kind == "category", False
@@ -137,7 +135,7 @@ class LiteralReader:
         return CellCache(lambda cells: [read_date(x, style, missing)[is_offset] for x in cells])
 
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
-        """Reads new labels as a table does, so that their meaning is decided in one place."""
+        """Returns the codes of new labels, read through a table so that both paths agree."""
         model, surprises = self._model, Surprises(self._model.encoding)
         table = model.source.with_options(table_from({name: cells}))
         column = model.spelling.read(table, surprises)[name]

@@ -25,7 +25,7 @@ _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 
 @dataclass(frozen=True)
 class Titles:
-    """The names of one target's columns."""
+    """The names of the columns that `predict` adds for one target."""
 
     predicted: str
     confidence: str
@@ -34,8 +34,8 @@ class Titles:
     bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
-def _free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
-    """Adds a title to `ours`, numbered if need be, that is not among `theirs` in lower case."""
+def _claim_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
+    """Returns `wish`, numbered if it is in `theirs` (lower case) or `ours`; adds it to `ours`."""
     titles = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
     ours.add(title := next(x for x in titles if x.casefold() not in theirs and x not in ours))
     return title
@@ -43,7 +43,7 @@ def _free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
 
 def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
     """Names each target's columns. A name that is taken, in any letter case, gets a number."""
-    fresh = partial(_free_title, theirs={name.casefold() for name in taken}, ours=set())
+    fresh = partial(_claim_title, theirs={name.casefold() for name in taken}, ours=set())
     return [
         Titles(
             fresh(f"predicted_{target.name}"),
@@ -68,11 +68,11 @@ class Prediction(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        """Whether it holds plain numbers, rather than labels, dates or times."""
+        """Whether the column holds plain numbers, rather than labels, dates or times."""
         return self.labels is None and self.style.noun == "number"
 
     def blank(self, rows: Indexes) -> Prediction:
-        """Returns the column with no answers in these rows."""
+        """Returns a copy of the column with the answers in these rows marked as missing."""
         if not len(rows):
             return self
         values = self.values.copy()
@@ -83,17 +83,17 @@ class Prediction(NamedTuple):
         """Returns each cell as it is printed."""
         if self.labels is not None:
             return list(np.array([*self.labels, ""], object)[self.values].tolist())
-        return list(map(self.style.spell, self._doubles()))
+        return list(map(self.style.spell, self._rounded_values()))
 
     def to_json(self) -> list[str | float | None]:
         """Returns each cell as a number or a string, or None where there is no answer."""
         if self.is_number:
-            return [value if math.isfinite(value) else None for value in self._doubles()]
+            return [value if math.isfinite(value) else None for value in self._rounded_values()]
         known = np.isfinite(self.values) if self.labels is None else self.values >= 0
         return [text if has else None for text, has in zip(self.texts(), known, strict=True)]
 
     def typed(self, series: Callable[[Array], Any]) -> Any:
-        """Returns the column as the series that `series` makes of an array.
+        """Returns the column as numbers, dates or labels, wrapped by the `series` function.
 
         Labels that are all whole numbers or truth values become so, unless given as text.
         """
@@ -108,7 +108,7 @@ class Prediction(NamedTuple):
         no_label = (self.no_label,) if self.values.min() < 0 else ()
         return series(_type_labels(self.labels, self.are_strings, no_label))[self.values]
 
-    def _doubles(self) -> list[float]:
+    def _rounded_values(self) -> list[float]:
         return list((rounded(self.values) if self.is_number else self.values).tolist())
 
 
@@ -121,7 +121,7 @@ class Answered(NamedTuple):
     added: list[Prediction]  # the columns of `predict`
 
     def row(self, index: int) -> Answered:
-        """Returns one of its rows, with that row's answers."""
+        """Returns the same record for just the row at `index`."""
         rows = slice(index, index + 1)
         answers = []
         for answer in self.answers:
@@ -132,7 +132,7 @@ class Answered(NamedTuple):
 
     @property
     def is_blank(self) -> Array:
-        """Marks the rows that have no answer, such as those that lack their history."""
+        """A mask of the rows that have no answer, such as those that lack earlier rows."""
         first = self.added[0]
         return np.asarray(np.isnan(first.values) if first.labels is None else first.values < 0)
 
@@ -143,22 +143,20 @@ class Answered(NamedTuple):
         return np.where(self.is_blank | np.isnan(answer.value), -1, chosen).astype(np.intp)
 
     def levels(self, number: int) -> Floats:
-        """Returns what is explained in each row: the number, or the predicted class's strength."""
+        """Returns each row's predicted number, or its predicted class's strength, for a target."""
         answer, choices = self.answers[number], self.choices(number)
         every = answer.value[:, None] if answer.strengths is None else answer.strengths
         return np.where(choices < 0, np.nan, every[np.arange(len(choices)), choices])
 
     def titled(self, columns: Iterable[tuple[str, Floats]]) -> list[Prediction]:
-        """Makes more columns. A name that is taken gets a number, as those of `predict` do."""
+        """Returns (title, values) pairs as output columns, numbering any title that is taken."""
         theirs, ours = {name.casefold() for name in self.chunk.names}, {x.title for x in self.added}
-        # Adding 0 leaves no -0.
-        return [
-            Prediction(_free_title(wish, theirs, ours), values + 0.0) for wish, values in columns
-        ]
+        claim = partial(_claim_title, theirs=theirs, ours=ours)
+        return [Prediction(claim(wish), values + 0.0) for wish, values in columns]  # never -0
 
 
 def stems(word: str, targets: Sequence[Output]) -> list[str]:
-    """Returns how the titles of each target's columns begin, with its name if there are several."""
+    """Returns a title prefix for each target: `word`, or `word_TARGET` if there are several."""
     return [f"{word}_{target.name}" if len(targets) > 1 else word for target in targets]
 
 
@@ -203,11 +201,11 @@ def predictions_of(
             Prediction(titles.confidence, answer.confidence),
             *map(Prediction, titles.classes, answer.strengths.T),
         ]
-    return columns if starts is None else _by_string(columns, list(pairwise(starts.tolist())))
+    return columns if starts is None else _join_letters(columns, list(pairwise(starts.tolist())))
 
 
-def _by_string(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[Prediction]:
-    """Returns a string of answers for each row, and the confidence of its least sure letter."""
+def _join_letters(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[Prediction]:
+    """Joins a window's answers into one string for each row, with its lowest confidence."""
     predicted, letters = columns[0], columns[0].texts()
     between = " " if predicted.labels is None else ""
     strings = tuple(between.join(letters[start:stop]) for start, stop in spans)
@@ -231,7 +229,7 @@ def _type_labels(labels: tuple[str, ...], are_strings: bool, more: tuple[str | N
 
 
 def join_chunks(parts: Sequence[Prediction]) -> Prediction:
-    """Joins one added column over all the chunks."""
+    """Concatenates the chunks of one output column."""
     if len(parts) == 1:
         return parts[0]
     if parts[0].labels is None:
@@ -246,7 +244,7 @@ def join_chunks(parts: Sequence[Prediction]) -> Prediction:
 
 def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
     """Returns the columns as a frame of the same library as `like`, or as a structured array."""
-    library = _libraries(type(like))  # type: ignore[arg-type]
+    library = _base_class_packages(type(like))  # type: ignore[arg-type]
     if "pandas" in library:
         import pandas
 
@@ -270,7 +268,7 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
 
 
 @lru_cache(16)
-def _libraries(kind: type) -> frozenset[str]:
+def _base_class_packages(kind: type) -> frozenset[str]:
     return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
 
 

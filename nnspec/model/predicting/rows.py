@@ -53,14 +53,13 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
 
 
 def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
-    """Finds the levels that `predict` gives beside the targets, each as an output of its own."""
+    """Returns an output for each level, the column of which a target is, say, the change."""
     targets = {target.name: target for target in model.encoding.targets}
     inputs, outputs = [field.name for field in model.encoding.fields], {}
     for level in levels_of(data, inputs, list(targets)):
         if (target := targets[level.target]).kind == "number" and not level.is_copy:
-            interval = target.interval and replace(
-                target.interval, growth=target.interval.level_growth, floored=False
-            )
+            if interval := target.interval:
+                interval = replace(interval, growth=interval.level_growth, floored=False)
             style = model.source.styles.get(level.name, Style())
             outputs[level] = replace(target, name=level.name, style=style, interval=interval)
     return outputs
@@ -69,21 +68,19 @@ def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
 def with_levels(
     levels: Iterable[Level], encoding: Encoding, table: Table, answers: Sequence[Answer]
 ) -> list[Answer]:
-    """Adds an answer for each level, whose interval has the ends that its target's lead to."""
+    """Returns the targets' answers, followed by each level's as recovered from its target's."""
     extended, targets = list(answers), [target.name for target in encoding.targets]
     for level in levels:
         made = answers[targets.index(level.target)]
-        value, *ends = (
-            level.recover(table, NumberColumn("", values, table.places))[level.name].numbers()
-            for values in (made.value, *made.bounds)
-        )
+        columns = (NumberColumn("", values, table.places) for values in (made.value, *made.bounds))
+        value, *ends = (level.recover(table, column)[level.name].numbers() for column in columns)
         bounds = tuple(np.sort(ends, axis=0)) if ends else ()
         extended.append(replace(made, value=value, bounds=bounds))
     return extended
 
 
 class RowReader:
-    """Answers tables that have the same columns as the one it was made `like`."""
+    """Predicts for chunks of raw rows, which all have the same columns as the table `like`."""
 
     def __init__(self, model: ModelParts, like: Table) -> None:
         self.model, looks_back = model, model.source.lineage.max_lag
@@ -94,7 +91,7 @@ class RowReader:
         self._levels = shown_levels(model, data) if lineage.max_lag else {}
         self._outputs = [*model.encoding.targets, *self._levels.values()]
         self._titles = titles_for(self._outputs, like.names)
-        self._fed_back = self._find_fed_back() if lineage.lookbacks else []
+        self._fed_back = self._find_fed_back_columns() if lineage.lookbacks else []
         targets = [x.name for x in model.encoding.targets if not x.columns[1:]]
         held = held_columns(data, self._inputs, targets) if self._fed_back else {}
         # The columns fed back that no answer gives, each with the least lag that reads it.
@@ -106,9 +103,9 @@ class RowReader:
     def answer(
         self, chunks: Iterable[Table], forward: Forward, surprises: Surprises
     ) -> Iterator[Answered]:
-        """Yields each chunk with its answers, once later rows can change nothing in it."""
+        """Yields each chunk with its answers, as soon as no later row can change them."""
         tail: list[Table] = []
-        for group in self._groups(chunks, surprises):
+        for group in self._group_chunks(chunks, surprises):
             table = join([*tail, *(spelt for _, spelt in group)])
             fields, ahead = self._make_columns(table, forward, surprises.report)
             start = sum(map(len, tail))
@@ -117,7 +114,7 @@ class RowReader:
                 part = fields if len(chunk) == len(table) else fields.take(rows)
                 steps = None if ahead is None else ahead[rows]
                 yield self._answer_chunk(chunk, part, steps, forward, surprises)
-            tail = [self._tail(table)] if self._lineage.max_lag else []
+            tail = [self._last_history_rows(table)] if self._lineage.max_lag else []
 
     def _answer_chunk(
         self, chunk: Table, fields: Table, ahead: Ahead, forward: Forward, surprises: Surprises
@@ -127,7 +124,7 @@ class RowReader:
         blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
         self._count_surprises(surprises, chunk, fields, unusual, blanks)
         if ahead is not None:
-            answers = self._extend(fields, ahead, answers, surprises.report)
+            answers = self._add_levels_and_widen(fields, ahead, answers, surprises.report)
         starts = encoding.starts(fields)
         added = [
             column.blank(blanks)
@@ -139,7 +136,7 @@ class RowReader:
     def _count_surprises(
         self, surprises: Surprises, chunk: Table, fields: Table, unusual: Indexes, blanks: Indexes
     ) -> None:
-        """Counts what is unusual in the answered rows. In a row to forecast, every gap is."""
+        """Adds the rows' unusual values to `surprises`, and every gap in a row to forecast."""
         source, is_future = self.model.source, np.zeros(len(chunk), bool)
         if source.data.time or source.forecast or source.lineage.max_lag:
             gaps = [chunk[name].missing for name in self.model.target_columns if name in chunk]
@@ -152,10 +149,10 @@ class RowReader:
         if (is_unusual := is_unusual & ~is_future).any():
             surprises.add(fields.take(np.flatnonzero(is_unusual)))
 
-    def _extend(
+    def _add_levels_and_widen(
         self, fields: Table, ahead: Indexes, answers: Sequence[Answer], report: Report
     ) -> list[Answer]:
-        """Adds the levels' answers, and makes each interval as wide as its step asks."""
+        """Appends the levels' answers, and widens each interval for its row's steps ahead."""
         extended = with_levels(self._levels, self.model.encoding, fields, answers)
         for level, answer in zip(self._levels, extended[len(answers) :], strict=True):
             is_lost = np.isnan(answer.value) & (ahead > 0) & fields[level.name].missing
@@ -174,32 +171,31 @@ class RowReader:
                     report(Diagnostic("no-interval", message, None, advice, "warning"))
         return extended
 
-    def _groups(
+    def _group_chunks(
         self, chunks: Iterable[Table], surprises: Surprises
     ) -> Iterator[list[tuple[Table, Table]]]:
-        """Groups the chunks that must be read together: all of them, if rows have a `time`.
+        """Yields the lists of chunks that must be read together: all, if rows have a `time`.
 
-        Each comes as it was given, and as training would have read it.
+        Each item pairs a chunk as it was given with that chunk as training would read it.
         """
         group = []
         for chunk in chunks:
             spelt = self.model.spelling.read(chunk.select(self._columns), surprises)
             group.append((chunk, spelt))
-            if not self._lineage.max_lag or (not self.data.time and self._ends_whole(spelt)):
+            if not self._lineage.max_lag or (not self.data.time and self._ends_with_history(spelt)):
                 yield group
                 group = []
         if group:
             yield group
 
-    def _tail(self, table: Table) -> Table:
-        """Takes the rows that those after the table look back at."""
+    def _last_history_rows(self, table: Table) -> Table:
         return table.take(table.filled_rows[-self._lineage.max_lag :])
 
-    def _ends_whole(self, chunk: Table) -> bool:
-        tail = self._tail(chunk)
+    def _ends_with_history(self, chunk: Table) -> bool:
+        tail = self._last_history_rows(chunk)
         has_gaps = any(tail[name].missing.any() for name in self._lineage.filled)
         is_whole = len(tail) == self._lineage.max_lag and not has_gaps
-        return is_whole and bool(self._is_known(chunk)[-1])
+        return is_whole and bool(self._mark_known_rows(chunk)[-1])
 
     def _make_columns(self, table: Table, forward: Forward, report: Report) -> tuple[Table, Ahead]:
         if not self.data.derived:
@@ -218,27 +214,26 @@ class RowReader:
     def _forecast(
         self, table: Table, timeline: Timeline, forward: Forward, report: Report
     ) -> tuple[Table, Indexes]:
-        """Forecasts the rows after each series' last known one, each from those before it."""
+        """Returns the table with later rows' inputs forecast, and each row's steps ahead."""
         series, periods = timeline.series, timeline.periods
-        last = timeline.among(self._is_known(table)).last_periods
+        last = timeline.among(self._mark_known_rows(table)).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
-        self._report_spacing(table, timeline, report)
-        ahead[self._unanswerable(table, timeline, last, ahead, report)] = 0
+        self._warn_of_wide_spacing(table, timeline, report)
+        ahead[self._mark_unanswerable(table, timeline, last, ahead, report)] = 0
         if ahead.max() < 2:
             return table, ahead
         counts = np.zeros_like(last)
         np.maximum.at(counts, series, ahead)
         unfinished = np.flatnonzero(counts > 1)
         forecaster = make_forecaster(self.model.predictor, forward, self.data, table, timeline)
-        steps = list(
-            forecaster.steps(unfinished, last[unfinished], counts[unfinished], reads_ahead=True)
-        )
+        origins, lengths = last[unfinished], counts[unfinished]
+        steps = list(forecaster.steps(unfinished, origins, lengths, reads_ahead=True))
         order, rows = np.arange(len(table)), np.concatenate([rows for _, rows, _ in steps])
-        self._report_absent(int(counts[unfinished].sum()) - len(rows), report)
+        self._warn_of_absent_periods(int(lengths.sum()) - len(rows), report)
         order[rows] = len(table) + np.arange(len(rows))
         return join([table, *(made for _, _, made in steps if len(made))]).take(order), ahead
 
-    def _unanswerable(
+    def _mark_unanswerable(
         self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes, report: Report
     ) -> Array:
         """Marks the rows that get no answer, and reports all but the first rows of a series."""
@@ -267,7 +262,7 @@ class RowReader:
                 report(Diagnostic("no-history", message, span, advice, "warning"))
         return np.asarray(np.any([periods < history, *(fault[0] for fault in faults)], axis=0))
 
-    def _report_spacing(self, table: Table, timeline: Timeline, report: Report) -> None:
+    def _warn_of_wide_spacing(self, table: Table, timeline: Timeline, report: Report) -> None:
         """Warns where no two rows are one period apart, as when a daily model is given months."""
         series, periods = timeline.series[timeline.in_order], timeline.periods[timeline.in_order]
         distances = np.diff(periods)[np.diff(series) == 0]
@@ -277,8 +272,7 @@ class RowReader:
             advice = f"the model's period is {spell_step(self.data.time)}"
             report(Diagnostic("other-period", message, table.span, advice, "warning"))
 
-    def _report_absent(self, count: int, report: Report) -> None:
-        """Warns where a forecast went through periods with no row, and so lacked their inputs."""
+    def _warn_of_absent_periods(self, count: int, report: Report) -> None:
         timed = time_columns(self.data)
         made = [column for column in self._lineage.derived if column.name not in timed]
         unknown = [x for x in Lineage(made).origins(self._inputs, present=True) if x not in timed]
@@ -287,13 +281,13 @@ class RowReader:
             advice = f"{listed(unknown)} took the values of the row before; give each period a row"
             report(Diagnostic("absent-period", message, None, advice, "warning"))
 
-    def _is_known(self, table: Table) -> Array:
+    def _mark_known_rows(self, table: Table) -> Array:
         """Marks the rows that have every target which later rows read."""
         gaps = [table[name].missing for name in self._fed_back]
         empty = np.zeros(len(table), bool) if table.empty is None else table.empty
         return np.asarray(~np.any([empty, *gaps], axis=0))
 
-    def _find_fed_back(self) -> list[str]:
+    def _find_fed_back_columns(self) -> list[str]:
         """Lists the data's columns that the targets come from, and that later rows read."""
         if self.model.encoding.windows:
             return []

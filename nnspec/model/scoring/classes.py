@@ -42,10 +42,10 @@ class ClassCounter:
             self._true_strengths.append(strengths[actual, np.arange(len(actual))])
 
     def rank(self, block: slice, strengths: Floats) -> None:
-        """Adds how many of these each example outranks in its own class. A tie counts a half."""
+        """Adds a block's strengths to the rank counts behind AUC and average precision."""
         self._positives = self._positives or self._split_by_class()
         support = self.weighted.sum(axis=1)
-        for index in np.union1d(_present(support), _sought(self._target, support)).tolist():
+        for index in np.union1d(_classes_in(support), _sought(self._target, support)).tolist():
             positives, amounts = self._positives[index]
             if self._weights is None:
                 ranked, below = np.sort(strengths[index]), np.arange(strengths.shape[1] + 1.0)
@@ -54,7 +54,7 @@ class ClassCounter:
                 ranked = strengths[index][order]
                 below = np.append(0, np.cumsum(self._weights[block][order]))
             beaten, met = (below[np.searchsorted(ranked, positives, x)] for x in ("left", "right"))
-            self._wins[index] += (beaten + met) @ amounts / 2
+            self._wins[index] += (beaten + met) @ amounts / 2  # a tie counts a half
             self._rivals[index] = self._rivals.get(index, 0) + (below[-1] - beaten)
 
     def auc(self) -> float:
@@ -64,8 +64,8 @@ class ClassCounter:
             return math.nan
         if not self._true_strengths:  # they are the same for every example
             return 0.5
-        positive = support[_present(support)]
-        wins = self._wins[_present(support)] - positive**2 / 2  # without those within the class
+        positive = support[_classes_in(support)]
+        wins = self._wins[_classes_in(support)] - positive**2 / 2  # without those within the class
         return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
 
     def average_precision(self) -> float:
@@ -124,7 +124,7 @@ def confusion_scores(target: Output, counts: Array, weighted: Floats | None) -> 
 
 
 def with_shares(counts: Mapping[str, Array]) -> TargetScores:
-    """Returns the `COUNTS` as lists, with each class's precision and recall."""
+    """Returns the confusion matrix and other counts as lists, with precision and recall."""
     confusion = counts.get("weighted_confusion", counts["confusion"])
     with np.errstate(invalid="ignore"):
         precision = confusion.diagonal() / confusion.sum(axis=0)
@@ -133,11 +133,11 @@ def with_shares(counts: Mapping[str, Array]) -> TargetScores:
     return cast(TargetScores, {name: values.tolist() for name, values in arrays.items()})
 
 
-def _present(support: Array) -> Indexes:
+def _classes_in(support: Array) -> Indexes:
     """Returns the classes that have examples. Of two, the first would only mirror the second."""
     return np.flatnonzero(support)[1 if len(support) == 2 else 0 :]
 
 
 def _sought(target: Output, support: Array) -> Indexes:
-    """Returns the classes that precision and recall are about."""
-    return _present(support) if target.positive is None else np.array([target.positive])
+    """Returns the positive class, or else all classes present, for precision and recall."""
+    return _classes_in(support) if target.positive is None else np.array([target.positive])

@@ -41,7 +41,7 @@ class Evaluation:
 
     @cached_property
     def naive(self) -> Naive:
-        """The naive answers for every row, from one period back."""
+        """The "same as the last row" and "same as last season" answers for every row."""
         return forecasts.naive_answers(self.model, self.dataset.series)
 
     @property
@@ -113,7 +113,7 @@ class Evaluation:
     def _inputs_ahead(
         self, predictor: Predictor, series: Series, steps: int
     ) -> Iterator[tuple[Inputs, Table | None]]:
-        """Yields what the predictor reads at each step, with any table that this came from."""
+        """Yields the predictor's inputs for each forecast step, with their table if any."""
         if predictor.graph is None:
             is_naive = any(self.baselines.get(name) is predictor for name in NAIVE)
             naive = forecasts.naive_forecasts(self.model, series) if is_naive else repeat({})

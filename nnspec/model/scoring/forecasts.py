@@ -50,7 +50,7 @@ def forecast_inputs(
 
 
 def count_steps_back(model: ModelParts, series: Series) -> Indexes:
-    """Counts from how far back each row can be forecast, given the rows that the lags need."""
+    """Returns, for each row, the most steps ahead at which it can be forecast, given the lags."""
     lag, periods = model.source.lineage.max_lag, series.timeline.periods[series.rows]
     return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
 
@@ -62,7 +62,7 @@ def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
 
 
 class LevelErrors:
-    """Gathers each step's RMSE in the levels of made targets, for the network and the last row."""
+    """Collects each forecast step's RMSE in the column that a target is, say, the change of."""
 
     def __init__(self, model: ModelParts, series: Series) -> None:
         self._model = model
@@ -99,7 +99,7 @@ def naive_forecasts(
     """Yields the naive answers from 1, 2, 3... periods back, for the targets or other `columns`."""
     timeline, history = series.timeline, model.source.lineage.max_lag
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
-    columns = columns or [_known_values(series.table, target) for target in model.encoding.targets]
+    columns = columns or [_target_values(series.table, target) for target in model.encoding.targets]
     values = np.pad(columns, [(0, 0), (0, 1)], constant_values=np.nan)  # for the row -1
     known = [timeline.among(~np.isnan(column)) for column in values]
     clock, season = _clock_and_season(series, model.source.data.time)
@@ -145,7 +145,7 @@ def series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Float
     earlier = [clock.rows_at(owners, clock.periods - season), *earlier] if season > 1 else earlier
     scales = np.full((len(model.encoding.targets), total), np.nan)
     for scale, target in zip(scales, model.encoding.targets, strict=True):
-        values = np.append(_known_values(series.table, target), np.nan)
+        values = np.append(_target_values(series.table, target), np.nan)
         is_open = np.ones(total, bool)
         for is_read in (timeline.periods < ends[owners], True):
             for rows in earlier:
@@ -159,7 +159,7 @@ def series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Float
     return scales
 
 
-def _known_values(table: Table, target: Output) -> Floats:
+def _target_values(table: Table, target: Output) -> Floats:
     """Returns each row's number or the index of its class, and NaN where it has none."""
     if target.kind == "number":
         return np.asarray(table[target.name].loose_numbers(), np.float64)
@@ -178,7 +178,7 @@ def has_scaled_errors(model: ModelParts) -> bool:
 
 
 def with_growth(model: ModelParts, series: Series) -> Encoding:
-    """Gives the encoding whose intervals widen from step to step as the errors on these rows do."""
+    """Returns the encoding with intervals that widen by step as these rows' errors do."""
     encoding = model.encoding
     if not any(target.interval for target in encoding.targets):
         return encoding
@@ -202,9 +202,8 @@ def with_growth(model: ModelParts, series: Series) -> Encoding:
 
     def grow(target: Output) -> Output:
         level = next((level.name for level in levels if level.target == target.name), "")
-        interval = target.interval and replace(
-            target.interval, growth=growth(target.name), level_growth=growth(level)
-        )
+        if interval := target.interval:
+            interval = replace(interval, growth=growth(target.name), level_growth=growth(level))
         return replace(target, interval=interval)
 
     return replace(encoding, targets=tuple(map(grow, encoding.targets)))

@@ -23,9 +23,7 @@ from nnspec.network.committee import Committee
 from nnspec.network.scores import Number, PartScores
 
 Turn = tuple[Forward, Indexes]  # a predictor's function, and the examples that it answers
-Totals = dict[
-    tuple[str, int], Array
-]  # by a term's name and its target, with an item for each group
+Totals = dict[tuple[str, int], Array]  # by a term's name and its target; an item for each group
 
 KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when AUC needs them
 
@@ -57,9 +55,9 @@ class Truth:
         self.mase_factors: dict[int, Floats] = {}  # by target: what each error counts in `mase`
 
     def scale_errors(self, target: int, series: Indexes, scales: Floats) -> None:
-        """Asks for a target's `mase`, given each example's series and each series' scale or NaN.
+        """Stores the factors for a target's `mase`, from each example's series and its scale.
 
-        That is the mean, over the series that have a scale, of their mean error over that scale.
+        `mase` is the mean, over the series whose scale is not NaN, of mean error over scale.
         """
         factors = np.ones(len(series)) if self.weights is None else self.weights.copy()
         for span in self.spans:
@@ -110,14 +108,11 @@ class Scorer:
         self._weighted = {("loss", 0)} if "sample_weights" in self.runner.graph.inputs else set()
 
     def forward(self, committee: Committee, examples: int) -> Forward:
-        """Returns the committee's function, for scoring this many examples in all."""
+        """Binds the committee's weights, and returns the function from inputs to score terms."""
         return self.runner.bind(committee.weights, committee.votes, job_examples=examples)
 
     def __call__(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> PartScores:
-        """Returns the scores on a truth of one group.
-
-        A brief scorer may be given several networks' function, and then gives lists.
-        """
+        """Returns the scores of a single group of examples; lists, if several networks ran."""
         totals = self.add_up(truth, inputs, turns)
         for key in self._weighted:
             with np.errstate(all="ignore"):
@@ -125,7 +120,7 @@ class Scorer:
         return self.summarise(truth, totals)[0]
 
     def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
-        """Returns each group's totals. The turns go through the truth's examples, in order."""
+        """Runs each (function, examples) of `turns` in order, and returns each group's totals."""
         weights = truth.weights
         counters = {
             (number, group): ClassCounter(
@@ -137,7 +132,7 @@ class Scorer:
         }
         counted = dict.fromkeys(number for number, _ in counters)
         ranked = [number for number in counted if f"strengths{number}" in self.runner.graph.outputs]
-        pieces = partial(_pieces, truth, inputs, turns)
+        pieces = partial(_run_blocks, truth, inputs, turns)
         cells = len(truth.examples) * sum(len(self.targets[number].classes) for number in ranked)
         kept = list(pieces()) if 0 < cells <= KEPT_CELLS else None
         totals: Totals = {}
@@ -149,15 +144,14 @@ class Scorer:
             self._add_terms(totals, truth, block, cuts, outputs)
             for number in counted:
                 predicted, strengths = outputs[f"value{number}"], outputs.get(f"strengths{number}")
-                for group, in_group, in_block in _overlaps(truth, block, cuts):
+                for group, in_group, in_block in _group_slices(truth, block, cuts):
                     some = None if strengths is None else strengths[:, in_block]
                     counters[number, group].count(in_group, predicted[0, in_block], some)
         for block, cuts, outputs in (kept or pieces()) if ranked else ():
-            for group, in_group, in_block in _overlaps(truth, block, cuts):
+            for group, in_group, in_block in _group_slices(truth, block, cuts):
                 for number in ranked:
-                    counters[number, group].rank(
-                        in_group, outputs[f"strengths{number}"][:, in_block]
-                    )
+                    some = outputs[f"strengths{number}"][:, in_block]
+                    counters[number, group].rank(in_group, some)
         for number in counted:
             by_group = [counters[number, group] for group in range(len(truth.spans))]
             totals["counts", number] = np.array([counter.counts for counter in by_group])
@@ -238,7 +232,7 @@ def unstack(tree: Any, count: int) -> list[Any]:
     return items if isinstance(items, list) else [items] * count
 
 
-def _pieces(
+def _run_blocks(
     truth: Truth, inputs: Inputs, turns: Sequence[Turn]
 ) -> Iterator[tuple[slice, Indexes, Outputs]]:
     """Yields each block of the truth's examples, the groups' edges within it, and its outputs."""
@@ -249,8 +243,8 @@ def _pieces(
             yield slice(start, start := start + len(block)), cuts, outputs
 
 
-def _overlaps(truth: Truth, block: slice, cuts: Indexes) -> Iterator[tuple[int, slice, slice]]:
-    """Yields each group that a block meets, and their common examples in it and in the block."""
+def _group_slices(truth: Truth, block: slice, cuts: Indexes) -> Iterator[tuple[int, slice, slice]]:
+    """Yields each group in a block, and their overlap as slices of the group and the block."""
     for group in np.flatnonzero(np.diff(cuts)).tolist():
         first, last, shift = cuts[group], cuts[group + 1], block.start - truth.edges[group]
         yield group, slice(first + shift, last + shift), slice(first, last)

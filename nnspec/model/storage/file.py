@@ -78,14 +78,13 @@ def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
         message = f"the model has format version {version}, and this nnspec reads up to {VERSION}"
         raise error("newer-model", message, place, "upgrade nnspec") from None
     except DamagedFile as fault:
-        raise _damaged(path, str(fault)) from None
+        raise _damage_error(path, str(fault)) from None
     if record.keys() != {"checksum", "model", "version"}:
-        raise _damaged(path, "its record is not that of a model")
+        raise _damage_error(path, "its record is not that of a model")
     return record["version"], record["model"], tensors
 
 
-def _damaged(path: Path, cause: str) -> SpecError:
-    """Returns the error for a model's file that fails a check."""
+def _damage_error(path: Path, cause: str) -> SpecError:
     advice = "copy the file again, or train again with `--save`"
     return error("damaged-model", f"the model is damaged: {cause}", Span(str(path)), advice)
 
@@ -159,11 +158,11 @@ def restore(path: Path, plugins: PluginFiles) -> ModelParts:
     except SpecError:
         raise
     except UnicodeError:
-        raise _damaged(path, "a name in it is not Unicode text") from None
+        raise _damage_error(path, "a name in it is not Unicode text") from None
     except ValueError as fault:
-        raise _damaged(path, str(fault)) from None
+        raise _damage_error(path, str(fault)) from None
     except RecursionError:
-        raise _damaged(path, "its record is nested too deeply") from None
+        raise _damage_error(path, "its record is nested too deeply") from None
 
 
 @cache
@@ -236,7 +235,7 @@ def _restore_typical(record: Any, encoding: Encoding) -> TypicalRow:
 
 
 def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
-    """Reads the rows that the model remembers, and takes their arrays out of `tensors`."""
+    """Restores the record of which rows training saw, taking its arrays out of `tensors`."""
     sets = []
     for index, rows in enumerate(record["sets"]):
         gaps = tensors.pop(f"seen.{index}", np.empty(0))

@@ -32,7 +32,7 @@ def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dic
     for step, number in numbers.items():
         sources = [numbers[source] for source in step.sources]
         kind = type(step).__name__.lower()
-        records.append({"type": kind, "size": step.size, "sources": sources, **_details(step)})
+        records.append({"type": kind, "size": step.size, "sources": sources, **_settings_of(step)})
         if isinstance(step, op.Constant):
             arrays[f"{prefix}{number}"] = step.values
         elif isinstance(step, op.Take):
@@ -40,7 +40,7 @@ def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dic
     return records, arrays
 
 
-def _details(step: Operation) -> dict[str, Any]:
+def _settings_of(step: Operation) -> dict[str, Any]:
     match step:
         case op.Weights():
             return {"name": step.parameter.name, "shape": list(step.parameter.shape)}
@@ -89,9 +89,9 @@ def is_affordable(network: Network, members: int) -> bool:
 def restore_steps(
     records: Sequence[Any], prefix: str, tensors: dict[str, Array]
 ) -> tuple[Operation, ...]:
-    """Takes the steps' own arrays out of `tensors`. Raises ValueError for steps that are unsound.
+    """Rebuilds a plugin layer's operations, taking their arrays out of `tensors`.
 
-    The records must fit the schema, and be within the limits.
+    The records must fit the schema and the limits. An unsound one raises ValueError.
     """
     steps: list[Operation] = []
     parameters: dict[str, Parameter] = {}
@@ -121,7 +121,7 @@ def _restore_weights(record: Mapping[str, Any], earlier: dict[str, Parameter]) -
 
 
 def _restore_step(record: Any, sources: list[Operation], array: Array | None) -> Operation | None:
-    """Returns the step of a record, or None unless that fits its sources."""
+    """Returns the operation that a record describes, or None if it does not fit its sources."""
     size = int(record["size"])
     match record, sources:
         case {"type": "input"}, []:

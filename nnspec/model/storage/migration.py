@@ -21,13 +21,10 @@ def migrate(version: int, record: Any, tensors: Tensors) -> Any:
 
 
 def _from_version_1(record: Any, _: Tensors) -> Any:
-    """Adds what version 2 keeps of the data's spelling and gaps, as far as it can be told."""
+    """Upgrades a record to version 2, inferring what it can of the styles and the gaps."""
     unknown, encoding = {"is_time": False, "sign": None, "whole": False}, record["encoding"]
-    with_gaps = {
-        form["column"]
-        for form in encoding["forms"]
-        if form["type"] in ("gap", "lookup") or form.get("missing_unit")
-    }
+    forms, gap_types = encoding["forms"], ("gap", "lookup")
+    with_gaps = {x["column"] for x in forms if x["type"] in gap_types or x.get("missing_unit")}
     for column in encoding["fields"]:
         column |= {"style": column["style"] | unknown, "has_gaps": column["name"] in with_gaps}
     for column in encoding["targets"]:
@@ -36,7 +33,7 @@ def _from_version_1(record: Any, _: Tensors) -> Any:
 
 
 def _from_version_2(record: Any, tensors: Tensors) -> Any:
-    """Adds no rule, interval or time. The trivial baseline knows the rarer class."""
+    """Upgrades a record to version 3, taking the rarer class from the trivial baseline."""
     for column in record["encoding"]["fields"]:
         column |= {"commonest": None, "floor": None}
     if record["baselines"]:
@@ -52,7 +49,7 @@ def _from_version_2(record: Any, tensors: Tensors) -> Any:
 
 
 def _from_version_3(record: Any, _: Tensors) -> Any:
-    """Adds what version 4 keeps, with the values under which the model answers as it did."""
+    """Upgrades a record to version 4, with defaults that keep the model's answers the same."""
     encoding, record["labels"] = record["encoding"], {}
     columns = (*encoding["fields"], *encoding["targets"])
     for style in (*(column["style"] for column in columns), *record["styles"].values()):
