@@ -48,9 +48,9 @@ def _probability_graph(extremes: tuple[float, float], classes: int) -> Graph:
 
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
-    """A model's operations, from its input units to its answers, among which callers choose.
+    """Builds a model's operations, from its input units to its answers, a stage per property.
 
-    They are the layers, the committee and the decoders, and then any decision rule or interval.
+    The stages are the layers, the committee, the decoders, and any decision rule or interval.
     From the output layer's net inputs on they are in double precision, since single precision would
     round every confident probability to 1. `replace` gives the graph of a variant of the model.
     """
@@ -98,9 +98,9 @@ class ModelGraph:
 
 
 def apply_rule(target: Output, decoded: Decoded) -> Decoded:
-    """Returns the answer with the class that the target's decision rule says, if it has one.
+    """Returns `decoded` with its class chosen by the target's probability threshold, if any.
 
-    The confidence is then the share of the way from the rule's cut to certainty. At a cut of a
+    The confidence then runs from 0 at the threshold to 1 at certainty. At a threshold of a
     half, that is the highest probability less the next.
     """
     rule, positive, name = target.decision, target.positive, target.name

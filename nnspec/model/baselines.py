@@ -38,7 +38,7 @@ Naive = Mapping[str, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
-    """The fitted baselines. Both arrays have a column for each number target and each class."""
+    """The constant and linear baselines' parameters: a column per number target and per class."""
 
     encoding: Encoding  # the plain one
     trivial: Floats  # each target's mean, or its classes' shares
@@ -75,7 +75,7 @@ class Baselines:
         return predictors
 
     def available(self, naive: Container[str]) -> dict[str, Predictor]:
-        """Returns the fitted baselines, and those naive ones whose answers are at hand."""
+        """Returns the baselines by name, leaving out any naive forecast that is not in `naive`."""
         return {k: v for k, v in self.predictors.items() if k not in NAIVE or k in naive}
 
     def answers(

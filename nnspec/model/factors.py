@@ -125,7 +125,7 @@ class Slots:
 
 
 class Factors(Slots):
-    """Slots whose `names` are the factors: the columns that can each vary independently."""
+    """Computes a graph's inputs from the columns (`names`) that can each vary independently."""
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
         inputs = [field.name for field in encoding.fields]

@@ -76,7 +76,7 @@ class ModelParts:
         return self.answering_data_for(None)
 
     def answering_data_for(self, rows: Table | None) -> Data:
-        """Returns `answering_data`, plus what recovers a target's level if `rows` allow that."""
+        """Returns `answering_data`, plus made columns that undo, say, a target's `change`."""
         data, lineage = self.source.data, self.source.lineage
         names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]

@@ -70,7 +70,7 @@ class Source:
         return Lineage(self.data.derived)
 
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
-        """Returns a copy that records each candidate's name, shares and plan instead of one."""
+        """Returns a copy whose `plan` records a blend: each candidate's name, shares and plan."""
         recorded = ((name, dict(shares), _record_plan(plan)) for name, shares, plan in parts)
         blend = [{"name": name, "shares": shares, "plan": plan} for name, shares, plan in recorded]
         return replace(self, plan={"blend": blend})

@@ -59,7 +59,7 @@ class TypicalRow:
         return TypicalRow(cells, dummies)
 
     def cells_of(self, encoding: Encoding) -> dict[str, Cell | None]:
-        """Returns every cell of the row. A model of format 1 or 2 knows no commonest category."""
+        """Returns each column's typical value; a category's may be None in formats 1 and 2."""
         inputs = {x.name: x.fill if x.kind == "number" else x.commonest for x in encoding.fields}
         return {**inputs, **self.cells}
 
@@ -110,7 +110,7 @@ def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
 
 
 def _read_flag(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
-    """Gives 0 for off, 1 for on and less for a gap, or None if the column has other values."""
+    """Returns each cell's index in `levels` (negative if missing), or None for other numbers."""
     if isinstance(levels[0], str):
         return column.lookup(list(map(str, levels))).astype(np.int8)
     values = column.loose_numbers()
@@ -159,7 +159,7 @@ def _scattered_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str
 
 
 def _common_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields one-hot groups that lack a dummy, each around a flag that is on in most rows."""
+    """Yields runs of mutually exclusive binary columns, each around one that is mostly on."""
     names = list(flags)
     for place, name in enumerate(names):
         if 2 * flags[name].bit_count() > every.bit_count():
@@ -175,7 +175,7 @@ def _common_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[lis
 
 
 def _rare_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields runs of adjacent flags that are never on together, though chance would have it."""
+    """Yields runs of adjacent binary columns that are mutually exclusive, and not by chance."""
     runs, run, covered = list[list[str]](), list[str](), 0
     for name, rows in flags.items():
         runs += [run.copy()] if covered & rows else []

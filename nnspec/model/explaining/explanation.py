@@ -39,7 +39,7 @@ class Explanation(NamedTuple):
 
 
 class _Game(NamedTuple):
-    """A function whose Shapley values, times `share`, are one term of the inputs' effects."""
+    """A prediction function whose Shapley values, times `share`, add to the inputs' effects."""
 
     forward: Forward
     share: float
@@ -146,7 +146,7 @@ class Explainer:
     def _solve_game(
         self, game: _Game, coalitions: Design, values: Floats, differs: Array, places: Indexes
     ) -> Floats:
-        """Returns one game's term of the effects, for rows with equally many atypical inputs."""
+        """Returns a game's weighted Shapley values, for rows with equally many atypical inputs."""
         players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
         worths = []  # as targets × rows × coalitions, for as many at once as memory should hold

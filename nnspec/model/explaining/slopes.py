@@ -102,7 +102,7 @@ class Slopes:
 
 
 def _differentiate(made: Calculated) -> list[Formula]:
-    """Returns the formula's slope by each operand, as formulas of made columns."""
+    """Returns a formula for the made column's derivative with respect to each of its operands."""
     outputs = Formula.from_json(made.formula).outputs
     value = outputs["value"]
     while rounding := next(filter(_rounds_to_milliseconds, walk([value])), None):
@@ -112,7 +112,7 @@ def _differentiate(made: Calculated) -> list[Formula]:
 
 
 def _rounds_to_milliseconds(node: Node) -> bool:
-    """Tells whether the node is floor(days × 86,400,000 + 0.5), whose steps are not real."""
+    """Tells whether the node rounds days to milliseconds: floor(days × 86,400,000 + 0.5)."""
     terms = node.arguments[0].arguments if node.operation == "floor" else ()
     return any(constant(86_400_000) in term.arguments for term in terms)
 

@@ -150,7 +150,7 @@ def _quote(text: str) -> str:
 
 
 def _index_piece(source: Operation, piece: str, length: int, stride: int) -> str:
-    """Returns C for element `j` of run number `piece`, where `stride` runs are interleaved."""
+    """Returns the C expression for element `j` of the source's strided slice number `piece`."""
     if stride == 1:
         return f"{source.name}[{piece} * {length} + j]"
     return f"{source.name}[({piece} / {stride} * {length} + j) * {stride} + {piece} % {stride}]"

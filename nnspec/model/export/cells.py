@@ -147,7 +147,7 @@ def sheet_name(number: int) -> str:
 
 
 def _runs(columns: Sequence[int]) -> list[range]:
-    """Returns the places in the list of each run of neighbouring columns on one sheet."""
+    """Splits `columns` into runs that are adjacent on one sheet, as ranges of list indexes."""
     groups = groupby(range(len(columns)), lambda n: (columns[n] - n, columns[n] // MOST_COLUMNS))
     return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
 
@@ -276,7 +276,7 @@ class RowOfCells:
         return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},{other}))"
 
     def _lookup(self, column: ProgramColumn, text: str, same: str) -> str:
-        """Returns the formula for a label's code. MATCH would ignore case and expand `*`."""
+        """Returns a formula for the category code of `text`, avoiding Excel's inexact MATCH."""
         if not column.labels:
             return str(column.unseen)
 

@@ -72,7 +72,7 @@ class CellInputs:
         return join("input", [units_of([piece], self) for piece in pieces])
 
     def level(self, level: Level, forecast: Operation) -> Operation:
-        """Builds the level (such as a price) from the forecast of its target (its change)."""
+        """Builds a column's value (say, a price) from the forecast of its change or the like."""
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
             if isinstance(made, Calculated):
@@ -287,7 +287,7 @@ class Spellings:
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
 
     def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
-        """Describes a column of numbers, with the cells that the reader's options name."""
+        """Returns a number column, with the value of each text in `missing` or `replace`."""
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:

@@ -24,7 +24,7 @@ class Names:
         self._uses = dict.fromkeys([*KEYWORDS, *taken], 1)
 
     def claim(self, wish: str) -> str:
-        """Returns an identifier like the wish, numbered if it is taken."""
+        """Reserves and returns an identifier made from `wish`, numbered if already in use."""
         stem = name = identifier(wish)
         while name in self._uses:
             self._uses[stem] += 1

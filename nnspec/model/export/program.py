@@ -184,7 +184,7 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
 
 
 def _tidy_sum(node: Node, arguments: list[Node]) -> Node:
-    """Rewrites a sum as a person would: with no 0, and no sign after a sign."""
+    """Rebuilds the node on `arguments`, simplifying `x + 0` to `x` and `x + -2` to `x - 2`."""
     if node.operation in ("add", "subtract"):
         left, right = arguments
         if right.equals(0) or (left is ZERO and node.operation == "add"):

@@ -121,7 +121,7 @@ class Absent(CellLeaf):
 
 @operation
 class Letter(CellLeaf):
-    """The code of a string's character. Beyond both ends stand spaces."""
+    """Gives the code of the character `offset` places away, or of a space outside the string."""
 
     offset: int
 

@@ -68,7 +68,7 @@ def fit_baselines(
 
 
 def _sample_rows(encoding: Encoding, rows: Indexes, examples: int) -> Indexes:
-    """Returns as many of the rows as the linear model needs and can afford."""
+    """Returns the rows to fit the linear baseline to: all, or a random sample if too many."""
     units, classes = encoding.units, target_slices(encoding.targets)[-1].stop
     needed = EXAMPLES_EACH * max([classes, *map(len, units.codes)])
     most = max(needed, min(MOST_EXAMPLES, MOST_CLASS_CELLS // classes))

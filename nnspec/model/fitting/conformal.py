@@ -102,7 +102,7 @@ def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
 
 
 def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
-    """Yields a ramp between each two of some quantiles, with its heights less their mean."""
+    """Yields a Ramp for each usable pair of quantiles, with its centred outputs at `values`."""
     levels = _PREDICTION_KNOTS if unit == PREDICTION else _KNOTS
     knots = np.unique(np.quantile(values, levels, method="nearest")).tolist()
     for start, end in combinations(knots, 2):

@@ -127,7 +127,7 @@ class Regression:
             yield (errors.sum() + penalty * np.square(weights[:, :-1]).sum()) / probes
 
     def _principal_axes(self, numbers: Floats) -> tuple[Floats, Floats, Floats]:
-        """Returns the principal axes' sums of squares and directions, and each example's place."""
+        """Returns the principal axes' sums of squares, directions and example coordinates."""
         is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
         standard = numbers - self.centre
         scale = np.sqrt(self.sample_weights @ np.square(standard) / self.count)

@@ -95,7 +95,7 @@ class Prediction(NamedTuple):
     def typed(self, series: Callable[[Array], Any]) -> Any:
         """Returns the column as numbers, dates or labels, wrapped by the `series` function.
 
-        Labels that are all whole numbers or truth values become so, unless given as text.
+        Labels become integers or booleans if all read as such, unless they were given as text.
         """
         if self.style.is_date:
             return series(np.array(self.texts(), "datetime64[s]"))
@@ -161,7 +161,7 @@ def stems(word: str, targets: Sequence[Output]) -> list[str]:
 
 
 def refuse_windows(encoding: Encoding, what: str) -> None:
-    """Raises an error for a model with a `window`, whose rows have no `what`."""
+    """Raises an error if the model has a `window`. `what` names the result that was asked for."""
     if encoding.windows:
         message = f"a model with a `window` answers for each letter, so a row has no {what}"
         advice = "`model.importance` and `nnspec report` show which places of the window matter"

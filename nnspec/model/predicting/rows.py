@@ -53,7 +53,7 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
 
 
 def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
-    """Returns an output for each level, the column of which a target is, say, the change."""
+    """Returns an Output for each column recovered from a target, as a price from its change."""
     targets = {target.name: target for target in model.encoding.targets}
     inputs, outputs = [field.name for field in model.encoding.fields], {}
     for level in levels_of(data, inputs, list(targets)):
@@ -236,7 +236,7 @@ class RowReader:
     def _mark_unanswerable(
         self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes, report: Report
     ) -> Array:
-        """Marks the rows that get no answer, and reports all but the first rows of a series."""
+        """Returns a mask of rows that get no answer, and warns of any but a series' first rows."""
         history, periods = self._of_inputs.max_lag, timeline.periods
         is_next = timeline.rows_at(timeline.series, last[timeline.series] + 1)
         is_early = lacks_past(table, self.data, self._fed_back)

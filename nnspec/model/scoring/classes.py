@@ -86,7 +86,7 @@ class ClassCounter:
         return float(np.mean([of_class(index) for index in sought.tolist()]))
 
     def _split_by_class(self) -> list[tuple[Floats, Floats]]:
-        """Returns the sorted strengths that each class's examples give it, and their weights."""
+        """Returns, per class, its own examples' sorted strengths for it, and their weights."""
         strengths = np.concatenate(self._true_strengths)
         order = np.argsort(strengths)
         order = order[np.argsort(self._actual[order].astype(np.int16), kind="stable")]
@@ -134,7 +134,7 @@ def with_shares(counts: Mapping[str, Array]) -> TargetScores:
 
 
 def _classes_in(support: Array) -> Indexes:
-    """Returns the classes that have examples. Of two, the first would only mirror the second."""
+    """Returns the indexes of classes with examples; a binary target skips the first of them."""
     return np.flatnonzero(support)[1 if len(support) == 2 else 0 :]
 
 

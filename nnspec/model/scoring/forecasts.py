@@ -25,7 +25,7 @@ from nnspec.table import Table
 def forecast_inputs(
     model: ModelParts, predictor: Predictor, series: Series, steps: int
 ) -> Iterator[Table]:
-    """Yields the series' rows for each step, with the inputs of a forecast from so far back.
+    """Yields a table of the rows' inputs as they would be known 1, 2... `steps` periods before.
 
     The predictor's own answers stand in for the targets that such a forecast has not seen.
     """
@@ -62,7 +62,7 @@ def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
 
 
 class LevelErrors:
-    """Collects each forecast step's RMSE in the column that a target is, say, the change of."""
+    """Collects each forecast step's RMSE in undifferenced units: of a price, not of its change."""
 
     def __init__(self, model: ModelParts, series: Series) -> None:
         self._model = model
@@ -178,7 +178,7 @@ def has_scaled_errors(model: ModelParts) -> bool:
 
 
 def with_growth(model: ModelParts, series: Series) -> Encoding:
-    """Returns the encoding with intervals that widen by step as these rows' errors do."""
+    """Returns the encoding with each forecast step's interval width fitted to these rows."""
     encoding = model.encoding
     if not any(target.interval for target in encoding.targets):
         return encoding

@@ -29,7 +29,7 @@ KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when 
 
 
 class Truth:
-    """The actual values of the examples to be scored, which stand in one or more groups.
+    """The actual target values of the examples to be scored, arranged in one or more groups.
 
     `actual` is targets × examples. `weights`, on any scale, has one for each of those examples.
     """
