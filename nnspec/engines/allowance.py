@@ -34,7 +34,7 @@ class Halted(BaseException):
 
 @dataclass(frozen=True)
 class Allowance:
-    """What a job may use. By default it is never halted, has every core, and may compile."""
+    """A job's limits: its halt flag, its thread count and whether it may compile."""
 
     halt: Halt = field(default_factory=Halt)
     # Asked at each use, since training's other threads come and go. It never changes a result.
@@ -46,7 +46,7 @@ _current = ContextVar("allowance", default=Allowance())  # noqa: B039 (frozen)
 
 
 def allowance() -> Allowance:
-    """Returns the halt flag, thread count and leave to compile of the calling thread's job."""
+    """Returns the current job's halt flag, its thread count and whether it may compile."""
     return _current.get()
 
 

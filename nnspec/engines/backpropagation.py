@@ -61,13 +61,13 @@ class TrainingGraph:
 def learners(
     layers: Mapping[str, Activity], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
-    """Returns each operation that reads parameters, with its gradient, which is 0 if unread."""
+    """Maps each operation that reads parameters to its gradient; 0 if the loss ignores it."""
     order = walk(output for _, output in layers.values())
     return {step: gradient_of.get(step) or zeros(step.size) for step in order if learns(step)}
 
 
 def direct_parameter(learner: Operation) -> Parameter | None:
-    """Returns a Dense's trained biases, or the parameter that a Weights operation reads."""
+    """Returns a `Weights` operation's parameter, or a `Dense`'s biases if they are trained."""
     if isinstance(learner, Dense):
         return learner.biases if isinstance(learner.biases, Parameter) else None
     assert isinstance(learner, Weights)

@@ -12,7 +12,7 @@ AVERAGE = "average"  # the name, in an engine's state, of the running mean of th
 
 @dataclass(frozen=True, eq=False)
 class Presentation:
-    """Examples in the order of an epoch, and where each batch begins and the last one ends."""
+    """One epoch's examples in training order, with the bounds that cut them into batches."""
 
     examples: Indexes
     bounds: Indexes

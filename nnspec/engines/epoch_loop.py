@@ -151,7 +151,7 @@ class EpochLoop(ABC):
 
     @property
     def _furthest_epoch(self) -> int:
-        """The furthest epoch, which is -1 until the starting weights have been judged."""
+        """The highest epoch that any network has reached; -1 before the first stop test."""
         return int(max(self.stop_state["epoch"].tolist()))
 
     @property
@@ -167,7 +167,7 @@ class EpochLoop(ABC):
         return self.seconds + time.perf_counter() - self._began
 
     def advance(self, halt: Halt, until: int | None = None) -> None:
-        """Trains briefly, not past the epoch `until`, and ends between epochs unless halted."""
+        """Trains for a short run of whole epochs, up to epoch `until`. `halt` interrupts it."""
         self._began = time.perf_counter()
         watched = self._next_watched_epoch() if self.watch else None
         ends = [end for end in (watched, until) if end is not None]
@@ -180,7 +180,7 @@ class EpochLoop(ABC):
         self.seconds = self.clock()
 
     def _next_watched_epoch(self) -> int:
-        """Returns the next epoch whose weights are recorded: sooner if only two are trained."""
+        """Returns the next epoch at which to record the weights. The gaps grow geometrically."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A loop that was not watched at first is resumed beyond its path's end.
@@ -227,7 +227,7 @@ class EpochLoop(ABC):
 
     @property
     def _importance_names(self) -> list[str]:
-        """The names of the mean sample weights, which a resumed loop needs to compare losses."""
+        """The names under which the stop state holds each part's mean sample weight."""
         return [f"{part}:importance" for part in self.stopping.parts]
 
     def networks(self) -> list[TrainedNetwork]:

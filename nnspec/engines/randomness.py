@@ -25,7 +25,7 @@ class Purpose(IntEnum):
 
 
 def draw(key: Any, counter: Any) -> Any:
-    """Returns 32 random bits: MurmurHash3's finaliser, on a Weyl sequence from the key."""
+    """Returns 32 random bits that depend only on `key` and `counter`, by MurmurHash3's mixer."""
     bits = key + (counter + 1) * 0x9E3779B9
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
@@ -43,7 +43,7 @@ def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:
 
 
 def noise(key: Any, stream: Any, place: Any) -> Any:
-    """Returns a random odd number below NOISE_RANGE, so that their ratio is never 0 or 1."""
+    """Returns a random odd integer, which divided by NOISE_RANGE lies strictly within 0..1."""
     return draw(draw(key, stream), place) >> 8 | 1
 
 

@@ -65,7 +65,7 @@ class Stopping:
         return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
 
     def measured(self, part: str) -> tuple[str, ...]:
-        """Names the totals to measure after each epoch on a `part` of the rows, as `train`."""
+        """Names the totals that must be measured each epoch on `part`, such as `train`."""
         return totals.measured(self.formula, part)
 
     def score(self, name: str) -> Any:

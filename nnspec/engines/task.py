@@ -23,7 +23,7 @@ from nnspec.tracing.optimisers import ScopedUpdate
 
 @dataclass(frozen=True)
 class Criterion:
-    """One target's loss, with how it reads that target's output units."""
+    """One target's loss formula, and whether it reads outputs, net inputs or log probabilities."""
 
     target: Output
     loss: Formula  # from `x` and `target` to `error` and `slope`
@@ -35,7 +35,7 @@ class Criterion:
     def argument(
         self, network: Network, head: int, net: Operation, committee: Committee = ALONE
     ) -> Operation:
-        """Returns what the loss reads (`x`) for one head, from its net inputs, over a committee."""
+        """Returns the loss's input: the committee's output, log probability or net input."""
         if self.reads == "output":
             return committee.mean("output", network.transfer(network.output, head, net))
         if self.reads == "log_probability":
@@ -50,7 +50,7 @@ class Criterion:
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Where one layer's first weights come from."""
+    """How a layer's first weights and biases are set: by initialisers, or to stated values."""
 
     init: Initialiser
     bias_init: Initialiser | None

@@ -65,7 +65,7 @@ class Update:
 
     @cached_property
     def counts(self) -> bool:
-        """Whether the per-weight state has a counter, which single precision would stall at 2²⁴."""
+        """Whether the state has an integer counter, which single precision would stall at 2²⁴."""
         names = self.per_weight if isinstance(self.formula, Formula) else self.start
         return any(type(self.start[name]) is int for name in names)
 

@@ -34,7 +34,7 @@ class EarlierModel:
     headings: Mapping[str, str]
 
     def as_known(self, table: Table) -> Table:
-        """Returns the table with its headings, labels, flags and dates read as the model's were."""
+        """Returns the table with headings, labels, flags and dates read as in the earlier model."""
         fields, targets = self.encoding.fields, self.encoding.targets
         original = Lineage(self.data.derived).original
         styles = {original(x.name): x.style for x in fields} | dict(self.styles)

@@ -157,7 +157,7 @@ class Network:
 
     @cached_property
     def values(self) -> dict[Parameter, Operation]:
-        """Each parameter's one `Weights` operation, at which all its gradient is gathered."""
+        """Maps each parameter to the one `Weights` operation that reads its values."""
         parameters = (array for arrays in self.parameters.values() for array in arrays.values())
         return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 

@@ -33,7 +33,7 @@ Number = Any  # a float, an array of them, or the tracer that stands for one
 
 
 class _CommonScores(TypedDict, total=False):
-    """The scores that a target has, and that a part has as their mean over its targets."""
+    """The scores that `TargetScores` and `PartScores` share; a part's are means over targets."""
 
     sse: float
     mse: float
@@ -89,12 +89,12 @@ ScoresByPart = dict[str, PartScores]  # `train`, `validation`, `test`, `folds`
 
 
 def read_score(scores: PartScores | TargetScores, name: str) -> float:
-    """Returns the score that `name` chooses, or NaN if there is no such score."""
+    """Returns the score with this name, or NaN if there is none."""
     return cast(Mapping[str, float], scores).get(name, math.nan)
 
 
 def judged_parts(parts: Container[str]) -> list[str]:
-    """Returns the available parts, such as `test`, that best judge new rows; quote the first."""
+    """Returns those `parts` whose scores best estimate the scores on new rows, best first."""
     unseen, suspect = ("test", "folds"), ("suspect_test", "suspect_folds")
     ranks = unseen, suspect, ("validation", "suspect_validation")
     present = ([part for part in rank if part in parts] for rank in ranks)

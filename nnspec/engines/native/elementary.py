@@ -56,9 +56,9 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _reduce(x: Value, lowest: float, highest: float, sign: int = 1) -> tuple[Value, Value, Value]:
-    """Splits sign × x, clamped to powers of two, into n log 2 + r + a tiny rest.
+    """Returns (small r, tiny rest, 2ⁿ / 2) such that exp(sign × x) = 2ⁿ exp(r + rest).
 
-    Gives r, the rest, and 2ⁿ / 2, which is finite for as long as the result is.
+    x is first clamped so that n lies between `lowest` and `highest`.
     """
     form, (high, low) = _FORMATS[x.type.kind], _LOG_2[x.type.kind]
     least, most = sorted(sign * power * math.log(2) for power in (lowest, highest))
@@ -151,7 +151,7 @@ def cos(x: Value) -> Value:
 
 @cache
 def _erf_tail(terms: int) -> list[float]:
-    """Fits erfc(x) exp(x²) by a polynomial in 9.6 / (x + 2) - 2.2, which maps 1..6 onto 1..-1."""
+    """Returns the coefficients of erfc(x) exp(x²) on 1..6, in powers of 9.6 / (x + 2) - 2.2."""
     nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
     values = [math.erfc(x) * math.exp(x * x) for x in 9.6 / (nodes + 2.2) - 2]
     return [float(c) for c in np.linalg.solve(np.vander(nodes, increasing=True), values)]

@@ -151,7 +151,7 @@ class Kernels:
 
 
 def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entry:
-    """Returns the kernel's job: whole epochs with their stopping, one epoch, or a gradient."""
+    """Chooses what one kernel call runs: epochs with stop tests, one epoch, or a gradient."""
     if isinstance(task.optimiser, BatchOptimiser):
         return "gradient"
     if stopping is None or stopping.python_rules or not isinstance(task.order, str):

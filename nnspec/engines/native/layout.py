@@ -29,7 +29,7 @@ DTYPES = {"float": np.float32, "double": np.float64, "i32": np.int32}
 
 
 class Panel(NamedTuple):
-    """Some columns of a matrix, whose rows lie one after another."""
+    """A strip of a matrix's adjacent columns, stored contiguously row by row."""
 
     start: Index
     address: Index
@@ -132,7 +132,7 @@ class Batching:
 
 
 def room_for(operations: Iterable[Operation]) -> int:
-    """Counts the examples whose activity a workspace may hold at once."""
+    """Returns how many examples' results of these operations fit in the workspace at once."""
     cells = sum(operation.size for operation in operations if operation.sources)
     return max(2, min(CHUNK_ROWS, CHUNK_CELLS // cells))
 

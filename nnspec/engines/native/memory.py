@@ -13,7 +13,7 @@ from nnspec.formula import Formula
 
 @dataclass(frozen=True)
 class Lanes:
-    """What a vector holds: several `units` of one example, or one unit of several `copies`."""
+    """How a SIMD vector's lanes are used: for `units` of a layer, or for parallel `copies`."""
 
     kind: str
     units: int
@@ -51,7 +51,7 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A view of rows in a kernel's array, where each value is stored `copies` times in a run."""
+    """A view of rows in a kernel's array. Each element has `copies` adjacent values."""
 
     pointer: Value
     kind: str

@@ -20,7 +20,7 @@ SMALL = 16  # vectors in a loop that is worth unrolling
 
 
 class Gradient(NamedTuple):
-    """The gradient of a vector of weights is `vector` × `factor`."""
+    """The gradient, `vector` × `factor`, of the SIMD vector of weights at `address`."""
 
     address: Index
     vector: Value
@@ -58,7 +58,7 @@ def _pair_up(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tup
 
 
 def _zero(matrix: Matrix, near: Buffer) -> Value:
-    """Returns -0, whose addition LLVM may drop: 0 + x differs from x when x is -0."""
+    """Returns a vector of -0.0 to start a sum. LLVM can drop adding -0.0, but not adding 0.0."""
     return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
@@ -145,7 +145,7 @@ class Product(NamedTuple):
             self._store_sums([row], panel, sums)
 
     def look_up_apart(self, row: Index, codes: Codes) -> None:
-        """Emits the sum of the rows that one-hot codes pick, where each lane is an example."""
+        """Emits `look_up` for a vector of several examples, each with its own one-hot codes."""
         assert self.start
         code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
         for unit in code.range(0, matrix.columns):

@@ -23,7 +23,7 @@ _ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map,
 
 
 class Loop(NamedTuple):
-    """Operations emitted together: scalars if `length` is 0, or one with its own loops if None."""
+    """Operations that share a loop of `length`: 0 for scalars, None if one loops by itself."""
 
     length: int | None
     operations: list[Operation]
