@@ -10,7 +10,7 @@ from nnspec.views.text import Paragraph, Phrases, TextTable
 
 
 def render_table(table: TextTable) -> Table:
-    """Turns a table into one that a console can print."""
+    """Converts a `TextTable` to a Rich table for the console."""
     grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
     grid.title, grid.title_justify = Text(table.title, "bold"), "left"
     grid.caption, grid.caption_justify = Text(table.caption, "dim"), "left"

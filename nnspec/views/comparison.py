@@ -60,7 +60,7 @@ def describe_comparison(comparison: ComparisonResult) -> Phrases:
 
 
 def tabulate_entries(comparison: ComparisonResult) -> Iterator[TextTable]:
-    """Yields a table of the compared specs' scores over the seeds, for each judged part."""
+    """Yields a table of the specs' mean scores for each part of the rows that judges them."""
     records = comparison.records
     for part in comparison.judged_parts:
         names = _choose_scores(comparison, part)
@@ -106,7 +106,7 @@ def _format_entry_row(record: EntryResult, part: str, names: list[str]) -> list[
 
 
 def list_caveats(comparison: ComparisonResult) -> Iterator[str]:
-    """Yields sentences on how to read the table of scores."""
+    """Yields notes that qualify the comparison's scores, such as that some runs diverged."""
     count, part = len(comparison.seeds), comparison.judged_part
     if comparison.interrupted:
         yield f"Interrupted: this has the {counted(count, 'seed')} that every entry finished."

@@ -72,7 +72,7 @@ def thin_curve(history: History, values: Floats) -> Floats:
 
 
 def fit_loss_axis(title: str, curves: Sequence[Floats], is_whole: bool = False) -> Axis:
-    """Makes an axis for the curves' heights, which is logarithmic if that shows more.
+    """Returns a y axis for loss curves, which is logarithmic if that shows more detail.
 
     A curve that blows up is cut off, so that it flattens no other, unless the axis `is_whole`.
     """

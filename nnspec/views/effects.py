@@ -42,7 +42,7 @@ def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterat
 
 
 class _Effect(NamedTuple):
-    """What one column adds to the answer, with its value in the row and its typical one."""
+    """One column's contribution to a prediction, with the column's actual and typical values."""
 
     name: str
     effect: float

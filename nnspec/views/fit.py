@@ -40,7 +40,7 @@ class JudgedTarget:
     scores: Mapping[str, TargetScores]
 
     def write_legend_entry(self, name: str, score: str) -> str:
-        """Returns the title of the network or a baseline, followed by one of its scores."""
+        """Returns a legend's text for the network or a baseline: its name, and then its `score`."""
         return f"{TITLES.get(name, name)} {quote_score(self.scores.get(name, {}), score)}".strip()
 
     @property
@@ -102,7 +102,7 @@ def _show_classification_fit(judged: JudgedTarget) -> Iterator[Plot | TextTable]
 
 
 def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
-    """Returns 2 × thresholds: the weighted false and true positives as the threshold falls."""
+    """Returns two rows: the weighted counts of false and true positives at each threshold."""
     order = np.argsort(-strengths)
     order = order[weights[order] > 0]
     ends = np.append(np.flatnonzero(np.diff(strengths[order])), len(order) - 1)

@@ -87,9 +87,9 @@ def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
 def _measure_responses(
     subject: Subject, factors: Factors, field: Field, dummies: Sequence[Field]
 ) -> tuple[Floats, list[Floats]]:
-    """Returns places on the field's axis, and each target's mean answer with the rows moved there.
+    """Returns partial dependence: values of the field, and each target's mean answer at each.
 
-    If the field is a category that `dummies` stand for, each place has its own dummy on.
+    If the field stands for the one-hot columns `dummies`, each value turns one of them on.
     """
     rows = sample_rows(subject.rows[subject.part], CURVE_ROWS)
     places = np.linspace(field.low, field.high, CURVE_POINTS)

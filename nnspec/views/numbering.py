@@ -18,7 +18,7 @@ from nnspec.views.text import label
 
 @dataclass(frozen=True, eq=False)
 class NumberedLayer:
-    """Any layer, with the numbers of its units and of the units that it reads."""
+    """A layer with the network-wide numbers that identify its units and its source units."""
 
     layer: AnyLayer
     units: range
@@ -31,7 +31,7 @@ class NumberedLayer:
 
     @property
     def function(self) -> str:
-        """The name of its plugin, or those of its transfer functions."""
+        """The name of the layer's plugin or, for a dense layer, of its transfer functions."""
         if isinstance(self.layer, Layer):
             return ", ".join(dict.fromkeys(head.name for head in self.layer.heads))
         return self.layer.plugin
@@ -39,7 +39,7 @@ class NumberedLayer:
 
 @dataclass(frozen=True, eq=False)
 class NumberedDense(NumberedLayer):
-    """A dense layer, with the places of its weights among the network's flat weights."""
+    """A numbered dense layer, with each weight's index in the network's flat weight vector."""
 
     layer: Layer
     weights: Indexes  # units × sources
@@ -52,7 +52,7 @@ class NumberedDense(NumberedLayer):
 
     @property
     def settings(self) -> dict[str, tuple[str, range]]:
-        """A map from a learned setting's parameter to the setting's name and its units."""
+        """The transfer functions' learned settings, as {parameter name: (setting, units)}."""
         return {
             name: (setting, range(span.start, span.stop))
             for number, (head, span) in enumerate(self.layer.spans())
@@ -70,7 +70,7 @@ class NumberedDense(NumberedLayer):
 
 @dataclass(frozen=True)
 class Weight:
-    """A connection, a bias, a unit's learned setting, or an element of a plugin's parameter."""
+    """One trainable number: a connection, a bias, a learned setting or a plugin's weight."""
 
     symbol: str  # as mathematics, such as w_{13}
     name: str  # in words, such as "a → hidden1[2]"

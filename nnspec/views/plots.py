@@ -43,7 +43,7 @@ class Mark:
 
 @dataclass(frozen=True, eq=False)
 class Curve(Mark):
-    """A line through some points, with a small marker at each if one is named."""
+    """A line through some points, with an optional small marker at each point."""
 
     points: Floats  # points × 2
     width: float = 1.6
@@ -62,7 +62,7 @@ class Bundle(Mark):
 
 @dataclass(frozen=True, eq=False)
 class Dots(Mark):
-    """A marker at each point. With `values`, each has its value's colour between the `limits`."""
+    """A scatter of markers. Any `values` colour them, on a scale that spans `limits`."""
 
     points: Floats  # points × 2
     size: float = 4
@@ -83,7 +83,7 @@ class Band(Mark):
 
 @dataclass(frozen=True, eq=False)
 class Bars(Mark):
-    """A horizontal bar at each of the heights 0, 1, 2 and so on, with whiskers for any spreads."""
+    """A horizontal bar chart, with bars at y = 0, 1, 2 and so on, and optional error bars."""
 
     lengths: Floats
     spreads: Floats | None = None
@@ -113,7 +113,7 @@ class Raster(Mark):
 
 @dataclass(frozen=True, eq=False)
 class Contours(Mark):
-    """A surface, shaded in bands between some levels, with a colour bar titled `key`."""
+    """A filled contour plot of `heights`, with a colour bar titled `key`."""
 
     x: Floats
     y: Floats
@@ -138,7 +138,7 @@ class Note(Mark):
 
 @dataclass(frozen=True)
 class Axis:
-    """One axis of a plot. Without `limits`, it holds all the marks."""
+    """One axis of a plot. Without `limits`, its range is fitted to the marks."""
 
     title: str = ""
     limits: Limits | None = None
@@ -156,7 +156,7 @@ class Slider:
 
     @classmethod
     def over(cls, recorded: Sequence[int], kept: int | None, most: int = 40) -> Self | None:
-        """Returns a slider over evenly spaced epochs and the kept one, or None if under two."""
+        """Returns a slider of evenly spaced epochs plus `kept`, or None if fewer than two."""
         epochs = {recorded[at] for at in space_evenly(len(recorded), most)}
         if len(ordered := sorted(epochs if kept is None else epochs | {kept})) < 2:
             return None
@@ -202,7 +202,7 @@ def xy(x: Any, y: Any) -> Floats:
 
 
 def pad_limits(values: Any, share: float = 0.05) -> Limits:
-    """Returns the limits of an axis that holds the values, with a share of their range to spare."""
+    """Returns axis limits that span the values, with a margin of `share` times their range."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     margin = share * (high - low) or abs(low) or 1
     return low - margin, high + margin

@@ -83,7 +83,7 @@ def followed_classes(target: Output) -> list[int]:
 
 
 def curve_heights(answer: Answer) -> Floats:
-    """Returns rows × curves to plot: class probabilities, strengths or the predicted number."""
+    """Returns y values as rows × curves: probabilities, else strengths, else predictions."""
     options = (answer.probabilities, answer.strengths, answer.value[:, None])
     return next(heights for heights in options if heights is not None)
 
@@ -212,7 +212,7 @@ def _tint_classes(target: Output, answer: Answer) -> Floats:
 
 
 def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
-    """Returns each predicted class's margin over its best rival, omitting one redundant class."""
+    """Returns, for each predicted class but the first, its lead over the best other class."""
     assert answer.strengths is not None and answer.confidence is not None
     if target.decision:
         return [np.where(answer.value == 1, answer.confidence, -answer.confidence)]
@@ -224,7 +224,7 @@ def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
 def _mark_boundaries(
     subject: Subject, space: InputSpace, grid: Table, committees: list[Committee]
 ) -> Iterator[Bundle]:
-    """Yields, for each frame, the lines where the first dense hidden layer's net inputs are 0."""
+    """Yields, for each committee, the lines where the first hidden units' net inputs are 0."""
     model = subject.model
     if not space.is_plane or len(model.network.dense) < 2 or len(model.committee.members) > 1:
         return

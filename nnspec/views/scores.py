@@ -141,7 +141,7 @@ def tabulate_confusion(scores: TargetScores) -> TextTable:
 
 
 def tabulate_classes(scores: TargetScores) -> TextTable:
-    """Lists the classes that have rows, the lowest recall first, each with its commonest error."""
+    """Returns a table of the classes, lowest recall first, with each one's commonest error."""
     classes, rows = list(map(label, scores["classes"])), []
     present = [index for index, count in enumerate(scores["support"]) if count]
     for index in sorted(present, key=scores["recall"].__getitem__):

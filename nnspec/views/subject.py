@@ -39,7 +39,7 @@ class AnsweredRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A model with the rows that it is shown on, and its result if it has just been trained."""
+    """What a report is about: a model, its data and scores, and any training run's result."""
 
     name: str
     model: Model

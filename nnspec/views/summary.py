@@ -119,7 +119,7 @@ def describe_blend(result: Result) -> str:
 
 
 def name_candidate(candidate: Candidate) -> str:
-    """Names a candidate by the settings that set it apart."""
+    """Returns a label for a search's candidate, made of the settings that distinguish it."""
     return brief(visible(settings_text(candidate.choice) or candidate.name), 3 * LEGEND_LINE)
 
 
@@ -129,7 +129,7 @@ def wrap_for_legend(name: str) -> str:
 
 
 def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) -> TextTable:
-    """Lists a search's candidates with their settings and scores: by share, or else by rank."""
+    """Returns a table of a search's candidates, ordered by share in a blend, or else by rank."""
     is_blend, score = ranking.keep == "blend", ranking.score.rpartition(" ")[2]
     candidates = sorted(ranking.candidates, key=lambda x: -x.share if is_blend else 0)
     settings = list(dict.fromkeys(name for x in candidates for name in x.choice))

@@ -29,7 +29,7 @@ DIVERGING_STEPS = 8  # that are in view, if every path diverged
 
 
 class TrainingSample:
-    """Estimates the loss and its gradient at any weights, from up to `most` training rows."""
+    """A sample of up to `most` training rows, for estimating the loss and its gradient."""
 
     def __init__(
         self, task: Task, encoding: Encoding, table: Table, rows: Indexes, most: int = 1000

@@ -17,7 +17,7 @@ _HEADINGS |= {"average_precision": "average precision", "log_loss": "log loss", 
 
 
 class Styled(NamedTuple):
-    """Some text, and how it stands out: "bold", "dim", or a colour such as "green"."""
+    """A piece of text with its style: "bold", "dim", or a colour such as "green"."""
 
     text: str
     style: str = ""
@@ -29,7 +29,7 @@ Paragraph = Sequence[Phrases]  # its lines
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table whose first column names its rows. A row may stop short of the last heading."""
+    """A table whose first column names its rows. A row may omit its last cells."""
 
     headings: Sequence[str]
     rows: Sequence[Phrases]
@@ -55,14 +55,14 @@ class TextTable:
 
 @dataclass(frozen=True)
 class Listing:
-    """A spec or a plan, to be shown line for line."""
+    """The titled source text of a spec or a plan, which a report shows as code."""
 
     title: str
     source: str
 
     @property
     def text(self) -> str:
-        """The source, with any character that could not be seen spelt out."""
+        """The source, with tabs expanded and invisible characters escaped."""
         lines = self.source.strip("\n").splitlines()
         return "\n".join(visible(line.expandtabs(4)) for line in lines)
 
@@ -92,7 +92,7 @@ def format_heading(score: str) -> str:
 
 
 def format_score(score: str, value: float | None) -> str:
-    """Writes a value with the digits that suit the named score. NaN is a dash, and None nothing."""
+    """Returns a value as text, with digits to suit the score: a dash for NaN, "" for None."""
     if value is None or math.isnan(value):
         return "" if value is None else "-"
     if score in PERCENTAGES:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def check_report(path: Path, *, force: bool = True) -> None:
     """Raises an error if the path is not for HTML, or the report's libraries are missing.
 
-    Without `force`, the only file that may be there already is an earlier report.
+    Without `force`, it also refuses to overwrite any file but an earlier report.
     """
     if path.suffix.lower() not in ("", ".html", ".htm"):
         message = f"cannot write `{path}`: the report is a web page, not `{path.suffix}`"

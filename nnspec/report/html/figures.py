@@ -53,7 +53,7 @@ def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
 
 
 def _draw_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
-    """Yields an image of the plot for each epoch. A plot with no slider is drawn up to it."""
+    """Yields an image of the plot for each epoch. A static plot is cropped at that epoch."""
     figure, artists = draw_plot(plot, DPI)
     canvas: Any = FigureCanvasAgg(figure)
     for mark, artist in artists.items():

@@ -106,7 +106,7 @@ class UpdateWorkings:
         yield Givens("Its state afterwards", equations)
 
     def _write_update_rule(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Writes the gradient or the delta rule for this kind of weight, in symbols."""
+        """Returns the general formula for this kind of weight's gradient or delta rule."""
         total, term = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
         if weight.setting:
             term = f"{verbatim(weight.setting)}[q]"

@@ -25,7 +25,7 @@ Element = tuple[Operation, int]
 
 
 class ElementWorkings:
-    """Writes out how some of a graph's results are reached, for one example.
+    """Writes out the arithmetic behind single elements of a graph's arrays, for one example.
 
     Each sum, maximum and product of matrices on the way is a step τ, with lines of its own. `name`
     gives the symbol for an element of an input or a parameter.
@@ -55,7 +55,7 @@ class ElementWorkings:
     def work_out(
         self, symbol: str, element: Element, value: float, less: Element | None = None
     ) -> Iterator[tuple[Calculation, str]]:
-        """Yields (calculation, formula) for each step to an element, minus `less` if given."""
+        """Yields (calculation, formula) for each step that computes `element` − any `less`."""
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return
@@ -89,7 +89,7 @@ class ElementWorkings:
         return f"{function}({self.write.sum(terms, ', ')})" if function else self.write.sum(terms)
 
     def _split_into_terms(self, element: Element) -> tuple[str, list[Node]]:
-        """Returns an element's reduction, such as "max" or "" for a sum, and its first terms."""
+        """Returns the function that combines an element's terms ("" for a sum), and the terms."""
         (operation, index), most = element, self.write.limit + 1
         if isinstance(operation, op.Reduce):
             length = operation.source.size // operation.size
@@ -110,7 +110,7 @@ class ElementWorkings:
         return "", [self._expand(element)]
 
     def _expand(self, element: Element) -> Node:
-        """Returns a formula for an array element, in inputs, parameters and earlier results."""
+        """Returns an element's formula in terms of inputs, parameters and earlier results."""
         operation, index = element = _find_origin(*element)
         if isinstance(operation, op.Constant):
             return constant(operation.values[index])
@@ -233,7 +233,7 @@ class GroupWorkings:
         yield WorkedTable(f"Changes in {name} ({optimiser})", formulas, [line for line, _ in pairs])
 
     def _choose_elements(self, size: int, indexes: list[int]) -> list[int]:
-        """Returns `indexes` if an array has an element per weight, or else its first indexes."""
+        """Returns the indexes to show: `indexes` for a per-weight array, or else 0, 1, 2..."""
         return indexes if size == len(self.places) else list(range(min(size, self.write.limit)))
 
     def _work_out(

@@ -156,7 +156,7 @@ def formulas_json(encoding: Encoding) -> dict[str, list[str]]:
 
 
 def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
-    """Returns some examples' cells, and their units before any augmentation."""
+    """Returns the examples' raw cells and encoded, unaugmented values, as data for JSON."""
     cells: dict[str, list[CellValue]] = {}
     for field in recording.encoding.fields:
         cells |= _read_input_cells(recording, field, examples)

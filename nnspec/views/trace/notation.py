@@ -57,7 +57,7 @@ class Notation:
         return map(self.product, deltas[slopes != 0], slopes[slopes != 0])
 
     def line(self, symbol: str, working: str, value: Any) -> Calculation:
-        """Returns the calculation `symbol = working = value`, less any trivial working."""
+        """Returns the calculation `symbol = working = value`, omitting a trivial working."""
         answer = self.number(value)
         return Calculation(symbol, "" if working in (answer, f"({answer})") else working, answer)
 
@@ -98,7 +98,7 @@ class Notation:
         symbol: str,
         always: bool = False,
     ) -> list[str]:
-        """Returns ["symbol = formula"], or [] if it is long or (unless `always`) branches."""
+        """Returns ["symbol = formula"], or [] if too long or, unless `always`, conditional."""
         root = formula.outputs[output]
         branches = any(node.operation == "where" for node in walk([root]))
         text = "" if branches and not always else self.in_symbols(root, names)
