@@ -38,7 +38,7 @@ def to_truths(array: pa.Array) -> Array:
 def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Array:
     """Marks the strings that are no longer than `most_bytes`, and in which RE2 finds the pattern.
 
-    The clue is a pattern that is in every match. It is sought first, in all the strings at once.
+    `clue` is a simpler pattern that every match contains. It is sought first, for speed.
     """
     marks = np.diff(offsets_of(strings)) <= most_bytes
     short = strings if marks.all() else strings.filter(from_numpy(marks))

@@ -110,7 +110,7 @@ class Column(ABC):
 
     @cached_property
     def sampled_noun(self) -> str | None:
-        """Names what most sampled cells are: `number`, `date`, `time`, `word`, or else None."""
+        """Returns `number`, `date`, `time` or `word` for most of a sample of cells, or None."""
         rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
         sample = self.excerpt(np.unique(rows)).as_text()
         words = sample.vocabulary
@@ -208,7 +208,7 @@ class Column(ABC):
         return self
 
     def among_decimal_commas(self) -> Column:
-        """Returns the column, marked as from a file whose other columns have decimal commas."""
+        """Returns the column, flagged to say that other columns in its file use decimal commas."""
         return self
 
     def in_doubles(self, as_written: bool = True) -> Column:
@@ -622,7 +622,7 @@ def _spell_stamp(days: float, offset: float) -> str:
 
 
 def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
-    """Returns each cell's index among the distinct cells, and the distinct cells as first seen."""
+    """Returns each cell's index into a list of the distinct texts, and that list."""
     codes: dict[str, int] = defaultdict(count().__next__)
     return np.fromiter(map(codes.__getitem__, cells), np.int32), list(codes)
 

@@ -41,7 +41,7 @@ Zone = Literal["utc", "gmt", "british", "local", "several"]
 
 
 def written_time(text: str) -> float:
-    """Gives the days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
+    """Parses a time or duration, like 07:50 or 26:10:30, as a number of days; NaN if invalid."""
     if clock := _CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
             return time_since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
@@ -152,7 +152,7 @@ def zone_of(days: Floats, offsets: Floats | None) -> Zone | None:
 def convert_to_zone(
     days: Floats, offsets: Floats | None, zone: Zone | None
 ) -> tuple[Floats, Floats | None]:
-    """Returns dates and offsets, moved to UTC if `zone` is `utc` or `gmt` (bar British times)."""
+    """Returns dates and offsets, converting all to UTC for `utc`, or non-British ones for `gmt`."""
     if offsets is None or zone not in ("utc", "gmt"):
         return days, offsets
     stays = ~np.isfinite(days + offsets) | (zone == "gmt" and _fits_british_time(days, offsets))

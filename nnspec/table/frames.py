@@ -264,12 +264,12 @@ def _categories_of(values: Any) -> list[Any] | None:
 
 
 def lists_dates(dictionary: Any) -> bool:
-    """Tells whether an Arrow dictionary holds dates, to save room, rather than labels."""
+    """Tells whether every value of a dictionary-encoded Arrow column is a date."""
     return all(is_date(spell_cell(cell.as_py())) for cell in dictionary)
 
 
 def column_from(name: str, values: Any, places: Places, field: Any = None) -> Column:
-    """Makes a column of a series, an array or a list. Arrow's may come with their `field`."""
+    """Makes a column of a series, an array or a list. `field` is its Arrow schema entry, if any."""
     return _series_column(name, values, _to_array(values), places, field)
 
 
@@ -291,7 +291,7 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
 
 
 def _local_times(values: Any) -> Any:
-    """Returns zoned dates in local time, since NumPy gets them in UTC; None for other series."""
+    """Returns a series' timestamps in their own time zone, or None if it has no time zone."""
     dtype = values.type if _is_arrow(values) else getattr(values, "dtype", None)
     if getattr(dtype, "time_zone", None):
         return values.dt.replace_time_zone(None).to_numpy()

@@ -89,7 +89,7 @@ def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
 
 
 def for_training(table: Table) -> Table:
-    """Gives a whole file's rows, without the empty ones. A last row of totals is refused."""
+    """Drops a table's empty rows and infers its decimal marks. Refuses a last row of totals."""
     table = table.without_empty_rows()
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)

@@ -100,7 +100,7 @@ def _notes_on_skipped_lines(
 
 
 def _fill_blank_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
-    """Returns the header, with each blank taken from the first subheader if unique there."""
+    """Returns the header, with blank names filled by unique cells of the first subheader row."""
     below = Counter([*header, *subheaders[0]]) if subheaders else Counter()
     pairs = zip(header, subheaders[0] if subheaders else header, strict=True)
     return [name or (lower if below[lower] == 1 else "") for name, lower in pairs]
@@ -241,7 +241,7 @@ def _is_numbering(cells: list[str]) -> bool:
 
 
 def _align_header(header: list[str], body: list[list[str]]) -> list[str]:
-    """Returns the header padded or cut to the rows' length, where only blanks are at stake."""
+    """Returns the header padded or cut to the rows' length, if only blanks are added or lost."""
     lengths = {len(row) for row in body}
     if len(lengths) > 1:
         return header

@@ -22,7 +22,7 @@ _FEW_SPELLINGS = 2000
 
 @dataclass(frozen=True)
 class Style:
-    """How a column writes its values. None stands where nothing has shown or stated it."""
+    """A column's number or date format, such as its decimal mark. None means not yet known."""
 
     is_date: bool = False
     decimal: Mark | None = None
@@ -52,7 +52,7 @@ class Style:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """One way to read a column: each spelling's value or NaN, and any equally likely `rival`."""
+    """The value, or NaN, of each spelling in one style. `rival` holds equally likely values."""
 
     values: Floats
     style: Style
@@ -100,7 +100,7 @@ class Vocabulary:
 
     @cached_property
     def reading(self) -> Reading:
-        """Reads the spellings as numbers, dates or times, whichever explains most of them."""
+        """Returns the spellings parsed as numbers, dates or times, whichever fits most of them."""
         if self.stated.is_date:
             return self.read_as(self.stated)
         readings = [self.read_as(Style())]
@@ -134,7 +134,7 @@ class Vocabulary:
         return replace(first, style=replace(first.style, decimal=self._mark_to_keep(first, best)))
 
     def readings(self, known: Style) -> list[Reading]:
-        """Gives a reading for each date order or decimal mark that could apply."""
+        """Parses the spellings once for each date order or decimal mark that could apply."""
         key = known.noun, known.zone, known.first_year, known.short_periods
         if key not in self._readings:
             read = self._read_times if known.is_time else self._read_numbers

@@ -42,7 +42,7 @@ def missing_codes(column: Column) -> list[float]:
 
 
 def _leading_codes(end: Sequence[float]) -> list[float]:
-    """Returns the leading values that are customary codes, like -999, or akin to one, like -997."""
+    """Returns the first values of `end` that look like missing-value codes, like -999 or -997."""
     # Several round numbers are more likely to be amounts.
     usual = [value for value in end if value % 100 and is_customary(float(value))]
 

@@ -126,7 +126,7 @@ def written_number(text: str, mark: Mark) -> tuple[float, str]:
 
 
 def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
-    """Gives `written_number` of each text, as an array of values and one of signs."""
+    """Parses texts like `$1,200` into an array of values and one of currency or percent signs."""
     values, signs = np.full(len(texts), np.nan), np.zeros(len(texts), "U2")
     is_left = np.ones(len(texts), bool)
     for shape, members, digits in group_by_digit_pattern(texts):
@@ -173,7 +173,7 @@ def is_number(text: str) -> bool:
 
 
 def points_may_group(texts: Sequence[str]) -> bool:
-    """Tells whether every point in these plain numbers could stand between thousands."""
+    """Tells whether every `.` in these numbers could be a thousands separator, as in 1.250."""
     return all(_THOUSANDS.fullmatch(x) or x.lower() in ABSENT for x in texts if "." in x)
 
 

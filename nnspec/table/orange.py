@@ -23,7 +23,7 @@ class Declaration(NamedTuple):
 
 
 def find_declaration_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> list[list[str]]:
-    """Returns the rows of types and of roles under an Orange header, or none if there are none.
+    """Returns the rows that give the columns' types and roles in an Orange file, or an empty list.
 
     Single letters could be labels or units, so they count only if the file `is_likely` Orange's.
     """

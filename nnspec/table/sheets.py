@@ -169,7 +169,7 @@ def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
 
 
 def _pack_cells(xml: bytes) -> tuple[bytes, list[Place]]:
-    """Moves a sheet's cells to A1, B1... Z1, A2..., and lists where each came from."""
+    """Returns a sheet's XML with no gaps between its cells, and each cell's original position."""
     places: list[Place] = []
     row = column = -1
 

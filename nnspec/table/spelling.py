@@ -68,7 +68,7 @@ def has_decimal_commas(table: Table) -> bool:
 
 
 def among_decimal_commas(table: Table) -> Table:
-    """Marks the columns as beside decimal commas, so that a point may group thousands."""
+    """Returns the table with each column flagged to say that its file uses decimal commas."""
     return replace(table, columns=tuple(column.among_decimal_commas() for column in table.columns))
 
 
@@ -109,7 +109,7 @@ def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> 
 
 
 class _StyleEvidence:
-    """The ways of reading each column that suit all the cells seen so far."""
+    """Tracks which decimal marks or date orders fit each column's cells, chunk by chunk."""
 
     def __init__(self, known: Mapping[str, Style]) -> None:
         self._known = {name: style for name, style in known.items() if not style.is_time}
@@ -118,7 +118,7 @@ class _StyleEvidence:
         self._doubtful: set[str] = set()  # the columns that have the likes of 8,545
 
     def add(self, chunk: Table) -> bool:
-        """Narrows the possible styles by a chunk, and tells whether it is still ambiguous."""
+        """Drops the styles that do not fit a chunk, and tells whether the chunk is ambiguous."""
         self._has_commas = self._has_commas or has_decimal_commas(chunk)
         is_open = False
         for name, known in self._known.items():
@@ -149,7 +149,7 @@ class _StyleEvidence:
 
 
 def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
-    """Finds the styles that explain the column best, and tells whether their values differ."""
+    """Returns the styles that parse the most spellings, and whether they give different values."""
     if isinstance(column, NumeralColumn) and column.mark and not known.is_date:
         return [Style(decimal=column.mark)], False
     if not isinstance(column, TextColumn):
@@ -160,7 +160,7 @@ def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
 
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
-    """Reads new cells as numbers in training's style. `largest` is training's greatest size."""
+    """Parses a column as numbers in its training style. `largest` is training's top magnitude."""
     column = as_flags(column.materialised) if is_flag(known, largest) else column.materialised
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
@@ -177,7 +177,7 @@ def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColu
 
 
 def is_flag(known: Style, largest: float = 1.0) -> bool:
-    """Tells whether a column of numbers may have held only 1 and 0 in training."""
+    """Tells whether training's values were whole numbers of at most 1, as in a 0/1 column."""
     return known.noun == "number" and known.whole and largest <= 1
 
 

@@ -115,7 +115,7 @@ _SHORT_PERIODS = (
 
 
 class Form(IntEnum):
-    """How ambiguous a date's form is. Any but `DATE` counts only if most of its column is dates."""
+    """How doubtful it is that a text is a date: a full date, or one like 2005Q2 or Feb-15."""
 
     DATE = 0
     PERIOD = 1  # 2005Q2, which may be a code; or a date in another language than English
@@ -230,7 +230,7 @@ def is_date(text: str, form: Form = Form.DATE) -> bool:
 
 
 def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
-    """Returns a date's UTC offset, `Form`, whether its year has two digits, and days by order."""
+    """Parses a date as (UTC offset, `Form`, has two-digit year, *days since 1970 per order)."""
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
         with suppress(ValueError):
             days = (datetime.fromisoformat(iso[1] + (iso[2] or "")) - EPOCH) / ONE_DAY
@@ -244,7 +244,7 @@ def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
 def _parse_alike(
     shape: str, stamp: re.Match[str], digits: Array, orders: Sequence[DateOrder]
 ) -> tuple[Floats, Array]:
-    """Returns `parse_stamp` of texts that differ only in digits, and marks those to parse singly.
+    """Parses dates that differ only in digits. Returns the results, and a mask of those to redo.
 
     Each day is parsed once, with a clock of zeros, and then the clocks are added.
     """
@@ -291,7 +291,7 @@ def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
 def _parse_day(
     text: str, orders: tuple[DateOrder, ...]
 ) -> tuple[Form, bool, list[timedelta | None]]:
-    """Returns a date's `Form`, whether its year is short, and its time since 1970 by order."""
+    """Parses a date as (`Form`, has two-digit year, time since 1970 or None for each order)."""
 
     def read(pattern: str, form: Form) -> tuple[Form, bool, timedelta] | None:
         if match := _compile(pattern).fullmatch(text):

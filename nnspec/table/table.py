@@ -109,7 +109,7 @@ class Table:
         return replace(self, columns=tuple(changes.get(x, x) for x in self.columns))
 
     def headed_as(self, trained: Mapping[str, str]) -> Table:
-        """Returns the table with each renamed column given the name its heading had in training."""
+        """Returns the table with columns renamed by `trained`, a map of names to file headings."""
         counts = Counter(map(loosely, trained.values()))
         names = {loosely(x): name for name, x in trained.items() if counts[loosely(x)] == 1}
         if all(names.get(loosely(x), name) == name for name, x in self.headings.items()):

@@ -66,7 +66,7 @@ def refuse_summaries(table: Table, is_used: Array) -> None:
 
 
 def _has_summaries(table: Table, column: Column, are_labelled: bool) -> bool:
-    """Tells whether the rows with a label such as `North Total`, or with none, sum up others."""
+    """Tells whether the rows labelled like `North Total`, or else left blank, are subtotals."""
     head = column.take(slice(_FIRST_ROWS))
     is_marked = _rows_with_total_labels(head) if are_labelled else _blank_rows(head)
     if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
@@ -126,7 +126,7 @@ def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
 
 
 def _terms_of_sum(value: float, terms: Floats) -> int:
-    """Counts the terms that add up to the value, or gives 0 if they do not."""
+    """Returns the number of non-zero terms if two or more sum to about `value`, and else 0."""
     terms = terms[np.abs(terms) > 0]
     return len(terms) if len(terms) > 1 and value and _is_near(value, terms.sum()) else 0
 
@@ -186,7 +186,7 @@ def _last_is_sum(column: Column) -> bool:
 
 
 def _last_row_is_totals(table: Table, summed: Column) -> bool:
-    """Tells whether `summed` has enough terms, and most numbers in the last row are totals too."""
+    """Tells whether most numbers in the last row are totals, and `summed` adds up enough rows."""
     numeric = [x.loose_numbers() for x in table.columns if x.kind == "number"]
     filled = [values for values in numeric if not np.isnan(values[-1])]
     has_gaps = any(column.missing[-1] for column in table.columns)
