@@ -89,7 +89,7 @@ class ElementWorkings:
         return f"{function}({self.write.sum(terms, ', ')})" if function else self.write.sum(terms)
 
     def _split_into_terms(self, element: Element) -> tuple[str, list[Node]]:
-        """Returns the function that combines an element's terms ("" for a sum), and the terms."""
+        """Returns an element's combining function ("" for a sum), and its first few terms."""
         (operation, index), most = element, self.write.limit + 1
         if isinstance(operation, op.Reduce):
             length = operation.source.size // operation.size
