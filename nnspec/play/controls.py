@@ -57,7 +57,7 @@ class Controls:
         }
 
     def move(self, name: str, value: Any, layer: int = 0) -> None:
-        """Rewrites the spec to give a control this value. For `layers`, it adds or removes one."""
+        """Rewrites the spec to set a control to `value`. `layers` adds or removes one layer."""
         if self.editor.spec.first("candidate"):
             raise error("wrong-call", "the controls cannot change a spec that names candidates")
         earlier = self.editor.spec
@@ -84,7 +84,7 @@ class Controls:
         self.remark_on_removals(earlier, name, "hidden")
 
     def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
-        """Adds a remark that lists the settings removed since `earlier`, except the `expected`."""
+        """Tells the user which settings of the `earlier` spec are gone, except those `expected`."""
         before = Counter(_name_settings(earlier.statements))
         after = Counter(_name_settings(self.editor.spec.statements))
         if removed := [name for name in before - after if name not in expected]:
@@ -119,7 +119,7 @@ class Controls:
             self._write_weights(run, layer, weights, differs)
 
     def unset_weights(self, *others: str) -> None:
-        """Removes the weights and biases written in the spec, and the layer settings `others`."""
+        """Removes the spec's written weights and biases, and layer settings named in `others`."""
 
         def is_set(line: Statement) -> bool:
             is_absent = line.values and isinstance(line.values[0], Word)  # `biases none`
@@ -180,7 +180,7 @@ class Controls:
         return plugin, {k: x for k in ARGUMENTS if isinstance(x := arguments.get(k), int | float)}
 
     def _set_optimiser(self, name: str) -> None:
-        """Changes the optimiser. The rate and the momentum stay, so that only the rule differs."""
+        """Writes the named optimiser into the spec, keeping the current rate and momentum."""
         [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._read_optimiser()
         kept = {key: value for key, value in arguments.items() if key in plugin.defaults}
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
@@ -261,7 +261,7 @@ class Controls:
             self.editor.remove(line)
 
     def _write_out_recipe(self) -> None:
-        """Writes the recipe's shown network into the spec, since an edit turns the recipe off."""
+        """Writes the network on show into the spec, if the default recipe chose that network."""
         run, editor = self.run, self.editor
         if not (run and "recipe" in run.plan.defaults and run.compiled.text == editor.text):
             return
@@ -290,7 +290,7 @@ class Controls:
             self.editor.add_to("network", "output")
 
     def _write_number_encoders(self, run: LiveRun) -> None:
-        """Writes the default number encoders into the spec, as set weights would change them."""
+        """Writes the default number encoders into the spec, so that adding weights keeps them."""
 
         def is_default(name: str, kind: str) -> bool:
             return kind == "number" and f"encode.{name}" in run.plan.defaults
@@ -326,7 +326,7 @@ class Controls:
 
 
 def _name_settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
-    """Yields the names of the statements, searches and optimiser's arguments in some syntax."""
+    """Yields the name of each statement, search and optimiser argument in a syntax tree."""
     if isinstance(part, Statement):
         is_optimiser = british(part.keyword.text) == "optimiser"
         yield british(part.keyword.text)

@@ -100,7 +100,7 @@ class Document:
         return copy
 
     def open(self, version: Version, is_saved: bool) -> None:
-        """Makes this text the current spec, as a new draft whose saving may overwrite no file."""
+        """Opens the version as a new draft, and makes it current. Undo returns to the old one."""
         text = _normalise_text(version.text)
         self._earlier.append((self.draft, self.draft.text))
         self._later.clear()

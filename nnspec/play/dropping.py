@@ -95,7 +95,7 @@ class Drop:
         return None
 
     def _suits_new_file(self, text: str, earlier: ReadAttempt) -> bool:
-        """Tells whether the spec compiles, or, if its old file was unread, finds its columns."""
+        """Tells whether the spec compiles or, if `earlier` failed, has no unknown columns."""
         codes = {diagnostic.code for diagnostic in self.session.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
 

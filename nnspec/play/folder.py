@@ -23,7 +23,7 @@ _UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 @dataclass(frozen=True)
 class Folder:
-    """The three folders of a live page, which may read nothing outside them."""
+    """The folders that the live page may read: the working, the spec's and a temporary one."""
 
     root: Path  # in which the command was started; nothing outside it is read
     home: Path  # the spec's own, from which its names start and in which it is saved

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def launch(
     spec: Path | None, port: int, plugins: tuple[Path, ...], tell: Callable[[str], None]
 ) -> Iterator["PageServer"]:
-    """Yields the live page's server, ready to run. On exit, `tell` reports any rescued specs."""
+    """Yields the live page's server, ready to run. On exit, it backs up any unsaved specs."""
     if plugins:
         from nnspec.registry import load_registry
 

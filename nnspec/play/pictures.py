@@ -65,7 +65,7 @@ class LiveAnswers:
 
 
 class LiveRegions:
-    """The picture of the answers: a curve over one input, or decision regions over two."""
+    """A plot of the network's predictions: a curve over one input, or regions over two."""
 
     def __init__(self, run: LiveRun, target: int, earlier: "LiveRegions | None") -> None:
         """Keeps the `earlier` picture's axes if they fit, so that a new point moves no others."""
@@ -180,7 +180,7 @@ class LiveAgreement:
 
 
 class LiveImages:
-    """The picture of sample rows as images, with their answers and the weights that read them."""
+    """A picture of sample rows as images, with their predictions and the weights as images."""
 
     def __init__(self, run: LiveRun, target: int, image: ImageInputs, numbering: Numbering) -> None:
         self._image, self._filters = image, ImageWeights.find(numbering, image)
@@ -204,7 +204,7 @@ class LiveImages:
 
 
 class LiveDiagram:
-    """The diagram of each layer's first units, numbered as in the trace. Unit 0 is the bias."""
+    """The network diagram, with each layer's first few units numbered as in the trace."""
 
     def __init__(
         self,

@@ -160,7 +160,7 @@ class Player:
                 self._send(message("download", self._pack_model(run, spec)))
 
     def _use_dropped_files(self, files: dict[str, str], has_spec: bool) -> None:
-        """Points the spec at the dropped files that it names, or else rewrites it for the first."""
+        """Makes the spec read the dropped files, or else writes new data lines for the first."""
         session = self.session
         earlier, remarks = session.version.text, []
         drop = Drop(session)

@@ -189,7 +189,7 @@ class Relay:
         self._show_document()
 
     def _replace_worker(self, cause: str) -> None:
-        """Starts a new worker, which leaves the spec alone until it is changed or played."""
+        """Restarts the worker, which does not compile until the user edits or presses Play."""
         self._worker.close()
         self._worker, self._awaited = self._worker.start_another(), 0
         self._listen()
@@ -218,7 +218,7 @@ class Tabs:
         self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went
 
     def attach(self, tab: str) -> Page:
-        """Connects a tab to its earlier spec, or else a closed tab's, or a copy of the latest."""
+        """Returns a connection to the tab's own relay, else to an unused one, else to a new one."""
         latest_first = self.relays[::-1]
         relay = next((relay for relay in latest_first if relay.tab == tab), None)
         relay = relay or next((relay for relay in latest_first if relay.page is None), None)

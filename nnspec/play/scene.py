@@ -88,7 +88,7 @@ class Scene:
         }
 
     def pack_row(self, step: Step, row: int) -> Json:
-        """Returns, as JSON, one batch row's position in the pictures and the weights it meets."""
+        """Returns one batch row's plot position and pixels, and the step's weights, as JSON."""
         rows, place = step.rows[[row]], None
         if regions := self.regions:
             places = [place_on_axis(x, self.run.source.table, rows) for x in regions.space.fields]

@@ -46,9 +46,9 @@ _HEADERS = {
 
 
 class Guard:
-    """Lets a request through only with the secret, and only from the page's own address.
+    """Middleware that admits only requests with the secret token, from the page's own address.
 
-    That is a loopback name with any port, since a tunnel may have another port at its near end.
+    The address must be a loopback host, but any port is allowed, since a tunnel may change it.
     """
 
     def __init__(self, app: ASGIApp, secret: str) -> None:

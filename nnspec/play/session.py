@@ -47,7 +47,7 @@ class Session:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether compiling again may give another run, since a file may have changed."""
+        """Whether the run is missing, or its spec's text or files have changed since it began."""
         return not (self.run and self.is_sound and stamps(self.run.compiled.files) == self._stamps)
 
     def check(self) -> Compiled | None:

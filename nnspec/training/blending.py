@@ -33,7 +33,7 @@ Losses = Callable[[Floats], Floats]  # from net inputs, as units × examples, to
 
 
 class HeldOut(NamedTuple):
-    """The output layer's net inputs for examples that did not train it."""
+    """The indexes of held-out examples, and the output layer's net inputs for each of them."""
 
     examples: Indexes
     nets: Floats  # units × examples
@@ -81,9 +81,9 @@ def blend(
     preferred: str | None,
     note: Callable[[Diagnostic], None],
 ) -> list[TrainedPlan]:
-    """Chooses the candidates' shares, and returns those that have one, the largest first.
+    """Sets the candidates' shares of the blend, and returns those with one, the largest first.
 
-    The keys of `held_out` are the candidates, the best first. None has a share if all diverged.
+    The keys of `held_out` are the candidates, the best first. The list is empty if all diverged.
     """
     if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
         return []
@@ -119,10 +119,10 @@ def _find_blendable(
     held_out: Mapping[TrainedPlan, HeldOutByRestart],
     note: Callable[[Diagnostic], None],
 ) -> tuple[list[TrainedPlan], list[int]]:
-    """Returns the candidates that may have a share, and the restarts that they all have.
+    """Returns the candidates that can be blended, and the restart numbers that they all have.
 
-    A member needs its restart of every candidate, so one that would cost the first candidate more
-    than half of its restarts stays out.
+    A candidate is left out if its inputs do not match the first candidate's, or if it lacks so
+    many restarts that fewer than half of the first candidate's would remain.
     """
     first, *others = candidates
     admitted, restarts = [first], set(held_out[first])
@@ -176,7 +176,7 @@ def choose_shares(
 
 
 def _draw_bags(examples: int) -> list[Indexes]:
-    """Returns random halves of the examples, or one set of all if they are very few or many."""
+    """Returns random half-samples of the example indexes, or all as one if very few or many."""
     if examples not in NOISY_EXAMPLES:
         return [np.arange(examples)]
     random = np.random.default_rng(0)
@@ -210,9 +210,9 @@ def _is_clear_gain(before: Floats, after: Floats) -> bool:
 
 
 def optimism(restarts: Sequence[TrainedNetwork]) -> float:
-    """Returns the factor by which the losses at the restarts' best epochs flatter them.
+    """Returns the factor by which choosing the best epoch understates the validation loss.
 
-    Each restart's validation rows chose its epoch. Here they judge the epoch that others choose.
+    It is the loss at epochs chosen on other restarts' rows, over the loss at each one's own best.
     """
     curves = [network.history for network in restarts]
     epochs = max((curve.epoch for curve in curves), key=len)

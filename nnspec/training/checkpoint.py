@@ -248,7 +248,7 @@ def _training_plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def _search_json(compiled: Compiled) -> dict[str, Any] | None:
-    """Returns any search's settings as JSON, with how each option changes the first plan."""
+    """Returns the search's settings and its options' plan changes as JSON; None if no search."""
     if (space := compiled.search) is None:
         return None
     plans = probe_plans(space)

@@ -47,7 +47,7 @@ def checksummed(arrays: Mapping[str, Array]) -> list[Any]:
 def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
     """Yields the column names and values that version 1 hashed to identify the data.
 
-    Its readers kept spellings, but for the varied numbers of a delimited file of 2 MB or more.
+    Cells were hashed as text, except varied numbers in a delimited file of 2 MB or more.
     """
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
@@ -145,9 +145,9 @@ def ranking(plan: Plan) -> str:
 
 
 def complete(snapshot: dict[str, Array]) -> dict[str, Array]:
-    """Returns a version 1 snapshot of an epoch loop, with the arrays added that it lacks.
+    """Returns a version 1 snapshot of an epoch loop, with `importance` and `running` added.
 
-    Version 1 divided a loss by the rows alone, and only a running loss has no value at epoch 0.
+    Version 1 did not weight its losses, and a NaN at epoch 0 shows that a loss is a running one.
     """
     curves = snapshot.get("curves", np.empty((0, 4)))
     running = np.full(len(curves), np.isnan(curves[:1, 1]).any())

@@ -147,7 +147,7 @@ class Cluster(ExitStack):
 
 @dataclass(frozen=True, eq=False)
 class WorkOrder:
-    """A request that a worker train one epoch loop. Orders of one name share a compiled task."""
+    """The plan, rows, encoding and job that a Dask worker needs to train one epoch loop."""
 
     name: str
     plan: Plan

@@ -95,7 +95,7 @@ class ComparisonResult:
 
     @property
     def judged_parts(self) -> list[str]:
-        """The names of the parts of the data, such as `test`, that best stand for new rows."""
+        """The names of the parts of the data, such as `test`, whose scores are reported."""
         split = self.records[0].entry.plan.split
         parts = {"validation": split.validation, "test": split.test, "folds": split.folds}
         return judged_parts([name for name, part in parts.items() if part])

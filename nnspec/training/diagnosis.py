@@ -125,7 +125,7 @@ def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
 def _note_recipe_off(result: Result) -> Iterator[Diagnostic]:
     """Yields a note if a line turned the recipe off and left the hidden layers to a default.
 
-    A spec means what it says if it names a hidden layer, or both its layers and how they are set.
+    There is no note if the spec states a hidden layer, or its layers and how they get weights.
     """
     plan, defaults = result.plan, result.plan.defaults
     has_candidates = result.search and "candidate" in result.search.candidates[0].choice

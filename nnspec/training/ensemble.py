@@ -13,7 +13,7 @@ from nnspec.training.scoring import Evaluator
 
 @dataclass(frozen=True, eq=False)
 class TrainedPlan:
-    """The restarts of one plan on one partition of the rows, with any calibration folded in."""
+    """A plan with the calibrated networks of its restarts, trained on one split of the rows."""
 
     plan: Plan  # as it was asked for, so `cross_validated` is not yet a number of epochs
     evaluator: Evaluator
@@ -40,9 +40,9 @@ class Ensemble:
 
 
 def usable_restarts(restarts: Iterable[TrainedNetwork]) -> list[TrainedNetwork]:
-    """Returns the restarts that may be members: those that neither diverged nor were cut short.
+    """Returns the restarts that neither diverged nor were interrupted.
 
-    If Ctrl-C cut them all short, they are better than no model.
+    If that leaves none, it returns the interrupted restarts that did not diverge.
     """
     healthy = [network for network in restarts if not network.stopped.diverged]
     return [network for network in healthy if not network.stopped.interrupted] or healthy

@@ -48,8 +48,8 @@ def build_result(
 ) -> Result:
     """Chooses the members, builds the model, and returns it with its scores as a `Result`.
 
-    The test rows are scored only then, as the part `test_part`. Baselines and forecasts are left
-    out after a halt, and a fold scores them on that part alone. `scores_only` fits no baselines.
+    Test scores are stored under the name `test_part`, the only part on which a fold scores its
+    baselines and forecasts. Cancelling skips both of those, and `scores_only` skips baselines.
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
     ensemble, series = select(candidates, halt, test_part), compiled.dataset.series

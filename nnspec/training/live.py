@@ -29,7 +29,7 @@ MOST_PATH_POINTS = 5000
 
 
 class LiveRun:
-    """One restart of a plan, which the live page trains step by step as a whole run would."""
+    """One network that the live page trains step by step, just as `nnspec run` would train it."""
 
     def __init__(self, compiled: Compiled, plan: Plan, restart: int = 0) -> None:
         self.compiled, self.plan, self.restart = compiled, plan, restart

@@ -27,9 +27,9 @@ _IDENTITY = Formula({"value": variable("x"), "slope": ONE})
 
 
 def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[TrainedNetwork]]:
-    """Returns the candidates as one network: its evaluator, and each restart that they all offer.
+    """Merges the candidates into one network, and returns its evaluator and merged restarts.
 
-    A restart diverged if it did so in any candidate. Its rows and curves are otherwise the first's.
+    A merged restart has the first candidate's rows and curves, and diverged if any candidate did.
     """
     leader, *others = candidates
     if not others:
@@ -162,7 +162,7 @@ def _merged_name(candidate: TrainedPlan, layer: str) -> str:
 def _merge_paths(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
     """Returns the merged network's weights at the epochs that the first candidate recorded.
 
-    At each, every other candidate is taken equally far towards its own kept or last epoch.
+    The other candidates' epochs are rescaled so that their kept and last epochs match the first's.
     """
     if not all(part.path for part in parts):
         return ()
@@ -199,7 +199,7 @@ def _form_key(form: Form) -> str:
 
 
 def _covering_form(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
-    """Returns the form in the merged encoding from which the given form's units are derived."""
+    """Returns the form, or a wider window or full one-hot form that can supply its units."""
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)
     if isinstance(form, OneHot | Lookup) and form.categories != fields[form.column].categories:

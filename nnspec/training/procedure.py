@@ -28,9 +28,9 @@ def count_networks(compiled: Compiled) -> int:
 
 
 def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
-    """Trains the final model, first in case of Ctrl-C, and any folds, and returns the result.
+    """Trains the final model and then any cross-validation folds, and returns the result.
 
-    With `scores_only`, as in a comparison, there are no baselines and the model is not for keeping.
+    With `scores_only`, as in a comparison, no baselines are fitted and only the scores are of use.
     """
     compiled, cores = scheduler.compiled, scheduler.cores
 

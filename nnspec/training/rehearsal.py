@@ -23,7 +23,7 @@ MOST_CANDIDATES = 12  # each of which may need a kernel of its own
 
 
 class Kept(NamedTuple):
-    """The candidate and the restart that a whole run keeps."""
+    """The plan and the restart number that `nnspec run` would keep as its model."""
 
     plan: Plan
     restart: int

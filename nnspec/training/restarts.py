@@ -50,7 +50,7 @@ def fold_rules(plan: Plan, registry: Registry) -> list[tuple[Rule, FoldRule]]:
 
 
 def at_limits(plan: Plan, registry: Registry) -> Plan:
-    """Returns the plan with each stopping rule like `cross_validated` set to its epoch limit."""
+    """Returns the plan with each cross-validated stopping rule replaced by its epoch limit."""
     stop = plan.stop
     for leaf, rule in fold_rules(plan, registry):
         stop = _with_epoch_limit(stop, leaf, rule.limit, leaf.text)

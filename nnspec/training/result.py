@@ -83,7 +83,7 @@ class Ranking:
 class RunSummary(TrainedNetwork):
     """The scores and curves of one fold, or of one seed in a comparison, without its model.
 
-    It is the model's first member, but with the `scores` of the whole model, if there was one.
+    The inherited fields describe the model's first member, but `scores` are the whole model's.
     """
 
     seed: int
@@ -129,7 +129,7 @@ class Result:
 
     @property
     def judged_parts(self) -> list[str]:
-        """The names of the parts that best stand for new rows: one, or `test` and `folds`."""
+        """The names of the data parts whose scores are reported: one, or `test` and `folds`."""
         return judged_parts(self.scores)
 
     @property

@@ -233,16 +233,16 @@ class Training:
 
 
 def _default_jobs(compiled: Compiled, networks: int) -> int:
-    """Returns the cores to train on. Only a large run repays looking up a CPU quota."""
+    """Returns how many cores to train on. Only a large run checks for a CPU quota."""
     work = networks * compiled.fitted.network.weight_count * len(compiled.dataset.table)
     return available_cores() if work >= LARGE_EPOCH else visible_cores()
 
 
 def limit_blas(stack: ExitStack) -> None:
-    """Keeps BLAS to one thread until `stack` closes, since the cores go to whole networks.
+    """Limits BLAS to one thread until `stack` closes, as each core trains its own network.
 
-    The limit is the whole process's, and only the thread that set it can lift it. So of runs that
-    overlap one holds it, and another takes over when that one ends.
+    The limit applies to the whole process, and only the thread that set it can lift it. So this
+    does nothing while another run holds the limit.
     """
     if _limiting_blas.acquire(blocking=False):
         stack.callback(_limiting_blas.release)

@@ -38,7 +38,7 @@ Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "fai
 
 @dataclass(frozen=True)
 class TrainingStatus:
-    """How far training has come. `network`, `epoch` and `scores` are the first active loop's."""
+    """A run's progress. `network`, `epoch` and `scores` describe the first network in training."""
 
     state: Phase
     networks: int  # that there are to train, over all restarts, folds and trials
@@ -147,7 +147,7 @@ class Pacer:
             self._halt.set()
 
     def step(self, epochs: int) -> None:
-        """Pauses, lets the first running loop train `epochs` more, and waits until all rest."""
+        """Pauses training, runs the first active loop for `epochs` more, and waits for it."""
         with self._changed:
             self._paused = True
             self._await_pause()

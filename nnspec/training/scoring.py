@@ -28,7 +28,7 @@ CELLS_AT_ONCE = 2**22  # of their weights, or of any one score of their examples
 
 
 def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
-    """Returns the rows of each non-empty part, by name. Test rows need a `test_part` name."""
+    """Returns the non-empty train, validation and (if `test_part` names it) test rows, by name."""
     parts = {"train": rows.train, "validation": rows.validation, test_part: rows.test}
     return {name: part for name, part in parts.items() if name and len(part)}
 
@@ -48,7 +48,7 @@ class Evaluator:
 
     @property
     def inputs(self) -> Units:
-        """The input units, as operations on `columns`."""
+        """The graph operations that compute the network's input units from `columns`."""
         if self.table is None:
             return self.examples.encoded_inputs.units("inputs")
         return self.encoding.units
@@ -95,7 +95,7 @@ class Evaluator:
     ) -> dict[TrainedNetwork, ScoresByPart]:
         """Returns the scores of each restart alone, on its own split of the rows.
 
-        `brief` gives only the accuracy and errors of classes, unless one class is sought.
+        `brief` limits class scores to accuracy and errors, unless a target has a sought class.
         """
         brief &= not any(target.is_sought for target in self.encoding.targets)
         scorer = self._scorer(brief=brief)
@@ -153,7 +153,7 @@ class Evaluator:
         return Truth(self.encoding.targets, self.examples.actual.T, [examples], self.row_weights)
 
     def _scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
-        """Returns the committee's scorer. Lone networks share one, and so its kernel."""
+        """Returns the committee's cached scorer. All single networks share the same one."""
         if len(committee.members) == 1 and not committee.voting:
             committee = ALONE
         if (committee, brief) not in self._scorers:

@@ -115,7 +115,7 @@ class Trials:
         return {trial: x for trial, x in choices.items() if _is_choice_of(self.space, x)}
 
     def choose(self) -> tuple[list[TrainedPlan], Ranking]:
-        """Returns the candidates that make the model (the first if all diverged), and a ranking."""
+        """Returns the winning or blended candidates (the first if all diverged), and a ranking."""
         if self.refusals:
             first = self.refusals[min(self.refusals)]
             if not self._leaders:
@@ -219,9 +219,9 @@ def first_candidate(space: Search) -> str:
 
 
 class Sampler:
-    """Draws choices with Optuna's TPE. The same seed and scores give the same choices.
+    """Draws a search's choices with Optuna's TPE, reproducibly for the same seed and scores.
 
-    Another version of Optuna draws others, so a trial that has `earlier` choices keeps those.
+    Trials listed in `earlier` reuse those choices, since Optuna's versions draw different ones.
     """
 
     def __init__(self, space: Search, seed: int, earlier: Mapping[int, Choice]) -> None:

@@ -35,8 +35,8 @@ def select(
 ) -> Ensemble:
     """Scores every restart, and returns the ensemble of those that the setting `keep` asks for.
 
-    The test rows have no say in that. They are scored only if `test_part` names them, and only then
-    are intervals calibrated. `ranked_by` is a score that a search will read of each restart.
+    Test rows never affect the choice. Only with a `test_part` name are they scored, and intervals
+    calibrated. `ranked_by` names a score that a search needs for each restart.
     """
     # The candidates of a blend agree on all that is read of the plan here.
     work = partial(_select, candidates[0].plan, test_part, ranked_by)
@@ -121,10 +121,10 @@ def on_sample_if_halted(
     evaluator: Evaluator,
     restarts: Restarts,
 ) -> Returned:
-    """Returns `work(evaluator, restarts)`.
+    """Returns `work(evaluator, restarts)`, using only a sample of the rows if cancelled.
 
-    After a halt, before or meanwhile, it works on a sample of a large table's rows, so that the
-    result comes at once after Ctrl-C.
+    If `halt` is set before or during the call, `work` is run on a sample of a large table's rows,
+    so that the result comes at once after Ctrl-C.
     """
     with until_halted(halt):
         check_halt()
