@@ -40,7 +40,7 @@ def check_inputs(
     split: Split,
     lineage: Lineage,
 ) -> list[Diagnostic]:
-    """Reports leaking inputs that the spec did not name, or else targets that sum the inputs."""
+    """Reports leaks among inputs the spec did not name; if none, targets that sum the inputs."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
     refusals = {}
@@ -78,7 +78,7 @@ def exact_sums(
     targets: Sequence[str],
     lineage: Lineage,
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Returns the inputs that add up to each target, and the target of each input so refused."""
+    """Returns two maps: target to the inputs that sum to it, and leaking input to its target."""
     sums, refused = dict[str, list[str]](), dict[str, str]()
     for target in (name for name in targets[:_MOST_SUMS] if name not in inputs):
         # Without one sum's terms, others may still add up to it.

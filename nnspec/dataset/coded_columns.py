@@ -16,7 +16,7 @@ from nnspec.wording import as_column, counted, escaped, listed
 
 
 class CodedColumn(NamedTuple):
-    """A column with missing-value codes such as -999, and one target or input that they reach."""
+    """A column with missing-value codes such as -999, and a target or input made from it."""
 
     name: str
     codes: list[float]
@@ -28,7 +28,7 @@ class CodedColumn(NamedTuple):
 def coded_columns(
     table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
 ) -> list[CodedColumn]:
-    """Finds missing-value codes behind inputs and targets. `targets` maps each to its source."""
+    """Finds used columns with codes such as -999. `targets` maps each target to its source."""
     coded = []
     for name, origin in targets.items():
         if codes := missing_codes(table[origin]):

@@ -28,7 +28,7 @@ RARE_SHARE = 0.05  # of the rows
 
 
 class Origin(IntEnum):
-    """Where a row came from. The first three are the values of `Table.parts`."""
+    """The file or declared part that a row came from. Values 0 to 2 match `Table.parts`."""
 
     DATA = 0
     DECLARED_VALIDATION = 1
@@ -65,7 +65,7 @@ class Dataset:
 
     @cached_property
     def own_rows(self) -> Indexes:
-        """Gives the rows of the `data` statement, rather than of a validation or test file."""
+        """Gives the indexes of the rows from the main data file, not a validation or test file."""
         return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
 
     @cached_property
@@ -92,7 +92,7 @@ def load_dataset(
 ) -> Dataset:
     """Joins the files and keeps the usable rows. `columns` names the used non-target columns.
 
-    `as_known` spells the other files as the model does that training starts from.
+    `as_known` respells the validation and test files' cells to match the starting model's.
     """
     sources = {Origin.DATA: table}
     for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
@@ -226,7 +226,7 @@ def _filled_target_sources(lineage: Lineage, targets: Sequence[str]) -> list[str
 
 
 def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
-    """Marks the rows that look back to before the first known target of their series."""
+    """Returns a mask of the rows whose lagged target is missing, as no earlier value is known."""
     lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
     lagged = set(_filled_target_sources(lineage, targets))
     for made in lineage.lookbacks:

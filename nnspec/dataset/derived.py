@@ -89,7 +89,7 @@ class Lineage:
 
     @cached_property
     def max_lag(self) -> int:
-        """Counts the periods that must come before a row that has all its made values."""
+        """Gives the most periods that any made column looks back, adding up lags of lags."""
         return self._longest_chain(lambda made: made.steps if isinstance(made, Derived) else 0)
 
     @property

@@ -111,7 +111,7 @@ class Forecaster:
         column: Column,
         made: Derived,
     ) -> Column:
-        """Gives the cells some steps back: real ones up to the origin, and forecasts after it."""
+        """Returns a lag's values: real data up to the forecast's start, and forecasts after it."""
         if step - made.steps in past:
             table, places = past[step - made.steps]
             return _pick_cells(table[made.source], places[live], column.places)

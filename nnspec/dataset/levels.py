@@ -37,7 +37,7 @@ _INVERSES: dict[tuple[str, int], Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Level:
-    """How to recover a column from a target made of it, as `sales` from `change(sales)`."""
+    """The steps that turn a forecast of a made target, like `change(sales)`, back into `sales`."""
 
     target: str
     name: str  # the last of the settled columns that the user has named
@@ -91,7 +91,7 @@ def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list
 
 
 def _last_named(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
-    """Returns the name of the last inverse that is a file's column or a `let`, else of the last."""
+    """Returns the last recovered column's name, preferring one that the file or a `let` names."""
     pairs = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
     named = (name for name, made in pairs if not made or getattr(made, "operation", "") == "copy")
     return next(named, inverses[-1].name)

@@ -46,7 +46,7 @@ class Cycle:
 
     @property
     def slots(self) -> int:
-        """Gives how many periods a cycle has, or 0 if they do not fit it."""
+        """Gives the number of periods in the week or year, or 0 if that is not a whole number."""
         count = self.length / self.stride
         return round(count) if abs(count - round(count)) < 1e-6 * count else 0
 
@@ -77,7 +77,7 @@ class Timetable:
 
     @cached_property
     def _edges_and_open_totals(self) -> tuple[Floats, Floats]:
-        """Gives the opening and closing positions from the first, and the open time up to each."""
+        """Gives each opening and closing as time since the first, and the open time up to it."""
         edges = np.array(self.edges) - self.edges[0]
         lengths = np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0)
         return edges, np.append(0, np.cumsum(lengths))
@@ -114,7 +114,7 @@ class Timetable:
         return days, length / self.cycle.stride
 
     def later(self, times: Floats, periods: Indexes) -> Floats:
-        """Gives the times that lie so many open periods after these."""
+        """Returns `times` moved forward by `periods`, skipping the periods that are closed."""
         (edges, totals), stride = self._edges_and_open_totals, self.cycle.stride
         positions = self.cycle.positions(times)
         # The middle of a period is never on an edge, where open time stands still.

@@ -75,7 +75,7 @@ def _count_rows_to_hold_out(
 
 
 def _pick_eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
-    """Returns the rows whose use by the starting model is at most `most`, or all if none is."""
+    """Returns the rows that the starting model used no further than `most`, or else all rows."""
     eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
     return eligible if len(eligible) else rows
 
@@ -90,7 +90,7 @@ def for_validation(plan: Plan) -> Plan:
 def hold_out(
     plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: Use = Use.VALIDATED
 ) -> Division:
-    """Returns training and held-out rows, preferring to hold out those used at most `most`."""
+    """Splits rows into (training, held-out), holding out those a starting model used least."""
     count = _part_size(size, len(rows)) if isinstance(size, Part) else size
     if len(held := _pick_eligible(dataset, rows, most)) == len(rows):
         return _hold_out(plan, dataset, rows, count)
@@ -123,7 +123,7 @@ def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Divisi
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """Returns `count` (training, held-out) splits, in which each new row is held out once."""
+    """Returns `count` (training, held-out) folds, avoiding holding out a starting model's rows."""
     turns = _deal_new_rows_or_all(_deal_rotating_folds, plan, dataset, rows, count)
     return [(_remove_rows(rows, held), held) for held in turns]
 
@@ -280,7 +280,7 @@ def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
 
 
 def _repeat_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
-    """Numbers the rows so that duplicates share a number, or returns None if that is needless."""
+    """Returns a group number per row, shared by duplicates; None if none need stay together."""
     if plan.split.repeats == "independent" or not dataset.has_repeats:
         return None
     is_first = np.zeros(len(dataset.table), bool)
@@ -321,7 +321,7 @@ def _draw_groups_by_stratum(
 
 
 def _fill_quota(sizes: Indexes, room: int) -> Array:
-    """Marks each size in turn that fits in `room`, and one more if that brings the total nearer."""
+    """Returns a mask of groups, picked greedily in order, whose `sizes` total about `room`."""
     taken = np.zeros(len(sizes), bool)
     while len(fitting := np.flatnonzero(~taken & (sizes <= room))):
         fitting = fitting[np.cumsum(sizes[fitting]) <= room]

@@ -74,7 +74,7 @@ def inputs_recur(inputs: Table, first_equal_row: Indexes) -> bool:
 
 
 def _estimate_distinct_values(column: Column) -> float:
-    """Gives the perplexity of a column's values; for a measurement, the steps in its range."""
+    """Estimates how many different values a column can take, discounting rare ones."""
     values, counts = np.unique(comparable(column), return_counts=True)
     values = values[~np.isnan(values)]
     if len(values) > _FEW_LEVELS and (values % 1).any():

@@ -75,7 +75,7 @@ class RowKey:
 
 @dataclass(frozen=True, eq=False)
 class RowSet:
-    """A compressed set of row hashes: the differences between their sorted first `bits`."""
+    """A set of row hashes, cut to `bits` bits, sorted, and stored as differences to save space."""
 
     key: RowKey
     use: Use
@@ -113,7 +113,7 @@ class SeenRows:
     spared: int = 0  # how many rows of its data the last run left unused, to test on
 
     def uses_by_key(self, table: Table, counts_copies: bool) -> dict[RowKey, Array] | None:
-        """Gives the `Use` of each of the table's rows by each key, or None if that cannot be told.
+        """Returns, for each way of hashing, how the model used each row, or None if unknown.
 
         With `counts_copies`, a row that was used n times accounts for only its first n copies.
         """
@@ -123,13 +123,13 @@ class SeenRows:
         return {key: self._uses(key, table, counts_copies) for key in keys}
 
     def uses(self, table: Table, counts_copies: bool) -> Array | None:
-        """Gives the furthest `Use` that any key finds for each row."""
+        """Returns whether each row was unused, validated or trained on, or None if unknown."""
         by_key = self.uses_by_key(table, counts_copies)
         unused = np.zeros(len(table), np.int8)
         return None if by_key is None else np.max([unused, *by_key.values()], 0)
 
     def group_uses(self, table: Table, group: str) -> Array:
-        """Gives the `Use` of each row's group, whether or not the table has its used rows."""
+        """Returns, for each row, how the model used rows with the same value of `group`."""
         return self._uses(RowKey((group,), is_group=True), table, counts_copies=False)
 
     def _uses(self, key: RowKey, table: Table, counts_copies: bool) -> Array:
@@ -215,7 +215,7 @@ class Exposure:
     def of(
         seen: SeenRows, table: Table, inputs: Sequence[str], is_series: bool, group: str | None
     ) -> "Exposure":
-        """Looks the rows up. A `group` of rows counts as used as far as any of them was."""
+        """Finds how the model used each row. A `group`'s rows all take their highest `Use`."""
         repeats = not is_series and repeats_are_natural(table[name] for name in inputs)
         by_key = seen.uses_by_key(table, counts_copies=is_series or repeats)
         uses = np.max([np.zeros(len(table), np.int8), *(by_key or {}).values()], axis=0)
@@ -237,7 +237,7 @@ class Exposure:
 def _hash_rows(
     table: Table, inputs: Sequence[str], targets: Sequence[str], earlier: list[RowKey]
 ) -> dict[RowKey, Array]:
-    """Hashes the rows by the coarsest keys that tell them apart; failing any, by six digits.
+    """Returns row hashes by key, with numbers rounded as far as still tells the rows apart.
 
     The `earlier` keys come first, since the copies of a row add up only under one key.
     """
@@ -304,7 +304,7 @@ def _count_distinct(hashes: Array) -> int:
 
 
 def _cell_keys(column: Column) -> Array:
-    """Returns an integer to hash for each cell: to six digits, to the second, or ignoring case."""
+    """Returns an integer per cell, from its number to six digits, time, or case-folded text."""
     is_timed = column.style.noun != "number"
     if not isinstance(column, TextColumn):
         return _number_keys(column.loose_numbers(), is_timed)

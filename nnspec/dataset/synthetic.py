@@ -18,7 +18,7 @@ Augmenter = Callable[[np.random.Generator], tuple[Floats, Floats]]
 
 @dataclass(frozen=True, eq=False)
 class Material:
-    """All the rows, before and after encoding. Only `training` may teach a plugin anything."""
+    """The data given to a balance or augment plugin, which must fit to training rows only."""
 
     table: Table
     encoding: Encoding

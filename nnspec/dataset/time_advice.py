@@ -27,7 +27,7 @@ def dates_of(table: Table) -> list[Column]:
 
 
 def is_coded_date(column: Column) -> bool:
-    """Tells whether a column of numbers holds the likes of 20240131."""
+    """Tells whether a column holds dates written as numbers, such as 20240131."""
     if column.kind != "number" or column.style.noun != "number":
         return False
     values = column.loose_numbers()
@@ -80,7 +80,7 @@ def as_advice(lines: Sequence[str]) -> str:
 
 
 def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
-    """Writes the lines that state the time of a table, if its rows are in date order."""
+    """Returns the spec lines that declare a table's time column, if its rows are in date order."""
     others = table.select([name for name in table.names if name not in targets])
     for column in dates_of(others):
         times = column.loose_numbers()

@@ -24,7 +24,7 @@ _CHANGING_MONTHS = (3, 4, 9, 10, 11)  # in which clocks go back or forward somew
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each row's series, and its period counted from that series' start, or -1 if it has none."""
+    """An index of each row's time series and period number in it (-1 for a row with no period)."""
 
     series: Indexes
     periods: Indexes
@@ -65,7 +65,7 @@ class Timeline:
         return np.where((nearest >= 0) & (self.series[nearest] == series), nearest, -1)
 
     def among(self, marked: Array) -> "Timeline":
-        """Gives the timeline on which only the marked rows can be found."""
+        """Returns a copy of the timeline whose searches find only the `marked` rows."""
         return replace(self, members=self.members[marked[self.members]])
 
     @cached_property
@@ -176,7 +176,7 @@ def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
 
 
 class Spacing(NamedTuple):
-    """The rows that have a time, by series and time, and how far each is after the one before."""
+    """Rows sorted by series and time, with the number of periods since each one's previous row."""
 
     rows: Indexes
     steps: Floats  # open periods; NaN for the first row of a series
@@ -229,7 +229,7 @@ def distances_between(times: Floats, series: Indexes) -> tuple[Indexes, Floats]:
 def _undo_clock_changes(
     time: Time, clocks: Floats, series: Indexes, rows: Indexes, distances: Floats
 ) -> tuple[Indexes, Floats, Array]:
-    """Returns rows and distances corrected for clock changes, and a mask of the repeated hour."""
+    """Returns row order and time gaps without daylight-saving jumps, and a repeated-hour mask."""
     assert time.step is not None
     is_second = distances == 0
     is_second[is_second] = _is_night_of_clock_change(clocks[rows[is_second]])
@@ -272,7 +272,7 @@ def _spacing_error(table: Table, time: Time, earlier: int, row: int, is_repeat: 
 
 
 def later_times(table: Table, time: Time, periods: Indexes) -> Floats:
-    """Gives the time that lies so many open periods after each of the table's rows."""
+    """Returns each row's time moved forward by `periods`, skipping closed periods."""
     assert time.step is not None
     times, cycle = table[time.column].numbers(), Cycle(time.step)
     later = times + periods * time.step

@@ -80,7 +80,7 @@ class Encoding:
 
     @cached_property
     def actual(self) -> Input:
-        """Gives each target's class index or number, as the input of a graph."""
+        """Gives the graph's input node that holds each target's true class index or number."""
         return Input("actual", len(self.targets), double=True)
 
     @cached_property

@@ -115,7 +115,7 @@ class Encoded:
         return Encoded(self.numbers[examples], self.indexes[examples], self.codes)
 
     def units(self, name: str) -> Units:
-        """Returns graph inputs for these values, named as the `arrays` method names them."""
+        """Returns the graph's input nodes `name`.numbers and `name`.indexes for these values."""
         indexes = Input(f"{name}.indexes", len(self.codes), whole=True)
         return Units(Input(f"{name}.numbers", self.numbers.shape[1]), indexes, self.codes)
 

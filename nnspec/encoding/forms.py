@@ -27,7 +27,7 @@ CodeKey = str | tuple[str, int]
 
 @dataclass(frozen=True)
 class Field:
-    """How an input column is read, and what its training rows held."""
+    """An input column's name, kind and style, with its categories or range from training."""
 
     name: str
     kind: Literal["number", "category", "string"]  # a string is read through a window
@@ -66,11 +66,11 @@ class RawValues(Protocol):
         """Gives 1 where a number is missing, and else 0."""
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
-        """Gives each label's index. The two after the last are for a gap and an unseen label."""
+        """Gives each label's index among n categories: n if missing, and n + 1 if unseen."""
 
 
 class Indicators(NamedTuple):
-    """A one-hot run of `size` units for one label, of which at most one is on."""
+    """A block of `size` input units that one-hot encodes one label; at most one is on."""
 
     key: CodeKey
     size: int
@@ -80,7 +80,7 @@ class Indicators(NamedTuple):
 
 @dataclass(frozen=True)
 class Affine:
-    """unit = curve(weights · (numbers − centres) + offset), for each row of weights."""
+    """A form that encodes numbers as units: curve(weights · (numbers − centres) + offsets)."""
 
     columns: tuple[str, ...]
     centres: tuple[float, ...]  # one for each column

@@ -36,7 +36,7 @@ class Interval:
     level_growth: tuple[float, ...] = ()  # likewise for the level that a made target leads to
 
     def factors(self, steps: Any) -> Any:
-        """Gives how many times wider the interval is so many steps ahead, or NaN if unknown."""
+        """Returns the interval's width `steps` ahead over its one-step width, or NaN if unknown."""
         known = np.array([1, 1, *self.growth, np.nan])
         return known[np.minimum(steps, len(known) - 1)]
 
@@ -65,7 +65,7 @@ def rise(x: Any, start: Any, end: Any) -> Any:
 
 
 def read_units(value: Operation, inputs: Units, units: Indexes) -> Operation:
-    """Reads some input units in the order given. PREDICTION stands for `value`."""
+    """Returns an operation that gathers input `units`; the index PREDICTION picks `value`."""
     is_prediction, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
     groups: Sequence[Any] = (
         (is_prediction, lambda places: take(value, np.zeros(len(places)))),

@@ -133,7 +133,7 @@ def _build_plain_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
 
 
 def category_codes(field: Field, column: Column) -> Array:
-    """Returns each label's index. The two after the last are for a gap and an unseen label."""
+    """Returns each label's index among n categories: n if missing, and n + 1 if unseen."""
     indexes, count = field.indexes(column), len(field.categories)
     if indexes.min(initial=0) >= 0:
         return indexes

@@ -37,7 +37,7 @@ class Surprises:
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
 
     def report(self, fault: Diagnostic) -> None:
-        """Records a warning, unless one with the same message before " where " is recorded."""
+        """Records a warning, unless it repeats an earlier one apart from its "where" clause."""
         self.firsts.setdefault(fault.message.partition(" where ")[0], fault)
 
     def add(self, table: Table, are_forecast: bool = False) -> None:

@@ -49,7 +49,7 @@ class Output:
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
     def widen_interval(self, steps: int) -> Self:
-        """Gives the target with the interval of a forecast of so many steps."""
+        """Returns a copy whose prediction interval is widened for a forecast `steps` ahead."""
         if (interval := self.interval) is None:
             return self
         factor = float(interval.factors(steps))
