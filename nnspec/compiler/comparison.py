@@ -113,7 +113,7 @@ def _map_or_raise(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
 
 
 def _prepare_for_comparison(spec: Compilation) -> Compilation:
-    """Checks that the spec's choices can be listed, and drops `expect` and their `search`."""
+    """Returns the spec without `expect` or its choices' `search`; refuses unlistable choices."""
     for dimension in (dimension for dimension in spec.dimensions if not dimension.options):
         message = "a comparison lists its candidates, and `between` has no end of them"
         advice = f"name some values, as in `choose({dimension.low:g}, {dimension.high:g})`"
@@ -162,7 +162,7 @@ def _check_same_rotating_validation(entries: Sequence[Entry]) -> None:
 
 
 class _SplitValue(NamedTuple):
-    """One spec's value for a setting of `split`, in the forms that a comparison needs."""
+    """One spec's value for a `split` setting: as a key to compare, as text and as a typed value."""
 
     key: object  # equal wherever the setting gives the same rows
     text: str  # as a spec would write it
@@ -171,7 +171,7 @@ class _SplitValue(NamedTuple):
 
 
 def _share_problem(specs: Specs) -> tuple[Specs, list[Diagnostic]]:
-    """Gives the specs one split and the same rows, with notes on what that changed."""
+    """Returns the specs changed to have the same split and rows, and notes on those changes."""
     for other in specs[1:]:
         _check_rows(specs[0], other)
     lent: dict[str, dict[str, str]] = {spec.name: {} for spec in specs}
@@ -189,7 +189,7 @@ def _share_problem(specs: Specs) -> tuple[Specs, list[Diagnostic]]:
 
 
 def _share_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]]) -> Specs:
-    """Gives all the specs one value of a `split` setting, and records each change in `lent`."""
+    """Returns the specs with one common value of a `split` setting; `lent` logs each change."""
     values = {spec: _find_split_value(spec, name) for spec in specs}
     keyword = name.replace("repeats", "by")
     stating = [spec for spec in specs if f"split.{name}" not in spec.posed.context.defaults]
@@ -229,7 +229,7 @@ def _find_split_value(spec: Compilation, name: str) -> _SplitValue:
 
 
 def _share_columns(specs: Specs) -> Specs:
-    """Has each spec load the others' inputs too, since which rows are equal depends on them."""
+    """Returns the specs, each loading the others' columns too, so all find the same duplicates."""
     if all(need(spec.problem.split).repeats == "independent" for spec in specs):
         return specs
     used = dict.fromkeys(name for spec in specs for name in _dataset_of(spec).table.names)
@@ -244,7 +244,7 @@ def _share_columns(specs: Specs) -> Specs:
 
 
 def _share_rows(specs: Specs, notes: list[Diagnostic]) -> Specs:
-    """Returns the specs without the first rows that any needs for lags, and adds a note."""
+    """Returns the specs limited to the rows that all have left after lags, and adds a note."""
     if len(set(map(_count_lag_rows, specs))) == 1:
         return specs
     positions = [_dataset_of(spec).positions for spec in specs]

@@ -110,7 +110,7 @@ def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Dat
 
 
 class PosedProblem:
-    """A spec's problem together with its candidates, any of which can be planned on it."""
+    """A spec's loaded rows and split, with its candidates, from which each plan is made."""
 
     def __init__(
         self,
@@ -129,7 +129,7 @@ class PosedProblem:
         self.problem = pose(context, roles, list(self.probes.values()))
 
     def resolve(self, choice: Choice) -> Context:
-        """Returns a context with all the settings of one choice, read against the data."""
+        """Returns a context with the settings of one search choice, checked against the data."""
         context = self.context.fork(self.candidates.choose(choice))
         varied = resolve(context, context.settings.only("candidate", *VARIED))
         context.settings = varied.over(self.context.settings.without(*VARIED))
@@ -158,7 +158,7 @@ class PosedProblem:
 
 @dataclass(frozen=True, eq=False)
 class Compilation:
-    """A spec's settings, and all that they are compiled against. Each later stage is run once."""
+    """One spec being compiled: its text, settings, folder and plugins. Each stage is cached."""
 
     text: str
     tree: Spec
@@ -195,7 +195,7 @@ class Compilation:
 
     @cached_property
     def posed(self) -> PosedProblem:
-        """The second stage: the problem, with the candidates that are to be planned on it."""
+        """The spec's loaded rows and split, with its candidates, which are not yet planned."""
         context, roles = self._read_context_and_roles()
         candidates = Candidates.of(context.settings, self.registry)
         if recipe := self.recipe if wants_recipe(self.settings) else None:
@@ -297,7 +297,7 @@ class Compilation:
 
 
 def _add_data_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
-    """Adds to a missing file's error the spec's opening comment, which names the source."""
+    """Returns a missing-file error with the spec's comment on the data's source in its help."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic
     source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)

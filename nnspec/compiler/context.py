@@ -38,7 +38,7 @@ class Memo:
         self._lock = RLock()
 
     def cached(self, kind: str, key: Hashable, compute: Callable[[], T]) -> T:
-        """Returns, or raises, what `compute` did the last time that the key was the same."""
+        """Returns the cached result of `compute`, or raises its error; a new key runs it again."""
         with self._lock:
             results = self._results.setdefault(kind, {})
             try:
@@ -108,7 +108,7 @@ class Context:
         return replace(self, settings=settings, columns=columns, diagnostics=[], **copies)
 
     def value(self, name: str, default: Any = None) -> Any:
-        """Returns a setting's value, or the default if it is absent. Skips if it is wrong."""
+        """Returns a setting's value, or the default if absent. Raises Skip if it is invalid."""
         return need_value(self.settings[name]) if name in self.settings else default
 
     def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -163,14 +163,14 @@ class Context:
         return value
 
     def call(self, kind: str, name: str, **arguments: Any) -> Call:
-        """Returns the call of a plugin that the compiler itself chooses, with all its arguments."""
+        """Builds a `Call` of the named plugin, with defaults for the arguments not given."""
         return Call(name, need(self.registry.find(kind, name)).defaults | arguments)
 
     def create(self, kind: str, call: Call | None) -> Any:
         return self.registry.create(kind, call) if call else None
 
     def place(self, *keywords: str) -> Span:
-        """Returns the place of the first of these statements in the spec, or the whole spec."""
+        """Returns the span of the first of these statements in the spec, or of the whole spec."""
         spans = (self.settings[keyword].span for keyword in keywords if keyword in self.settings)
         return next((span for span in spans if span != NOWHERE), Span(self.name))
 
@@ -221,14 +221,14 @@ class BlockValues:
 
 
 def need(value: T | None) -> T:
-    """Returns the value, or skips the step if an earlier error has left it None."""
+    """Returns the value, or raises Skip if an earlier error has left it None."""
     if value is None:
         raise Skip
     return value
 
 
 def need_value(setting: Setting) -> Any:
-    """Returns the setting's value, or skips the step if it has none."""
+    """Returns the setting's typed value, or raises Skip if it has none."""
     if isinstance(setting.value, NoValue):
         raise Skip
     return setting.value
@@ -236,7 +236,7 @@ def need_value(setting: Setting) -> Any:
 
 @contextmanager
 def blaming(span: Span) -> Iterator[None]:
-    """Gives a place in the spec to the errors that come without one."""
+    """Re-raises any SpecError from the `with` block, giving `span` to errors that have none."""
     try:
         yield
     except SpecError as fault:
@@ -246,7 +246,7 @@ def blaming(span: Span) -> Iterator[None]:
 
 @contextmanager
 def calling(span: Span) -> Iterator[None]:
-    """Points errors at `span`. One from a plugin's file keeps its line, and cites `span` too."""
+    """Re-raises the block's errors at `span`; those located elsewhere cite it as their caller."""
     try:
         with blaming(span):
             yield

@@ -25,7 +25,7 @@ DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(
 
 @dataclass(frozen=True)
 class StatedTarget:
-    """A target, as `predict` gives it."""
+    """A target as the spec's `predict` statement declares it."""
 
     columns: tuple[str, ...]
     alias: str | None  # the word after `as`
@@ -70,7 +70,7 @@ class Columns:
         return max(1, int(np.sum(~lacking)) - self.lineage.max_lag)
 
     def data_for(self, names: Iterable[str]) -> Data:
-        """Returns the `Data`, with the made columns that `names`, `time` and `where` need."""
+        """Returns the plan's `Data` with only the made columns for `names`, `time` and `where`."""
         return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
 
     def scratch(self) -> "Columns":

@@ -50,7 +50,7 @@ class Offset:
     def ahead_of(self, other: "Offset") -> tuple[Tracer, Tracer | None]:
         """Returns this offset minus the other in days, and where the difference is unknown.
 
-        A bare date shares the other's clock, unless the data shows that they are in other places.
+        A date with no offset takes the other's, unless their columns show different time zones.
         """
         is_bare, seen = self.gap | other.gap, self.seen | other.seen
         is_one_place = seen in (self.seen, other.seen) and np.ptp([*seen] or [0]) <= 1

@@ -87,7 +87,7 @@ class Settings:
         return Settings(entries, self.errors + lower.errors, self.misstated | lower.misstated)
 
     def _keep_unsaid(self, lower: Setting) -> Setting | None:
-        """Returns the part of a lower setting that `self` does not override, or None."""
+        """Returns what these settings leave in force of the lower-priority setting, or None."""
         if lower.name == ENCODING:
             return self._keep_unselected(lower) if "encode" in self else lower
         if lower.name in self:
@@ -100,7 +100,7 @@ class Settings:
         return None if lower.short_name in outranked else replace(lower, block=Settings((*inner,)))
 
     def _keep_unselected(self, lower: Setting) -> Setting | None:
-        """Returns a lower `encode` line without the kinds of column that `self` encodes."""
+        """Returns a lower-priority `encode` line without the column kinds that `self` encodes."""
         selected = (value for setting in self.all(ENCODING) for value in setting.encoding.columns)
         taken = {kind for value in selected for kind in group_of(value)}
         columns: list[Value] = []
@@ -111,7 +111,7 @@ class Settings:
         return replace(lower, line=line, yields=True) if columns else None
 
     def to_statements(self) -> Iterator[Statement]:
-        """Gathers the lines into whole statements again, each block with all its lines."""
+        """Yields the settings as statements, with the lines of each block gathered inside it."""
         for setting in (x for x in self.entries if x.name == x.keyword):
             inside = [x for x in self.entries if x.name.startswith(f"{setting.name}.")]
             if setting.name == "encode":

@@ -140,7 +140,7 @@ def _advise_one_value(line: Statement, given: Sequence[Value]) -> str:
 
 
 def setting_name(line: Statement) -> str:
-    """Returns the setting that a line states. `init biases` and `pace biases` have both words."""
+    """Returns the name of the setting on a line, such as `batch` or the two-word `init biases`."""
     name = british(line.keyword.text)
     if name in ("init", "pace") and line.values and is_word(line.values[0], "biases"):
         return f"{name} biases"

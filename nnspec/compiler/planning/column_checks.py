@@ -17,7 +17,7 @@ from nnspec.wording import as_column, listing
 def check_unasked(
     context: Context, problem: Problem, roles: ColumnRoles, encode: EncodeBlock
 ) -> None:
-    """Refuses the inputs that would mislead, unless the spec asks for them by name."""
+    """Reports misleading inputs, such as a target's copy, among those the spec does not name."""
     columns, data, dataset = need(context.columns), need(problem.data), need(problem.dataset)
     split, asked = problem.split or Split(), {*roles.named, *encode.asked, *time_columns(data)}
     if "category" in encode.groups and encode.groups["category"].traits.by_character:

@@ -16,7 +16,7 @@ PATIENCE = 50
 def complete_stop(
     context: Context, split: Split, in_whole_steps: bool
 ) -> tuple[Condition, int | None]:
-    """Returns the stop condition, and the default limit on epochs if it might never hold."""
+    """Returns the stated or default stop condition, and an epoch limit if it may never be met."""
     has_few_updates = need(context.columns).count_rows() <= 1_000 and not in_whole_steps
     stated, limit = context.settings.get("stop"), 10_000 if has_few_updates else 1_000
     if not context.settings.states("stop"):
@@ -33,7 +33,7 @@ def _list_stated_scores(context: Context) -> Iterator[tuple[str, ScoreName, Span
 
 
 def check_scored_rows(context: Context, split: Split, restarts: int) -> None:
-    """Checks that the parts and restarts that `stop`, `expect` and a search score will exist."""
+    """Checks that the rows and restarts needed for `stop`, `expect` and `search` scores exist."""
     present = {"validation": split.validation, "test": split.test, "folds": split.folds}
     rotates = split.validation and split.validation.rotating
     for subject, score, span in _list_stated_scores(context):

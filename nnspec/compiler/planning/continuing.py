@@ -36,7 +36,7 @@ def refuse_search(context: Context, earlier: EarlierModel) -> SpecError:
 
 
 def adopt(draft: Draft, earlier: EarlierModel) -> None:
-    """Gives the draft the model's classes and, unless the spec states its own, its layers."""
+    """Copies the starting model's classes to the draft, and its layers if the spec has none."""
     context, plan = draft.context, draft.assemble()
     _check_targets(context, plan.targets, earlier)
     _check_lets_match_model(context, plan, earlier)
@@ -204,9 +204,9 @@ def keep_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> E
 def fit_new_range(
     plan: Plan, dataset: Dataset, rows: Partition, encoding: Encoding, earlier: EarlierModel
 ) -> Encoding:
-    """Lowers each target's floor to the new rows, and refuses numbers that an encoder cannot take.
+    """Returns the encoding with target minimums lowered to the new rows; refuses unusable numbers.
 
-    A run that trains nothing keeps the model's floors and intervals.
+    A run that trains nothing keeps the model's minimums and intervals.
     """
     table, targets, trains = dataset.table, [], epoch_bound(plan.stop) != 0
     for field in encoding.fields:

@@ -99,7 +99,7 @@ def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
 
 
 def _assign_copied(encode: EncodeBlock, name: str, is_own_code: bool) -> None:
-    """Picks the input's and the target's `encode` line for a column that is both."""
+    """Assigns the `encode` lines of a column that is both an input and a target."""
     for yields in (True, False):  # a candidate's lines replace the shared ones
         level = [line for line in encode.copied[name] if line.setting.yields == yields]
         for_input = [line for line in level if line.takes_inputs or not line.takes_targets][:1]

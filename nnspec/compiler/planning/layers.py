@@ -149,7 +149,7 @@ def _warn_of_idle_inits(shared: BlockValues, declared: list[StatedLayer]) -> Non
 
 @dataclass(frozen=True)
 class ActivationShape:
-    """What the compiler needs to know of an activation, found by trying it."""
+    """An activation function's properties, such as its bounds and whether it is linear."""
 
     formula: Formula | Untraced | None  # of one unit
 
@@ -220,7 +220,7 @@ def _name_stem(context: Context, line: Statement) -> str:
 
 
 def usual_source(names: list[str], index: int) -> LayerSource:
-    """Returns what a layer reads where it has no `from`."""
+    """Returns the source that feeds a layer that has no `from`."""
     return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
 
 

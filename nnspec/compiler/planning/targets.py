@@ -298,7 +298,7 @@ def _match_to_targets(
 
 
 def _inner_range(low: float, high: float) -> dict[str, float]:
-    """Returns the middle 80% of a range. One that is open at an end is taken to be 1 wide."""
+    """Returns the bounds of the middle 80% of a range. A half-infinite range counts as 1 wide."""
     low, high = (high - 1 if math.isinf(low) else low), (low + 1 if math.isinf(high) else high)
     margin = (high - low) / 10
     return {"low": round(low + margin, 9), "high": round(high - margin, 9)}

@@ -80,7 +80,7 @@ def _refuse_unquoted(context: Context, value: Value) -> SpecError:
 
 
 def columns_as_begun(table: Table, begun: Plan) -> Table:
-    """Returns the table as the resumed older run read it: its kinds, and dates in UTC."""
+    """Returns the table with the column kinds and UTC dates that an old checkpoint's plan used."""
     lineage = Lineage(begun.data.derived)
     kinds: dict[str | None, Kind] = dict.fromkeys(lineage.compared_labels(), "category")
     roles: list[PlannedInput | Target] = [*begun.inputs, *begun.targets]
@@ -106,7 +106,7 @@ def _convert_to_kind(column: Column, kind: Kind | None) -> Column:
 
 
 def data_as_begun(data: Data, begun: Plan) -> Data:
-    """Returns the data with the formulas and periods that the resumed older run began with."""
+    """Returns the data with the made columns and `time` of an old checkpoint's plan, `begun`."""
     held, time = Lineage(begun.data.derived).by_name, begun.data.time
     derived = tuple(held.get(made.name, made) for made in data.derived)
     if data.time and time and (time.column, time.series) == (data.time.column, data.time.series):

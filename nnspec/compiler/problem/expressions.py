@@ -180,14 +180,14 @@ class Expressions:
         return [tuple(terms[at % len(terms)] for terms in lists) for at in range(count)]
 
     def _spend(self, node: Syntax, terms: int) -> None:
-        """Counts terms against the limit before they are made, since nested lists multiply."""
+        """Adds `terms` to the count of subexpressions, and raises an error past the size limit."""
         self._terms_so_far += terms
         if self._terms_so_far > MOST_TERMS:
             message = f"the expressions have more terms than the limit of about {MOST_TERMS // 2:,}"
             raise error("too-large", message, node.span)
 
     def _read_numbers(self, node: Expression, *others: Holds) -> list[Term]:
-        """Reads terms that must be numbers, or else hold one of the `others`."""
+        """Returns the node's terms, and refuses any that is neither a number nor of `others`."""
         terms = list(map(self._as_number, self._read_terms(node)))
         self._spend(node, len(terms))
         for term in terms:
@@ -445,7 +445,7 @@ def _to_milliseconds(days: Tracer) -> Tracer:
 
 
 def _clock_difference(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
-    """Gives the days by which one date's clock is ahead of another's, and where that is unknown."""
+    """Returns the difference of two dates' UTC offsets in days, and where it is unknown."""
     return one.offset.ahead_of(other.offset) if one.offset and other.offset else (traced(0), None)
 
 

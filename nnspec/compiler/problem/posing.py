@@ -63,7 +63,7 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
 def _find_needs(
     context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]
 ) -> SplitNeeds:
-    """Returns what the stop conditions, a search and any date input require of the split."""
+    """Returns whether the spec needs validation rows or folds, and any date that orders rows."""
     stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
     inputs = roles.inputs if roles and not context.begun else ()
     scores = (score for stop in stops for _, score, _ in list_scores(context, stop))

@@ -29,7 +29,7 @@ _KEPT = {
 
 @dataclass(frozen=True)
 class SplitNeeds:
-    """What the candidates and the inputs ask of the split."""
+    """Whether the split must give validation rows or folds, and any date that orders the rows."""
 
     validation: bool = False  # a `stop` or a search reads validation scores
     folds: bool = False  # a `stop` divides the training rows into folds of its own
@@ -122,7 +122,7 @@ def default_method(data: Data) -> str:
 
 
 def deals_rows(split: Split) -> bool:
-    """Tells whether the split draws rows for folds or a part, by share, count or rotation."""
+    """Tells whether the split has folds, or holds out rows by percentage, count or rotation."""
     parts = filter(None, (split.validation, split.test))
     return bool(split.folds) or any(part.share or part.count or part.rotating for part in parts)
 

@@ -78,7 +78,7 @@ class Descent:
         return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
 
     def widen(self) -> Self:
-        """Returns the design with doubled widths, which repay a large budget better than epochs."""
+        """Returns a copy with hidden layers twice as wide and more dropout, for a large budget."""
         return replace(self, widths=tuple(2 * x for x in self.widths), dropout=1.3 * self.dropout)
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
@@ -166,7 +166,7 @@ class DescentLine(Descent):
     """The design of a linear model that gradient descent fits where least squares cannot."""
 
     def suits(self, facts: RecipeFacts) -> bool:
-        """Tells whether a number target or a rare class needs this in place of least squares."""
+        """Tells whether least squares is ruled out, and a target is a number or a rare class."""
         is_needed = facts.has_amounts or facts.evenness < RARE
         return is_needed and bool(facts.numbers) and not facts.allows_whole_steps
 
@@ -225,7 +225,7 @@ class LeastSquares:
 
 @dataclass(frozen=True)
 class Continuation(Descent):
-    """The design for training a starting model further, in steps that keep what it knows."""
+    """The recipe's training settings for fine-tuning an already trained model."""
 
     weights: int = 0
     units: int = 0

@@ -34,7 +34,7 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
 
 
 def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
-    """Lays the spec's settings over each of the recipe's candidates."""
+    """Returns the recipe's candidates, each with the spec's settings overriding its own."""
     shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
     for name, statements in recipe.candidates.items():
         supplied = read_settings(statements, registry, "recipe")
@@ -49,7 +49,7 @@ def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> C
 
 
 def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
-    """Joins the spec's `stop` to the recipe's by `or`, with its seconds times `time_share`."""
+    """Returns `stop STATED or SUPPLIED`, with stated time limits multiplied by `time_share`."""
     first = _list_alternatives(_scale_seconds(need(stated.test), time_share))
     tests = (*first, *(x for x in _list_alternatives(need(supplied.test)) if x not in first))
     joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]

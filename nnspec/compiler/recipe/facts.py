@@ -32,7 +32,7 @@ MOST_ROWS, MOST_INPUTS = 2000, 200  # to which a line is fitted
 
 @dataclass(frozen=True)
 class RecipeFacts:
-    """What the recipe adapts to. The defaults, of a small table, serve if the data is wrong."""
+    """The table's sizes and the settings that shape the recipe. Defaults describe a small table."""
 
     rows: int = 100  # with a target, in the spec's `data`
     numbers: int = 1  # input columns, with a date's calendar as several
@@ -181,7 +181,7 @@ def is_straight(inputs: Sequence[Column], target: Column) -> bool:
 
 
 def nears_zero(target: Column) -> bool:
-    """Tells whether the values come within a deviation of 0, and yet none is negative."""
+    """Tells whether the target's minimum is at least 0 but less than its standard deviation."""
     values = target.numbers()[~target.missing]
     if not len(values) or values.min() < 0 or not values.max():
         return False

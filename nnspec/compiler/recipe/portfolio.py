@@ -124,7 +124,7 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
 
 
 def make_continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
-    """Makes the recipe for a trained network. It holds out the rows that the usual one would."""
+    """Returns the recipe for training a network further, with the same split as `make_recipe`."""
     facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
     units = sum(network.sizes.values())
     design = replace(designs.CONTINUED, weights=network.weight_count, units=units)

@@ -37,7 +37,7 @@ class Candidates:
 
     @classmethod
     def of(cls, spec: Settings, registry: Registry) -> Self:
-        """Lays each of the spec's `candidate` statements over the settings that they share."""
+        """Builds the candidates: each `candidate` block merged with the spec's shared settings."""
         named, shared = spec.all("candidate"), spec.without("candidate")
         if len(named) > MAX_CANDIDATES:
             message = f"the spec has more than the limit of {MAX_CANDIDATES} named candidates"
@@ -85,7 +85,7 @@ class Candidates:
     def merge_findings(
         self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
     ) -> Iterable[Diagnostic]:
-        """Merges the diagnostics of all the choices. `sound` has those that were planned."""
+        """Merges the diagnostics of all the choices. `sound` lists the choices that gave a plan."""
         dimensions = self.dimensions
         if not self.names:
             return _merge_choices(list(contexts.values()), len(dimensions) > 1 and bool(sound))

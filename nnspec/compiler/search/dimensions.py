@@ -53,7 +53,7 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Search:
-    """All that a spec varies, how a choice becomes a plan, and how the plans are ranked."""
+    """A hyperparameter search: its dimensions, its plan builder and its rule for ranking plans."""
 
     dimensions: tuple[Dimension, ...]
     trials: int | None
@@ -64,7 +64,7 @@ class Search:
     names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
 
     def settings(self) -> list[str]:
-        """Returns the lines of its `search` block."""
+        """Returns the lines of the `search` block, as spec text."""
         values = {
             "trials": self.trials,
             "by": self.by and f"validation.{self.by}",
@@ -74,7 +74,7 @@ class Search:
         return [f"{name} {value}" for name, value in values.items() if value]
 
     def active(self, choice: Choice, index: int) -> bool:
-        """Tells whether a dimension applies, which it does unless its outer option is unchosen."""
+        """Tells whether a dimension applies: one nested in an option not chosen does not."""
         return is_active(self.dimensions, choice, index)
 
     def described(self, choice: Choice) -> dict[str, str]:
@@ -256,7 +256,7 @@ def _label_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Stat
 
 
 def _label_stem(line: Statement) -> str:
-    """Returns a line's keyword or, for a `layer` line, its plugin unless that is searched."""
+    """Returns a line's label: its keyword, or the plugin's name if it is a fixed `layer`."""
     first = line.values[0] if line.keyword.key == "layer" and line.values else line.keyword
     name = str(first.name if isinstance(first, Invocation) else first).lower()
     return line.keyword.key if name == "choose" else name

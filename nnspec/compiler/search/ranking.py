@@ -43,7 +43,7 @@ class PlannedCandidate:
         return {**kinds, **dict.fromkeys(find_strings(self.context, self.plan.inputs), "string")}
 
     def find_spans(self, *names: str, column: str = "") -> Iterator[Span]:
-        """Yields the places of those of these settings that the spec states.
+        """Yields the span of each named setting that the spec states.
 
         `encode` stands for the line that encodes the `column`, and `output` for the last layer.
         """
@@ -73,7 +73,7 @@ def settle_search(
     names: Sequence[str],
     planned: Sequence[PlannedCandidate],
 ) -> BlockValues:
-    """Settles the block's values, and checks the candidates that were `planned` against them."""
+    """Returns the `search` block with its defaults, checked against the `planned` candidates."""
     block = BlockValues(context, context.settings, "search")
     if "search" in context.settings and not dimensions:
         reason = "without a `candidate`, a `choose` or a `between`"

@@ -242,7 +242,7 @@ def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_
 
 
 def _list_undelayed_tests(condition: Condition) -> Iterator[Leaf]:
-    """Yields the comparisons and rules that no `and epoch >= N`, or like deadline, delays."""
+    """Yields the comparisons and rules not joined by `and` to a minimum epoch or time."""
     if not isinstance(condition, Junction):
         yield condition
     elif condition.operator == "or" or not any(
@@ -253,7 +253,7 @@ def _list_undelayed_tests(condition: Condition) -> Iterator[Leaf]:
 
 
 def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
-    """Tells whether the condition is true when just the leaves that satisfy `holds` are."""
+    """Evaluates the `and`/`or` condition, taking `holds(leaf)` as the truth of each leaf."""
     if isinstance(condition, Junction):
         together = any if condition.operator == "or" else all
         return together(_is_certain(part, holds) for part in condition.conditions)

@@ -43,7 +43,7 @@ _MERGING_ADVICE = {
 def read_settings(
     statements: Iterable[Statement], registry: Registry, origin: Origin = "spec"
 ) -> Settings:
-    """Reads the statements as far as that needs no data. `resolve` reports what is wrong."""
+    """Returns the statements as `Settings`, without reading data. `resolve` reports the errors."""
     entries: list[Setting] = []
     errors, misstated, firsts = list[Diagnostic](), set[str](), dict[str, Statement]()
     for statement in statements:
@@ -66,7 +66,7 @@ def read_settings(
 
 
 def read_setting(name: str, line: Statement, registry: Registry, origin: Origin) -> Setting:
-    """Reads one line. Its value stays unread if it needs the data or has something to report."""
+    """Returns a line's `Setting`, left unread if it is searched, needs data or has diagnostics."""
     setting, context = Setting(name, line, origin), Context(registry)
     if name == LAYER:
         setting = replace(setting, block=_read_block(Context(registry), "layer", line, origin))

@@ -18,7 +18,7 @@ MAX_TURNS = 100  # that a share of rotating validation rows may ask for
 
 @dataclass(frozen=True)
 class StatedPart:
-    """A `validation` or `test` value: a ready part, a file, a start time, or else none."""
+    """What a `validation` or `test` line asks for: a `Part`, a file, a start time or no rows."""
 
     part: Part | None = None
     reader: Value | None = None
