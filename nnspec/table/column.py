@@ -250,6 +250,11 @@ class Column(ABC):
         alike = {_matching_key(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
             alike = {}
+        # A model may hold a number of single precision with all the digits of its double.
+        for index, name in enumerate(categories) if numeric else ():
+            is_long = len(name) > 10 and (value := plain_number(name)) % 1
+            if is_long and float(np.float32(value)) == value:
+                known.setdefault(str(float(str(np.float32(value)))), index)
         caseless = caseless_labels(categories) if any_case else {}
         for word, number in TRUTHS.items() if any_case else ():
             if (index := alike.get(word, alike.get(number))) is not None:

@@ -190,3 +190,11 @@ def test_a_cell_means_the_same_in_any_type_of_column(count):
     for other in others:
         answers = np.asarray(model.predict(other)["predicted_y"])
         assert answers == pytest.approx(model.predict(plain).predicted_y.to_numpy(), rel=1e-5)
+
+
+def test_a_label_with_the_digits_of_a_double_matches_its_number_in_single_precision():
+    narrow = pd.Series(np.tile([0.1, 0.2, 0.3], 10), dtype="float32")
+    wide = pd.DataFrame({"x": narrow.astype(float).astype("category"), "y": np.sin(np.arange(30))})
+    model = nnspec.compile("predict y" + UNTRAINED, data=wide).run().model
+    answers = model.predict(pd.DataFrame({"x": narrow.astype("category")})).predicted_y
+    assert answers.tolist() == model.predict(wide).predicted_y.tolist() and answers.nunique() == 3
