@@ -15,7 +15,7 @@ from nnspec.report.terminal import show_result
 from nnspec.report.trace import render_terminal
 from nnspec.training.recording import Recording
 from nnspec.views.plan import describe_plan
-from nnspec.views.trace.walkthrough import walk_through
+from nnspec.views.trace.walkthrough import write_walkthrough
 
 IMAGES = """
     predict label as class; split { validation 10%; test 20% }
@@ -64,7 +64,7 @@ def time_each_view(rows, columns, classes, units, candidates):
     values = np.random.default_rng(0).normal(size=(rows, columns))
     program = nnspec.compile(spec, data=labelled(values, classes))
     result, console = program.run(watch=True), Console(file=io.StringIO(), width=100)
-    trace = walk_through(Recording(program.compiled, 1, "numpy"), 4, None)
+    trace = write_walkthrough(Recording(program.compiled, 1, "numpy"), 4, None)
     with tempfile.TemporaryDirectory() as folder:
         calls = {
             "report": (write_report, result, Path(folder, "report.html")),

@@ -64,7 +64,7 @@ class ModelOnFile:
 
     def reword_advice(self, diagnostic: Diagnostic) -> Diagnostic:
         """Rewords advice on a reader's option, so that it says to pass `--read`."""
-        from nnspec.dataset.reading import with_lines
+        from nnspec.dataset.reading import spell_advised_options
 
         def advise(name: str, value: Any) -> str:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -72,7 +72,7 @@ class ModelOnFile:
 
         if not isinstance(diagnostic.help, Advice):  # the reader may be what failed
             return diagnostic
-        return with_lines(diagnostic, self._choose_reader()[0].arguments, advise)
+        return spell_advised_options(diagnostic, self._choose_reader()[0].arguments, advise)
 
     def _choose_reader(self) -> tuple[Call, Registry]:
         from nnspec.registry import Registry

@@ -83,7 +83,7 @@ def _line_up(
 ) -> Lineup:
     """Compiles the specs, and checks that the report can be written."""
     from nnspec.api import find_spec, read_spec
-    from nnspec.compiler.comparison import line_up
+    from nnspec.compiler.comparison import compile_comparison
     from nnspec.registry import load_registry
     from nnspec.report.html import check_report
     from nnspec.support.files import check_destination
@@ -96,7 +96,7 @@ def _line_up(
         if path.resolve() in paths:
             raise error("wrong-call", f"`{name}` is named twice", help="name each spec once")
         paths.append(path.resolve())
-    lineup = line_up(specs, registry)
+    lineup = compile_comparison(specs, registry)
     show_diagnostics(lineup.diagnostics)
     if report:
         data = (file for spec in lineup.specs for file in spec.compiled.files)

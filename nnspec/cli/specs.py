@@ -92,7 +92,7 @@ def plan(
 
 def _note_unshown_search(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[Diagnostic]:
     """Yields a note on the part of a search that the plan does not show."""
-    from nnspec.training.search import first_candidate
+    from nnspec.training.search import describe_first_candidate
 
     if compiled.search is None or (as_spec and compiled.searches_by_recipe):
         return
@@ -101,7 +101,9 @@ def _note_unshown_search(compiled: Compiled, as_spec: bool, is_code: bool) -> It
         advice = "`nnspec run` writes out the winner" if compiled.search.keep == "best" else None
         yield Diagnostic("search", message, None, advice, "note")
     elif is_code or not compiled.candidates:
-        yield Diagnostic("search", f"this is {first_candidate(compiled.search)}", severity="note")
+        yield Diagnostic(
+            "search", f"this is {describe_first_candidate(compiled.search)}", severity="note"
+        )
     elif compiled.search.dimensions[1:]:
         message = "each candidate is shown with its first choices"
         yield Diagnostic("search", message, severity="note")
@@ -109,10 +111,10 @@ def _note_unshown_search(compiled: Compiled, as_spec: bool, is_code: bool) -> It
 
 def _list_code(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
     from nnspec.training.prepare import Workspace, prepare
-    from nnspec.training.restarts import at_limits
+    from nnspec.training.restarts import with_epoch_limits
 
     workspace = Workspace.of(compiled)
-    plan, fitted = at_limits(compiled.plan, compiled.registry), compiled.fitted
+    plan, fitted = with_epoch_limits(compiled.plan, compiled.registry), compiled.fitted
     setup = prepare(workspace, plan, fitted.rows.train, encoding=fitted.encoding)
     return setup.compiled_task.listing(form)
 
@@ -151,7 +153,7 @@ def trace(
     from nnspec.report.trace import render_latex, render_markdown, render_terminal
     from nnspec.training.recording import Recording
     from nnspec.views.trace.blocks import blank_answers
-    from nnspec.views.trace.walkthrough import trace_json, walk_through
+    from nnspec.views.trace.walkthrough import trace_json, write_walkthrough
 
     as_json = as_json or format == "json"
     if as_json and (worksheet or format in ("markdown", "latex")):
@@ -159,7 +161,7 @@ def trace(
     program = compile_file(spec, **options)
     show_diagnostics(program.diagnostics)
     recording = Recording(program.compiled, steps, engine)
-    blocks = walk_through(recording, digits, limit)
+    blocks = write_walkthrough(recording, digits, limit)
     blocks = map(blank_answers, blocks) if worksheet else blocks
     if as_json:
         print_json(trace_json(recording))
@@ -215,7 +217,7 @@ def init(
     data: Path, output: Path | None, target: str | None, force: bool, plugins: tuple[Path, ...]
 ) -> None:
     """Write a commented starter spec for DATA, named after it, and print it."""
-    from nnspec.dataset.starter import starter_for
+    from nnspec.dataset.starter import write_starter_spec
     from nnspec.registry import load_registry
     from nnspec.support.files import check_destination, write_file
 
@@ -227,7 +229,7 @@ def init(
         is_empty = output.is_file() and not output.stat().st_size
         check_destination(output, [data], replace=force or is_empty)
     folder = output.parent
-    text = starter_for(_relate_path(folder, data), folder, load_registry(plugins), target)
+    text = write_starter_spec(_relate_path(folder, data), folder, load_registry(plugins), target)
     if writes:
         write_file(output, text)
     click.echo(text, nl=False)

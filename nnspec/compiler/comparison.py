@@ -15,14 +15,14 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.compiler.common.settings import Setting, Settings
 from nnspec.compiler.compilation import Compilation, Compiled
-from nnspec.compiler.context import Memo, RowTerms, need
+from nnspec.compiler.context import Memo, SharedRowsAndColumns, need
 from nnspec.compiler.problem.split import deals_rows, declared_share
-from nnspec.compiler.search.dimensions import count_combinations, settings_text
+from nnspec.compiler.search.dimensions import count_combinations, describe_candidate
 from nnspec.compiler.search.ranking import share_their_loss
 from nnspec.compiler.settings.split import SplitMethod, StatedPart
 from nnspec.compiler.settings.supplied import column, statement
 from nnspec.compiler.writer import SpecWriter
-from nnspec.dataset import Dataset, Lineage, files_of, folds
+from nnspec.dataset import Dataset, Lineage, folds, locate_call_files
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.plan import Call, Part, Plan
 from nnspec.protocols import BalanceTraits
@@ -74,7 +74,7 @@ class Lineup:
         return share_their_loss([x.plan for x in self.entries.values()], self.specs[0].registry)
 
 
-def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lineup:
+def compile_comparison(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lineup:
     """Compiles specs, each given as its text, name and folder, so that they share their rows.
 
     It raises SpecError if one is wrong, or if their rows cannot be made the same.
@@ -83,7 +83,7 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     read = partial(Compilation.from_text, registry=registry, memo=memo)
     alone = _map_or_raise(lambda source: _prepare_for_comparison(read(*source)), sources)
     try:
-        specs, notes = _share_problem(alone)
+        specs, notes = _unify_split_and_rows(alone)
     except SpecError:  # what is wrong with one spec, or with what they ask, is the deeper cause
         _list_entries(alone, [])
         raise
@@ -94,7 +94,7 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     _check_same_rotating_validation(entries)
     named = {}
     for entry in entries:
-        name, settings = entry.spec.name, settings_text(entry.choice)
+        name, settings = entry.spec.name, describe_candidate(entry.choice)
         named[f"{name}: {settings}" if settings and specs[1:] else settings or name] = entry
     return Lineup(specs, named, notes, [*dict.fromkeys(diagnostics), *notes])
 
@@ -141,7 +141,7 @@ def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -
                 entries.append(Entry(spec, alone, described))
             except SpecError as fault:
                 cause = fault.diagnostics[0]
-                message = f"left out `{settings_text(described)}`: {cause.message}"
+                message = f"left out `{describe_candidate(described)}`: {cause.message}"
                 diagnostics += [Diagnostic("bad-candidate", message, cause.span, None, "warning")]
         if block := spec.tree.first("search"):
             message = "a comparison trains every candidate and keeps none, so it ignores `search`"
@@ -170,25 +170,25 @@ class _SplitValue(NamedTuple):
     care: float = 0  # among defaults, the one with the most is taken
 
 
-def _share_problem(specs: Specs) -> tuple[Specs, list[Diagnostic]]:
+def _unify_split_and_rows(specs: Specs) -> tuple[Specs, list[Diagnostic]]:
     """Returns the specs changed to have the same split and rows, and notes on those changes."""
     for other in specs[1:]:
-        _check_rows(specs[0], other)
+        _check_same_rows(specs[0], other)
     lent: dict[str, dict[str, str]] = {spec.name: {} for spec in specs}
     for name in ("folds", "test", "validation"):
-        specs = _share_setting(specs, name, lent)
+        specs = _unify_split_setting(specs, name, lent)
     if deals_rows(need(specs[0].problem.split)):
-        specs = _share_setting(_share_setting(specs, "by", lent), "seed", lent)
-        specs = _share_setting(_share_columns(specs), "repeats", lent)
+        specs = _unify_split_setting(_unify_split_setting(specs, "by", lent), "seed", lent)
+        specs = _unify_split_setting(_load_same_columns(specs), "repeats", lent)
     takers: dict[str, list[str]] = {}
     for name, texts in lent.items():
         takers.setdefault("; ".join(texts.values()), []).append(name)
     messages = (f"`split {{ {x} }}` is added to {listing(takers[x])}" for x in takers if x)
     notes = [Diagnostic("shared-split", message, None, _WHY, "note") for message in messages]
-    return _share_rows(specs, notes), notes
+    return _keep_common_rows(specs, notes), notes
 
 
-def _share_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]]) -> Specs:
+def _unify_split_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]]) -> Specs:
     """Returns the specs with one common value of a `split` setting; `lent` logs each change."""
     values = {spec: _find_split_value(spec, name) for spec in specs}
     keyword = name.replace("repeats", "by")
@@ -219,7 +219,7 @@ def _find_split_value(spec: Compilation, name: str) -> _SplitValue:
     part: Part | None = getattr(split, name)
     key: object = None if part is None or part.rotating else part  # rotating rows train too
     if part and part.reader:  # its files are named so that a spec in any folder finds them
-        files = files_of("reader", part.reader, spec.registry, spec.folder)
+        files = locate_call_files("reader", part.reader, spec.registry, spec.folder)
         paths = {argument: str(file.resolve()) for argument, file in files.items()}
         part = replace(part, reader=Call(part.reader.name, {**part.reader.arguments, **paths}))
         key = paths.get("path", part)
@@ -228,7 +228,7 @@ def _find_split_value(spec: Compilation, name: str) -> _SplitValue:
     return _SplitValue(key, f"{name} {writer.part(part)}", StatedPart(part), share or 0)
 
 
-def _share_columns(specs: Specs) -> Specs:
+def _load_same_columns(specs: Specs) -> Specs:
     """Returns the specs, each loading the others' columns too, so all find the same duplicates."""
     if all(need(spec.problem.split).repeats == "independent" for spec in specs):
         return specs
@@ -238,12 +238,12 @@ def _share_columns(specs: Specs) -> Specs:
         known = set(need(spec.posed.context.columns).table.names)
         columns = tuple(name for name in used if name in known)
         has_them = all(name in _dataset_of(spec).table for name in columns)
-        return spec if has_them else replace(spec, terms=RowTerms(columns))
+        return spec if has_them else replace(spec, terms=SharedRowsAndColumns(columns))
 
     return list(map(widen, specs))
 
 
-def _share_rows(specs: Specs, notes: list[Diagnostic]) -> Specs:
+def _keep_common_rows(specs: Specs, notes: list[Diagnostic]) -> Specs:
     """Returns the specs limited to the rows that all have left after lags, and adds a note."""
     if len(set(map(_count_lag_rows, specs))) == 1:
         return specs
@@ -295,7 +295,7 @@ def _dataset_of(spec: Compilation) -> Dataset:
     return need(spec.problem.dataset)
 
 
-def _check_rows(first: Compilation, other: Compilation) -> None:
+def _check_same_rows(first: Compilation, other: Compilation) -> None:
     """Refuses two specs whose targets or rows differ, apart from rows that lags use up."""
     if sorted(_target_columns(first)) != sorted(_target_columns(other)):
         ours, theirs = (listing(_target_columns(spec)) for spec in (first, other))
@@ -309,7 +309,7 @@ def _check_rows(first: Compilation, other: Compilation) -> None:
         ours, theirs = (counted(len(_data_positions(spec)), "row") for spec in (first, other))
         setting, theirs = "where" if wheres[1] else "data", "others" if ours == theirs else theirs
         raise _refuse_difference(first, other, setting, "data", ours, theirs)
-    _check_cells(first, other, few)
+    _check_same_cells(first, other, few)
 
 
 def _target_columns(spec: Compilation) -> tuple[str, ...]:
@@ -325,7 +325,7 @@ def _data_positions(spec: Compilation) -> Indexes:
     return np.sort(dataset.positions[dataset.own_rows])
 
 
-def _check_cells(first: Compilation, other: Compilation, positions: Indexes) -> None:
+def _check_same_cells(first: Compilation, other: Compilation, positions: Indexes) -> None:
     """Refuses two specs whose targets, or shared columns, differ in the rows at `positions`."""
     names = list(_target_columns(first))
     if _list_sources(first) != _list_sources(other):
@@ -349,7 +349,7 @@ def _list_sources(spec: Compilation) -> list[object]:
     parts = filter(None, (plan.split.validation, plan.split.test))
     sources: list[object] = [plan.data.rows]
     for call in filter(None, (plan.data.reader, *(part.reader for part in parts))):
-        files = files_of("reader", call, spec.registry, spec.folder).values()
+        files = locate_call_files("reader", call, spec.registry, spec.folder).values()
         sources.append([file.resolve() for file in files] or call)
     return sources
 
@@ -375,7 +375,7 @@ def _check_same_parts_and_folds(first: Compilation, other: Compilation) -> None:
         message = f"the rows of {names} cannot be divided in the same way"
         advice = "give them the same `split` and `time`, and their targets in the same order"
         raise error("unlike-specs", message, _find_line(other, "split"), advice)
-    _check_cells(first, other, np.concatenate(ours[:3]))
+    _check_same_cells(first, other, np.concatenate(ours[:3]))
 
 
 def _list_part_positions(spec: Compilation) -> list[Indexes]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from nnspec.compiler.common.settings import VARIED, Settings
-from nnspec.compiler.context import Context, Memo, RowTerms, need
+from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
@@ -16,7 +16,7 @@ from nnspec.compiler.problem.data import read_data
 from nnspec.compiler.problem.lets import read_columns
 from nnspec.compiler.problem.posing import Problem, pose
 from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
-from nnspec.compiler.recipe.expansion import find_recipe, lay_over_recipe, wants_recipe
+from nnspec.compiler.recipe.expansion import find_recipe, merge_with_recipe, wants_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
@@ -144,7 +144,7 @@ class PosedProblem:
         context.files += resolved.files
         draft = Draft(context, self.problem)
         if context.earlier:
-            context.attempt(continuing.adopt, draft, context.earlier)
+            context.attempt(continuing.inherit_from_model, draft, context.earlier)
             if context.errors:
                 return context, None
         if not (outcome := context.attempt(dry_run, draft, samples)):
@@ -173,7 +173,7 @@ class Compilation:
     recipe: Recipe | Literal["auto"] | None = "auto"  # for a spec that wants one
     tolerated: Collection[str] = ()  # the codes of errors that are to be only warnings
     ranks: bool = True  # any candidates, which then need validation rows
-    terms: RowTerms = field(default_factory=RowTerms)
+    terms: SharedRowsAndColumns = field(default_factory=SharedRowsAndColumns)
 
     @classmethod
     def from_text(
@@ -204,7 +204,7 @@ class Compilation:
             first = context.fork(candidates.choose(first_choice(self.dimensions)))
             recipe = find_recipe(first, roles, searches=bool(self.dimensions))
         if recipe:
-            candidates = lay_over_recipe(context.settings, recipe, self.registry)
+            candidates = merge_with_recipe(context.settings, recipe, self.registry)
         context.ranks = self.ranks and bool(candidates.dimensions)
         return PosedProblem(context, roles, candidates, recipe)
 
@@ -242,7 +242,7 @@ class Compilation:
             sound |= {choice: planned} if planned else {}
         context, names = posed.context.fork(posed.context.settings), posed.candidates.names
         block = settle_search(context, dimensions, names, list(sound.values()))
-        merged = posed.candidates.merge_findings(contexts, sound)
+        merged = posed.candidates.merge_diagnostics(contexts, sound)
         diagnostics = self._sort([*posed.context.diagnostics, *context.diagnostics, *merged])
         if any(diagnostic.severity == "error" for diagnostic in diagnostics):
             raise SpecError(*diagnostics)
@@ -276,11 +276,11 @@ class Compilation:
             columns=need(context.columns).table.names,
             candidates={name: (named[name].plan, named[name].fitted) for name in names},
             recipe=posed.recipe,
-            with_recipe=self._with_recipe if wants_recipe(self.settings) else None,
+            with_recipe=self._compile_with_recipe if wants_recipe(self.settings) else None,
             as_begun=lambda begun: replace(self, begun=begun, recipe=posed.recipe).compiled,
         )
 
-    def _with_recipe(self, recipe: Recipe | None) -> Compiled:
+    def _compile_with_recipe(self, recipe: Recipe | None) -> Compiled:
         return replace(self, recipe=recipe).compiled
 
     def _sort(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -293,10 +293,10 @@ class Compilation:
         ordered = sorted(dict.fromkeys(diagnostics), key=place)
         errors = [diagnostic for diagnostic in ordered if diagnostic.severity == "error"]
         ordered = capped(errors) or ordered  # advice can wait until the spec is right
-        return [_add_data_source(diagnostic, self.tree.opening_comment) for diagnostic in ordered]
+        return [_add_source_hint(diagnostic, self.tree.opening_comment) for diagnostic in ordered]
 
 
-def _add_data_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
+def _add_source_hint(diagnostic: Diagnostic, comment: str) -> Diagnostic:
     """Returns a missing-file error with the spec's comment on the data's source in its help."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic

@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from nnspec.arrays import Indexes
 from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.settings import NOWHERE, NoValue, Setting, Settings
-from nnspec.dataset import with_data_line
+from nnspec.dataset import advise_as_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Statement, Syntax
 from nnspec.lowering import EarlierModel
@@ -71,7 +71,7 @@ class Skip(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class RowTerms:
+class SharedRowsAndColumns:
     """The columns and rows that a comparison makes a spec load, to match the other specs."""
 
     columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
@@ -90,7 +90,7 @@ class Context:
     earlier: EarlierModel | None = None  # that training starts from
     begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
     tolerated: Collection[str] = ()  # the codes of errors that are only warnings here
-    terms: RowTerms = field(default_factory=RowTerms)
+    terms: SharedRowsAndColumns = field(default_factory=SharedRowsAndColumns)
     ranks: bool = False  # its candidates, which then need validation rows
     reads_files: bool = False  # the first stage does not
     columns: Columns | None = None  # None before the data is read, or if it cannot be
@@ -140,7 +140,7 @@ class Context:
             if diagnostic.span == NOWHERE:
                 diagnostic = replace(diagnostic, span=Span(self.name))
             if self.reader:
-                diagnostic = with_data_line(diagnostic, self.reader, self.registry)
+                diagnostic = advise_as_data_line(diagnostic, self.reader, self.registry)
             self.diagnostics.append(diagnostic)
 
     def error(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
@@ -235,7 +235,7 @@ def need_value(setting: Setting) -> Any:
 
 
 @contextmanager
-def blaming(span: Span) -> Iterator[None]:
+def locate_errors_at(span: Span) -> Iterator[None]:
     """Re-raises any SpecError from the `with` block, giving `span` to errors that have none."""
     try:
         yield
@@ -248,7 +248,7 @@ def blaming(span: Span) -> Iterator[None]:
 def calling(span: Span) -> Iterator[None]:
     """Re-raises the block's errors at `span`; those located elsewhere cite it as their caller."""
     try:
-        with blaming(span):
+        with locate_errors_at(span):
             yield
     except SpecError as fault:
         placed = (x if x.span == span else replace(x, used_at=span) for x in fault.diagnostics)

@@ -6,10 +6,10 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from nnspec.compiler.planning.layers import uses_init, usual_source
-from nnspec.compiler.problem.split import deals_rows, default_method
+from nnspec.compiler.planning.layers import default_source, uses_init
+from nnspec.compiler.problem.split import deals_rows, default_split_method
 from nnspec.compiler.settings.conditions import at_epoch, join
-from nnspec.dataset.time_advice import time_line
+from nnspec.dataset.time_advice import write_time_line
 from nnspec.language.formatter import format_spec
 from nnspec.language.printer import block_text, join_statements
 from nnspec.language.vocabulary import numbered
@@ -108,7 +108,7 @@ class SpecWriter:
         if data.where:
             yield f"where {self.column(data.where)}"
         if data.time:
-            yield time_line(data.time)
+            yield write_time_line(data.time)
 
     def predict(self, target: Target) -> str:
         word = "class" if target.kind == "category" else "number"
@@ -142,7 +142,7 @@ class SpecWriter:
     def split(self) -> dict[str, str]:
         split, is_dealt = self.plan.split, deals_rows(self.plan.split)
         is_stated = "split.repeats" not in self.plan.defaults
-        has_method = is_dealt or is_stated or split.by != default_method(self.plan.data)
+        has_method = is_dealt or is_stated or split.by != default_split_method(self.plan.data)
         has_seed = split.seed or (is_dealt and split.by != "sequential")
         settings = {
             "validation": self.part(split.validation),
@@ -191,7 +191,7 @@ class SpecWriter:
         stems = [other.plugin.name if other.plugin else "hidden" for other in self.plan.layers]
         if layer.name not in (numbered(stems)[index], "output"):
             line += f" as {layer.name}"
-        previous = usual_source([other.name for other in self.plan.layers], index)
+        previous = default_source([other.name for other in self.plan.layers], index)
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
     def sources(self, layer: PlannedLayer) -> str:

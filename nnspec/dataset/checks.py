@@ -8,26 +8,26 @@ import numpy as np
 from nnspec.arrays import Array, Partition
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
-from nnspec.dataset.leaks import is_sum_a_leak, objections, summands
+from nnspec.dataset.leaks import find_target_summands, find_unfit_inputs, is_sum_a_leak
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
 from nnspec.table import Column, Table, TextColumn
-from nnspec.table.dates import to_civil, zone_of
+from nnspec.table.dates import infer_zone, to_civil
 from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.spelling import in_labels_of
+from nnspec.table.spelling import respell_as_labels
 from nnspec.wording import as_column, counted, escaped, listed, shown
 
 _MOST_SWAPS = 20  # that one piece of advice lists
 _MOST_SUMS = 20  # targets that are tried as sums of the inputs
 
 
-def ignore_line(names: Sequence[str]) -> str:
+def write_ignore_line(names: Sequence[str]) -> str:
     return "ignore " + ", ".join(as_column(escaped(name)) for name in names)
 
 
-def grouping_line(name: str) -> str:
+def write_grouped_split(name: str) -> str:
     return f"split {{ by grouped({as_column(escaped(name))}) }}"
 
 
@@ -44,34 +44,34 @@ def check_inputs(
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
     refusals = {}
-    for name, objection in objections(table, inputs, unasked, targets).items():
+    for name, objection in find_unfit_inputs(table, inputs, unasked, targets).items():
         # A series may be told its own name, and a split by groups leaves nothing to memorise.
         if objection.code != "group-column" or (split.by != "sequential" and split.group != name):
             refusals[name] = objection
     findings = []
     for name, objection in refusals.items():
-        lines = f"`{ignore_line([*ignored, *refusals])}`"
+        lines = f"`{write_ignore_line([*ignored, *refusals])}`"
         if objection.groups and not split.group:
-            lines += f" and `{grouping_line(name)}`"
+            lines += f" and `{write_grouped_split(name)}`"
         advice = f"write {lines}; to use it anyway, name it in `inputs` or `encode`"
         message = f"`{name}` {objection.reason}"
         findings.append(Diagnostic(objection.code, message, table.span, advice))
     if refusals or len(inputs) == 1:
         return findings
-    sums, refused = exact_sums(table, inputs, unasked, targets, lineage)
+    sums, refused = find_summed_targets(table, inputs, unasked, targets, lineage)
     for target, terms in sums.items():
         message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
         if refused.keys().isdisjoint(terms):
             advice = "if they are not known before the target is, the scores mean nothing"
             findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "note"))
         else:
-            line = ignore_line([*ignored, *refused])
+            line = write_ignore_line([*ignored, *refused])
             advice = f"write `{line}`; to use them anyway, name them in `inputs` or `encode`"
             findings.append(Diagnostic("sum-of-inputs", message, table.span, advice))
     return findings
 
 
-def exact_sums(
+def find_summed_targets(
     table: Table,
     inputs: Sequence[str],
     unasked: Sequence[str],
@@ -82,7 +82,9 @@ def exact_sums(
     sums, refused = dict[str, list[str]](), dict[str, str]()
     for target in (name for name in targets[:_MOST_SUMS] if name not in inputs):
         # Without one sum's terms, others may still add up to it.
-        while terms := summands(table, [name for name in inputs if name not in refused], target):
+        while terms := find_target_summands(
+            table, [name for name in inputs if name not in refused], target
+        ):
             sums.setdefault(target, terms)
             used = {*terms, *refused, *lineage.origins(terms)}
             others = [name for name in inputs if name not in used]
@@ -92,7 +94,7 @@ def exact_sums(
     return sums, refused
 
 
-def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
+def check_held_out_repeats(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
     """Finds held-out rows that repeat training rows, where the split could not prevent it."""
     split, firsts, table = plan.split, dataset.first_occurrences, dataset.table
     if not dataset.has_repeats:
@@ -143,10 +145,10 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
         strays = []
     else:
         distinct = len(column.labels().present)
-        check_categories(column, distinct)
+        check_category_count(column, distinct)
         if len(dataset.own_rows) < len(column):  # in the other files, `Yes` matches `yes`
-            column = in_labels_of(column, column.take(dataset.own_rows).labels().present)
-        strays = list(stray_labels(column))
+            column = respell_as_labels(column, column.take(dataset.own_rows).labels().present)
+        strays = list(warn_of_label_variants(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays
     message = f"`{name}` {'has the same value' if distinct else 'is empty'} in every row"
@@ -163,14 +165,14 @@ def check_mixture(column: Column) -> Iterator[Diagnostic]:
         yield Diagnostic("text-among-numbers", message, span, advice, "note")
 
 
-def check_categories(column: Column, count: int) -> None:
+def check_category_count(column: Column, count: int) -> None:
     if count > MOST_CATEGORIES:
         message = f"`{column.name}` has {count:,} categories, and the limit is {MOST_CATEGORIES:,}"
         advice = "leave the column out, or merge its rare values"
         raise error("too-many-categories", message, help=advice)
 
 
-def stray_labels(column: Column) -> Iterator[Diagnostic]:
+def warn_of_label_variants(column: Column) -> Iterator[Diagnostic]:
     """Warns, once for a column, of labels that differ only in case, spacing or a final stop."""
     labels = column.labels()
     names, counts, families = labels.names, labels.counts, defaultdict(list)
@@ -189,7 +191,7 @@ def stray_labels(column: Column) -> Iterator[Diagnostic]:
     yield Diagnostic("stray-label", message, span, Advice("if they are one, ", option), "warning")
 
 
-def date_notes(column: Column) -> Iterator[Diagnostic]:
+def note_date_assumptions(column: Column) -> Iterator[Diagnostic]:
     """Yields notes on the century given to two-digit years, and on dates in mixed time zones."""
     if column.kind != "number" or not column.style.is_date:
         return
@@ -205,7 +207,7 @@ def date_notes(column: Column) -> Iterator[Diagnostic]:
         message = f"`{name}` has two-digit years, as in {shown(text)}, which are read as {years}"
         option = ReaderOption("first_year", int(first + (100 if first < 2000 else -100)))
         yield note("short-years", is_short, message, Advice("for the other century, ", option))
-    if offsets is None or not (zone := zone_of(days, offsets)):
+    if offsets is None or not (zone := infer_zone(days, offsets)):
         return
     if (is_bare := np.isnan(offsets) & ~np.isnan(days)).any():
         message = f"`{name}` has {counted(int(is_bare.sum()), 'date')} without the others' offset"

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset.time_advice import as_advice, time_line
+from nnspec.dataset.time_advice import advise_writing_lines, write_time_line
 from nnspec.diagnostics import error
 from nnspec.plan import Time
 from nnspec.table import Column
@@ -29,8 +29,8 @@ def refuse_coded_dates(column: Column, time: Time, counts_periods: bool) -> None
     for meaning, formula in [*readings, *_guess_year_last_dates(codes, name)][:1]:
         [cell] = column.take(rows[:1]).texts()
         message = f"`{column.name}` holds {meaning} as plain numbers, such as {cell}"
-        lines = [f"let moment = {formula}", time_line(Time("moment", time.series))]
-        raise error("uneven-time", message, column.span(int(rows[0])), as_advice(lines))
+        lines = [f"let moment = {formula}", write_time_line(Time("moment", time.series))]
+        raise error("uneven-time", message, column.span(int(rows[0])), advise_writing_lines(lines))
 
 
 def _guess_year_first_dates(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
@@ -77,7 +77,7 @@ def _guess_full_dates(whole: Floats, code: str, year: str, scale: int) -> Iterat
     shifted = (code if unit == 1 else f"floor({code} / {unit})" for unit in units)
     month, day, *hours = (f"mod({formula}, 100)" for formula in shifted)
     is_clock = all(part.max() <= most for part, (_, most) in zip(clock, _CLOCK, strict=False))
-    if is_clock and _are_days(months, days) and (clock or np.ptp(whole // 100) > 0):
+    if is_clock and _are_valid_month_days(months, days) and (clock or np.ptp(whole // 100) > 0):
         shares = (f" + {part} / {share}" for part, (share, _) in zip(hours, _CLOCK, strict=False))
         yield "dates", f"date({year}, {month}, {day}){''.join(shares)}"
 
@@ -95,9 +95,9 @@ def _guess_year_last_dates(codes: Floats, name: str) -> Iterator[tuple[str, str]
         unit, month = ("months", lead) if leads.max() > 4 else ("quarters", f"3 * {lead} - 2")
         yield f"{unit} and years", f"date({year}, {month})"
     pair = f"floor({lead} / 100)", f"mod({lead}, 100)"
-    if _are_days(second, first):
+    if _are_valid_month_days(second, first):
         yield "dates", f"date({year}, {pair[1]}, {pair[0]})"
-    if _are_days(first, second):
+    if _are_valid_month_days(first, second):
         yield "dates", f"date({year}, {pair[0]}, {pair[1]})"
 
 
@@ -105,5 +105,5 @@ def _are_years(years: Floats) -> bool:
     return bool(years.min() >= 1600 and years.max() <= 2200)
 
 
-def _are_days(months: Floats, days: Floats) -> bool:
+def _are_valid_month_days(months: Floats, days: Floats) -> bool:
     return bool(min(months.min(), days.min()) >= 1 and months.max() <= 12 and days.max() <= 31)

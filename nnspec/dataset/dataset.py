@@ -12,14 +12,14 @@ from nnspec.arrays import Array, Indexes
 from nnspec.dataset.derived import Lineage, uncomputed, with_derived
 from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
-from nnspec.dataset.seen import Exposure
-from nnspec.dataset.time_advice import first_fall, out_of_order
+from nnspec.dataset.seen import PriorRowUse
+from nnspec.dataset.time_advice import first_fall, make_date_order_error
 from nnspec.dataset.timeline import Lookback, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Column, Table, join
-from nnspec.table.spelling import in_labels_of, learnt_labels, spelt_like
+from nnspec.table.spelling import learnt_labels, match_boolean_spelling, respell_as_labels
 from nnspec.table.totals import refuse_summaries
 from nnspec.wording import brief, counted, listed
 
@@ -38,7 +38,7 @@ class Origin(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class TimeSeriesTable:
     """The whole table and its timeline, including the rows that neither train nor score."""
 
     table: Table
@@ -52,8 +52,8 @@ class Dataset:
     origins: Indexes
     notes: tuple[Diagnostic, ...] = ()
     uncomputed: Mapping[str, Diagnostic] = field(default_factory=dict)  # by the formula's name
-    series: Series | None = None  # where periods are counted
-    exposure: Exposure | None = field(default=None, kw_only=True)  # to a model to start from
+    series: TimeSeriesTable | None = None  # where periods are counted
+    exposure: PriorRowUse | None = field(default=None, kw_only=True)  # to a model to start from
     positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
 
     def only(self, positions: Indexes) -> "Dataset":
@@ -99,7 +99,7 @@ def load_dataset(
         if call:
             sources[origin] = as_known(read(call, registry, folder).headed_as(table.headings))
     for source in sources.values():
-        check_order(source, data)
+        check_date_order(source, data)
     lineage = Lineage(data.derived)
     needed = [*columns, *targets, *(x for made in data.derived for x in made.sources)]
     needed += filter(None, [data.where])
@@ -127,7 +127,7 @@ def load_dataset(
         times = whole[data.time.column].take(rows).numbers()
         rows = rows[np.lexsort((series, times, files[rows]))]
     usable = whole if kept.all() and not data.time else whole.take(rows)
-    in_time = Series(whole, timeline, rows) if timeline else None
+    in_time = TimeSeriesTable(whole, timeline, rows) if timeline else None
     return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
 
 
@@ -139,7 +139,7 @@ def _spell_as_training(source: Table, training: Table, lineage: Lineage) -> Tabl
         if source.places is training.places:
             return column
         labels = learnt_labels(training[name]) if name in compared else ()
-        return in_labels_of(spelt_like(column, training[name]), labels)
+        return respell_as_labels(match_boolean_spelling(column, training[name]), labels)
 
     return source.changed(source.names, respelt)
 
@@ -154,11 +154,11 @@ def with_needed(data: Data, names: Iterable[str]) -> Data:
     return replace(data, derived=tuple(Lineage(data.derived).of(needed).derived))
 
 
-def check_order(table: Table, data: Data) -> None:
+def check_date_order(table: Table, data: Data) -> None:
     """Refuses a table whose dates fall or repeat, where the spec takes row order as time order."""
     column = table.find(data.dated_by) if data.dated_by else None
     if column is not None and column.style.is_date and (row := first_fall(column)):
-        raise out_of_order(table, column, row)
+        raise make_date_order_error(table, column, row)
 
 
 def with_made_columns(
@@ -166,7 +166,7 @@ def with_made_columns(
 ) -> tuple[Table, Timeline | None, Array]:
     """Gives the table with all its made columns, any timeline, and which rows `where` picks."""
     lineage, timeline = Lineage(data.derived), None
-    compared = [*lineage.read_as_numbers(), *lineage.origins(time_columns(data)[:1])]
+    compared = [*lineage.list_numeric_sources(), *lineage.origins(time_columns(data)[:1])]
     table = table.changed(compared, lambda _, column: column.in_doubles())
     if lineage.max_lag or (data.time and data.time.step):
         table = with_derived(table, lineage.of(time_columns(data)).derived, None)
@@ -229,7 +229,7 @@ def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
     """Returns a mask of the rows whose lagged target is missing, as no earlier value is known."""
     lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
     lagged = set(_filled_target_sources(lineage, targets))
-    for made in lineage.lookbacks:
+    for made in lineage.lagging_columns:
         if made.operation == "lag" and lagged.issuperset(lineage.origins([made.name])):
             marked |= table[made.name].missing
     return marked

@@ -48,7 +48,7 @@ class Lineage:
             if (name := waiting.pop()) not in visited:
                 visited[name] = None
                 made = self.by_name.get(name)
-                if made and not (present and lag_of(made)):
+                if made and not (present and count_lag_steps(made)):
                     waiting += made.sources[::-1]
         return [name for name in visited if name not in self.by_name]
 
@@ -58,7 +58,7 @@ class Lineage:
             name = made.source
         return None if made else name
 
-    def read_as_numbers(self) -> list[str]:
+    def list_numeric_sources(self) -> list[str]:
         """Gives the data's columns that a formula or a `change` takes as numbers."""
         names: list[str] = []
         for made in self.derived:
@@ -78,14 +78,14 @@ class Lineage:
         return labels
 
     @cached_property
-    def lookbacks(self) -> list[Derived]:
+    def lagging_columns(self) -> list[Derived]:
         """Gives the made columns that read earlier rows."""
         return [made for made in self.derived if isinstance(made, Derived) and made.steps]
 
     @cached_property
     def filled(self) -> list[str]:
         """Gives the file's columns whose missing values are filled when a lag reads them."""
-        return self.origins(made.source for made in self.lookbacks if made.fill != "none")
+        return self.origins(made.source for made in self.lagging_columns if made.fill != "none")
 
     @cached_property
     def max_lag(self) -> int:
@@ -103,7 +103,7 @@ class Lineage:
         return max(totals.values(), default=0)
 
 
-def lag_of(made: MadeColumn) -> int:
+def count_lag_steps(made: MadeColumn) -> int:
     """Returns the number of steps of a `lag` column, and 0 for any other made column."""
     return made.steps if isinstance(made, Derived) and made.operation == "lag" else 0
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.dataset.checks import check_categories
+from nnspec.dataset.checks import check_category_count
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.reading import create
 from nnspec.diagnostics import error, plugin_refusal
@@ -57,10 +57,10 @@ def target_classes(
     if by_character:
         column, training = split_characters(column), split_characters(training)
     classes = training.labels().present
-    check_categories(training, len(classes))
+    check_category_count(training, len(classes))
     plugin = create("encoder", encoder, registry, folder) if encoder else None
     if settle := EncoderTraits.of(plugin).classes:
-        with _blaming_encoder(name):
+        with _report_encoder_errors(name):
             classes = tuple(settle(classes))
     if len(classes) < 2:
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
@@ -106,7 +106,7 @@ class Fitter:
         self, source: PlannedInput, samples: Samples
     ) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
-            with _blaming_encoder(source.columns[0]):
+            with _report_encoder_errors(source.columns[0]):
                 encoders = list(map(self._create_encoder, source.encoders))
                 by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
                 way = "string" if by_character else source.kind
@@ -143,7 +143,7 @@ class Fitter:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
             column = self._training_cells(target.columns[0])
-            with _blaming_encoder(target.name):
+            with _report_encoder_errors(target.name):
                 encoder = target.encoder and self._create_encoder(target.encoder)
                 self._check_lower_bound(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
@@ -154,7 +154,7 @@ class Fitter:
         return create("encoder", call, self._registry, self._folder)
 
 
-def _blaming_encoder(name: str) -> AbstractContextManager[None]:
+def _report_encoder_errors(name: str) -> AbstractContextManager[None]:
     return plugin_refusal("unencodable", f"`{name}` cannot be encoded")
 
 
@@ -164,7 +164,7 @@ def _sample_column(column: Column, way: str) -> Sampled:
         learnt = sample.median, sample.low, sample.high, learnt_style(column), _gap_share(sample)
         return sample, Field(sample.name, "number", (), *learnt)
     symbols = (split_characters(column) if way == "string" else column).labels()
-    check_categories(column, len(symbols.present))
+    check_category_count(column, len(symbols.present))
     sample = Sample(column.name, categories=symbols.present, gaps=symbols.indexes == MISSING)
     labels = column.labels() if way == "string" else symbols
     commonest = labels.names[labels.counts.argmax()] if labels.present else None

@@ -8,9 +8,9 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import time_columns
-from nnspec.dataset.derived import Lineage, derive, lag_of
-from nnspec.dataset.levels import Level, levels_of
-from nnspec.dataset.timeline import Lookback, Timeline, later_times
+from nnspec.dataset.derived import Lineage, count_lag_steps, derive
+from nnspec.dataset.levels import TargetInversion, levels_of
+from nnspec.dataset.timeline import Lookback, Timeline, advance_times
 from nnspec.plan import Data, Derived
 from nnspec.table import Column, NumberColumn, Places, Table, join
 
@@ -20,7 +20,7 @@ MOST_STEPS = 10_000
 Past = dict[int, tuple[Table, Indexes]]
 
 
-def held_columns(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> dict[str, int]:
+def find_unknown_ahead(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> dict[str, int]:
     """Returns the columns that a forecast cannot know ahead, each with its smallest lag.
 
     One that is read in the row itself, as a price or a holiday is, counts as known ahead.
@@ -31,7 +31,7 @@ def held_columns(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> d
     nearest = dict.fromkeys(inputs, 0)
     for made in reversed(data.derived):
         if made.name in nearest and made.name not in known:
-            back = nearest[made.name] + lag_of(made)
+            back = nearest[made.name] + count_lag_steps(made)
             for name in made.sources:
                 nearest[name] = min(nearest.get(name, back), back)
     unknown = (name for name in nearest if name not in lineage.by_name and name not in known)
@@ -95,7 +95,7 @@ class Forecaster:
         if time is None:
             return table
         ahead, column = periods - self.timeline.periods[rows], table[time.column]
-        times = np.where(ahead > 0, later_times(table, time, ahead), column.numbers())
+        times = np.where(ahead > 0, advance_times(table, time, ahead), column.numbers())
         moved = NumberColumn(time.column, times, table.places, is_date=time.is_date)
         moved = replace(moved, utc_offsets=column.offsets())
         return replace(table, columns=tuple(moved if x is column else x for x in table.columns))
@@ -139,7 +139,7 @@ class Forecaster:
         return Lookback(self.timeline)
 
     @cached_property
-    def _levels(self) -> list[Level]:
+    def _levels(self) -> list[TargetInversion]:
         return levels_of(self.data, self.inputs, self.targets)
 
     @cached_property
@@ -158,7 +158,7 @@ class Forecaster:
     @cached_property
     def _lags_by_source(self) -> dict[str, Derived]:
         """Gives a one-period lag of each column that later rows look back at, by its name."""
-        lags = self._lineage.lookbacks
+        lags = self._lineage.lagging_columns
         return {made.source: replace(made, operation="lag", steps=1) for made in lags}
 
     @cached_property
@@ -172,7 +172,7 @@ class Forecaster:
 
         known_ahead = read_now([*self.inputs, *time_columns(self.data)])
         only_for_levels = read_now(self._needed_columns) - known_ahead
-        held = {*held_columns(self.data, self.inputs, self.targets), *only_for_levels}
+        held = {*find_unknown_ahead(self.data, self.inputs, self.targets), *only_for_levels}
         return sorted(held - set(self.targets))
 
 

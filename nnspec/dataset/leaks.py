@@ -41,11 +41,13 @@ class Objection:
     groups: bool = False  # the rows should be split by this column
 
 
-def objections(
+def find_unfit_inputs(
     table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
     """Returns, for each of `names` that would leak or be useless as an input, the reason why."""
-    whys = map_over_rows(partial(objection, table), [table[name] for name in names], len(table))
+    whys = map_over_rows(
+        partial(find_unfit_reason, table), [table[name] for name in names], len(table)
+    )
     reasons = {name: why for name, why in zip(names, whys, strict=True) if why}
     real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
@@ -61,9 +63,9 @@ def objections(
     return {name: reasons[name] for name in names if name in reasons}
 
 
-def objection(table: Table, column: Column) -> Objection | None:
+def find_unfit_reason(table: Table, column: Column) -> Objection | None:
     """Returns why a column is unfit as an input for any target, or None if it is fit."""
-    if column.kind == "number" and _is_index(table, column):
+    if column.kind == "number" and _is_row_counter(table, column):
         return Objection("index-column", "looks like an index, which says nothing about new rows")
     if column.kind == "category" and distinct_share(column) >= 0.9:
         reason = "is text that differs in nearly every row, so it has no categories"
@@ -84,7 +86,7 @@ def distinct_share(column: Column) -> float:
     return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
 
 
-def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
+def find_target_summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
     """Returns the numeric inputs of which the target is an exact weighted sum, or else []."""
     names = [name for name in inputs if table[name].kind == "number"]
     if table[target].kind != "number" or not 0 < len(names) <= _MOST_TERMS:
@@ -124,7 +126,7 @@ def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list
 
 def _exact_terms(inputs: Floats, target: Floats) -> list[int]:
     """Returns the indexes of the inputs whose weighted sum is exactly the target, or else []."""
-    tolerance, sizes = _spread(target) / 1000, np.linalg.norm(inputs, axis=0)
+    tolerance, sizes = _interquartile_range(target) / 1000, np.linalg.norm(inputs, axis=0)
     sizes[sizes == 0] = 1
     inputs = inputs / sizes
     if np.abs(target - inputs @ np.linalg.lstsq(inputs, target)[0]).max() > tolerance:
@@ -149,7 +151,7 @@ def _sample_rows(rows: Indexes, most: int) -> Indexes:
     return np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
 
 
-def _is_index(table: Table, column: Column) -> bool:
+def _is_row_counter(table: Table, column: Column) -> bool:
     name, is_unnamed = column.name, column.name in table.unnamed
     has_header = len(table.unnamed) < len(table.columns)
     is_stored = (is_unnamed and has_header) or _STORED_INDEX.fullmatch(name)
@@ -253,12 +255,12 @@ def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
             pairs += [(ours, log(theirs)), (log(ours), theirs)]
         for x, y in pairs:
             x, y = x - x.mean(), y - y.mean()
-            if np.abs(y - x * (x @ y) / (x @ x)).max() < _spread(y) / 100:
+            if np.abs(y - x * (x @ y) / (x @ x)).max() < _interquartile_range(y) / 100:
                 return True
     return False
 
 
-def _spread(values: Floats) -> float:
+def _interquartile_range(values: Floats) -> float:
     """Returns the interquartile range of the distinct values, so that repeats do not shrink it."""
     return float(np.ptp(np.quantile(np.unique(values), [0.25, 0.75])))
 

@@ -36,7 +36,7 @@ _INVERSES: dict[tuple[str, int], Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Level:
+class TargetInversion:
     """The steps that turn a forecast of a made target, like `change(sales)`, back into `sales`."""
 
     target: str
@@ -64,19 +64,19 @@ class Level:
         """Returns, by name, the columns that the target is made from, solved from its forecast."""
         given = {self.target: replace(forecast, name=self.target)}
         made = derive(table, self.inverses, None, given)
-        return {name: _apply_style(made[name], table[name].style) for name in self.settled}
+        return {name: _copy_date_style(made[name], table[name].style) for name in self.settled}
 
 
-def _apply_style(column: Column, style: Style) -> Column:
+def _copy_date_style(column: Column, style: Style) -> Column:
     if isinstance(column, NumberColumn):
         return replace(column, is_date=style.is_date, is_time=style.is_time)
     return column
 
 
-def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list[Level]:
-    """Returns a `Level` for each made target that can be solved for a column that a lag reads."""
+def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list[TargetInversion]:
+    """Returns an inversion of each made target that can be solved for a column that a lag reads."""
     lineage = Lineage(data.derived).of([*inputs, *targets])
-    sources = [made.source for made in lineage.lookbacks]
+    sources = [made.source for made in lineage.lagging_columns]
     looked_back = {*lineage.of(sources).by_name, *lineage.origins(sources)}
     known = {*lineage.origins([*inputs, *time_columns(data)], present=True), *targets}
     levels = []
@@ -84,20 +84,20 @@ def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list
         steps = list(_invert_made_column(lineage, target, known, looked_back))
         if any(made.name in looked_back for made, _ in steps):
             inverses, helpers = zip(*steps, strict=True)
-            name = _last_named(lineage, inverses)
-            levels.append(Level(target, name, inverses, tuple(filter(None, helpers))))
+            name = _pick_recovered_name(lineage, inverses)
+            levels.append(TargetInversion(target, name, inverses, tuple(filter(None, helpers))))
             known |= set(levels[-1].settled)
     return levels
 
 
-def _last_named(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
+def _pick_recovered_name(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
     """Returns the last recovered column's name, preferring one that the file or a `let` names."""
     pairs = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
     named = (name for name, made in pairs if not made or getattr(made, "operation", "") == "copy")
     return next(named, inverses[-1].name)
 
 
-def with_helpers(data: Data, levels: Sequence[Level]) -> Data:
+def add_inversion_lags(data: Data, levels: Sequence[TargetInversion]) -> Data:
     """Returns `data` with the extra lag columns that recovering these levels needs."""
     helpers = {made.name: made for level in levels for made in level.helpers}
     lacking = helpers.keys() - Lineage(data.derived).by_name.keys()

@@ -192,7 +192,7 @@ def mark_closed_rows(table: Table, time: Time) -> Array:
     return marked
 
 
-def are_sound(time: Time) -> bool:
+def are_open_times_valid(time: Time) -> bool:
     """Tells whether open times loaded from a model file are well formed."""
     for opening in time.open_times:
         edges, cycle = np.array(opening.edges), Cycle(time.step or 1)

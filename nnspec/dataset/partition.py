@@ -14,9 +14,9 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
-from nnspec.dataset.seen import Use
+from nnspec.dataset.seen import RowUse
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding.targets import find_winners
+from nnspec.encoding.targets import find_highest_columns
 from nnspec.plan import Part, Plan
 from nnspec.wording import counted
 
@@ -41,13 +41,13 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
         raise error("bad-split", "the split leaves no rows to train on")
     test_count, validation_count = _count_rows_to_hold_out(plan, dataset, train, total)
     if test_count:
-        train, test = hold_out(plan, dataset, train, test_count, Use.NONE)
+        train, test = hold_out(plan, dataset, train, test_count, RowUse.NONE)
     if split.validation and split.validation.start is not None:
         train, validation = _split_at_time(plan, dataset, train, split.validation.start)
     if validation_count:
         train, validation = hold_out(for_validation(plan), dataset, train, validation_count)
-    validation = _pick_eligible(dataset, validation, Use.VALIDATED)
-    return Partition(train, validation, _pick_eligible(dataset, test, Use.NONE))
+    validation = _pick_least_used_rows(dataset, validation, RowUse.VALIDATED)
+    return Partition(train, validation, _pick_least_used_rows(dataset, test, RowUse.NONE))
 
 
 def _count_rows_to_hold_out(
@@ -63,7 +63,7 @@ def _count_rows_to_hold_out(
     test, validation = (_part_size(part, total) if part else 0 for part in parts)
     if dataset.exposure is None or not test + validation:
         return test, validation
-    unused, validated, _ = np.bincount(dataset.exposure.uses[rows], minlength=len(Use)).tolist()
+    unused, validated, _ = np.bincount(dataset.exposure.uses[rows], minlength=len(RowUse)).tolist()
     if unused in (0, len(rows)):
         return test, validation
     spared = min(unused, dataset.exposure.seen.spared)
@@ -74,7 +74,7 @@ def _count_rows_to_hold_out(
     return test, min(validation, max(1, pool - test))
 
 
-def _pick_eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
+def _pick_least_used_rows(dataset: Dataset, rows: Indexes, most: RowUse) -> Indexes:
     """Returns the rows that the starting model used no further than `most`, or else all rows."""
     eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
     return eligible if len(eligible) else rows
@@ -88,11 +88,11 @@ def for_validation(plan: Plan) -> Plan:
 
 
 def hold_out(
-    plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: Use = Use.VALIDATED
+    plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: RowUse = RowUse.VALIDATED
 ) -> Division:
     """Splits rows into (training, held-out), holding out those a starting model used least."""
     count = _part_size(size, len(rows)) if isinstance(size, Part) else size
-    if len(held := _pick_eligible(dataset, rows, most)) == len(rows):
+    if len(held := _pick_least_used_rows(dataset, rows, most)) == len(rows):
         return _hold_out(plan, dataset, rows, count)
     with suppress(SpecError):  # they are too few to divide, so all of them are held out
         _, held = _hold_out(plan, dataset, held, count)
@@ -115,7 +115,7 @@ def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Divisi
         held = np.arange(len(rows)) >= cut
     elif plan.split.by == "grouped":
         held = _draw_groups(_number_groups(plan, dataset, rows, 2), count, random)
-    elif (repeats := _repeat_groups(plan, dataset, rows, 2)) is not None:
+    elif (repeats := _number_duplicate_rows(plan, dataset, rows, 2)) is not None:
         held = _draw_groups_by_stratum(repeats, _strata(plan, dataset, rows), count, random)
     else:
         held = _draw_stratified(_strata(plan, dataset, rows), count, random)
@@ -133,7 +133,7 @@ def _deal_new_rows_or_all(
 ) -> list[Indexes]:
     """Calls `deal` on the rows that no starting model has used, or on all if they are too few."""
     with suppress(SpecError):
-        return deal(plan, dataset, _pick_eligible(dataset, rows, Use.NONE), count)
+        return deal(plan, dataset, _pick_least_used_rows(dataset, rows, RowUse.NONE), count)
     return deal(plan, dataset, rows, count)
 
 
@@ -146,12 +146,14 @@ def _deal_rotating_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int
             turns = count - 1 - turns
     elif plan.split.by == "grouped":
         groups = _number_groups(plan, dataset, rows, count)
-        turns = _deal_groups(groups, np.zeros_like(groups), count, random)
-    elif (repeats := _repeat_groups(plan, dataset, rows, count)) is not None:
-        turns = _deal_groups(repeats, _strata(plan, dataset, rows), count, random)
+        turns = _assign_groups_to_folds(groups, np.zeros_like(groups), count, random)
+    elif (repeats := _number_duplicate_rows(plan, dataset, rows, count)) is not None:
+        turns = _assign_groups_to_folds(repeats, _strata(plan, dataset, rows), count, random)
     else:
         turns = np.empty(len(rows), np.intp)
-        turns[_shuffled_within(_strata(plan, dataset, rows), random)] = np.arange(len(rows)) % count
+        turns[_shuffle_within_strata(_strata(plan, dataset, rows), random)] = (
+            np.arange(len(rows)) % count
+        )
     return [rows[turns == turn] for turn in range(count)]
 
 
@@ -173,7 +175,7 @@ def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
     """Counts the most parts into which these rows can be split, keeping groups together."""
     if plan.split.group:
         return len(dataset.table[plan.split.group].take(rows).labels().present)
-    repeats = _repeat_groups(plan, dataset, rows, 1)
+    repeats = _number_duplicate_rows(plan, dataset, rows, 1)
     return len(rows) if repeats is None else int(repeats.max()) + 1
 
 
@@ -234,7 +236,7 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
     if len(target.columns) > 1:
-        return find_winners(dataset.table, target.columns)[rows].astype(np.intp)
+        return find_highest_columns(dataset.table, target.columns)[rows].astype(np.intp)
     column = dataset.table[target.columns[0]]
     if target.kind == "category":
         # Strings that are scored by character are no classes, and fall in one stratum.
@@ -248,7 +250,7 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
     return strata
 
 
-def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
+def _shuffle_within_strata(strata: Indexes, random: np.random.Generator) -> Indexes:
     return _sorted_by_stratum(random.permutation(len(strata)), strata)
 
 
@@ -279,7 +281,9 @@ def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     return quotas
 
 
-def _repeat_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
+def _number_duplicate_rows(
+    plan: Plan, dataset: Dataset, rows: Indexes, needed: int
+) -> Indexes | None:
     """Returns a group number per row, shared by duplicates; None if none need stay together."""
     if plan.split.repeats == "independent" or not dataset.has_repeats:
         return None
@@ -308,7 +312,7 @@ def _draw_groups_by_stratum(
     """Marks whole groups to hold out, near each stratum's quota, sparing one of each to train."""
     sizes, group_strata = _group_sizes_and_strata(groups, strata)
     ends = np.cumsum(np.bincount(group_strata))[:-1]
-    queues = np.split(_shuffled_within(group_strata, random), ends)
+    queues = np.split(_shuffle_within_strata(group_strata, random), ends)
     held, owed = np.zeros(len(sizes), bool), 0
     for queue, quota in zip(queues, _quotas(np.bincount(strata), count, random), strict=True):
         owed += quota  # what one stratum cannot make up passes to the next
@@ -352,12 +356,12 @@ def _draw_groups(groups: Indexes, count: int, random: np.random.Generator) -> Ar
     return np.isin(groups, order[: np.abs(totals - count).argmin() + 1])
 
 
-def _deal_groups(
+def _assign_groups_to_folds(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Indexes:
     """Returns each row's fold, giving each group, largest first, to the fold with fewest rows."""
     sizes, group_strata = _group_sizes_and_strata(groups, strata)
-    order = _shuffled_within(group_strata * sizes.max() + sizes.max() - sizes, random)
+    order = _shuffle_within_strata(group_strata * sizes.max() + sizes.max() - sizes, random)
     loads, turns = [(0, turn) for turn in range(count)], np.empty(len(sizes), np.intp)
     for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         load, turn = loads[0]

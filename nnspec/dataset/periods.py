@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.derived import Lineage, derive
 from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
-from nnspec.dataset.time_advice import as_advice, time_line
+from nnspec.dataset.time_advice import advise_writing_lines, write_time_line
 from nnspec.dataset.timeline import SLACK, Lookback, Timeline, distances_between, series_of, spacing
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Data, Derived, Fill, MadeColumn, Time
@@ -27,7 +27,7 @@ _MOST_NAMED = 3
 _UNITS = {"week": 7 * 86400, "day": 86400, "hour": 3600, "minute": 60}
 
 
-def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> Time:
+def infer_time_settings(table: Table, time: Time, pattern_columns: Sequence[str]) -> Time:
     """Returns `time` with its step, open times and holidays inferred, and checks rows' times.
 
     An absent day is a holiday only where the columns have no weekly pattern, since skipping it
@@ -41,8 +41,8 @@ def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> 
         row = int(rows[is_second.argmax()])
         moment = column.style.spell(float(column.numbers()[row]))
         message = f"`{column.name}` is {moment} twice, as it is when the clocks go back"
-        line = time_line(replace(time, is_local=True))
-        advice = f"if both rows are real, {as_advice([line])}; or else remove one"
+        line = write_time_line(replace(time, is_local=True))
+        advice = f"if both rows are real, {advise_writing_lines([line])}; or else remove one"
         raise error("repeated-time", message, column.span(row), advice)
     if not any(opening.edges for opening in time.open_times) or Cycle(time.step or 1).is_year:
         return time
@@ -107,7 +107,9 @@ def _group_means(values: Floats, groups: Indexes) -> Floats:
     return np.asarray((np.bincount(groups, values) / np.bincount(groups))[groups])
 
 
-def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tuple[MadeColumn, ...]:
+def choose_gap_fills(
+    table: Table, lineage: Lineage, targets: Collection[str]
+) -> tuple[MadeColumn, ...]:
     """Returns the made columns with gap fills chosen. The `targets` columns are always filled."""
     fills: dict[str, Fill] = {}
 
@@ -161,7 +163,7 @@ def _choose_fill(column: Column, is_target: bool) -> Fill:
     return "line" if (values % 1).any() or len(np.unique(values)) > MOST_CODES else "last"
 
 
-def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | None:
+def note_inferred_periods(table: Table, data: Data, timeline: Timeline) -> Diagnostic | None:
     """Returns a note on the period's length, the open times and the number of gaps, or None."""
     lookback, time = Lookback(timeline), data.time
     filled = Lineage(data.derived).filled

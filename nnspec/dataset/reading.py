@@ -40,7 +40,9 @@ def takes_path(plugin: Plugin) -> bool:
     return any(setting.name == "path" for setting in plugin.parameters)
 
 
-def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
+def choose_reader_call(
+    path: str, registry: Registry, folder: Path, like: Call | None = None
+) -> Call:
     """Returns a call of the reader that suits a file, with any options of `like` that apply."""
     like = like if like and path_of(like) else None
     earlier = registry.find("reader", like.name) if like else None
@@ -65,7 +67,7 @@ def _can_read(plugin: Plugin, file: Path) -> bool:
     traits = ReaderTraits.of(plugin.definition)
     claims = False
     # An archive of several files is refused only on reading, since some plugin may claim it.
-    with _reading(file), suppress(SpecError):
+    with _report_read_errors(file), suppress(SpecError):
         if file.is_dir():
             claims = traits.folders
         else:
@@ -81,7 +83,7 @@ def file_arguments(plugin: Plugin, call: Call) -> dict[str, str]:
     return {x: call.arguments[x] for x in names if isinstance(call.arguments.get(x), str)}
 
 
-def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
+def locate_call_files(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
     """Gives the arguments of a call that name files, and where those files are."""
     plugin = registry.find(kind, call.name)
     written = file_arguments(plugin, call) if plugin else {}
@@ -90,7 +92,7 @@ def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[st
 
 def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
     """Instantiates the plugin that `call` names, after locating and checking its files."""
-    files = files_of(kind, call, registry, folder)
+    files = locate_call_files(kind, call, registry, folder)
     plugin = registry.find(kind, call.name)
     is_reader = plugin is not None and kind == "reader"
     for name, file in files.items():
@@ -100,14 +102,14 @@ def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
             continue
         _check_file(file, call.arguments[name])
         if plugin and is_reader and plugin.origin == BUILT_IN and name == "path":
-            with _reading(file):
+            with _report_read_errors(file):
                 check_format(file, plugin.name)
     located = {name: str(file) for name, file in files.items()}
     return registry.create(kind, Call(call.name, {**call.arguments, **located}))
 
 
 def _is_folder(path: Path) -> bool:
-    with _reading(path):
+    with _report_read_errors(path):
         return path.is_dir()
 
 
@@ -115,7 +117,7 @@ def _check_file(file: Path, written: str) -> None:
     if "://" in written:
         advice = "download it, and name the local file"
         raise error("missing-file", f"`{written}` is an address, not a file", help=advice)
-    with _reading(file):
+    with _report_read_errors(file):
         if file.is_dir():
             raise error("not-a-table", f"`{file}` is a folder, not a file")
         if file.exists() and not file.is_file():
@@ -129,7 +131,7 @@ def _check_file(file: Path, written: str) -> None:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _report_read_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error, BadZipFile) as fault:
@@ -145,7 +147,7 @@ def _path_for_errors(call: Call, registry: Registry, folder: Path) -> Path:
 
 def read(call: Call, registry: Registry, folder: Path) -> Table:
     reader: Reader = create("reader", call, registry, folder)
-    with _reading(_path_for_errors(call, registry, folder)):
+    with _report_read_errors(_path_for_errors(call, registry, folder)):
         return table_from(reader.read())
 
 
@@ -173,11 +175,11 @@ def read_chunks(
 def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
     reader = create("reader", call, registry, folder)
     stream = ReaderTraits.of(reader).chunks
-    with _reading(_path_for_errors(call, registry, folder)):
+    with _report_read_errors(_path_for_errors(call, registry, folder)):
         yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)
 
 
-def data_line(call: Call, registry: Registry) -> str:
+def write_data_line(call: Call, registry: Registry) -> str:
     """Gives the shortest `data` statement for the call."""
     plugin = registry.find("reader", call.name)
     defaults = plugin.defaults if plugin else {}
@@ -187,18 +189,20 @@ def data_line(call: Call, registry: Registry) -> str:
     return f"data {call.name}({arguments})" if arguments else f"data {call.name}"
 
 
-def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
+def advise_as_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
     """Returns the diagnostic with each advised reader option written as a whole `data` line."""
 
     def line(name: str, value: Any) -> str:
-        return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
+        return (
+            f"write `{write_data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
+        )
 
-    advice = with_lines(diagnostic, call.arguments, line).help
+    advice = spell_advised_options(diagnostic, call.arguments, line).help
     advice = "; ".join(filter(None, [advice, diagnostic.spec_help]))
     return replace(diagnostic, help=advice or None, spec_help=None)
 
 
-def with_lines(
+def spell_advised_options(
     diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
 ) -> Diagnostic:
     """Returns the diagnostic with each advised reader option written out by `line`."""

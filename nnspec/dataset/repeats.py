@@ -23,7 +23,7 @@ def comparable(column: Column, rows: Rows = slice(None)) -> Floats:
     return np.where(indexes < 0, np.nan, indexes)
 
 
-def mix_into(hashes: Array, keys: Array) -> None:
+def mix_into_hashes(hashes: Array, keys: Array) -> None:
     """Mixes one key into each row's hash, in place. Saved models depend on these very bits."""
     hashes ^= keys
     hashes *= MIXER
@@ -37,7 +37,7 @@ def first_occurrences(table: Table) -> Indexes:
     for count, column in enumerate(table.columns, 1):
         np.add(comparable(column), 0.0, out=values)  # which makes 0.0 of -0.0
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
-        mix_into(hashes, bits)
+        mix_into_hashes(hashes, bits)
         # Usually all rows differ, which is much quicker to find, and a few columns often show it.
         if count in (_FEW_COLUMNS, len(table.columns)):
             bits[:] = hashes
@@ -64,7 +64,7 @@ def repeats_are_natural(inputs: Iterable[Column]) -> bool:
     return True
 
 
-def inputs_recur(inputs: Table, first_equal_row: Indexes) -> bool:
+def do_equal_inputs_disagree(inputs: Table, first_equal_row: Indexes) -> bool:
     """Tells whether rows with equal inputs often differ in their targets, which copies never do."""
     first_inputs = first_occurrences(inputs)
     is_shared = np.bincount(first_inputs)[first_inputs] > 1

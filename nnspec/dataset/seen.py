@@ -14,7 +14,7 @@ from itertools import chain
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset.repeats import MIXER, mix_into, repeats_are_natural
+from nnspec.dataset.repeats import MIXER, mix_into_hashes, repeats_are_natural
 from nnspec.table import Column, Table, TextColumn
 
 SPARE_BITS = 13  # beyond those that number the rows: one new row in 2**13 is a false match
@@ -34,7 +34,7 @@ _SAMPLE_ROWS = 1000
 _COMMON_COPIES, _MOST_RARE_SHARE = 10, 0.05
 
 
-class Use(IntEnum):
+class RowUse(IntEnum):
     """How a model has used a row: not at all, for validation, or for training."""
 
     NONE = 0
@@ -43,7 +43,7 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True)
-class RowKey:
+class RowHasher:
     """A way to hash rows: which columns to read, and the step to which some are rounded."""
 
     columns: tuple[str, ...]
@@ -58,7 +58,7 @@ class RowKey:
         """
         hashes = np.full(len(table), MIXER)
         for keys in self._keys_by_column(table):
-            mix_into(hashes, keys)
+            mix_into_hashes(hashes, keys)
         return hashes * MIXER
 
     def _keys_by_column(self, table: Table) -> Iterator[Array]:
@@ -74,11 +74,11 @@ class RowKey:
 
 
 @dataclass(frozen=True, eq=False)
-class RowSet:
+class RowHashSet:
     """A set of row hashes, cut to `bits` bits, sorted, and stored as differences to save space."""
 
-    key: RowKey
-    use: Use
+    key: RowHasher
+    use: RowUse
     bits: int
     gaps: Array
 
@@ -86,7 +86,7 @@ class RowSet:
         return int(np.count_nonzero(self.gaps != LONG_GAP))
 
     @staticmethod
-    def of(key: RowKey, use: Use, hashes: Array) -> "RowSet":
+    def of(key: RowHasher, use: RowUse, hashes: Array) -> "RowHashSet":
         hashes = np.sort(hashes)
         bits = int(np.count_nonzero(np.diff(hashes))).bit_length() + SPARE_BITS
         keys = (hashes >> np.uint64(64 - bits)).astype(np.int64)
@@ -94,7 +94,7 @@ class RowSet:
         ends = np.cumsum(long_gaps + 1)
         gaps = np.full(ends[-1], LONG_GAP, np.uint16)
         gaps[ends - 1] = rests
-        return RowSet(key, use, bits, gaps)
+        return RowHashSet(key, use, bits, gaps)
 
     def matches(self, sorted_hashes: Array) -> tuple[Indexes, Indexes]:
         """Returns, for each stored row, where its matches in `sorted_hashes` start and end."""
@@ -108,11 +108,11 @@ class RowSet:
 class SeenRows:
     """Hashes of the rows that trained or validated a model, or any model it started from."""
 
-    sets: tuple[RowSet, ...] = ()
+    sets: tuple[RowHashSet, ...] = ()
     is_complete: bool = False  # no model among those is from before rows were remembered
     spared: int = 0  # how many rows of its data the last run left unused, to test on
 
-    def uses_by_key(self, table: Table, counts_copies: bool) -> dict[RowKey, Array] | None:
+    def uses_by_key(self, table: Table, counts_copies: bool) -> dict[RowHasher, Array] | None:
         """Returns, for each way of hashing, how the model used each row, or None if unknown.
 
         With `counts_copies`, a row that was used n times accounts for only its first n copies.
@@ -130,26 +130,26 @@ class SeenRows:
 
     def group_uses(self, table: Table, group: str) -> Array:
         """Returns, for each row, how the model used rows with the same value of `group`."""
-        return self._uses(RowKey((group,), is_group=True), table, counts_copies=False)
+        return self._uses(RowHasher((group,), is_group=True), table, counts_copies=False)
 
-    def _uses(self, key: RowKey, table: Table, counts_copies: bool) -> Array:
+    def _uses(self, key: RowHasher, table: Table, counts_copies: bool) -> Array:
         uses = np.zeros(len(table), np.int8)
         if sets := [rows for rows in self.sets if rows.key == key]:
             hashes = key.hashes(table)
             order = np.argsort(hashes, kind="stable")
             hashes = hashes[order]
             earlier = np.arange(len(table)) - hashes.searchsorted(hashes) if counts_copies else 0
-            for use in (Use.VALIDATED, Use.TRAINED):
+            for use in (RowUse.VALIDATED, RowUse.TRAINED):
                 copies = _count_matches_per_hash([rows for rows in sets if rows.use >= use], hashes)
                 uses[order[earlier < copies]] = use
         return uses
 
     @property
-    def _primary_sets(self) -> list[RowSet]:
+    def _primary_sets(self) -> list[RowHashSet]:
         """Gives the row sets of one key for each run, so that no row is counted twice."""
         return [x for x in self.sets if not x.key.is_group and x.key.phase in (0, _PHASES[0])]
 
-    def misses_rows(self, by_key: dict[RowKey, Array], uses: Array) -> bool:
+    def has_unrecognised_rows(self, by_key: dict[RowHasher, Array], uses: Array) -> bool:
         """Tells whether the table seems to hold used rows, too changed to be recognised.
 
         An unchanged row is found by all three coarse keys, and a new one by none. From how many
@@ -162,7 +162,7 @@ class SeenRows:
         by_chance = 5 + 10 * _MOST_MERGED * len(uses)
         return bool(once > by_chance and missed > _MOST_MISSED * (len(uses) - used))
 
-    def are_commonplace(self, uses: Array) -> bool:
+    def are_matches_by_chance(self, uses: Array) -> bool:
         """Tells whether matches with remembered rows are mere chance, as such rows are common.
 
         That is so if nearly all the model's rows came many times over, as a short survey's do,
@@ -191,12 +191,12 @@ class SeenRows:
         keys = list(dict.fromkeys(x.key for x in self.sets[::-1] if not x.key.is_group))
         hashes = _hash_rows(table, inputs, targets, [] if known is None else keys[: len(_PHASES)])
         sets = list(self.sets)
-        for use, rows in ((Use.TRAINED, train), (Use.VALIDATED, validation)):
+        for use, rows in ((RowUse.TRAINED, train), (RowUse.VALIDATED, validation)):
             if len(new_rows := rows if known is None else rows[known[rows] < use]):
-                sets += [RowSet.of(key, use, keyed[new_rows]) for key, keyed in hashes.items()]
+                sets += [RowHashSet.of(key, use, keyed[new_rows]) for key, keyed in hashes.items()]
             if group and len(new_rows := rows[self.group_uses(table, group)[rows] < use]):
-                key = RowKey((group,), is_group=True)
-                sets.append(RowSet.of(key, use, np.unique(key.hashes(table)[new_rows])))
+                key = RowHasher((group,), is_group=True)
+                sets.append(RowHashSet.of(key, use, np.unique(key.hashes(table)[new_rows])))
         return replace(self, sets=tuple(sets), spared=spared)
 
 
@@ -204,7 +204,7 @@ NO_ROWS = SeenRows(is_complete=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Exposure:
+class PriorRowUse:
     """How the model that training starts from has used each of a dataset's rows."""
 
     seen: SeenRows
@@ -214,29 +214,29 @@ class Exposure:
     @staticmethod
     def of(
         seen: SeenRows, table: Table, inputs: Sequence[str], is_series: bool, group: str | None
-    ) -> "Exposure":
-        """Finds how the model used each row. A `group`'s rows all take their highest `Use`."""
+    ) -> "PriorRowUse":
+        """Finds how the model used each row. A `group`'s rows all take their highest `RowUse`."""
         repeats = not is_series and repeats_are_natural(table[name] for name in inputs)
         by_key = seen.uses_by_key(table, counts_copies=is_series or repeats)
         uses = np.max([np.zeros(len(table), np.int8), *(by_key or {}).values()], axis=0)
-        if by_key is None or seen.misses_rows(by_key, uses):
+        if by_key is None or seen.has_unrecognised_rows(by_key, uses):
             doubt = "has used rows that seem to be here with their numbers rounded or changed"
             if by_key is None:
                 doubt = "keeps no record by which its rows can be told from these"
-            return Exposure(seen, np.full(len(table), Use.TRAINED, np.int8), doubt)
-        if repeats and seen.are_commonplace(uses):
-            uses[:] = Use.NONE
+            return PriorRowUse(seen, np.full(len(table), RowUse.TRAINED, np.int8), doubt)
+        if repeats and seen.are_matches_by_chance(uses):
+            uses[:] = RowUse.NONE
         if group:
             groups = table[group].labels().indexes + 1
             furthest = np.zeros(groups.max() + 1, np.int8)
             np.maximum.at(furthest, groups, np.maximum(uses, seen.group_uses(table, group)))
             uses = furthest[groups]
-        return Exposure(seen, uses)
+        return PriorRowUse(seen, uses)
 
 
 def _hash_rows(
-    table: Table, inputs: Sequence[str], targets: Sequence[str], earlier: list[RowKey]
-) -> dict[RowKey, Array]:
+    table: Table, inputs: Sequence[str], targets: Sequence[str], earlier: list[RowHasher]
+) -> dict[RowHasher, Array]:
     """Returns row hashes by key, with numbers rounded as far as still tells the rows apart.
 
     The `earlier` keys come first, since the copies of a row add up only under one key.
@@ -253,10 +253,10 @@ def _hash_rows(
                 break
         else:
             return hashes
-    return {RowKey(columns): exact}
+    return {RowHasher(columns): exact}
 
 
-def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowKey]]:
+def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowHasher]]:
     """Yields sets of row keys that round the numeric columns, from the coarsest to the finest."""
     sample = table.select(columns).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
     spreads, variety = {}, {}
@@ -277,7 +277,7 @@ def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowKey]]
         bits = math.ceil((math.log2(len(table)) + _SPARE_CELL_BITS) / len(chosen[-1]))
         for level in range(min(max(bits, _COARSEST), _FINEST), _FINEST + 1, 3):
             yield [
-                RowKey((*spared, *names), tuple(spreads[x] / 2**level for x in names), phase)
+                RowHasher((*spared, *names), tuple(spreads[x] / 2**level for x in names), phase)
                 for names, phase in zip(chosen, _PHASES, strict=True)
             ]
 
@@ -290,10 +290,10 @@ def _identify_rows(
     Where the inputs alone will do, a row stays known when its label is corrected, and nobody who
     knows its inputs can find its label by trial.
     """
-    hashes, others = RowKey((*inputs,)).hashes(table), [x for x in targets if x not in inputs]
+    hashes, others = RowHasher((*inputs,)).hashes(table), [x for x in targets if x not in inputs]
     if (distinct := _count_distinct(hashes)) >= _TOLD_APART * len(table):
         return tuple(inputs), hashes
-    whole = RowKey((*inputs, *others)).hashes(table)
+    whole = RowHasher((*inputs, *others)).hashes(table)
     if distinct >= _TOLD_APART * _count_distinct(whole):
         return tuple(inputs), hashes
     return (*inputs, *others), whole
@@ -329,7 +329,7 @@ def _floored_keys(values: Array) -> Array:
     return np.where(np.isnan(values), np.inf, np.floor(values) + 0.0).view(np.uint64)
 
 
-def _count_matches_per_hash(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:
+def _count_matches_per_hash(sets: Sequence[RowHashSet], sorted_hashes: Array) -> Indexes:
     starts, ends = np.hstack([np.empty((2, 0), np.intp), *(x.matches(sorted_hashes) for x in sets)])
     size = len(sorted_hashes) + 1
     return np.cumsum(np.bincount(starts, minlength=size) - np.bincount(ends, minlength=size))[:-1]

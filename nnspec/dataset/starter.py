@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from nnspec.dataset.checks import exact_sums, grouping_line, ignore_line
+from nnspec.dataset.checks import find_summed_targets, write_grouped_split, write_ignore_line
 from nnspec.dataset.coded_columns import (
-    CodedColumn,
+    MissingCodeColumn,
     coded_columns,
-    distinct_codes,
-    encode_line,
-    where_line,
+    list_missing_codes,
+    write_encode_line,
+    write_where_line,
 )
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
-from nnspec.dataset.leaks import distinct_share, objection, objections
-from nnspec.dataset.reading import data_line, read, reader_call, with_data_line
-from nnspec.dataset.time_advice import time_lines
+from nnspec.dataset.leaks import distinct_share, find_unfit_inputs, find_unfit_reason
+from nnspec.dataset.reading import advise_as_data_line, choose_reader_call, read, write_data_line
+from nnspec.dataset.time_advice import suggest_time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry
@@ -41,32 +41,34 @@ _MOST_CAUSES = 5
 _FEW_CLASSES = 10
 
 
-def starter_for(path: str, folder: Path, registry: Registry, target: str | None = None) -> str:
+def write_starter_spec(
+    path: str, folder: Path, registry: Registry, target: str | None = None
+) -> str:
     """Returns the text of a first spec for the data file at `path`, relative to `folder`."""
     if any(unicodedata.category(char) == "Cc" for char in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
-    call = reader_call(path, registry, folder)
+    call = choose_reader_call(path, registry, folder)
     call, table, remarks = _read_with_retries(call, registry, folder)
-    data = data_line(call, registry) if remarks else f"data {as_string(path)}"
+    data = write_data_line(call, registry) if remarks else f"data {as_string(path)}"
     for note in (note for note in table.notes if note.code in _NOTES_TO_QUOTE):
-        advice = with_data_line(note, call, registry).help or ""
+        advice = advise_as_data_line(note, call, registry).help or ""
         remarks += [f"# {text[0].upper()}{text[1:]}." for text in (note.message, advice)]
     targets = [table[target].name] if target else _likely_targets(table)
     if "missing" in call.arguments and (coded := _find_missing_value_codes(table, targets)):
-        names, codes = [column.name for column in coded], distinct_codes(coded)
+        names, codes = [column.name for column in coded], list_missing_codes(coded)
         spellings = list(map(spell, codes))
         remarks.append(f"# In {listed(names)}, {' or '.join(spellings)} seems to mean a gap.")
         call = Call(call.name, {**call.arguments, "missing": codes})
         if set(names) & set(targets) or not _is_ordinary_elsewhere(table, coded):
             remarks.append("# If it is a real value, remove `missing`.")
-            data = data_line(call, registry)
+            data = write_data_line(call, registry)
             call = Call(call.name, {**call.arguments, "missing": spellings})
             table = read(call, registry, folder)
         else:
             remarks.append("# This line reads it so, but in the columns where it is real too:")
-            remarks.append(f"#   {data_line(call, registry)}")
+            remarks.append(f"#   {write_data_line(call, registry)}")
     size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
-    time = time_lines(table, targets)
+    time = suggest_time_lines(table, targets)
     paragraphs = [
         [size, *remarks, data],
         ["# The rows are in date order, so the latest are held out.", *time] if time else [],
@@ -109,31 +111,31 @@ def _escape_comment(line: str) -> str:
 
 def _find_missing_value_codes(
     table: Table, targets: Sequence[str], ignored: Sequence[str] = ()
-) -> list[CodedColumn]:
+) -> list[MissingCodeColumn]:
     left_out = {*targets, *ignored}
     inputs = [name for name in table.names if name not in left_out]
     return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
 
 
-def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
+def _is_ordinary_elsewhere(table: Table, coded: Sequence[MissingCodeColumn]) -> bool:
     """Tells whether a missing-value code, such as -1, is an ordinary value in another column."""
     codes = {column.name: column.codes for column in coded}
     for column in table.columns:
-        if column.kind == "number" and not objection(table, column):
+        if column.kind == "number" and not find_unfit_reason(table, column):
             values, (low, high) = column.loose_numbers(), column.extremes
-            for code in set(distinct_codes(coded)).difference(codes.get(column.name, ())):
+            for code in set(list_missing_codes(coded)).difference(codes.get(column.name, ())):
                 if low < code < high and (values == code).any():
                     return True
     return False
 
 
-def _missing_code_paragraphs(coded: Sequence[CodedColumn]) -> list[list[str]]:
+def _missing_code_paragraphs(coded: Sequence[MissingCodeColumn]) -> list[list[str]]:
     targets, inputs = ([x for x in coded if x.is_target == wanted] for wanted in (True, False))
     dropping = "# These values of the target seem to mean a gap, so their rows are left out."
     keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
     return [
-        [dropping, where_line(targets)] if targets else [],
-        [keeping, encode_line(inputs, Lineage(()))] if inputs else [],
+        [dropping, write_where_line(targets)] if targets else [],
+        [keeping, write_encode_line(inputs, Lineage(()))] if inputs else [],
     ]
 
 
@@ -141,10 +143,10 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     others = [name for name in table.names if name not in targets]
     ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
     fit = [name for name in others if name not in ignored]
-    refusals = objections(table, fit, fit, targets)
+    refusals = find_unfit_inputs(table, fit, fit, targets)
     ignored |= {name: refusal.reason for name, refusal in refusals.items()}
     inputs = [name for name in others if name not in ignored]
-    terms = exact_sums(table, inputs, inputs, targets, Lineage(()))[1]
+    terms = find_summed_targets(table, inputs, inputs, targets, Lineage(()))[1]
     ignored |= {name: f"is a term of a sum that gives `{terms[name]}` exactly" for name in terms}
     inputs = [name for name in inputs if name not in terms]
     if not inputs:
@@ -155,8 +157,10 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     groups = [name for name, refusal in refusals.items() if refusal.groups]
     return [
         ["# The inputs:", *_describe_columns([table[name] for name in inputs])],
-        [*reasons, ignore_line([name for name in others if name in ignored])] if ignored else [],
-        [grouping_line(name) for name in groups[:1]],
+        [*reasons, write_ignore_line([name for name in others if name in ignored])]
+        if ignored
+        else [],
+        [write_grouped_split(name) for name in groups[:1]],
         *_missing_code_paragraphs(_find_missing_value_codes(table, targets, [*ignored])),
     ]
 
@@ -170,7 +174,7 @@ def _list_causes(reasons: dict[str, str]) -> str:
 def _why_unfit(table: Table, column: Column) -> str | None:
     if column.name in table.auxiliary:
         return table.auxiliary[column.name]
-    if refusal := objection(table, column):
+    if refusal := find_unfit_reason(table, column):
         return refusal.reason
     if column.kind == "category":
         if distinct_share(column) > 0.5 or len(column.labels().present) > MOST_CATEGORIES:
@@ -220,7 +224,7 @@ def _predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -> Iter
         yield "# A few whole numbers may be classes (`as class`) or amounts (`as number`)."
         kind = "category" if len(column.labels().present) <= _FEW_CLASSES else "number"
     word = "class" if kind == "category" else "number"
-    yield f"# {column.name}: {_summarise(column)}"
+    yield f"# {column.name}: {_summarise_column(column)}"
     yield f"predict {as_column(escaped(column.name))} as {word}"
 
 
@@ -228,12 +232,12 @@ def _describe_columns(columns: Sequence[Column]) -> Iterator[str]:
     shown = columns[:_MOST_DESCRIBED]
     width = min(30, max(len(column.name) for column in shown))
     for column in shown:
-        yield f"#   {column.name:{width}}  {_summarise(column)}"
+        yield f"#   {column.name:{width}}  {_summarise_column(column)}"
     if len(columns) > len(shown):
         yield f"#   and {len(columns) - len(shown):,} more"
 
 
-def _summarise(column: Column) -> str:
+def _summarise_column(column: Column) -> str:
     gaps = int(column.missing.sum())
     missing = f"; {gaps:,} missing" if gaps else ""
     if column.kind == "category":

@@ -39,7 +39,7 @@ def is_coded_date(column: Column) -> bool:
     return True
 
 
-def numbered_times(table: Table) -> list[Column]:
+def find_numeric_time_columns(table: Table) -> list[Column]:
     """Finds the columns of years, or of coded dates, that order the rows."""
 
     def are_years(column: Column) -> bool:
@@ -66,20 +66,20 @@ def first_fall(column: Column, or_repeat: bool = True) -> int | None:
     return int(falls[0].argmax()) + 1 if all(map(np.any, falls)) else None
 
 
-def out_of_order(table: Table, column: Column, row: int) -> SpecError:
+def make_date_order_error(table: Table, column: Column, row: int) -> SpecError:
     """Returns the error for a date that repeats or goes back, in a spec without `time`."""
     times = column.loose_numbers()
     verb = "repeats" if times[row] in times[:row] else "goes back in time"
     message = f"`{column.name}` {verb} here, so the row before is not the period before"
     lines = time_lines_for(table, column) or [f"time {as_column(escaped(column.name))}"]
-    return error("unordered-rows", message, column.span(row), as_advice(lines))
+    return error("unordered-rows", message, column.span(row), advise_writing_lines(lines))
 
 
-def as_advice(lines: Sequence[str]) -> str:
+def advise_writing_lines(lines: Sequence[str]) -> str:
     return f"write {' and '.join(f'`{line}`' for line in lines)} in the spec"
 
 
-def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
+def suggest_time_lines(table: Table, targets: Sequence[str]) -> list[str]:
     """Returns the spec lines that declare a table's time column, if its rows are in date order."""
     others = table.select([name for name in table.names if name not in targets])
     for column in dates_of(others):
@@ -93,7 +93,7 @@ def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
         if is_short or is_in_order(column):
             return lines or [f"time {as_column(escaped(column.name))}"]
     # A year may be no more than a trait, as a car's is, unless each row has its own.
-    suggestions = (time_lines_for(others, column) for column in numbered_times(others))
+    suggestions = (time_lines_for(others, column) for column in find_numeric_time_columns(others))
     return next(filter(None, suggestions), [])
 
 
@@ -156,7 +156,7 @@ def _is_finer_time(column: Column, date: Column) -> bool:
     return bool(is_named and not (date.style.is_date and _is_time_of_day(column)))
 
 
-def time_line(time: Time) -> str:
+def write_time_line(time: Time) -> str:
     """Writes the `time` statement."""
     name, *series = (as_column(escaped(name)) for name in (time.column, *time.series))
     per = f" per {', '.join(series)}" if series else ""

@@ -10,7 +10,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.open_times import Cycle, find_open_times, mark_closed_rows, timetables
 from nnspec.dataset.repeats import comparable
-from nnspec.dataset.time_advice import as_advice, time_lines_for
+from nnspec.dataset.time_advice import advise_writing_lines, time_lines_for
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Derived, Time
 from nnspec.table import Column, NumberColumn, Table
@@ -175,7 +175,7 @@ def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
     return series
 
 
-class Spacing(NamedTuple):
+class RowTimeGaps(NamedTuple):
     """Rows sorted by series and time, with the number of periods since each one's previous row."""
 
     rows: Indexes
@@ -185,7 +185,7 @@ class Spacing(NamedTuple):
     is_second: Array  # the row is in an hour that repeats, after the clocks went back
 
 
-def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = None) -> Spacing:
+def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = None) -> RowTimeGaps:
     """Measures the distances between rows, and refuses rows that repeat or are off their steps."""
     assert time.step is not None
     column = table[time.column]
@@ -194,7 +194,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     rows, distances = distances_between(instants, series)
     is_second = np.zeros(len(rows), bool)
     if time.is_date and time.step <= HOUR + HALF_SECOND and (instants[rows] == clocks[rows]).all():
-        rows, distances, is_second = _undo_clock_changes(time, clocks, series, rows, distances)
+        rows, distances, is_second = _undo_daylight_saving(time, clocks, series, rows, distances)
     later, steps = clocks[rows], distances / time.step
     earlier = np.where(np.isnan(steps), np.nan, np.roll(later, 1))
     by_clock = (later - earlier) / time.step
@@ -211,7 +211,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     if faults.any():
         at = int(faults.argmax())
         raise _spacing_error(table, time, rows[at - 1], rows[at], is_repeat=not distances[at])
-    return Spacing(rows, steps, absent[0], absent[1], is_second)
+    return RowTimeGaps(rows, steps, absent[0], absent[1], is_second)
 
 
 def _is_off_step(steps: Floats) -> Array:
@@ -226,7 +226,7 @@ def distances_between(times: Floats, series: Indexes) -> tuple[Indexes, Floats]:
     return rows, np.where(is_first, np.nan, np.diff(times[rows], prepend=np.nan))
 
 
-def _undo_clock_changes(
+def _undo_daylight_saving(
     time: Time, clocks: Floats, series: Indexes, rows: Indexes, distances: Floats
 ) -> tuple[Indexes, Floats, Array]:
     """Returns row order and time gaps without daylight-saving jumps, and a repeated-hour mask."""
@@ -264,14 +264,14 @@ def _spacing_error(table: Table, time: Time, earlier: int, row: int, is_repeat: 
         message = f"`{column.name}` is {second} both here and in line {line}"
         advice = "a series has one row for each period: remove one, or name the series with `per`"
         if lines := time_lines_for(table, column):
-            advice = f"a series has one row for each period: {as_advice(lines)}"
+            advice = f"a series has one row for each period: {advise_writing_lines(lines)}"
         return error("repeated-time", message, column.span(int(row)), advice)
     message = f"`{column.name}` goes from {first} in line {line} to {second} here, off its steps"
     advice = "earlier rows need evenly spaced times: correct it, or order by a column that counts"
     return error("uneven-time", message, column.span(int(row)), advice)
 
 
-def later_times(table: Table, time: Time, periods: Indexes) -> Floats:
+def advance_times(table: Table, time: Time, periods: Indexes) -> Floats:
     """Returns each row's time moved forward by `periods`, skipping closed periods."""
     assert time.step is not None
     times, cycle = table[time.column].numbers(), Cycle(time.step)

@@ -17,7 +17,7 @@ from nnspec.encoding.targets import Output, actual_values
 from nnspec.graph.builder import elementwise, join, part
 from nnspec.graph.operations import Input
 from nnspec.table import Table
-from nnspec.table.column import strings_of
+from nnspec.table.column import texts_of_lengths
 
 LEAST_ONE_HOT = 6  # a narrower code is cheaper to multiply than to look up
 
@@ -63,9 +63,9 @@ class Encoding:
         if not self.windows:
             return None
         first, *others = (table[window.column] for window in self.windows)
-        lengths = [len(string) for string in strings_of(first)]
+        lengths = [len(string) for string in texts_of_lengths(first)]
         for column in others:
-            strings_of(column, lengths)
+            texts_of_lengths(column, lengths)
         return np.cumsum([0, *lengths])
 
     @cached_property

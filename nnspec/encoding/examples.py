@@ -197,10 +197,10 @@ class Examples:
 
     def of_rows(self, rows: Indexes) -> Indexes:
         """Gives the indexes of the examples that some rows make, in the rows' order."""
-        return examples_of(rows, self.starts)
+        return find_example_indexes(rows, self.starts)
 
 
-def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
+def find_example_indexes(rows: Indexes, starts: Indexes | None) -> Indexes:
     """Gives the indexes of some rows' examples. `starts` has each row's first example."""
     if starts is None:
         return rows

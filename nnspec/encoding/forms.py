@@ -214,7 +214,7 @@ def batch_key(piece: Piece) -> Hashable:
     return type(piece).__name__ if isinstance(piece, Gap | Indicators) else id(piece)
 
 
-def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
+def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
     """Returns one operation for the units of several forms that share a `batch_key`."""
 
     def for_each_unit(read: Callable[[Any], Any]) -> list[Any]:

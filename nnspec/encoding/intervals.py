@@ -51,7 +51,7 @@ class Interval:
         logarithm: Operation | float = 0.0
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
-            read = read_units(value, inputs, units.astype(np.intp))
+            read = gather_input_units(value, inputs, units.astype(np.intp))
             terms = elementwise(f"{name}_ramps", _ramp_term, read, *settings, double=True)
             logarithm = reduce(f"{name}_log_width", "sum", terms)
         low = elementwise(f"{name}_low", _interval_end, value, -self.below, logarithm)
@@ -64,12 +64,12 @@ def rise(x: Any, start: Any, end: Any) -> Any:
     return np.clip((x - start) / (end - start), 0, 1)
 
 
-def read_units(value: Operation, inputs: Units, units: Indexes) -> Operation:
+def gather_input_units(value: Operation, inputs: Units, units: Indexes) -> Operation:
     """Returns an operation that gathers input `units`; the index PREDICTION picks `value`."""
     is_prediction, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
     groups: Sequence[Any] = (
         (is_prediction, lambda places: take(value, np.zeros(len(places)))),
-        (is_coded, lambda coded: _read_coded(inputs, coded)),
+        (is_coded, lambda coded: _gather_one_hot_units(inputs, coded)),
         (~is_prediction & ~is_coded, inputs.numbers_of),
     )
     parts = [read(units[chosen]) for chosen, read in groups if chosen.any()]
@@ -77,7 +77,7 @@ def read_units(value: Operation, inputs: Units, units: Indexes) -> Operation:
     return take(join("readings", parts), np.argsort(places))
 
 
-def _read_coded(inputs: Units, units: Indexes) -> Operation:
+def _gather_one_hot_units(inputs: Units, units: Indexes) -> Operation:
     codes = np.searchsorted([code.start for code in inputs.codes], units, side="right") - 1
     return indicate("units", take(inputs.indexes, codes), np.searchsorted(inputs.coded, units))
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding.examples import Units
-from nnspec.encoding.forms import CodeKey, Field, Piece, Window, batch_key, units_of
+from nnspec.encoding.forms import CodeKey, Field, Piece, Window, batch_key, build_batched_units
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, reduce, take
 from nnspec.graph.operations import Input
 from nnspec.table import MISSING, UNSEEN, Column, NumberColumn, Table
-from nnspec.table.column import strings_of
+from nnspec.table.column import texts_of_lengths
 
 LARGEST_UNIT = 1e15  # leaves a single-precision network room to answer
 
@@ -52,7 +52,7 @@ class RawColumns:
             lengths = np.diff(starts)
             numbers, codes = ([np.repeat(x, lengths) for x in xs] for xs in (numbers, codes))
         for window in self.windows:
-            codes += list(window.symbols(strings_of(table[window.column])))
+            codes += list(window.symbols(texts_of_lengths(table[window.column])))
         return {"numbers": numbers, "codes": codes}
 
     def numbers(self, names: Sequence[str]) -> Operation:
@@ -128,7 +128,9 @@ def _build_plain_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
         groups[key].append(piece)
         places[key] += range(start, start + piece.size)
         start += piece.size
-    grouped = join("units", [clip_units(units_of(group, raw)) for group in groups.values()])
+    grouped = join(
+        "units", [clip_units(build_batched_units(group, raw)) for group in groups.values()]
+    )
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
 
 

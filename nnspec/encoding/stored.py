@@ -38,12 +38,12 @@ store, restore_value = _CODEC.dump, _CODEC.load
 def restore_encoding(stored: Any) -> Encoding:
     """Restores an encoding. Raises ValueError for anything that `store` could not have written."""
     encoding: Encoding = restore_value(stored, Encoding)
-    if not all(_check_parts(encoding)):
+    if not all(_check_consistency(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
 
 
-def _check_parts(encoding: Encoding) -> Iterator[bool]:
+def _check_consistency(encoding: Encoding) -> Iterator[bool]:
     """Yields whether each consistency check passes. After a failure, later checks may raise."""
     kinds = {field.name: field.kind for field in encoding.fields}
     categories = {field.name: field.categories for field in encoding.fields}
@@ -52,11 +52,11 @@ def _check_parts(encoding: Encoding) -> Iterator[bool]:
     for form in encoding.forms:
         yield _is_valid_form(form, kinds)
         yield not isinstance(form, OneHot | Lookup) or form.categories == categories[form.column]
-    yield from map(_fits_decoder, encoding.targets)
+    yield from map(_has_valid_decoder, encoding.targets)
     for target in encoding.targets:
         yield target.rarer in (0, 1) and (len(target.classes) == 2 or not target.is_sought)
-        yield target.decision is None or _fits_decision(target, target.decision)
-        yield target.interval is None or _fits_interval(target, target.interval, encoding)
+        yield target.decision is None or _is_valid_decision(target, target.decision)
+        yield target.interval is None or _is_valid_interval(target, target.interval, encoding)
     yield encoding.targets == place_targets(list(encoding.targets))
 
 
@@ -78,13 +78,13 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             return column in kinds and width > 0 and width % 2 == 1 and PADDING in alphabet
 
 
-def _fits_decision(target: Output, rule: Decision) -> bool:
+def _is_valid_decision(target: Output, rule: Decision) -> bool:
     takes_rule = isinstance(target.decoder, decoders.Winner | decoders.Threshold)
     is_known = rule.positive in target.classes and takes_rule
     return is_known and min(rule.miss, rule.false_alarm) > 0 and 0 < rule.cut < 1
 
 
-def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bool:
+def _is_valid_interval(target: Output, interval: Interval, encoding: Encoding) -> bool:
     units = range(PREDICTION, encoding.input_size)
     sizes = interval.rows, interval.below, interval.above, *interval.growth
     are_sizes_valid = min(sizes) >= 0 and min(interval.level_growth, default=0) >= 0
@@ -92,7 +92,7 @@ def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bo
     return not target.classes and 0 < interval.share < 1 and are_sizes_valid and are_ramps_valid
 
 
-def _fits_decoder(target: Output) -> bool:
+def _has_valid_decoder(target: Output) -> bool:
     classes = len(target.classes)
     if (target.kind == "category") != (classes > 0) or len(target.columns) not in (1, classes or 1):
         return False

@@ -11,7 +11,7 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Column, Table
-from nnspec.table.missing_codes import is_customary
+from nnspec.table.missing_codes import is_customary_code
 from nnspec.table.numerals import spell
 from nnspec.wording import counted, listed
 
@@ -50,7 +50,7 @@ class Surprises:
                     self.report(_warn_too_low(column, known, int(is_low.argmax())))
                     values = values[~is_low]
                 low, high = known.usual_range
-                self._count_far(known, values[(values < low) | (values > high)])
+                self._count_out_of_range(known, values[(values < low) | (values > high)])
                 self._count_gaps(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = known.indexes(column)
@@ -60,7 +60,7 @@ class Surprises:
             text = "".join(table[window.column].texts())
             self._count_unseen(window.column, [x for x in text if x not in window.alphabet])
 
-    def add_compared(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
+    def count_unseen_in_formulas(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
         """Counts the labels that training never saw, in columns that only formulas read."""
         inputs = {known.name for known in self.encoding.fields}
         for name in labels:
@@ -68,7 +68,7 @@ class Surprises:
                 unseen = np.flatnonzero(column.lookup(labels[name]) == UNSEEN)
                 self._count_unseen(name, column.take(unseen).texts())
 
-    def add_offsets(self, column: Column) -> None:
+    def note_new_utc_offsets(self, column: Column) -> None:
         """Notes any offsets from UTC in a column whose dates had none in training."""
         if (offsets := column.offsets()) is not None and np.isfinite(offsets).any():
             message = f"`{column.name}` has offsets from UTC, and training had none"
@@ -76,10 +76,10 @@ class Surprises:
             span = column.span(int(np.isfinite(offsets).argmax()))
             self.report(Diagnostic("new-offsets", message, span, advice, "note"))
 
-    def _count_far(self, known: Field, far: Array) -> None:
+    def _count_out_of_range(self, known: Field, far: Array) -> None:
         self.counts["far-value", known.name] += len(far)
         for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
-            if is_customary(float(end)):
+            if is_customary_code(float(end)):
                 self.codes[known.name] = float(end)
 
     def _count_gaps(self, known: Field, missing: Array, are_forecast: bool) -> None:

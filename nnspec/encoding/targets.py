@@ -13,7 +13,7 @@ from nnspec.encoding.decoders import Bands, Decoder
 from nnspec.encoding.intervals import Interval
 from nnspec.plan import Decision
 from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
-from nnspec.table.column import code_cells, strings_of
+from nnspec.table.column import code_cells, texts_of_lengths
 from nnspec.wording import listed
 
 RARE_SHARE = 0.25  # below it, accuracy says little about one of two classes
@@ -98,7 +98,7 @@ def rarer_class(counts: Sequence[float] | Indexes) -> int:
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:
     if len(target.columns) > 1:
-        return find_winners(table, target.columns)
+        return find_highest_columns(table, target.columns)
     column = table[target.columns[0]]
     if starts is not None:
         column = split_characters(column, np.diff(starts))
@@ -117,7 +117,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
 
 def split_characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
     """Splits a column of strings into a row for each character, none of which is missing."""
-    strings = strings_of(column, lengths)
+    strings = texts_of_lengths(column, lengths)
     text = "".join(strings)
     symbols = sorted(set(text))
     codes, _ = code_cells([*symbols, *text])
@@ -138,7 +138,7 @@ def label_error(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecEr
     return error("unknown-label", message, column.span(int(rows[0])), advice)
 
 
-def find_winners(table: Table, names: Sequence[str]) -> Floats:
+def find_highest_columns(table: Table, names: Sequence[str]) -> Floats:
     codes = np.column_stack([table[name].numbers() for name in names])
     highest = codes.max(axis=1, keepdims=True)
     if len(unclear := np.flatnonzero((codes == highest).sum(axis=1) != 1)):

@@ -51,7 +51,7 @@ def allowance() -> Allowance:
 
 
 @contextmanager
-def allowing(**changes: Any) -> Iterator[None]:
+def override_allowance(**changes: Any) -> Iterator[None]:
     """Overrides the named fields of the current `Allowance` within a `with` block."""
     token = _current.set(replace(allowance(), **changes))
     try:
@@ -66,7 +66,7 @@ def until_halted(halt: Halt) -> Iterator[None]:
 
     Work outside such a block is never halted, so it can still make a result after Ctrl-C.
     """
-    with allowing(halt=halt), suppress(Halted):
+    with override_allowance(halt=halt), suppress(Halted):
         yield
 
 

@@ -17,7 +17,7 @@ from nnspec.graph.builder import apply, detached, elementwise, join, part, reduc
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Connection, Dense, Input, Weights, is_indexes, learns, walk
 from nnspec.network.committee import ALONE, Committee
-from nnspec.network.layers import Activity
+from nnspec.network.layers import LayerValues
 
 SAMPLE_WEIGHTS = Input("sample_weights", 1)
 SCALE = Input("scale", 1)  # of each example's gradient: 1 over the batch's size, for a mean loss
@@ -35,7 +35,7 @@ class TrainingGraph:
         net = self.layers[task.network.output.name].net
         self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
         self._gradients = gradients(self.loss, SCALE)
-        self.learners = learners(self.layers, self._gradients)
+        self.learners = learner_gradients(self.layers, self._gradients)
 
     @cached_property
     def signals(self) -> dict[str, tuple[Operation, Operation, Operation]]:
@@ -58,15 +58,15 @@ class TrainingGraph:
         return [*self.learners.values(), *factors, *unread, *shown]
 
 
-def learners(
-    layers: Mapping[str, Activity], gradient_of: Mapping[Operation, Operation]
+def learner_gradients(
+    layers: Mapping[str, LayerValues], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
     """Maps each operation that reads parameters to its gradient; 0 if the loss ignores it."""
     order = walk(output for _, output in layers.values())
     return {step: gradient_of.get(step) or zeros(step.size) for step in order if learns(step)}
 
 
-def direct_parameter(learner: Operation) -> Parameter | None:
+def biases_or_parameter(learner: Operation) -> Parameter | None:
     """Returns a `Weights` operation's parameter, or a `Dense`'s biases if they are trained."""
     if isinstance(learner, Dense):
         return learner.biases if isinstance(learner.biases, Parameter) else None

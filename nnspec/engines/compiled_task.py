@@ -21,7 +21,7 @@ from nnspec.engines.task import Task
 from nnspec.network import scores
 
 if TYPE_CHECKING:
-    from nnspec.engines.native.kernels import Kernels
+    from nnspec.engines.native.kernels import KernelCompiler
 
 DIVERGED = 1e8  # times the starting loss; Adam's steps are bounded, so its loss never overflows
 SAMPLE = 32  # examples that estimate the starting loss
@@ -114,11 +114,13 @@ class CompiledTask:
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
         return self._native.listing(self._native.entry(self._stopping(self.task.validates)), form)
 
-    def _native_engine(self, threads: int, shared: list[Any]) -> "Kernels | None":
+    def _native_engine(self, threads: int, shared: list[Any]) -> "KernelCompiler | None":
         try:
-            from nnspec.engines.native.kernels import Kernels
+            from nnspec.engines.native.kernels import KernelCompiler
 
-            return Kernels(self.task, self.examples, self.augment is not None, threads, shared)
+            return KernelCompiler(
+                self.task, self.examples, self.augment is not None, threads, shared
+            )
         except (ImportError, OSError) as fault:
             message = f"machine code cannot run here ({fault}), so the NumPy engine trains"
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))

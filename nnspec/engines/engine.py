@@ -11,7 +11,7 @@ AVERAGE = "average"  # the name, in an engine's state, of the running mean of th
 
 
 @dataclass(frozen=True, eq=False)
-class Presentation:
+class EpochBatches:
     """One epoch's examples in training order, with the bounds that cut them into batches."""
 
     examples: Indexes
@@ -41,7 +41,7 @@ class Engine(Protocol):
     def feed(self, examples: Examples) -> None:
         """Replaces the training examples with others of the same shape."""
 
-    def present(self, epoch: Presentation) -> float:
+    def present(self, epoch: EpochBatches) -> float:
         """Updates the weights after each batch, and returns the sum of the examples' losses."""
 
     def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:

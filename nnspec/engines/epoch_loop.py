@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes, Partition
-from nnspec.engines.allowance import Halt, allowing
+from nnspec.engines.allowance import Halt, override_allowance
 from nnspec.engines.engine import AVERAGE
 from nnspec.engines.stopping import Stopping, met_tests
 from nnspec.engines.task import Task
@@ -173,7 +173,7 @@ class EpochLoop(ABC):
         ends = [end for end in (watched, until) if end is not None]
         most = min(ends) - self._furthest_epoch if ends else None
         if most is None or most > 0:
-            with np.errstate(all="ignore"), allowing(halt=halt):
+            with np.errstate(all="ignore"), override_allowance(halt=halt):
                 self._advance(most)
         if self.watch and not halt.is_set() and (self.epoch == watched or self.done):
             self._path[self.epoch] = self.weights
@@ -208,14 +208,14 @@ class EpochLoop(ABC):
             **{f"path:{epoch}": weights for epoch, weights in self._path.items()},
             "curves": self._curves.copy(),
             "running": self._running.astype(np.uint8),
-            "importance": np.array([self.known[name] for name in self._importance_names]),
+            "importance": np.array([self.known[name] for name in self._mean_weight_names]),
             "seconds": np.array([self.seconds]),
             "finished": np.frombuffer(self.finished.encode(), np.uint8).copy(),
         }
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         """Sets the loop's state to that of a snapshot, so that training resumes from there."""
-        self.known |= zip(self._importance_names, snapshot["importance"].tolist(), strict=False)
+        self.known |= zip(self._mean_weight_names, snapshot["importance"].tolist(), strict=False)
         self._running = snapshot["running"].astype(bool)
         self._restore(snapshot)
         for name, values in self.stop_state.items():
@@ -226,7 +226,7 @@ class EpochLoop(ABC):
         self.finished = snapshot["finished"].tobytes().decode()
 
     @property
-    def _importance_names(self) -> list[str]:
+    def _mean_weight_names(self) -> list[str]:
         """The names under which the stop state holds each part's mean sample weight."""
         return [f"{part}:importance" for part in self.stopping.parts]
 

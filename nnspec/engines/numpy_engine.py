@@ -12,8 +12,8 @@ from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines import randomness
 from nnspec.engines.allowance import check_halt
-from nnspec.engines.backpropagation import TrainingGraph, direct_parameter, matrix_products
-from nnspec.engines.engine import AVERAGE, Presentation, Signals
+from nnspec.engines.backpropagation import TrainingGraph, biases_or_parameter, matrix_products
+from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
@@ -59,7 +59,7 @@ class NumpyEngine:
     def feed(self, examples: Examples) -> None:
         self.examples = examples
 
-    def present(self, epoch: Presentation) -> float:
+    def present(self, epoch: EpochBatches) -> float:
         total = 0.0
         for start, end in pairwise(epoch.bounds.tolist()):
             loss, gradient = self._backpropagate(epoch.examples[start:end], epoch, start)
@@ -77,7 +77,7 @@ class NumpyEngine:
 
         return self.training.read_signals(rows)
 
-    def replay(self, batch: Presentation, factor: float) -> Replay:
+    def replay(self, batch: EpochBatches, factor: float) -> Replay:
         """Recomputes one batch's update, at `factor` times the rate, and returns its workings."""
         (start, end), update = batch.bounds.tolist(), self.task.update
         loss, gradient = self._backpropagate(batch.examples[start:end], batch, start)
@@ -90,7 +90,7 @@ class NumpyEngine:
         return Replay(gradient, kept, draws, unpulled)
 
     def _backpropagate(
-        self, batch: Indexes, epoch: Presentation | None = None, position: int = 0
+        self, batch: Indexes, epoch: EpochBatches | None = None, position: int = 0
     ) -> tuple[float, Floats]:
         """Returns a batch's loss and gradient. `position` is where it starts in the epoch."""
         loss, gradient = 0.0, np.zeros_like(self.weights)
@@ -111,7 +111,7 @@ class NumpyEngine:
         """Adds to `flat` each weight's gradient: d loss / d net × the input that it carries."""
         for learner, gradient in self.training.learners.items():
             by_net = np.broadcast_to(self._values[gradient], (learner.size, count))
-            if direct := direct_parameter(learner):
+            if direct := biases_or_parameter(learner):
                 flat[direct.start : direct.stop] += by_net.sum(axis=1)
             for source, connection, matrix in matrix_products(learner):
                 carried = np.broadcast_to(self._values[source], (source.size, count))
@@ -177,7 +177,7 @@ class NumpyEngine:
         return weights, state
 
 
-def _noise_key(epoch: Presentation, position: int, group: int) -> Any:
+def _noise_key(epoch: EpochBatches, position: int, group: int) -> Any:
     key = randomness.epoch_key(epoch.key, epoch.epoch, Purpose.NOISE)
     return randomness.draw(randomness.draw(key, words(position)), words(group))
 
@@ -187,7 +187,7 @@ def _draw_uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
     return (noise / randomness.NOISE_RANGE).reshape(shape)[()]
 
 
-def _dropout_mask(dropout: Dropout, epoch: Presentation | None, positions: Indexes) -> Floats:
+def _dropout_mask(dropout: Dropout, epoch: EpochBatches | None, positions: Indexes) -> Floats:
     """Returns dropout's multipliers, as units × examples. Outside an epoch, none is dropped."""
     if epoch is None:
         return np.ones((dropout.size, 1))

@@ -7,8 +7,8 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.encoding import Examples
-from nnspec.engines.allowance import allowing
-from nnspec.engines.backpropagation import direct_parameter, learners, matrix_products
+from nnspec.engines.allowance import override_allowance
+from nnspec.engines.backpropagation import biases_or_parameter, learner_gradients, matrix_products
 from nnspec.engines.engine import Engine
 from nnspec.engines.runner import Forward, Runner
 from nnspec.engines.task import Task
@@ -27,7 +27,7 @@ class Jacobian:
 
     def bind(self, runner: Runner, weights: Floats) -> Forward:
         """Returns the runner as a function with these weights, compiled if that is allowed."""
-        with allowing(may_compile=self.may_compile):
+        with override_allowance(may_compile=self.may_compile):
             return runner.bind(weights, job_examples=np.inf)
 
     @cached_property
@@ -36,7 +36,7 @@ class Jacobian:
         network = self.task.network
         layers = network.forward(self.examples.encoded_inputs[:0].expand_codes().units("inputs"))
         output = layers[network.output.name].output
-        return output, learners(layers, gradients(output, Input("seed", output.size)))
+        return output, learner_gradients(layers, gradients(output, Input("seed", output.size)))
 
     @cached_property
     def forward(self) -> Runner:
@@ -51,12 +51,12 @@ class Jacobian:
             outputs |= {f"source{number}.{n}": source for n, source in enumerate(learner.sources)}
         return Runner(outputs, self.task.dtype)
 
-    def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
+    def output_derivatives(self, values: Mapping[str, Array], count: int) -> Floats:
         """Returns d output / d weight as weights × examples, given the outputs of `backward`."""
         slopes = np.empty((self.task.network.weight_count, count))
         for number, learner in enumerate(self._graph[1]):
             gradient = values[f"gradient{number}"]
-            if direct := direct_parameter(learner):
+            if direct := biases_or_parameter(learner):
                 slopes[direct.start : direct.stop] = gradient
             for n, (_, connection, matrix) in enumerate(matrix_products(learner)):
                 by_unit = matrix.view(slopes.T).transpose(1, 2, 0)
@@ -101,7 +101,7 @@ class TrainingObjective:
         forward, total = self._jacobian.bind(self._jacobian.forward, self.whole(weights)), 0.0
         for rows in batches(self.rows, forward.block_size):
             errors = self._errors(forward(self._inputs(rows)), rows)
-            total += float(np.square(errors * self._root_weights(rows)).sum())
+            total += float(np.square(errors * self._sqrt_sample_weights(rows)).sum())
         return total
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -110,9 +110,9 @@ class TrainingObjective:
         curvature, pull = np.zeros((count, count)), np.zeros(count)
         for rows in batches(self.rows, max(16, _JACOBIAN_CELLS // len(whole))):
             for jacobian, errors in self.jacobians(whole, rows):
-                scaled = jacobian[self.task.free] * self._root_weights(rows)
+                scaled = jacobian[self.task.free] * self._sqrt_sample_weights(rows)
                 curvature += scaled @ scaled.T
-                pull += scaled @ (errors * self._root_weights(rows))
+                pull += scaled @ (errors * self._sqrt_sample_weights(rows))
         return curvature, pull
 
     def jacobians(self, whole: Floats, rows: Indexes) -> Iterator[tuple[Floats, Floats]]:
@@ -122,7 +122,7 @@ class TrainingObjective:
         for unit, seed in enumerate(np.eye(self.task.network.output.size)):
             seeds = np.broadcast_to(seed[:, None], (len(seed), len(rows)))
             values = backward(inputs | {"seed": seeds})
-            yield jacobian.by_weight(values, len(rows)), self._errors(values, rows)[unit]
+            yield jacobian.output_derivatives(values, len(rows)), self._errors(values, rows)[unit]
 
     def _inputs(self, rows: Indexes) -> dict[str, Array]:
         return {"inputs.numbers": self.examples.encoded_inputs[rows].expand_codes().numbers.T}
@@ -131,6 +131,6 @@ class TrainingObjective:
         targets = self.examples.encoded_targets[rows].expand_codes().numbers
         return np.asarray(targets.T - values["output"])
 
-    def _root_weights(self, rows: Indexes) -> Floats:
+    def _sqrt_sample_weights(self, rows: Indexes) -> Floats:
         sample_weights = self.examples.sample_weights
         return np.ones(1) if sample_weights is None else np.sqrt(sample_weights[rows])

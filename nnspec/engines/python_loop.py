@@ -14,8 +14,8 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
-from nnspec.engines.allowance import Halted, allowing, check_halt
-from nnspec.engines.engine import AVERAGE, Engine, Presentation, Signals
+from nnspec.engines.allowance import Halted, check_halt, override_allowance
+from nnspec.engines.engine import AVERAGE, Engine, EpochBatches, Signals
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, arrays_with_prefix
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
@@ -46,7 +46,7 @@ class Step:
     after: Floats
     state_before: State
     state_after: State
-    batch: Presentation | None = None  # with `fed`, what the NumPy engine needs to replay it
+    batch: EpochBatches | None = None  # with `fed`, what the NumPy engine needs to replay it
     fed: Examples | None = None
 
 
@@ -63,7 +63,7 @@ class Measurer:
     ) -> Iterator[dict[str, Floats]]:
         """Yields what each example adds to the named totals, a block of examples at a time."""
         passes = min(self.task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
-        with allowing(may_compile=self.may_compile):
+        with override_allowance(may_compile=self.may_compile):
             forward = self._runner(names).bind(weights, job_examples=len(rows) * passes)
         return (terms for _, terms in forward.blocks(self.examples.columns, rows))
 
@@ -98,7 +98,7 @@ class PythonLoop(EpochLoop):
         self._batch_optimiser = optimiser if isinstance(optimiser, BatchOptimiser) else None
         self._objective = TrainingObjective(measurer.jacobian, engine, self.rows["train"])
         self._optimiser_state: State | None = None
-        self._epoch_begun: Presentation | None = None
+        self._epoch_begun: EpochBatches | None = None
         self._updates_made, self._errors_met = 0, 0.0  # by `step`, in this epoch
 
     @property
@@ -125,12 +125,12 @@ class PythonLoop(EpochLoop):
             self._end_epoch(self._errors_met)
         return step
 
-    def _current_batches(self) -> Presentation:
+    def _current_batches(self) -> EpochBatches:
         if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
             self._epoch_begun = self._arrange_epoch(self.epoch)
         return self._epoch_begun
 
-    def _record_update(self, batch: Presentation) -> Step:
+    def _record_update(self, batch: EpochBatches) -> Step:
         """Makes one batch's update, and returns its record with every unit's values."""
         rows = batch.examples[slice(*batch.bounds)]
         before, state = self._copy_weights_and_state()
@@ -196,7 +196,7 @@ class PythonLoop(EpochLoop):
                 self.kept, self.stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
         return 0.0
 
-    def _arrange_epoch(self, epoch: int) -> Presentation:
+    def _arrange_epoch(self, epoch: int) -> EpochBatches:
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
@@ -206,7 +206,7 @@ class PythonLoop(EpochLoop):
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))
         if starts is not None:
             bounds = np.append(0, np.cumsum(starts[rows + 1] - starts[rows]))[bounds]
-        return Presentation(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
+        return EpochBatches(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
 
     def _row_order(self, epoch: int) -> Indexes:
         order, rows = self.task.order, self.job.rows.train

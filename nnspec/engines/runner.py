@@ -141,7 +141,7 @@ class Runner:
             return None
 
 
-class Service:
+class AdaptiveRunner:
     """Runs a graph with fixed weights for job after job, compiling once their total repays it."""
 
     def __init__(self, runner: Runner, weights: Floats, votes: Floats | None = None) -> None:

@@ -85,7 +85,7 @@ class Stopping:
         return symbol(name)
 
     def _trace_decision(self, met: Any) -> None:
-        running = totals.as_loss(self.task, "train", symbol("running"))
+        running = totals.loss_from_total(self.task, "train", symbol("running"))
         train = self.score("train.loss") if self.fresh else running
         validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
         # Written as what must hold, since every comparison with NaN is false.

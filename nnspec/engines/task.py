@@ -22,7 +22,7 @@ from nnspec.tracing.optimisers import ScopedUpdate
 
 
 @dataclass(frozen=True)
-class Criterion:
+class TracedLoss:
     """One target's loss formula, and whether it reads outputs, net inputs or log probabilities."""
 
     target: Output
@@ -81,7 +81,7 @@ class Task:
 
     network: Network
     dtype: type[np.floating[Any]]
-    criteria: tuple[Criterion, ...]
+    criteria: tuple[TracedLoss, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' sample weights count in every score
     starts: tuple[Start | LayerPlugin, ...]

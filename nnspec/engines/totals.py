@@ -33,7 +33,7 @@ def score_formula(task: Task, name: str) -> Any:
         raise KeyError(name)
     if part in PARTS and not target and score in ("loss", "gradient"):
         total = symbol(f"{part}:{score}")
-        return as_loss(task, part, total) if score == "loss" else total
+        return loss_from_total(task, part, total) if score == "loss" else total
     targets = [criterion.target.name for criterion in task.criteria] if part in PARTS else []
     numbers = [number for number, other in enumerate(targets) if target in (None, other)]
     by_target = [_target_scores(task, part, number) for number in numbers]
@@ -52,7 +52,7 @@ def score_names(task: Task, parts: tuple[str, ...]) -> Iterator[str]:
             yield from (f"{prefix}.{score}" for score in _target_scores(task, part, number))
 
 
-def as_loss(task: Task, part: str, total: Any) -> Any:
+def loss_from_total(task: Task, part: str, total: Any) -> Any:
     return scores.loss(total / symbol(f"{part}:importance"), symbol(f"{part}:count"), task.averaged)
 
 
@@ -64,7 +64,7 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
     is_class = criterion.target.kind == "category"
     count = rows * (criterion.target.decoder.units if is_class else 1)
     errors = scores.error_scores(count, total("squared"), total("absolute"), total("spread"))
-    named = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors}
+    named = {"loss": loss_from_total(task, part, symbol(f"{part}:loss:{number}")), **errors}
     return named | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else named
 
 

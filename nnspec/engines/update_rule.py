@@ -70,7 +70,7 @@ class Update:
         return any(type(self.start[name]) is int for name in names)
 
     @cached_property
-    def regrouped(self) -> Formula:
+    def regrouped_formula(self) -> Formula:
         """The formula rearranged to do less work per weight, which changes only its rounding.
 
         The gradient becomes `vector` × `factor`, so that a rate can multiply the factor of a whole

@@ -13,7 +13,7 @@ from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
 from nnspec.plan import Call, Data, Plan
 from nnspec.table import Column, Style, Table
-from nnspec.table.spelling import as_flags, in_labels_of, is_flag
+from nnspec.table.spelling import as_flags, is_flag, respell_as_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class EarlierModel:
         def respell(name: str, column: Column) -> Column:
             style = styles.get(name, Style())
             if labels.get(name):
-                return in_labels_of(column, labels[name], any_case=not style.exact_case)
+                return respell_as_labels(column, labels[name], any_case=not style.exact_case)
             if style.is_date:
                 return column.stating(Style(zone=style.zone, first_year=style.first_year))
             return as_flags(column) if is_flag(style, largest.get(name, 1.0)) else column
@@ -56,7 +56,7 @@ class EarlierModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Inherited:
+class InheritedNetwork:
     """Holds the weights, and perhaps the layers, that a task takes from an earlier model."""
 
     members: Floats  # restarts take them in turn

@@ -11,11 +11,11 @@ from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
 from nnspec.engines.stopping import Stopping
-from nnspec.engines.task import Criterion, Task, TracedRule
+from nnspec.engines.task import Task, TracedLoss, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
-from nnspec.lowering.earlier import Inherited
+from nnspec.lowering.earlier import InheritedNetwork
 from nnspec.lowering.weights import make_start, parameter_penalties, weight_paces
 from nnspec.lowering.wiring import wire_layers
 from nnspec.network.layers import Head, Network
@@ -38,7 +38,7 @@ LossInput = Literal["output", "net", "log_probability"]
 
 
 def lower(
-    plan: Plan, encoding: Encoding, registry: Registry, inherited: Inherited | None = None
+    plan: Plan, encoding: Encoding, registry: Registry, inherited: InheritedNetwork | None = None
 ) -> Task:
     """Traces the plan's plugins, and gathers all that an engine needs to train it."""
     train = plan.train
@@ -98,9 +98,9 @@ def epoch_bound(condition: Condition) -> int | None:
 
 def _trace_target_losses(
     plan: Plan, encoding: Encoding, network: Network, registry: Registry
-) -> tuple[Criterion, ...]:
+) -> tuple[TracedLoss, ...]:
     pairs = list(zip(plan.targets, network.output.heads, strict=True))
-    traced: dict[tuple[Call, Call, int], Criterion] = {}
+    traced: dict[tuple[Call, Call, int], TracedLoss] = {}
     criteria = []
     for (target, head), fitted in zip(pairs, encoding.targets, strict=True):
         key = target.loss, target.function, head.size
@@ -109,7 +109,7 @@ def _trace_target_losses(
             units = sum(other.size for owner, other in pairs if owner.loss == target.loss)
             share = 1 / units if loss.reduction == "mean" else 1.0
             formulas = _trace_loss(loss, head)
-            traced[key] = Criterion(fitted, *formulas, share, LossTraits.of(loss).judges)
+            traced[key] = TracedLoss(fitted, *formulas, share, LossTraits.of(loss).judges)
         criteria.append(replace(traced[key], target=fitted))
     return tuple(criteria)
 

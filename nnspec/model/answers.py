@@ -11,12 +11,12 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Decoded, Encoding, Output, Units
-from nnspec.engines.runner import Forward, Runner, Service
+from nnspec.engines.runner import AdaptiveRunner, Forward, Runner
 from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, join, part, reduce, widened
 from nnspec.graph.operations import Input
 from nnspec.network.committee import ALONE, Committee
-from nnspec.network.layers import Activity, Network
+from nnspec.network.layers import LayerValues, Network
 from nnspec.network.scores import probabilities
 from nnspec.table import Table
 
@@ -61,7 +61,7 @@ class ModelGraph:
     committee: Committee = ALONE
 
     @cached_property
-    def layers(self) -> Mapping[str, Activity]:
+    def layers(self) -> Mapping[str, LayerValues]:
         """Each layer's net inputs and outputs, by its name, for any one member."""
         assert isinstance(self.inputs, Units)
         return self.network.forward(self.inputs)
@@ -177,9 +177,9 @@ class Predictor:
         return self._runner.bind(committee.weights, committee.votes, job_examples=job_examples)
 
     @cached_property
-    def service(self) -> Service:
-        """The `Service` that runs repeated predictions, compiling once that would pay."""
-        return Service(self._runner, self.committee.weights, self.committee.votes)
+    def service(self) -> AdaptiveRunner:
+        """The `AdaptiveRunner` that runs repeated predictions, compiling once that would pay."""
+        return AdaptiveRunner(self._runner, self.committee.weights, self.committee.votes)
 
     def answer(self, table: Table, forward: Forward | None = None) -> tuple[list[Answer], Indexes]:
         """Returns each target's answers, and the rows with values unlike those of training."""

@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.synthetic import column_weights
 from nnspec.encoding import Decoded, Encoding, Linear, Output, Winner
-from nnspec.encoding.examples import examples_of
+from nnspec.encoding.examples import find_example_indexes
 from nnspec.encoding.forms import Affine, Form, Gap, OneHot, Window
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
@@ -83,7 +83,7 @@ class Baselines:
     ) -> dict[str, list[Answer]]:
         """Returns each baseline's answers for these rows of a labelled table."""
         inputs = {**labelled_inputs(self.encoding, table), **(naive or {})}
-        examples = examples_of(rows, self.encoding.starts(table))
+        examples = find_example_indexes(rows, self.encoding.starts(table))
         return {
             name: read_answers(predictor.bind(len(examples))(inputs, examples), predictor.decoded)
             for name, predictor in self.available(inputs).items()

@@ -25,7 +25,7 @@ Cell = float | str  # a number or a label
 _ONE_ROW = Places.within("", np.arange(1))
 
 
-class Slots:
+class InputSlots:
     """Computes a graph's inputs from "slots": arrays that each hold one value for every row.
 
     The slots are the graph's numbers, its category codes, and then the operands of `made` columns.
@@ -124,7 +124,7 @@ class Slots:
                 slots[slot] = _code_numbers(self._fields[slot], values)
 
 
-class Factors(Slots):
+class IndependentInputs(InputSlots):
     """Computes a graph's inputs from the columns (`names`) that can each vary independently."""
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:

@@ -37,7 +37,7 @@ from nnspec.network.scores import PartScores
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
 from nnspec.table import Table, numbered, table_from
-from nnspec.table.literals import NotLiteral
+from nnspec.table.literals import NeedsTableError
 from nnspec.table.spelling import settled
 from nnspec.table.table import loosely
 from nnspec.wording import counted
@@ -235,7 +235,7 @@ class Model(ModelParts):
     def _literal_reader(self) -> LiteralReader | None:
         try:
             return LiteralReader(self)
-        except NotLiteral:
+        except NeedsTableError:
             return None
 
     @cached_property

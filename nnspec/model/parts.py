@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nnspec.dataset import time_columns
-from nnspec.dataset.levels import levels_of, with_helpers
+from nnspec.dataset.levels import add_inversion_lags, levels_of
 from nnspec.encoding import Encoding
 from nnspec.model.answers import ModelGraph, Predictor
 from nnspec.model.baselines import Baselines
@@ -90,4 +90,4 @@ class ModelParts:
         if not (levels or lineage.of(names).max_lag):
             return Data(derived=tuple(lineage.of(names).derived))
         needed = lineage.of([*timed, *targets, *(level.target for level in levels)])
-        return with_helpers(replace(data, derived=tuple(needed.derived), where=None), levels)
+        return add_inversion_lags(replace(data, derived=tuple(needed.derived), where=None), levels)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nnspec.dataset import Lineage, reader_call
+from nnspec.dataset import Lineage, choose_reader_call
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.encoding import Encoding, Field, Output, Surprises
@@ -16,9 +16,9 @@ from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
-from nnspec.table.grid import rows_spelt
+from nnspec.table.grid import mark_matching_rows
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import as_trained, in_labels_of, learnt_labels, learnt_style
+from nnspec.table.spelling import as_trained, learnt_labels, learnt_style, respell_as_labels
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
@@ -50,7 +50,7 @@ class Source:
         data = replace(plan.data, reader=None, rows=None)
         lineage = Lineage(data.derived)
         times = [lineage.original(data.time.column)] if data.time else []
-        numbers = [*lineage.read_as_numbers(), *filter(None, times)]
+        numbers = [*lineage.list_numeric_sources(), *filter(None, times)]
         labels = {name: learnt_labels(table[name]) for name in lineage.compared_labels() if name}
         return Source(
             Call(**reader) if reader else None,
@@ -108,7 +108,7 @@ class Source:
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
             if any(cell for _, cell in shared):
-                is_subheader = rows_spelt(*zip(*shared, strict=True))
+                is_subheader = mark_matching_rows(*zip(*shared, strict=True))
                 if is_subheader.any():
                     message = "skipped a line of units or headings, as in training"
                     span = table.places.span(int(is_subheader.argmax()))
@@ -120,7 +120,7 @@ class Source:
         self, path: Path, registry: Registry, folder: Path, options: Mapping[str, Any]
     ) -> Call:
         """Returns the reader call for a file: training's options, overridden by `options`."""
-        call = reader_call(str(path), registry, folder, like=self.reader)
+        call = choose_reader_call(str(path), registry, folder, like=self.reader)
         call = Call(call.name, {**call.arguments, **options})
         plugin = registry.find("reader", call.name)
         assert plugin is not None
@@ -151,7 +151,7 @@ class Spelling:
         columns = {column.name: column for column in table.columns}
         for name, labels in self._labels.items():
             if (column := table.find(name)) is not None:
-                columns[column.name] = in_labels_of(column, labels)
+                columns[column.name] = respell_as_labels(column, labels)
         for name, style in self.styles.items():
             if (column := table.find(name)) is None:
                 continue
@@ -162,10 +162,10 @@ class Spelling:
             elif style.is_date:
                 columns[column.name] = column.stating(style)
             if surprises and style.is_date and not style.zone:
-                surprises.add_offsets(columns[column.name])
+                surprises.note_new_utc_offsets(columns[column.name])
         table = replace(table, columns=tuple(columns.values()))
         if surprises:
-            surprises.add_compared(table, self._source.labels)
+            surprises.count_unseen_in_formulas(table, self._source.labels)
         return table
 
 

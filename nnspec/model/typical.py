@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding import Encoding, Field
-from nnspec.model.factors import Cell, Factors
+from nnspec.model.factors import Cell, IndependentInputs
 from nnspec.plan import MadeColumn
 from nnspec.table import Column, Table
 
@@ -32,7 +32,7 @@ class TypicalRow:
         """Fits the typical row to these training rows."""
         if encoding.windows:
             return TypicalRow()
-        factors = Factors(encoding, derived)
+        factors = IndependentInputs(encoding, derived)
         fields, names = {field.name: field for field in encoding.fields}, factors.names
         cells = {name: _usual_cell(table[name].take(rows)) for name in names if name not in fields}
         for slot, name in factors.offsets.items():
@@ -63,16 +63,16 @@ class TypicalRow:
         inputs = {x.name: x.fill if x.kind == "number" else x.commonest for x in encoding.fields}
         return {**inputs, **self.cells}
 
-    def teams(self, names: Sequence[str]) -> list[tuple[str, ...]]:
+    def group_dummies(self, names: Sequence[str]) -> list[tuple[str, ...]]:
         """Groups the column names: a category's dummy columns together, and each other alone."""
         known = set(names)
         groups = {name: group for group in self.dummies if known >= set(group) for name in group}
         return list(dict.fromkeys(groups.get(name, (name,)) for name in names))
 
-    def named_teams(self, names: Sequence[str]) -> dict[str, list[str]]:
+    def named_dummy_groups(self, names: Sequence[str]) -> dict[str, list[str]]:
         """Returns the groups of `teams` by name, such as `city` for `city_Oslo`, `city_Rome`."""
         named, places = dict[str, list[str]](), {name: place for place, name in enumerate(names)}
-        for team in self.teams(names):
+        for team in self.group_dummies(names):
             members = sorted(team, key=places.__getitem__)
             stem = dummy_prefix(members).rstrip(_SEPARATORS)
             is_free = stem and stem not in places and stem not in named

@@ -104,7 +104,7 @@ class PluginLayer:
 AnyLayer = Layer | PluginLayer
 
 
-class Activity(NamedTuple):
+class LayerValues(NamedTuple):
     """A layer's net inputs and outputs. A plugin layer's `net` is its output before dropout."""
 
     net: Operation
@@ -179,7 +179,7 @@ class Network:
         learned = (self.values[self.parameters[layer.name][name]] for name in layer.learned(number))
         return layer.heads[number].transfer(layer.name, net, *learned)
 
-    def forward(self, inputs: Units, dropout: Mapping[str, float] = {}) -> dict[str, Activity]:
+    def forward(self, inputs: Units, dropout: Mapping[str, float] = {}) -> dict[str, LayerValues]:
         """Builds each layer's operations. `dropout` has the probabilities, for training."""
         forward = _ForwardPass(self, inputs)
         for number, layer in enumerate(self.layers):
@@ -188,7 +188,7 @@ class Network:
                 name = f"{layer.name}_kept"
                 kept = Dropout(name, layer.size, probability=probability, layer=number)
                 output = elementwise(layer.name, np.multiply, activity.output, kept)
-                activity = Activity(activity.net, output)
+                activity = LayerValues(activity.net, output)
             forward.done[layer.name] = activity
         return forward.done
 
@@ -198,17 +198,17 @@ class _ForwardPass:
 
     def __init__(self, network: Network, inputs: Units) -> None:
         self.network, self.inputs = network, inputs
-        self.done: dict[str, Activity] = {}
+        self.done: dict[str, LayerValues] = {}
         self._joins: dict[tuple[str, ...], Operation] = {}
 
-    def dense(self, layer: Layer) -> Activity:
+    def dense(self, layer: Layer) -> LayerValues:
         arrays = self.network.parameters[layer.name]
         net = self._multiply(f"{layer.name}_net", layer, arrays["weights"], arrays["biases"])
         nets = (part(net, units) for _, units in layer.spans())
         outputs = [self.network.transfer(layer, number, x) for number, x in enumerate(nets)]
-        return Activity(net, join(layer.name, outputs))
+        return LayerValues(net, join(layer.name, outputs))
 
-    def plugin(self, layer: PluginLayer) -> Activity:
+    def plugin(self, layer: PluginLayer) -> LayerValues:
         """Builds a plugin layer's operations by copying its traced steps onto its real sources.
 
         A parameter that does nothing but multiply a vector becomes a Dense, which is as fast as a
@@ -230,7 +230,7 @@ class _ForwardPass:
                 made[step] = self._multiply(name, source, matrix, np.zeros(step.size))
             else:
                 made[step] = replace(step, name=name, sources=tuple(made[x] for x in step.sources))
-        return Activity(made[layer.steps[-1]], made[layer.steps[-1]])
+        return LayerValues(made[layer.steps[-1]], made[layer.steps[-1]])
 
     def _multiply(
         self, name: str, source: AnyLayer | Operation, matrix: Parameter, biases: Parameter | Floats

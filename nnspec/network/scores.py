@@ -93,7 +93,7 @@ def read_score(scores: PartScores | TargetScores, name: str) -> float:
     return cast(Mapping[str, float], scores).get(name, math.nan)
 
 
-def judged_parts(parts: Container[str]) -> list[str]:
+def parts_to_judge_by(parts: Container[str]) -> list[str]:
     """Returns those `parts` whose scores best estimate the scores on new rows, best first."""
     unseen, suspect = ("test", "folds"), ("suspect_test", "suspect_folds")
     ranks = unseen, suspect, ("validation", "suspect_validation")

@@ -85,8 +85,8 @@ class Controls:
 
     def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
         """Tells the user which settings of the `earlier` spec are gone, except those `expected`."""
-        before = Counter(_name_settings(earlier.statements))
-        after = Counter(_name_settings(self.editor.spec.statements))
+        before = Counter(_list_setting_names(earlier.statements))
+        after = Counter(_list_setting_names(self.editor.spec.statements))
         if removed := [name for name in before - after if name not in expected]:
             self.remarks.append(f"That removed {listing(removed)}. Undo takes it back.")
 
@@ -325,7 +325,7 @@ class Controls:
                 self.editor.add_within(line, f"{name} {text}")
 
 
-def _name_settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
+def _list_setting_names(part: object, is_optimiser: bool = False) -> Iterator[str]:
     """Yields the name of each statement, search and optimiser argument in a syntax tree."""
     if isinstance(part, Statement):
         is_optimiser = british(part.keyword.text) == "optimiser"
@@ -339,7 +339,7 @@ def _name_settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
     if isinstance(part, Syntax):
         part = tuple(child for _, child in part.children())
     for child in part if isinstance(part, tuple) else ():
-        yield from _name_settings(child, is_optimiser)
+        yield from _list_setting_names(child, is_optimiser)
 
 
 def _positional_names(plugin: Plugin) -> dict[int, str]:

@@ -45,7 +45,7 @@ def name_generated_set(spec: Spec, registry: Registry) -> str:
     return name.key if isinstance(name, Word) and name.key in list_generated_sets(registry) else ""
 
 
-def use_generated(controls: Controls, name: str, folder: Folder) -> None:
+def use_generated_data(controls: Controls, name: str, folder: Folder) -> None:
     """Rewrites the spec to read a generated set, or a table of the user's own points."""
     if name == OWN_POINTS:
         _replace_data(controls, ["predict label"], holds_out=False)
@@ -58,7 +58,7 @@ def use_generated(controls: Controls, name: str, folder: Folder) -> None:
     _replace_data(controls, [data, f"predict {as_column(table.names[-1])}"] if table else [data])
 
 
-def use_starter(controls: Controls, starter: SpecEditor) -> None:
+def use_starter_spec(controls: Controls, starter: SpecEditor) -> None:
     """Replaces the spec's data and column lines with those that `nnspec init` wrote for a file."""
     lines, written = [], starter.text.split("\n")
     for statement in starter.spec.statements:

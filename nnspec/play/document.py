@@ -40,17 +40,17 @@ stop when epoch >= 2000
 """
 
 
-class Version(NamedTuple):
+class SpecVersion(NamedTuple):
     """A spec's text at one moment, with its file's name."""
 
     text: str
     name: str  # of the file that it is saved as
 
     @staticmethod
-    def read(path: Path) -> "Version":
+    def read(path: Path) -> "SpecVersion":
         from nnspec.api import read_spec  # slow to import, and often not needed
 
-        return Version(SpecText(read_spec(path), str(path)).text, path.name)
+        return SpecVersion(SpecText(read_spec(path), str(path)).text, path.name)
 
 
 @dataclass(eq=False)
@@ -71,7 +71,7 @@ class Draft:
 class Document:
     """The specs that one browser tab has opened, with their undo and redo history."""
 
-    def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
+    def __init__(self, version: SpecVersion, folder: Folder, is_file: bool) -> None:
         self.folder, self.draft = folder, Draft(*version, saved_text=version.text)
         if is_file:
             self.draft.files[version.name] = (folder.home / version.name).read_bytes()
@@ -83,14 +83,14 @@ class Document:
         self._gesture: tuple[str | None, float] = None, 0.0
 
     @property
-    def version(self) -> Version:
-        return Version(self.draft.text, self.draft.name)
+    def version(self) -> SpecVersion:
+        return SpecVersion(self.draft.text, self.draft.name)
 
     @property
-    def unsaved(self) -> list[Version]:
+    def unsaved(self) -> list[SpecVersion]:
         """The specs that have unsaved changes, with the current one first."""
         drafts = dict.fromkeys([self.draft, *reversed(self._drafts)])
-        return [Version(draft.text, draft.name) for draft in drafts if not draft.is_saved]
+        return [SpecVersion(draft.text, draft.name) for draft in drafts if not draft.is_saved]
 
     def copy(self) -> "Document":
         """Returns a new document with the current spec, for another browser tab."""
@@ -99,7 +99,7 @@ class Document:
         copy.draft.saved_text = self.draft.saved_text
         return copy
 
-    def open(self, version: Version, is_saved: bool) -> None:
+    def open(self, version: SpecVersion, is_saved: bool) -> None:
         """Opens the version as a new draft, and makes it current. Undo returns to the old one."""
         text = _normalise_text(version.text)
         self._earlier.append((self.draft, self.draft.text))
@@ -143,7 +143,7 @@ class Document:
         if name not in draft.files and (path.exists() or path.is_symlink()):
             raise error("destination", f"{shown(name)} exists", help="choose another name")
         check_destination(path)
-        data = self.folder.move_from_tray(text)
+        data = self.folder.keep_temporary_files(text)
         write_file(path, text)
         draft.name, draft.files[name] = name, text.encode()
         for alike in (other for other in self._drafts if other.text == text):

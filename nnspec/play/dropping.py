@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import PureWindowsPath
 
 from nnspec.compiler import read_source
-from nnspec.dataset.reading import data_line, reader_call
-from nnspec.dataset.starter import starter_for
+from nnspec.dataset.reading import choose_reader_call, write_data_line
+from nnspec.dataset.starter import write_starter_spec
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor
 from nnspec.language.parser import loose_tokens, parse
@@ -30,14 +30,14 @@ class ReadAttempt:
     fault: Diagnostic | None
 
 
-class Drop:
+class DroppedFileRewriter:
     """Rewrites a spec to read files dropped on the page, and keeps `remarks` for the user."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.folder, self.registry = session, session.folder, session.registry
         self.remarks: list[str] = []
 
-    def point_at(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
+    def rewrite_for_files(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
         """Returns the spec rewritten to read the dropped files, and the names of the unused ones.
 
         `files` maps each dropped file's name to the name of its stored copy.
@@ -59,9 +59,11 @@ class Drop:
     def write_starter(self, name: str) -> SpecEditor:
         """Gives the spec that `nnspec init` would write for a file."""
         try:
-            return SpecEditor(starter_for(name, self.folder.home, self.registry))
+            return SpecEditor(write_starter_spec(name, self.folder.home, self.registry))
         except SpecError as fault:
-            raise _refuse_file(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
+            raise _refuse_file(
+                name, self._read_without_options(name).fault or fault.diagnostics[0]
+            ) from None
 
     def _swap_same_named_file(self, text: str, string: str, name: str) -> str:
         swapped = text.replace(string, as_string(name))
@@ -72,7 +74,7 @@ class Drop:
                 raise _refuse_file(name, fault)
             return swapped
         # The file may need the spec's options, so a fault counts only if the spec meets it too.
-        fault = self._read_alone(name).fault
+        fault = self._read_without_options(name).fault
         if fault and any(other.message == fault.message for other in self.session.errors(swapped)):
             raise _refuse_file(name, fault)
         return swapped
@@ -107,11 +109,11 @@ class Drop:
                 options = {**call.arguments, "path": unquote(path)}
                 of_cells = {key: options[key] for key in options if key in _OF_CELLS}
                 for like in (Call(call.name, options), Call(call.name, of_cells)):
-                    rewritten = reader_call(name, self.registry, self.folder.home, like)
-                    yield data_line(rewritten, self.registry)
+                    rewritten = choose_reader_call(name, self.registry, self.folder.home, like)
+                    yield write_data_line(rewritten, self.registry)
         yield f"data {as_string(name)}"
         with suppress(SpecError):
-            yield _find_data_line(starter_for(name, self.folder.home, self.registry))
+            yield _find_data_line(write_starter_spec(name, self.folder.home, self.registry))
 
     def _read(self, line: str) -> ReadAttempt:
         source = read_source(parse(line), self.folder.home, self.registry, self.session.memo)
@@ -119,7 +121,7 @@ class Drop:
         columns = frozenset(map(loosely, source.table.names if source.table is not None else ()))
         return ReadAttempt(source.reader, columns, fault)
 
-    def _read_alone(self, name: str) -> ReadAttempt:
+    def _read_without_options(self, name: str) -> ReadAttempt:
         return self._read(f"data {as_string(name)}")
 
     def _file_exists(self, string: str) -> bool:

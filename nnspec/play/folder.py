@@ -41,7 +41,7 @@ class Folder:
         message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
 
-    def admit(self, source: Path, name: str) -> str:
+    def copy_to_temporary(self, source: Path, name: str) -> str:
         """Copies a file to the temporary folder, and returns its name, numbered if it is taken."""
         stem, dot, endings = name.partition(".")
         for number in count(1):
@@ -60,10 +60,12 @@ class Folder:
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
         for data in find_strings(text) & {file.name for file in path.parent.iterdir()}:
-            text = text.replace(as_string(data), as_string(self.admit(path.parent / data, data)))
+            text = text.replace(
+                as_string(data), as_string(self.copy_to_temporary(path.parent / data, data))
+            )
         return text
 
-    def move_from_tray(self, text: str) -> list[str]:
+    def keep_temporary_files(self, text: str) -> list[str]:
         """Moves a spec's temporary data files to its folder, and returns the new files' names."""
         written = []
         for name in sorted(self._names_in_tray & find_strings(text)):

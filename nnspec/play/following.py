@@ -7,13 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from nnspec.compiler import Compiled
-from nnspec.compiler.search import probes, settings_text
+from nnspec.compiler.search import describe_candidate, probes
 from nnspec.diagnostics import SpecError
 from nnspec.network.scores import ScoreName
 from nnspec.plan import Comparison, Plan
 from nnspec.play.messages import Json
 from nnspec.training.live import LiveRun
-from nnspec.training.rehearsal import Rehearsals
+from nnspec.training.rehearsal import KeptNetworkFinder
 from nnspec.training.restarts import fold_rules
 from nnspec.training.result import Expectation
 from nnspec.views.summary import format_found
@@ -25,7 +25,7 @@ MOST_CANDIDATES, MOST_RESTARTS = 50, 100  # in their menus
 _ADVICE = "Try more epochs or units, or another rate. If you meant this, change the `expect`."
 
 
-class Option(NamedTuple):
+class CandidateOption(NamedTuple):
     """One of a spec's candidates, as the page's menu offers it."""
 
     settings: Mapping[str, str]  # the value of each searched setting
@@ -33,18 +33,18 @@ class Option(NamedTuple):
 
     @property
     def name(self) -> str:
-        return brief(visible(settings_text(self.settings)), 60)
+        return brief(visible(describe_candidate(self.settings)), 60)
 
 
-class Following:
+class ViewSelection:
     """Keeps track of which candidate, restart and target are in view, and of their menus."""
 
     def __init__(self) -> None:
         self.shown = dict.fromkeys(MENUS, 0)
         self._kept: dict[str, int | None] = {}  # by `nnspec run`, where that is known
         self._chosen: set[str] = set()  # the menus that stay as they are
-        self._options: list[Option] = []
-        self._rehearsals = Rehearsals()
+        self._options: list[CandidateOption] = []
+        self._rehearsals = KeptNetworkFinder()
         self._starts_afresh = True  # even if the next plan differs only in its rate
 
     def choose(self, menu: str, index: int) -> None:
@@ -52,9 +52,9 @@ class Following:
             return
         self.shown[menu] = index if index in range(self._menu_size(menu)) else 0
         self._starts_afresh |= menu == "candidate"
-        self.hold(menu)
+        self.pin_choice(menu)
 
-    def hold(self, menu: str) -> None:
+    def pin_choice(self, menu: str) -> None:
         """Keeps a menu at its present choice when the spec changes, if it has several options."""
         if self._options and self._menu_size(menu) > 1:
             self._chosen.add(menu)
@@ -63,7 +63,7 @@ class Following:
         """Returns the run to show, which continues the `earlier` run's training where it can."""
         self._replace_candidates(list(islice(_list_options(compiled), MOST_CANDIDATES)))
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
-        goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
+        goes_on = earlier is not None and earlier.can_continue_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
         recalls = goes_on and has_same_rows  # so that moving a slider trains nothing else
@@ -72,7 +72,7 @@ class Following:
         self._show_kept("target", None, goes_on)
         run = LiveRun(compiled, self._plan, self.shown["restart"])
         if earlier:
-            run.take_over(earlier)
+            run.continue_from(earlier)
         return run
 
     def pack_menus(self) -> Json:
@@ -94,7 +94,7 @@ class Following:
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
-        if difference := self._explain_other_network(run) or _explain_other_weights(run):
+        if difference := self._explain_other_network(run) or _explain_run_difference(run):
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = _judge_expectations(run)
@@ -135,7 +135,7 @@ class Following:
             return len(self._options)
         return self._plan.train.restarts if menu == "restart" else len(self._plan.targets)
 
-    def _replace_candidates(self, options: list[Option]) -> None:
+    def _replace_candidates(self, options: list[CandidateOption]) -> None:
         """Replaces the menu's candidates, and selects the one most like that shown before."""
         place = self.shown["candidate"]
         viewed = self._options[place].settings if place in range(len(self._options)) else {}
@@ -154,17 +154,17 @@ class Following:
             self.shown[menu] = kept or 0
 
 
-def _list_options(compiled: Compiled) -> Iterator[Option]:
+def _list_options(compiled: Compiled) -> Iterator[CandidateOption]:
     """Yields the candidates that the spec trains. A searched range gives only its two ends."""
     space = compiled.search
     if space is None:
-        yield Option({}, compiled.plan)
+        yield CandidateOption({}, compiled.plan)
         return
     is_grid = all(dimension.options for dimension in space.dimensions)
     choices = space.grid() if is_grid else probes(space.dimensions)
     for choice in islice(choices, 4 * MOST_CANDIDATES):
         with suppress(SpecError):
-            yield Option(space.described(choice), space.build(choice))
+            yield CandidateOption(space.described(choice), space.build(choice))
 
 
 @lru_cache(maxsize=1)  # as it takes the whole model, and the page is told of it again and again
@@ -172,7 +172,7 @@ def _judge_expectations(run: LiveRun) -> tuple[Expectation, ...]:
     return run.result(run.weights).expectations if run.plan.expect else ()
 
 
-def _explain_other_weights(run: LiveRun) -> str | None:
+def _explain_run_difference(run: LiveRun) -> str | None:
     """Returns a sentence on why `nnspec run` may train this network differently, or None."""
     if run.changes:
         return "The spec changed in mid-run."

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnspec.play.document import START, Document, Version
+from nnspec.play.document import START, Document, SpecVersion
 from nnspec.play.folder import Folder, make_safe_name
 from nnspec.play.relay import Tabs
 from nnspec.play.worker import Worker, on_ending_signal
@@ -63,10 +63,14 @@ def _interrupt() -> None:
     raise KeyboardInterrupt
 
 
-def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
+def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
     if spec is None:
-        return Version(START, "play.nn")
-    return Version.read(spec) if is_file else Version(folder.load_example(str(spec)), str(spec))
+        return SpecVersion(START, "play.nn")
+    return (
+        SpecVersion.read(spec)
+        if is_file
+        else SpecVersion(folder.load_example(str(spec)), str(spec))
+    )
 
 
 def _rescue_unsaved_specs(tabs: Tabs, tell: Callable[[str], None]) -> None:

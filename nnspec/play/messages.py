@@ -30,7 +30,7 @@ def notice(text: str, is_fault: bool = False) -> Message:
     return message("notice", {"text": text, "fault": is_fault})
 
 
-def write_sentence(fault: SpecError) -> str:
+def error_sentence(fault: SpecError) -> str:
     """Returns an error and its help as one sentence for the page."""
     diagnostic = fault.diagnostics[0]
     text = visible("; ".join(filter(None, [diagnostic.message, diagnostic.help])))

@@ -84,7 +84,7 @@ class LiveRegions:
 
     def place_rows(self, places: Floats, actual: Floats) -> Floats:
         """Returns the x and y at which each row is drawn, given its inputs and its actual value."""
-        heights = regions.row_heights(self.target, actual)
+        heights = regions.actual_y_values(self.target, actual)
         return places if self.space.is_plane else np.column_stack([places, heights])
 
     def read_click(self, x: float, y: float, number: int) -> dict[str, str]:
@@ -119,7 +119,7 @@ class LiveRegions:
         answer, (low, high) = self._answer(weights), self._range
         if not self.space.is_plane:
             curves = pack_floats(regions.curve_heights(answer)[:, self._curves].T)
-            return {"curves": curves, "level": regions.name_heights(self.target, answer)}
+            return {"curves": curves, "level": regions.name_y_axis(self.target, answer)}
         if answer.confidence is None:
             return {"values": pack_shades(2 * (answer.value - low) / (high - low) - 1)}
         return {"classes": pack_floats(answer.value), "confidence": pack_floats(answer.confidence)}
@@ -164,7 +164,7 @@ def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Js
     return pack(frame_points(np.array([start, sample.find_low_point(weights)]), 0.4, 0.5))
 
 
-class LiveAgreement:
+class LiveScatterPlot:
     """The scatter plot of a numeric target's predictions against its actual values."""
 
     def __init__(self, run: LiveRun, target: int) -> None:

@@ -18,15 +18,15 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.play import data
 from nnspec.play.arithmetic import LiveTrace
 from nnspec.play.controls import ARGUMENTS, Controls
-from nnspec.play.document import Version
-from nnspec.play.dropping import Drop, find_data_path
+from nnspec.play.document import SpecVersion
+from nnspec.play.dropping import DroppedFileRewriter, find_data_path
 from nnspec.play.folder import Folder
-from nnspec.play.following import MENUS, Following
-from nnspec.play.messages import Command, Json, Message, message, notice, write_sentence
+from nnspec.play.following import MENUS, ViewSelection
+from nnspec.play.messages import Command, Json, Message, error_sentence, message, notice
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
 from nnspec.training.live import LiveRun
-from nnspec.training.scoring import forward_step
+from nnspec.training.scoring import record_forward_pass
 from nnspec.wording import brief, listing, visible
 
 FRAME_SECONDS = 1 / 60
@@ -90,23 +90,23 @@ class Player:
         was_sliding, self._is_sliding = self._is_sliding, False
         match command:
             case {"do": "open", "text": text, "name": name, "edition": edition, "held": held}:
-                session.version, self._edition = Version(text, name), edition
+                session.version, self._edition = SpecVersion(text, name), edition
                 self._is_stale, self._is_held = True, held
-                session.following = Following() if command.get("new") else session.following
+                session.following = ViewSelection() if command.get("new") else session.following
             case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
                 layer, self._is_sliding = command.get("layer", 0), name in ARGUMENTS
                 if not (was_sliding and self._is_sliding):
                     self._compile()  # what the text leaves unstated is taken from its run
-                session.following.hold("candidate")
+                session.following.pin_choice("candidate")
                 move = partial(Controls.move, name=name, value=value, layer=layer)
                 self._rewrite(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.list_examples():
-                session.version = Version(folder.load_example(name), name)
-                session.following = Following()
+                session.version = SpecVersion(folder.load_example(name), name)
+                session.following = ViewSelection()
                 self._report_rewrite("example")
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
-                self._rewrite(partial(data.use_generated, name=name, folder=folder), "data")
+                self._rewrite(partial(data.use_generated_data, name=name, folder=folder), "data")
             case {"do": "files", "files": dict(files), "withSpec": bool(has_spec)}:
                 names = {dropped: str(name) for dropped, name in files.items()}
                 self._use_dropped_files(names, has_spec)
@@ -151,7 +151,7 @@ class Player:
                 set_weights = partial(Controls.set_weights, start=start, changed=changed)
                 self._rewrite(set_weights, "weights", gesture="weights")
                 for menu in MENUS:  # the layers that are not stated must keep their weights
-                    self.session.following.hold(menu)
+                    self.session.following.pin_choice(menu)
                 self.is_playing |= bool(command.get("afresh"))
             case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
                 self._add_point(scene, float(x), float(y), label)
@@ -163,14 +163,14 @@ class Player:
         """Makes the spec read the dropped files, or else writes new data lines for the first."""
         session = self.session
         earlier, remarks = session.version.text, []
-        drop = Drop(session)
-        text, spare = drop.point_at(earlier, files)
+        drop = DroppedFileRewriter(session)
+        text, spare = drop.rewrite_for_files(earlier, files)
         if len(spare) < len(files) or has_spec:
             session.version, remarks = session.version._replace(text=text), drop.remarks
             self._report_rewrite("files" if find_data_path(earlier) or has_spec else "data")
         elif spare:
             starter = drop.write_starter(files[spare.pop(0)])
-            remarks = session.rewrite(partial(data.use_starter, starter=starter))
+            remarks = session.rewrite(partial(data.use_starter_spec, starter=starter))
             self._report_rewrite("data")
         unread = [f"The spec does not read {listing(spare)}."] if spare else []
         self._send_remarks([*remarks, *unread])
@@ -198,7 +198,9 @@ class Player:
         self._is_stale = self._is_held
         compiled = None if self._is_held else session.check()
         if compiled:
-            self._send(message("check", session.pack_check()))  # sooner than the kernel is ready
+            self._send(
+                message("check", session.pack_editor_state())
+            )  # sooner than the kernel is ready
             earlier = session.scene
             session.start(compiled)
             if session.scene is not earlier:
@@ -206,7 +208,7 @@ class Player:
                 self._send(message("scene", session.pack()))
                 self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
                 self._epoch_seconds = FRAME_SECONDS
-        self._send(message("check", session.pack_check()))
+        self._send(message("check", session.pack_editor_state()))
 
     @property
     def _is_training(self) -> bool:
@@ -260,7 +262,7 @@ class Player:
             rows = run.rows.train[[self._forward_rows % len(run.rows.train)]]
             self._forward_rows += 1
             run.step()  # in which an optimiser may find that it has finished
-            arithmetic = LiveTrace(scene, forward_step(run.setup, rows, run.weights))
+            arithmetic = LiveTrace(scene, record_forward_pass(run.setup, rows, run.weights))
         arithmetic.row = len(arithmetic.step.rows) - 1 if to_update else arithmetic.row
         if arithmetic.is_at_last_row and not run.done:
             run.step()
@@ -286,14 +288,14 @@ class Player:
     def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
         self._require_valid_spec()
         regions, session = scene.regions, self.session
-        if not (regions and session.takes_points):
+        if not (regions and session.can_add_points):
             raise error("wrong-call", "points cannot be added to this data")
         cells = regions.read_click(x, y, label)
         add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
         self._rewrite(add_point, "point")
 
     def _require_valid_spec(self) -> None:
-        if not self.session.is_sound:
+        if not self.session.is_valid_and_shown:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 
     def _pack_model(self, run: LiveRun, spec: str) -> Json:
@@ -308,7 +310,7 @@ class Player:
         run, sentences, is_fault = self.session.run, [], False
         if self._is_held:
             sentences.append("Stopped. Change the spec, or press Play to try it again.")
-        elif run and not self.session.is_sound:
+        elif run and not self.session.is_valid_and_shown:
             sentences.append("The pictures are those of the last spec that had no error.")
         elif run and run.done:
             sentences, is_fault = self.session.following.describe_ending(run)
@@ -334,7 +336,7 @@ class Player:
             raise
         except SpecError as fault:
             self.is_playing &= is_command
-            self._send(notice(write_sentence(fault), is_fault=True))
+            self._send(notice(error_sentence(fault), is_fault=True))
         except Exception as fault:
             self.is_playing = self._needs_frame = False
             traceback.print_exc()

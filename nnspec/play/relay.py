@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nnspec.diagnostics import SpecError
-from nnspec.play.document import Document, Version
-from nnspec.play.messages import Command, Json, Message, content_of, message, notice, write_sentence
+from nnspec.play.document import Document, SpecVersion
+from nnspec.play.messages import Command, Json, Message, content_of, error_sentence, message, notice
 from nnspec.play.worker import Worker
 
 BUSY_SECONDS = 2.0  # of silence from the worker, after which the page offers to stop it
@@ -24,7 +24,7 @@ _NEEDS_TEXT = ("save", "undo", "redo", "open")  # so they wait for the worker's 
 
 
 @dataclass(eq=False)
-class Page:
+class PageConnection:
     """One connection from a browser tab, with a record of the messages that it has been sent."""
 
     relay: "Relay"
@@ -42,7 +42,7 @@ class Relay:
     def __init__(self, document: Document, worker: Worker) -> None:
         self.document = document
         self.tab: str | None = None  # the last that it served
-        self.page: Page | None = None
+        self.page: PageConnection | None = None
         self._shown: dict[str, Message] = {"pins": message("pins", [])}
         self._pins: list[Json] = []
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
@@ -54,9 +54,9 @@ class Relay:
         self._watching: asyncio.Task[None] | None = None
         self._send_text()
 
-    def attach(self, tab: str) -> Page:
+    def attach(self, tab: str) -> PageConnection:
         """Returns a new connection for the tab, which replaces any earlier one."""
-        self.page, self.tab = Page(self, is_returning=tab == self.tab), tab
+        self.page, self.tab = PageConnection(self, is_returning=tab == self.tab), tab
         if self._watching is None:
             self._listen()
             self._watching = asyncio.create_task(self._report_busy_worker())
@@ -66,7 +66,7 @@ class Relay:
     def close(self) -> None:
         self._worker.close()
 
-    def take_news(self, page: Page) -> Iterator[Message]:
+    def take_unsent_messages(self, page: PageConnection) -> Iterator[Message]:
         """Yields the messages that the page has yet to be sent."""
         for kind in SHOWN:
             latest = self._shown.get(kind)
@@ -78,7 +78,7 @@ class Relay:
         while page.answers:
             yield page.answers.pop(0)
 
-    def obey(self, command: Command, page: Page) -> None:
+    def obey(self, command: Command, page: PageConnection) -> None:
         """Carries out typing and Stop at once, and queues the page's other commands in order."""
         match command:
             case _ if page is not self.page:
@@ -103,12 +103,12 @@ class Relay:
             try:
                 self._carry_out(self._waiting.popleft())
             except SpecError as fault:
-                self._show(notice(write_sentence(fault), is_fault=True))
+                self._show(notice(error_sentence(fault), is_fault=True))
 
     def _carry_out(self, command: Command) -> None:
         match command:
             case {"do": "open", "text": str(text), "name": str(name), "saved": bool(is_saved)}:
-                self.document.open(Version(text, name), is_saved)
+                self.document.open(SpecVersion(text, name), is_saved)
                 if self.page:
                     self.page.stroke = command.get("stroke", self.page.stroke)
                 self._send_text()
@@ -182,7 +182,7 @@ class Relay:
         if rewrite["edition"] != self._edition:  # the user has typed since
             return
         if rewrite["cause"] == "example":
-            self.document.open(Version(rewrite["text"], rewrite["name"]), is_saved=True)
+            self.document.open(SpecVersion(rewrite["text"], rewrite["name"]), is_saved=True)
             self._given = self.document.draft
         else:
             self.document.edit(rewrite["text"], rewrite["cause"], rewrite["gesture"])
@@ -217,7 +217,7 @@ class Tabs:
         self.folder, self._first_worker = document.folder, worker
         self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went
 
-    def attach(self, tab: str) -> Page:
+    def attach(self, tab: str) -> PageConnection:
         """Returns a connection to the tab's own relay, else to an unused one, else to a new one."""
         latest_first = self.relays[::-1]
         relay = next((relay for relay in latest_first if relay.tab == tab), None)
@@ -226,7 +226,7 @@ class Tabs:
         self._mark_most_recent(relay)
         return relay.attach(tab)
 
-    def detach(self, page: Page) -> None:
+    def detach(self, page: PageConnection) -> None:
         if page.relay.page is page:  # or the tab has already come back
             page.relay.page = None
             self._mark_most_recent(page.relay)

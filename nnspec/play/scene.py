@@ -8,7 +8,7 @@ from nnspec.arrays import Floats
 from nnspec.engines import Step
 from nnspec.play import pictures
 from nnspec.play.messages import Json
-from nnspec.play.pictures import LiveAgreement, LiveImages, LiveRegions, pack_floats, pack_shades
+from nnspec.play.pictures import LiveImages, LiveRegions, LiveScatterPlot, pack_floats, pack_shades
 from nnspec.training.live import LiveRun
 from nnspec.views.inputs import ImageInputs, place_on_axis
 from nnspec.views.numbering import Numbering
@@ -41,10 +41,10 @@ class Scene:
         self._image = image = ImageInputs.find(encoding, table, run.rows.train)
         space = self.regions.space if self.regions else None
         self._diagram = pictures.LiveDiagram(run, target, numbering, space, bool(image))
-        self._moving: dict[str, LiveRegions | LiveImages | LiveAgreement | None] = {
+        self._moving: dict[str, LiveRegions | LiveImages | LiveScatterPlot | None] = {
             "fit": self.regions,
             "images": LiveImages(run, target, image, numbering) if image else None,
-            "agreement": None if self._target.classes else LiveAgreement(run, target),
+            "agreement": None if self._target.classes else LiveScatterPlot(run, target),
         }
         self._scores: Json = {}
         self._scores_due = 0.0

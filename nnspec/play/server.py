@@ -25,10 +25,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
-from nnspec.play.document import Version
+from nnspec.play.document import SpecVersion
 from nnspec.play.folder import MOST_COPIED_BYTES, make_safe_name
-from nnspec.play.messages import write_sentence
-from nnspec.play.relay import Page, Tabs
+from nnspec.play.messages import error_sentence
+from nnspec.play.relay import PageConnection, Tabs
 from nnspec.play.worker import on_ending_signal
 
 LOOPBACK = "127.0.0.1"
@@ -45,7 +45,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessGuard:
     """Middleware that admits only requests with the secret token, from the page's own address.
 
     The address must be a loopback host, but any port is allowed, since a tunnel may change it.
@@ -109,7 +109,7 @@ class PageServer:
             mimetypes.add_type(media_type, ending)
         websockets.http11.MAX_LINE_LENGTH = MOST_HEADER_BYTES
         self._config = uvicorn.Config(
-            Guard(Starlette(routes=[Mount(f"/{secret}", routes=routes)]), secret),
+            AccessGuard(Starlette(routes=[Mount(f"/{secret}", routes=routes)]), secret),
             lifespan="off",
             h11_max_incomplete_event_size=MOST_HEADER_BYTES,
             ws="websockets-sansio",
@@ -137,11 +137,11 @@ class PageServer:
             telling.cancel()
             self.tabs.detach(page)
 
-    async def _send_pending_messages(self, connection: WebSocket, page: Page) -> None:
+    async def _send_pending_messages(self, connection: WebSocket, page: PageConnection) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 page.changed.clear()
-                for message in list(page.relay.take_news(page)):
+                for message in list(page.relay.take_unsent_messages(page)):
                     await connection.send_text(message.text)
                 await page.changed.wait()
 
@@ -156,14 +156,14 @@ class PageServer:
                         stream.write(chunk)
                 return JSONResponse(await asyncio.to_thread(self._admit_file, file))
         except SpecError as fault:
-            return PlainTextResponse(write_sentence(fault), 400)
+            return PlainTextResponse(error_sentence(fault), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
     def _admit_file(self, file: Path) -> dict[str, str]:
         if file.suffix.lower() == ".nn":
-            return Version.read(file)._asdict()
-        return {"name": self.tabs.folder.admit(file, file.name)}
+            return SpecVersion.read(file)._asdict()
+        return {"name": self.tabs.folder.copy_to_temporary(file, file.name)}
 
 
 def _read_dropped_name(request: Request) -> str:

@@ -11,9 +11,9 @@ from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor
 from nnspec.play import data
 from nnspec.play.controls import Controls
-from nnspec.play.document import Version
+from nnspec.play.document import SpecVersion
 from nnspec.play.folder import Folder
-from nnspec.play.following import Following
+from nnspec.play.following import ViewSelection
 from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
@@ -28,10 +28,10 @@ class Session:
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self.folder, self.memo = folder, Memo()
         self.registry = load_registry(plugins, folder.locate)
-        self.version = Version("", "")
+        self.version = SpecVersion("", "")
         self.diagnostics: list[Diagnostic] = []
         self.scene: Scene | None = None
-        self.following = Following()
+        self.following = ViewSelection()
         self._stamps: Hashable = None  # of the run's files, as they were when it was compiled
 
     @property
@@ -39,7 +39,7 @@ class Session:
         return self.scene.run if self.scene else None
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid_and_shown(self) -> bool:
         """Whether the spec's current text has no errors and is the text of the run shown."""
         if self.run is None or any(x.severity == "error" for x in self.diagnostics):
             return False
@@ -48,7 +48,9 @@ class Session:
     @property
     def is_outdated(self) -> bool:
         """Whether the run is missing, or its spec's text or files have changed since it began."""
-        return not (self.run and self.is_sound and stamps(self.run.compiled.files) == self._stamps)
+        return not (
+            self.run and self.is_valid_and_shown and stamps(self.run.compiled.files) == self._stamps
+        )
 
     def check(self) -> Compiled | None:
         """Compiles the text, and keeps the compiler's messages. Returns None if it has an error."""
@@ -91,7 +93,7 @@ class Session:
         self.version = self.version._replace(text=editor.text)
         return controls.remarks
 
-    def pack_check(self) -> Json:
+    def pack_editor_state(self) -> Json:
         """Returns the compiler's messages, the controls' values and their menus, as JSON."""
         registry, values = self.registry, None
         with suppress(SpecError):
@@ -117,11 +119,11 @@ class Session:
         return self.scene.pack() | {
             "following": self.following.pack_menus(),
             "settings": self._list_settings(self.scene.run),
-            "takesPoints": self.takes_points,
+            "takesPoints": self.can_add_points,
         }
 
     @property
-    def takes_points(self) -> bool:
+    def can_add_points(self) -> bool:
         """Whether clicking on the picture can add a complete row to the spec's data."""
         regions = self.scene and self.scene.regions
         if not (self.run and regions and regions.space.is_plane == bool(regions.target.classes)):

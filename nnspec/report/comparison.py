@@ -17,7 +17,7 @@ _NARROWEST_NAME = 16
 def show_comparison(comparison: ComparisonResult, console: Console) -> None:
     """Prints each entry's scores, and where the specs differ."""
     print_lines([views.describe_comparison(comparison)], console)
-    for table in views.tabulate_entries(comparison):
+    for table in views.tabulate_spec_scores(comparison):
         _print_unbroken(table, console)
     print_section([[Styled(caveat, "dim")] for caveat in views.list_caveats(comparison)], console)
     for table in views.tabulate_differences(comparison):

@@ -20,7 +20,7 @@ def render_result(result: Result) -> str:
     tables = [replace(table, title="Candidates") for table in searches]
     tables.append(replace(summary.tabulate_scores(result), title="Scores"))
     tables += [*summary.tabulate_judged_part(result, WIDTH), summary.tabulate_expectations(result)]
-    opening = _render_paragraph(lines + list(summary.annotate_scores(result)))
+    opening = _render_paragraph(lines + list(summary.write_score_notes(result)))
     body = "".join(map(_render_table, tables)) + model_html(result.model)
     layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"
     return f'{opening}{_render_table(warnings)}<div style="{layout}">{body}</div>'

@@ -40,7 +40,7 @@ def _list_sections(
         history, kept = result.kept.history, result.stopped.kept_epoch
         yield draw_learning_curve(history, kept, console.width, whose)
     yield summary.tabulate_scores(result)
-    yield list(summary.annotate_scores(result))
+    yield list(summary.write_score_notes(result))
     yield from summary.tabulate_judged_part(result, console.width)
     yield from summary.tabulate_answers(result.model, result.table)
     yield [

@@ -31,7 +31,7 @@ def from_texts(texts: Iterable[str]) -> pa.Array:
     return pa.StringArray.from_buffers(len(encoded), *buffers)
 
 
-def to_truths(array: pa.Array) -> Array:
+def to_booleans(array: pa.Array) -> Array:
     return to_numpy(array.cast(pa.uint8()), np.bool_)
 
 
@@ -46,7 +46,7 @@ def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Arr
     joined = pa.StringArray.from_buffers(1, ends, short.buffers()[2])
     if not (len(short) and compute.match_substring_regex(joined, clue).true_count):
         return np.zeros(len(strings), bool)
-    marks[marks] = to_truths(compute.match_substring_regex(short, pattern))
+    marks[marks] = to_booleans(compute.match_substring_regex(short, pattern))
     return marks
 
 

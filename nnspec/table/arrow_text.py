@@ -19,7 +19,7 @@ from nnspec.table.meaning import Style
 MakeColumn = Callable[[Indexes, Sequence[str]], TextColumn]
 
 
-def list_spellings(strings: pa.ChunkedArray, make_column: MakeColumn) -> TextColumn:
+def to_text_column(strings: pa.ChunkedArray, make_column: MakeColumn) -> TextColumn:
     """Makes a text column of Arrow strings, with a Python string for each distinct one."""
     coded = strings.dictionary_encode().combine_chunks()
     return make_column(arrow.to_numpy(coded.indices, np.int32), coded.dictionary.to_pylist())
@@ -34,7 +34,7 @@ class StoredStrings:
 
     @cached_property
     def materialised(self) -> TextColumn:
-        return list_spellings(self.strings, self.make_column)
+        return to_text_column(self.strings, self.make_column)
 
     def column(self, name: str, places: Places, position: int = 0) -> LazyTextColumn:
         return LazyTextColumn(name, np.arange(len(self.strings)), places, position, stored=self)
@@ -66,7 +66,7 @@ class LazyTextColumn(Column):
 
     def excerpt(self, rows: Rows) -> Column:
         part = self.take(rows)
-        text = list_spellings(self.stored.at(part.cells), self.stored.make_column)
+        text = to_text_column(self.stored.at(part.cells), self.stored.make_column)
         return part._adopt_text(text, text.cells)
 
     def _adopt_text(self, text: TextColumn, cells: Array) -> TextColumn:
@@ -80,7 +80,7 @@ class LazyTextColumn(Column):
 
     @cached_property
     def kind(self) -> Literal["number", "category"]:
-        return "category" if self.sampled_noun == "word" else self.materialised.kind
+        return "category" if self.sampled_cell_type == "word" else self.materialised.kind
 
     @cached_property
     def has_long_numbers(self) -> bool:

@@ -109,7 +109,7 @@ class Column(ABC):
         return self
 
     @cached_property
-    def sampled_noun(self) -> str | None:
+    def sampled_cell_type(self) -> str | None:
         """Returns `number`, `date`, `time` or `word` for most of a sample of cells, or None."""
         rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
         sample = self.excerpt(np.unique(rows)).as_text()
@@ -125,7 +125,7 @@ class Column(ABC):
     def holds_amounts(self) -> bool:
         """Tells whether the column holds numbers, rather than dates, times or categories."""
         is_small = isinstance(self, TextColumn) and self.vocabulary.is_small
-        if isinstance(self, NumberColumn) or is_small or self.sampled_noun in ("number", None):
+        if isinstance(self, NumberColumn) or is_small or self.sampled_cell_type in ("number", None):
             return self.kind == "number" and self.style.noun == "number"
         return False
 
@@ -247,14 +247,14 @@ class Column(ABC):
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
         numeric = not any(np.isnan(plain_number(name)) for name in categories)
         # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
-        alike = {_matching_key(name): index for index, name in enumerate(categories)}
+        alike = {_label_lookup_key(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
             alike = {}
         # A model may hold a number of single precision with all the digits of its double.
-        for index, name in enumerate(categories) if numeric else ():
+        for place, name in enumerate(categories) if numeric else ():
             is_long = len(name) > 10 and (value := plain_number(name)) % 1
             if is_long and float(np.float32(value)) == value:
-                known.setdefault(str(float(str(np.float32(value)))), index)
+                known.setdefault(str(float(str(np.float32(value)))), place)
         caseless = caseless_labels(categories) if any_case else {}
         for word, number in TRUTHS.items() if any_case else ():
             if (index := alike.get(word, alike.get(number))) is not None:
@@ -265,7 +265,7 @@ class Column(ABC):
                 return known[spelling]
             if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
                 return MISSING
-            return alike.get(_matching_key(spelling), caseless.get(spelling.casefold(), UNSEEN))
+            return alike.get(_label_lookup_key(spelling), caseless.get(spelling.casefold(), UNSEEN))
 
         indexes = np.zeros(len(text.vocabulary.spellings), np.int32)
         indexes[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
@@ -606,7 +606,7 @@ def _are_numbers_with_units(words: Vocabulary, counts: Indexes) -> bool:
     return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
 
 
-def _matching_key(spelling: str) -> object:
+def _label_lookup_key(spelling: str) -> object:
     if spelling.lower() in TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
@@ -632,7 +632,7 @@ def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
     return np.fromiter(map(codes.__getitem__, cells), np.int32), list(codes)
 
 
-def strings_of(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:
+def texts_of_lengths(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:
     """Returns the text of each cell, and raises an error if its length differs from `lengths`."""
     strings = column.texts()
     for row, length in enumerate(() if lengths is None else lengths):

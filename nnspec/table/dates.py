@@ -40,7 +40,7 @@ _UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "
 Zone = Literal["utc", "gmt", "british", "local", "several"]
 
 
-def written_time(text: str) -> float:
+def parse_time(text: str) -> float:
     """Parses a time or duration, like 07:50 or 26:10:30, as a number of days; NaN if invalid."""
     if clock := _CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
@@ -137,7 +137,7 @@ def fill_missing_offsets(days: Floats, offsets: Floats | None) -> Floats | None:
     return np.where(is_bare, offsets[zoned[np.searchsorted(midpoints, days)]], offsets)
 
 
-def zone_of(days: Floats, offsets: Floats | None) -> Zone | None:
+def infer_zone(days: Floats, offsets: Floats | None) -> Zone | None:
     """Returns the kind of time zone that the dates' UTC offsets suggest; None if they have none."""
     if offsets is None or not (is_zoned := ~np.isnan(offsets + days)).any():
         return None

@@ -96,7 +96,7 @@ def format_of(path: Path) -> Format | None:
     return next(by_start, None) or next(by_suffix, None)
 
 
-def is_for(reader: str, path: Path) -> bool:
+def is_reader_format(reader: str, path: Path) -> bool:
     """Tells whether the file is in this reader's format."""
     known = format_of(path)
     return known is not None and known.reader == reader

@@ -255,7 +255,7 @@ def _categories_of(values: Any) -> list[Any] | None:
         categories = whole.dictionary.drop_null()
         if values.type.ordered:
             return list(categories.to_pylist())
-        return None if lists_dates(categories) else list(categories.sort().to_pylist())
+        return None if is_date_dictionary(categories) else list(categories.sort().to_pylist())
     dtype = getattr(values, "dtype", None)
     if str(dtype).startswith("Categorical"):  # polars keeps no order of its own for these
         return sorted(values.drop_nulls().unique().to_list())
@@ -263,7 +263,7 @@ def _categories_of(values: Any) -> list[Any] | None:
     return None if categories is None else list(categories)
 
 
-def lists_dates(dictionary: Any) -> bool:
+def is_date_dictionary(dictionary: Any) -> bool:
     """Tells whether every value of a dictionary-encoded Arrow column is a date."""
     return all(is_date(spell_cell(cell.as_py())) for cell in dictionary)
 

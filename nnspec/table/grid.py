@@ -38,14 +38,14 @@ def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
         options.text_column(name or "", *code_cells(cells), places, position)
         for position, (name, cells) in named
     ]
-    return finished(layout, columns, places, rows_spelt(columns, [""] * len(columns)))
+    return finished(layout, columns, places, mark_matching_rows(columns, [""] * len(columns)))
 
 
 def finished(layout: TableLayout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
     """Builds a table without blank margins or repeats of the header. `empty` marks empty rows."""
     repeats = np.zeros(len(places.lines), bool)
     for cells in layout.header_rows:
-        repeats |= rows_spelt(columns, cells)
+        repeats |= mark_matching_rows(columns, cells)
     for column in columns:
         if not column.name and (outside := ~column.missing & ~repeats).any():
             span = column.span(int(outside.argmax()))
@@ -69,7 +69,7 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
     return replace(table.take(~repeats), notes=(*table.notes, note))
 
 
-def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
+def mark_matching_rows(columns: Sequence[Column], cells: Sequence[str]) -> Array:
     """Marks the rows whose text is exactly `cells`, which has one for each column."""
     matches = np.ones(len(columns[0]), bool)
     pairs = list(zip(columns, cells, strict=True))
@@ -88,7 +88,7 @@ def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
     return matches
 
 
-def for_training(table: Table) -> Table:
+def clean_for_training(table: Table) -> Table:
     """Drops a table's empty rows and infers its decimal marks. Refuses a last row of totals."""
     table = table.without_empty_rows()
     if not len(table):

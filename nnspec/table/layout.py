@@ -41,7 +41,7 @@ class TableLayout:
         pairs = zip(self.names, self.header_rows[0], strict=True) if self.header_rows else ()
         return {x: cell for x, cell in pairs if x and cell and x != " ".join(cell.splitlines())}
 
-    def ragged(self, file: str, record: Record) -> SpecError:
+    def ragged_row_error(self, file: str, record: Record) -> SpecError:
         line, cells = record
         other = "the header has" if self.header_rows else "the other rows have"
         message = f"this row has {counted(len(cells), 'cell')}, and {other} {len(self.names)}"
@@ -230,10 +230,10 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
     if not (values := [cell for cell in row if _is_number_or_date(cell)]):
         gaps = sum(_is_absent(row[at]) for at in _value_columns(below, len(row)))
         return "?" not in row and 2 * gaps <= len(row) and 2 * sum(recurs) <= len(row)
-    return _is_numbering(values) and 2 * sum(recurs) < len(values)
+    return _is_numbered_header(values) and 2 * sum(recurs) < len(values)
 
 
-def _is_numbering(cells: list[str]) -> bool:
+def _is_numbered_header(cells: list[str]) -> bool:
     """Tells whether the cells count up from 0, as pandas' headings do, or from a year."""
     if len(cells) < 3 or not re.fullmatch(r"0|(?:19|20)[0-9]{2}", cells[0]):
         return False

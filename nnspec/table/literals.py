@@ -1,7 +1,7 @@
 """Literals: Python's own values, whose meaning depends on no other cell of their table.
 
 Such cells can be read one by one, and so without the fixed cost of making a table. Whatever is not
-one raises `NotLiteral`, and is left to a table, which settles it or says what is wrong.
+one raises `NeedsTableError`, and is left to a table, which settles it or says what is wrong.
 """
 
 import math
@@ -29,7 +29,7 @@ _UNIFORM = ({np.dtype(np.float64)}, {np.dtype(np.float32)})  # frames that are o
 _SCALARS = (str, float, int, date, np.integer, np.bool_, type(None))
 
 
-class NotLiteral(Exception):
+class NeedsTableError(Exception):
     """Raised when data cannot be read cell by cell, and must be made into a table first."""
 
 
@@ -44,39 +44,39 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
     if type(data) is list and {*map(type, data)} == {dict}:
         header = frozenset().union(*data)
         if not header.issuperset(names) or len(data) * len(names) > MOST_CELLS:
-            raise NotLiteral
+            raise NeedsTableError
         return header, list(zip(*(map(row.get, names) for row in data), strict=True))
     if type(data) is not dict:
         return _gather_frame(data, names)
-    columns = _pick(data, names)
+    columns = _values_by_name(data, names)
     kinds = {*map(type, columns)}
     if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
         return frozenset(data), list(zip(columns))
     if kinds != {list}:
-        columns = [x if type(x) in (list, tuple) else list_array(x) for x in columns]
+        columns = [x if type(x) in (list, tuple) else short_array_to_list(x) for x in columns]
     if len({*map(len, columns)}) > 1 or not columns[0]:
-        raise NotLiteral
+        raise NeedsTableError
     return frozenset(data), columns
 
 
 def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:
     shape: tuple[int, ...] = getattr(data, "shape", ())
     if len(shape) != 2 or not 0 < shape[0] * shape[1] <= MOST_CELLS:
-        raise NotLiteral
+        raise NeedsTableError
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     is_short = shape[0] <= MOST_ROWS
     if pandas and isinstance(data, pandas.DataFrame) and data.columns.is_unique:
         places = {name: place for place, name in enumerate(data.columns.tolist())}
         if (dtypes := set(data.dtypes.tolist())) in _UNIFORM:
-            return frozenset(places), data.to_numpy().T[_pick(places, names)]
+            return frozenset(places), data.to_numpy().T[_values_by_name(places, names)]
         if is_short and not any(map(_may_be_narrow, dtypes)):
-            return frozenset(places), data.to_numpy(object).T[_pick(places, names)]
+            return frozenset(places), data.to_numpy(object).T[_values_by_name(places, names)]
     elif polars and isinstance(data, polars.DataFrame):
         if not is_short or polars.Float32 in data.dtypes:
-            raise NotLiteral
+            raise NeedsTableError
         series = data.to_dict()
-        return frozenset(series), [column.to_list() for column in _pick(series, names)]
-    raise NotLiteral
+        return frozenset(series), [column.to_list() for column in _values_by_name(series, names)]
+    raise NeedsTableError
 
 
 def _may_be_narrow(dtype: Any) -> bool:
@@ -86,30 +86,30 @@ def _may_be_narrow(dtype: Any) -> bool:
     return is_opaque or (values.kind == "f" and getattr(values, "itemsize", 0) < 8)
 
 
-def _pick(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
+def _values_by_name(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
     try:
         return list(map(by_name.__getitem__, names))
     except KeyError:
-        raise NotLiteral from None
+        raise NeedsTableError from None
 
 
-def list_array(array: Any) -> Any:
-    """Returns a short array as a list. Raises `NotLiteral` if long, or of a type like float32."""
+def short_array_to_list(array: Any) -> Any:
+    """Returns a short array as a list. A long one, or one of a type like float32, needs a table."""
     if type(array) is not np.ndarray or not array.ndim or array.shape[-1] > MOST_ROWS:
-        raise NotLiteral
+        raise NeedsTableError
     if array.dtype.kind not in "iubUO" and array.dtype != np.float64:
-        raise NotLiteral
+        raise NeedsTableError
     return array.tolist()
 
 
 def require_numbers(columns: Sequence[Cells]) -> None:
     """Checks that every cell is a number, or None for a gap."""
     if not _NUMBERS.issuperset(map(type, chain.from_iterable(columns))):
-        raise NotLiteral
+        raise NeedsTableError
 
 
 def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, float]:
-    """Returns a date's days since 1970 and UTC offset, or raises `NotLiteral` if in any doubt."""
+    """Returns a date's days since 1970 and its UTC offset. One in any doubt needs a table."""
     if (text := spell_cell(cell)) in missing:
         return math.nan, math.nan
     offset, form, is_short, *days = parse_stamp(text, [known.dates] if known.dates else ORDERS)
@@ -118,7 +118,7 @@ def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, 
         is_other_clock = (offset == 0) != (known.zone in ("utc", "gmt"))
         is_doubtful = is_doubtful or is_other_clock or not known.zone or math.isinf(offset)
     if is_doubtful or not isinstance(cell, str | date):
-        raise NotLiteral
+        raise NeedsTableError
     return days[0], offset
 
 
@@ -132,12 +132,12 @@ class CellCache:
     def __call__(self, cells: Cells) -> list[float]:
         kinds, known = list(map(type, cells)), self._known
         if not all(issubclass(kind, _SCALARS) for kind in set(kinds)):
-            raise NotLiteral
+            raise NeedsTableError
         keys = list(zip(kinds, [cell if cell == cell else None for cell in cells], strict=True))
         if unknown := list({*keys}.difference(known)):
             # Dates in different zones may be equal, and yet be spelt apart.
             if any(getattr(cell, "tzinfo", None) for _, cell in unknown):
-                raise NotLiteral
+                raise NeedsTableError
             known |= zip(unknown, self._read([cell for _, cell in unknown]), strict=True)
             if len(known) > _MOST_REMEMBERED:
                 self._known = {}

@@ -12,9 +12,9 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.table import dates, numerals
-from nnspec.table.dates import ORDERS, DateOrder, Zone, spell_date, spell_time, written_time
-from nnspec.table.numerals import ABSENT, MARKS, Mark, plain_numbers, spell, written_numbers
-from nnspec.table.stamps import TURNING_YEAR, Form, Stamps, is_date
+from nnspec.table.dates import ORDERS, DateOrder, Zone, parse_time, spell_date, spell_time
+from nnspec.table.numerals import ABSENT, MARKS, Mark, parse_formatted_numbers, plain_numbers, spell
+from nnspec.table.stamps import TURNING_YEAR, Form, ParsedDates, is_date
 
 _PROBES = 50
 _FEW_SPELLINGS = 2000
@@ -108,7 +108,7 @@ class Vocabulary:
         probes = [self.spellings[index] for index in unread[:_PROBES]]
         if any(is_date(text, Form.SHORT_PERIOD) for text in probes):
             readings.append(self.read_as(Style(is_date=True)))
-        if not np.isnan([written_time(text) for text in probes]).all():
+        if not np.isnan([parse_time(text) for text in probes]).all():
             readings.append(self.read_as(Style(is_time=True)))
         return max(readings, key=_count_parsed)
 
@@ -127,7 +127,7 @@ class Vocabulary:
         is_belied = known.decimal == "." and self.among_decimal_commas
         if rivals and usual and usual[0] in best and not is_belied:
             return usual[0]
-        if rivals and (known.is_date or self._doubts_points(known)):
+        if rivals and (known.is_date or self._suspects_thousands(known)):
             return replace(first, rival=rivals[0].values)
         if known.is_date:
             return replace(first, style=replace(first.style, dates=None)) if others else first
@@ -153,7 +153,7 @@ class Vocabulary:
     def _has_commas(self) -> bool:
         return "," in "".join(self.spellings)
 
-    def _doubts_points(self, known: Style) -> bool:
+    def _suspects_thousands(self, known: Style) -> bool:
         """Tells whether there is evidence that the point in a number like 1.255 marks thousands."""
         signs = (self._has_commas, self.among_decimal_commas, known.whole)
         return any(signs) or numerals.suggests_thousands_points(self.spellings)
@@ -177,7 +177,7 @@ class Vocabulary:
         return [self._read_with_mark(mark) for mark in marks]
 
     def _read_with_mark(self, mark: Mark) -> Reading:
-        values, signs = written_numbers(self.spellings, mark)
+        values, signs = parse_formatted_numbers(self.spellings, mark)
         counted = ~np.isnan(values) & ~self.absent & (values != 0)
         kinds, counts = np.unique(signs[counted], return_counts=True)
         if not any(kinds):
@@ -190,8 +190,8 @@ class Vocabulary:
         return Reading(values, Style(decimal=mark, sign=str(sign)), signs=signs)
 
     @cached_property
-    def _stamps(self) -> Stamps:
-        return Stamps.of(self.spellings, self._orders)
+    def _stamps(self) -> ParsedDates:
+        return ParsedDates.of(self.spellings, self._orders)
 
     @property
     def _orders(self) -> Sequence[DateOrder]:
@@ -221,7 +221,7 @@ class Vocabulary:
         return list(map(reading, self._orders, stamps.days.T))
 
     def _read_times(self) -> list[Reading]:
-        values = np.array([written_time(text) for text in self.spellings], np.float64)
+        values = np.array([parse_time(text) for text in self.spellings], np.float64)
         colons = np.array([text.count(":") for text in self.spellings], np.intp)
         if len(counts := colons[~np.isnan(values)]):
             # Beside 1:02:10, 59:30 may be minutes and seconds, so the two forms do not mix.

@@ -44,7 +44,7 @@ def missing_codes(column: Column) -> list[float]:
 def _leading_codes(end: Sequence[float]) -> list[float]:
     """Returns the first values of `end` that look like missing-value codes, like -999 or -997."""
     # Several round numbers are more likely to be amounts.
-    usual = [value for value in end if value % 100 and is_customary(float(value))]
+    usual = [value for value in end if value % 100 and is_customary_code(float(value))]
 
     def belongs(value: float) -> bool:
         is_near = any(abs(value - code) < _MOST_IN_A_SERIES for code in usual) and value % 1 == 0
@@ -61,12 +61,12 @@ def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
         if is_apart and _is_code(float(end[-1]), True, counts.max() > 1, others):
             return True
     return len(end) <= _MOST_AT_AN_END and all(
-        _is_code(float(value), is_customary(float(value)), count > 1, others)
+        _is_code(float(value), is_customary_code(float(value)), count > 1, others)
         for value, count in zip(end, counts, strict=True)
     )
 
 
-def input_codes(column: Column) -> list[float]:
+def input_missing_codes(column: Column) -> list[float]:
     """Returns an input's `missing_codes`, except for outliers that are just unusual values."""
     if column.kind != "number":
         return []
@@ -75,7 +75,7 @@ def input_codes(column: Column) -> list[float]:
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
-        return is_customary(value) or (
+        return is_customary_code(value) or (
             not holds_bytes and int(np.count_nonzero(numbers == value)) > 1
         )
 
@@ -86,7 +86,7 @@ def input_codes(column: Column) -> list[float]:
     return [code for code in codes if code in in_series or is_suspect(code)]
 
 
-def is_customary(code: float) -> bool:
+def is_customary_code(code: float) -> bool:
     return bool(_CUSTOMARY.fullmatch(spell(code)))
 
 

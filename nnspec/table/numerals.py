@@ -125,7 +125,7 @@ def written_number(text: str, mark: Mark) -> tuple[float, str]:
     return value, parts["before"] + parts["after"]
 
 
-def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
+def parse_formatted_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
     """Parses texts like `$1,200` into an array of values and one of currency or percent signs."""
     values, signs = np.full(len(texts), np.nan), np.zeros(len(texts), "U2")
     is_left = np.ones(len(texts), bool)

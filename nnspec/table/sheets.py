@@ -44,7 +44,7 @@ class Unreadable(Exception):
     """A damaged workbook, or one in a format that is not read."""
 
 
-class Unworked(str):
+class UncalculatedFormula(str):
     """The text of a spreadsheet formula whose value was never calculated and saved."""
 
 
@@ -212,7 +212,7 @@ def _find_formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
 
 def _unsaved_cells(
     sheet: Sheet, formulas: list[_Formula], is_stale: bool
-) -> Iterator[tuple[Place, Unworked]]:
+) -> Iterator[tuple[Place, UncalculatedFormula]]:
     """Yields the cells of the formulas that have no saved value.
 
     Some programs save 0 in its place, and mark the workbook as one to work out when it is opened.
@@ -221,10 +221,10 @@ def _unsaved_cells(
     worked = {formula.place[1] for formula in formulas if formula.value not in (None, b"0")}
     for (top, left), text, value, (bottom, right) in formulas:
         if value is None or (is_stale and left not in worked):
-            yield (top, left), Unworked(f"={text}")
+            yield (top, left), UncalculatedFormula(f"={text}")
             for row in range(top, bottom + 1) if (top, left) != (bottom, right) else ():
                 spilt = (at for at in sheet.rows.get(row, ()) if left <= at <= right)
-                yield from (((row, at), Unworked(f"={text}")) for at in spilt)
+                yield from (((row, at), UncalculatedFormula(f"={text}")) for at in spilt)
 
 
 def _is_total(formula: _Formula) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.table.column import TRUTHS, Column, NumberColumn, NumeralColumn, TextColumn, code_cells
-from nnspec.table.dates import mark_unexpected_utc, zone_of
+from nnspec.table.dates import infer_zone, mark_unexpected_utc
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.stamps import first_year_around
@@ -80,7 +80,7 @@ def learnt_style(column: Column) -> Style:
     style = replace(column.style, whole=not has_fractions)
     if not style.is_date:
         return style
-    zone = style.zone or zone_of(values, column.offsets())
+    zone = style.zone or infer_zone(values, column.offsets())
     return replace(style, zone=zone, first_year=style.first_year or first_year_around(values))
 
 
@@ -190,7 +190,7 @@ def as_flags(column: Column) -> Column:
     return NumberColumn(column.name, values[column.cells], column.places, column.position)
 
 
-def in_labels_of(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:
+def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:
     """Respells each cell as the label that `lookup` finds for it, such as `Yes` as `yes`."""
     if not labels:
         return column
@@ -205,10 +205,10 @@ def in_labels_of(column: Column, labels: Sequence[str], any_case: bool = True) -
     return replace(text, cells=codes[text.cells]).with_vocabulary(spellings=tuple(spellings))
 
 
-def spelt_like(column: Column, training: Column) -> Column:
+def match_boolean_spelling(column: Column, training: Column) -> Column:
     """Returns a true/false column written as training's was: in words, or as 1 and 0."""
     if training.holds_truths:
-        return in_labels_of(column, learnt_labels(training))
+        return respell_as_labels(column, learnt_labels(training))
     if column.holds_truths and training.kind == "number":
         return as_flags(column) if np.nanmax(np.abs(training.loose_numbers())) <= 1 else column
     return column

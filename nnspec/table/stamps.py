@@ -126,7 +126,7 @@ _FORMS = {Form.DATE: _CLEAR, Form.PERIOD: _PERIODS, Form.SHORT_PERIOD: _SHORT_PE
 
 
 @dataclass(frozen=True, eq=False)
-class Stamps:
+class ParsedDates:
     """A column's spellings parsed as dates, once for each order of day, month and year."""
 
     days: Floats  # a column for each order; a two-digit year is taken to be from 2000 on
@@ -135,15 +135,15 @@ class Stamps:
     has_short_year: Array
 
     @staticmethod
-    def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "Stamps":
+    def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "ParsedDates":
         rows, is_left = np.empty((len(texts), 3 + len(orders))), np.ones(len(texts), bool)
         for shape, members, digits in group_by_digit_pattern(texts):
             if (stamp := _match_stamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
-                rows[members], is_left[members] = _parse_alike(shape, stamp, digits, orders)
+                rows[members], is_left[members] = _parse_same_pattern(shape, stamp, digits, orders)
         for index in np.flatnonzero(is_left).tolist():
             rows[index] = parse_stamp(texts[index], orders)
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
-        return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
+        return ParsedDates(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
     def loosest_form(self, is_present: Array) -> Form:
         """Returns the most ambiguous `Form` that these spellings give enough evidence to accept."""
@@ -215,9 +215,9 @@ def _are_months(days: Floats) -> bool:
     return bool(is_dense and np.ptp(numbers) < 27)  # days would fill most of a month
 
 
-def written_date(text: str) -> tuple[list[float], float]:
+def parse_possible_dates(text: str) -> tuple[list[float], float]:
     """Returns a date's possible values, in days since 1970, and its UTC offset or NaN."""
-    stamps = Stamps.of([text])
+    stamps = ParsedDates.of([text])
     days = (stamps.expand_short_years(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
     offset = math.nan if stamps.offsets is None else float(stamps.offsets[0])
     return sorted({float(day) for day in days if not math.isnan(day)}), offset
@@ -241,7 +241,7 @@ def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     return (math.nan, Form.DATE, False, *[math.nan] * len(orders))
 
 
-def _parse_alike(
+def _parse_same_pattern(
     shape: str, stamp: re.Match[str], digits: Array, orders: Sequence[DateOrder]
 ) -> tuple[Floats, Array]:
     """Parses dates that differ only in digits. Returns the results, and a mask of those to redo.

@@ -81,7 +81,7 @@ def _table_in(archive: ZipFile, path: str | Path) -> ZipInfo:
     return table
 
 
-def check_cells(count: int, path: str) -> None:
+def check_cell_count(count: int, path: str) -> None:
     """Refuses a table that would unpack to too many cells."""
     if count > MOST_CELLS:
         raise error("too-many-cells", f"the table has over {MOST_CELLS:,} cells", Span(path))
@@ -132,7 +132,7 @@ def check_encoding(encoding: str | None) -> None:
         raise ValueError(f"`{encoding}` is not a text encoding") from None
 
 
-def blocks_of(
+def read_line_blocks(
     path: str,
     encoding: str | None = None,
     longest: int | None = LONGEST_LINE,
@@ -246,7 +246,7 @@ def lines_of(
     path: str, encoding: str | None = None, notes: list[Diagnostic] | None = None
 ) -> Generator[str, None, None]:
     """Yields each line, with its line feed."""
-    with closing(blocks_of(path, encoding, notes=notes)) as blocks:
+    with closing(read_line_blocks(path, encoding, notes=notes)) as blocks:
         for block in blocks:
             yield from io.StringIO(block.decode())  # which splits at line feeds alone
 

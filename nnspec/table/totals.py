@@ -40,9 +40,9 @@ def refuse_totals(table: Table) -> None:
     if isinstance(label, TextColumn):
         [text] = label.texts()
         if _LABEL.fullmatch(text) and table[label.name].texts().count(text) == 1:
-            raise total_row(f"{shown(text)},", label.span(0))
+            raise total_row_error(f"{shown(text)},", label.span(0))
     if (column := _summed_column(table)) is not None:
-        raise total_row(f"which holds the sum of {shown(column.name)},", column.span(-1))
+        raise total_row_error(f"which holds the sum of {shown(column.name)},", column.span(-1))
 
 
 def refuse_summaries(table: Table, is_used: Array) -> None:
@@ -154,7 +154,7 @@ def _summed_column(table: Table) -> Column | None:
     return next((x for x in columns if _last_is_sum(x) and _last_row_is_totals(table, x)), None)
 
 
-def total_row(evidence: str, span: Span) -> SpecError:
+def total_row_error(evidence: str, span: Span) -> SpecError:
     message = f"the last row, {evidence} looks like a summary of the others"
     return error("total-row", message, span, "remove it; if it is a real row, move it up")
 

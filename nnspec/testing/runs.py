@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec import api
 from nnspec.arrays import Floats
-from nnspec.dataset import files_of, read
+from nnspec.dataset import locate_call_files, read
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import SpecWarning
 from nnspec.plan import Call
@@ -67,7 +67,7 @@ def repeats_its_rows(subject: PluginUnderTest) -> None:
     """Checks that a reader gives the same rows twice, on which checkpoints and reruns count."""
     plugin, registry = subject.plugin, subject.registry
     call = Call(plugin.name, {**plugin.defaults, **subject.settings})
-    if files_of("reader", call, registry, Path()):
+    if locate_call_files("reader", call, registry, Path()):
         raise Skipped("its rows are a file's")
     first, second = (read(call, registry, Path()) for _ in range(2))
     if first.names != second.names or not all(

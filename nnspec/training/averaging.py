@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar, cast
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.model.scoring.classes import COUNTS, with_shares
+from nnspec.model.scoring.classes import COUNTS, add_precision_recall
 from nnspec.network.scores import PartScores, TargetScores
 
 _LABELS: Final = ("classes", "positive", "sought")
@@ -56,5 +56,5 @@ def pool_folds(folds: Sequence[PartScores]) -> PartScores:
                 x: np.sum([fold[x] for fold in by_fold], 0) for x in COUNTS if x in first
             }
             target |= cast(TargetScores, {x: first[x] for x in _LABELS if x in first})
-            target |= with_shares(counts)
+            target |= add_precision_recall(counts)
     return total

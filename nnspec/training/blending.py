@@ -16,7 +16,7 @@ from nnspec.graph.builder import apply, part
 from nnspec.graph.operations import Input
 from nnspec.network.scores import PartScores
 from nnspec.training.ensemble import TrainedPlan, usable_restarts
-from nnspec.training.merging import most_precise, read_alike
+from nnspec.training.merging import have_same_columns, most_precise_evaluator
 from nnspec.training.scoring import Evaluator
 
 MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
@@ -32,14 +32,14 @@ CHANCE_ROWS = 12  # among n rows, the luckiest blend can divide the loss by abou
 Losses = Callable[[Floats], Floats]  # from net inputs, as units × examples, to each example's loss
 
 
-class HeldOut(NamedTuple):
+class HeldOutNets(NamedTuple):
     """The indexes of held-out examples, and the output layer's net inputs for each of them."""
 
     examples: Indexes
     nets: Floats  # units × examples
 
 
-HeldOutByRestart = Mapping[int, HeldOut]
+HeldOutByRestart = Mapping[int, HeldOutNets]
 
 
 def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -> HeldOutByRestart:
@@ -52,7 +52,7 @@ def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -
         forward = runner.bind(member.weights, job_examples=sum(map(len, chosen)))
         blocks = forward.blocks(evaluator.columns, examples)
         nets = np.hstack([outputs["net"].astype(dtype) for _, outputs in blocks])
-        held_out[member.restart] = HeldOut(examples, nets)
+        held_out[member.restart] = HeldOutNets(examples, nets)
     return held_out
 
 
@@ -61,11 +61,11 @@ def score_held_out(evaluator: Evaluator, held_out: HeldOutByRestart) -> list[Par
     if not (apart := list(held_out.values())):
         return [{}]
     if len(apart) == 1:
-        return evaluator.score_nets(apart) * 2
-    return evaluator.score_nets([_average_by_example(apart), *apart])
+        return evaluator.score_net_inputs(apart) * 2
+    return evaluator.score_net_inputs([_average_by_example(apart), *apart])
 
 
-def _average_by_example(parts: Sequence[HeldOut]) -> HeldOut:
+def _average_by_example(parts: Sequence[HeldOutNets]) -> HeldOutNets:
     """Returns each held-out example's net inputs, averaged over the restarts that held it out."""
     examples = np.unique(np.concatenate([held_out.examples for held_out in parts]))
     totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
@@ -73,7 +73,7 @@ def _average_by_example(parts: Sequence[HeldOut]) -> HeldOut:
         places = np.searchsorted(examples, held_out.examples)
         totals[:, places] += held_out.nets
         counts[places] += 1
-    return HeldOut(examples, totals / counts)
+    return HeldOutNets(examples, totals / counts)
 
 
 def blend(
@@ -88,14 +88,14 @@ def blend(
     if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
         return []
     admitted, restarts = _find_blendable(sorted(sound, key=_has_mostly_diverged), held_out, note)
-    names, evaluator = [candidate.name for candidate in admitted], most_precise(admitted)
+    names, evaluator = [candidate.name for candidate in admitted], most_precise_evaluator(admitted)
     pooled = [_average_by_example([held_out[x][restart] for restart in restarts]) for x in admitted]
     common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
     favourite = names.index(preferred) if preferred in names else None
     optimisms = [1.0] * len(admitted)
     for index, candidate in enumerate(admitted):
         if favourite is not None and candidate.plan.train.restore == "best":
-            optimisms[index] = optimism(usable_restarts(candidate.restarts))
+            optimisms[index] = optimism_factor(usable_restarts(candidate.restarts))
     by_target = []
     for number, target in enumerate(evaluator.encoding.targets):
         sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
@@ -127,7 +127,7 @@ def _find_blendable(
     first, *others = candidates
     admitted, restarts = [first], set(held_out[first])
     for candidate in others:
-        if not read_alike(first.evaluator.encoding, candidate.evaluator.encoding):
+        if not have_same_columns(first.evaluator.encoding, candidate.evaluator.encoding):
             cause = f"its windows cannot join `{first.name}`'s"
             message = f"`{candidate.name}` is left out of the blend, as {cause}"
             advice = "give the candidates windows on the same columns, with the same `alphabet`"
@@ -209,7 +209,7 @@ def _is_clear_gain(before: Floats, after: Floats) -> bool:
     return bool(gains.mean() > min(STANDARD_ERRORS * error, share * abs(before.mean())))
 
 
-def optimism(restarts: Sequence[TrainedNetwork]) -> float:
+def optimism_factor(restarts: Sequence[TrainedNetwork]) -> float:
     """Returns the factor by which choosing the best epoch understates the validation loss.
 
     It is the loss at epochs chosen on other restarts' rows, over the loss at each one's own best.

@@ -20,7 +20,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Dimension, Recipe
-from nnspec.dataset import Dataset, files_of
+from nnspec.dataset import Dataset, locate_call_files
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import EpochLoop
@@ -31,7 +31,7 @@ from nnspec.plan import Plan, plan_json
 from nnspec.support.files import write_file
 from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
-from nnspec.training.ranking import probe_plans
+from nnspec.training.ranking import plans_covering_options
 
 VERSION = 4
 KEY = "nnspec-checkpoint"
@@ -152,7 +152,7 @@ class Checkpoint:
         try:
             record, arrays = unseal(self.path, KEY, VERSION, sealed_since=2)
             is_first = record["version"] == 1
-            if is_first and record["checksum"] != _digest(version1.checksummed(arrays)):
+            if is_first and record["checksum"] != _digest(version1.checksum_items(arrays)):
                 raise DamagedFile
             stored, self._begun = _read_plan(record["plan"], self.compiled), record.get("begun", 1)
             if self._begun < 4:
@@ -178,7 +178,9 @@ class Checkpoint:
         if is_version_1:
             files = list(_read_encoder_files(self.compiled, self.plan))
             for is_large in (True, False):
-                known.append(_digest(version1.contents(self.compiled.dataset, is_large), files))
+                known.append(
+                    _digest(version1.data_digest_items(self.compiled.dataset, is_large), files)
+                )
         if digest not in known:
             raise self._make_error("is a checkpoint of other data, or of other columns")
 
@@ -195,7 +197,7 @@ class Checkpoint:
         self._restore_recipe(record, stored)
         if self._begun == 1:
             today = self.plan
-            self.compiled = version1.with_first_defaults(self.compiled, stored)
+            self.compiled = version1.with_version1_defaults(self.compiled, stored)
             if self.plan != today:
                 self.notes.append(version1.KEEPS_DEFAULTS)
         if stored != plan_json.from_json(_training_plan_json(self.plan)):
@@ -213,7 +215,7 @@ class Checkpoint:
             return
         statements = _training_statements(compiled.text)
         if "spec" not in record:
-            recipe = version1.recipe_of(stored, compiled)
+            recipe = version1.reconstruct_recipe(stored, compiled)
         elif record["spec"] and _training_statements(record["spec"]) == statements:
             recipe = record["recipe"] and Recipe.from_json(record["recipe"])
         else:
@@ -236,7 +238,7 @@ class Checkpoint:
 
 
 def _read_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:
-    return version1.with_new_options(plan_json.from_json(record), compiled.registry)
+    return version1.with_reader_defaults(plan_json.from_json(record), compiled.registry)
 
 
 def _training_plan_json(plan: Plan) -> dict[str, Any]:
@@ -251,7 +253,7 @@ def _search_json(compiled: Compiled) -> dict[str, Any] | None:
     """Returns the search's settings and its options' plan changes as JSON; None if no search."""
     if (space := compiled.search) is None:
         return None
-    plans = probe_plans(space)
+    plans = plans_covering_options(space)
     base, *options = map(_training_plan_json, (compiled.plan, *plans))
     settings = {"by": space.by, "keep": space.keep, "prefer": space.prefer, "names": [*space.names]}
     return {
@@ -300,7 +302,7 @@ def _read_encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
     calls = [target.encoder for target in plan.targets if target.encoder]
     calls += [encoder for column in plan.inputs for encoder in column.encoders]
     for call in calls:
-        for path in files_of("encoder", call, compiled.registry, compiled.folder).values():
+        for path in locate_call_files("encoder", call, compiled.registry, compiled.folder).values():
             yield path.read_bytes()
 
 

@@ -24,7 +24,7 @@ from nnspec.plan import Call, Part, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Column, TextColumn
 from nnspec.table.column import NumeralColumn
-from nnspec.training.ranking import fit_score
+from nnspec.training.ranking import fit_score_name
 
 KEEPS_DEFAULTS = Diagnostic(
     "old-checkpoint",
@@ -38,13 +38,13 @@ _RECIPE_LAYER = ("init", "init biases", "pace", "pace biases")
 _RECIPE_TRAIN = ("loss", "optimiser", "pace", "schedule", "batch", "restarts", "keep", "calibrate")
 
 
-def checksummed(arrays: Mapping[str, Array]) -> list[Any]:
+def checksum_items(arrays: Mapping[str, Array]) -> list[Any]:
     """Returns the items that version 1 hashed for its checksum: each array and its header."""
     named = sorted(arrays.items())
     return [f"{name} {a.dtype} {a.shape}" for name, a in named] + [a for _, a in named]
 
 
-def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
+def data_digest_items(dataset: Dataset, is_large: bool) -> Iterator[Any]:
     """Yields the column names and values that version 1 hashed to identify the data.
 
     Cells were hashed as text, except varied numbers in a delimited file of 2 MB or more.
@@ -69,7 +69,7 @@ def _was_read_as_numbers(column: Column) -> bool:
     return is_plain and not has_strays and len(spellings) > (len(first) / 2 if is_whole else 20)
 
 
-def with_new_options(stored: Plan, registry: Registry) -> Plan:
+def with_reader_defaults(stored: Plan, registry: Registry) -> Plan:
     """Returns a stored plan with defaults for the options that its readers have since gained."""
 
     def reader(call: Call | None) -> Call | None:
@@ -85,7 +85,7 @@ def with_new_options(stored: Plan, registry: Registry) -> Plan:
     return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
 
 
-def recipe_of(stored: Plan, compiled: Compiled) -> Recipe | None:
+def reconstruct_recipe(stored: Plan, compiled: Compiled) -> Recipe | None:
     """Reconstructs the recipe from the plan of an old checkpoint, which did not store it."""
     defaults, writer = compiled.plan.defaults, SpecWriter(stored)
     spec = parse(compiled.text, compiled.name)
@@ -121,7 +121,7 @@ def _write_block(settings: Mapping[str, str], names: Sequence[str]) -> str:
     return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
 
 
-def with_first_defaults(compiled: Compiled, stored: Plan) -> Compiled:
+def with_version1_defaults(compiled: Compiled, stored: Plan) -> Compiled:
     """Returns the compiled spec with version 1's split of the rows and its ranking score."""
     plan, rows = _with_independent_repeats(compiled.plan), compiled.fitted.rows
     if plan.split != compiled.plan.split:
@@ -141,7 +141,7 @@ def _with_independent_repeats(plan: Plan) -> Plan:
 
 def ranking(plan: Plan) -> str:
     """Names the score by which version 1 ranked a search's candidates."""
-    return fit_score({target.kind for target in plan.targets})
+    return fit_score_name({target.kind for target in plan.targets})
 
 
 def complete(snapshot: dict[str, Array]) -> dict[str, Array]:

@@ -19,13 +19,13 @@ from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding.stored import restore_encoding, store
 from nnspec.engines import CompiledTask, EpochLoop, Halt
-from nnspec.engines.allowance import allowing
+from nnspec.engines.allowance import override_allowance
 from nnspec.engines.epoch_loop import Job, Snapshot
 from nnspec.plan import Plan
 from nnspec.support.extras import Silence
 from nnspec.support.resources import Background
 from nnspec.support.version import __version__
-from nnspec.training.prepare import Setup, Workspace, prepare
+from nnspec.training.prepare import PreparedPlan, Workspace, prepare
 
 SLICE_SECONDS = 2.0  # of training for each round trip
 CONNECT_SECONDS = 3
@@ -61,7 +61,7 @@ class Cluster(ExitStack):
     def advance(
         self,
         name: str,
-        setup: Setup,
+        setup: PreparedPlan,
         loop: EpochLoop,
         until: int | None,
         halt: Halt,
@@ -191,7 +191,7 @@ def _advance(key: str, order: WorkOrder, snapshot: Snapshot | None, until: int |
         loop.restore({name: array.copy() for name, array in snapshot.items()})
     deadline = loop.seconds + SLICE_SECONDS
     while not loop.done and loop.seconds < deadline:
-        with allowing(count_threads=lambda: 1):  # the worker's other threads train too
+        with override_allowance(count_threads=lambda: 1):  # the worker's other threads train too
             loop.advance(Halt(), until)
         if loop.epoch == until:
             break

@@ -9,7 +9,7 @@ from typing import Any
 from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt
-from nnspec.network.scores import ScoresByPart, judged_parts
+from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Comparison, leaves
 from nnspec.support.resources import Background, Cores, available_cores
 from nnspec.training import averaging
@@ -98,7 +98,7 @@ class ComparisonResult:
         """The names of the parts of the data, such as `test`, whose scores are reported."""
         split = self.records[0].entry.plan.split
         parts = {"validation": split.validation, "test": split.test, "folds": split.folds}
-        return judged_parts([name for name, part in parts.items() if part])
+        return parts_to_judge_by([name for name, part in parts.items() if part])
 
     @property
     def judged_part(self) -> str:

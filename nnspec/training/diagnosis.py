@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nnspec.dataset.seen import Exposure, Use
+from nnspec.dataset.seen import PriorRowUse, RowUse
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
 from nnspec.encoding.targets import actual_values
@@ -29,13 +29,13 @@ def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) ->
 
 
 def mark_suspect_parts(
-    result: Result, exposure: Exposure, note: Callable[[Diagnostic], None]
+    result: Result, exposure: PriorRowUse, note: Callable[[Diagnostic], None]
 ) -> Result:
     """Renames a held-out part to `suspect_…`, and warns, if the starting model saw its rows."""
     held_out = {
-        "validation": ([network.rows.validation for network in result.restarts], Use.VALIDATED),
-        "test": ([network.rows.test for network in result.restarts], Use.NONE),
-        "folds": ([network.rows.test for network in result.folds], Use.NONE),
+        "validation": ([network.rows.validation for network in result.restarts], RowUse.VALIDATED),
+        "test": ([network.rows.test for network in result.restarts], RowUse.NONE),
+        "folds": ([network.rows.test for network in result.folds], RowUse.NONE),
     }
     names = {
         part: f"suspect_{part}"

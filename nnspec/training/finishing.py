@@ -11,7 +11,7 @@ from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
-from nnspec.model.scoring.forecasts import has_scaled_errors, naive_answers, with_growth
+from nnspec.model.scoring.forecasts import fit_interval_growth, has_scaled_errors, naive_answers
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise
@@ -20,7 +20,7 @@ from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
 from nnspec.training.result import Ranking, Result
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.selection import select
+from nnspec.training.selection import select_ensemble
 
 
 def final_result(
@@ -52,7 +52,7 @@ def build_result(
     baselines and forecasts. Cancelling skips both of those, and `scores_only` skips baselines.
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
-    ensemble, series = select(candidates, halt, test_part), compiled.dataset.series
+    ensemble, series = select_ensemble(candidates, halt, test_part), compiled.dataset.series
     model = _pack_model(scheduler, merge_plans(candidates), ensemble, scores_only)
     result = Result(
         name=compiled.name,
@@ -134,7 +134,7 @@ def _score_series(
     if plan.forecast and series:
         validated = np.unique(np.concatenate([network.rows.validation for network in result.runs]))
         growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
-        model = replace(model, encoding=with_growth(model, growing))
+        model = replace(model, encoding=fit_interval_growth(model, growing))
         evaluation = replace(evaluation, model=model)
     for part in parts:
         groups = [result.rows[part]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
-from nnspec.encoding.intervals import PREDICTION, read_units
+from nnspec.encoding.intervals import PREDICTION, gather_input_units
 from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
@@ -75,5 +75,5 @@ def _read_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
     units = units[:: 1 + len(units) * len(rows) // MOST_CELLS]
     if not len(units):
         return units, np.empty((0, len(rows)))
-    runner = Runner({"units": read_units(constant("unused", 0), inputs, units)})
+    runner = Runner({"units": gather_input_units(constant("unused", 0), inputs, units)})
     return units, runner(evaluator.columns, rows)["units"]

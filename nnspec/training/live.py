@@ -12,18 +12,18 @@ from nnspec.engines import EpochLoop, Step, TrainedNetwork
 from nnspec.engines.epoch_loop import Snapshot
 from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
-from nnspec.network.scores import ScoresByPart, judged_parts
+from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Call, Comparison, Junction, Plan
 from nnspec.training.diagnosis import diagnose
 from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.finishing import final_result
 from nnspec.training.prepare import Workspace
-from nnspec.training.recording import StepSource
-from nnspec.training.restarts import as_trained_plan, at_limits, restart_rows
+from nnspec.training.recording import TraceContext
+from nnspec.training.restarts import as_trained_plan, restart_rows, with_epoch_limits
 from nnspec.training.result import Result
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.scoring import named_parts
-from nnspec.training.selection import select
+from nnspec.training.scoring import rows_by_part
+from nnspec.training.selection import select_ensemble
 
 MOST_PATH_POINTS = 5000
 
@@ -35,13 +35,13 @@ class LiveRun:
         self.compiled, self.plan, self.restart = compiled, plan, restart
         self._scheduler = Scheduler(compiled, Workspace.of(compiled, watch=True))
         rows = compiled.fitted.rows
-        self.setup = self._scheduler.prepare(at_limits(plan, compiled.registry), rows.train)
+        self.setup = self._scheduler.prepare(with_epoch_limits(plan, compiled.registry), rows.train)
         self.rows = restart_rows(compiled.dataset, plan, rows)[restart]
-        self.parts = named_parts(self.rows, "test")
+        self.parts = rows_by_part(self.rows, "test")
         # Whoever watches is still tuning, so test rows serve only where none are for validation.
-        self.judged_part = judged_parts(self.parts.keys() & {"validation"} or self.parts)[0]
+        self.judged_part = parts_to_judge_by(self.parts.keys() & {"validation"} or self.parts)[0]
         [self._job] = self.setup.compiled_task.make_jobs(plan.train.seed, [restart], self.rows)
-        self.source = StepSource(self.setup, compiled.dataset.table)
+        self.source = TraceContext(self.setup, compiled.dataset.table)
         self.has_two_weights = np.count_nonzero(self.setup.task.free) == 2
         self.reset()
 
@@ -101,7 +101,7 @@ class LiveRun:
         assert isinstance(loop, PythonLoop)
         return loop.step()
 
-    def can_go_on_with(self, plan: Plan) -> bool:
+    def can_continue_with(self, plan: Plan) -> bool:
         """Tells whether training can continue from its present state under a changed plan.
 
         The plans may differ in the optimiser's numbers, the decay and the bounds of `stop`. A run
@@ -112,9 +112,9 @@ class LiveRun:
         has_begun = self.epoch > 0 or self._is_within_epoch
         return has_begun and not has_ended and _fixed_settings(self.plan) == _fixed_settings(plan)
 
-    def take_over(self, earlier: "LiveRun") -> None:
+    def continue_from(self, earlier: "LiveRun") -> None:
         """Continues from an earlier run's training state, if its plan and rows allow that."""
-        if earlier.restart != self.restart or not earlier.can_go_on_with(self.plan):
+        if earlier.restart != self.restart or not earlier.can_continue_with(self.plan):
             return
         is_changed = (earlier.plan.train, earlier.plan.stop) != (self.plan.train, self.plan.stop)
         if not self._has_same_rows_as(earlier):  # its file has changed
@@ -137,7 +137,9 @@ class LiveRun:
         """Returns the scores at these weights, and builds a whole model only for a forecast."""
         if self.plan.forecast:
             return self.result(weights).scores
-        return select([self._as_trained_plan(weights)], self._scheduler.halt, "test").scores
+        return select_ensemble(
+            [self._as_trained_plan(weights)], self._scheduler.halt, "test"
+        ).scores
 
     def model_weights(self, weights: Floats) -> Floats:
         """Returns the weights with any calibration folded in, as a saved model would have them."""

@@ -34,7 +34,7 @@ def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[Traine
     leader, *others = candidates
     if not others:
         return leader.evaluator, leader.restarts
-    merger, restarts = Merger(candidates), []
+    merger, restarts = NetworkMerger(candidates), []
     numbered = [{network.restart: network for network in x.restarts} for x in candidates]
     usable = {network for x in candidates for network in usable_restarts(x.restarts)}
     for first in leader.restarts:
@@ -44,8 +44,12 @@ def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[Traine
             restarts.append(replace(first, weights=nothing, stopped=failures[0], path=()))
         elif len(parts) == len(candidates) and usable.issuperset(parts):
             weights = merger.weights([part.weights for part in parts])
-            restarts.append(replace(first, weights=weights, path=_merge_paths(parts, merger)))
-    evaluator = replace(most_precise(candidates), network=merger.network, encoding=merger.encoding)
+            restarts.append(
+                replace(first, weights=weights, path=_merge_weight_paths(parts, merger))
+            )
+    evaluator = replace(
+        most_precise_evaluator(candidates), network=merger.network, encoding=merger.encoding
+    )
     return evaluator, restarts
 
 
@@ -61,21 +65,21 @@ def merge_plans(candidates: Sequence[TrainedPlan]) -> Plan:
     return replace(plan, layers=(*hidden, output))
 
 
-def most_precise(candidates: Iterable[TrainedPlan]) -> Evaluator:
+def most_precise_evaluator(candidates: Iterable[TrainedPlan]) -> Evaluator:
     """Returns the evaluator of the first candidate in double precision, or else of the first."""
     evaluators = (candidate.evaluator for candidate in candidates)
     return max(evaluators, key=lambda evaluator: evaluator.examples.dtype.itemsize)
 
 
-def read_alike(first: Encoding, second: Encoding) -> bool:
+def have_same_columns(first: Encoding, second: Encoding) -> bool:
     """Tells whether two encodings read the same columns, of the same kinds and alphabets."""
     kinds = [{field.name: field.kind for field in x.fields} for x in (first, second)]
     alphabets = [{form.column: form.alphabet for form in x.windows} for x in (first, second)]
     return kinds[0] == kinds[1] and alphabets[0] == alphabets[1]
 
 
-class Merger:
-    """Builds one network from several candidates, which share targets and must `read_alike`."""
+class NetworkMerger:
+    """Builds one network from several candidates, which share their targets and columns."""
 
     def __init__(self, candidates: Sequence[TrainedPlan]) -> None:
         self._candidates = candidates
@@ -159,7 +163,9 @@ def _merged_name(candidate: TrainedPlan, layer: str) -> str:
     return f"{candidate.name}.{layer}"
 
 
-def _merge_paths(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
+def _merge_weight_paths(
+    parts: Sequence[TrainedNetwork], merger: NetworkMerger
+) -> tuple[tuple[int, Floats], ...]:
     """Returns the merged network's weights at the epochs that the first candidate recorded.
 
     The other candidates' epochs are rescaled so that their kept and last epochs match the first's.

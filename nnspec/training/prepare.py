@@ -10,7 +10,7 @@ from nnspec.compiler import Compiled
 from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, weigh_examples
 from nnspec.encoding import Encoding
 from nnspec.engines import CompiledTask
-from nnspec.lowering import Inherited, lower
+from nnspec.lowering import InheritedNetwork, lower
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training.scoring import Evaluator
@@ -28,7 +28,7 @@ class Workspace:
     folder: Path
     engine: str = "native"
     watch: bool = False
-    inherited: Inherited | None = None  # from the model that training starts from
+    inherited: InheritedNetwork | None = None  # from the model that training starts from
     kernels: dict[Plan, list[Any]] = field(default_factory=dict)  # that each plan's tasks share
 
     @staticmethod
@@ -39,7 +39,7 @@ class Workspace:
 
 
 @dataclass(frozen=True, eq=False)
-class Setup(Evaluator):
+class PreparedPlan(Evaluator):
     """A plan that is ready to train: its encoders are fitted, and its task is compiled."""
 
     plan: Plan
@@ -53,7 +53,7 @@ def prepare(
     rows: Indexes,
     threads: int = 1,
     encoding: Encoding | None = None,
-) -> Setup:
+) -> PreparedPlan:
     """Fits the plan's encoders to `rows`, unless `encoding` is given, and compiles its task."""
     table, registry = workspace.dataset.table, workspace.registry
     encoding = encoding or fit_encoding(plan, table, rows, registry, workspace.folder)
@@ -70,4 +70,4 @@ def prepare(
     engine, watch = workspace.engine, workspace.watch
     compiled_task = CompiledTask(task, examples, engine, augment, watch, threads, kernels)
     seconds, examples = time.perf_counter() - began, compiled_task.examples
-    return Setup(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)
+    return PreparedPlan(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)

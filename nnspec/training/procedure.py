@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.arrays import Indexes, Partition
 from nnspec.compiler import Compiled
 from nnspec.dataset import folds, for_validation, hold_out
-from nnspec.engines.allowance import allowing
+from nnspec.engines.allowance import override_allowance
 from nnspec.support.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_folds, summarise
 from nnspec.training.diagnosis import mark_suspect_parts
@@ -50,7 +50,9 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
     steps: list[Callable[[], Result | RunSummary | None]] = [train_final]
     steps += [partial(train_fold, *fold) for fold in enumerate(_split_into_folds(compiled))]
     is_native = scheduler.workspace.engine == "native"
-    with allowing(may_compile=is_native, count_threads=lambda: min(visible_cores(), cores.at_hand)):
+    with override_allowance(
+        may_compile=is_native, count_threads=lambda: min(visible_cores(), cores.at_hand)
+    ):
         final, *others = cores.map(lambda step: step(), steps)
     assert isinstance(final, Result)
     result = _with_folds(final, [fold for fold in others if isinstance(fold, RunSummary)])

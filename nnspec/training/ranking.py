@@ -21,21 +21,21 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
         return space.by
     kinds = {target.kind for target in compiled.plan.targets}
     # The candidates of a blend share their loss and their targets' encoders.
-    plans = [compiled.plan] if space.keep == "blend" else probe_plans(space)
+    plans = [compiled.plan] if space.keep == "blend" else plans_covering_options(space)
     if kinds == {"category"} and all(_gives_probabilities(plan, compiled) for plan in plans):
         return "log_loss"
     meanings = {(x.train.balance, *((t.loss, t.encoder) for t in x.targets)) for x in plans}
     if "number" in kinds and len(meanings) == 1:
         return "loss"
-    return fit_score(kinds)
+    return fit_score_name(kinds)
 
 
-def fit_score(kinds: set[Kind]) -> str:
+def fit_score_name(kinds: set[Kind]) -> str:
     """Returns "accuracy", "r2" or "accuracy and r2", to suit these kinds of target."""
     return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
 
 
-def value_of(scores: PartScores, name: str) -> float:
+def score_by_name(scores: PartScores, name: str) -> float:
     """Returns the score of this name from one part's scores, or NaN if it is absent."""
     if scores and name == "accuracy and r2":
         fits = [target.get("accuracy", target["r2"]) for target in scores["targets"].values()]
@@ -43,12 +43,12 @@ def value_of(scores: PartScores, name: str) -> float:
     return read_score(scores, name)
 
 
-def merit(name: str, value: float) -> float:
+def signed_score(name: str, value: float) -> float:
     """Returns the score with the sign that makes higher better."""
     return value if name in _HIGHER_IS_BETTER else -value
 
 
-def probe_plans(space: Search) -> list[Plan]:
+def plans_covering_options(space: Search) -> list[Plan]:
     """Returns plans that between them take every option of the search."""
     plans = []
     for choice in probes(space.dimensions):

@@ -10,16 +10,16 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
 from nnspec.engines.numpy_engine import NumpyEngine, Replay
 from nnspec.table import Table
-from nnspec.training.prepare import Setup, Workspace, prepare
-from nnspec.training.restarts import at_limits, restart_rows
-from nnspec.training.scoring import forward_step
-from nnspec.training.search import first_candidate
+from nnspec.training.prepare import PreparedPlan, Workspace, prepare
+from nnspec.training.restarts import restart_rows, with_epoch_limits
+from nnspec.training.scoring import record_forward_pass
+from nnspec.training.search import describe_first_candidate
 
 
-class StepSource:
+class TraceContext:
     """The plan, the task and the examples that a trace needs to explain weight updates."""
 
-    def __init__(self, setup: Setup, table: Table) -> None:
+    def __init__(self, setup: PreparedPlan, table: Table) -> None:
         self.plan, self.task, self.encoding = setup.plan, setup.task, setup.encoding
         self.table, self.examples, self.engine = table, setup.examples, setup.compiled_task.engine
         self._replayer: NumpyEngine | None = None
@@ -48,12 +48,12 @@ class StepSource:
         return weight / len(step.rows) if self.task.averaged else weight
 
 
-class Recording(StepSource):
+class Recording(TraceContext):
     """The first `count` weight updates of a spec's first network, for the trace to show."""
 
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
         self.name, self.count = compiled.name, count
-        plan = at_limits(compiled.plan, compiled.registry)
+        plan = with_epoch_limits(compiled.plan, compiled.registry)
         workspace = Workspace.of(compiled, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
         first_rows = restart_rows(compiled.dataset, plan, rows)[0]
@@ -62,7 +62,7 @@ class Recording(StepSource):
         [self._job] = setup.compiled_task.make_jobs(plan.train.seed, [0], first_rows)
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
-            self._note(f"this is {first_candidate(compiled.search)}")
+            self._note(f"this is {describe_first_candidate(compiled.search)}")
         if plan.train.restarts > 1:
             self._note(f"this is the first of {plan.train.restarts} restarts")
 
@@ -73,7 +73,7 @@ class Recording(StepSource):
             done += 1
             yield step
         if not done:
-            yield forward_step(self._setup, self._job.rows.train, self._job.weights[0])
+            yield record_forward_pass(self._setup, self._job.rows.train, self._job.weights[0])
         elif done < self.count:
             self._note(f"training ends after step {done}")
 

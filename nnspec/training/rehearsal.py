@@ -11,11 +11,11 @@ from nnspec.diagnostics import SpecError
 from nnspec.engines import EpochLoop
 from nnspec.plan import Plan
 from nnspec.training.ensemble import first_kept
-from nnspec.training.prepare import Setup, Workspace
+from nnspec.training.prepare import PreparedPlan, Workspace
 from nnspec.training.procedure import train_candidates
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import trial_count
-from nnspec.training.selection import select
+from nnspec.training.selection import select_ensemble
 
 SECONDS = 1.5  # of the processor's time in training, after which a rehearsal is given up
 MOST_EPOCH_WORK = 5e7  # examples × weights × restarts; more could not end in that time
@@ -29,7 +29,7 @@ class Kept(NamedTuple):
     restart: int
 
 
-class Rehearsals:
+class KeptNetworkFinder:
     """Finds which candidate and restart a whole run would keep, by quickly training them all.
 
     An answer is None where a run keeps no single one, or where finding it would take long.
@@ -74,7 +74,7 @@ class Rehearsals:
         scheduler, kept = _TimedScheduler(run, Workspace.of(compiled)), None
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
-            model = None if scheduler.halt.is_set() else select([winner], scheduler.halt)
+            model = None if scheduler.halt.is_set() else select_ensemble([winner], scheduler.halt)
             if model and model.committee:
                 kept = Kept(replace(winner.plan, expect=()), first_kept(model.restarts).restart)
         if scheduler.halt.is_set():
@@ -93,7 +93,7 @@ class _TimedScheduler(Scheduler):
 
     _spent = 0.0
 
-    def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
+    def _advance(self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None) -> None:
         work = len(setup.examples) * setup.task.network.weight_count * setup.plan.train.restarts
         if work > MOST_EPOCH_WORK or self._spent > SECONDS:
             self.halt.set()

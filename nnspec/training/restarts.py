@@ -12,7 +12,7 @@ from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leave
 from nnspec.protocols import FoldRule
 from nnspec.registry import Registry
 from nnspec.training.ensemble import TrainedPlan, rotates
-from nnspec.training.prepare import Setup
+from nnspec.training.prepare import PreparedPlan
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import calibrate_restarts
 
@@ -30,7 +30,7 @@ def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition)
 
 
 def as_trained_plan(
-    plan: Plan, setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
+    plan: Plan, setup: PreparedPlan, networks: Sequence[TrainedNetwork], halt: Halt
 ) -> TrainedPlan:
     """Calibrates the networks, and returns them as a `TrainedPlan` whose shares are all 1."""
     engine, whole = setup.compiled_task.engine, np.ones(len(plan.targets))
@@ -49,7 +49,7 @@ def fold_rules(plan: Plan, registry: Registry) -> list[tuple[Rule, FoldRule]]:
     return [(leaf, rule) for leaf, rule in created if isinstance(rule, FoldRule)]
 
 
-def at_limits(plan: Plan, registry: Registry) -> Plan:
+def with_epoch_limits(plan: Plan, registry: Registry) -> Plan:
     """Returns the plan with each cross-validated stopping rule replaced by its epoch limit."""
     stop = plan.stop
     for leaf, rule in fold_rules(plan, registry):
@@ -78,7 +78,9 @@ def _choose_epochs(
     """Returns the epochs to train for, chosen from a fresh network's best epoch on each fold."""
     split = replace(plan.split, validation=Part(share=1 / rule.folds))
     settings = replace(plan.train, restarts=1, restore="best")
-    trial = replace(at_limits(plan, scheduler.workspace.registry), split=split, train=settings)
+    trial = replace(
+        with_epoch_limits(plan, scheduler.workspace.registry), split=split, train=settings
+    )
     dataset, dealing = scheduler.workspace.dataset, for_validation(plan)
     most = pieces(dealing, dataset, rows.train) - (plan.split.by == "sequential")
     divisions = folds(dealing, dataset, rows.train, max(2, min(rule.folds, most)))

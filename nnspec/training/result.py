@@ -17,7 +17,7 @@ from nnspec.model import Model
 from nnspec.model.baselines import Naive
 from nnspec.model.raw_weights import weights_json
 from nnspec.network.layers import Network
-from nnspec.network.scores import ScoresByPart, judged_parts, read_score
+from nnspec.network.scores import ScoresByPart, parts_to_judge_by, read_score
 from nnspec.plan import Plan
 from nnspec.table import Table
 from nnspec.training.ensemble import first_kept
@@ -130,7 +130,7 @@ class Result:
     @property
     def judged_parts(self) -> list[str]:
         """The names of the data parts whose scores are reported: one, or `test` and `folds`."""
-        return judged_parts(self.scores)
+        return parts_to_judge_by(self.scores)
 
     @property
     def judged_part(self) -> str:
@@ -140,7 +140,7 @@ class Result:
     @property
     def pictured_part(self) -> str:
         """The name of the part whose rows the plots show. It is never `folds`."""
-        return judged_parts(self.rows)[0]
+        return parts_to_judge_by(self.rows)[0]
 
     @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
-from nnspec.engines.allowance import allowing
+from nnspec.engines.allowance import override_allowance
 from nnspec.network.committee import Committee
 from nnspec.network.scores import ScoresByPart
 from nnspec.support.extras import require
@@ -26,8 +26,8 @@ from nnspec.training.diagnosis import diagnose
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import Result
-from nnspec.training.scheduler import Scheduler, TrainingStatus, WeightsInView
-from nnspec.training.scoring import named_parts
+from nnspec.training.scheduler import Scheduler, TrainingStatus, WeightsSnapshot
+from nnspec.training.scoring import rows_by_part
 
 TICK_SECONDS = 0.1
 LARGE_EPOCH = 10**7  # weights × rows, over all the networks
@@ -160,7 +160,7 @@ class Training:
     def weights(self) -> dict[str, dict[str, Floats]]:
         """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
         shown = self._result_or_latest_weights()
-        if isinstance(shown, WeightsInView):
+        if isinstance(shown, WeightsSnapshot):
             return shown.setup.network.unpack(shown.weights.copy())
         assert shown.model
         return shown.network.unpack(shown.model.committee.members[0].copy())
@@ -168,9 +168,9 @@ class Training:
     def scores(self) -> ScoresByPart:
         """Scores the network in view, then the model, on its training and validation rows."""
         shown = self._result_or_latest_weights()
-        if isinstance(shown, WeightsInView):
-            committee, parts = Committee.of([shown.weights]), named_parts(shown.rows, None)
-            with allowing(may_compile=self._scheduler.workspace.engine == "native"):
+        if isinstance(shown, WeightsSnapshot):
+            committee, parts = Committee.of([shown.weights]), rows_by_part(shown.rows, None)
+            with override_allowance(may_compile=self._scheduler.workspace.engine == "native"):
                 return shown.setup.score(committee, parts)
         return {part: x for part, x in shown.scores.items() if part in ("train", "validation")}
 
@@ -179,7 +179,7 @@ class Training:
         done = f"{status.finished:,} of {status.networks:,} networks done"
         return f"<Training of {self._scheduler.compiled.name!r}: {status.state}, {done}>"
 
-    def _result_or_latest_weights(self) -> WeightsInView | Result:
+    def _result_or_latest_weights(self) -> WeightsSnapshot | Result:
         latest = self._pacer.latest_weights()
         if self._pacer.has_ended and (result := self._supervisor.result()).model:
             return result

@@ -24,7 +24,7 @@ from nnspec.engines.epoch_loop import Job
 from nnspec.plan import Plan
 from nnspec.support.resources import Cores, Position
 from nnspec.training.checkpoint import Checkpoint
-from nnspec.training.prepare import Setup, Workspace, prepare
+from nnspec.training.prepare import PreparedPlan, Workspace, prepare
 
 if TYPE_CHECKING:
     from nnspec.training.cluster import Cluster
@@ -52,10 +52,10 @@ class TrainingStatus:
 
 
 @dataclass(frozen=True, eq=False)
-class WeightsInView:
+class WeightsSnapshot:
     """A network's weights at the end of an epoch, with what is needed to score them."""
 
-    setup: Setup
+    setup: PreparedPlan
     rows: Partition
     weights: Floats
 
@@ -66,7 +66,7 @@ class ActiveLoop:
 
     name: str
     loop: EpochLoop
-    view: WeightsInView | None
+    view: WeightsSnapshot | None
     allowed: int = 0  # the epoch up to which it may train during a pause
     is_waiting: bool = False
 
@@ -81,7 +81,7 @@ class ActiveLoop:
         return self.loop.seconds > 0 and self.loop.epoch >= self.allowed
 
 
-class Pacer:
+class PauseController:
     """Tracks the running epoch loops, so that they can be paused, stepped and reported on."""
 
     def __init__(self, cores: Cores, halt: Halt, networks: int, paused: bool) -> None:
@@ -91,7 +91,7 @@ class Pacer:
         self._paused, self.has_ended = paused, False
         self._loops: dict[Position, ActiveLoop] = {}
         self._candidates: dict[Position, str | None] = {}
-        self._last_view: WeightsInView | None = None
+        self._last_view: WeightsSnapshot | None = None
         self._since = 0.0
 
     # For the threads that train.
@@ -161,7 +161,7 @@ class Pacer:
                     front.allowed = 0
                     raise
 
-    def latest_weights(self) -> WeightsInView | None:
+    def latest_weights(self) -> WeightsSnapshot | None:
         """Returns the latest weights of the first running loop, or else of the last to end."""
         with self._changed:
             self._changed.wait_for(lambda: self._loops or self._finished or self.has_ended)
@@ -238,7 +238,7 @@ class Scheduler:
         self.checkpoint, self._cluster, self._readable = checkpoint, cluster, readable
         self.halt = halt or Halt()
         self.cores = Cores(jobs, on_failure=lambda: self.pacer.cancel())
-        self.pacer: Pacer = Pacer(self.cores, self.halt, networks, paused)
+        self.pacer: PauseController = PauseController(self.cores, self.halt, networks, paused)
         self.notes: list[Diagnostic] = list(checkpoint.notes) if checkpoint else []
         self.compile_seconds: list[float] = []
 
@@ -247,7 +247,7 @@ class Scheduler:
         if diagnostic not in self.notes:
             self.notes.append(diagnostic)
 
-    def prepare(self, plan: Plan, rows: Indexes) -> Setup:
+    def prepare(self, plan: Plan, rows: Indexes) -> PreparedPlan:
         """Returns the plan compiled and ready to train, with its encoders fitted to `rows`."""
         fitted = self.compiled.fitted
         encoding = fitted.encoding if fitted.inherited else None
@@ -261,7 +261,9 @@ class Scheduler:
         self.compile_seconds.append(setup.compile_seconds)
         return setup
 
-    def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
+    def train(
+        self, name: str, setup: PreparedPlan, rows: Mapping[int, Partition]
+    ) -> list[TrainedNetwork]:
         """Trains each restart on its rows, and returns the trained networks."""
         task, size = setup.compiled_task, setup.compiled_task.group_size
         most = min(RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE // max(1, setup.task.network.weight_count))
@@ -287,7 +289,7 @@ class Scheduler:
 
         return [network for trained in self.cores.map(train_loop, loops) for network in trained]
 
-    def _run_loop(self, name: str, setup: Setup, loop: EpochLoop) -> list[TrainedNetwork]:
+    def _run_loop(self, name: str, setup: PreparedPlan, loop: EpochLoop) -> list[TrainedNetwork]:
         """Advances the loop, from where any checkpoint left it, until it ends or is halted."""
         key = f"{name}/restarts{loop.job.restarts[0]}-{loop.job.restarts[-1]}"
         if self.checkpoint:
@@ -306,7 +308,7 @@ class Scheduler:
                     self.checkpoint.record(key, loop)
             return loop.networks()
 
-    def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
+    def _advance(self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None) -> None:
         if self._cluster:
             self._cluster.advance(name, setup, loop, until, self.halt, self.note)
             return
@@ -315,10 +317,10 @@ class Scheduler:
             until = frame_end if until is None else min(until, frame_end)
         loop.advance(self.halt, until)
 
-    def _copy_weights(self, setup: Setup, loop: EpochLoop) -> WeightsInView | None:
+    def _copy_weights(self, setup: PreparedPlan, loop: EpochLoop) -> WeightsSnapshot | None:
         if not self._readable:
             return None
-        return WeightsInView(setup, loop.job.rows, loop.weights[_furthest_restart_index(loop)])
+        return WeightsSnapshot(setup, loop.job.rows, loop.weights[_furthest_restart_index(loop)])
 
 
 def _furthest_restart_index(loop: EpochLoop) -> int:

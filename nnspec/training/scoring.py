@@ -27,7 +27,7 @@ NETWORKS_AT_ONCE = 256
 CELLS_AT_ONCE = 2**22  # of their weights, or of any one score of their examples
 
 
-def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
+def rows_by_part(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
     """Returns the non-empty train, validation and (if `test_part` names it) test rows, by name."""
     parts = {"train": rows.train, "validation": rows.validation, test_part: rows.test}
     return {name: part for name, part in parts.items() if name and len(part)}
@@ -82,7 +82,7 @@ class Evaluator:
             for part, examples in chosen.items()
         }
 
-    def score_in_turn(self, members: Sequence[TrainedNetwork]) -> PartScores:
+    def score_out_of_fold(self, members: Sequence[TrainedNetwork]) -> PartScores:
         """Returns the pooled validation scores, with each member predicting its held-out rows."""
         scorer, chosen = self._scorer(), [self.examples.of_rows(x.rows.validation) for x in members]
         truth = self._actual_values(np.concatenate(chosen))
@@ -103,7 +103,7 @@ class Evaluator:
         for network in restarts:
             alike[network.rows].append(network)
         chosen = {
-            rows: {x: self.examples.of_rows(y) for x, y in named_parts(rows, test_part).items()}
+            rows: {x: self.examples.of_rows(y) for x, y in rows_by_part(rows, test_part).items()}
             for rows in alike
         }
         work = sum(len(alike[rows]) * sum(map(len, chosen[rows].values())) for rows in alike)
@@ -129,7 +129,7 @@ class Evaluator:
             scores |= zip(networks, unstack(by_part, len(networks)), strict=True)
         return scores
 
-    def score_nets(self, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
+    def score_net_inputs(self, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
         """Returns the scores of each pair of examples and output net inputs (units × examples)."""
         net = Input("net", self.encoding.output_size, double=True)
         scorer = self._make_scorer(ModelGraph(self.network, self.encoding.targets, net))
@@ -168,7 +168,7 @@ class Evaluator:
         return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
 
 
-def forward_step(evaluator: Evaluator, rows: Indexes, weights: Floats) -> Step:
+def record_forward_pass(evaluator: Evaluator, rows: Indexes, weights: Floats) -> Step:
     """Makes one forward pass, and records it as a step of epoch 0 that changes nothing."""
     examples, chosen = evaluator.examples, evaluator.examples.of_rows(rows)
     engine = NumpyEngine(evaluator.task, examples, weights, observed=True)

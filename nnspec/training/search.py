@@ -18,11 +18,11 @@ from nnspec.support.extras import Silence, require
 from nnspec.training.averaging import deviation, mean
 from nnspec.training.blending import HeldOutByRestart, blend, predict_held_out, score_held_out
 from nnspec.training.ensemble import TrainedPlan, first_kept, usable_restarts
-from nnspec.training.ranking import merit, ranking_score, value_of
+from nnspec.training.ranking import ranking_score, score_by_name, signed_score
 from nnspec.training.restarts import train_restarts
 from nnspec.training.result import Candidate, Ranking
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.selection import on_sample_if_halted, select
+from nnspec.training.selection import run_sampled_if_halted, select_ensemble
 from nnspec.wording import counted
 
 SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
@@ -41,12 +41,14 @@ def search(
     scheduler: Scheduler, name: str, space: Search, rows: Partition
 ) -> tuple[list[TrainedPlan], Ranking]:
     """Trains the candidates. Returns the winner or those of the blend, and the ranking of all."""
-    trials = Trials(scheduler, name, space, rows)
+    trials = TrialRunner(scheduler, name, space, rows)
     if grid := _full_grid(space):
         trials.train(grid)
     else:
         assert space.trials is not None
-        sampler = Sampler(space, scheduler.compiled.plan.train.seed, trials.recorded_choices())
+        sampler = ChoiceSampler(
+            space, scheduler.compiled.plan.train.seed, trials.recorded_choices()
+        )
         for size in _wave_sizes(space.trials):
             trials.record(choices := sampler.ask(size))
             sampler.tell(trials.train(choices))
@@ -83,7 +85,7 @@ def _wave_sizes(trials: int) -> Iterator[int]:
     return (min(size, trials - done) for done in range(0, trials, size))
 
 
-class Trials:
+class TrialRunner:
     """Trains a search's candidates, and keeps the weights of those that may be chosen."""
 
     def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
@@ -162,18 +164,18 @@ class Trials:
         held_out: HeldOutByRestart = {}
         if self.space.keep == "blend":
             evaluator, restarts = trained.evaluator, trained.restarts
-            held_out = on_sample_if_halted(scheduler.halt, predict_held_out, evaluator, restarts)
+            held_out = run_sampled_if_halted(scheduler.halt, predict_held_out, evaluator, restarts)
             whole, *apart = score_held_out(evaluator, held_out)
             kept = (usable_restarts(restarts) or restarts)[0]
             table = scheduler.compiled.dataset.table
             trained = replace(trained, evaluator=evaluator.without_encoded_inputs(table))
         else:
-            ensemble = select([trained], scheduler.halt, ranked_by=self.score)
+            ensemble = select_ensemble([trained], scheduler.halt, ranked_by=self.score)
             whole = ensemble.scores.get("validation", {})
             apart = [network.scores.get("validation", {}) for network in ensemble.restarts]
             kept = first_kept(ensemble.restarts)
-        values = [value_of(scores, self.score) for scores in apart]
-        statistics = value_of(whole, self.score), mean(values), deviation(values)
+        values = [score_by_name(scores, self.score) for scores in apart]
+        statistics = score_by_name(whole, self.score), mean(values), deviation(values)
         course = kept.stopped, kept.history, kept.path
         candidate = Candidate(trial, described, *statistics, *course, trained.plan, trained.name)
         if whole and math.isnan(candidate.score):
@@ -181,11 +183,15 @@ class Trials:
             advice = "rank by another score, as in `search { by validation.accuracy }`"
             scheduler.note(Diagnostic("no-score", message, None, advice, "warning"))
         self._rank(candidate, (trained, held_out), whole.get("auc", 0.0))
-        return merit(self.score, candidate.score)
+        return signed_score(self.score, candidate.score)
 
     def _rank(self, candidate: Candidate, networks: Networks, auc: float) -> None:
         """Ranks a candidate, and keeps only the best networks. AUC and mean score break ties."""
-        merits = (merit(self.score, candidate.score), auc, merit(self.score, candidate.mean))
+        merits = (
+            signed_score(self.score, candidate.score),
+            auc,
+            signed_score(self.score, candidate.mean),
+        )
         standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
             self.standings[candidate] = (candidate.stopped.diverged, *standing, candidate.trial)
@@ -204,7 +210,7 @@ def _name_candidate(trial: int, described: Mapping[str, str]) -> str:
     return name if len(described) == 1 else f"{name}.trial{trial}"
 
 
-def first_candidate(space: Search) -> str:
+def describe_first_candidate(space: Search) -> str:
     """Returns a phrase that describes the search's first valid candidate and its settings."""
     for choice in probes(space.dimensions):
         with suppress(SpecError):
@@ -218,7 +224,7 @@ def first_candidate(space: Search) -> str:
     return f"{which}, with {settings}" if settings else which
 
 
-class Sampler:
+class ChoiceSampler:
     """Draws a search's choices with Optuna's TPE, reproducibly for the same seed and scores.
 
     Trials listed in `earlier` reuse those choices, since Optuna's versions draw different ones.

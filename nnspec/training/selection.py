@@ -18,7 +18,7 @@ from nnspec.support.resources import Returned
 from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates, usable_restarts
 from nnspec.training.intervals import with_intervals
 from nnspec.training.merging import merge
-from nnspec.training.scoring import Evaluator, named_parts
+from nnspec.training.scoring import Evaluator, rows_by_part
 
 CALIBRATING_ROWS = 20_000  # from each member; plenty for a temperature and offsets
 
@@ -30,7 +30,7 @@ FEWEST_ROWS = 100  # of each part
 Restarts = Sequence[TrainedNetwork]
 
 
-def select(
+def select_ensemble(
     candidates: Sequence[TrainedPlan], halt: Halt, test_part: str | None = None, ranked_by: str = ""
 ) -> Ensemble:
     """Scores every restart, and returns the ensemble of those that the setting `keep` asks for.
@@ -40,7 +40,7 @@ def select(
     """
     # The candidates of a blend agree on all that is read of the plan here.
     work = partial(_select, candidates[0].plan, test_part, ranked_by)
-    return on_sample_if_halted(halt, work, *merge(candidates))
+    return run_sampled_if_halted(halt, work, *merge(candidates))
 
 
 def _select(
@@ -62,7 +62,7 @@ def _select(
     restarts = tuple(
         network.with_scores(scores_of.get(network, {}), network in kept) for network in trained
     )
-    rows = named_parts(first_kept(restarts).rows, test_part)
+    rows = rows_by_part(first_kept(restarts).rows, test_part)
     takes_turns = rotates(plan) and len(members) > 1
     if takes_turns or not members:
         rows["train"] = evaluator.train_rows
@@ -79,7 +79,10 @@ def _select(
         return Ensemble(evaluator, restarts, committee, rows, restarts[0].scores)
     scores = evaluator.score(committee, rows)
     if takes_turns:
-        scores = {"train": scores["train"], "validation": evaluator.score_in_turn(members)} | scores
+        scores = {
+            "train": scores["train"],
+            "validation": evaluator.score_out_of_fold(members),
+        } | scores
     return Ensemble(evaluator, restarts, committee, rows, scores)
 
 
@@ -110,12 +113,12 @@ def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
             fitted += calibrate(evaluator.network, members, examples, samples, is_weighted, method)
         return dict(zip((network.restart for network in healthy), fitted, strict=True))
 
-    weights = on_sample_if_halted(halt, fit_weights, trained.evaluator, trained.restarts)
+    weights = run_sampled_if_halted(halt, fit_weights, trained.evaluator, trained.restarts)
     restarts = (replace(x, weights=weights.get(x.restart, x.weights)) for x in trained.restarts)
     return replace(trained, restarts=tuple(restarts))
 
 
-def on_sample_if_halted(
+def run_sampled_if_halted(
     halt: Halt,
     work: Callable[[Evaluator, Restarts], Returned],
     evaluator: Evaluator,

@@ -17,7 +17,7 @@ from nnspec.network.scores import read_score
 from nnspec.training.comparison import ComparisonResult, EntryResult
 from nnspec.training.result import RunSummary
 from nnspec.views import plots
-from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, fit_loss_axis, thin_curve
+from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, downsample_curve, make_loss_axis
 from nnspec.views.plots import Band, Curve, Dots, Exhibit, Mark, Plot, xy
 from nnspec.views.report import Report
 from nnspec.views.scores import headline_score
@@ -41,7 +41,7 @@ def report_on_comparison(comparison: ComparisonResult) -> Report:
     specs = comparison.lineup.specs
     shared = (f"Note: {visible(x.message.replace('`', ''))}." for x in comparison.lineup.shared)
     caption, title = " ".join([*list_caveats(comparison), *shared]), "On the same rows and seeds"
-    tables = [replace(x, title=title, caption=caption) for x in tabulate_entries(comparison)]
+    tables = [replace(x, title=title, caption=caption) for x in tabulate_spec_scores(comparison)]
     for table in tabulate_differences(comparison):
         tables.append(replace(table, headings=[], title="Where the specs differ"))
     sections: dict[str, Sequence[Exhibit]] = {
@@ -59,7 +59,7 @@ def describe_comparison(comparison: ComparisonResult) -> Phrases:
     return [Styled(names, "bold"), Styled(f"  the same rows, and {which}", "dim")]
 
 
-def tabulate_entries(comparison: ComparisonResult) -> Iterator[TextTable]:
+def tabulate_spec_scores(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table of the specs' mean scores for each part of the rows that judges them."""
     records = comparison.records
     for part in comparison.judged_parts:
@@ -126,7 +126,7 @@ def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table of the settings in which the specs differ, if there are several specs."""
     specs, rows = comparison.lineup.specs, []
     for spec in specs:
-        statements = (_keep_unshared(x, specs) for x in spec.tree.statements)
+        statements = (_drop_shared_settings(x, specs) for x in spec.tree.statements)
         texts = [_write_on_one_line(spec, statement) for statement in statements if statement]
         texts += ["the recipe"] if spec.compiled.recipe else []
         rows.append([visible(spec.name), visible("; ".join(texts)) or "-"])
@@ -134,7 +134,7 @@ def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
         yield TextTable(["spec", "its own settings"], rows, left_columns=2)
 
 
-def _keep_unshared(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
+def _drop_shared_settings(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
     keyword = statement.keyword.key
     if keyword not in _OF_THE_METHOD or all(statement in x.tree.statements for x in specs):
         return None
@@ -153,7 +153,7 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
     """Yields plots of the compared specs' loss by epoch, on one part of the rows."""
 
     def list_curves(runs: Sequence[RunSummary]) -> list[Floats]:
-        curves = (thin_curve(run.history, getattr(run.history, part)) for run in runs)
+        curves = (downsample_curve(run.history, getattr(run.history, part)) for run in runs)
         return [points for points in curves if len(points)]
 
     records = [record for record in comparison.records if list_curves(record.runs)]
@@ -163,7 +163,7 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
             style, colour = plots.nth_line_style(index), plots.nth_colour(index)
             medians = xy([], [])
             if finished := list_curves(record.finished):
-                epochs, low, middle, high = measure_spread(finished)
+                epochs, low, middle, high = summarise_loss_curves(finished)
                 medians = xy(epochs, middle)
                 bands.append(Band(epochs, low, high, colour=colour, opacity=0.18))
                 extents += [xy(epochs, low), xy(epochs, high)]
@@ -173,13 +173,13 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
             for points in list_curves([run for run in record.runs if not run.scores]):
                 marks += [Curve(points, 0.8, **style), Dots(points[-1:], 6, "x", colour)]
                 extents.append(points)
-        y = fit_loss_axis(f"{PART_NAMES[part]} {some[0].runs[0].history.measure}", extents)
+        y = make_loss_axis(f"{PART_NAMES[part]} {some[0].runs[0].history.measure}", extents)
         title = f"{PART_NAMES[part].title()} loss"
         caption = " ".join(_write_caption(comparison, some))
         yield Plot("training", title, caption, marks + bands, EPOCHS, y, (plots.WIDEST, 4.4))
 
 
-def measure_spread(curves: Sequence[Floats]) -> Floats:
+def summarise_loss_curves(curves: Sequence[Floats]) -> Floats:
     """Returns four rows: the epochs, and the lowest, median and highest loss at each.
 
     A run that has stopped keeps its last loss, or the later epochs would show only the slow runs.

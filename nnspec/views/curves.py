@@ -64,14 +64,14 @@ def tabulate_training(result: Result) -> Iterator[TextTable]:
         yield replace(tabulate_candidates(result.search, most=None), title="Candidates")
 
 
-def thin_curve(history: History, values: Floats) -> Floats:
+def downsample_curve(history: History, values: Floats) -> Floats:
     """Returns a curve's finite (epoch, value) points, thinned evenly but keeping the lowest."""
     points = xy(history.epoch, values)[np.abs(values) < LARGEST]
     lowest = np.argsort(points[:, 1])[:1]
     return np.asarray(points[np.union1d(space_evenly(len(points), MOST_POINTS), lowest)])
 
 
-def fit_loss_axis(title: str, curves: Sequence[Floats], is_whole: bool = False) -> Axis:
+def make_loss_axis(title: str, curves: Sequence[Floats], is_whole: bool = False) -> Axis:
     """Returns a y axis for loss curves, which is logarithmic if that shows more detail.
 
     A curve that blows up is cut off, so that it flattens no other, unless the axis `is_whole`.
@@ -87,7 +87,7 @@ def fit_loss_axis(title: str, curves: Sequence[Floats], is_whole: bool = False) 
 
 def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> Plot:
     """Plots each part's loss by epoch, with a line at the epoch that was kept or that diverged."""
-    curves = {part: thin_curve(history, values) for part, values in history.losses.items()}
+    curves = {part: downsample_curve(history, values) for part, values in history.losses.items()}
     marker = "o" if len(history.epoch) <= 20 else ""
     marks: list[Mark] = []
     for part, points in curves.items():
@@ -104,12 +104,12 @@ def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> 
     if "running" in curves:
         caption += " The running loss is that of the epoch's batches, each before its update."
     x = replace(EPOCHS, limits=plots.pad_limits([0, stopped.epoch]))
-    y = fit_loss_axis(history.measure, list(curves.values()), is_whole=stopped.diverged)
+    y = make_loss_axis(history.measure, list(curves.values()), is_whole=stopped.diverged)
     return Plot("training", "Learning curve", caption, marks, x, y)
 
 
 def _plot_learning_rate(history: History) -> Iterator[Plot]:
-    points = thin_curve(history, history.rate)
+    points = downsample_curve(history, history.rate)
     if len(np.unique(points[:, 1])) > 1:
         y = Axis("rate", (0, 1.1 * points[:, 1].max()), has_grid=True)
         caption = "The optimiser's rate, with any schedule."
@@ -120,9 +120,9 @@ def _choose_loss_curves(histories: Sequence[History]) -> tuple[str, list[Floats]
     """Returns an axis title and each network's loss curve: validation if any, else training."""
     if any("validation" in history.losses for history in histories):
         measure = " or ".join(sorted({history.measure for history in histories}))
-        return f"validation {measure}", [thin_curve(x, x.validation) for x in histories]
+        return f"validation {measure}", [downsample_curve(x, x.validation) for x in histories]
     names = {PART_NAMES[part] for history in histories for part in history.losses}
-    return f"{' or '.join(sorted(names))} loss", [thin_curve(x, x.train) for x in histories]
+    return f"{' or '.join(sorted(names))} loss", [downsample_curve(x, x.train) for x in histories]
 
 
 def _bundle(name: str, curves: Sequence[Floats], colour: str, width: float = 0.9) -> list[Bundle]:
@@ -142,7 +142,7 @@ def _plot_restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     x, lengths = EPOCHS, [run.stopped.epoch for run in runs]
     if max(lengths) > 10 * max(np.median(lengths), 10):  # a few long runs must not hide the rest
         x = Axis("epoch", (0, 1.2 * max(lengths)), scale="symlog")
-    y = fit_loss_axis(measure, curves, is_whole=set(fates) == {"diverged"})
+    y = make_loss_axis(measure, curves, is_whole=set(fates) == {"diverged"})
     caption = f"{len(runs):,} networks from different starting weights."
     yield Plot("training", "Every restart", caption, marks, x, y)
 
@@ -152,7 +152,7 @@ def _plot_candidates(ranking: Ranking) -> Iterator[Plot]:
     names = [wrap_for_legend(name_candidate(x)) for x in ranking.candidates[:MOST_COLOURED]]
     best = [Curve(curves[n], name=name, **plots.nth_line_style(n)) for n, name in enumerate(names)]
     marks = [*best, *_bundle("others", curves[MOST_COLOURED:], plots.GREY)]
-    y = fit_loss_axis(measure, curves, all(x.stopped.diverged for x in ranking.candidates))
+    y = make_loss_axis(measure, curves, all(x.stopped.diverged for x in ranking.candidates))
     (width, height), lines = plots.USUAL_SIZE, sum(name.count("\n") + 1 for name in names)
     size = width, height + 0.15 * max(lines - 3, 0)
     if max(map(len, curves)) > 1:
@@ -179,7 +179,7 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
     marks = [Curve(x, name=names[n], **plots.nth_line_style(n)) for n, x in enumerate(curves)]
     remark = _describe_gradient_imbalance(layers[0], layers[-1], sizes[-1] / sizes[0])
     caption = f"The root mean square of the loss's slopes by each layer's weights.{remark}"
-    y = fit_loss_axis("size of the gradient", curves, is_whole=True)
+    y = make_loss_axis("size of the gradient", curves, is_whole=True)
     kind: plots.PlotKind = "lopsided gradients" if remark else "training"
     yield Plot(kind, "Gradients by layer", caption, marks, EPOCHS, y)
 

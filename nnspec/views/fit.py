@@ -29,7 +29,7 @@ _COLOURS = {"network": BLUE, "linear": ORANGE, "last_row": GREY}
 
 
 @dataclass(frozen=True, eq=False)
-class JudgedTarget:
+class TargetPredictions:
     """One target's actual values, with the network's and the baselines' answers and scores."""
 
     target: Output
@@ -66,7 +66,7 @@ def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     for index, target in subject.targets:
         answered = {name: x[index] for name, x in {"network": answers, **baselines}.items()}
         scores = {name: part["targets"][target.name] for name, part in parts.items()}
-        judged = JudgedTarget(target, where, actual[:, index], row_weights, answered, scores)
+        judged = TargetPredictions(target, where, actual[:, index], row_weights, answered, scores)
         if target.kind == "number":
             shown = [_plot_against_actual(judged)] if len(rows) >= fewest and not has_curve else []
             shown += [_plot_residuals(judged)] if len(rows) >= FEWEST_ROWS else []
@@ -76,7 +76,7 @@ def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
         yield from (replace(x, title=subject.title_for(x.title, target)) for x in shown)
 
 
-def _show_classification_fit(judged: JudgedTarget) -> Iterator[Plot | TextTable]:
+def _show_classification_fit(judged: TargetPredictions) -> Iterator[Plot | TextTable]:
     present = np.unique(judged.actual[judged.row_weights > 0]).astype(int).tolist()
     can_be_ranked = len(present) > 1 and len(judged.actual) >= FEWEST_RANKED
     scores = judged.scores["network"]
@@ -101,7 +101,7 @@ def _show_classification_fit(judged: JudgedTarget) -> Iterator[Plot | TextTable]
         yield _plot_roc(judged, present)
 
 
-def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
+def count_roc_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
     """Returns two rows: the weighted counts of false and true positives at each threshold."""
     order = np.argsort(-strengths)
     order = order[weights[order] > 0]
@@ -114,13 +114,13 @@ def _mark_trivial_baseline(points: Floats, score: float) -> Curve:
     return Curve(points, 1, plots.DASHED, name=f"trivial {score:.3f}", colour=GREY)
 
 
-def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
+def _plot_roc(judged: TargetPredictions, present: list[int]) -> Plot:
     target, marks = judged.target, []
     classes = present if target.positive is None else followed_classes(target)
     for name, strengths in judged.strengths.items():
         curves = []
         for n in classes:
-            counts = count_positives(strengths[:, n], judged.actual == n, judged.row_weights)
+            counts = count_roc_positives(strengths[:, n], judged.actual == n, judged.row_weights)
             curves.append(np.interp(RATES, *np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))))
         points = xy([0, *RATES], [0, *np.mean(curves, axis=0)])
         entry = judged.write_legend_entry(name, "auc")
@@ -133,7 +133,7 @@ def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
     return Plot("fit", "ROC", f"On {judged.where}; {meaning}. The figures are AUCs.", marks, x, y)
 
 
-def _plot_precision_recall_and_reliability(judged: JudgedTarget) -> Iterator[Plot]:
+def _plot_precision_recall_and_reliability(judged: TargetPredictions) -> Iterator[Plot]:
     positive, weights, scores = judged.target.positive, judged.row_weights, judged.scores["network"]
     assert positive is not None
     is_positive, name = judged.actual == positive, label(judged.target.classes[positive])
@@ -143,7 +143,7 @@ def _plot_precision_recall_and_reliability(judged: JudgedTarget) -> Iterator[Plo
         marks.append(Dots(place, 6, colour=INK))
         caption += " The dot is where the model decides."
     for model, strengths in judged.strengths.items():
-        false, true = count_positives(strengths[:, positive], is_positive, weights)
+        false, true = count_roc_positives(strengths[:, positive], is_positive, weights)
         rises = np.flatnonzero(np.diff(true, prepend=0))
         steps = rises[plots.space_evenly(len(rises), MOST_STEPS)]
         recall, precision = true[steps] / true[-1], (true / (true + false))[steps]
@@ -176,7 +176,7 @@ def group_by_probability(chances: Floats, is_positive: Array, weights: Floats) -
 
 
 def _plot_reliability(
-    judged: JudgedTarget, name: str, given: Floats, shares: Floats, counts: Floats
+    judged: TargetPredictions, name: str, given: Floats, shares: Floats, counts: Floats
 ) -> Plot:
     luck = 2 * np.sqrt(given * (1 - given) / counts)
     band = plots.Band(given, np.maximum(given - luck, 0), given + luck, colour=GREY, opacity=0.25)
@@ -200,7 +200,7 @@ def _scatter(x: Floats, y: Floats, model: str = "network", name: str = "") -> Do
     return Dots(points, size, name=name, colour=_COLOURS[model], opacity=opacity)
 
 
-def _plot_against_actual(judged: JudgedTarget) -> Plot:
+def _plot_against_actual(judged: TargetPredictions) -> Plot:
     # A baseline's wild guesses must not shrink the rest.
     limits = plots.pad_limits([judged.actual, judged.answers["network"].value])
     marks: list[Mark] = [Curve(xy(limits, limits), 0.8, colour=INK)]
@@ -215,7 +215,7 @@ def _plot_against_actual(judged: JudgedTarget) -> Plot:
     return Plot("fit", "Predicted against actual", caption, marks, x, y)
 
 
-def _plot_residuals(judged: JudgedTarget) -> Plot:
+def _plot_residuals(judged: TargetPredictions) -> Plot:
     predicted = judged.answers["network"].value
     limits = plots.pad_limits(predicted)
     marks = [Curve(xy(limits, 0), 0.8, colour=INK), _scatter(predicted, judged.actual - predicted)]
@@ -224,7 +224,7 @@ def _plot_residuals(judged: JudgedTarget) -> Plot:
     return Plot("fit", "Residuals", caption, marks, x, Axis("actual less predicted", has_grid=True))
 
 
-def _plot_intervals(judged: JudgedTarget) -> Plot:
+def _plot_intervals(judged: TargetPredictions) -> Plot:
     answer, interval = judged.answers["network"], judged.target.interval
     assert interval
     rows = np.argsort(answer.value)[plots.space_evenly(len(answer.value), MOST_INTERVALS)]

@@ -9,12 +9,12 @@ from nnspec.arrays import Floats
 from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
 from nnspec.model.explaining.importance import permutation_importance
-from nnspec.model.factors import Factors
+from nnspec.model.factors import IndependentInputs
 from nnspec.model.typical import dummy_prefix, flag_levels
 from nnspec.views import plots
-from nnspec.views.inputs import make_axis, make_column, place_on_axis, sample_rows
+from nnspec.views.inputs import make_column, make_input_axis, place_on_axis, sample_rows
 from nnspec.views.plots import PALETTE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import can_be_drawn_whole, curve_heights, followed_classes, name_heights
+from nnspec.views.regions import can_be_drawn_whole, curve_heights, followed_classes, name_y_axis
 from nnspec.views.subject import FEWEST_ROWS, Subject
 from nnspec.views.text import label
 
@@ -29,8 +29,8 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
         return
     rises = permutation_importance(model, subject.table.take(rows))
     fields = {field.name: field for field in encoding.fields}
-    factors = Factors(encoding, model.source.data.derived)
-    teams = model.source.typical.named_teams(factors.names)
+    factors = IndependentInputs(encoding, model.source.data.derived)
+    teams = model.source.typical.named_dummy_groups(factors.names)
     if subject.image and set(factors.names) == fields.keys():
         by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
         values = np.reshape([by_pixel[name] for name in fields], subject.image.shape)
@@ -48,12 +48,12 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
     for name in varied[: max(2, MOST_CURVES // len(subject.targets))]:
         dummies = [fields[member] for member in teams[name]] if teams[name][1:] else []
         field = _dummies_as_category(subject, name, dummies) if dummies else fields[name]
-        curves[field] = _measure_responses(subject, factors, field, dummies)
+        curves[field] = _partial_dependence(subject, factors, field, dummies)
     for index, _ in subject.targets if curves else ():
         # One scale for all of a target's curves, so that a slight effect looks slight.
         heights = np.vstack([means[index] for _, means in curves.values()])
         for field, (places, means) in curves.items():
-            yield _plot_response(subject, field, index, places, means[index], heights)
+            yield _plot_partial_dependence(subject, field, index, places, means[index], heights)
 
 
 def _dummies_as_category(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
@@ -84,8 +84,8 @@ def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
     return Plot("inputs", "Permutation importance", caption, [bars], x, y)
 
 
-def _measure_responses(
-    subject: Subject, factors: Factors, field: Field, dummies: Sequence[Field]
+def _partial_dependence(
+    subject: Subject, factors: IndependentInputs, field: Field, dummies: Sequence[Field]
 ) -> tuple[Floats, list[Floats]]:
     """Returns partial dependence: values of the field, and each target's mean answer at each.
 
@@ -104,7 +104,7 @@ def _measure_responses(
     return places, [curve_heights(x).reshape(len(places), len(rows), -1).mean(1) for x in answers]
 
 
-def _plot_response(
+def _plot_partial_dependence(
     subject: Subject, field: Field, index: int, places: Floats, means: Floats, heights: Floats
 ) -> Plot:
     target, answer = subject.model.encoding.targets[index], subject.judged.answers[index]
@@ -132,5 +132,5 @@ def _plot_response(
         caption += f" These are the first {len(places)} of {len(field.categories):,} categories."
         field = replace(field, categories=field.categories[: len(places)])
     whose = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
-    x, y = make_axis(field), Axis(name_heights(target, answer), (low, high), has_grid=True)
+    x, y = make_input_axis(field), Axis(name_y_axis(target, answer), (low, high), has_grid=True)
     return Plot("inputs", f"Response{whose} to {label(field.name)}", caption, marks, x, y)

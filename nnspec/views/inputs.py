@@ -42,7 +42,7 @@ def make_column(field: Field, places: Floats) -> Column:
     return TextColumn(field.name, indexes, where, vocabulary=Vocabulary(field.categories))
 
 
-def make_axis(field: Field, limits: Limits | None = None, has_grid: bool = True) -> Axis:
+def make_input_axis(field: Field, limits: Limits | None = None, has_grid: bool = True) -> Axis:
     """Builds the plot axis for an input column, with ticks for any categories or dates."""
     if field.kind != "category":
         scale = "date" if field.style.is_date else "linear"

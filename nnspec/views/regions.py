@@ -14,7 +14,7 @@ from nnspec.model.baselines import actual_values_at
 from nnspec.network.committee import Committee
 from nnspec.table import Table
 from nnspec.views import plots
-from nnspec.views.inputs import make_axis, make_column, place_on_axis, sample_rows
+from nnspec.views.inputs import make_column, make_input_axis, place_on_axis, sample_rows
 from nnspec.views.plots import Axis, Bundle, Curve, Dots, Limits, Mark, Plot, Raster, xy
 from nnspec.views.subject import Subject
 from nnspec.views.summary import name_candidate
@@ -88,7 +88,7 @@ def curve_heights(answer: Answer) -> Floats:
     return next(heights for heights in options if heights is not None)
 
 
-def name_heights(target: Output, answer: Answer) -> str:
+def name_y_axis(target: Output, answer: Answer) -> str:
     """Returns the y-axis title for a target's curves, such as "probability of yes"."""
     if not target.classes:
         return label(target.name)
@@ -96,7 +96,7 @@ def name_heights(target: Output, answer: Answer) -> str:
     return ("probability" if answer.extremes else "strength") + whose * (len(target.classes) == 2)
 
 
-def row_heights(target: Output, actual: Floats) -> Floats:
+def actual_y_values(target: Output, actual: Floats) -> Floats:
     """Returns the y value at which to plot each data row: its number, or 0 or 1 for a class."""
     if len(target.classes) == 2:
         return np.asarray(actual == followed_classes(target)[0], float)
@@ -113,7 +113,7 @@ def plot_regions(subject: Subject) -> Iterator[Plot]:
     affordable = WORK / (len(grid) * model.network.weight_count)
     slider, committees = subject.replay_training(int(np.clip(affordable, 4, 40)))
     answers = [replace(model, committee=committee).answers(grid) for committee in committees]
-    boundaries, remarks = list(_mark_boundaries(subject, space, grid, committees)), ""
+    boundaries, remarks = list(_mark_hidden_boundaries(subject, space, grid, committees)), ""
     if boundaries:
         layer = label(model.network.dense[0].name)
         remarks += f" Each dashed line is where the net input of a unit in {layer} is 0."
@@ -137,7 +137,7 @@ def _plot_fitted_curve(
     space: InputSpace, target: Output, actual: Floats, frames: list[Answer], kept: int
 ) -> Plot:
     [x], shown = space.spaced_values(LINE), followed_classes(target)[:MOST_CURVES]
-    rows, held_out = xy(space.places[:, 0], row_heights(target, actual)), space.is_held_out
+    rows, held_out = xy(space.places[:, 0], actual_y_values(target, actual)), space.is_held_out
     if target.classes:
         marks: list[Mark] = [*_mark_class_rows(target, rows, actual, held_out, 5)]
     else:
@@ -151,9 +151,9 @@ def _plot_fitted_curve(
             name = "network" if frame == kept and not target.classes else ""
             marks.append(Curve(xy(x, heights[:, n]), 2, name=name, frame=frame, **style))
     seen = np.append(rows[:, 1], curve_heights(frames[kept])[:, shown])  # the finished curve alone
-    y = Axis(name_heights(target, frames[kept]), plots.pad_limits(seen), has_grid=True)
+    y = Axis(name_y_axis(target, frames[kept]), plots.pad_limits(seen), has_grid=True)
     caption = "The network's answer for every value of its input."
-    return Plot("regions", "Fitted curve", caption, marks, make_axis(space.fields[0]), y)
+    return Plot("regions", "Fitted curve", caption, marks, make_input_axis(space.fields[0]), y)
 
 
 def _plot_over_two_inputs(
@@ -183,7 +183,7 @@ def _plot_over_two_inputs(
             marks.append(Raster(_as_image(answer.value), "viridis", limits, opacity=0.8, **image))
     others = f"; {'hollow ones' if target.classes else 'triangles'} were held out"
     caption = f"Dots are the rows{others if held_out.any() else ''}."
-    x, y = map(make_axis, space.fields, space.limits, (False, False))
+    x, y = map(make_input_axis, space.fields, space.limits, (False, False))
     title = "Decision regions" if target.classes else "Fitted surface"
     return Plot("regions", title, caption, marks, x, y, (4.3, 3.9))
 
@@ -221,7 +221,7 @@ def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
     return [strengths[:, n] - np.where(strengths[:, n] == top, second, top) for n in winners[1:]]
 
 
-def _mark_boundaries(
+def _mark_hidden_boundaries(
     subject: Subject, space: InputSpace, grid: Table, committees: list[Committee]
 ) -> Iterator[Bundle]:
     """Yields, for each committee, the lines where the first hidden units' net inputs are 0."""

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from nnspec.arrays import Floats
-from nnspec.compiler.search import settings_text
+from nnspec.compiler.search import describe_candidate
 from nnspec.encoding import Output
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
@@ -120,7 +120,7 @@ def describe_blend(result: Result) -> str:
 
 def name_candidate(candidate: Candidate) -> str:
     """Returns a label for a search's candidate, made of the settings that distinguish it."""
-    return brief(visible(settings_text(candidate.choice) or candidate.name), 3 * LEGEND_LINE)
+    return brief(visible(describe_candidate(candidate.choice) or candidate.name), 3 * LEGEND_LINE)
 
 
 def wrap_for_legend(name: str) -> str:
@@ -182,7 +182,7 @@ def tabulate_judged_part(result: Result, width: int) -> Iterator[TextTable]:
     return tabulate_details(part, result.scores[part], baselines_on(result, part), width)
 
 
-def annotate_scores(result: Result) -> Iterator[Phrases]:
+def write_score_notes(result: Result) -> Iterator[Phrases]:
     """Yields notes for under the score table: spread over restarts or folds, and caveats."""
     part, judges_by_loss = result.judged_part, all(x.judges for x in result.task.criteria)
     score = "loss" if judges_by_loss else headline_score(result.scores[part])

@@ -18,12 +18,12 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError
 from nnspec.plugins.readers.isolation import read_apart
 from nnspec.support.extras import require
 from nnspec.table import Column, Places, Table, join, numbered
-from nnspec.table.formats import is_for
+from nnspec.table.formats import is_reader_format
 from nnspec.table.frames import column_from
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.options import CellOptions, Labels
 from nnspec.table.table import TEST, TRAIN, VALIDATION, check_names, check_width
-from nnspec.table.text import check_cells, open_seekable, refusing_damage
+from nnspec.table.text import check_cell_count, open_seekable, refusing_damage
 from nnspec.wording import listed, shown, tidy
 
 Arrays = dict[str, Array]
@@ -54,7 +54,7 @@ class _ArrayFile(CellOptions):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return is_for(cls.__name__.lower(), path)
+        return is_reader_format(cls.__name__.lower(), path)
 
     def read(self) -> Table:
         table = self._table(self._choose_arrays(needs_all=True))
@@ -230,7 +230,7 @@ class Numpy(_ArrayFile):
                 if {"indptr.npy", "format.npy"} <= {*archive.namelist()}:
                     message, advice = "the file is a sparse matrix", "save its `toarray()`"
                     raise error("not-a-table", message, Span(self.path), advice)
-                check_cells(sum(x.file_size for x in archive.infolist()) // 8, self.path)
+                check_cell_count(sum(x.file_size for x in archive.infolist()) // 8, self.path)
                 for member in archive.namelist():
                     with archive.open(member) as stream:
                         yield from self._load_array(tidy(member.removesuffix(".npy")), stream)
@@ -246,7 +246,7 @@ class Numpy(_ArrayFile):
             noun = "Python objects, which are never loaded since a pickle can run code"
             yield name, _Unusable(noun, "save it after `astype(float)` or `astype(str)`")
             return
-        check_cells(math.prod(shape) * max(1, dtype.itemsize // 8), self.path)
+        check_cell_count(math.prod(shape) * max(1, dtype.itemsize // 8), self.path)
         stream.seek(0)
         yield from _plain_arrays(name, npy.read_array(stream, allow_pickle=False))
 
@@ -265,7 +265,7 @@ class Matlab(_ArrayFile):
         with open_seekable(self.path) as file, refusing_damage(self.path, "MATLAB's"):
             with warnings.catch_warnings(action="ignore"):
                 with suppress(TypeError):  # the library cannot list an object such as a `table`
-                    check_cells(sum(math.prod(x[1]) for x in library.whosmat(file)), self.path)
+                    check_cell_count(sum(math.prod(x[1]) for x in library.whosmat(file)), self.path)
                 stored = library.loadmat(file)
             stored = {name: value for name, value in stored.items() if not name.startswith("__")}
             structs = sum(bool(value.dtype.names) for value in stored.values())
@@ -278,7 +278,7 @@ class Matlab(_ArrayFile):
     def _unwrap(self, name: str, value: Any, prefix: str) -> Variables:
         """Yields the plain arrays within a variable. A struct's fields take the prefix."""
         if hasattr(value, "toarray"):
-            check_cells(math.prod(value.shape), self.path)
+            check_cell_count(math.prod(value.shape), self.path)
             yield from _plain_arrays(name, value.toarray())
         elif type(value).__name__ == "MatlabOpaque":
             noun = "a table, string, categorical or datetime, which only MATLAB can open"

@@ -21,7 +21,7 @@ from nnspec.table import Column, Places, Table, grid
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import Mark, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.text import blocks_of, check_encoding, with_notes
+from nnspec.table.text import check_encoding, read_line_blocks, with_notes
 
 if TYPE_CHECKING:
     from nnspec.plugins.readers.strings import Batch
@@ -63,7 +63,7 @@ class Csv(GridOptions):
         import pyarrow as pa
 
         pa.default_memory_pool().release_unused()
-        return grid.for_training(with_notes(table, notes))
+        return grid.clean_for_training(with_notes(table, notes))
 
     def chunks(self, rows: int) -> Iterator[Table]:
         notes: list[Diagnostic] = []
@@ -78,7 +78,7 @@ class Csv(GridOptions):
         self, notes: list[Diagnostic] | None = None, keep: bool = True
     ) -> "Iterator[tuple[TableLayout, Iterator[Batch]]]":
         """Parses the file's blocks on all the cores. `keep` keeps numbers' strings."""
-        with closing(blocks_of(self.path, self.encoding, notes=notes)) as texts:
+        with closing(read_line_blocks(self.path, self.encoding, notes=notes)) as texts:
             layout, records = self._lay_out(texts)
             require_spare_memory()
             from nnspec.plugins.readers import strings
@@ -140,7 +140,7 @@ class Csv(GridOptions):
         cells, ragged = block.parse(len(layout.names), numbers, mark)
         for record in map(block.record, ragged):
             if not is_blank(record[1]):
-                raise layout.ragged(self.path, record)
+                raise layout.ragged_row_error(self.path, record)
         is_row = np.delete((np.diff(block.starts) > 1) | (len(layout.names) == 1), ragged)
         lines = np.delete(block.lines, ragged) if ragged else block.lines
         return (cells, lines) if is_row.all() else (cells.filter(from_numpy(is_row)), lines[is_row])

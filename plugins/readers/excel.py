@@ -13,9 +13,9 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError
 from nnspec.table import Column, Style, Table, TextColumn, grid
 from nnspec.table.frames import spell_cell
 from nnspec.table.options import GridOptions
-from nnspec.table.sheets import Sheet, Unreadable, Unworked, read_sheets, spread_merges
+from nnspec.table.sheets import Sheet, UncalculatedFormula, Unreadable, read_sheets, spread_merges
 from nnspec.table.text import open_bytes
-from nnspec.table.totals import total_row
+from nnspec.table.totals import total_row_error
 from nnspec.wording import listed, shown, tidy
 
 _LONGEST_GAP = 100
@@ -35,11 +35,11 @@ class Excel(GridOptions):
 
     def read(self) -> Table:
         sheet = self._sheet()
-        table, last = grid.for_training(self._table(sheet)), max(sheet.rows)
+        table, last = grid.clean_for_training(self._table(sheet)), max(sheet.rows)
         # Where other rows have such formulas too, they are a moving average or the like.
         if {row for row, _ in sheet.totals} == {last}:
             span = Span(self.path, last + 1, sheet.totals[0][1] + 1)
-            raise total_row("which has a formula over its own column,", span)
+            raise total_row_error("which has a formula over its own column,", span)
         return table
 
     def chunks(self, rows: int) -> Iterator[Table]:
@@ -58,7 +58,7 @@ class Excel(GridOptions):
             raise SpecError(*(_at_sheet_column(x, columns) for x in fault.diagnostics)) from None
         placed = (replace(x, position=columns[x.position - 1] + 1) for x in table.columns)
         cells = (cell for row in sheet.rows.values() for cell in row.values())
-        formulas = frozenset(tidy(cell) for cell in cells if isinstance(cell, Unworked))
+        formulas = frozenset(tidy(cell) for cell in cells if isinstance(cell, UncalculatedFormula))
         return replace(table, columns=tuple(_with_formulas(column, formulas) for column in placed))
 
     def _spell(self, cell: Any) -> str:

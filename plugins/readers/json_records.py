@@ -19,7 +19,7 @@ from nnspec.table.limits import DEEPEST_NESTING
 from nnspec.table.meaning import Reading
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_width
-from nnspec.table.text import blocks_of, check_cells, check_encoding, open_bytes
+from nnspec.table.text import check_cell_count, check_encoding, open_bytes, read_line_blocks
 from nnspec.wording import listed, shown, tidy
 
 Row = dict[str, str]
@@ -78,7 +78,7 @@ class Json(CellOptions):
             raise _layout_error("the file is one object, which holds the whole table", span)
         if not names:
             raise error("no-rows", "the file has no rows", Span(self.path))
-        check_cells(len(rows) * len(names), self.path)
+        check_cell_count(len(rows) * len(names), self.path)
         places = Places.within(self.path, lines)
         # A null in place of a whole object leaves that object's columns empty, and is none itself.
         objects = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
@@ -98,7 +98,7 @@ class Json(CellOptions):
 
     def _values(self, notes: list[Diagnostic]) -> Iterator[tuple[int, Any]]:
         """Yields each top value of the file or its array, with its line. Objects are pairs."""
-        with closing(blocks_of(self.path, self.encoding, None, notes)) as blocks:
+        with closing(read_line_blocks(self.path, self.encoding, None, notes)) as blocks:
             text = b"".join(blocks).decode().rstrip()
         decoder = json.JSONDecoder(
             object_pairs_hook=tuple, parse_float=_Number, parse_int=_Number, parse_constant=_Number

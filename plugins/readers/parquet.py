@@ -13,10 +13,10 @@ from nnspec.diagnostics import Diagnostic, Span, error
 from nnspec.support.files import files_in, first_bytes
 from nnspec.support.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, join
-from nnspec.table.frames import column_from, lists_dates, with_saved_index
+from nnspec.table.frames import column_from, is_date_dictionary, with_saved_index
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
-from nnspec.table.text import check_cells, open_seekable
+from nnspec.table.text import check_cell_count, open_seekable
 from nnspec.wording import listed
 
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -53,7 +53,7 @@ class Parquet(CellOptions):
                     stored = ParquetFile(file, coerce_int96_timestamp_unit="us")
                     check_names(stored.schema_arrow.names, Span(str(path)))
                     cells += stored.metadata.num_rows * stored.metadata.num_columns
-                    check_cells(0 if rows else cells, self.path)
+                    check_cell_count(0 if rows else cells, self.path)
                     for batch in filter(len, stored.iter_batches(rows) if rows else _whole(stored)):
                         table = self._table(batch, path, done, is_copied=bool(rows))
                         total = stored.metadata.num_rows
@@ -133,7 +133,7 @@ def _in_pandas_order(values: Any) -> Any:
     from pyarrow import compute
 
     if pa.types.is_dictionary(values.type):
-        is_ordered = values.type.ordered or not lists_dates(values.dictionary)
+        is_ordered = values.type.ordered or not is_date_dictionary(values.dictionary)
         return pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=is_ordered)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         return values

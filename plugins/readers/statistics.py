@@ -16,13 +16,13 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, error
 from nnspec.plugins.readers.isolation import read_apart
 from nnspec.support.extras import require
 from nnspec.table import UNSEEN, Column, Places, Style, Table, TextColumn, Vocabulary
-from nnspec.table.formats import is_for
+from nnspec.table.formats import is_reader_format
 from nnspec.table.frames import column_from, spell_cell
 from nnspec.table.meaning import Reading
 from nnspec.table.numerals import is_number
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
-from nnspec.table.text import check_cells, open_seekable, refusing_damage
+from nnspec.table.text import check_cell_count, open_seekable, refusing_damage
 from nnspec.wording import listed, shown, tidy
 
 # For each pattern of display formats, NumPy's unit and the time that 0 means; None for durations.
@@ -76,7 +76,7 @@ class _StatisticsFile(CellOptions):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return is_for(cls.maker.lower(), path)
+        return is_reader_format(cls.maker.lower(), path)
 
     def read(self) -> Table:
         cells, declared = read_apart(self._read_stored, self.path, f"{self.maker}'s")
@@ -103,7 +103,7 @@ class _StatisticsFile(CellOptions):
             _, declared = self._read_with(library, file, metadataonly=True, **options)
             check_names(declared.column_names, Span(self.path))
             count = (declared.number_rows or 0) * len(declared.column_names)
-            check_cells(count, self.path)
+            check_cell_count(count, self.path)
             if count > _MOST_CELLS_PER_BYTE * file.seek(0, 2):
                 raise ValueError("it declares more rows than it can hold")
             file.seek(0)

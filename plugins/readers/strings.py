@@ -15,7 +15,7 @@ from pyarrow import compute
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Places, TextColumn, arrow
-from nnspec.table.arrow_text import MakeColumn, StoredStrings, list_spellings
+from nnspec.table.arrow_text import MakeColumn, StoredStrings, to_text_column
 from nnspec.table.column import NumeralColumn
 from nnspec.table.numerals import MARKS, Mark, is_number
 from nnspec.table.options import GridOptions
@@ -107,7 +107,7 @@ def _are_blank(strings: pa.Array) -> Array:
     if not is_blank.all():
         firsts = np.frombuffer(strings.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
         if (~is_blank & ((firsts <= ord(" ")) | (firsts > ord("~")))).any():
-            is_blank |= arrow.to_truths(compute.utf8_is_space(strings))
+            is_blank |= arrow.to_booleans(compute.utf8_is_space(strings))
     return np.asarray(is_blank)
 
 
@@ -147,14 +147,14 @@ def column_of(
 
 def _text_column(strings: Callable[[], list[pa.Array]], make_column: MakeColumn) -> TextColumn:
     parts = [part.dictionary_encode() for part in strings()]
-    return list_spellings(pa.chunked_array(parts), make_column)
+    return to_text_column(pa.chunked_array(parts), make_column)
 
 
 def _with_gaps(numbers: pa.Array) -> Floats:
     """Gives the doubles, with NaN written over their nulls."""
     values = arrow.to_numpy(numbers, np.float64)
     if numbers.null_count:
-        values[arrow.to_truths(numbers.is_null())] = np.nan
+        values[arrow.to_booleans(numbers.is_null())] = np.nan
     return values
 
 

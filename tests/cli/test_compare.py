@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from nnspec.compiler.comparison import line_up
+from nnspec.compiler.comparison import compile_comparison
 from nnspec.diagnostics import SpecError
 from nnspec.registry import load_registry
 from nnspec.training import comparison, scheduler
-from nnspec.views.comparison import measure_spread
+from nnspec.views.comparison import summarise_loss_curves
 
 BRIEF = "network { hidden 2 tanh }; train { optimiser rprop }; stop when epoch >= 3\n"
 MOONS = "data moons(rows = 60); predict label\n"
@@ -27,7 +27,7 @@ def lined_up(write, tmp_path):
 
     def lined_up(*texts):
         named = zip(texts, ("a.nn", "b.nn"), strict=False)
-        return line_up([(x, name, tmp_path) for x, name in named], load_registry())
+        return compile_comparison([(x, name, tmp_path) for x, name in named], load_registry())
 
     return lined_up
 
@@ -67,7 +67,7 @@ def test_candidates_keep_their_order_and_diverged_runs_are_counted(cli, write, t
 
 def test_a_stopped_run_keeps_its_last_loss_in_the_band():
     curves = [np.array(x, float) for x in ([[0, 4], [1, 1]], [[0, 6], [2, 2]], [[0, 5], [2, 5]])]
-    assert measure_spread(curves).tolist() == [[0, 1, 2], [4, 1, 1], [5, 4, 2], [6, 5, 5]]
+    assert summarise_loss_curves(curves).tolist() == [[0, 1, 2], [4, 1, 1], [5, 4, 2], [6, 5, 5]]
 
 
 def test_named_candidates_are_entries_and_the_recipe_is_one(lined_up):
@@ -105,7 +105,7 @@ def test_a_test_file_is_found_from_another_folder(write, tmp_path):
         write(name, TABLE)
     write("one/held.csv", "a,b,y\n9,9,0\n8,8,1\n")
     texts = {"one": CSV + BRIEF + 'split { test "held.csv" }', "two": CSV + BRIEF}
-    lineup = line_up([(x, k, tmp_path / k) for k, x in texts.items()], load_registry())
+    lineup = compile_comparison([(x, k, tmp_path / k) for k, x in texts.items()], load_registry())
     assert Path(lineup.entries["two"].compiled.dataset.table.places.files[1]).parent.name == "one"
 
 

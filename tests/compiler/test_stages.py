@@ -7,7 +7,7 @@ import pytest
 
 from nnspec.compiler import Compilation, Recipe
 from nnspec.compiler.common.settings import LAYER, NoValue
-from nnspec.compiler.comparison import line_up
+from nnspec.compiler.comparison import compile_comparison
 from nnspec.compiler.settings.reading import read_settings
 from nnspec.compiler.settings.supplied import block
 from nnspec.diagnostics import SpecError
@@ -84,7 +84,9 @@ def test_a_choice_in_a_later_statement_of_its_kind_is_refused(compiled):
 def test_compared_specs_share_one_dataset_and_one_partition(registry, data_folder):
     texts = "split { validation 20% }; stop when epoch >= 1", "stop when patience(3)"
     sources = [(f"{FRUIT}network {{ output }}; {text}", text, data_folder) for text in texts]
-    first, second = (entry.compiled for entry in line_up(sources, registry).entries.values())
+    first, second = (
+        entry.compiled for entry in compile_comparison(sources, registry).entries.values()
+    )
     assert first.dataset is second.dataset
     assert first.fitted.rows is second.fitted.rows
     assert len(second.fitted.rows.validation) == 12

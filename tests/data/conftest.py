@@ -2,7 +2,7 @@
 
 import pytest
 
-from nnspec.dataset import read, reader_call
+from nnspec.dataset import choose_reader_call, read
 from nnspec.diagnostics import SpecError
 from nnspec.plan import Call
 from nnspec.registry import load_registry
@@ -20,7 +20,7 @@ def call_for(registry, tmp_path):
     def call_for(content, name="data.csv", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        call = reader_call(name, registry, tmp_path)
+        call = choose_reader_call(name, registry, tmp_path)
         return Call(call.name, {**call.arguments, **options})
 
     return call_for

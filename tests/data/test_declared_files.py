@@ -13,7 +13,7 @@ import pytest
 import xlsxwriter
 from pyarrow import parquet
 
-from nnspec.dataset import reader_call
+from nnspec.dataset import choose_reader_call
 from nnspec.table import table_from
 
 LINEAR = "network { output linear }; train { optimiser levenberg_marquardt }; stop when epoch >= 9"
@@ -63,7 +63,9 @@ def test_each_command_tells_of_a_guessed_encoding_once(cli, write, plain_model):
 def test_an_encoding_passes_only_to_files_of_the_same_format(call_for, registry, tmp_path):
     trained = call_for(None, encoding="cp1251")
     for name, encoding in ("new.tsv", "cp1251"), ("new.json", None):
-        assert reader_call(name, registry, tmp_path, trained).arguments["encoding"] == encoding
+        assert (
+            choose_reader_call(name, registry, tmp_path, trained).arguments["encoding"] == encoding
+        )
 
 
 def test_one_stray_byte_in_utf8_is_found_by_following_the_note(load, refusal):

@@ -354,5 +354,9 @@ def test_a_long_line_is_measured_in_characters_and_placed(tmp_path, refusal, mon
     monkeypatch.setattr(text, "BLOCK_SIZE", 5)
     path = tmp_path / "lines"
     path.write_bytes(("ab\r\n" * 9 + "é" * 9 + "\r" + "x" * 99).encode())
-    assert b"".join(text.blocks_of(path)).decode().split() == [*["ab"] * 9, "é" * 9, "x" * 99]
-    assert refusal(list, text.blocks_of(path, longest=10)).span.line == 11
+    assert b"".join(text.read_line_blocks(path)).decode().split() == [
+        *["ab"] * 9,
+        "é" * 9,
+        "x" * 99,
+    ]
+    assert refusal(list, text.read_line_blocks(path, longest=10)).span.line == 11

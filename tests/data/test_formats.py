@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 import xlwt
 
-from nnspec.dataset import reader_call
+from nnspec.dataset import choose_reader_call
 from nnspec.diagnostics import SpecError
 from nnspec.table import NumberColumn, grid, table_from
 
@@ -134,7 +134,7 @@ def test_parquet(load, meaning):
 
 def test_other_files_reuse_the_options_but_not_skip(call_for, registry, tmp_path):
     like = call_for(CSV, skip=1, decimal=",", separator=";")
-    arguments = reader_call("other.xlsx", registry, tmp_path, like).arguments
+    arguments = choose_reader_call("other.xlsx", registry, tmp_path, like).arguments
     assert (arguments["skip"], arguments["decimal"], "separator" in arguments) == (0, ",", False)
 
 

@@ -7,8 +7,8 @@ import nnspec
 from nnspec.diagnostics import SpecError
 from nnspec.table import table_from
 from nnspec.table.arrow_text import StoredStrings
-from nnspec.table.numerals import MARKS, written_number, written_numbers
-from nnspec.table.stamps import Stamps
+from nnspec.table.numerals import MARKS, parse_formatted_numbers, written_number
+from nnspec.table.stamps import ParsedDates
 
 ROWS = 3000
 SPEC = 'data "rows.csv"\npredict y\nignore note\nnetwork { hidden 2 tanh }\n'
@@ -27,7 +27,7 @@ def test_many_numbers_are_read_as_each_is_alone(mark):
     shapes = ["$#,###.##", "#.###,# €", "(##.#)", "−#'###", "##.##%", "#,###", "#e###", "#.#e-#"]
     shapes += ["-#.##", "A##", "#" * 17, "#,##,###", ".###", "##/##/##", "# ###.#", "1e0###"]
     texts = [text for shape in shapes for text in spellings(shape)]
-    values, signs = written_numbers(texts, mark)
+    values, signs = parse_formatted_numbers(texts, mark)
     alone = [written_number(text, mark) for text in texts]
     assert list(map(repr, values.tolist())) == [repr(value) for value, _ in alone]
     assert signs.tolist() == [sign for _, sign in alone]
@@ -47,7 +47,7 @@ def test_many_numbers_are_read_as_each_is_alone(mark):
 )
 def test_many_stamps_are_read_as_each_is_alone(shape):
     texts = spellings(shape, 150)
-    together, alone = Stamps.of(texts), [Stamps.of([text]) for text in texts]
+    together, alone = ParsedDates.of(texts), [ParsedDates.of([text]) for text in texts]
     assert np.isfinite(together.days).any()
     for name in ("days", "forms", "has_short_year"):
         expected = np.concatenate([getattr(stamps, name) for stamps in alone])

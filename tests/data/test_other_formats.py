@@ -20,7 +20,7 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 import nnspec
-from nnspec.dataset import read, reader_call
+from nnspec.dataset import choose_reader_call, read
 from nnspec.diagnostics import error
 from nnspec.plugins.readers import arrays, statistics
 from nnspec.registry import load_registry
@@ -314,7 +314,9 @@ def test_sas_labels_come_from_a_catalogue(tmp_path, load, meaning):
 @pytest.mark.parametrize("name", ["iris.sav", "iris.dta", "iris.sas7bdat"])
 def test_the_packages_own_files(shared, registry, meaning, name):
     folder = shared / "data" / "statistics"
-    *sizes, kinds = meaning(read(reader_call(name, registry, folder), registry, folder)).values()
+    *sizes, kinds = meaning(
+        read(choose_reader_call(name, registry, folder), registry, folder)
+    ).values()
     assert [sum(each) for each in sizes] == pytest.approx([876.5, 458.6, 563.7, 179.9])
     assert len(kinds) == 150 and kinds[0] == "setosa" and len({*kinds}) == 3
 
@@ -353,7 +355,7 @@ def test_each_file_of_a_folder_is_one_that_the_spec_may_read(write, tmp_path, re
 
     write("d/private.parquet", parquet(TABLE))
     registry = load_registry((), locate)
-    call = reader_call("d", registry, tmp_path)
+    call = choose_reader_call("d", registry, tmp_path)
     assert refusal(read, call, registry, tmp_path).code == "outside-folder"
 
 

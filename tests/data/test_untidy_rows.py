@@ -8,7 +8,7 @@ import pytest
 
 import nnspec
 from nnspec.table import table_from
-from nnspec.table.missing_codes import input_codes
+from nnspec.table.missing_codes import input_missing_codes
 
 RANDOM = np.random.default_rng(5)
 SHOPS = pd.DataFrame(
@@ -97,9 +97,9 @@ def test_labels_that_differ_only_in_case_get_one_warning_however_common():
 )
 def test_several_codes_in_one_column_are_all_found(codes):
     ages = np.concatenate([np.arange(18, 90), codes, codes[:1]])
-    assert input_codes(table_from({"age": ages})["age"]) == codes
+    assert input_missing_codes(table_from({"age": ages})["age"]) == codes
 
 
 @pytest.mark.parametrize("values", [range(-9, 40), range(60, 100), [-9, -8, -6, -3, *range(30)]])
 def test_a_run_of_real_values_is_no_series_of_codes(values):
-    assert input_codes(table_from({"x": np.repeat(list(values), 2)})["x"]) == []
+    assert input_missing_codes(table_from({"x": np.repeat(list(values), 2)})["x"]) == []

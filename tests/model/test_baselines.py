@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 import nnspec
 from nnspec.encoding import Encoded
-from nnspec.engines.allowance import Halt, Halted, allowance, allowing
+from nnspec.engines.allowance import Halt, Halted, allowance, override_allowance
 from nnspec.formula import softmax
 from nnspec.model import fit_baselines
 from nnspec.model.fitting import baselines
@@ -208,7 +208,7 @@ def test_a_halt_stops_fitting_and_scoring(run_text):
         lambda: fit_baselines(model.encoding, result.table, rows),
         lambda: model.evaluate({"x": x, "y": np.cos(x)}),
     ):
-        with allowing(halt=halt), pytest.raises(Halted):
+        with override_allowance(halt=halt), pytest.raises(Halted):
             work()
 
 

@@ -52,7 +52,7 @@ def expected(model):
 
 
 def looks_at_a_gap(data):
-    lookbacks = [x for x in Lineage(data.derived).lookbacks if x.fill != "none"]
+    lookbacks = [x for x in Lineage(data.derived).lagging_columns if x.fill != "none"]
     plain = [replace(x, fill="none") if x in lookbacks else x for x in data.derived]
     table, *_ = with_made_columns(table_from(new_rows()), replace(data, derived=tuple(plain)))
     return np.any([np.roll(table[x.source].missing, x.steps) for x in lookbacks], axis=0)

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.dataset import read, read_chunks, reader_call
+from nnspec.dataset import choose_reader_call, read, read_chunks
 from nnspec.plugins.readers import delimited, strings
 from nnspec.registry import Registry
 from nnspec.table import join, text
@@ -291,7 +291,7 @@ def test_any_spelling_in_chunks_of_any_size_gives_one_table_and_one_answer(
     table = random_table(random, rows=random.randint(2, 40))
     name, content = spelt_at_random(table, random)
     path = write(name, content)
-    call = reader_call(name, REGISTRY, tmp_path)
+    call = choose_reader_call(name, REGISTRY, tmp_path)
     tables = [read(call, REGISTRY, tmp_path)]
     found = [model.predict(path)["predicted_y"].tolist()]
 

@@ -42,7 +42,7 @@ class Desk:
     @property
     def run(self):
         assert not ("notice" in self.shown and self["notice"]["fault"]), self["notice"]
-        assert self.player.session.is_sound, (self.text, self["check"]["diagnostics"])
+        assert self.player.session.is_valid_and_shown, (self.text, self["check"]["diagnostics"])
         return self.player.session.run
 
     def download(self):

@@ -12,8 +12,8 @@ from nnspec.graph import Graph
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from nnspec.training import search, selection
-from nnspec.training.blending import choose_shares, optimism
-from nnspec.training.merging import Merger
+from nnspec.training.blending import choose_shares, optimism_factor
+from nnspec.training.merging import NetworkMerger
 from nnspec.views.curves import plot_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -170,8 +170,8 @@ def test_optimism_compares_each_best_epoch_with_that_of_other_rows():
 
     first, second = (9, 2, 3, 4), (9, 5, 4)  # which stopped early
     mine, yours = object(), object()
-    assert optimism([restart(mine, *first), restart(yours, *second)]) == (3 + 5) / (2 + 4)
-    assert optimism([restart(mine, *first), restart(mine, *second)]) == 1
+    assert optimism_factor([restart(mine, *first), restart(yours, *second)]) == (3 + 5) / (2 + 4)
+    assert optimism_factor([restart(mine, *first), restart(mine, *second)]) == 1
 
 
 def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):
@@ -295,7 +295,7 @@ def test_windows_merge_unless_their_alphabets_differ(run):
     """
     parts = [run(text % f"window({width})", rows).model for width in (3, 5)]
     half = np.array([0.5])
-    merger = Merger(
+    merger = NetworkMerger(
         [SimpleNamespace(name=str(n), evaluator=x, shares=half) for n, x in enumerate(parts)]
     )
     merged = replace(parts[0], encoding=merger.encoding, network=merger.network)

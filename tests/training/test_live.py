@@ -24,7 +24,7 @@ def program(compile_text):
 def live(program, earlier=None, restart=0):
     run = LiveRun(program.compiled, program.plan, restart)
     if earlier:
-        run.take_over(earlier)
+        run.continue_from(earlier)
     return run
 
 

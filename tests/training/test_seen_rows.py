@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.dataset.seen import NO_ROWS, RowKey, SeenRows, Use
+from nnspec.dataset.seen import NO_ROWS, RowHasher, RowUse, SeenRows
 from nnspec.diagnostics import SpecError
 from nnspec.model.storage.file import pack, unpack
 from nnspec.report.html import write_report
@@ -250,13 +250,13 @@ def test_the_record_is_small_misses_no_row_and_seldom_matches_another():
     seen = NO_ROWS.joined(table(0), ["u", "v"], ["w"], *parts, spared=0)
     assert sum(rows.gaps.nbytes for rows in seen.sets) < 2.1 * 100_000
     uses = seen.uses(table(0), counts_copies=False)
-    assert (uses[:90_000] == Use.TRAINED).all() and (uses[90_000:] >= Use.VALIDATED).all()
+    assert (uses[:90_000] == RowUse.TRAINED).all() and (uses[90_000:] >= RowUse.VALIDATED).all()
     assert 3 < np.count_nonzero(seen.uses(table(100_000), counts_copies=False)) < 40
 
 
 def test_the_hash_never_changes():
     table = table_from(tosses(2))
-    assert RowKey(table.names).hashes(table).tolist() == [
+    assert RowHasher(table.names).hashes(table).tolist() == [
         16069734651839946557,
         11266087927140688440,
     ]

@@ -84,23 +84,23 @@ class Columns:
                 return self._select_run(value)
             case Invocation():
                 return self._select_lags_or_changes(value)
-            case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
-                return self._count_mentions(value, self.let_named(name))
+            case Word(text=name) | String(text=name) if len(self.columns_of_let(name)) > 1:
+                return self._check_mention_limit(value, self.columns_of_let(name))
         return [self.require_column(value)]
 
-    def select_extra(self, value: Value) -> list[str]:
+    def select_and_load(self, value: Value) -> list[str]:
         """Returns the columns that a setting names, and has them loaded with the inputs."""
         names = self.select(value)
         self.extra += names
         return names
 
-    def select_one_extra(self, value: Value) -> str:
-        names = self.select_extra(value)
+    def select_one_and_load(self, value: Value) -> str:
+        names = self.select_and_load(value)
         if len(names) > 1:
             raise wrong(value, "this", "one column")
         return names[0]
 
-    def let_named(self, name: str) -> list[str]:
+    def columns_of_let(self, name: str) -> list[str]:
         """Returns the columns that the `let` of this name makes, if there is one."""
         return self.lets.get(loosely(name), [])
 
@@ -146,13 +146,13 @@ class Columns:
         if start > end:
             message = f"`{first}` comes after `{last}` in the data"
             raise correct("wrong-value", message, run.span, f"{run.last}..{run.first}")
-        return self._count_mentions(run, names[start : end + 1])
+        return self._check_mention_limit(run, names[start : end + 1])
 
-    def select_kind(self, value: Value) -> list[str]:
-        names = self._count_mentions(value, self.table.names)
+    def select_by_kind(self, value: Value) -> list[str]:
+        names = self._check_mention_limit(value, self.table.names)
         return [name for name in names if self[name].kind in group_of(value)]
 
-    def _count_mentions(self, value: Value, names: Sequence[str]) -> list[str]:
+    def _check_mention_limit(self, value: Value, names: Sequence[str]) -> list[str]:
         self.mentions += len(names)
         if self.mentions > MAX_MENTIONS:
             message = f"the spec names columns more often than the limit of {MAX_MENTIONS:,} times"
@@ -179,7 +179,7 @@ class Columns:
                 raise error("wrong-kind", message, call.arguments[0].span)
             return [self.add(call, Derived(f"change({name})", "change", name)) for name in sources]
         steps = whole(cast(Value, call.arguments[1]), "the number of rows", most=MAX_LAGS)
-        self._count_mentions(call, [*sources] * (steps if operation == "lags" else 1))
+        self._check_mention_limit(call, [*sources] * (steps if operation == "lags" else 1))
         return [
             self.add(call, Derived(f"lag({name}, {step})", "lag", name, step))
             for name in sources

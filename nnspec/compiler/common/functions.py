@@ -39,7 +39,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False)
-class Offset:
+class UtcOffset:
     """A date's offset from UTC in hours. Where it has none, `gap` is true and `hours` is 0."""
 
     hours: Tracer
@@ -47,7 +47,7 @@ class Offset:
     column: str = ""  # of the data, from which the date comes
     seen: frozenset[float] = frozenset()  # that column's offsets, if all its dates have one
 
-    def ahead_of(self, other: "Offset") -> tuple[Tracer, Tracer | None]:
+    def ahead_of(self, other: "UtcOffset") -> tuple[Tracer, Tracer | None]:
         """Returns this offset minus the other in days, and where the difference is unknown.
 
         A date with no offset takes the other's, unless their columns show different time zones.

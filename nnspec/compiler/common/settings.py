@@ -82,14 +82,14 @@ class Settings:
 
         Blocks merge line by line, but any layer replaces all the layers.
         """
-        kept = (self._keep_unsaid(setting) for setting in lower.entries)
+        kept = (self._drop_overridden(setting) for setting in lower.entries)
         entries = (*self.entries, *filter(None, kept))
         return Settings(entries, self.errors + lower.errors, self.misstated | lower.misstated)
 
-    def _keep_unsaid(self, lower: Setting) -> Setting | None:
+    def _drop_overridden(self, lower: Setting) -> Setting | None:
         """Returns what these settings leave in force of the lower-priority setting, or None."""
         if lower.name == ENCODING:
-            return self._keep_unselected(lower) if "encode" in self else lower
+            return self._drop_encoded_kinds(lower) if "encode" in self else lower
         if lower.name in self:
             return None
         if lower.is_stated or not ("network.init" in self or "network.init biases" in self):
@@ -99,7 +99,7 @@ class Settings:
         inner = (x for x in lower.block.entries if x.short_name not in outranked)
         return None if lower.short_name in outranked else replace(lower, block=Settings((*inner,)))
 
-    def _keep_unselected(self, lower: Setting) -> Setting | None:
+    def _drop_encoded_kinds(self, lower: Setting) -> Setting | None:
         """Returns a lower-priority `encode` line without the column kinds that `self` encodes."""
         selected = (value for setting in self.all(ENCODING) for value in setting.encoding.columns)
         taken = {kind for value in selected for kind in group_of(value)}

@@ -75,17 +75,17 @@ def positive(value: Value, what: str) -> float:
 
 def share(value: Value, what: str) -> float:
     if not 0 <= number(value, what) < 1:
-        raise wrong(value, what, "at least 0% and below 100%", percent_advice(value))
+        raise wrong(value, what, "at least 0% and below 100%", advise_percent_sign(value))
     return number(value, what)
 
 
-def inner_share(value: Value, what: str) -> float:
+def read_proper_fraction(value: Value, what: str) -> float:
     if not 0 < (share := number(value, what)) < 1:
-        raise wrong(value, what, "above 0% and below 100%", percent_advice(value))
+        raise wrong(value, what, "above 0% and below 100%", advise_percent_sign(value))
     return share
 
 
-def percent_advice(value: Value) -> str | None:
+def advise_percent_sign(value: Value) -> str | None:
     forgot = isinstance(value, Number) and not value.is_percentage and 1 < value.value <= 100
     return f"a percentage ends in `%`: `{value}%`" if forgot else None
 

@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.context import Context, locate_errors_at, need
 from nnspec.compiler.planning.encode import EncodeBlock, find_strings
 from nnspec.compiler.problem.posing import Problem
 from nnspec.compiler.problem.roles import ColumnRoles, note_targets_among_inputs
 from nnspec.dataset import Dataset, Lineage, check_column, check_inputs, check_mixture, time_columns
-from nnspec.dataset.checks import date_notes
-from nnspec.dataset.coded_columns import coded_columns, report_codes
+from nnspec.dataset.checks import note_date_assumptions
+from nnspec.dataset.coded_columns import coded_columns, report_missing_codes
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Kind, PlannedInput, Split
 from nnspec.wording import as_column, listing
 
 
-def check_unasked(
+def check_implicit_inputs(
     context: Context, problem: Problem, roles: ColumnRoles, encode: EncodeBlock
 ) -> None:
     """Reports misleading inputs, such as a target's copy, among those the spec does not name."""
@@ -36,7 +36,7 @@ def check_unasked(
     note_targets_among_inputs(context, roles)
 
 
-def check_codes(
+def check_missing_codes(
     context: Context,
     problem: Problem,
     roles: ColumnRoles | None,
@@ -56,7 +56,7 @@ def check_codes(
     asked = encode.asked
     for is_asked in (False, True):
         if alike := [x for x in coded if (x.reached in asked or x.name in asked) == is_asked]:
-            context.report(report_codes(alike, lineage, has_option, is_asked))
+            context.report(report_missing_codes(alike, lineage, has_option, is_asked))
 
 
 def check_values(
@@ -84,9 +84,9 @@ def check_values(
         context.report(*check_mixture(dataset.table[name]))
     columns = need(context.columns)
     numbers = [name for name, kind in key if kind == "number"] + [*time_columns(columns.data)[:1]]
-    read = {*map(columns.lineage.original, numbers), *columns.lineage.read_as_numbers()}
+    read = {*map(columns.lineage.original, numbers), *columns.lineage.list_numeric_sources()}
     names = tuple(name for name in dataset.table.names if name in read)
-    notes = (note for name in names for note in date_notes(dataset.table[name]))
+    notes = (note for name in names for note in note_date_assumptions(dataset.table[name]))
     context.report(*context.memo.cached("dates", (dataset, names), lambda: list(notes)))
 
 
@@ -97,7 +97,7 @@ def _check_columns(
     findings, constants = list[Diagnostic](), dict[str, Diagnostic]()
     for name, kind in kinds:
         try:
-            with blaming(dataset.table.span):
+            with locate_errors_at(dataset.table.span):
                 for finding in check_column(dataset, name, kind):
                     if finding.code == "constant-column":
                         constants[name] = finding

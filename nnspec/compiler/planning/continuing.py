@@ -10,7 +10,7 @@ from nnspec.compiler.context import Context, need
 from nnspec.compiler.planning.layers import StatedLayer
 from nnspec.compiler.planning.planner import Draft
 from nnspec.dataset import Dataset, Partition
-from nnspec.dataset.seen import Exposure, Use
+from nnspec.dataset.seen import PriorRowUse, RowUse
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field, Threshold, Winner
 from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
@@ -35,7 +35,7 @@ def refuse_search(context: Context, earlier: EarlierModel) -> SpecError:
     return error(MISMATCH, message, context.place("candidate", "search"), advice)
 
 
-def adopt(draft: Draft, earlier: EarlierModel) -> None:
+def inherit_from_model(draft: Draft, earlier: EarlierModel) -> None:
     """Copies the starting model's classes to the draft, and its layers if the spec has none."""
     context, plan = draft.context, draft.assemble()
     _check_targets(context, plan.targets, earlier)
@@ -92,7 +92,7 @@ def _report_inherited(context: Context, plan: Plan, earlier: EarlierModel) -> No
 
 
 def _adapt_split_to_seen_rows(
-    context: Context, split: Split, exposure: Exposure, earlier: EarlierModel
+    context: Context, split: Split, exposure: PriorRowUse, earlier: EarlierModel
 ) -> Split:
     """Notes the rows already seen, and returns the split, without rotation if few are left."""
     uses, is_split = exposure.uses, split.validation or split.test or split.folds
@@ -101,7 +101,7 @@ def _adapt_split_to_seen_rows(
     message = f"{earlier.name} has already used {used:,} of the {counted(len(uses), 'row')}"
     message += ", or their groups" if split.group else ""
     advice = "none of those tests it again, and none that trained it validates it"
-    is_thin = 2 * used > len(uses) and (uses < Use.TRAINED).any()
+    is_thin = 2 * used > len(uses) and (uses < RowUse.TRAINED).any()
     if split.validation and split.validation.rotating and is_thin:
         split = replace(split, validation=FIXED_VALIDATION)
         advice += "; so few are left that validation does not rotate"
@@ -162,7 +162,7 @@ def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[Stat
         yield replace(output, untuned=planned)
 
 
-def add_slopes(network: Network) -> Network:
+def add_activation_slopes(network: Network) -> Network:
     """Gives each saved activation its derivative, which only training needs."""
 
     def head(saved: Head) -> Head:
@@ -211,15 +211,17 @@ def fit_new_range(
     table, targets, trains = dataset.table, [], epoch_bound(plan.stop) != 0
     for field in encoding.fields:
         if field.floor is not None:
-            _refuse_outside(table[field.name], np.nextafter(field.floor, np.inf), np.inf, earlier)
+            _refuse_out_of_range(
+                table[field.name], np.nextafter(field.floor, np.inf), np.inf, earlier
+            )
     for target in encoding.targets:
         column, decoder = table[target.columns[0]], target.decoder
         if isinstance(decoder, Exponential):
-            _refuse_outside(column, np.nextafter(-decoder.shift, np.inf), np.inf, earlier)
+            _refuse_out_of_range(column, np.nextafter(-decoder.shift, np.inf), np.inf, earlier)
         elif isinstance(decoder, Hill) and trains:
             margin = (decoder.high - decoder.low) / 10  # any new sample strays a little
             ends = decoder.low - margin, decoder.high + margin
-            _refuse_outside(column.take(rows.train), *ends, earlier)
+            _refuse_out_of_range(column.take(rows.train), *ends, earlier)
         elif isinstance(decoder, Floored) and trains:
             least = min(decoder.least, float(column.numbers()[rows.train].min()))
             plain = Linear(decoder.scale, decoder.offset)
@@ -229,7 +231,7 @@ def fit_new_range(
     return replace(encoding, targets=tuple(targets))
 
 
-def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierModel) -> None:
+def _refuse_out_of_range(column: Column, low: float, high: float, earlier: EarlierModel) -> None:
     values = column.numbers()
     if len(rows := np.flatnonzero((values < low) | (values > high))):
         takes = f"from {low:g} to {high:g}" if high < np.inf else f"above {round(low, 12):zg}"

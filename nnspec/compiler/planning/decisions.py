@@ -22,13 +22,13 @@ def add_decisions(
 ) -> list[Target]:
     """Gives each target its decision rule or its interval. `split` is None if it is wrong."""
     if line := context.settings.line("decide"):
-        targets = context.attempt(_add_rule, context, line, dataset, targets) or targets
+        targets = context.attempt(_add_decision_rule, context, line, dataset, targets) or targets
     if line := context.settings.line("interval"):
         targets = _add_intervals(context, line, targets, split)
     return targets
 
 
-def check_training(block: BlockValues) -> None:
+def check_train_for_decide(block: BlockValues) -> None:
     """Checks that `keep` and `balance` do not spoil the probabilities that `decide` needs."""
     context, train = block.context, Train(**block.values)
     if "decide" not in context.settings:
@@ -43,7 +43,7 @@ def check_training(block: BlockValues) -> None:
         context.warn("shifted-probabilities", message, block.line("balance").span, advice)
 
 
-def _add_rule(
+def _add_decision_rule(
     context: Context, line: Statement, dataset: Dataset, targets: list[Target]
 ) -> list[Target]:
     rule, label, span = context.value("decide")

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from nnspec.compiler.common.settings import LAYER
-from nnspec.compiler.context import BlockValues, Context, Skip, blaming, need
+from nnspec.compiler.context import BlockValues, Context, Skip, locate_errors_at, need
 from nnspec.compiler.planning import continuing
-from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
+from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.train import ChosenOptimiser
 from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_responses, wire
@@ -26,7 +26,7 @@ from nnspec.dataset import (
     Partition,
     Samples,
     augmenter,
-    check_held_out,
+    check_held_out_repeats,
     folds,
     for_validation,
     partition,
@@ -39,7 +39,7 @@ from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
-from nnspec.lowering import Inherited, epoch_bound, lower
+from nnspec.lowering import InheritedNetwork, epoch_bound, lower
 from nnspec.network.layers import AnyLayer, Head, Network
 from nnspec.plan import LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
@@ -64,7 +64,7 @@ class Fitted:
     encoding: Encoding
     network: Network
     fitter: Fitter
-    inherited: Inherited | None = None  # with it, every fold has this encoding too
+    inherited: InheritedNetwork | None = None  # with it, every fold has this encoding too
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     divide = partial(_partition_rows, context, plan, dataset)
     rows, fitter = context.memo.cached("split", (dataset, plan.split, strata), divide)
-    with blaming(context.place("encode", "data")):
+    with locate_errors_at(context.place("encode", "data")):
         encoding = fitter.encoding(plan, samples)
         if context.earlier:
             encoding = continuing.keep_encoding(context, encoding, context.earlier)
@@ -126,33 +126,35 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     _check_rows_suffice_for_folds_and_rotation(run)
     if plan.data.rows is None:
         read = rows, *(name for source in plan.inputs for name in source.columns)
-        notes = context.memo.cached("held", read, lambda: [*check_held_out(plan, dataset, rows)])
+        notes = context.memo.cached(
+            "held", read, lambda: [*check_held_out_repeats(plan, dataset, rows)]
+        )
         context.report(*notes)
     if plan.train.optimiser and not context.errors:
         _check_optimiser_can_train(run)
     if context.errors:
         raise Skip
     plan = draft.assemble()  # without the settings that the sizes have shown to be idle
-    with blaming(context.place("train", "stop", "network")):
+    with locate_errors_at(context.place("train", "stop", "network")):
         _try_plugins(replace(run, plan=plan))
     return plan, fitted
 
 
 def _wire_or_inherit(
     context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
-) -> tuple[Network, Inherited | None]:
+) -> tuple[Network, InheritedNetwork | None]:
     if (earlier := context.earlier) is None:
         return wire(context, plan, encoding, layers), None
     if not context.settings.states(LAYER):
-        network = continuing.add_slopes(earlier.network)
-        return network, Inherited(earlier.committee.members, network)
+        network = continuing.add_activation_slopes(earlier.network)
+        return network, InheritedNetwork(earlier.committee.members, network)
     network = wire(context, plan, encoding, layers)
     continuing.check_layers(layers, network, earlier)
-    return network, Inherited(earlier.committee.members, None)
+    return network, InheritedNetwork(earlier.committee.members, None)
 
 
 def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
-    with blaming(context.place("split", "data")):
+    with locate_errors_at(context.place("split", "data")):
         rows = partition(plan, dataset)
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
 
@@ -168,7 +170,7 @@ def _check_rows_suffice_for_folds_and_rotation(run: DryRun) -> None:
     drawn = split.validation and not (split.validation.reader or split.validation.declared)
     rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
     if split.folds and (split.group or split.folds >= pieces(plan, run.dataset, rest)):
-        with blaming(context.place("split")):
+        with locate_errors_at(context.place("split")):
             divisions = folds(plan, run.dataset, rest, split.folds)
         smallest = min((train for train, _ in divisions), key=len)
     dealing = for_validation(plan)
@@ -231,7 +233,7 @@ def _check_sizes(run: DryRun) -> None:
 
 
 def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
-    name, span, function = head.name, run.layers[-1].line.span, ActivationShape(head.function)
+    name, span, function = head.name, run.layers[-1].line.span, ProbedActivation(head.function)
     if function.normalises and len(fitted.units) == 1:
         remedy = "`linear`" if target.kind == "number" else "`sigmoid`, or a unit for each class"
         raise error("conflict", f"`{name}` over one unit always gives 1", span, f"use {remedy}")
@@ -271,7 +273,7 @@ def _check_optimiser_can_train(run: DryRun) -> None:
         advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
         raise error("conflict", "every weight is frozen", context.place("network"), advice)
     if not optimiser.traits.ignores_slope:
-        _check_slopes(run, free, optimiser.name)
+        _check_gradient_flow(run, free, optimiser.name)
     elif hidden := [stated for stated in run.layers[:-1] if free[stated.layer.name]]:
         name = hidden[0].layer.name
         message = f"`{optimiser.name}` trains a single layer, and cannot train `{name}`"
@@ -283,8 +285,12 @@ def _check_optimiser_can_train(run: DryRun) -> None:
         run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
     _warn_of_slow_average(run)
     is_pulled = run.train["l1"] or any(stated.layer.l1 for stated in run.layers)  # at each rate
-    if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
-        with blaming(run.place("optimiser")):
+    if (
+        run.plan.train.schedule
+        and optimiser.is_formula
+        and not (optimiser.no_rate_reason or is_pulled)
+    ):
+        with locate_errors_at(run.place("optimiser")):
             plugin = context.create("optimiser", run.plan.train.optimiser)
             update = None if takes_arrays(plugin) else trace_optimiser(plugin, paced=True)
         if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
@@ -304,7 +310,7 @@ def _warn_of_slow_average(run: DryRun) -> None:
             run.context.warn("slow-average", message, run.place("average"), advice)
 
 
-def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
+def _check_gradient_flow(run: DryRun, free: dict[str, int], optimiser: str) -> None:
     reached, blocker = {run.fitted.network.output.name}, None
     for declared, layer in reversed(run.pairs):
         flat = [name for name, x in find_responses(declared.layer, layer).items() if x == "flat"]

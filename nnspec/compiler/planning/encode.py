@@ -92,13 +92,13 @@ def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
     for target in roles.targets:
         for name in target.columns:
             if name in encode.copied:
-                _assign_copied(encode, name, target.alias == "winner")
+                _assign_input_and_target(encode, name, target.alias == "winner")
             elif name in encode.named:
                 encode.targets[name] = encode.named.pop(name)
     return encode
 
 
-def _assign_copied(encode: EncodeBlock, name: str, is_own_code: bool) -> None:
+def _assign_input_and_target(encode: EncodeBlock, name: str, is_own_code: bool) -> None:
     """Assigns the `encode` lines of a column that is both an input and a target."""
     for yields in (True, False):  # a candidate's lines replace the shared ones
         level = [line for line in encode.copied[name] if line.setting.yields == yields]

@@ -104,11 +104,11 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
             frozen_biases="freeze biases" in block,
         )
         init = (block["init"] or shared["init"]) if uses_init(layer) else glorot
-        bias_init = layer.bias_init if draws_biases(layer) else None
+        bias_init = layer.bias_init if has_random_biases(layer) else None
         return StatedLayer(replace(layer, init=init, bias_init=bias_init), setting, block)
 
     layers = context.attempt_all(settle, range(len(settings)))
-    _warn_of_idle_inits(shared, layers)
+    _warn_of_unused_inits(shared, layers)
     read = {source for stated in layers for source in stated.layer.sources}
     for stated in layers:
         if stated is not layers[-1] and LayerSource("layer", stated.layer.name) not in read:
@@ -122,33 +122,33 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
     return layers
 
 
-def draws_weights(layer: PlannedLayer) -> bool:
+def has_random_weights(layer: PlannedLayer) -> bool:
     return layer.plugin is None and layer.weights is None
 
 
-def draws_biases(layer: PlannedLayer) -> bool:
+def has_random_biases(layer: PlannedLayer) -> bool:
     return layer.plugin is None and layer.has_biases and layer.biases is None
 
 
 def uses_init(layer: PlannedLayer) -> bool:
-    return draws_weights(layer) or (draws_biases(layer) and layer.bias_init is None)
+    return has_random_weights(layer) or (has_random_biases(layer) and layer.bias_init is None)
 
 
-def _warn_of_idle_inits(shared: BlockValues, declared: list[StatedLayer]) -> None:
+def _warn_of_unused_inits(shared: BlockValues, declared: list[StatedLayer]) -> None:
     for stated in declared:
         if not uses_init(stated.layer):
             stated.block.idle("init", "where the weights are set by hand")
-        if not draws_biases(stated.layer):
+        if not has_random_biases(stated.layer):
             stated.block.idle("init biases", "where the biases are set by hand, or absent")
     heirs = [stated for stated in declared if "init" not in stated.block]
     if not any(uses_init(stated.layer) for stated in heirs):
         shared.idle("init", "where every layer has its own weights or `init`")
-    if not any(draws_biases(x.layer) and "init biases" not in x.block for x in heirs):
+    if not any(has_random_biases(x.layer) and "init biases" not in x.block for x in heirs):
         shared.idle("init biases", "where every layer has its own biases or `init`")
 
 
 @dataclass(frozen=True)
-class ActivationShape:
+class ProbedActivation:
     """An activation function's properties, such as its bounds and whether it is linear."""
 
     formula: Formula | Untraced | None  # of one unit
@@ -185,8 +185,8 @@ class ActivationShape:
         return np.atleast_1d(self.formula.evaluate("slope", x=np.concatenate([-sizes, sizes])))
 
 
-def probe_activation(context: Context, call: Call) -> ActivationShape:
-    return ActivationShape(activation_formula(context.create("activation", call)))
+def probe_activation(context: Context, call: Call) -> ProbedActivation:
+    return ProbedActivation(activation_formula(context.create("activation", call)))
 
 
 def _name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[str]:
@@ -219,7 +219,7 @@ def _name_stem(context: Context, line: Statement) -> str:
     return next((plugin.name for plugin in plugins if plugin), "layer")
 
 
-def usual_source(names: list[str], index: int) -> LayerSource:
+def default_source(names: list[str], index: int) -> LayerSource:
     """Returns the source that feeds a layer that has no `from`."""
     return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
 
@@ -228,7 +228,7 @@ def _read_sources(
     context: Context, line: Statement, names: list[str], index: int, inputs: Inputs
 ) -> tuple[LayerSource, ...]:
     if not line.sources:
-        return (usual_source(names, index),)
+        return (default_source(names, index),)
     chosen: dict[LayerSource, None] = {}
     select = partial(_select_sources, context, names, index, inputs)
     selections = context.attempt_all(select, line.sources)

@@ -26,8 +26,19 @@ class Draft:
 
         self.split, self.roles = problem.split, step(self._settle_roles)
         if encode := self.encode:
-            step(lambda: column_checks.check_unasked(context, problem, need(self.roles), encode))
-            step(column_checks.check_codes, context, problem, self.roles, self.kinds or {}, encode)
+            step(
+                lambda: column_checks.check_implicit_inputs(
+                    context, problem, need(self.roles), encode
+                )
+            )
+            step(
+                column_checks.check_missing_codes,
+                context,
+                problem,
+                self.roles,
+                self.kinds or {},
+                encode,
+            )
         self.inputs = step(self._settle_inputs)
         self.layers = step(self._settle_layers)
         self.targets = step(self._settle_targets)
@@ -84,7 +95,7 @@ class Draft:
     def _settle_targets(self) -> list[Target]:
         context, dataset = self.context, need(self.problem.dataset)
         output, encode, traits = need_value(need(self.lines)[-1]), need(self.encode), self.traits
-        settler = targets.TargetSettler(context, dataset, encode, output, self.is_by_hand, traits)
+        settler = targets.TargetPlanner(context, dataset, encode, output, self.is_by_hand, traits)
         settled = settler.settle(need(self.kinds))
         return decisions.add_decisions(context, dataset, settled, self.split)
 
@@ -94,8 +105,8 @@ class Draft:
 
     def _fit_train_block_to_plan(self) -> bool:
         optimiser = need(self.optimiser)
-        train.fit_to_split(self.train, self.context.value("stop"), need(self.split))
-        train.fit_to_targets(self.train, need(self.targets))
-        decisions.check_training(self.train)
-        train.fit_to_layers(self.train, optimiser, need(self.layers))
+        train.adapt_train_to_split(self.train, self.context.value("stop"), need(self.split))
+        train.adapt_train_to_targets(self.train, need(self.targets))
+        decisions.check_train_for_decide(self.train)
+        train.adapt_train_to_layers(self.train, optimiser, need(self.layers))
         return True

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from nnspec.compiler.common.columns import StatedTarget
-from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.context import Context, locate_errors_at, need
 from nnspec.compiler.planning.encode import EncodeBlock, EncoderLine
-from nnspec.compiler.planning.layers import ActivationShape, probe_activation
+from nnspec.compiler.planning.layers import ProbedActivation, probe_activation
 from nnspec.compiler.settings.calls import StatedCall, read_call
 from nnspec.compiler.settings.layers import LayerLine
 from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
@@ -22,7 +22,7 @@ from nnspec.table import Column
 from nnspec.wording import counted, listing
 
 
-class LossNeeds:
+class LossRequirements:
     """The encoder, output function and kind of target that a stated loss requires."""
 
     def __init__(self, context: Context, loss: StatedCall | None) -> None:
@@ -98,7 +98,7 @@ class LossNeeds:
         raise error("broken-plugin", message, self._span, advice)
 
 
-def _describe_output_range(function: ActivationShape) -> str:
+def _describe_output_range(function: ProbedActivation) -> str:
     if function.formula is None:
         return "shares of 1"
     low, high = function.bounds
@@ -115,7 +115,7 @@ def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
 
     def ask_losses() -> dict[str, Kind | None]:
         losses = _match_to_targets(muted.value("train.loss", ()), targets, "loss")
-        return {name: LossNeeds(muted, loss).kind for name, loss in losses.items()}
+        return {name: LossRequirements(muted, loss).kind for name, loss in losses.items()}
 
     wanted = muted.attempt(ask_losses) or {}  # a wrong loss is reported with the targets
     if context.earlier:
@@ -155,7 +155,7 @@ def _find_kind(
 
 
 @dataclass(frozen=True)
-class TargetSettler:
+class TargetPlanner:
     """Chooses each target's classes, encoder, output function and loss, where unstated."""
 
     context: Context
@@ -177,7 +177,7 @@ class TargetSettler:
 
         def settled(target: StatedTarget) -> Target:
             name, kind, stated = target.name, kinds[target.name], functions.get(target.name)
-            needs = LossNeeds(context, losses.get(name))
+            needs = LossRequirements(context, losses.get(name))
             needs.check_kind(name, kind)
             needs.check_values(self.dataset.table[name])
             if stated:
@@ -207,7 +207,7 @@ class TargetSettler:
             return ()
         encoder, by_character = encoders.calls[0] if encoders else None, self.encode.by_character
         dataset, registry, folder = self.dataset, context.registry, context.folder
-        with blaming(encoders.line.span if encoders else target.value.span):
+        with locate_errors_at(encoders.line.span if encoders else target.value.span):
             return target_classes(dataset, target.name, encoder, registry, folder, by_character)
 
     def _check_encoder_line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
@@ -236,9 +236,9 @@ class TargetSettler:
         self,
         target: StatedTarget,
         kind: Kind,
-        function: ActivationShape | None,
+        function: ProbedActivation | None,
         one_unit: bool,
-        needs: LossNeeds,
+        needs: LossRequirements,
     ) -> Call | None:
         if target.alias == "winner":
             return None

@@ -5,8 +5,8 @@ import inspect
 from nnspec.compiler.context import BlockValues, Context, Skip
 from nnspec.compiler.planning.layers import (
     StatedLayer,
-    draws_biases,
-    draws_weights,
+    has_random_biases,
+    has_random_weights,
     probe_activation,
 )
 from nnspec.compiler.settings.conditions import StatedCondition, find_fold_rule
@@ -41,7 +41,7 @@ class ChosenOptimiser:
         self.is_formula = not (self.takes_whole_steps or self.traits.scope or self.draws)
 
     @property
-    def unpaced(self) -> str | None:
+    def no_rate_reason(self) -> str | None:
         """The reason why `schedule` and `pace` have no effect, or None if they have one."""
         if not self.name:
             return "where nothing is trained"
@@ -106,11 +106,11 @@ def _check_optimiser(block: BlockValues, optimiser: ChosenOptimiser) -> None:
         if train.augment:
             message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
             block.refuse("augment", message, "remove `augment`, or use `adam`")
-    elif train.batch is None and _only_permutes(context.create("order", train.order)):
+    elif train.batch is None and _is_permutation_order(context.create("order", train.order)):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
-    if optimiser.unpaced:
-        block.idle("schedule", optimiser.unpaced)
-        block.idle("pace", optimiser.unpaced)
+    if optimiser.no_rate_reason:
+        block.idle("schedule", optimiser.no_rate_reason)
+        block.idle("pace", optimiser.no_rate_reason)
     if optimiser.traits.least_squares and train.decay:
         message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
         block.refuse("decay", message, "`bayesian` finds its own decay")
@@ -124,16 +124,16 @@ def _check_update_setting(block: BlockValues, name: str, optimiser: ChosenOptimi
     if optimiser.takes_whole_steps:
         message = f"`{optimiser.name}` works out whole steps of its own, so it takes no `{name}`"
         block.refuse(name, message, advice)
-    elif name == "l1" and optimiser.unpaced:
+    elif name == "l1" and optimiser.no_rate_reason:
         message = f"`l1` moves in proportion to the `rate`, and `{optimiser.name}` has none"
         block.refuse(name, message, advice)
 
 
-def _only_permutes(order: Order) -> bool:
+def _is_permutation_order(order: Order) -> bool:
     return order.arrange in (shuffle_rows, keep_rows) or OrderTraits.of(order).permutes
 
 
-def fit_to_split(block: BlockValues, stop: StatedCondition | None, split: Split) -> None:
+def adapt_train_to_split(block: BlockValues, stop: StatedCondition | None, split: Split) -> None:
     """Turns off the settings that need validation rows, if there are none."""
     if split.validation is None:
         advice = "add `split { validation 20% }`, or remove it"
@@ -144,7 +144,7 @@ def fit_to_split(block: BlockValues, stop: StatedCondition | None, split: Split)
         block.values["restore"] = "last"
 
 
-def fit_to_targets(block: BlockValues, targets: list[Target]) -> None:
+def adapt_train_to_targets(block: BlockValues, targets: list[Target]) -> None:
     """Refuses or turns off the settings that need classes, where the targets have none."""
     context, train = block.context, Train(**block.values)
     if all(target.kind == "number" for target in targets):
@@ -162,7 +162,7 @@ def fit_to_targets(block: BlockValues, targets: list[Target]) -> None:
         block.values["calibrate"] = None
 
 
-def fit_to_layers(
+def adapt_train_to_layers(
     block: BlockValues, optimiser: ChosenOptimiser, layers: list[StatedLayer]
 ) -> None:
     """Checks each layer's settings against the optimiser, and `restarts` against the layers."""
@@ -178,8 +178,10 @@ def fit_to_layers(
 
 def _restarts_differ(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     order = context.create("order", train.order)
-    shuffles = order.arrange is not keep_rows and (train.batch or not _only_permutes(order))
-    drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
+    shuffles = order.arrange is not keep_rows and (train.batch or not _is_permutation_order(order))
+    drawn = (
+        has_random_weights(x.layer) or has_random_biases(x.layer) or x.layer.dropout for x in layers
+    )
     plugged = (stated.layer.plugin for stated in layers)  # its `start` may draw
     return bool(shuffles or train.augment or any(drawn) or any(plugged))
 
@@ -202,9 +204,9 @@ def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: b
         block.idle("l1", "where the weights are frozen")
     elif layer.l1:
         _check_update_setting(block, "l1", optimiser)
-    if optimiser.unpaced:
-        block.idle("pace", optimiser.unpaced)
-        block.idle("pace biases", optimiser.unpaced)
+    if optimiser.no_rate_reason:
+        block.idle("pace", optimiser.no_rate_reason)
+        block.idle("pace biases", optimiser.no_rate_reason)
     else:
         if layer.frozen_weights and (not learns_biases or layer.bias_pace is not None):
             block.idle("pace", "on a frozen layer")

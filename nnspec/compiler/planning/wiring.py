@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nnspec.compiler.context import Context, calling
-from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
+from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.settings.layers import MAX_UNITS
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
@@ -91,22 +91,22 @@ def count_free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network)
 def find_responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
     """Finds whether the layer's plugin, or each of its activations, is flat, linear or curved."""
     if isinstance(layer, PluginLayer):
-        return {layer.plugin: _classify_steps(layer.steps)}
-    return {head.name: _classify_head(head, planned.frozen_weights) for head in layer.heads}
+        return {layer.plugin: _steps_linearity(layer.steps)}
+    return {head.name: _head_linearity(head, planned.frozen_weights) for head in layer.heads}
 
 
-def _classify_head(head: Head, is_frozen: bool) -> Response:
+def _head_linearity(head: Head, is_frozen: bool) -> Response:
     function = head.function
     if head.learned and not is_frozen and isinstance(function, Formula):
         # Training moves them off their starts, at which `prelu(slope = 1)` is a straight line.
         moved = (start + 0.37 for start in head.starts)
         settings = {f"setting:{name}": x for name, x in zip(head.learned, moved, strict=True)}
         function = replace(function, settings={**function.settings, **settings})
-    shape = ActivationShape(function)
+    shape = ProbedActivation(function)
     return "flat" if shape.is_flat else "linear" if shape.is_linear else "curved"
 
 
-def _classify_steps(steps: tuple[Operation, ...]) -> Response:
+def _steps_linearity(steps: tuple[Operation, ...]) -> Response:
     """Returns whether a plugin layer is flat, linear or curved, judged from its operations."""
     # Probing would not do, since a bump over many inputs is flat wherever it is tried.
     known: dict[Operation, Response] = {}  # of the steps that depend on the inputs
@@ -115,7 +115,7 @@ def _classify_steps(steps: tuple[Operation, ...]) -> Response:
         if isinstance(step, Input):
             known[step] = "linear"
         elif varying and isinstance(step, Map):
-            known[step] = _classify_map(step, known)
+            known[step] = _map_linearity(step, known)
         elif set(varying) == {"flat"}:
             known[step] = "flat"
         elif varying:
@@ -125,7 +125,7 @@ def _classify_steps(steps: tuple[Operation, ...]) -> Response:
     return known[steps[-1]]
 
 
-def _classify_map(step: Map, known: dict[Operation, Response]) -> Response:
+def _map_linearity(step: Map, known: dict[Operation, Response]) -> Response:
     varying = {name: known[source] for name, source in step.operands.items() if source in known}
     slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
     level = {name for name, slope in slopes.items() if _is_zero_almost_everywhere(slope)}

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.compiler.common.values import is_word, only_value
-from nnspec.compiler.context import Context, blaming, stamps
-from nnspec.compiler.settings.calls import generates_rows, read_call, use_file
-from nnspec.dataset import Lineage, files_of, path_of, read, reader_call, takes_path
+from nnspec.compiler.context import Context, locate_errors_at, stamps
+from nnspec.compiler.settings.calls import generates_rows, read_call, record_file_read
+from nnspec.dataset import Lineage, choose_reader_call, locate_call_files, path_of, read, takes_path
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, String, TableRow, Value, Word
 from nnspec.plan import Call, Data, Kind, Plan, PlannedInput, Target
 from nnspec.table import Column, Style, Table, TextColumn, inline_table
-from nnspec.table.stamps import Stamps
+from nnspec.table.stamps import ParsedDates
 from nnspec.wording import brief
 
 _DATES = Style(zone="utc", first_year=1969)
@@ -36,8 +36,8 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
     like = like if like and path_of(like) else None
     call = context.reader = choose_reader(context, only_value(statement), like)
     source = call, context.registry, context.folder
-    key = call, stamps(files_of("reader", *source).values())
-    with blaming(statement.values[0].span):
+    key = call, stamps(locate_call_files("reader", *source).values())
+    with locate_errors_at(statement.values[0].span):
         table = context.memo.cached("table", key, lambda: read(*source))
     return Data(reader=call), table
 
@@ -45,15 +45,15 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
 def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
     """Returns the reader for a file's name or a call, with the options of `like` as defaults."""
     if isinstance(value, String):
-        use_file(context, value.text, value.span)
-        with blaming(value.span):
-            return reader_call(value.text, context.registry, context.folder, like)
+        record_file_read(context, value.text, value.span)
+        with locate_errors_at(value.span):
+            return choose_reader_call(value.text, context.registry, context.folder, like)
     if not (isinstance(value, Invocation) or generates_rows(context, value)):
         raise _refuse_unquoted(context, value)
     call = read_call(context, "reader", value)
     if like and (path := path_of(call)):
-        with blaming(value.span):
-            like = reader_call(path, context.registry, context.folder, like)
+        with locate_errors_at(value.span):
+            like = choose_reader_call(path, context.registry, context.folder, like)
     elif like is None or like.name != call.name:
         return call
     return read_call(context, "reader", value, like.arguments)
@@ -79,7 +79,7 @@ def _refuse_unquoted(context: Context, value: Value) -> SpecError:
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))
 
 
-def columns_as_begun(table: Table, begun: Plan) -> Table:
+def match_checkpoint_columns(table: Table, begun: Plan) -> Table:
     """Returns the table with the column kinds and UTC dates that an old checkpoint's plan used."""
     lineage = Lineage(begun.data.derived)
     kinds: dict[str | None, Kind] = dict.fromkeys(lineage.compared_labels(), "category")
@@ -88,7 +88,9 @@ def columns_as_begun(table: Table, begun: Plan) -> Table:
         kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
     columns = (_convert_to_kind(x.materialised, kinds.get(x.name)) for x in table.columns)
     table = replace(table, columns=tuple(columns))
-    return table.changed(lineage.read_as_numbers(), lambda _, x: x.in_doubles(as_written=False))
+    return table.changed(
+        lineage.list_numeric_sources(), lambda _, x: x.in_doubles(as_written=False)
+    )
 
 
 def _convert_to_kind(column: Column, kind: Kind | None) -> Column:
@@ -98,14 +100,14 @@ def _convert_to_kind(column: Column, kind: Kind | None) -> Column:
         return column
     if isinstance(column, TextColumn) and kind == "category":
         spellings = column.vocabulary.spellings
-        if Stamps.of(spellings).forms.any():  # some dates are periods
+        if ParsedDates.of(spellings).forms.any():  # some dates are periods
             labels, codes = np.unique(spellings, return_inverse=True)
             column = replace(column, cells=codes[column.cells])
             return column.with_vocabulary(spellings=tuple(labels.tolist()), declared=True)
     return column.stating(_DATES)
 
 
-def data_as_begun(data: Data, begun: Plan) -> Data:
+def match_checkpoint_data(data: Data, begun: Plan) -> Data:
     """Returns the data with the made columns and `time` of an old checkpoint's plan, `begun`."""
     held, time = Lineage(begun.data.derived).by_name, begun.data.time
     derived = tuple(held.get(made.name, made) for made in data.derived)

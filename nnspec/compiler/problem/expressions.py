@@ -19,7 +19,7 @@ from nnspec.compiler.common.functions import (
     FUNCTIONS,
     OPERATORS,
     OTHER_FUNCTIONS,
-    Offset,
+    UtcOffset,
 )
 from nnspec.compiler.context import Context
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
@@ -44,10 +44,10 @@ from nnspec.language.tree import (
 )
 from nnspec.plan import Calculated, Derived, Kind, Noun, Operand
 from nnspec.table import Column
-from nnspec.table.dates import written_time
+from nnspec.table.dates import parse_time
 from nnspec.table.limits import LARGEST_NUMBER
 from nnspec.table.numerals import EXACT
-from nnspec.table.stamps import written_date
+from nnspec.table.stamps import parse_possible_dates
 from nnspec.wording import as_column, as_string, brief, counted, escaped, listed
 
 Holds = Noun | Literal["category"]
@@ -66,7 +66,7 @@ class Term:
     gap: Tracer | None = None  # true where it has no value
     holds: Holds = "number"
     column: str | None = None  # if it is just that
-    offset: Offset | None = None  # of a date that may have one
+    offset: UtcOffset | None = None  # of a date that may have one
 
     @property
     def is_true(self) -> Tracer:
@@ -79,7 +79,7 @@ def _negate(term: Term) -> Term:
     return Term(f"not {text}", cast(Tracer, np.logical_not(term.value)), term.gap)
 
 
-def _join_gaps(*gaps: Tracer | None) -> Tracer | None:
+def _join_missing_masks(*gaps: Tracer | None) -> Tracer | None:
     known = {gap.node: gap for gap in gaps if gap is not None}
     return reduce(or_, known.values()) if known else None
 
@@ -91,7 +91,7 @@ class Expressions:
         self.context, self.columns = context, columns
         self._operands: dict[Operand, int] = {}
         self._terms_so_far = 0
-        self._made_offsets: dict[str, Offset] = {}  # by the names of made dates
+        self._made_offsets: dict[str, UtcOffset] = {}  # by the names of made dates
 
     def columns_of(self, expression: Expression) -> list[str]:
         """Adds the columns that a `let` expression gives, and returns their names."""
@@ -117,7 +117,7 @@ class Expressions:
         value = Tracer(as_number(term.value.node))
         if term.holds == "date":  # so that it equals the same moment where a file spells it
             value = _to_milliseconds(value)
-        gap = _join_gaps(term.gap, ~(abs(value) <= LARGEST_NUMBER))
+        gap = _join_missing_masks(term.gap, ~(abs(value) <= LARGEST_NUMBER))
         outputs = {"gap": traced(gap), "value": value}  # the gaps come in the order of the text
         if term.offset:
             outputs |= {"offset": term.offset.hours, "no_offset": term.offset.gap}
@@ -176,10 +176,12 @@ class Expressions:
             message = f"this pairs {min(sizes)} columns with {max(sizes)}"
             raise error("wrong-size", message, node.span, "give each side as many, or one")
         count = max(sizes, default=1)
-        self._spend(node, count * sum(1 + len(terms[0].text) // TERM_LENGTH for terms in lists))
+        self._check_term_limit(
+            node, count * sum(1 + len(terms[0].text) // TERM_LENGTH for terms in lists)
+        )
         return [tuple(terms[at % len(terms)] for terms in lists) for at in range(count)]
 
-    def _spend(self, node: Syntax, terms: int) -> None:
+    def _check_term_limit(self, node: Syntax, terms: int) -> None:
         """Adds `terms` to the count of subexpressions, and raises an error past the size limit."""
         self._terms_so_far += terms
         if self._terms_so_far > MOST_TERMS:
@@ -189,7 +191,7 @@ class Expressions:
     def _read_numbers(self, node: Expression, *others: Holds) -> list[Term]:
         """Returns the node's terms, and refuses any that is neither a number nor of `others`."""
         terms = list(map(self._as_number, self._read_terms(node)))
-        self._spend(node, len(terms))
+        self._check_term_limit(node, len(terms))
         for term in terms:
             if term.holds not in ("number", *others):
                 advice = {
@@ -227,7 +229,7 @@ class Expressions:
         if not isinstance(name, Word | String) or values.group_of(name):
             return []
         column = self.columns.find(name.text)
-        return [column.name] if column is not None else self.columns.let_named(name.text)
+        return [column.name] if column is not None else self.columns.columns_of_let(name.text)
 
     def _read_column(self, name: str) -> Term:
         made = self.columns.derived.get(name)
@@ -237,11 +239,11 @@ class Expressions:
             steps = f", {made.steps}" if made.operation == "lag" else ""
             text = f"{made.operation}({self._read_column(made.source).text}{steps})"
         value, gap = self._make_variables(Operand(name))
-        holds = self._find_noun(name)
-        offset = self._find_offset(name) if holds == "date" else None
+        holds = self._find_value_type(name)
+        offset = self._find_utc_offset(name) if holds == "date" else None
         return Term(text, value, gap, holds, name, offset)
 
-    def _find_offset(self, name: str) -> Offset | None:
+    def _find_utc_offset(self, name: str) -> UtcOffset | None:
         hours, gap = self._make_variables(Operand(name, part="offset"))
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
@@ -251,13 +253,13 @@ class Expressions:
         column = self.columns.raw[name]
         offsets = column.offsets()
         seen = np.unique([] if offsets is None else offsets[~np.isnan(column.loose_numbers())])
-        return Offset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
+        return UtcOffset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
 
     def _make_variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
         number = self._operands.setdefault(operand, len(self._operands))
         return symbol(f"={number}"), symbol(f"?{number}") == 1
 
-    def _find_noun(self, name: str) -> Holds:
+    def _find_value_type(self, name: str) -> Holds:
         while isinstance(made := self.columns.derived.get(name), Derived):
             if made.operation == "change":
                 return "number"
@@ -295,7 +297,7 @@ class Expressions:
             return terms
         # Of two strings, the second is the label.
         for one, other in ((left, right), (right, left)):
-            if self._columns_named(one) or _looks_back(one):
+            if self._columns_named(one) or _is_lag_of_column(one):
                 terms = self._read_terms(one)
                 labels = [self._find_label(term, other) for term in terms]
                 if None not in labels:
@@ -308,7 +310,11 @@ class Expressions:
         """Returns terms that compare very long whole numbers digit by digit, or [] for others."""
 
         def long_terms(side: Expression) -> list[Term]:
-            terms = self._read_terms(side) if self._columns_named(side) or _looks_back(side) else []
+            terms = (
+                self._read_terms(side)
+                if self._columns_named(side) or _is_lag_of_column(side)
+                else []
+            )
             origins = [self._origin(term.column or "") for term in terms]
             return terms if all(x is not None and x.has_long_numbers for x in origins) else []
 
@@ -318,7 +324,7 @@ class Expressions:
             is_same = (one.value == other.value) & (ours == theirs)
             value = is_same if node.operator == "==" else ~is_same
             text = f"{one.text} {node.operator} {other.text}"
-            return Term(text, value, _join_gaps(one.gap, other.gap))
+            return Term(text, value, _join_missing_masks(one.gap, other.gap))
 
         left, right = long_terms(node.left), long_terms(node.right)
         if left and right:
@@ -336,7 +342,9 @@ class Expressions:
         if term.holds != "category":
             if not isinstance(other, String) or self._columns_named(other) or _read_datetime(other):
                 return None
-            return other.text if _column_has(origin, other.text) else None  # as `n/a` among numbers
+            return (
+                other.text if _column_has_label(origin, other.text) else None
+            )  # as `n/a` among numbers
         if isinstance(other, Number) and origin.holds_truths and other.value in (0, 1):
             return "true" if other.value else "false"
         is_truth = isinstance(other, Word) and other.key in ("true", "false")
@@ -355,7 +363,7 @@ class Expressions:
         if label.strip() in ("", "?"):
             advice = f"write `missing({term.text})`"
             raise error("wrong-value", "a missing value is no label", written.span, advice)
-        if not _column_has(column := self._labelled_column(term), label):
+        if not _column_has_label(column := self._labelled_column(term), label):
             self.context.report(_explain_label(term.column or "", column, label, written.span))
         match = self._has_label(term, label)
         value = match.value if node.operator == "==" else ~match.value
@@ -365,7 +373,7 @@ class Expressions:
         name, arguments = call.name.key, cast(Sequence[Expression], call.arguments)
         if name in DERIVATIONS:
             sources = self.columns_of(derivation_source(call))
-            labelled = {source for source in sources if self._find_noun(source) == "category"}
+            labelled = {source for source in sources if self._find_value_type(source) == "category"}
             kinds: dict[str, Kind] = {x: "category" if x in labelled else "number" for x in sources}
             return list(map(self._read_column, self.columns.derive(call, kinds)))
         if name == "missing":
@@ -392,7 +400,7 @@ class Expressions:
             texts = [term.text for term in terms]
             if function.gathers:  # `mean(lags(x, 100))` keeps its short name
                 texts = list(map(self._spell_argument, arguments, given))
-            gap = _join_gaps(*(term.gap for term in terms), fails)
+            gap = _join_missing_masks(*(term.gap for term in terms), fails)
             results.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
         return results
 
@@ -410,14 +418,14 @@ class Expressions:
         return Term(f"missing({term.text})", traced(0) == 1 if gap is None else gap)
 
 
-def _looks_back(node: Expression) -> bool:
+def _is_lag_of_column(node: Expression) -> bool:
     """Tells whether the node calls `lag` or `lags` on a plain column, which may hold labels."""
     if not isinstance(node, Invocation) or node.name.key not in ("lag", "lags"):
         return False
     return all(isinstance(argument, Word | String | Number) for argument in node.arguments)
 
 
-def _column_has(column: Column, label: str) -> bool:
+def _column_has_label(column: Column, label: str) -> bool:
     return bool((column.lookup([label]) == 0).any())
 
 
@@ -444,7 +452,7 @@ def _to_milliseconds(days: Tracer) -> Tracer:
     return cast(Tracer, np.floor(days * MILLISECONDS + 0.5) / MILLISECONDS)
 
 
-def _clock_difference(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
+def _subtract_utc_offsets(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
     """Returns the difference of two dates' UTC offsets in days, and where it is unknown."""
     return one.offset.ahead_of(other.offset) if one.offset and other.offset else (traced(0), None)
 
@@ -458,7 +466,7 @@ def _apply_operators(node: Arithmetic, terms: Sequence[Term]) -> Term:
         gaps += [term.gap, fails]
         pieces += [operator, term.text]
         if term.holds == "date" and unpaired and unpaired[-1][0] != operator:
-            shift, fails = _clock_difference(unpaired.pop()[1], term)
+            shift, fails = _subtract_utc_offsets(unpaired.pop()[1], term)
             value = value - shift if operator == "-" else value + shift
             gaps.append(fails)
         elif term.holds == "date":
@@ -466,21 +474,23 @@ def _apply_operators(node: Arithmetic, terms: Sequence[Term]) -> Term:
     if [operator for operator, _ in unpaired] not in ([], ["+"]):
         advice = "add days to a date, or subtract one date from another"
         raise error("wrong-kind", "this is neither a date nor a number", node.span, advice)
-    result = Term(" ".join(pieces), value, _join_gaps(*gaps))
+    result = Term(" ".join(pieces), value, _join_missing_masks(*gaps))
     return replace(result, holds="date", offset=unpaired[0][1].offset) if unpaired else result
 
 
 def _compare_terms(node: Compare, left: Term, right: Term) -> Term:
-    _check_alike(node.span, left, right)
-    (shift, fails), values = _clock_difference(left, right), (left.value, right.value)
+    _check_same_type(node.span, left, right)
+    (shift, fails), values = _subtract_utc_offsets(left, right), (left.value, right.value)
     if shift.node.varies:
         distance = left.value - right.value
         values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
     text = f"{left.text} {node.operator} {right.text}"
-    return Term(text, COMPARISONS[node.operator](*values), _join_gaps(left.gap, right.gap, fails))
+    return Term(
+        text, COMPARISONS[node.operator](*values), _join_missing_masks(left.gap, right.gap, fails)
+    )
 
 
-def _check_alike(span: Span, one: Term, other: Term) -> None:
+def _check_same_type(span: Span, one: Term, other: Term) -> None:
     if one.holds != other.holds:
         kinds = (f"`{brief(x.text)}` is {_HOLDING[x.holds]}" for x in (one, other))
         advice = 'a date stands in quotes: `"2014-01-31"`'
@@ -490,38 +500,38 @@ def _check_alike(span: Span, one: Term, other: Term) -> None:
 def _connect_terms(operator: str, terms: Sequence[Term]) -> Term:
     """Joins terms by `and` or `or`. The result is missing only if no known term decides it."""
     settling = (term.is_true if operator == "or" else _negate(term).is_true for term in terms)
-    settled, gap = reduce(or_, settling), _join_gaps(*(term.gap for term in terms))
+    settled, gap = reduce(or_, settling), _join_missing_masks(*(term.gap for term in terms))
     value = settled if operator == "or" else ~settled
     text = f" {operator} ".join(term.text for term in terms)
     return Term(text, value, None if gap is None else gap & ~settled)
 
 
 def _apply_if(call: Invocation, test: Term, first: Term, second: Term) -> Term:
-    _check_alike(call.span, first, second)
+    _check_same_type(call.span, first, second)
     branches = (first, test.is_true), (second, _negate(test).is_true)
     gaps = [None if term.gap is None else term.gap & is_taken for term, is_taken in branches]
     value = where(test.is_true, first.value, second.value)
     text = f"if({test.text}, {first.text}, {second.text})"
     offset = first.offset or second.offset
     if offset:
-        one, other = (x.offset or Offset(traced(0), traced(0) == 0) for x in (first, second))
+        one, other = (x.offset or UtcOffset(traced(0), traced(0) == 0) for x in (first, second))
         is_bare = test.is_true & one.gap | ~test.is_true & other.gap
         offset = replace(offset, hours=where(test.is_true, one.hours, other.hours), gap=is_bare)
-    return Term(text, value, _join_gaps(test.gap, *gaps), first.holds, offset=offset)
+    return Term(text, value, _join_missing_masks(test.gap, *gaps), first.holds, offset=offset)
 
 
 def _read_datetime(string: String) -> Term | None:
     if (days := read_date(string)) is not None:
-        hours = written_date(string.text)[1]
-        offset = None if math.isnan(hours) else Offset(traced(hours), traced(0) == 1)
+        hours = parse_possible_dates(string.text)[1]
+        offset = None if math.isnan(hours) else UtcOffset(traced(hours), traced(0) == 1)
         return Term(str(string), traced(days), holds="date", offset=offset)
-    days = written_time(string.text)
+    days = parse_time(string.text)
     return None if math.isnan(days) else Term(str(string), traced(days))
 
 
 def read_date(string: String) -> float | None:
     """Returns the number of the date that a spec's string spells, if it spells one."""
-    readings, offset = written_date(string.text)
+    readings, offset = parse_possible_dates(string.text)
     if readings and math.isinf(offset):
         message = f"{string} has a zone whose name does not settle its offset"
         raise error("ambiguous-zone", message, string.span, "write the offset, such as `-06:00`")

@@ -8,12 +8,12 @@ from typing import cast
 
 from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.values import group_of, repeated
-from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.context import Context, locate_errors_at, need
 from nnspec.compiler.problem import time
-from nnspec.compiler.problem.data import columns_as_begun
+from nnspec.compiler.problem.data import match_checkpoint_columns
 from nnspec.compiler.problem.expressions import Expressions
 from nnspec.dataset import with_made_columns
-from nnspec.dataset.checks import stray_labels
+from nnspec.dataset.checks import warn_of_label_variants
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.tree import Compare, Invocation, Statement, String, Syntax, Word
@@ -29,7 +29,9 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     if earlier := context.earlier:
         table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
     if begun := context.begun:
-        table = context.memo.cached("as begun", table, partial(columns_as_begun, table, begun))
+        table = context.memo.cached(
+            "as begun", table, partial(match_checkpoint_columns, table, begun)
+        )
     columns = Columns(table, table, data)
     expressions, failed = Expressions(context, columns), set[str]()
     for name, (statement, sources) in _sort_lets(context).items():
@@ -66,7 +68,7 @@ def _warn_of_stray_labels(context: Context, columns: Columns) -> None:
     lineage, time = columns.lineage, columns.data.time
     names = [*lineage.compared_labels(), *map(lineage.original, time.series if time else ())]
     for column in (columns.raw[name] for name in dict.fromkeys(names) if name):
-        context.report(*stray_labels(column))
+        context.report(*warn_of_label_variants(column))
 
 
 def _let_statements(context: Context) -> list[Statement]:
@@ -119,7 +121,7 @@ def _define_let(expressions: Expressions, let: Statement) -> list[str]:
     sources = expressions.columns_of(need(let.expression))
     names = [f"{name}_{at + 1}" for at in range(len(sources))] if sources[1:] else [name]
     for made in dict.fromkeys([name, *names]):
-        if made in columns.raw or made in columns.derived or columns.let_named(made):
+        if made in columns.raw or made in columns.derived or columns.columns_of_let(made):
             message = f"there is already a column `{brief(made)}`"
             raise error("repeated", message, place.span, "give the new one another name")
     for made, source in zip(names, sources, strict=True):
@@ -129,7 +131,7 @@ def _define_let(expressions: Expressions, let: Statement) -> list[str]:
 
 
 def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
-    written = (columns.let_named(_let_name(let)) for let in _let_statements(context))
+    written = (columns.columns_of_let(_let_name(let)) for let in _let_statements(context))
     lets = [name for names in written for name in names] + inherited
     data = time.add_periods(context, columns.raw, columns.data_for(lets))
 
@@ -146,7 +148,7 @@ def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> T
         table = table.select([*columns.raw.names, *lets])
         return table if picked.all() else table.take(picked)
 
-    with blaming(context.place("let", "where")):
+    with locate_errors_at(context.place("let", "where")):
         key = columns.raw, data.derived, data.where, data.time
         return context.memo.cached("lets", key, make)
 
@@ -156,7 +158,7 @@ def _inherit_lets(context: Context, columns: Columns) -> list[str]:
     names = []
     for made in context.earlier.data.derived if context.earlier else ():
         is_ready = all(name in columns.raw or name in columns.derived for name in made.sources)
-        if is_ready and not (made.name in columns.raw or columns.let_named(made.name)):
+        if is_ready and not (made.name in columns.raw or columns.columns_of_let(made.name)):
             # What fills a gap is settled afresh, as for the spec's own columns.
             if isinstance(made, Derived):
                 made = replace(made, fill="none", absent=None)
@@ -171,5 +173,5 @@ def _inherit_lets(context: Context, columns: Columns) -> list[str]:
 def warn_of_unused_lets(context: Context, data: Data) -> None:
     used = {made.name for made in data.derived}
     for let in _let_statements(context):
-        if used.isdisjoint(need(context.columns).let_named(_let_name(let))):
+        if used.isdisjoint(need(context.columns).columns_of_let(_let_name(let))):
             context.idle(let, f"let {let.values[0]}", "here", "name it in `inputs`, or remove it")

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nnspec.compiler.context import Context, blaming, need, stamps
+from nnspec.compiler.context import Context, locate_errors_at, need, stamps
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.lets import warn_of_unused_lets
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import SplitNeeds, choose_repeats_rule, deals_rows, settle_split
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, list_scores
 from nnspec.dataset import Dataset, Lineage, load_dataset
-from nnspec.dataset.seen import Exposure
+from nnspec.dataset.seen import PriorRowUse
 from nnspec.plan import Data, Plan, Split, Target, Train
 from nnspec.wording import as_column
 
@@ -38,7 +38,7 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
         need(columns).derived |= named.derived
         need(columns).extra += named.extra
     data = step(_settle_data, context, roles)
-    needs = step(_find_needs, context, roles, candidates) or SplitNeeds()
+    needs = step(_find_split_needs, context, roles, candidates) or SplitNeeds()
     split = step(settle_split, context, data or Data(), needs)
     split = split if data and need(columns).targets else None  # its defaults depend on the rows
     data = data and step(_settle_data, context, roles)  # a date may order the rows now
@@ -60,7 +60,7 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
     return Problem(data, roles, split, dataset)
 
 
-def _find_needs(
+def _find_split_needs(
     context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]
 ) -> SplitNeeds:
     """Returns whether the spec needs validation rows or folds, and any date that orders rows."""
@@ -104,14 +104,14 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
     )
     made = data.derived, data.where, data.time
     key = columns.raw, names, roles.target_columns, made, validation, test
-    with blaming(context.place("split", "data")):
+    with locate_errors_at(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
     if (positions := context.terms.positions) is not None:
         trim = partial(dataset.only, positions)
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
     if context.earlier:
         rows = context.earlier.seen, dataset.table, tuple(roles.inputs)
-        look_up = partial(Exposure.of, *rows, bool(Lineage(data.derived).max_lag), split.group)
+        look_up = partial(PriorRowUse.of, *rows, bool(Lineage(data.derived).max_lag), split.group)
         exposure = context.memo.cached("exposure", look_up.args, look_up)
         exposed = partial(replace, dataset, exposure=exposure)
         dataset = context.memo.cached("exposed", (dataset, exposure), exposed)

@@ -211,7 +211,7 @@ def _select_columns(
     def select(value: Value) -> list[tuple[str, Value]]:
         if not (groups and group_of(value)):
             return [(name, value) for name in columns.select(value)]
-        names = columns.select_kind(value)
+        names = columns.select_by_kind(value)
         if not names:
             context.idle(value, str(value), "where the data has no such columns")
         return [(name, value) for name in names]

@@ -9,9 +9,9 @@ from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.context import BlockValues, Context, Skip, need
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.data import choose_reader
-from nnspec.compiler.problem.time import read_start
+from nnspec.compiler.problem.time import read_start_time
 from nnspec.compiler.settings.split import SplitMethod, StatedPart
-from nnspec.dataset import Dataset, Lineage, inputs_recur, repeats_are_natural
+from nnspec.dataset import Dataset, Lineage, do_equal_inputs_disagree, repeats_are_natural
 from nnspec.diagnostics import error
 from nnspec.plan import Data, Part, Repeats, Split
 from nnspec.table import Column
@@ -45,9 +45,9 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     holds_out = "candidate" in settings or "stop" not in settings
     holds_out &= bool(columns and columns.targets and columns.count_rows() >= FEW_ROWS)
     validates = holds_out or bool(folds and needs.validation) or "interval" in settings
-    usual = SplitMethod("sequential" if "forecast" in settings else default_method(data))
+    usual = SplitMethod("sequential" if "forecast" in settings else default_split_method(data))
     group = block.take("by", usual).group
-    group = group and context.attempt(lambda: need(columns).scratch().select_one_extra(group))
+    group = group and context.attempt(lambda: need(columns).scratch().select_one_and_load(group))
     parts = [
         context.attempt(_settle_part, block, name, data, by_default)
         for name, by_default in (("validation", validates), ("test", holds_out))
@@ -64,7 +64,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     if needs.date and split.by == "sequential" and not block.states("by"):
         time.order_by(context, need(columns), needs.date)
     if split.group:
-        need(columns).select_extra(block["by"].group)
+        need(columns).select_and_load(block["by"].group)
     repeats = block["by"].repeats or context.default("split.repeats", split.repeats)
     return replace(split, seed=block["seed"], repeats=repeats)
 
@@ -78,7 +78,7 @@ def _settle_part(block: BlockValues, name: str, data: Data, by_default: bool) ->
     if stated.reader:
         return Part(reader=choose_reader(context, stated.reader, like=data.reader))
     if stated.start:
-        return Part(start=read_start(need(context.columns), stated.start))
+        return Part(start=read_start_time(need(context.columns), stated.start))
     part: Part | None = stated.part
     if part and part.start is not None:  # lent by another spec of a comparison
         time.require_time(need(context.columns), NOWHERE)
@@ -103,7 +103,9 @@ def choose_repeats_rule(
         if len(later) and repeats_are_natural(dataset.table[x] for x in inputs):
             return later, "independent"
         # Holding out all of one target's rows would leave only the other targets to learn there.
-        recur = len(later) >= few and inputs_recur(dataset.table.select(inputs).take(rows), firsts)
+        recur = len(later) >= few and do_equal_inputs_disagree(
+            dataset.table.select(inputs).take(rows), firsts
+        )
         return later, "together_in_test" if recur else "together"
 
     repeated, repeats = context.memo.cached("repeats", (dataset, *inputs), find)
@@ -117,7 +119,7 @@ def choose_repeats_rule(
     return replace(split, repeats=repeats)
 
 
-def default_method(data: Data) -> str:
+def default_split_method(data: Data) -> str:
     return "sequential" if data.time or Lineage(data.derived).max_lag else "stratified"
 
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns
-from nnspec.compiler.context import Context, blaming
-from nnspec.compiler.problem.data import data_as_begun
+from nnspec.compiler.context import Context, locate_errors_at
+from nnspec.compiler.problem.data import match_checkpoint_data
 from nnspec.compiler.problem.expressions import read_date
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.dataset import Dataset, Lineage, time_advice, time_columns
 from nnspec.dataset.coded_dates import refuse_coded_dates
 from nnspec.dataset.derived import with_derived
-from nnspec.dataset.forecasts import held_columns
-from nnspec.dataset.periods import periods_note, settle_periods, with_fills
+from nnspec.dataset.forecasts import find_unknown_ahead
+from nnspec.dataset.periods import choose_gap_fills, infer_time_settings, note_inferred_periods
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import Invocation, Named, String, Value, Word
 from nnspec.plan import Data, Split, Time
@@ -31,7 +31,7 @@ def read_time(context: Context, columns: Columns) -> Time | None:
         return None
 
     def one(value: Value) -> str:
-        names = columns.let_named(value.text) if isinstance(value, Word | String) else []
+        names = columns.columns_of_let(value.text) if isinstance(value, Word | String) else []
         name = names[0] if len(names) == 1 else columns.require_column(value)
         if columns.lineage.of([name]).max_lag:
             message = f"`{name}` is made from earlier rows, so it cannot say which are earlier"
@@ -64,39 +64,41 @@ def read_time(context: Context, columns: Columns) -> Time | None:
 def add_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
     """Returns the data with its time step and gap filling, if the spec has lags or a forecast."""
     if context.begun:
-        return data_as_begun(data, context.begun)
+        return match_checkpoint_data(data, context.begun)
     lineage, time = Lineage(data.derived), data.time
     if not (lineage.max_lag or "forecast" in context.settings):
         return data
     clocks, sources = lineage.of(time_columns(data)).derived, lineage.origins(targets, present=True)
-    looked_back = lineage.origins(made.source for made in lineage.lookbacks)
+    looked_back = lineage.origins(made.source for made in lineage.lagging_columns)
     patterned = ([x for x in looked_back if x in sources] or looked_back)[:MOST_PATTERN_COLUMNS]
 
     def settle() -> tuple[Time | None, str | None]:
         if time:
             timed = with_derived(table, clocks, None)
             refuse_coded_dates(timed[time.column], time, counts_periods=True)
-            return settle_periods(timed, time, patterned), None
+            return infer_time_settings(timed, time, patterned), None
         falls = {column: time_advice.first_fall(column) for column in time_advice.dates_of(table)}
         if falls and None not in falls.values():
             first_fall = next((x, row) for x, row in falls.items() if row)
-            raise time_advice.out_of_order(table, *first_fall)
-        for column in () if None in falls.values() else time_advice.numbered_times(table):
+            raise time_advice.make_date_order_error(table, *first_fall)
+        for column in (
+            () if None in falls.values() else time_advice.find_numeric_time_columns(table)
+        ):
             if row := time_advice.first_fall(column, or_repeat=time_advice.is_coded_date(column)):
-                raise time_advice.out_of_order(table, column, row)
+                raise time_advice.make_date_order_error(table, column, row)
         return None, next((column.name for column, row in falls.items() if not row), None)
 
-    with blaming(context.place("time", "inputs")):
+    with locate_errors_at(context.place("time", "inputs")):
         inputs = table, time, clocks, *patterned
         settled, dated_by = context.memo.cached("periods", inputs, settle)
     key = table, data.derived, *sources
-    derived = context.memo.cached("fills", key, lambda: with_fills(table, lineage, sources))
+    derived = context.memo.cached("fills", key, lambda: choose_gap_fills(table, lineage, sources))
     return replace(data, derived=derived, time=settled, dated_by=dated_by)
 
 
 def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
     if series := dataset.series:
-        describe = partial(periods_note, series.table, data, series.timeline)
+        describe = partial(note_inferred_periods, series.table, data, series.timeline)
         if note := context.memo.cached("periods note", dataset, describe):
             context.report(replace(note, span=context.place("time", "inputs")))
 
@@ -126,12 +128,14 @@ def order_by(context: Context, columns: Columns, date: Column) -> None:
 def require_time(columns: Columns, span: Span) -> Time:
     """Returns the spec's `time`, or raises an error at the `from` that needs one."""
     if (time := columns.data.time) is None:
-        advice = time_advice.as_advice(time_advice.time_lines(columns.table, ()) or ["time COLUMN"])
+        advice = time_advice.advise_writing_lines(
+            time_advice.suggest_time_lines(columns.table, ()) or ["time COLUMN"]
+        )
         raise error("missing-statement", "`from` needs the rows' `time`", span, advice)
     return time
 
 
-def read_start(columns: Columns, value: Value) -> float:
+def read_start_time(columns: Columns, value: Value) -> float:
     """Returns the date or number after a part's `from`, as a number."""
     if not (time := require_time(columns, value.span)).is_date:
         return values.number(value, f"a value of `{time.column}`")
@@ -158,7 +162,7 @@ def check_forecast(
     if not (split.test or split.folds):
         message = "no rows are held out to test, so only `evaluate` will score forecasts"
         context.note("no-test", message, statement.span, "add `split { test 20% }`")
-    lags = held_columns(data, roles.inputs, roles.target_columns)
+    lags = find_unknown_ahead(data, roles.inputs, roles.target_columns)
     held = [name for name, lag in lags.items() if lag < steps]
     sources = Lineage(data.derived).origins(roles.target_columns, present=True)
     if frozen := [name for name in held if name in sources]:

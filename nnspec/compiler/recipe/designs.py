@@ -47,7 +47,7 @@ _PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
 
 
 @dataclass(frozen=True)
-class Descent:
+class DescentDesign:
     """The design of one of the recipe's networks that trains by mini-batch gradient descent."""
 
     name: str
@@ -162,7 +162,7 @@ class Descent:
 
 
 @dataclass(frozen=True)
-class DescentLine(Descent):
+class LinearDescentDesign(DescentDesign):
     """The design of a linear model that gradient descent fits where least squares cannot."""
 
     def suits(self, facts: RecipeFacts) -> bool:
@@ -224,7 +224,7 @@ class LeastSquares:
 
 
 @dataclass(frozen=True)
-class Continuation(Descent):
+class FineTuningDesign(DescentDesign):
     """The recipe's training settings for fine-tuning an already trained model."""
 
     weights: int = 0
@@ -241,7 +241,7 @@ class Continuation(Descent):
         return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
 
 
-Design = Descent | LeastSquares
+Design = DescentDesign | LeastSquares
 
 
 def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
@@ -254,15 +254,15 @@ def _round_two_digits(value: float) -> float:
 
 
 LINEAR = LeastSquares("linear")
-DESCENT_LINE = DescentLine(
+DESCENT_LINE = LinearDescentDesign(
     "linear", widths=(), scaling="standard", restores_last=True, epochs=20, steps=1200
 )
 SMOOTH = LeastSquares("smooth", width=20, epochs=150)
-ADDITIVE = Descent("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
-SPARSE = Descent(
+ADDITIVE = DescentDesign("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
+SPARSE = DescentDesign(
     "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
 )
-SELECTIVE = Descent(
+SELECTIVE = DescentDesign(
     "selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600, reads_cycles=False
 )
 # Bins let a network fit each number's noise before it finds how several of them combine.
@@ -275,10 +275,10 @@ UNBINNED = replace(
     average=0.98,
     least_numbers=10,
 )
-BINNED = Descent(
+BINNED = DescentDesign(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
 )
-WAVES = Descent(
+WAVES = DescentDesign(
     "waves",
     (64, 64, 64),
     periodic=1,
@@ -288,7 +288,7 @@ WAVES = Descent(
     steps=3000,
     reads_cycles=False,
 )
-NOISY = Descent(
+NOISY = DescentDesign(
     "noisy",
     function="relu",
     bins=8,
@@ -301,7 +301,7 @@ NOISY = Descent(
     epochs=30,
     steps=1000,
 )
-DEEP = Descent(
+DEEP = DescentDesign(
     "deep",
     (64, 64, 64),
     "relu",
@@ -336,7 +336,7 @@ BROAD = replace(
     steps=800,
 )
 BROADER = replace(BROAD, widths=(512, 256), dropout=0.6)
-WIDE = Descent(
+WIDE = DescentDesign(
     "wide",
     (192, 192, 192),
     periodic=5,
@@ -349,7 +349,7 @@ WIDE = Descent(
 )
 WIDE_AND_THOROUGH = replace(WIDE, l1=0, restores_last=True, epochs=160, steps=5000)
 # For where nothing can choose among several. It is brief, since it may have to keep its last epoch.
-LONE = Descent(
+LONE = DescentDesign(
     "lone",
     function="mish",
     bins=32,
@@ -360,4 +360,4 @@ LONE = Descent(
     steps=600,
 )
 
-CONTINUED = Continuation("continued", optimiser=call("adam", rate=0.003), epochs=30, steps=1500)
+CONTINUED = FineTuningDesign("continued", optimiser=call("adam", rate=0.003), epochs=30, steps=1500)

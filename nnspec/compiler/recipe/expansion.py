@@ -33,7 +33,7 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
     return make_recipe(replace(facts, is_single=facts.is_single or searches))
 
 
-def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
+def merge_with_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
     """Returns the recipe's candidates, each with the spec's settings overriding its own."""
     shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
     for name, statements in recipe.candidates.items():

@@ -91,7 +91,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     unnamed = (x for x in inputs if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
     dates = [date for date in dates if not date.missing.all()]
-    near_zero = (name for name in plain if nears_zero(columns[name]))
+    near_zero = (name for name in plain if has_floor_near_zero(columns[name]))
     states_test = "split.test" in settings
     return RecipeFacts(
         rows=rows,
@@ -103,7 +103,8 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         has_classes=bool(classes),
         has_amounts=bool(amounts),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
-        is_measured=is_small and are_measurements(numbers, [columns[x] for x in amounts], rows),
+        is_measured=is_small
+        and has_continuous_values(numbers, [columns[x] for x in amounts], rows),
         is_straight=is_small and all(is_straight(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(name for name in near_zero if not is_straight(numbers, columns[name])),
@@ -159,7 +160,7 @@ def _find_time_limit(stop: Condition) -> float:
     return min(limits, default=math.inf)
 
 
-def are_measurements(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
+def has_continuous_values(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
     """Tells whether most target values are distinct, and some input has over two values."""
     answers_differ = all(2 * len(np.unique(x.numbers())) > rows for x in targets)
     return answers_differ and any(len(np.unique(x.numbers())) > 2 for x in inputs)
@@ -180,7 +181,7 @@ def is_straight(inputs: Sequence[Column], target: Column) -> bool:
     return bool(np.square(left).sum() / spare <= (1 - NEARLY_EXACT) * y.var(ddof=1))
 
 
-def nears_zero(target: Column) -> bool:
+def has_floor_near_zero(target: Column) -> bool:
     """Tells whether the target's minimum is at least 0 but less than its standard deviation."""
     values = target.numbers()[~target.missing]
     if not len(values) or values.min() < 0 or not values.max():

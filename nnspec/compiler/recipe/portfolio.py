@@ -105,7 +105,7 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     """Returns the recipe for a table: which networks, how many of each, and for how long."""
     validates, seconds = _gets_validation(facts), _find_allowed_seconds(facts)
     chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
-    effort = _estimate_effort(facts, chosen, seconds)
+    effort = _estimate_budget_ratio(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
     # Half of the effort goes to the networks of each candidate, and half to their epochs.
     wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
@@ -153,12 +153,12 @@ def _choose_designs(facts: RecipeFacts, seconds: float) -> list[Design]:
         order = {**FOR_MANY_CATEGORIES, **others}
     for design, least in order.items():
         joined = [*(other for other in chosen if other.name != design.name), design]
-        if design.suits(facts) and _estimate_effort(facts, joined, seconds) >= least:
+        if design.suits(facts) and _estimate_budget_ratio(facts, joined, seconds) >= least:
             chosen = joined
     return chosen[: facts.trials]
 
 
-def _estimate_effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
+def _estimate_budget_ratio(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
     cost = sum((x.usual_epochs(facts) + SCORING_EPOCHS) * x.epoch_seconds(facts) for x in chosen)
     return max(seconds - COMPILING_SECONDS * len(chosen), seconds / 4) / cost
 

@@ -4,7 +4,7 @@
 `ranking` has the `search` block, and checks that candidates can be ranked and blended.
 """
 
-from nnspec.compiler.search.dimensions import Choice, probes, settings_text
+from nnspec.compiler.search.dimensions import Choice, describe_candidate, probes
 from nnspec.compiler.settings.reading import is_searched
 
-__all__ = ["Choice", "is_searched", "probes", "settings_text"]
+__all__ = ["Choice", "describe_candidate", "is_searched", "probes"]

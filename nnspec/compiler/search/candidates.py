@@ -82,7 +82,7 @@ class Candidates:
                 if node.span not in taken:
                     context.idle(node, what, "here, because every candidate replaces it")
 
-    def merge_findings(
+    def merge_diagnostics(
         self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
     ) -> Iterable[Diagnostic]:
         """Merges the diagnostics of all the choices. `sound` lists the choices that gave a plan."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import NOWHERE, VARIED, Settings
-from nnspec.compiler.settings.calls import whole_arguments
+from nnspec.compiler.settings.calls import list_integer_arguments
 from nnspec.compiler.settings.reading import is_searched
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.language.tree import (
@@ -96,7 +96,7 @@ class Search:
             yield from self.grid((*start, option))
 
 
-def settings_text(described: Mapping[str, str]) -> str:
+def describe_candidate(described: Mapping[str, str]) -> str:
     """Names a candidate by what sets it apart: `wide, hidden1 size 8, adam(rate = 0.1)`."""
     name = described.get("candidate", "")
     prefix = f"{name} "
@@ -172,7 +172,7 @@ def _find_integer_spans(node: Syntax, registry: Registry, kind: str = "encoder")
             whole = node.arguments
         case Invocation() if plugin := registry.find(kind, node.name.text):
             with suppress(SpecError):  # the call is checked when it is read
-                whole = whole_arguments(plugin, node)
+                whole = list_integer_arguments(plugin, node)
     while whole:
         yield from (value.span for value in whole)
         whole = [option for value in whole if is_searched(value) for option in value.arguments]

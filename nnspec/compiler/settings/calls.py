@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nnspec.compiler.common import values
-from nnspec.compiler.context import Context, Skip, blaming, need
+from nnspec.compiler.context import Context, Skip, locate_errors_at, need
 from nnspec.dataset import file_arguments, takes_path
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.language.advice import unknown
@@ -47,7 +47,10 @@ def read_call(
         arguments[name] = _to_json(context, item, schemas[name])
     for problem in plugin.problems(arguments):
         if problem.argument in given:
-            item, is_whole = given[problem.argument][1], _takes_whole(schemas[problem.argument])
+            item, is_whole = (
+                given[problem.argument][1],
+                _takes_only_integers(schemas[problem.argument]),
+            )
             is_fraction = isinstance(item, Number) and not item.is_whole
             code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
             context.error(code, problem.message, item.span, problem.help)
@@ -58,17 +61,17 @@ def read_call(
     complete = plugin.defaults | arguments
     call = Call(plugin.name, {n: as_json(as_python(complete[n], schemas[n])) for n in schemas})
     for name, path in file_arguments(plugin, call).items():
-        use_file(context, path, given[name][1].span if name in given else value.span)
+        record_file_read(context, path, given[name][1].span if name in given else value.span)
     return call
 
 
-def use_file(context: Context, path: str, span: Span) -> None:
+def record_file_read(context: Context, path: str, span: Span) -> None:
     """Records a file as one that the spec reads, or raises an error if it may not be named."""
     if not path.strip() or "\0" in path:
         raise error("missing-file", "this is not the name of a file", span)
     if not context.reads_files:
         raise Skip
-    with blaming(span):
+    with locate_errors_at(span):
         context.files.append(context.registry.locate(context.folder, path))
 
 
@@ -130,14 +133,14 @@ def _refuse_extra_argument(plugin: Plugin, positional: list[str], extra: Value) 
     return error("wrong-argument", message, extra.span, advice)
 
 
-def whole_arguments(plugin: Plugin, call: Invocation) -> list[Value]:
+def list_integer_arguments(plugin: Plugin, call: Invocation) -> list[Value]:
     """Lists the call's arguments that take whole numbers and no others."""
     schemas = plugin.schema["properties"]
     given = _bind_arguments(plugin, call).items()
-    return [value for name, (_, value) in given if _takes_whole(schemas.get(name, {}))]
+    return [value for name, (_, value) in given if _takes_only_integers(schemas.get(name, {}))]
 
 
-def _takes_whole(schema: Schema) -> bool:
+def _takes_only_integers(schema: Schema) -> bool:
     return _json_types(schema) & {"integer", "number"} == {"integer"}
 
 
@@ -152,9 +155,9 @@ def _to_json(context: Context, value: Value, schema: Schema) -> Any:
     formats = {branch.get("format") for branch in branches}
     if "columns" in formats:
         items = value.items if isinstance(value, List) else [value]
-        return [name for item in items for name in need(context.columns).select_extra(item)]
+        return [name for item in items for name in need(context.columns).select_and_load(item)]
     if "column" in formats and not (values.is_word(value, "none") and "null" in types):
-        return need(context.columns).select_one_extra(value)
+        return need(context.columns).select_one_and_load(value)
     match value:
         case List():
             inner: Schema = next((branch["items"] for branch in branches if "items" in branch), {})

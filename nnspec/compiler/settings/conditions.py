@@ -171,7 +171,9 @@ def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None)
     else:
         score = _read_score_name(keyword, left, targets)
         if score.score in _SHARES and right.value > 1:
-            raise values.wrong(right, f"`{score.score}`", "at most 1", values.percent_advice(right))
+            raise values.wrong(
+                right, f"`{score.score}`", "at most 1", values.advise_percent_sign(right)
+            )
         if score.score != "r2":
             values.not_negative(right, f"`{score.score}`")
         name = str(score)

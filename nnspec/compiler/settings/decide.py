@@ -29,7 +29,7 @@ def read_decision(call: Value, what: str) -> StatedDecision:
     if call.name.key == "cost":
         rule = _read_costs(call, given)
     elif "p" in given:
-        rule = Decision("", values.inner_share(given["p"], "a threshold"))
+        rule = Decision("", values.read_proper_fraction(given["p"], "a threshold"))
     else:
         raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
     return StatedDecision(rule, given.get("positive"), call.span)

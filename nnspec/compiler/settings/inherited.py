@@ -28,7 +28,7 @@ def inherited_settings(context: Context, earlier: EarlierModel, table: Table | N
     statements = [statement("train", block=training)]
     if table is not None:
         statements += _inherit_decide_and_interval(context.settings, earlier)
-        statements += _inherit_order(context.settings, earlier, table)
+        statements += _inherit_time_and_split(context.settings, earlier, table)
         statements += _inherit_encoders(earlier, table)
     return read_settings(statements, context.registry, "model")
 
@@ -91,7 +91,9 @@ def _inherit_decide_and_interval(settings: Settings, earlier: EarlierModel) -> I
         yield statement("interval", interval.share)
 
 
-def _inherit_order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[Statement]:
+def _inherit_time_and_split(
+    settings: Settings, earlier: EarlierModel, table: Table
+) -> Iterator[Statement]:
     """Yields the starting model's `time`, `forecast` and `split { by }` statements."""
     time, in_order = earlier.data.time, SplitMethod("sequential")
     if time and _can_make_columns(earlier, table, [time.column, *time.series]):

@@ -66,7 +66,7 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
         raise error("missing-value", "`layer` needs a plugin's name", line.span, advice)
     for value in line.values:
         if plugin := plugin_named(context, "layer", value):
-            _refuse_extras(context, plugin, value, line)
+            _refuse_extra_values(context, plugin, value, line)
             return read_call(context, "layer", value)
     first, written = line.values[0], " ".join(map(str, line.values))
     advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
@@ -85,7 +85,7 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
     return read_call(context, "layer", first)  # which says what is wrong with the name
 
 
-def _refuse_extras(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
+def _refuse_extra_values(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
     for extra in (other for other in line.values if other is not value):
         message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
         advice = f"its arguments stand in brackets: `{plugin.signature}`"

@@ -174,7 +174,7 @@ _LINE_READERS: dict[str, Callable[[Context, Statement], Any]] = {
 _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "forecast": lambda value, _: values.whole(value, "the number of steps", most=values.MAX_LAGS),
     "decide": read_decision,
-    "interval": values.inner_share,
+    "interval": values.read_proper_fraction,
     "split.by": read_method,
     "split.folds": partial(values.whole, least=2, most=MAX_FOLDS),
     "split.seed": partial(values.whole, least=0),

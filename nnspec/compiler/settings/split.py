@@ -62,7 +62,7 @@ def _read_rotating_share(value: Value) -> Part:
     what = "the share of each turn"
     if not 1 / MAX_TURNS <= (share := values.number(value, what)) <= 0.5:
         expected = f"from {1 / MAX_TURNS:.0%} to 50%"
-        raise values.wrong(value, what, expected, values.percent_advice(value))
+        raise values.wrong(value, what, expected, values.advise_percent_sign(value))
     return Part(share=share, rotating=True)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from nnspec.engines.native.ir import Operand, Value
 
 
-class _Format(NamedTuple):
+class _FloatFormat(NamedTuple):
     integer: str
     fraction_bits: int
     bias: int
@@ -30,8 +30,8 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "float": _Format("i32", 23, 127, exp_terms=8, log_terms=5, sin_terms=7, erf_terms=8),
-    "double": _Format("i64", 52, 1023, exp_terms=14, log_terms=11, sin_terms=12, erf_terms=18),
+    "float": _FloatFormat("i32", 23, 127, exp_terms=8, log_terms=5, sin_terms=7, erf_terms=8),
+    "double": _FloatFormat("i64", 52, 1023, exp_terms=14, log_terms=11, sin_terms=12, erf_terms=18),
 }
 # Constants in pieces that are short enough for their whole multiples to be exact.
 _LOG_2 = {
@@ -55,7 +55,9 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _reduce(x: Value, lowest: float, highest: float, sign: int = 1) -> tuple[Value, Value, Value]:
+def _reduce_exp_argument(
+    x: Value, lowest: float, highest: float, sign: int = 1
+) -> tuple[Value, Value, Value]:
     """Returns (small r, tiny rest, 2ⁿ / 2) such that exp(sign × x) = 2ⁿ exp(r + rest).
 
     x is first clamped so that n lies between `lowest` and `highest`.
@@ -71,7 +73,7 @@ def _reduce(x: Value, lowest: float, highest: float, sign: int = 1) -> tuple[Val
 
 def exp(x: Value) -> Value:
     form = _FORMATS[x.type.kind]
-    r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2)
+    r, rest, half_power = _reduce_exp_argument(x, 1 - form.bias, form.bias + 2)
     series = [2 / math.factorial(k) for k in range(form.exp_terms)]
     return _polynomial(r + rest, series) * half_power
 
@@ -79,7 +81,7 @@ def exp(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     """Returns 1 / (1 + exp(-x)) by Padé's exp(r) = P(r) / P(-r), which needs only one division."""
     form = _FORMATS[x.type.kind]
-    r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2, sign=-1)
+    r, rest, half_power = _reduce_exp_argument(x, 1 - form.bias, form.bias + 2, sign=-1)
     degree = form.exp_terms // 2 - 1
     terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     below = _polynomial(r, [term * (-1) ** k for k, term in enumerate(terms)])
@@ -88,7 +90,7 @@ def sigmoid(x: Value) -> Value:
 
 def _expm1(x: Value, highest: float) -> Value:
     form = _FORMATS[x.type.kind]
-    r, rest, half_power = _reduce(x, -form.fraction_bits - 4, highest)
+    r, rest, half_power = _reduce_exp_argument(x, -form.fraction_bits - 4, highest)
     r += rest
     series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms)])
     return 2 * fma(half_power, fma(r * r, series, r), half_power - 0.5)
@@ -150,7 +152,7 @@ def cos(x: Value) -> Value:
 
 
 @cache
-def _erf_tail(terms: int) -> list[float]:
+def _fit_erfc_polynomial(terms: int) -> list[float]:
     """Returns the coefficients of erfc(x) exp(x²) on 1..6, in powers of 9.6 / (x + 2) - 2.2."""
     nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
     values = [math.erfc(x) * math.exp(x * x) for x in 9.6 / (nodes + 2.2) - 2]
@@ -161,7 +163,7 @@ def erf(x: Value) -> Value:
     terms, size = _FORMATS[x.type.kind].erf_terms, abs(x).at_most(6.0)
     series = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(terms + 2)]
     near = x * _polynomial(x * x, [term * 2 / math.sqrt(math.pi) for term in series])
-    far = 1 - exp(-size * size) * _polynomial(9.6 / (size + 2) - 2.2, _erf_tail(terms))
+    far = 1 - exp(-size * size) * _polynomial(9.6 / (size + 2) - 2.2, _fit_erfc_polynomial(terms))
     return (size < 1).choose(near, x.code.intrinsic("copysign", far, x))
 
 

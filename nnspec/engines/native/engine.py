@@ -12,10 +12,10 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines.allowance import allowance, check_halt
-from nnspec.engines.engine import AVERAGE, Presentation, Signals
+from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Arrays, Kernel
-from nnspec.engines.native.epochs import Epochs
+from nnspec.engines.native.epochs import EpochEmitter
 from nnspec.engines.native.jit import Library
 from nnspec.engines.native.scoped import GroupUpdate
 from nnspec.engines.update_rule import Update
@@ -26,7 +26,12 @@ class NativeEngine:
     """Trains by calling a kernel, on one network or on several that share its vectors."""
 
     def __init__(
-        self, kernel: Kernel, epochs: Epochs, library: Library, examples: Examples, threads: int
+        self,
+        kernel: Kernel,
+        epochs: EpochEmitter,
+        library: Library,
+        examples: Examples,
+        threads: int,
     ) -> None:
         self.epochs, self.task, self.places = epochs, epochs.task, kernel.places[1]
         self.networks, self.arrays = epochs.networks, Arrays(kernel, examples.arrays)
@@ -126,7 +131,7 @@ class NativeEngine:
     def feed(self, examples: Examples) -> None:
         self.arrays.update(examples.arrays)
 
-    def present(self, epoch: Presentation) -> float:
+    def present(self, epoch: EpochBatches) -> float:
         order, bounds = epoch.examples.astype(np.int32), epoch.bounds.astype(np.int64)
         self.arrays.update({"order": order, "bounds": bounds})
         self.arrays.register("train:count")[:] = len(order)

@@ -11,7 +11,7 @@ from nnspec.engines.backpropagation import SCALE, TrainingGraph
 from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
-from nnspec.engines.native.links import SHARED_WORK, Links, Shared
+from nnspec.engines.native.links import SHARED_WORK, GradientEmitter, Shared
 from nnspec.engines.native.memory import Memory
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import Sums
@@ -29,7 +29,7 @@ from nnspec.graph.operations import rewritten
 CURVES = ("epoch", "train", "validation")
 
 
-class Epochs:
+class EpochEmitter:
     """Emits a training kernel. Its array `rows` lists all examples, and `order` an epoch's."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Epochs:
         self.graph, self.team = graph, Team(memory)
         kept = self.graph.needed(self.batching.observed)
         self.training = PassEmitter(layout, memory, kept, [self.graph.loss])
-        self.links = Links(task, self.graph, self.training, self.team)
+        self.links = GradientEmitter(task, self.graph, self.training, self.team)
         # For a batch of one, the backward pass is part of the update, unless that must wait for
         # the whole gradient. The loss comes first, since an optimiser may read it.
         is_fused = self.batching.is_single and isinstance(task.update, Update) and not task.clip
@@ -58,7 +58,7 @@ class Epochs:
 
     def gradient(self) -> None:
         """Emits code that sums the gradient, and the loss as `running`, of `order`'s examples."""
-        self.memory["running"] = self._in_chunks(0, self.memory.count("count"), None)
+        self.memory["running"] = self._accumulate_chunks(0, self.memory.count("count"), None)
 
     def present(self) -> None:
         """Emits code that trains on each batch of `order`, as the array `bounds` divides it."""
@@ -100,7 +100,7 @@ class Epochs:
         return self.code.constant(0, Type("double", self.networks))
 
     def _over_networks(self, values: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        return replace(self.layout.lanes, copies=1).across(values, combine)
+        return replace(self.layout.lanes, copies=1).reduce_units(values, combine)
 
     def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
         counter = Cell(self.code.index(start))
@@ -135,8 +135,14 @@ class Epochs:
     def _train_batch(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
         """Emits one batch and its update, and returns the sum of its examples' losses."""
         scalars = {SCALE.name: self.code.constant(1, Type(self.layout.lanes.kind)), "key": key}
-        chunk = Block(self.order, start, count, 0, scalars) if self.batching.fits else None
-        total = self._run_chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
+        chunk = (
+            Block(self.order, start, count, 0, scalars) if self.batching.fits_one_chunk else None
+        )
+        total = (
+            self._run_chunk(chunk, count, key)
+            if chunk
+            else self._accumulate_chunks(start, count, key)
+        )
         loss = total / self.code.index(count).to("double") if self.task.averaged else total
         factor = self.code.constant(1, DOUBLE)
         if isinstance(self.task.schedule, Formula):
@@ -168,7 +174,7 @@ class Epochs:
         for link in self.links.moving:
             self.links.accumulate(link, chunk)
 
-    def _in_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
+    def _accumulate_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
         total, size = Cell(self._zero()), self.batching.chunk
         for done in self._until_halted(0, count, size):
             chunk = Block(self.order, start + done, self.code.smaller(size, count - done))
@@ -246,4 +252,4 @@ class Epochs:
         for first, steps in self.code.tiles(vectors, len(sums.parts)):
             for step in range(steps):
                 sums.add([(weights.vector((first + step) * lanes.units), zero)])
-        return lanes.across(sums.totals()[0])
+        return lanes.reduce_units(sums.totals()[0])

@@ -19,7 +19,7 @@ from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
 from nnspec.engines.native.layout import DTYPES, Batching, Layout
-from nnspec.engines.native.memory import Buffer, Lanes, Memory, flushing
+from nnspec.engines.native.memory import Buffer, Lanes, Memory, flush_denormals
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
@@ -49,7 +49,7 @@ class ForwardKernel:
         lanes = Lanes(kind, 1, processor.vector_bits // BITS[kind], processor.accumulators)
         layout = Layout(lanes, Batching(BLOCK_VECTORS, BLOCK_VECTORS), many_examples=True)
         memory = Memory(Code(), lanes, ARRAYS)
-        with memory.function("run"), flushing(memory.code, processor.triple):
+        with memory.function("run"), flush_denormals(memory.code, processor.triple):
             _ForwardEmitter(graph, layout, memory).emit()
         self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
         self.function = jit.load(self.kernel.module, processor).function("run")

@@ -14,10 +14,10 @@ from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Kernel
 from nnspec.engines.native.engine import NativeEngine
-from nnspec.engines.native.epochs import Epochs
+from nnspec.engines.native.epochs import EpochEmitter
 from nnspec.engines.native.ir import BITS, Code
-from nnspec.engines.native.layout import DTYPES, Batching, Layout, room_for
-from nnspec.engines.native.memory import Lanes, Memory, flushing
+from nnspec.engines.native.layout import DTYPES, Batching, Layout, count_examples_that_fit
+from nnspec.engines.native.memory import Lanes, Memory, flush_denormals
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
@@ -36,10 +36,10 @@ MOST_TOTALS = 100  # that a kernel measures; each has its own code
 
 # Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
 Entry = Stopping | Literal["present", "gradient"]
-Compiled = tuple[Kernel, Epochs, jit.Library]
+Compiled = tuple[Kernel, EpochEmitter, jit.Library]
 
 
-class Kernels:
+class KernelCompiler:
     """Compiles one task's kernels as they are needed. Raises OSError where they cannot run.
 
     `shared` holds those of other tasks of the same plan, as of other folds, which often serve.
@@ -99,25 +99,25 @@ class Kernels:
         module = self.compiled(entry)[0].module
         return module.ir if form == "ir" else jit.assembly(module, self.processor)
 
-    def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
+    def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, EpochEmitter]:
         """Writes the kernel's IR, and returns it with the emitter that knows its layout."""
         task, networks = self.task, self.group_size(entry)
         examples = _empty_like(self._examples_for(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
-        room = room_for(walk([graph.loss, *graph.needed()]))
+        room = count_examples_that_fit(walk([graph.loss, *graph.needed()]))
         layout = Layout(self._lanes(networks), replace(self._batching(observed), room=room))
         parts = len(task.optimiser.per_weight) if isinstance(task.optimiser, Update) else 0
         states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
         code, triple = memory.code, self.processor.triple
-        epochs = Epochs(task, examples, graph, layout, memory)
-        with memory.function("train", shared=epochs.is_shared), flushing(code, triple):
+        epochs = EpochEmitter(task, examples, graph, layout, memory)
+        with memory.function("train", shared=epochs.is_shared), flush_denormals(code, triple):
             if isinstance(entry, Stopping):
                 epochs.run(entry)
             else:
                 getattr(epochs, entry)()
         if epochs.team.is_used:
-            with memory.function("assist", shared=True), flushing(code, triple):
+            with memory.function("assist", shared=True), flush_denormals(code, triple):
                 epochs.team.emit_assistant()
         return Kernel(jit.Module(str(code), thorough=self._is_tiny), layout, memory), epochs
 

@@ -79,7 +79,7 @@ class Matrix:
         return addresses
 
 
-class Area(NamedTuple):
+class WorkspaceArea(NamedTuple):
     """Where an operation's values lie in the workspace, with a row for each example of a chunk."""
 
     kind: str
@@ -115,7 +115,7 @@ class Batching:
         return self.most == 1
 
     @property
-    def fits(self) -> bool:
+    def fits_one_chunk(self) -> bool:
         return self.most is not None and (self.observed or self.most <= self.room)
 
     @property
@@ -127,11 +127,11 @@ class Batching:
 
     @property
     def chunk(self) -> int:
-        most = self.most if self.most and self.fits else min(self.usual, self.room)
+        most = self.most if self.most and self.fits_one_chunk else min(self.usual, self.room)
         return -(-most // self.block) * self.block
 
 
-def room_for(operations: Iterable[Operation]) -> int:
+def count_examples_that_fit(operations: Iterable[Operation]) -> int:
     """Returns how many examples' results of these operations fit in the workspace at once."""
     cells = sum(operation.size for operation in operations if operation.sources)
     return max(2, min(CHUNK_ROWS, CHUNK_CELLS // cells))
@@ -154,12 +154,12 @@ class Layout:
     def kind(self, operation: Operation) -> str:
         return "double" if operation.double else self.lanes.kind
 
-    def area(self, size: int, kind: str, rows: int = 0) -> Area:
+    def area(self, size: int, kind: str, rows: int = 0) -> WorkspaceArea:
         """Reserves workspace for `size` values per example, for a chunk or for `rows` examples."""
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
-        area = Area(kind, self.workspace[kind], stride)
+        area = WorkspaceArea(kind, self.workspace[kind], stride)
         self.workspace[kind] += stride * (rows or self.batching.chunk)
         return area
 
@@ -190,7 +190,7 @@ class Layout:
             self._edges[connection.key] = self._new_edge(owner, connection, passes_back)
         return self._edges[connection.key]
 
-    def placed(self, connection: Connection) -> Edge:
+    def placement_of(self, connection: Connection) -> Edge:
         return self._edges[connection.key]
 
     def places(self) -> tuple[Indexes, Indexes]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from nnspec.engines.backpropagation import TrainingGraph, direct_parameter, matrix_products
+from nnspec.engines.backpropagation import TrainingGraph, biases_or_parameter, matrix_products
 from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native import products
 from nnspec.engines.native.ir import Cell, Index, Operand, Value
@@ -40,7 +40,7 @@ class Link:
     penalty: Penalty
 
 
-class Links:
+class GradientEmitter:
     """Emits the gradients, penalties and new values of a kernel's trained weights."""
 
     def __init__(self, task: Task, graph: TrainingGraph, training: PassEmitter, team: Team) -> None:
@@ -57,10 +57,10 @@ class Links:
             penalty = self.task.penalties[owner.name]
             return Link(edge, source, gradient, one_hot, pace, owner.name, penalty)
 
-        if direct := direct_parameter(learner):
+        if direct := biases_or_parameter(learner):
             yield link(self.layout.row(learner, direct), None, False, direct)
         for source, connection, matrix in matrix_products(learner):
-            yield link(self.layout.placed(connection), source, connection.one_hot, matrix)
+            yield link(self.layout.placement_of(connection), source, connection.one_hot, matrix)
 
     def is_shared(self, link: Link) -> bool:
         matrix, chunk = link.edge.matrix, self.layout.batching.chunk
@@ -90,7 +90,7 @@ class Links:
             for row in self.code.range(first, matrix.rows if last is None else last):
                 yield from (Gradient(panel.at(row, x), zero, valid) for x, valid in panel.vectors)
 
-    def drain(self, places: Iterator[Gradient]) -> Iterator[Gradient]:
+    def drain_gradients(self, places: Iterator[Gradient]) -> Iterator[Gradient]:
         """Yields the accumulated gradient at each of these addresses, and resets it to zero."""
         for address, _, valid, _ in places:
             vector = self.gradients.vector(address)
@@ -138,7 +138,9 @@ class Links:
                 vector = lanes.only(valid, vector).to("double")
                 square.value += vector * vector
         limit = self.memory.argument("clip", most)
-        return self._evaluate(CLIPPING, "double", square=lanes.across(square.value), most=limit)
+        return self._evaluate(
+            CLIPPING, "double", square=lanes.reduce_units(square.value), most=limit
+        )
 
     def penalise(self, link: Link, shared: Shared, gradient: Gradient, weight: Value) -> Gradient:
         """Returns the gradient after clipping and decay."""

@@ -35,7 +35,7 @@ class Lanes:
         mask = vector.code.literal([unit < valid for unit in range(self.units)], "i1")
         return mask.choose(vector, rest)
 
-    def across(
+    def reduce_units(
         self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__
     ) -> Value:
         """Reduces a vector's units, by a sum or by `combine`, to one value for each copy."""
@@ -204,7 +204,7 @@ class Memory:
 
 
 @contextmanager
-def flushing(code: Code, triple: str) -> Iterator[None]:
+def flush_denormals(code: Code, triple: str) -> Iterator[None]:
     """Makes the enclosed code treat denormals, which are slow and arise in momentum, as zero."""
     if triple.startswith("x86_64"):
         place = Buffer(code.stack(WORD), "i32")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from nnspec.arrays import Array
 from nnspec.engines import randomness
 from nnspec.engines.native.ir import WORD, Cell, Index, Type, Value
-from nnspec.engines.native.layout import Area, Edge, Layout
+from nnspec.engines.native.layout import Edge, Layout, WorkspaceArea
 from nnspec.engines.native.memory import Buffer, Memory
-from nnspec.engines.native.products import Codes, Product, multiply_stacks
+from nnspec.engines.native.products import OneHotCodes, ProductEmitter, multiply_stacks
 from nnspec.engines.native.schedule import Loop, Schedule
 from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
@@ -56,7 +56,7 @@ class PassEmitter:
         memory: Memory,
         kept: Iterable[Operation],
         summed: Collection[Operation] = (),
-        given: Mapping[Operation, Area] = {},
+        given: Mapping[Operation, WorkspaceArea] = {},
         once: bool = False,
         replaced: Mapping[Operation, Operation] = {},
     ) -> None:
@@ -75,7 +75,9 @@ class PassEmitter:
                 layout.biases(operation)
                 for connection in operation.connections:
                     layout.edge(operation, connection, connection.key in sent_back)
-            if operation in replaced and self.schedule.is_replaced(replaced[operation], operation):
+            if operation in replaced and self.schedule.may_overwrite(
+                replaced[operation], operation
+            ):
                 self.areas[operation] = given[replaced[operation]]
             elif self.schedule.is_stored(operation):
                 kind = layout.kind(operation)
@@ -97,7 +99,7 @@ class PassEmitter:
                 elif isinstance(operation, op.Transposed):
                     (transposed or self.transposed)(operation, block)
             for row in block.rows() if steps else ():
-                example = _Example(self, block, row)
+                example = _ExampleEmitter(self, block, row)
                 for step in steps:
                     example.run(step)
                     for operation in filter(totals.__contains__, step.operations):
@@ -107,7 +109,7 @@ class PassEmitter:
     def view(self, operation: Operation, slot: Index = 0) -> Buffer:
         return self.buffer(self.areas[operation]).row(slot)
 
-    def buffer(self, area: Area) -> Buffer:
+    def buffer(self, area: WorkspaceArea) -> Buffer:
         return self.memory.units(f"workspace.{area.kind}", area.start, area.stride, area.kind)
 
     def table(self, source: op.Input) -> Buffer:
@@ -120,17 +122,19 @@ class PassEmitter:
             self._constants[owner, kind] = self.layout.constant(values, kind)
         return self.memory.shared(f"constants.{kind}", kind, self._constants[owner, kind])
 
-    def codes(self, source: Operation, block: Block, row: Index) -> Codes:
+    def codes(self, source: Operation, block: Block, row: Index) -> OneHotCodes:
         if isinstance(source, op.Input) and source not in self.areas:
-            return Codes(self.table(source).row(block.examples(row)[0]), source.size)
-        return Codes(self.view(source, block.slot + row), source.size)
+            return OneHotCodes(self.table(source).row(block.examples(row)[0]), source.size)
+        return OneHotCodes(self.view(source, block.slot + row), source.size)
 
-    def product(self, edge: Edge, block: Block, start: Buffer | None, result: Operation) -> Product:
+    def product(
+        self, edge: Edge, block: Block, start: Buffer | None, result: Operation
+    ) -> ProductEmitter:
         weights, examples = self._weights(edge, block), self.layout.batching.block
-        return Product(edge.matrix, weights, examples, start, self.view(result, block.slot))
+        return ProductEmitter(edge.matrix, weights, examples, start, self.view(result, block.slot))
 
     def transposed(self, operation: op.Transposed, block: Block) -> None:
-        edge = self.layout.placed(operation.connection)
+        edge = self.layout.placement_of(operation.connection)
         product = self.product(edge, block, None, operation)
         multiply = product.combine if edge.along_inputs else product.dots
         multiply(self.view(operation.source, block.slot))
@@ -151,10 +155,10 @@ class PassEmitter:
         biases = self.layout.biases(dense)
         start = self._weights(biases, block).moved(biases.matrix.offset)
         for source, connection in zip(dense.sources, dense.connections, strict=True):
-            edge = self.layout.placed(connection)
+            edge = self.layout.placement_of(connection)
             product = self.product(edge, block, start, dense)
             if connection.one_hot:
-                look_up = product.look_up_apart if self.layout.many_examples else product.look_up
+                look_up = product.look_up_per_lane if self.layout.many_examples else product.look_up
                 for row in block.rows():
                     look_up(row, self.codes(source, block, row))
             else:
@@ -176,7 +180,7 @@ class _Place:
         return buffer.vector(self.unit) if self.valid else buffer.each(self.unit)
 
 
-class _Example:
+class _ExampleEmitter:
     """Emits a stage's loops for one example, whose scalars stay in registers throughout."""
 
     def __init__(self, owner: PassEmitter, block: Block, row: Index) -> None:
@@ -310,7 +314,7 @@ class _Example:
         total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
 
     def _finish_reduction(self, operation: op.Reduce, total: Cell) -> Value:
-        return self.lanes.across(total.value, _REDUCTIONS[operation.reduction][1])
+        return self.lanes.reduce_units(total.value, _REDUCTIONS[operation.reduction][1])
 
     def _view(self, operation: Operation) -> Buffer:
         return self.owner.view(operation, self.block.slot + self.row)

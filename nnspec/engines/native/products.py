@@ -66,7 +66,7 @@ def _tile_height(matrix: Matrix, panel: Panel) -> int:
     return max(1, matrix.lanes.accumulators // len(panel.vectors))
 
 
-class Codes(NamedTuple):
+class OneHotCodes(NamedTuple):
     """One example's one-hot codes: for each, the row of the matrix that it picks, or -1."""
 
     indexes: Buffer
@@ -78,7 +78,7 @@ class Codes(NamedTuple):
         return index.at_least(0).to("i64"), (index >= 0).to(kind)
 
 
-class Product(NamedTuple):
+class ProductEmitter(NamedTuple):
     """Emits `result = start + left × matrix`, or with the transpose, for each example."""
 
     matrix: Matrix
@@ -130,10 +130,10 @@ class Product(NamedTuple):
             for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
                 sums.add(_pair_up([factor], self._load_row(panel, row)))
-                yield from _scale(panel, row, factor, vectors)
+                yield from _panel_gradients(panel, row, factor, vectors)
             self._store_sums([0], panel, sums)
 
-    def look_up(self, row: Index, codes: Codes) -> None:
+    def look_up(self, row: Index, codes: OneHotCodes) -> None:
         """Emits the sum of the matrix's rows that one example's one-hot codes pick."""
         code = self.result.pointer.code
         for panel in self.matrix.panels(code):
@@ -144,7 +144,7 @@ class Product(NamedTuple):
                     sums.add(_pair_up([factor], self._load_row(panel, picked)))
             self._store_sums([row], panel, sums)
 
-    def look_up_apart(self, row: Index, codes: Codes) -> None:
+    def look_up_per_lane(self, row: Index, codes: OneHotCodes) -> None:
         """Emits `look_up` for a vector of several examples, each with its own one-hot codes."""
         assert self.start
         code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
@@ -202,23 +202,25 @@ def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradie
     for panel in matrix.panels(right.pointer.code):
         vectors = panel.load(right)
         for row in _unroll_rows(matrix, vectors):
-            yield from _scale(panel, row, left.each(row) if left else 1, vectors)
+            yield from _panel_gradients(panel, row, left.each(row) if left else 1, vectors)
 
 
 def _unroll_rows(matrix: Matrix, vectors: list[Value]) -> Iterator[Index]:
     return vectors[0].code.range(0, matrix.rows, unroll=max(1, SMALL // 2 // len(vectors)))
 
 
-def one_hot_outer(matrix: Matrix, codes: Codes, right: Buffer) -> Iterator[Gradient]:
+def one_hot_outer(matrix: Matrix, codes: OneHotCodes, right: Buffer) -> Iterator[Gradient]:
     """Yields the gradient for one example, in the rows that its one-hot codes pick."""
     code = right.pointer.code
     for panel in matrix.panels(code):
         vectors = panel.load(right)
         for k in code.range(0, codes.size):
-            yield from _scale(panel, *codes.pick(k, matrix.lanes.kind), vectors)
+            yield from _panel_gradients(panel, *codes.pick(k, matrix.lanes.kind), vectors)
 
 
-def _scale(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> Iterator[Gradient]:
+def _panel_gradients(
+    panel: Panel, row: Index, factor: Operand, vectors: list[Value]
+) -> Iterator[Gradient]:
     for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
         yield Gradient(panel.at(row, offset), vector, valid, factor)
 

@@ -68,7 +68,7 @@ class Schedule:
             return any(self.times[reader][0] > self.times[operation][0] for reader in readers)
         return not all(self._is_fused(operation, reader) for reader in readers)
 
-    def is_replaced(self, old: Operation, new: Operation) -> bool:
+    def may_overwrite(self, old: Operation, new: Operation) -> bool:
         """Tells whether `new` may overwrite `old`, because no other loop reads `old`."""
         readers = self._readers[old]
         is_in_step = isinstance(new, op.Map) and old in new.sources and old.size == new.size > 1

@@ -16,7 +16,7 @@ def _is_nan(x: Value) -> Value:
     return ~x.equals(x)
 
 
-def _chain(a: Value, b: Value) -> Value:
+def _multiply_zero_wins(a: Value, b: Value) -> Value:
     product = a * b
     return (_is_nan(product) & a.equals(a) & b.equals(b)).choose(0.0, product)
 
@@ -35,7 +35,7 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "chain": _chain,
+    "chain": _multiply_zero_wins,
     "minimum": _propagating_nan(Value.at_most),
     "maximum": _propagating_nan(Value.at_least),
     "negative": operator.neg,

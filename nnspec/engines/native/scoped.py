@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.engines import randomness
 from nnspec.engines.native.ir import WORD, Cell, Value
-from nnspec.engines.native.links import Link, Links, Shared
+from nnspec.engines.native.links import GradientEmitter, Link, Shared
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import Gradient
 from nnspec.formula import Formula
@@ -27,7 +27,7 @@ _COPY = Formula({"value": variable("x")})
 class GroupUpdate:
     """Emits a scoped optimiser's update for the group of weights with this `number`."""
 
-    def __init__(self, update: ScopedUpdate, number: int, links: Links) -> None:
+    def __init__(self, update: ScopedUpdate, number: int, links: GradientEmitter) -> None:
         self.links, self.layout, self.code, self.number = links, links.layout, links.code, number
         group = update.groups[number]
         named = [link for link in links.all if link.parameter == group.name]
@@ -103,7 +103,7 @@ class GroupUpdate:
             if not (link.one_hot or links.is_shared(link)):
                 return links.sum_batch(link, 0, link.edge.matrix.rows, chunk.count)
             links.accumulate(link, chunk)
-        return links.drain(links.zeros(link))
+        return links.drain_gradients(links.zeros(link))
 
     def _draw_noise(self, noise: Operation, key: Value) -> None:
         code, lanes = self.code, self.layout.lanes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nnspec.engines.native import products
 from nnspec.engines.native.ir import Index, Value
-from nnspec.engines.native.links import Link, Links, Shared
+from nnspec.engines.native.links import GradientEmitter, Link, Shared
 from nnspec.engines.native.passes import Block
 from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
@@ -16,7 +16,7 @@ from nnspec.tracing.formulas import RATE
 class WeightUpdate:
     """Emits a per-weight optimiser's update and, for a batch of one, the backward pass too."""
 
-    def __init__(self, rule: Update, links: Links, backward: slice) -> None:
+    def __init__(self, rule: Update, links: GradientEmitter, backward: slice) -> None:
         self.rule, self.links, self.backward, self.training = rule, links, backward, links.training
         self.layout, self.memory, self.code = links.layout, links.memory, links.code
 
@@ -32,7 +32,7 @@ class WeightUpdate:
                 if chunk and link.one_hot:
                     links.accumulate(link, chunk)
                     if self._may_skip_unpicked_rows(link):
-                        gradients = links.drain(links.picked_gradients(link, chunk))
+                        gradients = links.drain_gradients(links.picked_gradients(link, chunk))
                         self._update(link, scope, shared, gradients)
                         continue
                 self._update_bands(link, chunk, scope, shared)
@@ -44,7 +44,7 @@ class WeightUpdate:
         waiting = {link.edge: link for link in self.links.moving}
 
         def pass_back(transposed: Transposed, block: Block) -> None:
-            edge = self.layout.placed(transposed.connection)
+            edge = self.layout.placement_of(transposed.connection)
             if not (edge.along_inputs and edge in waiting):
                 self.training.transposed(transposed, block)
                 return
@@ -64,7 +64,7 @@ class WeightUpdate:
     def _shared_scope(self, shared: Shared) -> Scope:
         """Emits, in double precision, the part of the rule that is the same for every weight."""
         rule = self.rule
-        scope = self.memory.scope(rule.regrouped, without=RATE * rule.paced)
+        scope = self.memory.scope(rule.regrouped_formula, without=RATE * rule.paced)
         is_even = "rate" in shared and rule.paced and not rule.uneven
         return scope.given("double", shared | ({RATE: shared["rate"]} if is_even else {}))
 
@@ -94,7 +94,7 @@ class WeightUpdate:
             if chunk and not link.one_hot:
                 gradients = links.sum_batch(link, first, last, count)
             else:
-                gradients = links.drain(links.zeros(link, first, last))
+                gradients = links.drain_gradients(links.zeros(link, first, last))
             self._update(link, visible, passed, gradients)
 
         links.each_band(link, update_band, chunk.count if chunk else 0, *shared.values())

@@ -12,15 +12,15 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.diagnostics import error
 from nnspec.encoding import Linear, Threshold, Winner
-from nnspec.engines.allowance import allowing
+from nnspec.engines.allowance import override_allowance
 from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
 from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import target_slices
 from nnspec.model.explaining.shapley import Design, design
-from nnspec.model.factors import Factors
+from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, stems
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, title_prefixes
 from nnspec.support.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
@@ -53,12 +53,12 @@ class Explainer:
         refuse_windows(model.encoding, "one explanation")
         self.model, encoding, typical = model, model.encoding, model.source.typical
         self.cells = typical.cells_of(encoding)
-        self.factors = Factors(encoding, model.source.data.derived)
+        self.factors = IndependentInputs(encoding, model.source.data.derived)
         if not self.cells.keys() >= set(self.factors.names):  # as in a model of format 3
-            self.factors = Factors(encoding, ())
+            self.factors = IndependentInputs(encoding, ())
         self._typical = self.factors.read_cells(self.cells)
         # A category's dummies are one player, so that no coalition has two of them on, or none.
-        self._teams = typical.teams(self.factors.names)
+        self._teams = typical.group_dummies(self.factors.names)
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
         self._levels = target_slices(model.encoding.targets)
@@ -68,7 +68,7 @@ class Explainer:
 
     def __call__(self, block: Answered) -> list[Prediction]:
         targets, columns = self.model.encoding.targets, []
-        named = zip(stems("base", targets), stems("effect", targets), strict=True)
+        named = zip(title_prefixes("base", targets), title_prefixes("effect", targets), strict=True)
         for (base, effect), explanation in zip(named, self.explanations(block), strict=True):
             titles = (f"{effect}_{name}" for name in self.factors.names)
             columns += [(base, explanation.base), *zip(titles, explanation.effects.T, strict=True)]
@@ -117,7 +117,7 @@ class Explainer:
     def _solve_games(
         self, games: list[_Game], coalitions: Design, rows: tuple[Floats, Array, Indexes]
     ) -> Floats:
-        with allowing(count_threads=lambda: 1):  # the blocks of rows share the cores
+        with override_allowance(count_threads=lambda: 1):  # the blocks of rows share the cores
             return np.asarray(sum(self._solve_game(game, coalitions, *rows) for game in games))
 
     def _make_games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:

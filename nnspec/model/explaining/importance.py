@@ -11,7 +11,7 @@ from nnspec.engines.runner import Runner
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, part
 from nnspec.model.baselines import example_weights
-from nnspec.model.factors import Factors
+from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
 from nnspec.network import scores
 from nnspec.table import Table
@@ -29,7 +29,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
     With several targets it is their mean, with each squared error as a share of its variance.
     """
     encoding, random = model.encoding, np.random.default_rng(0)
-    factors = Factors(encoding, model.source.data.derived)
+    factors = IndependentInputs(encoding, model.source.data.derived)
     affordable = int(WORK / (len(factors.names) * model.committee.members.size))
     if len(table) > (most := int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS))):
         table = table.take(np.sort(random.choice(len(table), most, replace=False)))
@@ -51,7 +51,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         terms.append(_build_loss(target, graph.units[number], decoded, actual, scale))
     runner = Runner({"loss": join("loss", terms)}, committee.members.dtype)
     inputs = factors.inputs(slots) | {"actual": truths}
-    teams = model.source.typical.named_teams(factors.names)
+    teams = model.source.typical.named_dummy_groups(factors.names)
     rows, rounds = np.tile(np.arange(examples), shuffles), np.repeat(np.arange(shuffles), examples)
     donors = np.concatenate([random.permutation(examples) for _ in range(shuffles)])
     rises = {name: np.zeros(shuffles) for name in teams}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset.derived import calculate, lag_of, operand_values
+from nnspec.dataset.derived import calculate, count_lag_steps, operand_values
 from nnspec.diagnostics import error
 from nnspec.encoding import Output
 from nnspec.engines.runner import Runner
@@ -18,9 +18,9 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
-from nnspec.model.factors import Factors
+from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, stems
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, title_prefixes
 from nnspec.plan import Calculated, MadeColumn
 from nnspec.table import Table
 
@@ -39,17 +39,17 @@ class Slopes:
             raise error("no-numbers", message, help="`model.explain` gives their effects")
         self._runners = list(map(self._build_runner, encoding.targets, model.member_graph.units))
         lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
-        self._made = [made for made in lineage.derived if not lag_of(made)]
+        self._made = [made for made in lineage.derived if not count_lag_steps(made)]
         calculated = (made for made in self._made if isinstance(made, Calculated))
         self._formulas = {made.name: _differentiate(made) for made in calculated}
-        factors = Factors(encoding, model.source.data.derived).names
+        factors = IndependentInputs(encoding, model.source.data.derived).names
         self._names = list(dict.fromkeys([*factors, *lineage.origins(factors, present=True)]))
 
     def __call__(self, block: Answered) -> list[Prediction]:
         encoding, committee = self.model.encoding, self.model.committee
         inputs, columns = encoding.raw.read(block.fields, None), list[tuple[str, Floats]]()
         weights = committee.weights.astype(np.float64)
-        for number, stem in enumerate(stems("slope", encoding.targets)):
+        for number, stem in enumerate(title_prefixes("slope", encoding.targets)):
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
             slopes = self._runners[number](given, None, weights, committee.votes)["slopes"]
@@ -82,7 +82,7 @@ class Slopes:
             return
         yield made.source, 1
         for other in self.model.source.data.derived if made.operation == "change" else ():
-            if lag_of(other) == 1 and other.sources == made.sources:
+            if count_lag_steps(other) == 1 and other.sources == made.sources:
                 yield other.name, -1
 
     def _build_runner(self, target: Output, units: Operation) -> Runner:

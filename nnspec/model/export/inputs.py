@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnspec.dataset import Lineage
-from nnspec.dataset.levels import Level
+from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field
-from nnspec.encoding.forms import CodeKey, pieces_of, units_of
+from nnspec.encoding.forms import CodeKey, build_batched_units, pieces_of
 from nnspec.encoding.raw import fill_gaps
 from nnspec.formula import Formula
 from nnspec.formula.node import as_number, constant, substitute, variable, variables
@@ -46,10 +46,10 @@ class CellInputs:
     ) -> None:
         """Takes `data` with the made columns of the inputs, and of the levels that are answered."""
         self.encoding, self.source, self.reads_text = encoding, source, reads_text
-        self.spellings = Spellings(source.options)
+        self.spellings = ColumnDescriber(source.options)
         self.fields = {field.name: field for field in encoding.fields}
         self.lineage = Lineage(data.derived)
-        self._read_as_numbers = set(self.lineage.read_as_numbers())
+        self._read_as_numbers = set(self.lineage.list_numeric_sources())
         self._compared_labels = self.lineage.compared_labels()
         # The fields that have the very cells of each of the data's columns.
         self._fields_of: dict[str | None, list[Field]] = {}
@@ -69,9 +69,9 @@ class CellInputs:
     def units(self) -> Operation:
         """Builds the network's input units."""
         pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
-        return join("input", [units_of([piece], self) for piece in pieces])
+        return join("input", [build_batched_units([piece], self) for piece in pieces])
 
-    def level(self, level: Level, forecast: Operation) -> Operation:
+    def level(self, level: TargetInversion, forecast: Operation) -> Operation:
         """Builds a column's value (say, a price) from the forecast of its change or the like."""
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
@@ -262,7 +262,7 @@ def _apply_options(
     """Builds a number and whether it is missing, after the reader's `missing` and `replace`."""
     value, gone = raw, absent
     if math.isfinite(blank := column.spellings[""]):
-        value = elementwise(f"{name}_read", lambda x, no: _swap(x, no, blank), raw, absent)
+        value = elementwise(f"{name}_read", lambda x, no: _replace_where(x, no, blank), raw, absent)
         gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
     for old, new in column.swaps.items():
         given = raw, absent, old
@@ -270,15 +270,15 @@ def _apply_options(
         if math.isnan(new):
             gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
         else:
-            value = elementwise(f"{name}_read", _swap, value, hit, new)
+            value = elementwise(f"{name}_read", _replace_where, value, hit, new)
     return value, gone
 
 
-def _swap(value: Any, is_named: Any, number: Any) -> Any:
+def _replace_where(value: Any, is_named: Any, number: Any) -> Any:
     return np.where(is_named == 1, number, value)
 
 
-class Spellings:
+class ColumnDescriber:
     """Describes an export's columns, with what the reader's `missing` and `replace` do to cells."""
 
     def __init__(self, options: GridOptions) -> None:

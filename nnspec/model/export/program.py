@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset.levels import Level
+from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import error
 from nnspec.encoding import Decoded, Output, Units
 from nnspec.formula import Formula, Node, Untraced
@@ -59,7 +59,7 @@ def program_of(
     )
 
 
-def _decoded_level(inputs: CellInputs, level: Level, target: Decoded) -> Decoded:
+def _decoded_level(inputs: CellInputs, level: TargetInversion, target: Decoded) -> Decoded:
     value, *ends = (inputs.level(level, end) for end in (target.value, *(target.bounds or ())))
     if not ends:
         return Decoded(value)

@@ -86,7 +86,7 @@ class Regression:
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
         return self._to_unit_weights(self._fit(loss, start, 1.0, shares, trials))
 
-    def general(self, loss: Loss, bias: float) -> Floats:
+    def fit_custom_loss(self, loss: Loss, bias: float) -> Floats:
         """Fits a linear model to any loss of one net input, plus half the squared slopes."""
         start = np.zeros((1, len(self.squares)))
         start[:, -1] = bias

@@ -69,7 +69,7 @@ class TargetLoss:
             middle = (low + high) / 2
             rises = loss(middle[None], slice(None))[1].sum() > 0
             low, high = (low, middle) if rises else (middle, high)
-        return self.link.evaluate("value", x=high), regression.general(loss, float(high[0]))
+        return self.link.evaluate("value", x=high), regression.fit_custom_loss(loss, float(high[0]))
 
     def _encode(self, numbers: Any) -> Any:
         return (numbers - self.decoder.offset) / (self.decoder.scale or 1.0)

@@ -14,7 +14,7 @@ from nnspec.encoding.raw import category_codes
 from nnspec.engines.runner import Inputs
 from nnspec.graph.evaluation import example_count
 from nnspec.model.answers import Answer, read_answers
-from nnspec.model.factors import Slots
+from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Prediction, Titles, predictions_of, titles_for
 from nnspec.plan import Operand
@@ -22,11 +22,11 @@ from nnspec.table import Style, table_from
 from nnspec.table.literals import (
     CellCache,
     Cells,
-    NotLiteral,
+    NeedsTableError,
     gather_cells,
-    list_array,
     read_date,
     require_numbers,
+    short_array_to_list,
 )
 from nnspec.wording import tidy
 
@@ -35,11 +35,11 @@ class LiteralReader:
     """Predicts straight from Python's values, as a fast path that builds no table."""
 
     def __init__(self, model: ModelParts) -> None:
-        """Raises `NotLiteral` for a model whose rows are read together, as a series' are."""
+        """Raises `NeedsTableError` for a model whose rows are read together, as a series' are."""
         source, made = model.source, model.answering_data.derived
         if model.encoding.windows or source.lineage.max_lag:
-            raise NotLiteral
-        self._model, self._slots = model, Slots(model.encoding, made)
+            raise NeedsTableError
+        self._model, self._slots = model, InputSlots(model.encoding, made)
         self._expects_no_gaps = bool(source.data.time or source.forecast)  # in rows to forecast
         places = {name: place for place, name in enumerate(model.columns)}
         self._places = [places.get(name, 0) for name in self._slots.columns]
@@ -60,7 +60,7 @@ class LiteralReader:
         try:
             header, columns = gather_cells(data, self._model.columns)
             inputs = self._read_inputs(columns)
-        except NotLiteral:
+        except NeedsTableError:
             return None
         predictor = self._model.predictor
         outputs = predictor.service.begin_job(example_count(inputs))(inputs)
@@ -80,7 +80,7 @@ class LiteralReader:
         if self._takes_arrays and isinstance(columns, np.ndarray) and columns.dtype.kind == "f":
             slots = columns
         else:
-            columns = columns if isinstance(columns, list) else list_array(columns)
+            columns = columns if isinstance(columns, list) else short_array_to_list(columns)
             cells = list(map(columns.__getitem__, self._places))
             require_numbers(list(map(cells.__getitem__, self._numbers)))
             for slot, read in self._readers.items():
@@ -88,13 +88,13 @@ class LiteralReader:
             try:
                 slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)
             except OverflowError:
-                raise NotLiteral from None
+                raise NeedsTableError from None
         if options.missing:
             slots = slots.copy()  # it may be the caller's array
             slots[self._numbers] = options.without_codes(slots[self._numbers])
         inputs = self._slots.inputs(slots)
         if (self._slots.formulas or self._expects_no_gaps) and self._has_bad_values(slots, inputs):
-            raise NotLiteral
+            raise NeedsTableError
         return inputs
 
     def _has_bad_values(self, slots: Floats, inputs: Inputs) -> bool:
@@ -121,14 +121,14 @@ class LiteralReader:
             is_offset = reader.part == "offset"
         is_made = name in model.source.lineage.by_name
         if is_made and is_label and isinstance(reader, Operand):
-            raise NotLiteral
+            raise NeedsTableError
         style = model.spelling.styles.get(name, Style())
         if is_made or (is_offset and not style.zone):
             return lambda cells: [None] * len(cells)
         if is_label:
             return CellCache(partial(self._read_labels, name, reader))
         if style.is_time or style.sign == "%" or options.replace:
-            raise NotLiteral
+            raise NeedsTableError
         if not style.is_date:
             return None
         missing = options.vocabulary(()).missing
@@ -140,7 +140,7 @@ class LiteralReader:
         table = model.source.with_options(table_from({name: cells}))
         column = model.spelling.read(table, surprises)[name]
         if surprises.notes():
-            raise NotLiteral
+            raise NeedsTableError
         if isinstance(reader, Operand):
             return operand_values(reader, column)
         return category_codes(reader, column)

@@ -155,7 +155,7 @@ class Answered(NamedTuple):
         return [Prediction(claim(wish), values + 0.0) for wish, values in columns]  # never -0
 
 
-def stems(word: str, targets: Sequence[Output]) -> list[str]:
+def title_prefixes(word: str, targets: Sequence[Output]) -> list[str]:
     """Returns a title prefix for each target: `word`, or `word_TARGET` if there are several."""
     return [f"{word}_{target.name}" if len(targets) > 1 else word for target in targets]
 

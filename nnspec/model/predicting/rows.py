@@ -8,10 +8,10 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset import Lineage, time_columns, with_made_columns
 from nnspec.dataset.coded_dates import refuse_coded_dates
-from nnspec.dataset.dataset import check_order, lacks_past
+from nnspec.dataset.dataset import check_date_order, lacks_past
 from nnspec.dataset.derived import uncomputed
-from nnspec.dataset.forecasts import MOST_STEPS, Forecaster, held_columns
-from nnspec.dataset.levels import Level, levels_of
+from nnspec.dataset.forecasts import MOST_STEPS, Forecaster, find_unknown_ahead
+from nnspec.dataset.levels import TargetInversion, levels_of
 from nnspec.dataset.periods import spell_step
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
@@ -52,7 +52,7 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
     return TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
 
 
-def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
+def shown_levels(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
     """Returns an Output for each column recovered from a target, as a price from its change."""
     targets = {target.name: target for target in model.encoding.targets}
     inputs, outputs = [field.name for field in model.encoding.fields], {}
@@ -66,7 +66,7 @@ def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
 
 
 def with_levels(
-    levels: Iterable[Level], encoding: Encoding, table: Table, answers: Sequence[Answer]
+    levels: Iterable[TargetInversion], encoding: Encoding, table: Table, answers: Sequence[Answer]
 ) -> list[Answer]:
     """Returns the targets' answers, followed by each level's as recovered from its target's."""
     extended, targets = list(answers), [target.name for target in encoding.targets]
@@ -91,9 +91,9 @@ class RowReader:
         self._levels = shown_levels(model, data) if lineage.max_lag else {}
         self._outputs = [*model.encoding.targets, *self._levels.values()]
         self._titles = titles_for(self._outputs, like.names)
-        self._fed_back = self._find_fed_back_columns() if lineage.lookbacks else []
+        self._fed_back = self._find_fed_back_columns() if lineage.lagging_columns else []
         targets = [x.name for x in model.encoding.targets if not x.columns[1:]]
-        held = held_columns(data, self._inputs, targets) if self._fed_back else {}
+        held = find_unknown_ahead(data, self._inputs, targets) if self._fed_back else {}
         # The columns fed back that no answer gives, each with the least lag that reads it.
         self._held = {name: lag for name, lag in held.items() if name in self._fed_back}
         origins = lineage.origins([*lineage.by_name, *time_columns(data)])
@@ -200,7 +200,7 @@ class RowReader:
     def _make_columns(self, table: Table, forward: Forward, report: Report) -> tuple[Table, Ahead]:
         if not self.data.derived:
             return table, None
-        check_order(table, self.data)
+        check_date_order(table, self.data)
         table, timeline, every = with_made_columns(table, self.data)
         ahead = None
         if timeline:
@@ -292,7 +292,7 @@ class RowReader:
         if self.model.encoding.windows:
             return []
         lineage = self.model.source.lineage
-        read = lineage.origins(made.source for made in self._lineage.lookbacks)
+        read = lineage.origins(made.source for made in self._lineage.lagging_columns)
         known = lineage.origins(self._inputs, present=True)
         targets = (name for target in self.model.encoding.targets for name in target.columns)
         sources = [name for name in lineage.origins(targets, present=True) if name in read]

@@ -120,10 +120,10 @@ def confusion_scores(target: Output, counts: Array, weighted: Floats | None) -> 
         costs = rule.miss * (support[sought] - hits) + rule.false_alarm * (said - hits)
         by_class["cost"] = costs / support.sum()
     overall = {target_key(name): float(x.sum() / len(x)) for name, x in by_class.items()}
-    return labels | with_shares(totals) | cast(TargetScores, overall)
+    return labels | add_precision_recall(totals) | cast(TargetScores, overall)
 
 
-def with_shares(counts: Mapping[str, Array]) -> TargetScores:
+def add_precision_recall(counts: Mapping[str, Array]) -> TargetScores:
     """Returns the confusion matrix and other counts as lists, with precision and recall."""
     confusion = counts.get("weighted_confusion", counts["confusion"])
     with np.errstate(invalid="ignore"):

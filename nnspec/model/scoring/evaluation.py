@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import Dataset, Series
+from nnspec.dataset import Dataset, TimeSeriesTable
 from nnspec.diagnostics import error
-from nnspec.encoding.examples import examples_of
+from nnspec.encoding.examples import find_example_indexes
 from nnspec.engines import Task
 from nnspec.engines.runner import Inputs
 from nnspec.model.answers import Predictor
@@ -80,12 +80,12 @@ class Evaluation:
         if not steps:
             turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
             inputs: Inputs = {**self._inputs, **self.naive}
-            return scorer.summarise(truth, scorer.add_up(truth, inputs, [turn]))
+            return scorer.summarise(truth, scorer.compute_totals(truth, inputs, [turn]))
         assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
         series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
-        levels = forecasts.LevelErrors(self.model, series)
-        reach = forecasts.count_steps_back(self.model, series)
+        levels = forecasts.UndifferencedRmse(self.model, series)
+        reach = forecasts.max_forecast_steps(self.model, series)
         actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
         has_intervals = any(target.interval for target in scorer.targets)
         whole, by_group = truth, [places[span] for span in truth.spans]
@@ -100,7 +100,7 @@ class Evaluation:
             job = len(places) * (1 if has_intervals else steps)
             turn = scorer.forward(predictor.committee, job), np.concatenate(by_group)
             totals = {key: 0 * total for key, total in sums.items()}  # if no row reaches so far
-            totals |= scorer.add_up(truth, {**inputs, **actual}, [turn])
+            totals |= scorer.compute_totals(truth, {**inputs, **actual}, [turn])
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
         parts = scorer.summarise(whole, sums)
@@ -111,7 +111,7 @@ class Evaluation:
         return parts
 
     def _inputs_ahead(
-        self, predictor: Predictor, series: Series, steps: int
+        self, predictor: Predictor, series: TimeSeriesTable, steps: int
     ) -> Iterator[tuple[Inputs, Table | None]]:
         """Yields the predictor's inputs for each forecast step, with their table if any."""
         if predictor.graph is None:
@@ -136,7 +136,7 @@ class Evaluation:
     def _read_truth(self, groups: Sequence[Indexes]) -> Truth:
         encoding, table, series = self.model.encoding, self.dataset.table, self.dataset.series
         weights = example_weights(encoding, table, np.arange(len(table)), self.weight_column)
-        examples = [examples_of(rows, encoding.starts(table)) for rows in groups]
+        examples = [find_example_indexes(rows, encoding.starts(table)) for rows in groups]
         truth = Truth(encoding.targets, self._inputs["actual"], examples, weights)
         if series and forecasts.has_scaled_errors(self.model):
             owners = series.timeline.series[series.rows[truth.examples]]

@@ -8,9 +8,9 @@ from itertools import count
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import Series
+from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.derived import with_derived
-from nnspec.dataset.levels import levels_of, with_helpers
+from nnspec.dataset.levels import add_inversion_lags, levels_of
 from nnspec.dataset.open_times import Cycle
 from nnspec.dataset.timeline import MOST_PERIODS, Timeline
 from nnspec.encoding import Encoding, Output
@@ -23,7 +23,7 @@ from nnspec.table import Table
 
 
 def forecast_inputs(
-    model: ModelParts, predictor: Predictor, series: Series, steps: int
+    model: ModelParts, predictor: Predictor, series: TimeSeriesTable, steps: int
 ) -> Iterator[Table]:
     """Yields a table of the rows' inputs as they would be known 1, 2... `steps` periods before.
 
@@ -31,7 +31,7 @@ def forecast_inputs(
     """
     timeline, encoding = series.timeline, model.encoding
     names = ([column.name for column in side] for side in (encoding.fields, encoding.targets))
-    data = with_helpers(model.source.data, levels_of(model.source.data, *names))
+    data = add_inversion_lags(model.source.data, levels_of(model.source.data, *names))
     table = with_derived(series.table, data.derived[len(model.source.data.derived) :], timeline)
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
     # Of a run of rows, each but the first adds just one more period to start from.
@@ -49,7 +49,7 @@ def forecast_inputs(
         yield inputs.take(places[series.rows])
 
 
-def count_steps_back(model: ModelParts, series: Series) -> Indexes:
+def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
     """Returns, for each row, the most steps ahead at which it can be forecast, given the lags."""
     lag, periods = model.source.lineage.max_lag, series.timeline.periods[series.rows]
     return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
@@ -61,10 +61,10 @@ def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
     return with_levels(shown_levels(model, model.source.data), model.encoding, inputs, answers)
 
 
-class LevelErrors:
+class UndifferencedRmse:
     """Collects each forecast step's RMSE in undifferenced units: of a price, not of its change."""
 
-    def __init__(self, model: ModelParts, series: Series) -> None:
+    def __init__(self, model: ModelParts, series: TimeSeriesTable) -> None:
         self._model = model
         self._names = [level.name for level in shown_levels(model, model.source.data)]
         columns = [series.table[name].numbers() for name in self._names]
@@ -86,7 +86,7 @@ class LevelErrors:
                     errors.setdefault(predictor, []).append(rmse)
 
 
-def naive_answers(model: ModelParts, series: Series | None) -> Naive:
+def naive_answers(model: ModelParts, series: TimeSeriesTable | None) -> Naive:
     """Returns the last known targets and those of the last season, for each row of a series."""
     if series is None or model.encoding.windows:
         return {}
@@ -94,7 +94,7 @@ def naive_answers(model: ModelParts, series: Series | None) -> Naive:
 
 
 def naive_forecasts(
-    model: ModelParts, series: Series, columns: list[Floats] | None = None
+    model: ModelParts, series: TimeSeriesTable, columns: list[Floats] | None = None
 ) -> Iterator[Naive]:
     """Yields the naive answers from 1, 2, 3... periods back, for the targets or other `columns`."""
     timeline, history = series.timeline, model.source.lineage.max_lag
@@ -116,7 +116,7 @@ def naive_forecasts(
         yield answers
 
 
-def _clock_and_season(series: Series, time: Time | None) -> tuple[Timeline, int]:
+def _clock_and_season(series: TimeSeriesTable, time: Time | None) -> tuple[Timeline, int]:
     """Returns a timeline that counts closed periods too, and the periods in a season or else 0.
 
     The season is a week or, for periods of a week or more, a year.
@@ -132,7 +132,7 @@ def _clock_and_season(series: Series, time: Time | None) -> tuple[Timeline, int]
     return replace(timeline, periods=ticks), season
 
 
-def series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Floats:
+def series_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -> Floats:
     """Gives each series' mean change over a season, or else over a period, as targets × series.
 
     It reads the rows before those that are held out, or all where a series has too few before.
@@ -177,7 +177,7 @@ def has_scaled_errors(model: ModelParts) -> bool:
     return bool(time and time.series and time.step and has_numbers)
 
 
-def with_growth(model: ModelParts, series: Series) -> Encoding:
+def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:
     """Returns the encoding with each forecast step's interval width fitted to these rows."""
     encoding = model.encoding
     if not any(target.interval for target in encoding.targets):

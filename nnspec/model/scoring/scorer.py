@@ -113,13 +113,13 @@ class Scorer:
 
     def __call__(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> PartScores:
         """Returns the scores of a single group of examples; lists, if several networks ran."""
-        totals = self.add_up(truth, inputs, turns)
+        totals = self.compute_totals(truth, inputs, turns)
         for key in self._weighted:
             with np.errstate(all="ignore"):
                 totals[key] /= np.mean(inputs["sample_weights"][0][truth.examples], dtype=float)
         return self.summarise(truth, totals)[0]
 
-    def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
+    def compute_totals(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
         """Runs each (function, examples) of `turns` in order, and returns each group's totals."""
         weights = truth.weights
         counters = {

@@ -12,8 +12,8 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
-from nnspec.dataset.open_times import are_sound
-from nnspec.dataset.seen import RowKey, RowSet, SeenRows, Use
+from nnspec.dataset.open_times import are_open_times_valid
+from nnspec.dataset.seen import RowHasher, RowHashSet, RowUse, SeenRows
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
@@ -242,8 +242,8 @@ def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
         columns, steps = tuple(rows["columns"]), tuple(map(float, rows["steps"]))
         is_sound = gaps.dtype == np.uint16 and gaps.ndim == 1 and len(steps) <= len(columns)
         _require(is_sound, "its record of its rows is malformed")
-        key = RowKey(columns, steps, float(rows["phase"]), rows["is_group"])
-        sets.append(RowSet(key, Use[rows["use"].upper()], int(rows["bits"]), gaps))
+        key = RowHasher(columns, steps, float(rows["phase"]), rows["is_group"])
+        sets.append(RowHashSet(key, RowUse[rows["use"].upper()], int(rows["bits"]), gaps))
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 
@@ -345,5 +345,5 @@ def _restore_data(record: Any) -> Data:
             _require(is_sound and formula.variables <= known, "a column's formula is malformed")
     _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
     _require(not lineage.of(time_columns(data)).max_lag, "its time is made from earlier rows")
-    _require(data.time is None or are_sound(data.time), "its open times are malformed")
+    _require(data.time is None or are_open_times_valid(data.time), "its open times are malformed")
     return data

@@ -16,7 +16,7 @@ from nnspec.tracing.optimisers import ScopedUpdate
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Prose, WorkedTable
-from nnspec.views.trace.elements import GroupWorkings, subtract_old
+from nnspec.views.trace.elements import GroupWorkings, difference_formula
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
 
@@ -243,7 +243,7 @@ class UpdateWorkings:
 
 
 def _add_weight_change_output(formula: Formula) -> Formula:
-    step = subtract_old(formula.outputs["weight"], variable("weight"))
+    step = difference_formula(formula.outputs["weight"], variable("weight"))
     return Formula({**formula.outputs, "change": step}, formula.settings)
 
 

@@ -59,9 +59,9 @@ class ElementWorkings:
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return
-        element = _find_origin(*element)
+        element = _find_source_element(*element)
         if less:
-            function, terms = "", [subtract_old(self._expand(element), self._expand(less))]
+            function, terms = "", [difference_formula(self._expand(element), self._expand(less))]
         elif element in self._written:
             function, terms = "", [self._make_variable(element)]
         else:
@@ -111,7 +111,7 @@ class ElementWorkings:
 
     def _expand(self, element: Element) -> Node:
         """Returns an element's formula in terms of inputs, parameters and earlier results."""
-        operation, index = element = _find_origin(*element)
+        operation, index = element = _find_source_element(*element)
         if isinstance(operation, op.Constant):
             return constant(operation.values[index])
         has_symbol = operation in self._steps or element in self._written
@@ -143,7 +143,7 @@ class ElementWorkings:
         return float(self._values[element[0]][element[1], 0])
 
 
-def subtract_old(new: Node, old: Node) -> Node:
+def difference_formula(new: Node, old: Node) -> Node:
     """Returns the formula `new − old`, simplified to `step` where `new` is `old + step`."""
     first, steps = new, []
     while first is not old and first.operation in ("add", "subtract"):
@@ -165,20 +165,20 @@ def _gets_own_line(operation: Operation) -> bool:
     return isinstance(operation, op.Reduce | op.MatMul)
 
 
-def _find_origin(operation: Operation, index: int) -> Element:
+def _find_source_element(operation: Operation, index: int) -> Element:
     """Follows an element back through slices and joins, to the operation that computed it."""
     match operation:
         case op.Slice():
-            return _find_origin(operation.source, operation.start + index)
+            return _find_source_element(operation.source, operation.start + index)
         case op.Take():
-            return _find_origin(operation.source, int(operation.places[index]))
+            return _find_source_element(operation.source, int(operation.places[index]))
         case op.Map() if operation.node.operation == "variable":
             source = operation.operands[operation.node.value]
-            return _find_origin(source, index % source.size)
+            return _find_source_element(source, index % source.size)
         case op.Join():
             for source in operation.sources:
                 if index < source.size:
-                    return _find_origin(source, index)
+                    return _find_source_element(source, index)
                 index -= source.size
     return operation, index
 

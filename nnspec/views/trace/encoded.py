@@ -14,8 +14,8 @@ from nnspec.encoding.decoders import Bands, Codebook, Exponential, Hill, Linear,
 from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window, columns_of
 from nnspec.formula.node import variable
 from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw, is_raw_target
-from nnspec.table.column import strings_of
-from nnspec.training.recording import StepSource
+from nnspec.table.column import texts_of_lengths
+from nnspec.training.recording import TraceContext
 from nnspec.views.maths import to_plain_text, verbatim
 from nnspec.views.trace.blocks import Block, Calculation, Givens, WorkedTable
 from nnspec.views.trace.notation import Notation, bracket_sum
@@ -155,7 +155,7 @@ def formulas_json(encoding: Encoding) -> dict[str, list[str]]:
     return {"inputs": [*map(to_plain_text, inputs)], "targets": [*map(to_plain_text, targets)]}
 
 
-def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
+def cells_json(recording: TraceContext, examples: Indexes) -> dict[str, Any]:
     """Returns the examples' raw cells and encoded, unaugmented values, as data for JSON."""
     cells: dict[str, list[CellValue]] = {}
     for field in recording.encoding.fields:
@@ -168,7 +168,7 @@ def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
 
 
 def _read_input_cells(
-    recording: StepSource, field: Field, examples: Indexes
+    recording: TraceContext, field: Field, examples: Indexes
 ) -> dict[str, list[CellValue]]:
     """Returns the examples' raw values of one input column, or of each window position."""
     starts = recording.examples.starts
@@ -181,7 +181,7 @@ def _read_input_cells(
         texts = zip(column.texts(), column.missing, strict=True)
         return {field.name: [None if is_missing else text for text, is_missing in texts]}
     assert starts is not None
-    places = list(zip(strings_of(column), (examples - starts[rows]).tolist(), strict=True))
+    places = list(zip(texts_of_lengths(column), (examples - starts[rows]).tolist(), strict=True))
     return {
         f"{field.name}[{at:+}]": [x[n + at] if 0 <= n + at < len(x) else PADDING for x, n in places]
         for window in recording.encoding.windows
@@ -190,7 +190,7 @@ def _read_input_cells(
     }
 
 
-def _read_target_cells(recording: StepSource, examples: Indexes) -> dict[str, list[CellValue]]:
+def _read_target_cells(recording: TraceContext, examples: Indexes) -> dict[str, list[CellValue]]:
     actual = recording.examples.actual[examples].T.tolist()
     return {
         target.name: [target.classes[int(x)] for x in values] if target.classes else values
@@ -199,10 +199,10 @@ def _read_target_cells(recording: StepSource, examples: Indexes) -> dict[str, li
 
 
 @dataclass(frozen=True)
-class EncodedRow:
+class EncodingWorkings:
     """Writes out how one example's cells become input units and target units."""
 
-    recording: StepSource
+    recording: TraceContext
     write: Notation
     example: Indexes  # just one
 

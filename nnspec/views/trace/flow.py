@@ -17,7 +17,7 @@ from nnspec.graph.builder import zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
 from nnspec.network.layers import Head, PluginLayer
-from nnspec.training.recording import StepSource
+from nnspec.training.recording import TraceContext
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering
 
 _MOST_CELLS = 2**20  # that one pass back through a plugin layer holds
@@ -80,7 +80,7 @@ class StepFlow:
 
     def __init__(
         self,
-        recording: StepSource,
+        recording: TraceContext,
         numbering: Numbering,
         plugins: dict[str, PluginGraphs],
         step: Step,

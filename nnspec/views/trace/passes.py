@@ -17,7 +17,7 @@ from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer
 from nnspec.views.trace.blocks import Block, Calculation, WorkedTable
 from nnspec.views.trace.elements import ElementWorkings
-from nnspec.views.trace.encoded import EncodedRow
+from nnspec.views.trace.encoded import EncodingWorkings
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
 
@@ -54,7 +54,7 @@ class ForwardWorkings(RowWorkings):
 
     def write_out(self) -> Iterator[Block]:
         step, outputs = self.step, self.numbering.layers[-1].units
-        row = EncodedRow(self.flow.recording, self.write, step.rows[[self.row]])
+        row = EncodingWorkings(self.flow.recording, self.write, step.rows[[self.row]])
         yield from row.write_out(step.inputs[self.row], step.targets[self.row], outputs)
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:

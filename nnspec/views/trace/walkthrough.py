@@ -23,7 +23,7 @@ from nnspec.wording import spelt_call
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
 
 
-def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
+def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
     """Yields headings, prose and worked tables that show the recorded steps' arithmetic."""
     write = Notation(digits, limit or (WHOLE if _measure_width(recording) <= WHOLE else SAMPLE))
     yield Heading(1, f"Trace of {recording.name}")
