@@ -232,7 +232,7 @@ def test_a_diverged_network_can_still_be_read(compile_text, blobs):
 def test_a_failure_is_raised_to_the_caller(compile_text, blobs, blob_spec, monkeypatch):
     program = compile_text(blob_spec(split="folds 2"), data=blobs)
     with program.start(jobs=3, paused=True) as training:
-        monkeypatch.setattr(finishing, "select", lambda *_: 1 / 0)
+        monkeypatch.setattr(finishing, "select_ensemble", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             training.step(20)
         assert training.status.state == "failed"
