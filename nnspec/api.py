@@ -17,7 +17,7 @@ from nnspec.registry import Registry, load_registry, plugin_files
 from nnspec.support import examples
 from nnspec.support.files import check_destination, check_safetensors_name, digests
 from nnspec.table import Table, table_from
-from nnspec.table.text import lines_of
+from nnspec.table.text import read_lines
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 
 __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
@@ -233,7 +233,7 @@ def read_spec(path: Path) -> str:
         raise error("not-a-spec", f"`{path}` is {'a folder' if path.is_dir() else 'not a file'}")
     lines, size = [], 0
     try:
-        for line in lines_of(str(path)):
+        for line in read_lines(str(path)):
             lines.append(line)
             if (size := size + len(line)) > MAX_CHARACTERS:
                 break

@@ -26,7 +26,7 @@ from nnspec.language.tree import Statement
 from nnspec.model import Answer
 from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
-from nnspec.table.frames import spell_cell
+from nnspec.table.frames import cell_to_text
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
 
@@ -209,7 +209,7 @@ def _require_y(y: Any) -> Any:
 
 def _spell_classes(classes: Array) -> list[str]:
     """Spells the classes, or numbers them where spelling would merge two or make one missing."""
-    spelt = [spell_cell(value) for value in classes.tolist()]
+    spelt = [cell_to_text(value) for value in classes.tolist()]
     distinct = len(set(spelt) - {"", "?"}) == len(spelt)
     return spelt if distinct else numbered("class", len(spelt))
 

@@ -32,7 +32,7 @@ def loss_at(task, weights, inputs, targets):
 
 
 def input_units(encoding, table):
-    return encoding.inputs(table).expand_codes().numbers
+    return encoding.inputs(table).expand_one_hot().numbers
 
 
 def encoded(decoder, actual):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.model.storage.file import unpack
+from nnspec.model.storage.file import unpack_model
 from nnspec.sklearn import SpecClassifier, SpecRegressor
 
 # Columns that draw a note, a warning or a refusal, by the chance that a table has them.
@@ -53,7 +53,7 @@ def told(diagnostics):
 
 
 def contents(path):
-    _, record, tensors = unpack(path)
+    _, record, tensors = unpack_model(path)
     record["reader"] = record["plan"]["data"]["reader"] = None
     for target in record["encoding"]["targets"]:
         target["string_labels"] = None  # a file does not say whether `9` was text

@@ -52,13 +52,13 @@ class ModelOnFile:
         return load(self.model_file, self.plugins)
 
     def chunks(self, more: int = 0) -> Iterator[Table]:
-        return self.model.file_chunks(*self._choose_reader(), self.folder, more)
+        return self.model.read_file_chunks(*self._choose_reader(), self.folder, more)
 
     def read_labelled(self, by: str | None = None) -> Dataset:
         """Reads the rows that can be scored, and prints any notes on them."""
         from nnspec.dataset import read
 
-        dataset = self.model.labelled(read(*self._choose_reader(), self.folder), by)
+        dataset = self.model.labelled_dataset(read(*self._choose_reader(), self.folder), by)
         show_diagnostics(map(self.reword_advice, dataset.notes))
         return dataset
 
@@ -132,13 +132,13 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     if as_json:
         print_json(scores)
         return
-    from nnspec.views.scores import tabulate_details, tabulate_groups, tabulate_parts
+    from nnspec.views.scores import tabulate_group_scores, tabulate_parts, tabulate_score_details
     from nnspec.views.text import label
 
     terminal, part, baselines = console(), job.data_file.name, scores["baselines"]
     summary = tabulate_parts({part: scores}, {part: baselines})
-    details = tabulate_details(label(part), scores, baselines, terminal.width)
-    groups = tabulate_groups(scores) if by is not None else []
+    details = tabulate_score_details(label(part), scores, baselines, terminal.width)
+    groups = tabulate_group_scores(scores) if by is not None else []
     shared.show_tables([summary, *details, *groups], terminal)
 
 
@@ -150,11 +150,11 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
 @shared.force_option
 def report(job: ModelOnFile, output: Path, force: bool) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
-    from nnspec.report.html import check_report
+    from nnspec.report.html import check_report_path
     from nnspec.support.files import check_destination, digests, write_file
 
     check_destination(output, job.files)
-    check_report(output, force=force)
+    check_report_path(output, force=force)
     from nnspec.report.html.page import render_page
     from nnspec.views.report import report_on_model
     from nnspec.views.subject import Subject

@@ -85,7 +85,7 @@ def _line_up(
     from nnspec.api import find_spec, read_spec
     from nnspec.compiler.comparison import compile_comparison
     from nnspec.registry import load_registry
-    from nnspec.report.html import check_report
+    from nnspec.report.html import check_report_path
     from nnspec.support.files import check_destination
 
     registry, specs, paths = load_registry(plugins), [], list[Path]()
@@ -101,7 +101,7 @@ def _line_up(
     if report:
         data = (file for spec in lineup.specs for file in spec.compiled.files)
         check_destination(report, [*paths, *plugins, *data])
-        check_report(report, force=force)
+        check_report_path(report, force=force)
     return lineup
 
 

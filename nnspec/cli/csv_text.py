@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from nnspec.arrays import Array
-from nnspec.model.predicting.predictions import Prediction, rounded
+from nnspec.model.predicting.predictions import Prediction, round_for_printing
 from nnspec.support.resources import require_spare_memory
 from nnspec.table import Column, Table, arrow
 from nnspec.table.column import NumeralColumn
@@ -63,7 +63,7 @@ class CsvDialect:
 
     def _spell_numbers(self, matrix: Array) -> pa.Array:
         """Joins each row's numbers, written with the fewest digits that give each one back."""
-        values = rounded(matrix.ravel())
+        values = round_for_printing(matrix.ravel())
         texts = arrow.from_numpy(values, valid=~np.isnan(values)).cast(pa.string())
         if texts.null_count:
             texts = compute.coalesce(texts, _NOTHING)

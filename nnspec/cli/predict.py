@@ -67,9 +67,9 @@ def predict(
     if not layers:
         _write_rows(job, output, force, as_json, lambda block: block.added)
         return
-    from nnspec.model.explaining.activations import Activations
+    from nnspec.model.explaining.activations import ActivationColumns
 
-    units = Activations(job.model, layers)
+    units = ActivationColumns(job.model, layers)
     _write_rows(job, output, force, as_json, lambda x: x.added + units(x), more=units.width)
 
 
@@ -215,7 +215,7 @@ def _answer_rows(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]
     surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
     def collect_notes() -> Iterator[Answered]:
-        for block in model.answered(
+        for block in model.answer_chunks(
             partial(job.chunks, more), surprises, job.folder / job.data_file
         ):
             notes.extend(note for note in block.chunk.notes if len(notes) < _MOST_NOTES)

@@ -121,7 +121,7 @@ def _check_destinations(
     checkpoint: Path | None,
     force: bool,
 ) -> None:
-    from nnspec.report.html import check_figures, check_report
+    from nnspec.report.html import check_report_path, prepare_figures_folder
     from nnspec.support.files import check_destination, check_replaceable, check_safetensors_name
 
     named = [path for path in (save, report, checkpoint, figures) if path]
@@ -130,7 +130,7 @@ def _check_destinations(
             message = f"two options would write `{path}`"
             raise error("destination", message, help="give each a file of its own")
     with ExitStack() as on_failure:
-        if figures and check_figures(figures):  # first, since the others may go inside it
+        if figures and prepare_figures_folder(figures):  # first, since the others may go inside it
             on_failure.callback(figures.rmdir)
         for path in filter(None, (save, report, checkpoint)):
             check_destination(path, program.files)
@@ -140,7 +140,7 @@ def _check_destinations(
             if not force:
                 check_replaceable(save, "a model", _is_model)
         if report:
-            check_report(report, force=force)
+            check_report_path(report, force=force)
         on_failure.pop_all()
 
 

@@ -152,7 +152,7 @@ def trace(
     from nnspec.report.console import print_lines
     from nnspec.report.trace import render_latex, render_markdown, render_terminal
     from nnspec.training.recording import Recording
-    from nnspec.views.trace.blocks import blank_answers
+    from nnspec.views.trace.blocks import blank_out_answers
     from nnspec.views.trace.walkthrough import trace_json, write_walkthrough
 
     as_json = as_json or format == "json"
@@ -162,7 +162,7 @@ def trace(
     show_diagnostics(program.diagnostics)
     recording = Recording(program.compiled, steps, engine)
     blocks = write_walkthrough(recording, digits, limit)
-    blocks = map(blank_answers, blocks) if worksheet else blocks
+    blocks = map(blank_out_answers, blocks) if worksheet else blocks
     if as_json:
         print_json(trace_json(recording))
     elif format == "terminal":
@@ -192,7 +192,7 @@ def _format(spec: Path, check: bool) -> Status:
     from nnspec.api import read_spec
     from nnspec.language.formatter import format_spec
     from nnspec.support.files import check_destination, write_file
-    from nnspec.table.text import GUESSED_ENCODING, encoding_of
+    from nnspec.table.text import GUESSED_ENCODING, detect_encoding
 
     text = read_spec(spec)
     tidy = format_spec(text, str(spec))
@@ -201,7 +201,7 @@ def _format(spec: Path, check: bool) -> Status:
     if not check:
         check_destination(spec)
         # Windows-1252 is only a guess, so the text keeps its bytes, whatever they mean.
-        is_guessed = encoding_of(str(spec)) == GUESSED_ENCODING
+        is_guessed = detect_encoding(str(spec)) == GUESSED_ENCODING
         write_file(spec, tidy.encode(GUESSED_ENCODING) if is_guessed else tidy)
     say(f"{'would format' if check else 'formatted'} {spec}")
     return Status.FAILED if check else Status.DONE
@@ -273,13 +273,13 @@ def play(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path, ..
     SPEC is a file, or the name of a bundled example such as xor.nn. The page reads no file outside
     the current folder. Ctrl-C ends the command.
     """
-    from nnspec.play.launch import launch, write_redirect
+    from nnspec.play.launch import launch, write_redirect_page
 
     with ExitStack() as stack:
         server = stack.enter_context(launch(spec, port, plugins, partial(say, stderr=True)))
         click.echo(server.address)
         say("the page is at that address until you press Ctrl-C", stderr=True)
         if not no_browser:
-            url = stack.enter_context(write_redirect(server.address))
+            url = stack.enter_context(write_redirect_page(server.address))
             Thread(target=click.launch, args=[url], daemon=True).start()
         server.run()

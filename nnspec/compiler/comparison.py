@@ -18,7 +18,7 @@ from nnspec.compiler.compilation import Compilation, Compiled
 from nnspec.compiler.context import Memo, SharedRowsAndColumns, need
 from nnspec.compiler.problem.split import deals_rows, declared_share
 from nnspec.compiler.search.dimensions import count_combinations, describe_candidate
-from nnspec.compiler.search.ranking import share_their_loss
+from nnspec.compiler.search.ranking import have_common_loss
 from nnspec.compiler.settings.split import SplitMethod, StatedPart
 from nnspec.compiler.settings.supplied import column, statement
 from nnspec.compiler.writer import SpecWriter
@@ -71,7 +71,7 @@ class Lineup:
     @property
     def share_their_loss(self) -> bool:
         """Whether the score `loss`, and so the height of a curve, means the same for all."""
-        return share_their_loss([x.plan for x in self.entries.values()], self.specs[0].registry)
+        return have_common_loss([x.plan for x in self.entries.values()], self.specs[0].registry)
 
 
 def compile_comparison(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lineup:
@@ -135,7 +135,7 @@ def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -
             entries.append(Entry(spec, compiled, {}))
             continue
         for choice in space.grid():
-            described = space.described(choice)
+            described = space.describe_choice(choice)
             try:
                 alone = replace(compiled, plan=space.build(choice), search=None, candidates={})
                 entries.append(Entry(spec, alone, described))
@@ -197,7 +197,7 @@ def _unify_split_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]
     key, text, value, _ = values[leader]
     for other in (spec for spec in stating if values[spec].key != key):
         ours, theirs = f"`{text}`", f"`{values[other].text}`"
-        raise _refuse_difference(leader, other, keyword, "split", ours, theirs)
+        raise _mismatch_error(leader, other, keyword, "split", ours, theirs)
     shared = Settings((Setting(f"split.{keyword}", statement(keyword, text), "caller", value),))
     takers = [spec for spec in specs if values[spec].key != key]
     for spec in takers:
@@ -259,7 +259,7 @@ def _check_comparable(first: Compilation, ours: Plan, other: Compilation, theirs
     one_asks, other_asks = (_describe_scoring(plan, first.registry) for plan in (ours, theirs))
     for (setting, what, one), (_, _, another) in zip(one_asks, other_asks, strict=True):
         if one != another:
-            raise _refuse_difference(first, other, setting, what, one, another)
+            raise _mismatch_error(first, other, setting, what, one, another)
 
 
 def _describe_scoring(plan: Plan, registry: Registry) -> Iterator[tuple[str, str, str]]:
@@ -275,7 +275,7 @@ def _describe_scoring(plan: Plan, registry: Registry) -> Iterator[tuple[str, str
     yield "train", "weights for the rows", listing(filter(None, [traits.weight_column])) or "none"
 
 
-def _refuse_difference(
+def _mismatch_error(
     first: Compilation, other: Compilation, setting: str, what: str, ours: str, theirs: str
 ) -> SpecError:
     """Makes the error that two specs differ in `what`, at the other's line for the setting."""
@@ -299,16 +299,16 @@ def _check_same_rows(first: Compilation, other: Compilation) -> None:
     """Refuses two specs whose targets or rows differ, apart from rows that lags use up."""
     if sorted(_target_columns(first)) != sorted(_target_columns(other)):
         ours, theirs = (listing(_target_columns(spec)) for spec in (first, other))
-        raise _refuse_difference(first, other, "predict", "targets", ours, theirs)
+        raise _mismatch_error(first, other, "predict", "targets", ours, theirs)
     fewer, more = sorted((first, other), key=_count_lag_rows, reverse=True)
-    few, many = _data_positions(fewer), _data_positions(more)
+    few, many = _row_positions(fewer), _row_positions(more)
     is_later = _count_lag_rows(fewer) > _count_lag_rows(more) and np.isin(few, many).all()
     wheres = [need(spec.problem.data).where for spec in (first, other)]
     lacks_only_history = is_later and few[-1] == many[-1] and wheres[0] == wheres[1]
     if not (np.array_equal(few, many) or lacks_only_history):
-        ours, theirs = (counted(len(_data_positions(spec)), "row") for spec in (first, other))
+        ours, theirs = (counted(len(_row_positions(spec)), "row") for spec in (first, other))
         setting, theirs = "where" if wheres[1] else "data", "others" if ours == theirs else theirs
-        raise _refuse_difference(first, other, setting, "data", ours, theirs)
+        raise _mismatch_error(first, other, setting, "data", ours, theirs)
     _check_same_cells(first, other, few)
 
 
@@ -320,7 +320,7 @@ def _count_lag_rows(spec: Compilation) -> int:
     return Lineage(need(spec.problem.data).derived).max_lag
 
 
-def _data_positions(spec: Compilation) -> Indexes:
+def _row_positions(spec: Compilation) -> Indexes:
     dataset = _dataset_of(spec)
     return np.sort(dataset.positions[dataset.own_rows])
 
@@ -328,7 +328,7 @@ def _data_positions(spec: Compilation) -> Indexes:
 def _check_same_cells(first: Compilation, other: Compilation, positions: Indexes) -> None:
     """Refuses two specs whose targets, or shared columns, differ in the rows at `positions`."""
     names = list(_target_columns(first))
-    if _list_sources(first) != _list_sources(other):
+    if _list_data_sources(first) != _list_data_sources(other):
         made = {x.name for spec in (first, other) for x in need(spec.problem.data).derived}
         ours, theirs = (_dataset_of(spec).table for spec in (first, other))
         names += [name for name in ours.names if name in theirs and name not in made]
@@ -340,10 +340,10 @@ def _check_same_cells(first: Compilation, other: Compilation, positions: Indexes
             at = slice(unequal[0], unequal[0] + 1)
             ours_is, theirs_is = (f"`{column.take(at).texts()[0]}`" for column in (one, another))
             cell = f"{ours_is} for `{name}` at {one.places.span(at.start)}"
-            raise _refuse_difference(first, other, "data", "data", cell, theirs_is)
+            raise _mismatch_error(first, other, "data", "data", cell, theirs_is)
 
 
-def _list_sources(spec: Compilation) -> list[object]:
+def _list_data_sources(spec: Compilation) -> list[object]:
     """Lists the files that a spec's rows come from or, if there are none, what makes the rows."""
     plan = spec.problem.outline()
     parts = filter(None, (plan.split.validation, plan.split.test))
@@ -369,7 +369,7 @@ def _mark_unequal_cells(one: Column, another: Column) -> Array:
 
 
 def _check_same_parts_and_folds(first: Compilation, other: Compilation) -> None:
-    ours, theirs = _list_part_positions(first), _list_part_positions(other)
+    ours, theirs = _list_rows_by_part(first), _list_rows_by_part(other)
     if len(ours) != len(theirs) or not all(map(np.array_equal, ours, theirs)):
         names = listing(dict.fromkeys(spec.name for spec in (first, other)))
         message = f"the rows of {names} cannot be divided in the same way"
@@ -378,7 +378,7 @@ def _check_same_parts_and_folds(first: Compilation, other: Compilation) -> None:
     _check_same_cells(first, other, np.concatenate(ours[:3]))
 
 
-def _list_part_positions(spec: Compilation) -> list[Indexes]:
+def _list_rows_by_part(spec: Compilation) -> list[Indexes]:
     plan, dataset, rows = spec.compiled.plan, _dataset_of(spec), spec.compiled.fitted.rows
     parts = [rows.train, rows.validation, rows.test]
     if plan.split.folds:

@@ -13,16 +13,16 @@ from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.problem.data import read_data
-from nnspec.compiler.problem.lets import read_columns
+from nnspec.compiler.problem.lets import build_columns
 from nnspec.compiler.problem.posing import Problem, pose
 from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
 from nnspec.compiler.recipe.expansion import find_recipe, merge_with_recipe, wants_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
-from nnspec.compiler.search.ranking import PlannedCandidate, find_disagreements, settle_search
+from nnspec.compiler.search.ranking import PlannedCandidate, find_incompatibilities, settle_search
 from nnspec.compiler.settings.inherited import inherited_settings
-from nnspec.compiler.settings.reading import read_settings, resolve
+from nnspec.compiler.settings.reading import read_settings, resolve_settings
 from nnspec.compiler.writer import blend_to_spec, plan_to_spec
 from nnspec.dataset import Dataset, Samples
 from nnspec.diagnostics import Diagnostic, SpecError, capped
@@ -109,7 +109,7 @@ def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Dat
     return DataSource(context.reader, table, context.diagnostics)
 
 
-class PosedProblem:
+class ProblemWithCandidates:
     """A spec's loaded rows and split, with its candidates, from which each plan is made."""
 
     def __init__(
@@ -124,14 +124,14 @@ class PosedProblem:
         candidates.check(context)
         first, errors = candidates.settings[0], (x for y in candidates.settings for x in y.errors)
         shared = replace(first.without(*VARIED), errors=tuple(dict.fromkeys(errors)))
-        context.settings = resolve(context, shared).over(first.only(*VARIED))
+        context.settings = resolve_settings(context, shared).over(first.only(*VARIED))
         self.probes = {tuple(x): self.resolve(x) for x in probes(candidates.dimensions)}
         self.problem = pose(context, roles, list(self.probes.values()))
 
     def resolve(self, choice: Choice) -> Context:
         """Returns a context with the settings of one search choice, checked against the data."""
         context = self.context.fork(self.candidates.choose(choice))
-        varied = resolve(context, context.settings.only("candidate", *VARIED))
+        varied = resolve_settings(context, context.settings.only("candidate", *VARIED))
         context.settings = varied.over(self.context.settings.without(*VARIED))
         return context
 
@@ -194,7 +194,7 @@ class Compilation:
         return Candidates.of(self.settings, self.registry).dimensions
 
     @cached_property
-    def posed(self) -> PosedProblem:
+    def posed(self) -> ProblemWithCandidates:
         """The spec's loaded rows and split, with its candidates, which are not yet planned."""
         context, roles = self._read_context_and_roles()
         candidates = Candidates.of(context.settings, self.registry)
@@ -206,19 +206,19 @@ class Compilation:
         if recipe:
             candidates = merge_with_recipe(context.settings, recipe, self.registry)
         context.ranks = self.ranks and bool(candidates.dimensions)
-        return PosedProblem(context, roles, candidates, recipe)
+        return ProblemWithCandidates(context, roles, candidates, recipe)
 
     def _read_context_and_roles(self) -> tuple[Context, ColumnRoles | None]:
         """Reads the data, and returns a context with all the settings, and the columns' roles."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
         context = Context(self.registry, self.settings, *given, self.terms, reads_files=True)
         if self.dimensions and self.earlier:
-            raise continuing.refuse_search(context, self.earlier)
+            raise continuing.cannot_search_error(context, self.earlier)
         source = context.attempt(read_data, context, self.table)
         if self.earlier:
             inherited = inherited_settings(context, self.earlier, source[1] if source else None)
             context.settings = self.settings.over(inherited)
-        context.columns = source and context.attempt(read_columns, context, *source)
+        context.columns = source and context.attempt(build_columns, context, *source)
         predicted = context.attempt(read_targets, context)
         if context.columns:
             context.columns.targets = predicted
@@ -257,7 +257,7 @@ class Compilation:
             context, planned = posed.plan(posed.resolve(choice), self.seed)
             if planned is None:
                 raise SpecError(*(x for x in context.diagnostics if x.severity == "error"))
-            if faults := list(find_disagreements(first, planned, block["keep"] == "blend")):
+            if faults := list(find_incompatibilities(first, planned, block["keep"] == "blend")):
                 raise SpecError(*faults)
             return planned.plan
 

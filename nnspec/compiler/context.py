@@ -55,10 +55,10 @@ class Memo:
 
 def stamps(files: Iterable[Path]) -> Hashable:
     """Returns a key that changes when one of the files does."""
-    return tuple(_stamp(file) for path in files for file in files_in(path) or [path])
+    return tuple(_fingerprint_file(file) for path in files for file in files_in(path) or [path])
 
 
-def _stamp(file: Path) -> Hashable:
+def _fingerprint_file(file: Path) -> Hashable:
     try:
         status = file.stat()
     except (OSError, ValueError):
@@ -66,7 +66,7 @@ def _stamp(file: Path) -> Hashable:
     return file, status.st_mtime_ns, status.st_size
 
 
-class Skip(Exception):
+class SkipCheck(Exception):
     """Ends a check silently, because it needs a result that a reported error has left missing."""
 
 
@@ -109,18 +109,18 @@ class Context:
 
     def value(self, name: str, default: Any = None) -> Any:
         """Returns a setting's value, or the default if absent. Raises Skip if it is invalid."""
-        return need_value(self.settings[name]) if name in self.settings else default
+        return require_value(self.settings[name]) if name in self.settings else default
 
     def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
         """Returns the step's result, or None if it met an error. Compiling goes on either way."""
         before = self.failures
         try:
             if self.errors >= MAX_ERRORS:
-                raise Skip
+                raise SkipCheck
             result = step(*args, **kwargs)
         except SpecError as fault:
             self.report(*fault.diagnostics)
-        except Skip:
+        except SkipCheck:
             self.failures += 1
         else:
             return result if self.failures == before else None
@@ -208,7 +208,7 @@ class BlockValues:
         self._defaults[name] = default
         return self.values.setdefault(name, self.settings[name].value if is_given else default)
 
-    def refuse(self, name: str, message: str, help: str, code: str = "conflict") -> None:
+    def report_error(self, name: str, message: str, help: str, code: str = "conflict") -> None:
         self.context.error(code, message, self.line(name).span, help)
 
     def idle(self, name: str, reason: str, help: str = "remove it") -> None:
@@ -223,14 +223,14 @@ class BlockValues:
 def need(value: T | None) -> T:
     """Returns the value, or raises Skip if an earlier error has left it None."""
     if value is None:
-        raise Skip
+        raise SkipCheck
     return value
 
 
-def need_value(setting: Setting) -> Any:
+def require_value(setting: Setting) -> Any:
     """Returns the setting's typed value, or raises Skip if it has none."""
     if isinstance(setting.value, NoValue):
-        raise Skip
+        raise SkipCheck
     return setting.value
 
 
@@ -245,7 +245,7 @@ def locate_errors_at(span: Span) -> Iterator[None]:
 
 
 @contextmanager
-def calling(span: Span) -> Iterator[None]:
+def cite_caller_in_errors(span: Span) -> Iterator[None]:
     """Re-raises the block's errors at `span`; those located elsewhere cite it as their caller."""
     try:
         with locate_errors_at(span):

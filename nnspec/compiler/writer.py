@@ -15,7 +15,7 @@ from nnspec.language.printer import block_text, join_statements
 from nnspec.language.vocabulary import numbered
 from nnspec.plan import Calculated, Call, Derived, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
-from nnspec.table.dates import spell_date
+from nnspec.table.dates import format_date
 from nnspec.wording import as_column, as_string, escaped, wrapped
 
 _WIDTH = 88
@@ -31,10 +31,10 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
     paragraphs = [
         list(writer.opening()),
         list(writer.decisions()),
-        _block("encode", writer.encodings()),
-        _block("split", _lines(writer.split())),
-        _block("network", map(writer.layer, range(len(plan.layers)))),
-        _block("train", _lines(writer.train())),
+        _write_block("encode", writer.encodings()),
+        _write_block("split", _lines(writer.split())),
+        _write_block("network", map(writer.layer, range(len(plan.layers)))),
+        _write_block("train", _lines(writer.train())),
         [writer.stop(), *(f"expect {condition.text}" for condition in plan.expect)],
     ]
     return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
@@ -59,7 +59,7 @@ def blend_to_spec(
             block_text("network", layers, may_inline=len(layers) < 2),
             block_text("train", [line for line in train if line not in common]),
         ]
-        texts.append("\n".join(_block(f"candidate {name}", [*blocks, writer.stop()])))
+        texts.append("\n".join(_write_block(f"candidate {name}", [*blocks, writer.stop()])))
     return join_statements([*texts, block_text("search", search)])
 
 
@@ -98,7 +98,7 @@ class SpecWriter:
     def data(self) -> list[str]:
         data = self.plan.data
         if data.rows:
-            return _block("data table", (" ".join(map(spelt_cell, row)) for row in data.rows))
+            return _write_block("data table", (" ".join(map(write_cell, row)) for row in data.rows))
         return [f"data {self.call(data.reader)}"] if data.reader else []
 
     def rows(self) -> Iterator[str]:
@@ -125,7 +125,7 @@ class SpecWriter:
             opening = costs if rule.threshold is None else f"threshold({_value(rule.threshold)}"
             yield f"decide {opening}, positive = {as_string(rule.positive)})"
         if share := next((target.interval for target in targets if target.interval), None):
-            yield f"interval {_percentage(share)}"
+            yield f"interval {_write_percentage(share)}"
 
     def encodings(self) -> Iterator[str]:
         lines: dict[tuple[str, tuple[str, ...]], list[str]] = {}
@@ -166,18 +166,18 @@ class SpecWriter:
             return self.call(part.reader)
         if part.start is not None:
             is_date = self.plan.data.time and self.plan.data.time.is_date
-            return f"from {as_string(spell_date(part.start)) if is_date else _value(part.start)}"
+            return f"from {as_string(format_date(part.start)) if is_date else _value(part.start)}"
         if part.rotating:
-            return f"rotating {_percentage(part.share)}" if part.share else "rotating"
+            return f"rotating {_write_percentage(part.share)}" if part.share else "rotating"
         if part.share is not None:
-            return _percentage(part.share)
+            return _write_percentage(part.share)
         return "declared" if part.declared else str(part.count)
 
     def layer(self, index: int) -> str:
         layer, line = self.plan.layers[index], self.layer_line(index)
         settings = _lines(self.layer_settings(layer))
         if any("\n" in setting for setting in settings) or len("; ".join(settings)) > _WIDTH / 2:
-            return "\n".join(_block(line, settings))
+            return "\n".join(_write_block(line, settings))
         return f"{line} {{ {'; '.join(settings)} }}" if settings else line
 
     def layer_line(self, index: int) -> str:
@@ -211,7 +211,7 @@ class SpecWriter:
             "biases": biases if layer.has_biases else "none",
             "mask": layer.mask and _write_matrix(layer.mask),
             "freeze": ", ".join(part for part, is_frozen in frozen.items() if is_frozen),
-            "dropout": layer.dropout and _percentage(layer.dropout),
+            "dropout": layer.dropout and _write_percentage(layer.dropout),
             "pace": layer.pace != 1 and _value(layer.pace),
             "pace biases": layer.bias_pace and _value(layer.bias_pace),
             "l1": layer.l1 is not None and _value(layer.l1),
@@ -265,11 +265,11 @@ class SpecWriter:
     def columns(self, names: Sequence[str]) -> str:
         runs: list[list[str]] = []
         for name in names:
-            if runs and self._extends_run(runs[-1], name):
+            if runs and self._extends_column_range(runs[-1], name):
                 runs[-1].append(name)
             else:
                 runs.append([name])
-        return _wrap((text for run in runs for text in self._write_run(run)), self.width)
+        return _wrap((text for run in runs for text in self._write_column_range(run)), self.width)
 
     def _is_unset(self, plugin: str, argument: str, value: Any) -> bool:
         if value not in (None, []):
@@ -277,7 +277,7 @@ class SpecWriter:
         defaults = [known.defaults for known in self.plugins if known.name == plugin]
         return bool(defaults) and all(default.get(argument, ...) == value for default in defaults)
 
-    def _extends_run(self, run: list[str], name: str) -> bool:
+    def _extends_column_range(self, run: list[str], name: str) -> bool:
         if (run[-1] in self.predicted) != (name in self.predicted):
             return False  # a run of `inputs` holds only targets, or none
         step, first = self.derived.get(name), self.derived.get(run[0])
@@ -286,7 +286,7 @@ class SpecWriter:
             return starts_lags and step.steps == len(run) + 1
         return self.positions.get(run[-1], -2) + 1 == self.positions.get(name)
 
-    def _write_run(self, run: list[str]) -> list[str]:
+    def _write_column_range(self, run: list[str]) -> list[str]:
         if run[1:] and run[0] in self.derived:
             return [f"lags({self.column(self.derived[run[0]].source)}, {len(run)})"]
         shown = list(map(self.column, run))
@@ -305,7 +305,7 @@ class SpecWriter:
         return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
 
 
-def _block(opening: str, lines: Iterable[str]) -> list[str]:
+def _write_block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{", *lines, "}"]
 
 
@@ -338,11 +338,11 @@ def _write_matrix(rows: Matrix) -> str:
     return text if len(text) <= _WIDTH else "[\n" + ",\n".join(map(_value, rows)) + "\n]"
 
 
-def _percentage(share: float) -> str:
+def _write_percentage(share: float) -> str:
     return f"{Decimal(repr(share)).scaleb(2):f}%"
 
 
-def spelt_cell(cell: str | None) -> str:
+def write_cell(cell: str | None) -> str:
     """Spells a cell as `data table` writes it."""
     if cell is None:
         return "?"

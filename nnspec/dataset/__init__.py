@@ -5,10 +5,10 @@ from nnspec.dataset.checks import check_column, check_held_out_repeats, check_in
 from nnspec.dataset.dataset import (
     Dataset,
     TimeSeriesTable,
+    add_made_columns,
+    keep_needed_columns,
     load_dataset,
     time_columns,
-    with_made_columns,
-    with_needed,
 )
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
@@ -23,5 +23,5 @@ from nnspec.dataset.reading import (
     read_chunks,
     takes_path,
 )
-from nnspec.dataset.repeats import do_equal_inputs_disagree, repeats_are_natural
-from nnspec.dataset.synthetic import Material, augmenter, weigh_examples
+from nnspec.dataset.repeats import are_duplicates_expected, have_conflicting_targets
+from nnspec.dataset.synthetic import Material, prepare_augmenter, weigh_examples

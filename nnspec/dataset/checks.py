@@ -10,7 +10,7 @@ from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.leaks import find_target_summands, find_unfit_inputs, is_sum_a_leak
 from nnspec.dataset.reading import path_of
-from nnspec.dataset.repeats import repeats_are_natural
+from nnspec.dataset.repeats import are_duplicates_expected
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
 from nnspec.table import Column, Table, TextColumn
@@ -102,7 +102,7 @@ def check_held_out_repeats(plan: Plan, dataset: Dataset, rows: Partition) -> Ite
     is_dealt = split.by in ("stratified", "random")
     if is_dealt and not any(x and (x.reader or x.declared) for x in (split.validation, split.test)):
         return
-    is_natural = repeats_are_natural(table[name] for x in plan.inputs for name in x.columns)
+    is_natural = are_duplicates_expected(table[name] for x in plan.inputs for name in x.columns)
     data_rows = np.sort(firsts[dataset.own_rows])
     parts = ("validation", split.validation, rows.validation), ("test", split.test, rows.test)
     for name, part, held in parts:

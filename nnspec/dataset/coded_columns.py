@@ -11,7 +11,7 @@ from nnspec.plan import Derived
 from nnspec.support.resources import map_over_rows
 from nnspec.table import Column, Table
 from nnspec.table.missing_codes import input_missing_codes, missing_codes
-from nnspec.table.numerals import are_among, spell
+from nnspec.table.numerals import mark_equal_to_any, spell
 from nnspec.wording import as_column, counted, escaped, listed
 
 
@@ -51,7 +51,7 @@ def coded_columns(
 
 
 def _has_outliers_at_codes(made: Column, source: Column, codes: Sequence[float]) -> bool:
-    values, is_code = made.loose_numbers(), are_among(source.loose_numbers(), codes)
+    values, is_code = made.loose_numbers(), mark_equal_to_any(source.loose_numbers(), codes)
     usual, coded = values[~is_code], values[is_code]
     low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
     margin = (high - low) / 2
@@ -64,7 +64,7 @@ def report_missing_codes(
     """Reports columns with missing-value codes. `has_option` says if the reader has `missing`."""
     first, names = coded[0], list(dict.fromkeys(column.name for column in coded))
     values = first.cells.loose_numbers()
-    is_code = are_among(values, first.codes)
+    is_code = mark_equal_to_any(values, first.codes)
     low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
     codes, rows = " or ".join(map(spell, first.codes)), counted(int(is_code.sum()), "row")
     message = f"`{first.name}` is {codes} in {rows}, and from {low:g} to {high:g} in the others"

@@ -56,14 +56,14 @@ def _guess_year_first_dates(codes: Floats, name: str) -> Iterator[tuple[str, str
     elif scale == 100 and parts.min() >= 1 and most <= 12:
         yield "years and months", f"date({year}, {part})"
     elif scale == 100 and most <= 53 and parts[turns].max() >= 50:
-        yield "years and weeks", _week_formula(years, parts, year, part)
+        yield "years and weeks", _write_week_formula(years, parts, year, part)
     elif scale == 1000 and parts.min() >= 1 and 360 <= parts[turns].max() <= most <= 366:
         yield "years and days", f"date({year}) + {part} - 1"
     elif scale in (10**4, 10**6, 10**8, 10**10):
         yield from _guess_full_dates(whole, code, year, scale)
 
 
-def _week_formula(years: Floats, weeks: Floats, year: str, week: str) -> str:
+def _write_week_formula(years: Floats, weeks: Floats, year: str, week: str) -> str:
     """Returns a formula for the Monday of an ISO week, or for a week count if they are not ISO."""
     long_years = (int(long_year) for long_year in years[weeks == 53])
     if weeks.min() >= 1 and all(date(x, 12, 28).isocalendar().week == 53 for x in long_years):

@@ -19,8 +19,8 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Column, Table, join
-from nnspec.table.spelling import learnt_labels, match_boolean_spelling, respell_as_labels
-from nnspec.table.totals import refuse_summaries
+from nnspec.table.spelling import labels_to_store, match_boolean_spelling, respell_as_labels
+from nnspec.table.totals import refuse_subtotal_rows
 from nnspec.wording import brief, counted, listed
 
 LONG_GAP = 3  # periods, beyond which the last known value is no stand-in to learn from
@@ -110,7 +110,7 @@ def load_dataset(
     origins = np.array([*sources], np.int8)[files]
     if table.parts is not None:
         origins[: len(table)] = table.parts
-    whole, timeline, picked = with_made_columns(whole, data, files)
+    whole, timeline, picked = add_made_columns(whole, data, files)
     kept, notes = _mark_usable_rows(whole, data, timeline, picked, targets)
     faults = uncomputed(whole, data.derived, picked)
     faults |= uncomputed(whole, [x for x in data.derived if x.name == data.where], ~picked)
@@ -120,7 +120,7 @@ def load_dataset(
                 raise error("no-rows", f"no row passes `where {brief(data.where)}`", source.span)
             before = " and enough rows before it" if lineage.max_lag else ""
             raise error("no-rows", f"no row has a value for {listed(targets)}{before}", source.span)
-        refuse_summaries(source, kept[files == number])
+        refuse_subtotal_rows(source, kept[files == number])
     rows = np.flatnonzero(kept)
     if data.time:
         series = series_of(whole, data.time, files)[rows]
@@ -138,7 +138,7 @@ def _spell_as_training(source: Table, training: Table, lineage: Lineage) -> Tabl
     def respelt(name: str, column: Column) -> Column:
         if source.places is training.places:
             return column
-        labels = learnt_labels(training[name]) if name in compared else ()
+        labels = labels_to_store(training[name]) if name in compared else ()
         return respell_as_labels(match_boolean_spelling(column, training[name]), labels)
 
     return source.changed(source.names, respelt)
@@ -148,7 +148,7 @@ def time_columns(data: Data) -> tuple[str, ...]:
     return (data.time.column, *data.time.series) if data.time else ()
 
 
-def with_needed(data: Data, names: Iterable[str]) -> Data:
+def keep_needed_columns(data: Data, names: Iterable[str]) -> Data:
     """Returns `data` with only the made columns that `names`, `time` and `where` need."""
     needed = [*names, *time_columns(data), *filter(None, [data.where])]
     return replace(data, derived=tuple(Lineage(data.derived).of(needed).derived))
@@ -161,7 +161,7 @@ def check_date_order(table: Table, data: Data) -> None:
         raise make_date_order_error(table, column, row)
 
 
-def with_made_columns(
+def add_made_columns(
     table: Table, data: Data, files: Indexes | None = None
 ) -> tuple[Table, Timeline | None, Array]:
     """Gives the table with all its made columns, any timeline, and which rows `where` picks."""

@@ -111,13 +111,13 @@ def count_lag_steps(made: MadeColumn) -> int:
 def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline | None) -> Table:
     """Returns the table with its made columns. Only `lag` and `change` need the `timeline`."""
     if timeline is None:
-        return derive(table, derived, None)
+        return derive_columns(table, derived, None)
     series, periods = timeline.series, timeline.periods
     earlier = partial(Lookback(timeline).earlier, series=series, periods=periods, seen=periods)
-    return derive(table, derived, earlier)
+    return derive_columns(table, derived, earlier)
 
 
-def derive(
+def derive_columns(
     table: Table,
     derived: Sequence[MadeColumn],
     earlier: Earlier | None,
@@ -138,7 +138,7 @@ def derive(
             source = find(made.source)
             column = earlier(source, made) if earlier and made.steps else source
             if made.operation == "change":
-                column = NumberColumn("", source.since(column), source.places)
+                column = NumberColumn("", source.subtract_earlier(column), source.places)
         columns[made.name] = replace(column, name=made.name)
     return replace(table, columns=tuple(columns.values()))
 
@@ -146,7 +146,7 @@ def derive(
 def _calculate_column(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
     operands = [operand_values(operand, find(operand.column)) for operand in made.operands]
     formula = formula_of(made)
-    values, hours = calculate(formula, operands), calculate_offsets(formula, operands)
+    values, hours = evaluate_formula(formula, operands), calculate_offsets(formula, operands)
     offsets = None if np.isnan(hours).all() else hours
     is_date, is_time = made.noun == "date", made.noun == "time"
     return NumberColumn(made.name, values, places, 0, is_date, None, is_time, offsets)
@@ -158,7 +158,7 @@ def formula_of(made: Calculated) -> Formula:
     return Formula.from_json(made.formula)
 
 
-def calculate(
+def evaluate_formula(
     formula: Formula, operands: Sequence[Floats], value: str = "value", gap: str = "gap"
 ) -> Floats:
     """Works out a made column's formula from the values of its operands. NaN is a gap."""
@@ -180,7 +180,7 @@ def calculate_offsets(formula: Formula, operands: Sequence[Floats]) -> Floats:
     """Returns each row's hours ahead of UTC for a date formula, or NaN where it has no offset."""
     if "offset" not in formula.outputs:
         return np.broadcast_to(np.nan, len(operands[0]))
-    return calculate(formula, operands, "offset", "no_offset")
+    return evaluate_formula(formula, operands, "offset", "no_offset")
 
 
 def operand_values(operand: Operand, column: Column) -> Floats:
@@ -188,7 +188,7 @@ def operand_values(operand: Operand, column: Column) -> Floats:
         offsets = column.offsets()
         return np.full(len(column), np.nan) if offsets is None else offsets
     if operand.part == "digits":
-        return column.fingerprints()
+        return column.hash_long_integers()
     if operand.label is None:
         return column.numbers()
     codes = column.lookup([operand.label])

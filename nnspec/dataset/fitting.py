@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.dataset.checks import check_category_count
 from nnspec.dataset.dataset import Dataset
-from nnspec.dataset.reading import create
+from nnspec.dataset.reading import create_plugin
 from nnspec.diagnostics import error, plugin_refusal
 from nnspec.encoding import Encoding, Output, Sample, Winner
 from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
@@ -22,7 +22,7 @@ from nnspec.registry import Registry
 from nnspec.support.resources import map_over_rows
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
-from nnspec.table.spelling import learnt_style
+from nnspec.table.spelling import style_to_store
 from nnspec.wording import listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
@@ -58,7 +58,7 @@ def target_classes(
         column, training = split_characters(column), split_characters(training)
     classes = training.labels().present
     check_category_count(training, len(classes))
-    plugin = create("encoder", encoder, registry, folder) if encoder else None
+    plugin = create_plugin("encoder", encoder, registry, folder) if encoder else None
     if settle := EncoderTraits.of(plugin).classes:
         with _report_encoder_errors(name):
             classes = tuple(settle(classes))
@@ -90,19 +90,19 @@ class Fitter:
         """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
 
         def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
-            return self._cached_input(source, {} if samples is None else samples)
+            return self._fit_input_once(source, {} if samples is None else samples)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = tuple(field for part, _ in inputs for field in part)
         forms = tuple(form for _, part in inputs for form in part)
-        targets = place_targets(list(map(self._cached_target, plan.targets)))
+        targets = place_targets(list(map(self._fit_target_once, plan.targets)))
         encoding = Encoding(fields, forms, targets)
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
         return encoding
 
-    def _cached_input(
+    def _fit_input_once(
         self, source: PlannedInput, samples: Samples
     ) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
@@ -110,7 +110,7 @@ class Fitter:
                 encoders = list(map(self._create_encoder, source.encoders))
                 by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
                 way = "string" if by_character else source.kind
-                sampled = [self._cached_sample(name, way, samples) for name in source.columns]
+                sampled = [self._sample_column_once(name, way, samples) for name in source.columns]
                 if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
                 self._inputs[source] = _fit_input(sampled, encoders)
@@ -134,12 +134,12 @@ class Fitter:
     def _training_cells(self, name: str) -> Column:
         return self._table[name].take(self.train_rows, self._places)
 
-    def _cached_sample(self, name: str, way: str, samples: Samples) -> Sampled:
+    def _sample_column_once(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
             samples[key] = _sample_column(self._training_cells(name), way)
         return samples[key]
 
-    def _cached_target(self, target: Target) -> Output:
+    def _fit_target_once(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
             column = self._training_cells(target.columns[0])
@@ -151,7 +151,7 @@ class Fitter:
         return self._targets[key]
 
     def _create_encoder(self, call: Call) -> Any:
-        return create("encoder", call, self._registry, self._folder)
+        return create_plugin("encoder", call, self._registry, self._folder)
 
 
 def _report_encoder_errors(name: str) -> AbstractContextManager[None]:
@@ -161,7 +161,7 @@ def _report_encoder_errors(name: str) -> AbstractContextManager[None]:
 def _sample_column(column: Column, way: str) -> Sampled:
     if way == "number":
         sample = _sample_numbers(column)
-        learnt = sample.median, sample.low, sample.high, learnt_style(column), _gap_share(sample)
+        learnt = sample.median, sample.low, sample.high, style_to_store(column), _gap_share(sample)
         return sample, Field(sample.name, "number", (), *learnt)
     symbols = (split_characters(column) if way == "string" else column).labels()
     check_category_count(column, len(symbols.present))
@@ -174,11 +174,11 @@ def _sample_column(column: Column, way: str) -> Sampled:
 def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
     samples = [sample for sample, _ in sampled]
     forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
-    fields = [x if x.kind == "number" else _with_categories(x, forms) for _, x in sampled]
+    fields = [x if x.kind == "number" else _add_form_categories(x, forms) for _, x in sampled]
     return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.gap_share]
 
 
-def _with_categories(field: Field, forms: list[Form]) -> Field:
+def _add_form_categories(field: Field, forms: list[Form]) -> Field:
     if all(isinstance(form, Window) for form in forms):
         return Field(field.name, "string")
     orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}
@@ -199,7 +199,7 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
         if target.encoder and EncoderTraits.of(encoder).nonnegative:
             _refuse_negatives(column, target.encoder.name)
         decoder = encoder.encode_target(_sample_numbers(column))
-        return Output(*named, decoder, style=learnt_style(column))
+        return Output(*named, decoder, style=style_to_store(column))
     decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
     are_strings = isinstance(column, TextColumn) and column.vocabulary.are_strings
     return Output(*named, decoder, string_labels=are_strings)

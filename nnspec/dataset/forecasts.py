@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import time_columns
-from nnspec.dataset.derived import Lineage, count_lag_steps, derive
+from nnspec.dataset.derived import Lineage, count_lag_steps, derive_columns
 from nnspec.dataset.levels import TargetInversion, levels_of
 from nnspec.dataset.timeline import Lookback, Timeline, advance_times
 from nnspec.plan import Data, Derived
@@ -74,9 +74,9 @@ class Forecaster:
             for name in self._columns_unknown_ahead:
                 latest = self._lookback.known(self.table[name])[1].latest(members, seen)
                 given[name] = _pick_cells(self.table[name], latest, real.places)
-            made = derive(real, self._input_lineage.derived, earlier, given)
+            made = derive_columns(real, self._input_lineage.derived, earlier, given)
             given |= self._forecast_targets(made, real, (seen == periods) & ~is_absent)
-            known = derive(real, self._lagged_lineage.derived, earlier, given)
+            known = derive_columns(real, self._lagged_lineage.derived, earlier, given)
             places = np.full(len(origins), -1)
             places[live] = np.arange(len(live))
             sources = {name: known[name] for name in self._lags_by_source}

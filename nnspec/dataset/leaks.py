@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.repeats import comparable, first_occurrences
+from nnspec.dataset.repeats import comparison_keys, first_occurrences
 from nnspec.support.resources import map_over_rows
 from nnspec.table import Column, Table
 
@@ -52,8 +52,8 @@ def find_unfit_inputs(
     real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
     if not table.has_vetted_inputs:
-        for name, target in _likely_copies(table, names, targets):
-            if _is_copy(table[name], table[target]):
+        for name, target in _find_likely_target_copies(table, names, targets):
+            if _is_copy_of_target(table[name], table[target]):
                 reasons[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
             elif not is_only_input and (reason := _find_target_leak(table, name, target)):
                 reasons.setdefault(name, reason)
@@ -67,7 +67,7 @@ def find_unfit_reason(table: Table, column: Column) -> Objection | None:
     """Returns why a column is unfit as an input for any target, or None if it is fit."""
     if column.kind == "number" and _is_row_counter(table, column):
         return Objection("index-column", "looks like an index, which says nothing about new rows")
-    if column.kind == "category" and distinct_share(column) >= 0.9:
+    if column.kind == "category" and distinct_label_share(column) >= 0.9:
         reason = "is text that differs in nearly every row, so it has no categories"
         return Objection("free-text", reason)
     return None
@@ -75,12 +75,12 @@ def find_unfit_reason(table: Table, column: Column) -> Objection | None:
 
 def is_constant(column: Column) -> bool:
     """Tells whether a column is empty, or has one value in every row."""
-    values = comparable(column)
+    values = comparison_keys(column)
     gaps = np.isnan(values)
     return bool(gaps.all() or (not gaps.any() and values.min() == values.max()))
 
 
-def distinct_share(column: Column) -> float:
+def distinct_label_share(column: Column) -> float:
     """Gives the distinct labels as a share of the filled cells, or 0 for too few cells."""
     counts = column.labels().counts
     return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
@@ -172,16 +172,16 @@ def _is_row_counter(table: Table, column: Column) -> bool:
     return bool(is_dense or (np.diff(values) > 0).all())
 
 
-def _likely_copies(
+def _find_likely_target_copies(
     table: Table, names: Sequence[str], targets: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Yields each (input, target) pair in which a sample suggests that one copies the other."""
     rows = _sample_rows(np.arange(len(table)), _SAMPLE_ROWS)
-    inputs = np.array([comparable(table[name], rows) for name in names]).reshape(-1, len(rows))
+    inputs = np.array([comparison_keys(table[name], rows) for name in names]).reshape(-1, len(rows))
     varies = np.fmin.reduce(inputs, axis=1) < np.fmax.reduce(inputs, axis=1)
     orders = inputs.argsort(axis=1)
     for target in targets:
-        values = comparable(table[target], rows)
+        values = comparison_keys(table[target], rows)
         known = np.flatnonzero(~np.isnan(values))
         _, firsts, levels = np.unique(values[known], return_index=True, return_inverse=True)
         cells = inputs[:, known]
@@ -199,7 +199,7 @@ def _are_classes_contiguous(classes: Floats, count: int) -> Array:
     return np.asarray((np.abs(np.diff(classes)) > 0).sum(axis=-1) < count)
 
 
-def _is_copy(column: Column, target: Column) -> bool:
+def _is_copy_of_target(column: Column, target: Column) -> bool:
     if column.kind != target.kind:
         return False
     if column.kind == "number":
@@ -236,7 +236,7 @@ def _find_target_leak(table: Table, input_name: str, target_name: str) -> Object
 
 
 def _drop_incomplete_pairs(column: Column, target: Column) -> tuple[Floats, Floats]:
-    ours, theirs = comparable(column), comparable(target)
+    ours, theirs = comparison_keys(column), comparison_keys(target)
     known = ~np.isnan(ours) & ~np.isnan(theirs)
     return ours[known], theirs[known]
 
@@ -274,14 +274,14 @@ def _find_group_leak(table: Table, column: Column, targets: Sequence[str]) -> Ob
         if min(len(sizes), len(ours) - len(sizes)) < _ENOUGH_GROUPS:
             continue
         is_class = table[target].kind == "category"
-        within = _variance_within(groups, theirs, is_class)
-        if 2 * within < _variance_within(np.zeros_like(groups), theirs, is_class):
+        within = _within_group_variance(groups, theirs, is_class)
+        if 2 * within < _within_group_variance(np.zeros_like(groups), theirs, is_class):
             reason = f"names groups of rows that share their `{target}`, which a model can memorise"
             return Objection("group-column", reason, groups=not column.missing.any())
     return None
 
 
-def _variance_within(groups: Array, values: Floats, is_class: bool) -> float:
+def _within_group_variance(groups: Array, values: Floats, is_class: bool) -> float:
     """Returns the pooled variance within groups; for classes, that of their one-hot code."""
     sizes = np.bincount(groups)
     if is_class:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.dataset.dataset import time_columns
-from nnspec.dataset.derived import Lineage, derive
+from nnspec.dataset.derived import Lineage, derive_columns
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import ONE, apply, as_number, fold, substitute, variable, variables, walk
 from nnspec.formula.tracer import Tracer
@@ -63,7 +63,7 @@ class TargetInversion:
     def recover(self, table: Table, forecast: Column) -> dict[str, Column]:
         """Returns, by name, the columns that the target is made from, solved from its forecast."""
         given = {self.target: replace(forecast, name=self.target)}
-        made = derive(table, self.inverses, None, given)
+        made = derive_columns(table, self.inverses, None, given)
         return {name: _copy_date_style(made[name], table[name].style) for name in self.settled}
 
 
@@ -145,7 +145,7 @@ def _solve_for(made: Calculated, unknown: str) -> Calculated | None:
         return None
     formula, x = Formula.from_json(made.formula), variable(f"x{places[0]}")
     value, gap = (substitute(formula.outputs[name], bare) for name in ("value", "gap"))
-    node, result = _remove_guards(value, gap), Tracer(x)
+    node, result = _remove_domain_guards(value, gap), Tracer(x)
     while node is not x:
         holders = [at for at, term in enumerate(node.arguments) if x.value in variables(term)]
         if len(holders) != 1 or (node.operation, holders[0]) not in _INVERSES:
@@ -162,7 +162,7 @@ def _solve_for(made: Calculated, unknown: str) -> Calculated | None:
     return Calculated(unknown, tuple(operands), inverse.to_json())
 
 
-def _remove_guards(value: Node, gap: Node) -> Node:
+def _remove_domain_guards(value: Node, gap: Node) -> Node:
     """Returns `value` without the `where` nodes that shield functions from invalid arguments."""
     failures = set(walk([gap]))
 

@@ -15,7 +15,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.plan import OpenTimes, Time
 from nnspec.table import Table
-from nnspec.table.dates import HALF_SECOND, YEAR, from_civil, spell_time, to_civil, weekday
+from nnspec.table.dates import HALF_SECOND, YEAR, format_time, from_civil, to_civil, weekday
 from nnspec.wording import joined
 
 MONTH = YEAR / 12
@@ -88,12 +88,12 @@ class Timetable:
         return round(float(self._edges_and_open_totals[1][-1]) / self.cycle.stride)
 
     @cached_property
-    def open_days(self) -> int:
+    def open_weekday_count(self) -> int:
         """Counts the days of the week on which the series is open at all."""
         lengths = np.diff(self._open_time_until(np.arange(8.0)))
         return int(np.count_nonzero(lengths > self.cycle.stride / 2))
 
-    def closed_periods(self, earlier: Floats, later: Floats) -> Floats:
+    def count_closed_periods(self, earlier: Floats, later: Floats) -> Floats:
         """Counts the closed periods between the rows at these pairs of times."""
         starts = self.cycle.positions(earlier) + self.cycle.stride
         ends = self.cycle.positions(later)
@@ -110,7 +110,7 @@ class Timetable:
         """Counts the whole open days between these pairs of times, and the periods in them."""
         starts, ends = (np.floor(times + HALF_SECOND) + weekday(0) for times in (earlier, later))
         length = np.maximum(self._open_time_until(ends) - self._open_time_until(starts + 1), 0)
-        days = np.ceil(length * self.open_days / self._edges_and_open_totals[1][-1] - 0.25)
+        days = np.ceil(length * self.open_weekday_count / self._edges_and_open_totals[1][-1] - 0.25)
         return days, length / self.cycle.stride
 
     def later(self, times: Floats, periods: Indexes) -> Floats:
@@ -151,7 +151,7 @@ class Timetable:
             return None
         if cut[0][1] - cut[0][0] > 1 - stride / 2:
             return ""
-        clocks = ([spell_time(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
+        clocks = ([format_time(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
         return joined([_spell_range(*pair) for pair in clocks], "and")
 
 
@@ -161,13 +161,13 @@ def _spell_range(first: str, last: str) -> str:
 
 def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timetable, Array]]:
     """Yields each timetable that has closed times, with a mask of the `rows` that follow it."""
-    followed = _find_timetables(table, time, rows)
+    followed = _timetable_index_per_row(table, time, rows)
     for at, opening in enumerate(time.open_times):
         if opening.edges and time.step:
             yield Timetable(Cycle(time.step), opening.edges), followed == at
 
 
-def _find_timetables(table: Table, time: Time, rows: Indexes) -> Indexes:
+def _timetable_index_per_row(table: Table, time: Time, rows: Indexes) -> Indexes:
     """Returns, for each row, the index in `time.open_times` of its series' timetable."""
     named = [(key, at) for at, opening in enumerate(time.open_times) for key in opening.series]
     if not named:
@@ -223,14 +223,14 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
         return tuple((phase + turns * cycle.stride).tolist()) if is_timetable else ()
 
     known = time.open_times or (
-        OpenTimes(edges(_closed_slots(cycle, ticks, series, np.zeros_like(series))[0][0])),
+        OpenTimes(edges(_mark_closed_slots(cycle, ticks, series, np.zeros_like(series))[0][0])),
     )
     others: dict[tuple[float, ...], Indexes] = {}
     firsts = np.zeros(series.max() + 1, np.intp)
     firsts[series] = rows
     if time.series and len(firsts) * cycle.slots <= 10 * len(rows):
-        closed, is_settled = _closed_slots(cycle, ticks, series, series)
-        is_settled &= _find_timetables(table, time, firsts) == 0
+        closed, is_settled = _mark_closed_slots(cycle, ticks, series, series)
+        is_settled &= _timetable_index_per_row(table, time, firsts) == 0
         patterns, kinds = np.unique(closed[is_settled], axis=0, return_inverse=True)
         for kind in np.argsort(-np.bincount(kinds.ravel()))[:MOST_TIMETABLES].tolist():
             others[edges(patterns[kind])] = firsts[is_settled][kinds.ravel() == kind]
@@ -249,21 +249,21 @@ def _find_usual_offset(positions: Floats, stride: float) -> float:
     return float(seconds % max(round(stride * 86400), 1) / 86400)
 
 
-def _closed_slots(
+def _mark_closed_slots(
     cycle: Cycle, ticks: Indexes, series: Indexes, groups: Indexes
 ) -> tuple[Array, Array]:
     """Returns masks of each group's closed slots, and of the groups regular enough to judge."""
-    counts, chances = _count_rows_and_chances(ticks, series, groups, cycle.slots)
+    counts, chances = _count_rows_and_cycles(ticks, series, groups, cycle.slots)
     is_rare, is_sure, usual = _mark_rare_slots(counts, chances)
     if not cycle.is_year and cycle.stride < 1:  # a few days already show the nights
-        daily = _count_rows_and_chances(ticks, series, groups, cycle.slots // 7)
+        daily = _count_rows_and_cycles(ticks, series, groups, cycle.slots // 7)
         nights = _mark_rare_slots(*daily)[1]
         is_sure |= np.tile(nights, 7)
     is_settled = (chances.min(axis=1) >= FEWEST_OWN_CYCLES) & (usual >= LEAST_OWN_FILL)
     return is_rare & is_sure, is_settled
 
 
-def _count_rows_and_chances(
+def _count_rows_and_cycles(
     ticks: Indexes, series: Indexes, groups: Indexes, slots: int
 ) -> tuple[Indexes, Indexes]:
     """Counts each group's rows in each slot, and the cycles in which it could have had one.

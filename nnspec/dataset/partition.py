@@ -16,7 +16,7 @@ from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.dataset.seen import RowUse
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding.targets import find_highest_columns
+from nnspec.encoding.targets import argmax_across_columns
 from nnspec.plan import Part, Plan
 from nnspec.wording import counted
 
@@ -93,9 +93,9 @@ def hold_out(
     """Splits rows into (training, held-out), holding out those a starting model used least."""
     count = _part_size(size, len(rows)) if isinstance(size, Part) else size
     if len(held := _pick_least_used_rows(dataset, rows, most)) == len(rows):
-        return _hold_out(plan, dataset, rows, count)
+        return _draw_held_out_rows(plan, dataset, rows, count)
     with suppress(SpecError):  # they are too few to divide, so all of them are held out
-        _, held = _hold_out(plan, dataset, held, count)
+        _, held = _draw_held_out_rows(plan, dataset, held, count)
     return _remove_rows(rows, held), held
 
 
@@ -105,30 +105,30 @@ def _remove_rows(rows: Indexes, held: Indexes) -> Indexes:
     return rows[is_kept[rows]]
 
 
-def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Division:
+def _draw_held_out_rows(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Division:
     if count >= len(rows):
         message = f"holding out {count:,} of {counted(len(rows), 'row')} leaves none to train on"
         raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
-    random = _make_generator(plan, rows)
+    random = _make_split_rng(plan, rows)
     if plan.split.by == "sequential":
         [cut] = _snap_to_time_changes(plan, dataset, rows, [len(rows) - count])
         held = np.arange(len(rows)) >= cut
     elif plan.split.by == "grouped":
-        held = _draw_groups(_number_groups(plan, dataset, rows, 2), count, random)
-    elif (repeats := _number_duplicate_rows(plan, dataset, rows, 2)) is not None:
-        held = _draw_groups_by_stratum(repeats, _strata(plan, dataset, rows), count, random)
+        held = _draw_groups(_assign_group_ids(plan, dataset, rows, 2), count, random)
+    elif (repeats := _group_duplicate_rows(plan, dataset, rows, 2)) is not None:
+        held = _draw_groups_by_stratum(repeats, _assign_strata(plan, dataset, rows), count, random)
     else:
-        held = _draw_stratified(_strata(plan, dataset, rows), count, random)
+        held = _draw_stratified(_assign_strata(plan, dataset, rows), count, random)
     return rows[~held], rows[held]
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
     """Returns `count` (training, held-out) folds, avoiding holding out a starting model's rows."""
-    turns = _deal_new_rows_or_all(_deal_rotating_folds, plan, dataset, rows, count)
+    turns = _fold_new_rows_or_all(_deal_rotating_folds, plan, dataset, rows, count)
     return [(_remove_rows(rows, held), held) for held in turns]
 
 
-def _deal_new_rows_or_all(
+def _fold_new_rows_or_all(
     deal: FoldDealer, plan: Plan, dataset: Dataset, rows: Indexes, count: int
 ) -> list[Indexes]:
     """Calls `deal` on the rows that no starting model has used, or on all if they are too few."""
@@ -138,20 +138,20 @@ def _deal_new_rows_or_all(
 
 
 def _deal_rotating_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
-    _check_folds(rows, count)
-    random = _make_generator(plan, rows)
+    _check_fold_count(rows, count)
+    random = _make_split_rng(plan, rows)
     if plan.split.by == "sequential":
         turns: Indexes = np.arange(len(rows)) * count // len(rows)
         if plan.data.time:  # not every turn may be taken, and the latest rows are most like new
             turns = count - 1 - turns
     elif plan.split.by == "grouped":
-        groups = _number_groups(plan, dataset, rows, count)
+        groups = _assign_group_ids(plan, dataset, rows, count)
         turns = _assign_groups_to_folds(groups, np.zeros_like(groups), count, random)
-    elif (repeats := _number_duplicate_rows(plan, dataset, rows, count)) is not None:
-        turns = _assign_groups_to_folds(repeats, _strata(plan, dataset, rows), count, random)
+    elif (repeats := _group_duplicate_rows(plan, dataset, rows, count)) is not None:
+        turns = _assign_groups_to_folds(repeats, _assign_strata(plan, dataset, rows), count, random)
     else:
         turns = np.empty(len(rows), np.intp)
-        turns[_shuffle_within_strata(_strata(plan, dataset, rows), random)] = (
+        turns[_shuffle_within_strata(_assign_strata(plan, dataset, rows), random)] = (
             np.arange(len(rows)) % count
         )
     return [rows[turns == turn] for turn in range(count)]
@@ -161,12 +161,12 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
     """Divides the rows into folds. Those in time order train only on earlier rows."""
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
-    blocks = _deal_new_rows_or_all(_deal_time_folds, plan, dataset, rows, count)
+    blocks = _fold_new_rows_or_all(_assign_time_folds, plan, dataset, rows, count)
     return [(rows[rows < held[0]], held) for held in blocks]
 
 
-def _deal_time_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
-    _check_folds(rows[1:], count)
+def _assign_time_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
+    _check_fold_count(rows[1:], count)
     ends = np.cumsum([len(block) for block in np.array_split(rows, count + 1)])
     return np.split(rows, _snap_to_time_changes(plan, dataset, rows, ends[:-1].tolist()))[1:]
 
@@ -175,7 +175,7 @@ def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
     """Counts the most parts into which these rows can be split, keeping groups together."""
     if plan.split.group:
         return len(dataset.table[plan.split.group].take(rows).labels().present)
-    repeats = _number_duplicate_rows(plan, dataset, rows, 1)
+    repeats = _group_duplicate_rows(plan, dataset, rows, 1)
     return len(rows) if repeats is None else int(repeats.max()) + 1
 
 
@@ -219,24 +219,24 @@ def _part_size(part: Part, total: int) -> int:
     return part.count or max(1, int((part.share or 0) * total + 0.5))
 
 
-def _make_generator(plan: Plan, rows: Indexes) -> np.random.Generator:
+def _make_split_rng(plan: Plan, rows: Indexes) -> np.random.Generator:
     # Seeded by the rows too, so that a division within a division is independent of it.
     return np.random.default_rng([plan.split.seed, len(rows), int(rows.sum())])
 
 
-def _check_folds(rows: Indexes, count: int) -> None:
+def _check_fold_count(rows: Indexes, count: int) -> None:
     if count > len(rows):
         message = f"{count:,} folds need as many rows to hold out, and there are {len(rows):,}"
         raise error("bad-split", message, help="use fewer folds")
 
 
-def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
+def _assign_strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
     """Returns each row's stratum: its target's class, or else the quantile bin of its number."""
     target = min(plan.targets, key=lambda target: target.kind != "category")
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
     if len(target.columns) > 1:
-        return find_highest_columns(dataset.table, target.columns)[rows].astype(np.intp)
+        return argmax_across_columns(dataset.table, target.columns)[rows].astype(np.intp)
     column = dataset.table[target.columns[0]]
     if target.kind == "category":
         # Strings that are scored by character are no classes, and fall in one stratum.
@@ -281,7 +281,7 @@ def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     return quotas
 
 
-def _number_duplicate_rows(
+def _group_duplicate_rows(
     plan: Plan, dataset: Dataset, rows: Indexes, needed: int
 ) -> Indexes | None:
     """Returns a group number per row, shared by duplicates; None if none need stay together."""
@@ -316,7 +316,7 @@ def _draw_groups_by_stratum(
     held, owed = np.zeros(len(sizes), bool), 0
     for queue, quota in zip(queues, _quotas(np.bincount(strata), count, random), strict=True):
         owed += quota  # what one stratum cannot make up passes to the next
-        taken = queue[_fill_quota(sizes[queue], owed)][: len(queue) - 1]
+        taken = queue[_pick_groups_for_quota(sizes[queue], owed)][: len(queue) - 1]
         held[taken] = True
         owed -= sizes[taken].sum()
     if not held.any():
@@ -324,7 +324,7 @@ def _draw_groups_by_stratum(
     return np.asarray(held[groups])
 
 
-def _fill_quota(sizes: Indexes, room: int) -> Array:
+def _pick_groups_for_quota(sizes: Indexes, room: int) -> Array:
     """Returns a mask of groups, picked greedily in order, whose `sizes` total about `room`."""
     taken = np.zeros(len(sizes), bool)
     while len(fitting := np.flatnonzero(~taken & (sizes <= room))):
@@ -335,7 +335,7 @@ def _fill_quota(sizes: Indexes, room: int) -> Array:
     return taken
 
 
-def _number_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
+def _assign_group_ids(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
     assert plan.split.group is not None
     column = dataset.table[plan.split.group].take(rows)
     if column.missing.any():

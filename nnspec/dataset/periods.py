@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset.derived import Lineage, derive
+from nnspec.dataset.derived import Lineage, derive_columns
 from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
 from nnspec.dataset.time_advice import advise_writing_lines, write_time_line
 from nnspec.dataset.timeline import SLACK, Lookback, Timeline, distances_between, series_of, spacing
@@ -34,7 +34,7 @@ def infer_time_settings(table: Table, time: Time, pattern_columns: Sequence[str]
     would put a lag of one week on another weekday.
     """
     column, series = table[time.column], series_of(table, time, np.zeros(len(table), np.intp))
-    time = replace(time, step=_infer_step(column, series, time.is_date))
+    time = replace(time, step=_infer_time_step(column, series, time.is_date))
     time = replace(time, open_times=find_open_times(table, time, series))
     rows, _, absent_days, _, is_second = spacing(table, time, series)
     if is_second.any() and not time.is_local:
@@ -53,9 +53,9 @@ def infer_time_settings(table: Table, time: Time, pattern_columns: Sequence[str]
     return replace(time, holidays=int(max(holidays, default=0)))
 
 
-def _infer_step(column: Column, series: Indexes, is_date: bool) -> float:
+def _infer_time_step(column: Column, series: Indexes, is_date: bool) -> float:
     """Returns a period's length: the shortest distance between rows' times that is not rare."""
-    distances = distances_between(column.instants(), series)[1]
+    distances = distances_between(column.to_utc_days(), series)[1]
     distances = np.sort(distances[distances > 0])
     if not len(distances):
         return 1.0
@@ -117,7 +117,7 @@ def choose_gap_fills(
         if name not in fills:
             made = lineage.by_name.get(name)
             if made is None:
-                fills[name] = _choose_fill(table[name], name in targets)
+                fills[name] = _choose_gap_fill(table[name], name in targets)
             elif isinstance(made, Derived):
                 fills[name] = fill_of(made.source)
             else:  # a formula of amounts is an amount, unless it compares or rounds them
@@ -149,11 +149,11 @@ def _value_when_empty(lineage: Lineage, table: Table) -> float | None:
         return None
     row = table.select(lineage.origins(lineage.by_name)).take(np.zeros(1, np.intp))
     empty = replace(row, columns=tuple(column.moved(np.array([-1])) for column in row.columns))
-    column = derive(empty, lineage.derived, None)[lineage.derived[-1].name]
+    column = derive_columns(empty, lineage.derived, None)[lineage.derived[-1].name]
     return None if column.missing[0] else float(column.numbers()[0])
 
 
-def _choose_fill(column: Column, is_target: bool) -> Fill:
+def _choose_gap_fill(column: Column, is_target: bool) -> Fill:
     if not is_target and column.missing.mean() > MOST_GAPS[column.kind]:
         return "none"
     if column.kind == "category" or column.style.noun != "number":

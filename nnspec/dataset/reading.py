@@ -15,7 +15,7 @@ from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.support.files import files_in
 from nnspec.table import Table, table_from
 from nnspec.table.formats import check_format
-from nnspec.table.text import unpacked_name
+from nnspec.table.text import unpacked_file_name
 from nnspec.wording import as_string, spelt
 
 CHUNK_ROWS = 8192
@@ -72,7 +72,7 @@ def _can_read(plugin: Plugin, file: Path) -> bool:
             claims = traits.folders
         else:
             claims = _suffix(file) in traits.suffixes
-            claims = claims or _suffix(unpacked_name(file)) in traits.suffixes
+            claims = claims or _suffix(unpacked_file_name(file)) in traits.suffixes
             claims = claims or bool(traits.claims and file.is_file() and traits.claims(file))
     return claims and takes_path(plugin)
 
@@ -90,7 +90,7 @@ def locate_call_files(kind: str, call: Call, registry: Registry, folder: Path) -
     return {name: registry.locate(folder, path) for name, path in written.items()}
 
 
-def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
+def create_plugin(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
     """Instantiates the plugin that `call` names, after locating and checking its files."""
     files = locate_call_files(kind, call, registry, folder)
     plugin = registry.find(kind, call.name)
@@ -146,7 +146,7 @@ def _path_for_errors(call: Call, registry: Registry, folder: Path) -> Path:
 
 
 def read(call: Call, registry: Registry, folder: Path) -> Table:
-    reader: Reader = create("reader", call, registry, folder)
+    reader: Reader = create_plugin("reader", call, registry, folder)
     with _report_read_errors(_path_for_errors(call, registry, folder)):
         return table_from(reader.read())
 
@@ -159,7 +159,7 @@ def read_chunks(
     rows: int = CHUNK_ROWS,
 ) -> Iterator[Table]:
     """Yields a file as tables of `rows` rows. A headerless file may lack `optional` columns."""
-    chunks = _chunks(call, registry, folder, rows)
+    chunks = _read_raw_chunks(call, registry, folder, rows)
     try:
         yield next(chunks)
     except SpecError as fault:
@@ -168,12 +168,12 @@ def read_chunks(
         if fault.diagnostics[0].code != "column-count" or needed == list(columns):
             raise
         shorter = Call(call.name, {**call.arguments, "columns": needed})
-        chunks = _chunks(shorter, registry, folder, rows)
+        chunks = _read_raw_chunks(shorter, registry, folder, rows)
     yield from chunks
 
 
-def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
-    reader = create("reader", call, registry, folder)
+def _read_raw_chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
+    reader = create_plugin("reader", call, registry, folder)
     stream = ReaderTraits.of(reader).chunks
     with _report_read_errors(_path_for_errors(call, registry, folder)):
         yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)

@@ -15,9 +15,9 @@ _FEW_COLUMNS = 4
 _OFTEN = 0.1
 
 
-def comparable(column: Column, rows: Rows = slice(None)) -> Floats:
+def comparison_keys(column: Column, rows: Rows = slice(None)) -> Floats:
     """Gives a number for each cell, equal where the cells mean the same, and NaN for a gap."""
-    if column.kind == "number" and not column.has_merged_numbers:
+    if column.kind == "number" and not column.has_rounding_collisions:
         return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())[rows]
     indexes = column.labels().indexes[rows]
     return np.where(indexes < 0, np.nan, indexes)
@@ -35,7 +35,7 @@ def first_occurrences(table: Table) -> Indexes:
     hashes, values = np.zeros(len(table), np.uint64), np.zeros(len(table))
     bits = values.view(np.uint64)
     for count, column in enumerate(table.columns, 1):
-        np.add(comparable(column), 0.0, out=values)  # which makes 0.0 of -0.0
+        np.add(comparison_keys(column), 0.0, out=values)  # which makes 0.0 of -0.0
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
         mix_into_hashes(hashes, bits)
         # Usually all rows differ, which is much quicker to find, and a few columns often show it.
@@ -51,7 +51,7 @@ def first_occurrences(table: Table) -> Indexes:
     return firsts
 
 
-def repeats_are_natural(inputs: Iterable[Column]) -> bool:
+def are_duplicates_expected(inputs: Iterable[Column]) -> bool:
     """Tells whether duplicate rows are to be expected, as the inputs have few combinations.
 
     New rows will then repeat the training rows too, so a score on repeats is a fair one.
@@ -64,7 +64,7 @@ def repeats_are_natural(inputs: Iterable[Column]) -> bool:
     return True
 
 
-def do_equal_inputs_disagree(inputs: Table, first_equal_row: Indexes) -> bool:
+def have_conflicting_targets(inputs: Table, first_equal_row: Indexes) -> bool:
     """Tells whether rows with equal inputs often differ in their targets, which copies never do."""
     first_inputs = first_occurrences(inputs)
     is_shared = np.bincount(first_inputs)[first_inputs] > 1
@@ -75,7 +75,7 @@ def do_equal_inputs_disagree(inputs: Table, first_equal_row: Indexes) -> bool:
 
 def _estimate_distinct_values(column: Column) -> float:
     """Estimates how many different values a column can take, discounting rare ones."""
-    values, counts = np.unique(comparable(column), return_counts=True)
+    values, counts = np.unique(comparison_keys(column), return_counts=True)
     values = values[~np.isnan(values)]
     if len(values) > _FEW_LEVELS and (values % 1).any():
         return float(np.ptp(values)) / float(np.diff(values).min()) + 1

@@ -14,7 +14,7 @@ from itertools import chain
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset.repeats import MIXER, mix_into_hashes, repeats_are_natural
+from nnspec.dataset.repeats import MIXER, are_duplicates_expected, mix_into_hashes
 from nnspec.table import Column, Table, TextColumn
 
 SPARE_BITS = 13  # beyond those that number the rows: one new row in 2**13 is a false match
@@ -51,7 +51,7 @@ class RowHasher:
     phase: float = 0.0
     is_group: bool = False  # its one column names groups of rows
 
-    def hashes(self, table: Table) -> Array:
+    def hash_rows(self, table: Table) -> Array:
         """Hashes each row by what its cells mean, whatever format they were read from.
 
         Saved models depend on these very bits, so they must never change.
@@ -63,14 +63,14 @@ class RowHasher:
 
     def _keys_by_column(self, table: Table) -> Iterator[Array]:
         exact = len(self.columns) - len(self.steps)
-        yield from (_cell_keys(table[name]) for name in self.columns[:exact])
+        yield from (_cell_hash_keys(table[name]) for name in self.columns[:exact])
         for name, step in zip(self.columns[exact:], self.steps, strict=True):
-            yield _floored_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
+            yield _floored_hash_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
         if self.is_group:  # an identifier needs all its digits
             column = table[self.columns[0]]
-            yield _floored_keys(column.loose_numbers().astype(np.float64))
+            yield _floored_hash_keys(column.loose_numbers().astype(np.float64))
             if column.has_long_numbers:
-                yield _floored_keys(column.fingerprints())
+                yield _floored_hash_keys(column.hash_long_integers())
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ class SeenRows:
     is_complete: bool = False  # no model among those is from before rows were remembered
     spared: int = 0  # how many rows of its data the last run left unused, to test on
 
-    def uses_by_key(self, table: Table, counts_copies: bool) -> dict[RowHasher, Array] | None:
+    def uses_by_hasher(self, table: Table, counts_copies: bool) -> dict[RowHasher, Array] | None:
         """Returns, for each way of hashing, how the model used each row, or None if unknown.
 
         With `counts_copies`, a row that was used n times accounts for only its first n copies.
@@ -124,7 +124,7 @@ class SeenRows:
 
     def uses(self, table: Table, counts_copies: bool) -> Array | None:
         """Returns whether each row was unused, validated or trained on, or None if unknown."""
-        by_key = self.uses_by_key(table, counts_copies)
+        by_key = self.uses_by_hasher(table, counts_copies)
         unused = np.zeros(len(table), np.int8)
         return None if by_key is None else np.max([unused, *by_key.values()], 0)
 
@@ -135,7 +135,7 @@ class SeenRows:
     def _uses(self, key: RowHasher, table: Table, counts_copies: bool) -> Array:
         uses = np.zeros(len(table), np.int8)
         if sets := [rows for rows in self.sets if rows.key == key]:
-            hashes = key.hashes(table)
+            hashes = key.hash_rows(table)
             order = np.argsort(hashes, kind="stable")
             hashes = hashes[order]
             earlier = np.arange(len(table)) - hashes.searchsorted(hashes) if counts_copies else 0
@@ -196,7 +196,7 @@ class SeenRows:
                 sets += [RowHashSet.of(key, use, keyed[new_rows]) for key, keyed in hashes.items()]
             if group and len(new_rows := rows[self.group_uses(table, group)[rows] < use]):
                 key = RowHasher((group,), is_group=True)
-                sets.append(RowHashSet.of(key, use, np.unique(key.hashes(table)[new_rows])))
+                sets.append(RowHashSet.of(key, use, np.unique(key.hash_rows(table)[new_rows])))
         return replace(self, sets=tuple(sets), spared=spared)
 
 
@@ -216,8 +216,8 @@ class PriorRowUse:
         seen: SeenRows, table: Table, inputs: Sequence[str], is_series: bool, group: str | None
     ) -> "PriorRowUse":
         """Finds how the model used each row. A `group`'s rows all take their highest `RowUse`."""
-        repeats = not is_series and repeats_are_natural(table[name] for name in inputs)
-        by_key = seen.uses_by_key(table, counts_copies=is_series or repeats)
+        repeats = not is_series and are_duplicates_expected(table[name] for name in inputs)
+        by_key = seen.uses_by_hasher(table, counts_copies=is_series or repeats)
         uses = np.max([np.zeros(len(table), np.int8), *(by_key or {}).values()], axis=0)
         if by_key is None or seen.has_unrecognised_rows(by_key, uses):
             doubt = "has used rows that seem to be here with their numbers rounded or changed"
@@ -242,13 +242,13 @@ def _hash_rows(
     The `earlier` keys come first, since the copies of a row add up only under one key.
     """
     if earlier and not earlier[0].steps:
-        return {earlier[0]: earlier[0].hashes(table)}
-    columns, exact = _identify_rows(table, inputs, targets)
+        return {earlier[0]: earlier[0].hash_rows(table)}
+    columns, exact = _pick_identifying_columns(table, inputs, targets)
     enough = (1 - _MOST_MERGED) * _count_distinct(exact)
-    for keys in chain(filter(None, [earlier]), _coarse_keys(table, columns)):
+    for keys in chain(filter(None, [earlier]), _make_rounding_hashers(table, columns)):
         hashes = {}
         for key in keys:
-            hashes[key] = key.hashes(table)
+            hashes[key] = key.hash_rows(table)
             if _count_distinct(hashes[key]) < enough:
                 break
         else:
@@ -256,7 +256,7 @@ def _hash_rows(
     return {RowHasher(columns): exact}
 
 
-def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowHasher]]:
+def _make_rounding_hashers(table: Table, columns: Sequence[str]) -> Iterator[list[RowHasher]]:
     """Yields sets of row keys that round the numeric columns, from the coarsest to the finest."""
     sample = table.select(columns).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
     spreads, variety = {}, {}
@@ -282,7 +282,7 @@ def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowHashe
             ]
 
 
-def _identify_rows(
+def _pick_identifying_columns(
     table: Table, inputs: Sequence[str], targets: Sequence[str]
 ) -> tuple[tuple[str, ...], Array]:
     """Picks the columns that tell the rows apart, and gives the rows' hashes by them.
@@ -290,10 +290,10 @@ def _identify_rows(
     Where the inputs alone will do, a row stays known when its label is corrected, and nobody who
     knows its inputs can find its label by trial.
     """
-    hashes, others = RowHasher((*inputs,)).hashes(table), [x for x in targets if x not in inputs]
+    hashes, others = RowHasher((*inputs,)).hash_rows(table), [x for x in targets if x not in inputs]
     if (distinct := _count_distinct(hashes)) >= _TOLD_APART * len(table):
         return tuple(inputs), hashes
-    whole = RowHasher((*inputs, *others)).hashes(table)
+    whole = RowHasher((*inputs, *others)).hash_rows(table)
     if distinct >= _TOLD_APART * _count_distinct(whole):
         return tuple(inputs), hashes
     return (*inputs, *others), whole
@@ -303,29 +303,29 @@ def _count_distinct(hashes: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1
 
 
-def _cell_keys(column: Column) -> Array:
+def _cell_hash_keys(column: Column) -> Array:
     """Returns an integer per cell, from its number to six digits, time, or case-folded text."""
     is_timed = column.style.noun != "number"
     if not isinstance(column, TextColumn):
-        return _number_keys(column.loose_numbers(), is_timed)
+        return _numeric_hash_keys(column.loose_numbers(), is_timed)
     words = column.vocabulary
-    keys = _number_keys(words.reading.values, is_timed).astype(np.uint64)
+    keys = _numeric_hash_keys(words.reading.values, is_timed).astype(np.uint64)
     labels = column.used[(np.isnan(words.reading.values) & ~words.absent)[column.used]]
     texts = (words.spellings[label].casefold().encode(errors="replace") for label in labels)
     keys[labels] = [2**32 + zlib.crc32(text) for text in texts]
     return np.asarray(keys[column.cells])
 
 
-def _number_keys(values: Array, is_timed: bool) -> Array:
+def _numeric_hash_keys(values: Array, is_timed: bool) -> Array:
     if is_timed:
-        return _floored_keys(values * _SECONDS_IN_A_DAY + 0.5)
+        return _floored_hash_keys(values * _SECONDS_IN_A_DAY + 0.5)
     with np.errstate(over="ignore"):
         singles = np.add(values, 0, dtype=np.float32)  # in which -0.0 has become 0.0
     singles[np.isnan(singles)] = np.inf  # NaN has many bit patterns
     return np.asarray((singles.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS)
 
 
-def _floored_keys(values: Array) -> Array:
+def _floored_hash_keys(values: Array) -> Array:
     return np.where(np.isnan(values), np.inf, np.floor(values) + 0.0).view(np.uint64)
 
 

@@ -17,7 +17,7 @@ from nnspec.dataset.coded_columns import (
 )
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
-from nnspec.dataset.leaks import distinct_share, find_unfit_inputs, find_unfit_reason
+from nnspec.dataset.leaks import distinct_label_share, find_unfit_inputs, find_unfit_reason
 from nnspec.dataset.reading import advise_as_data_line, choose_reader_call, read, write_data_line
 from nnspec.dataset.time_advice import suggest_time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
@@ -59,7 +59,7 @@ def write_starter_spec(
         spellings = list(map(spell, codes))
         remarks.append(f"# In {listed(names)}, {' or '.join(spellings)} seems to mean a gap.")
         call = Call(call.name, {**call.arguments, "missing": codes})
-        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, coded):
+        if set(names) & set(targets) or not _is_code_valid_elsewhere(table, coded):
             remarks.append("# If it is a real value, remove `missing`.")
             data = write_data_line(call, registry)
             call = Call(call.name, {**call.arguments, "missing": spellings})
@@ -72,7 +72,7 @@ def write_starter_spec(
     paragraphs = [
         [size, *remarks, data],
         ["# The rows are in date order, so the latest are held out.", *time] if time else [],
-        list(_predict_lines(table, targets, is_guess=not (target or table.outputs))),
+        list(_write_predict_lines(table, targets, is_guess=not (target or table.outputs))),
         *_input_and_ignore_paragraphs(table, targets),
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
@@ -117,7 +117,7 @@ def _find_missing_value_codes(
     return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
 
 
-def _is_ordinary_elsewhere(table: Table, coded: Sequence[MissingCodeColumn]) -> bool:
+def _is_code_valid_elsewhere(table: Table, coded: Sequence[MissingCodeColumn]) -> bool:
     """Tells whether a missing-value code, such as -1, is an ordinary value in another column."""
     codes = {column.name: column.codes for column in coded}
     for column in table.columns:
@@ -150,7 +150,7 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     ignored |= {name: f"is a term of a sum that gives `{terms[name]}` exactly" for name in terms}
     inputs = [name for name in inputs if name not in terms]
     if not inputs:
-        cause = _list_causes(ignored) or f"the file has only {listed(targets)}"
+        cause = _join_column_reasons(ignored) or f"the file has only {listed(targets)}"
         advice = "a network learns from columns of numbers, dates or categories"
         raise error("no-inputs", f"no column is left to predict from: {cause}", table.span, advice)
     reasons = [f"# {name} {ignored[name]}." for name in others if name in ignored]
@@ -165,7 +165,7 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     ]
 
 
-def _list_causes(reasons: dict[str, str]) -> str:
+def _join_column_reasons(reasons: dict[str, str]) -> str:
     causes = [f"`{name}` {reason}" for name, reason in reasons.items()]
     rest = [f"and {len(causes) - _MOST_CAUSES:,} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join([*causes[:_MOST_CAUSES], *rest])
@@ -177,7 +177,7 @@ def _why_unfit(table: Table, column: Column) -> str | None:
     if refusal := find_unfit_reason(table, column):
         return refusal.reason
     if column.kind == "category":
-        if distinct_share(column) > 0.5 or len(column.labels().present) > MOST_CATEGORIES:
+        if distinct_label_share(column) > 0.5 or len(column.labels().present) > MOST_CATEGORIES:
             return "has too many different values to learn from"
         return "has one value only" if len(column.labels().present) < 2 else None
     try:
@@ -198,7 +198,7 @@ def _likely_targets(table: Table) -> list[str]:
             unfit[column.name] = reason
     fit = [column for column in table.columns if column.name not in unfit]
     if not fit:
-        message = f"no column looks like a target: {_list_causes(unfit)}"
+        message = f"no column looks like a target: {_join_column_reasons(unfit)}"
         raise error("no-target", message, table.span, "name one with `--predict COLUMN`")
     # Among hundreds of columns, such as the words of a text, one is bound to have a likely name.
     for pattern in _TARGET_NAMES[: 1 if len(fit) > 100 else None]:
@@ -209,7 +209,7 @@ def _likely_targets(table: Table) -> list[str]:
     return [fit[0 if opens_with_label else -1].name]
 
 
-def _predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[str]:
+def _write_predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[str]:
     if is_guess:
         yield "# The target is a guess: change it if it is wrong."
     if len(targets) > 1:

@@ -73,7 +73,7 @@ def weigh_examples(plan: Plan, material: Material, registry: Registry) -> Floats
     return np.asarray(weights / mean, material.examples.dtype)
 
 
-def augmenter(plan: Plan, material: Material, registry: Registry) -> Augmenter | None:
+def prepare_augmenter(plan: Plan, material: Material, registry: Registry) -> Augmenter | None:
     if plan.train.augment is None:
         return None
     augmentation: Augmentation = registry.create("augmentation", plan.train.augment)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from nnspec.dataset.repeats import comparable, first_occurrences
+from nnspec.dataset.repeats import comparison_keys, first_occurrences
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Time
 from nnspec.table import Column, Table, TextColumn
@@ -61,7 +61,7 @@ def first_fall(column: Column, or_repeat: bool = True) -> int | None:
     """Returns the first row whose date is not after all earlier rows' dates, or None."""
     readings, is_fall = [column.loose_numbers()], np.less_equal if or_repeat else np.less
     if isinstance(column, TextColumn):
-        readings = [x.values[column.cells] for x in column.vocabulary.best_readings(column.style)]
+        readings = [x.values[column.cells] for x in column.vocabulary.best_parses(column.style)]
     falls = [is_fall(times[1:], np.fmax.accumulate(times)[:-1]) for times in readings]
     return int(falls[0].argmax()) + 1 if all(map(np.any, falls)) else None
 
@@ -100,7 +100,7 @@ def suggest_time_lines(table: Table, targets: Sequence[str]) -> list[str]:
 def time_lines_for(table: Table, date: Column) -> list[str]:
     """Returns the `time` line, and any `let`, that give each row a distinct period, or else []."""
     name, dated = as_column(escaped(date.name)), table.take(~date.missing)
-    for columns in _offer_series_columns(dated, date):
+    for columns in _suggest_series_columns(dated, date):
         firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
         if (firsts == np.arange(len(dated))).all():
             clocks = [x for x in columns if date.style.is_date and _is_time_of_day(x)][:1]
@@ -114,19 +114,19 @@ def time_lines_for(table: Table, date: Column) -> list[str]:
     return []
 
 
-def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
+def _suggest_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
     """Yields sets of up to two columns that may tell apart the rows that share a date."""
     yield ()
-    counts = np.unique(comparable(table[date.name]), return_counts=True)[1]
+    counts = np.unique(comparison_keys(table[date.name]), return_counts=True)[1]
     # Where few dates repeat, any column would tell them apart by chance.
     most = 2 * counts.max(initial=0) if 1.5 * len(counts) <= len(table) else 0
     others = (x for x in table.columns if x.name != date.name)
     sizes = {
         x: size
         for x in others
-        if 1 < (size := len(np.unique(comparable(x)))) <= most
+        if 1 < (size := len(np.unique(comparison_keys(x)))) <= most
         if x.kind == "category" or x.style.is_time or not (x.loose_numbers() % 1 > 0).any()
-        if not _is_finer_time(x, date)
+        if not _is_date_subdivision(x, date)
     }
     is_plain_number = {x: x.kind != "category" and not _is_time_of_day(x) for x in sizes}
     likely = sorted(sizes, key=lambda x: (is_plain_number[x], sizes[x]))
@@ -148,7 +148,7 @@ def _guess_slots_per_day(column: Column) -> int:
     return int(span) if span in (24, 48, 96) and _PART_OF_A_DAY.fullmatch(column.name) else 0
 
 
-def _is_finer_time(column: Column, date: Column) -> bool:
+def _is_date_subdivision(column: Column, date: Column) -> bool:
     """Tells whether a column is named like a subdivision of `date` but cannot be added to it."""
     if not date.style.is_date and not is_coded_date(date):
         return bool(_PART_OF_A_YEAR.fullmatch(column.name))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.open_times import Cycle, find_open_times, mark_closed_rows, timetables
-from nnspec.dataset.repeats import comparable
+from nnspec.dataset.repeats import comparison_keys
 from nnspec.dataset.time_advice import advise_writing_lines, time_lines_for
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Derived, Time
@@ -170,7 +170,7 @@ def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
     """Numbers each row's series, in an order that does not depend on that of the rows."""
     series = files.astype(np.intp)
     for name in time.series:
-        labels = np.unique(comparable(table[name]), return_inverse=True)[1]
+        labels = np.unique(comparison_keys(table[name]), return_inverse=True)[1]
         series = np.unique(series * len(table) + labels, return_inverse=True)[1]
     return series
 
@@ -189,7 +189,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     """Measures the distances between rows, and refuses rows that repeat or are off their steps."""
     assert time.step is not None
     column = table[time.column]
-    clocks, instants = column.numbers(), column.instants()
+    clocks, instants = column.numbers(), column.to_utc_days()
     instants = instants if skipped is None else np.where(skipped, np.nan, instants)
     rows, distances = distances_between(instants, series)
     is_second = np.zeros(len(rows), bool)
@@ -203,7 +203,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
     faults, absent = _is_off_step(steps), np.zeros((2, len(rows)))
     for timetable, follows in timetables(table, time, rows):
         apart = np.flatnonzero(follows & (steps > 1 + SLACK))
-        closed = timetable.closed_periods(earlier[apart], later[apart])
+        closed = timetable.count_closed_periods(earlier[apart], later[apart])
         across = apart[closed > SLACK]
         steps[across], faults[across] = by_clock[across] - closed[closed > SLACK], False
         if not timetable.cycle.is_year:

@@ -200,7 +200,7 @@ class Hill:
     def profiles(self) -> Floats:
         """Gives the bumps as candidates × units, with one centre beyond either end."""
         centres = np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
-        return np.asarray(self._bump(np.arange(self.units), centres[:, None]))
+        return np.asarray(self._gaussian_bump(np.arange(self.units), centres[:, None]))
 
     @property
     def scale(self) -> float:
@@ -210,14 +210,14 @@ class Hill:
     def encode(self, actual: Operation) -> Operation:
         low, high, scale = self.low, self.high, self.scale
         centre = elementwise("centre", lambda x: (np.clip(x, low, high) - low) / scale, actual)
-        return elementwise("target", self._bump, range(self.units), centre)
+        return elementwise("target", self._gaussian_bump, range(self.units), centre)
 
     def decode(self, name: str, units: Operation) -> Decoded:
         centre = (self._fit_centre if self.fit else self._find_centre_of_mass)(name, units)
         within = elementwise(f"{name}_place", np.clip, centre, 0, self.units - 1)
         return Linear(self.scale, self.low).decode(name, within)
 
-    def _bump(self, unit: Any, centre: Any) -> Any:
+    def _gaussian_bump(self, unit: Any, centre: Any) -> Any:
         return np.exp(-0.5 * ((unit - centre) / self.deviation) ** 2)
 
     def _fit_centre(self, name: str, units: Operation) -> Operation:

@@ -11,7 +11,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding.decoders import Winner
 from nnspec.encoding.examples import Encoded, Examples, Units
-from nnspec.encoding.forms import Field, Form, Indicators, Piece, Window, columns_of, pieces_of
+from nnspec.encoding.forms import Field, Form, Indicators, Piece, Window, columns_of, split_form
 from nnspec.encoding.raw import RawColumns, build_input_units, clip_units
 from nnspec.encoding.targets import Output, actual_values
 from nnspec.graph.builder import elementwise, join, part
@@ -75,7 +75,7 @@ class Encoding:
     @cached_property
     def units(self) -> Units:
         """Gives the input units, as operations on the raw columns."""
-        pieces = [piece for form in self.forms for piece in pieces_of(form)]
+        pieces = [piece for form in self.forms for piece in split_form(form)]
         return build_input_units(pieces, list(map(_is_one_hot, pieces)), self.raw)
 
     @cached_property
@@ -121,7 +121,7 @@ class Encoding:
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         """Encodes actual values as examples × output units, written out in full."""
-        return self.target_units.encode({"actual": actual.T}, dtype).expand_codes().numbers
+        return self.target_units.encode({"actual": actual.T}, dtype).expand_one_hot().numbers
 
 
 def _is_one_hot(piece: Piece) -> bool:

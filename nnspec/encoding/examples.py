@@ -49,7 +49,7 @@ class Units:
     def size(self) -> int:
         return self.numbers.size + len(self.coded)
 
-    def numbers_of(self, units: Indexes) -> Operation:
+    def take_numeric_units(self, units: Indexes) -> Operation:
         return take(self.numbers, np.searchsorted(self.plain, units))
 
     def indexes_of(self, units: Indexes) -> Operation:
@@ -68,11 +68,11 @@ class Units:
         sizes[self.coded] = [len(code) for code in self.codes for _ in code]
         units = np.asarray(span, np.intp)
         alike = np.split(units, np.flatnonzero(np.diff(sizes[units])) + 1)
-        return join("units", [self._write_out_run(run, sizes[run[0]]) for run in alike])
+        return join("units", [self._build_dense_range(run, sizes[run[0]]) for run in alike])
 
-    def _write_out_run(self, units: Indexes, code_size: int) -> Operation:
+    def _build_dense_range(self, units: Indexes, code_size: int) -> Operation:
         if not code_size:
-            return self.numbers_of(units)
+            return self.take_numeric_units(units)
         indexes = self.indexes_of(units)
         if indexes.size > 1:
             indexes = take(indexes, np.arange(len(units)) // code_size)
@@ -122,7 +122,7 @@ class Encoded:
     def arrays(self, name: str) -> dict[str, Array]:
         return {f"{name}.numbers": self.numbers, f"{name}.indexes": self.indexes}
 
-    def ranges(self) -> tuple[Floats, Floats]:
+    def unit_extremes(self) -> tuple[Floats, Floats]:
         """Gives each unit's least and greatest value."""
         units = self.units("")
         counts = np.bincount(self.indexes.ravel() + 1, minlength=len(units.coded) + 1)[1:]
@@ -131,7 +131,7 @@ class Encoded:
         low[units.coded], high[units.coded] = counts == len(self.indexes), counts > 0
         return low, high
 
-    def expand_codes(self) -> Encoded:
+    def expand_one_hot(self) -> Encoded:
         """Gives the same units with the codes written out, which can take far more memory."""
         if not self.codes:
             return self
@@ -162,12 +162,12 @@ class Examples:
     @cached_property
     def inputs(self) -> Floats:
         """Writes out the examples × input units, for a plugin that changes them."""
-        return self.encoded_inputs.expand_codes().numbers
+        return self.encoded_inputs.expand_one_hot().numbers
 
     @cached_property
     def targets(self) -> Floats:
         """Writes out the examples × output units, for a plugin that changes them."""
-        return self.encoded_targets.expand_codes().numbers
+        return self.encoded_targets.expand_one_hot().numbers
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
@@ -181,7 +181,7 @@ class Examples:
     def columns(self) -> dict[str, Array]:
         return {name: array.T for name, array in self.arrays.items()}
 
-    def columns_at(self, examples: Indexes) -> dict[str, Array]:
+    def transposed_at(self, examples: Indexes) -> dict[str, Array]:
         """Gives the values of a graph's inputs for some examples, as units × examples."""
         return {name: array[examples].T for name, array in self.arrays.items()}
 
@@ -193,7 +193,7 @@ class Examples:
     def write_out(self, examples: Indexes) -> tuple[Floats, Floats]:
         """Gives the input units and the target units of a few examples."""
         inputs, targets = self.encoded_inputs[examples], self.encoded_targets[examples]
-        return inputs.expand_codes().numbers, targets.expand_codes().numbers
+        return inputs.expand_one_hot().numbers, targets.expand_one_hot().numbers
 
     def of_rows(self, rows: Indexes) -> Indexes:
         """Gives the indexes of the examples that some rows make, in the rows' order."""

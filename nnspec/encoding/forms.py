@@ -198,7 +198,7 @@ def columns_of(form: Form) -> tuple[str, ...]:
     return form.columns if isinstance(form, Affine) else (form.column,)
 
 
-def pieces_of(form: Form) -> Sequence[Piece]:
+def split_form(form: Form) -> Sequence[Piece]:
     """Returns a one-hot or window form as a list of `Indicators`, and any other as [form]."""
     if isinstance(form, OneHot):
         return [Indicators(form.column, form.size, form.off, form.on)]

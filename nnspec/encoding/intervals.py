@@ -70,7 +70,7 @@ def gather_input_units(value: Operation, inputs: Units, units: Indexes) -> Opera
     groups: Sequence[Any] = (
         (is_prediction, lambda places: take(value, np.zeros(len(places)))),
         (is_coded, lambda coded: _gather_one_hot_units(inputs, coded)),
-        (~is_prediction & ~is_coded, inputs.numbers_of),
+        (~is_prediction & ~is_coded, inputs.take_numeric_units),
     )
     parts = [read(units[chosen]) for chosen, read in groups if chosen.any()]
     places = np.concatenate([np.flatnonzero(chosen) for chosen, _ in groups])

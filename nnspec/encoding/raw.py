@@ -68,7 +68,7 @@ class RawColumns:
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         return take(self._codes, [self._code_places[key] for key in keys])
 
-    def grade_unusual(self, units: Units) -> Operation:
+    def grade_unusual_examples(self, units: Units) -> Operation:
         """Grades each example: 2 for a NaN unit, 1 for a value unlike training's, or else 0."""
         excesses = []
         total = reduce("all", "sum", units.numbers) if units.numbers.size else 0
@@ -105,7 +105,7 @@ def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawCo
     """Builds the input units of all the forms, keeping those that `one_hot` marks as indexes."""
     starts = accumulate((piece.size for piece in pieces), initial=0)
     spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
-    numbers = _build_plain_units(list(compress(pieces, np.logical_not(one_hot))), raw)
+    numbers = _build_dense_units(list(compress(pieces, np.logical_not(one_hot))), raw)
     if not (coded := list(compress(pieces, one_hot))):
         return Units.of(numbers)
     sizes = [piece.size for piece in coded]
@@ -118,7 +118,7 @@ def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawCo
     return Units(numbers, indexes, tuple(compress(spans, one_hot)))
 
 
-def _build_plain_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
+def _build_dense_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
     """Returns the units that are not kept as indexes, in order, computing like forms together."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)

@@ -55,7 +55,7 @@ def _check_consistency(encoding: Encoding) -> Iterator[bool]:
     yield from map(_has_valid_decoder, encoding.targets)
     for target in encoding.targets:
         yield target.rarer in (0, 1) and (len(target.classes) == 2 or not target.is_sought)
-        yield target.decision is None or _is_valid_decision(target, target.decision)
+        yield target.decision is None or _is_valid_decision_rule(target, target.decision)
         yield target.interval is None or _is_valid_interval(target, target.interval, encoding)
     yield encoding.targets == place_targets(list(encoding.targets))
 
@@ -78,7 +78,7 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             return column in kinds and width > 0 and width % 2 == 1 and PADDING in alphabet
 
 
-def _is_valid_decision(target: Output, rule: Decision) -> bool:
+def _is_valid_decision_rule(target: Output, rule: Decision) -> bool:
     takes_rule = isinstance(target.decoder, decoders.Winner | decoders.Threshold)
     is_known = rule.positive in target.classes and takes_rule
     return is_known and min(rule.miss, rule.false_alarm) > 0 and 0 < rule.cut < 1

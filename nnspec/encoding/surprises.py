@@ -11,7 +11,7 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Column, Table
-from nnspec.table.missing_codes import is_customary_code
+from nnspec.table.missing_codes import is_common_missing_code
 from nnspec.table.numerals import spell
 from nnspec.wording import counted, listed
 
@@ -47,18 +47,18 @@ class Surprises:
             if known.kind == "number":
                 values = column.numbers(known.style)
                 if known.floor is not None and (is_low := values <= known.floor).any():
-                    self.report(_warn_too_low(column, known, int(is_low.argmax())))
+                    self.report(_warn_below_lower_bound(column, known, int(is_low.argmax())))
                     values = values[~is_low]
                 low, high = known.usual_range
                 self._count_out_of_range(known, values[(values < low) | (values > high)])
                 self._count_gaps(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = known.indexes(column)
-                self._count_unseen(known.name, column.take(indexes == UNSEEN).texts())
+                self._count_unseen_labels(known.name, column.take(indexes == UNSEEN).texts())
                 self._count_gaps(known, indexes == MISSING, are_forecast)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
-            self._count_unseen(window.column, [x for x in text if x not in window.alphabet])
+            self._count_unseen_labels(window.column, [x for x in text if x not in window.alphabet])
 
     def count_unseen_in_formulas(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
         """Counts the labels that training never saw, in columns that only formulas read."""
@@ -66,7 +66,7 @@ class Surprises:
         for name in labels:
             if name not in inputs and (column := table.find(name)) is not None:
                 unseen = np.flatnonzero(column.lookup(labels[name]) == UNSEEN)
-                self._count_unseen(name, column.take(unseen).texts())
+                self._count_unseen_labels(name, column.take(unseen).texts())
 
     def note_new_utc_offsets(self, column: Column) -> None:
         """Notes any offsets from UTC in a column whose dates had none in training."""
@@ -79,7 +79,7 @@ class Surprises:
     def _count_out_of_range(self, known: Field, far: Array) -> None:
         self.counts["far-value", known.name] += len(far)
         for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
-            if is_customary_code(float(end)):
+            if is_common_missing_code(float(end)):
                 self.codes[known.name] = float(end)
 
     def _count_gaps(self, known: Field, missing: Array, are_forecast: bool) -> None:
@@ -87,7 +87,7 @@ class Surprises:
             kind = "unknown-ahead" if are_forecast else "unseen-gap"
             self.counts[kind, known.name] += int(np.count_nonzero(missing))
 
-    def _count_unseen(self, name: str, labels: list[str]) -> None:
+    def _count_unseen_labels(self, name: str, labels: list[str]) -> None:
         self.counts["unseen-category", name] += len(labels)
         self.examples[name] = [*dict.fromkeys(self.examples.get(name, []) + labels)][:_EXAMPLES]
 
@@ -127,7 +127,7 @@ class Surprises:
         return message, Advice("it was taken as a number; if it is a gap, ", option)
 
 
-def _warn_too_low(column: Column, known: Field, row: int) -> Diagnostic:
+def _warn_below_lower_bound(column: Column, known: Field, row: int) -> Diagnostic:
     message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
     advice = f"it was taken as the least training value, {known.low:g}"
     return Diagnostic("not-computable", message, column.span(row), advice, "warning")

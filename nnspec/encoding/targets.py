@@ -98,7 +98,7 @@ def rarer_class(counts: Sequence[float] | Indexes) -> int:
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:
     if len(target.columns) > 1:
-        return find_highest_columns(table, target.columns)
+        return argmax_across_columns(table, target.columns)
     column = table[target.columns[0]]
     if starts is not None:
         column = split_characters(column, np.diff(starts))
@@ -138,7 +138,7 @@ def label_error(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecEr
     return error("unknown-label", message, column.span(int(rows[0])), advice)
 
 
-def find_highest_columns(table: Table, names: Sequence[str]) -> Floats:
+def argmax_across_columns(table: Table, names: Sequence[str]) -> Floats:
     codes = np.column_stack([table[name].numbers() for name in names])
     highest = codes.max(axis=1, keepdims=True)
     if len(unclear := np.flatnonzero((codes == highest).sum(axis=1) != 1)):

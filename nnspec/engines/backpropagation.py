@@ -35,7 +35,7 @@ class TrainingGraph:
         net = self.layers[task.network.output.name].net
         self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
         self._gradients = gradients(self.loss, SCALE)
-        self.learners = learner_gradients(self.layers, self._gradients)
+        self.learners = parameter_gradients(self.layers, self._gradients)
 
     @cached_property
     def signals(self) -> dict[str, tuple[Operation, Operation, Operation]]:
@@ -58,7 +58,7 @@ class TrainingGraph:
         return [*self.learners.values(), *factors, *unread, *shown]
 
 
-def learner_gradients(
+def parameter_gradients(
     layers: Mapping[str, LayerValues], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
     """Maps each operation that reads parameters to its gradient; 0 if the loss ignores it."""

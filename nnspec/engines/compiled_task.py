@@ -13,10 +13,10 @@ from nnspec.engines import randomness, totals
 from nnspec.engines.engine import Engine
 from nnspec.engines.epoch_loop import EpochLoop, Job
 from nnspec.engines.numpy_engine import NumpyEngine
-from nnspec.engines.python_loop import Augment, Measurer, PythonLoop
+from nnspec.engines.python_loop import Augment, PythonLoop, TotalsMeasurer
 from nnspec.engines.randomness import Purpose
 from nnspec.engines.starting import first_weights
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.network import scores
 
@@ -51,13 +51,13 @@ class CompiledTask:
         if augment:
             self.examples = examples.replace_units(examples.inputs, examples.targets)
         self.notes: list[Diagnostic] = task.notes
-        self._stopping = cache(partial(Stopping, task, watch=watch))
+        self._stopping = cache(partial(StopFormula, task, watch=watch))
         compiles = engine == "native" and not task.refusals
         shared = [] if shared_kernels is None else shared_kernels
         self._native = self._native_engine(threads, shared) if compiles else None
         self.engine = "native" if self._native else "numpy"
-        self.measurer = Measurer(task, self.examples, may_compile=bool(self._native))
-        self._sampler = Measurer(task, self.examples, may_compile=False)
+        self.measurer = TotalsMeasurer(task, self.examples, may_compile=bool(self._native))
+        self._sampler = TotalsMeasurer(task, self.examples, may_compile=False)
         self.group_size = 1
         if self._native:
             entry = self._native.entry(self._stopping(task.validates))
@@ -76,7 +76,7 @@ class CompiledTask:
             randoms = [randomness.generator(seed, restart, Purpose.WEIGHTS) for restart in restarts]
             weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
         known = self._totals_fixed_by_rows(rows)
-        ceilings = self._loss_ceilings(weights[::size], train)
+        ceilings = self._divergence_limits(weights[::size], train)
         groups = (slice(first, first + size) for first in range(0, len(restarts), size))
         return [
             Job(seed, restarts[group], rows, weights[group], known | {"ceiling": ceiling})
@@ -134,10 +134,10 @@ class CompiledTask:
             known |= totals.fixed_totals(self.task, self.examples, part, chosen, read)
         return known
 
-    def _loss_ceilings(self, weights: Floats, train: Indexes) -> list[float]:
+    def _divergence_limits(self, weights: Floats, train: Indexes) -> list[float]:
         """Returns, for each row of first weights, the training loss that means divergence."""
         sample, averaged = train[:: -(-len(train) // SAMPLE)], self.task.averaged
-        [terms] = self._sampler.each_example(("loss",), weights, sample)
+        [terms] = self._sampler.terms_by_example(("loss",), weights, sample)
         losses = abs(scores.loss(terms["loss"].sum(axis=(1, 2)), len(sample), averaged))
         targets = self.examples.encoded_targets.numbers[train]
         size = float(np.square(targets, dtype=np.float64).sum()) / len(train)

@@ -12,7 +12,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, Partition
 from nnspec.engines.allowance import Halt, override_allowance
 from nnspec.engines.engine import AVERAGE
-from nnspec.engines.stopping import Stopping, met_tests
+from nnspec.engines.stopping import StopFormula, met_tests
 from nnspec.engines.task import Task
 from nnspec.formula import Untraced
 from nnspec.network.scores import ScoresByPart
@@ -115,7 +115,7 @@ class EpochLoop(ABC):
 
     stop_state: Mapping[str, Floats]  # the stop condition's, such as `epoch`, for each network
 
-    def __init__(self, stopping: Stopping, job: Job, watch: bool) -> None:
+    def __init__(self, stopping: StopFormula, job: Job, watch: bool) -> None:
         self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
         self.known = dict(job.known)
         self.seconds = 0.0
@@ -169,7 +169,7 @@ class EpochLoop(ABC):
     def advance(self, halt: Halt, until: int | None = None) -> None:
         """Trains for a short run of whole epochs, up to epoch `until`. `halt` interrupts it."""
         self._began = time.perf_counter()
-        watched = self._next_watched_epoch() if self.watch else None
+        watched = self._next_recorded_epoch() if self.watch else None
         ends = [end for end in (watched, until) if end is not None]
         most = min(ends) - self._furthest_epoch if ends else None
         if most is None or most > 0:
@@ -179,7 +179,7 @@ class EpochLoop(ABC):
             self._path[self.epoch] = self.weights
         self.seconds = self.clock()
 
-    def _next_watched_epoch(self) -> int:
+    def _next_recorded_epoch(self) -> int:
         """Returns the next epoch at which to record the weights. The gaps grow geometrically."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH

@@ -26,7 +26,7 @@ from nnspec.tracing.optimisers import ScopedUpdate, Uniform
 NoiseKeys = Callable[[int], Any]  # gives the random key of each group of weights in one update
 
 
-class Replay(NamedTuple):
+class UpdateDetails(NamedTuple):
     """An update's intermediate values, which NumPy recomputes because no kernel keeps them."""
 
     gradient: Floats  # of the loss alone
@@ -77,7 +77,7 @@ class NumpyEngine:
 
         return self.training.read_signals(rows)
 
-    def replay(self, batch: EpochBatches, factor: float) -> Replay:
+    def replay(self, batch: EpochBatches, factor: float) -> UpdateDetails:
         """Recomputes one batch's update, at `factor` times the rate, and returns its workings."""
         (start, end), update = batch.bounds.tolist(), self.task.update
         loss, gradient = self._backpropagate(batch.examples[start:end], batch, start)
@@ -87,7 +87,7 @@ class NumpyEngine:
         draws = [partial(_draw_uniform, key_of(number)) for number in groups]
         pulls = any(penalty.l1 for penalty in self.task.penalties.values())
         unpulled = self._update(gradient, loss, factor, key_of) if pulls else None
-        return Replay(gradient, kept, draws, unpulled)
+        return UpdateDetails(gradient, kept, draws, unpulled)
 
     def _backpropagate(
         self, batch: Indexes, epoch: EpochBatches | None = None, position: int = 0
@@ -97,7 +97,7 @@ class NumpyEngine:
         scale = 1 / len(batch) if self.task.averaged else 1.0
         for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
             check_halt()
-            inputs = self.examples.columns_at(rows)
+            inputs = self.examples.transposed_at(rows)
             inputs["scale"] = np.array([[scale]])
             for x in self._dropouts:
                 inputs[x.name] = _dropout_mask(x, epoch, position + np.arange(len(rows)))
@@ -130,7 +130,7 @@ class NumpyEngine:
             square = np.square(gradient[task.free]).sum(dtype=np.float64)
             gradient = gradient * CLIPPING.evaluate("value", square=square, most=task.clip)
         if any(penalty.decay for penalty in task.penalties.values()):
-            gradient = gradient + task.decays * self.weights
+            gradient = gradient + task.weight_decays * self.weights
         rate = (update.rate or 0) * factor
         if isinstance(update, Update):
             weights, state = self._update_each_weight(update, gradient, loss, rate)

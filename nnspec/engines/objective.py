@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines.allowance import override_allowance
-from nnspec.engines.backpropagation import biases_or_parameter, learner_gradients, matrix_products
+from nnspec.engines.backpropagation import biases_or_parameter, matrix_products, parameter_gradients
 from nnspec.engines.engine import Engine
 from nnspec.engines.runner import Forward, Runner
 from nnspec.engines.task import Task
@@ -34,9 +34,9 @@ class Jacobian:
     def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
         """The network's output, and the gradient of each operation that reads parameters."""
         network = self.task.network
-        layers = network.forward(self.examples.encoded_inputs[:0].expand_codes().units("inputs"))
+        layers = network.forward(self.examples.encoded_inputs[:0].expand_one_hot().units("inputs"))
         output = layers[network.output.name].output
-        return output, learner_gradients(layers, gradients(output, Input("seed", output.size)))
+        return output, parameter_gradients(layers, gradients(output, Input("seed", output.size)))
 
     @cached_property
     def forward(self) -> Runner:
@@ -94,7 +94,7 @@ class TrainingObjective:
     def loss_and_gradient(self, weights: Floats) -> tuple[float, Floats]:
         self.engine.weights = self.whole(weights)
         loss, gradient = self.engine.loss_and_gradient(self.rows)
-        pull = self.task.decays[self.task.free] * weights
+        pull = self.task.weight_decays[self.task.free] * weights
         return loss + float(pull @ weights) / 2, gradient[self.task.free] + pull
 
     def squared_error(self, weights: Floats) -> float:
@@ -125,10 +125,10 @@ class TrainingObjective:
             yield jacobian.output_derivatives(values, len(rows)), self._errors(values, rows)[unit]
 
     def _inputs(self, rows: Indexes) -> dict[str, Array]:
-        return {"inputs.numbers": self.examples.encoded_inputs[rows].expand_codes().numbers.T}
+        return {"inputs.numbers": self.examples.encoded_inputs[rows].expand_one_hot().numbers.T}
 
     def _errors(self, values: Mapping[str, Array], rows: Indexes) -> Floats:
-        targets = self.examples.encoded_targets[rows].expand_codes().numbers
+        targets = self.examples.encoded_targets[rows].expand_one_hot().numbers
         return np.asarray(targets.T - values["output"])
 
     def _sqrt_sample_weights(self, rows: Indexes) -> Floats:

@@ -21,7 +21,7 @@ from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
 from nnspec.engines.randomness import Purpose
 from nnspec.engines.runner import Runner
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.formula import Formula
 from nnspec.protocols import BatchOptimiser, Finished, State
@@ -50,7 +50,7 @@ class Step:
     fed: Examples | None = None
 
 
-class Measurer:
+class TotalsMeasurer:
     """Measures totals, such as the loss, by a fresh pass that is compiled if `may_compile`."""
 
     def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
@@ -58,7 +58,7 @@ class Measurer:
         self.jacobian = Jacobian(task, examples, may_compile)
         self._runner = cache(lambda names: Runner(totals.terms(task, examples, names), task.dtype))
 
-    def each_example(
+    def terms_by_example(
         self, names: tuple[str, ...], weights: Floats, rows: Indexes
     ) -> Iterator[dict[str, Floats]]:
         """Yields what each example adds to the named totals, a block of examples at a time."""
@@ -69,7 +69,7 @@ class Measurer:
 
     def totals(self, names: tuple[str, ...], weights: Floats, rows: Indexes) -> dict[str, float]:
         sums = np.zeros(len(names))
-        for terms in self.each_example(names, weights, rows):
+        for terms in self.terms_by_example(names, weights, rows):
             sums += [terms[name].sum() for name in names]
         return dict(zip(names, sums.tolist(), strict=True))
 
@@ -79,11 +79,11 @@ class PythonLoop(EpochLoop):
 
     def __init__(
         self,
-        stopping: Stopping,
+        stopping: StopFormula,
         job: Job,
         watch: bool,
         engine: Engine,
-        measurer: Measurer,
+        measurer: TotalsMeasurer,
         augment: Augment | None,
     ) -> None:
         super().__init__(stopping, job, watch)
@@ -127,7 +127,7 @@ class PythonLoop(EpochLoop):
 
     def _current_batches(self) -> EpochBatches:
         if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
-            self._epoch_begun = self._arrange_epoch(self.epoch)
+            self._epoch_begun = self._make_batches(self.epoch)
         return self._epoch_begun
 
     def _record_update(self, batch: EpochBatches) -> Step:
@@ -196,7 +196,7 @@ class PythonLoop(EpochLoop):
                 self.kept, self.stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
         return 0.0
 
-    def _arrange_epoch(self, epoch: int) -> EpochBatches:
+    def _make_batches(self, epoch: int) -> EpochBatches:
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
@@ -224,7 +224,7 @@ class PythonLoop(EpochLoop):
 
     def _training_row_errors(self) -> Floats:
         examples, weights = self.examples, self.engine.weights
-        blocks = self.measurer.each_example(("error",), weights, self.rows["train"])
+        blocks = self.measurer.terms_by_example(("error",), weights, self.rows["train"])
         losses = [terms["error"][0] for terms in blocks]
         rows = np.arange(len(self.job.rows.train))
         if examples.starts is not None:

@@ -98,7 +98,7 @@ class Runner:
         side_by_side = partial(_evaluate_each, [kernel.bind(row, None) for row in weights])
         return Forward(side_by_side, self._block_size, is_compiled=True)
 
-    def vary(
+    def vary_inputs(
         self, inputs: Inputs, examples: Indexes, weights: Floats, votes: Floats | None, times: int
     ) -> Iterator[tuple[slice, Callable[[Changes], Outputs]]]:
         """Yields each block of examples, with a function from changed inputs to its outputs.

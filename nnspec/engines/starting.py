@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Encoded
-from nnspec.engines.task import Start, Task
+from nnspec.engines.task import LayerInitialisers, Task
 from nnspec.graph import computed
 from nnspec.network.layers import Layer
 from nnspec.protocols import LayerShape
@@ -22,7 +22,7 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
     parts = network.unpack(flat).values()
     for layer, start, arrays in zip(network.layers, task.starts, parts, strict=True):
-        if isinstance(start, Start):
+        if isinstance(start, LayerInitialisers):
             assert isinstance(layer, Layer)
             source_range = cache(partial(_source_range, task, layer, inputs, rows))
             function = partial(_apply_first_transfer, layer)
@@ -41,7 +41,7 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
 
 
 def _draw_dense_layer(
-    start: Start, shape: LayerShape, randoms: list[Generator], arrays: dict[str, Floats]
+    start: LayerInitialisers, shape: LayerShape, randoms: list[Generator], arrays: dict[str, Floats]
 ) -> None:
     weights, biases = arrays["weights"], arrays["biases"]
     for index, random in enumerate(randoms):
@@ -68,7 +68,7 @@ def _source_range(
     """Returns the least and the greatest value of each of the layer's sources."""
     # Inputs range as the training rows do, and units as their function does, or over ±1.
     size = max(16, 2**21 // (inputs.numbers.shape[1] + len(inputs.codes)))
-    ends = np.vstack([inputs[block].ranges() for block in batches(rows, size)])
+    ends = np.vstack([inputs[block].unit_extremes() for block in batches(rows, size)])
     low, high = np.empty((2, task.network.fan_in(layer)))
     functions = {earlier.name: earlier.heads[0].function for earlier in task.network.dense}
     for source, columns in task.network.source_spans(layer):

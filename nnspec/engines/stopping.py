@@ -20,7 +20,7 @@ import numpy as np
 
 from nnspec.diagnostics import error, nearest
 from nnspec.engines import totals
-from nnspec.engines.task import Task, TracedRule
+from nnspec.engines.task import Task, TracedStopRule
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import substitute, variable
 from nnspec.formula.tracer import Tracer, symbol, traced, where
@@ -38,14 +38,14 @@ COMPARISONS = {
 _JUNCTIONS = {"and": np.logical_and, "or": np.logical_or}
 
 
-class Stopping:
+class StopFormula:
     """A task's stop condition, divergence test and choice of weights to keep, as one formula."""
 
     def __init__(self, task: Task, validates: bool, watch: bool) -> None:
         self.task = task
         self.parts = totals.PARTS[: 1 + validates]
         self.restores_best = task.restores_best and validates
-        self.python_rules: dict[str, TracedRule] = {}
+        self.python_rules: dict[str, TracedStopRule] = {}
         self.start = {"epoch": -1.0, "best": math.inf, "kept_epoch": 0.0}
         self._epoch = symbol("epoch") + 1
         self._outputs: dict[str, Any] = {"epoch": self._epoch}

@@ -49,7 +49,7 @@ class TracedLoss:
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class LayerInitialisers:
     """How a layer's first weights and biases are set: by initialisers, or to stated values."""
 
     init: Initialiser
@@ -67,7 +67,7 @@ class Penalty(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TracedRule:
+class TracedStopRule:
     """A stopping rule as a formula, with its starting state."""
 
     formula: Formula | Untraced
@@ -84,7 +84,7 @@ class Task:
     criteria: tuple[TracedLoss, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' sample weights count in every score
-    starts: tuple[Start | LayerPlugin, ...]
+    starts: tuple[LayerInitialisers | LayerPlugin, ...]
     dropout: Mapping[str, float]
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
     penalties: Mapping[str, Penalty]  # by the parameter's name
@@ -95,7 +95,7 @@ class Task:
     batch: int | None
     order: Literal["shuffled", "fixed"] | Order
     stop: Condition
-    rules: tuple[tuple[Rule, TracedRule], ...]
+    rules: tuple[tuple[Rule, TracedStopRule], ...]
     epoch_limit: int | None
     epoch_bound: int | None
     validates: bool
@@ -109,7 +109,7 @@ class Task:
         return np.not_equal(self.pace, 0)
 
     @cached_property
-    def decays(self) -> Floats:
+    def weight_decays(self) -> Floats:
         return self._for_each_weight([penalty.decay for penalty in self.penalties.values()])
 
     @cached_property

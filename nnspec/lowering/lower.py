@@ -10,8 +10,8 @@ import numpy as np
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
-from nnspec.engines.stopping import Stopping
-from nnspec.engines.task import Task, TracedLoss, TracedRule
+from nnspec.engines.stopping import StopFormula
+from nnspec.engines.task import Task, TracedLoss, TracedStopRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
@@ -74,7 +74,7 @@ def lower(
         alike_restarts=1 if validation and validation.rotating else train.restarts,
         inherited=inherited.weights(plan, network) if inherited else None,
     )
-    Stopping(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
+    StopFormula(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
     return task
 
 
@@ -169,9 +169,9 @@ def _make_order(
     return "fixed" if order.arrange is keep_rows else order
 
 
-def _trace_rules(stop: Condition, registry: Registry) -> Iterator[tuple[Rule, TracedRule]]:
+def _trace_rules(stop: Condition, registry: Registry) -> Iterator[tuple[Rule, TracedStopRule]]:
     for leaf in leaves(stop):
         if isinstance(leaf, Rule):
             rule = registry.create("stopping_rule", leaf.call)
             formula, start = tracing.trace_rule(rule), tracing.start_state(rule)
-            yield leaf, TracedRule(formula, start, RuleTraits.of(rule).from_start)
+            yield leaf, TracedStopRule(formula, start, RuleTraits.of(rule).from_start)

@@ -3,19 +3,19 @@
 import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
-from nnspec.engines.task import Penalty, Start
+from nnspec.engines.task import LayerInitialisers, Penalty
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import Matrix, Plan, PlannedLayer
 from nnspec.protocols import LayerPlugin
 from nnspec.registry import Registry
 
 
-def make_start(layer: PlannedLayer, registry: Registry) -> Start | LayerPlugin:
+def make_start(layer: PlannedLayer, registry: Registry) -> LayerInitialisers | LayerPlugin:
     """Returns the layer's initialisers and stated weights, or its plugin if it has one."""
     if layer.plugin:
         plugin: LayerPlugin = registry.create("layer", layer.plugin)
         return plugin
-    return Start(
+    return LayerInitialisers(
         init=registry.create("initialiser", layer.init),
         bias_init=registry.create("initialiser", layer.bias_init) if layer.bias_init else None,
         weights=_as_array(layer.weights),

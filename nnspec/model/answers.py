@@ -86,7 +86,7 @@ class ModelGraph:
             if target.interval and isinstance(self.inputs, Units):
                 bounds = target.interval.bounds(target.name, decoded.value, self.inputs)
                 decoded = decoded._replace(bounds=bounds)
-            answers.append(apply_rule(target, decoded))
+            answers.append(apply_threshold(target, decoded))
         return answers
 
     @cached_property
@@ -97,7 +97,7 @@ class ModelGraph:
         return [self.committee.decide(*pair) for pair in zip(self.targets, outputs, strict=True)]
 
 
-def apply_rule(target: Output, decoded: Decoded) -> Decoded:
+def apply_threshold(target: Output, decoded: Decoded) -> Decoded:
     """Returns `decoded` with its class chosen by the target's probability threshold, if any.
 
     The confidence then runs from 0 at the threshold to 1 at certainty. At a threshold of a
@@ -199,5 +199,5 @@ class Predictor:
     def _runner(self) -> Runner:
         outputs = answer_outputs(self.decoded)
         if self.graph:
-            outputs["unusual"] = self.encoding.raw.grade_unusual(self.encoding.units)
+            outputs["unusual"] = self.encoding.raw.grade_unusual_examples(self.encoding.units)
         return Runner(outputs, self.committee.members.dtype)

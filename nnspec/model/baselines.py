@@ -17,7 +17,7 @@ from nnspec.formula import Formula
 from nnspec.formula.node import variable
 from nnspec.graph.builder import constant, elementwise, part
 from nnspec.graph.operations import Input
-from nnspec.model.answers import Answer, ModelGraph, Predictor, apply_rule, read_answers
+from nnspec.model.answers import Answer, ModelGraph, Predictor, apply_threshold, read_answers
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Head, Layer, Network
 from nnspec.table import Table
@@ -55,11 +55,11 @@ class Baselines:
             plain.append(replace(target, decoder=Winner(count) if count else Linear()))
         usual = [self.trivial[columns] for columns in target_slices(plain)]
         constants = [
-            apply_rule(x, x.decoder.decode(x.name, constant("trivial", values, double=True)))
+            apply_threshold(x, x.decoder.decode(x.name, constant("trivial", values, double=True)))
             for x, values in zip(plain, usual, strict=True)
         ]
         predictors = {"trivial": Predictor(encoding, constants)}
-        if not copies_inputs(encoding):
+        if not has_target_as_input(encoding):
             size = encoding.input_size
             network = Network(size, (Layer("output", (range(size),), tuple(heads)),))
             committee = Committee.of([np.append(self.linear[:-1].T, self.linear[-1])])
@@ -74,7 +74,7 @@ class Baselines:
             predictors[name] = Predictor(encoding, decoded)
         return predictors
 
-    def available(self, naive: Container[str]) -> dict[str, Predictor]:
+    def usable_predictors(self, naive: Container[str]) -> dict[str, Predictor]:
         """Returns the baselines by name, leaving out any naive forecast that is not in `naive`."""
         return {k: v for k, v in self.predictors.items() if k not in NAIVE or k in naive}
 
@@ -86,7 +86,7 @@ class Baselines:
         examples = find_example_indexes(rows, self.encoding.starts(table))
         return {
             name: read_answers(predictor.bind(len(examples))(inputs, examples), predictor.decoded)
-            for name, predictor in self.available(inputs).items()
+            for name, predictor in self.usable_predictors(inputs).items()
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,13 +98,13 @@ def _fill_nan(value: Any, fill: Any) -> Any:
     return np.where(np.isnan(value), fill, value)
 
 
-def copies_inputs(encoding: Encoding) -> bool:
+def has_target_as_input(encoding: Encoding) -> bool:
     """Tells whether a target is an input too, which a linear model would just copy."""
     inputs = {column.name for column in encoding.fields}
     return any(name in inputs for target in encoding.targets for name in target.columns)
 
 
-def plain_encoding(encoding: Encoding) -> Encoding:
+def linear_encoding(encoding: Encoding) -> Encoding:
     """Returns the encoding with no curves or bins, which would make a linear model nonlinear."""
     forms: list[Form] = []
     for column in encoding.fields:

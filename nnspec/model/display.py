@@ -28,7 +28,7 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     for target in model.encoding.targets:
         facts.append(("predicts", f"{target.name}: {_list_names(target.classes) or 'a number'}"))
         if target.decision:
-            facts.append(("says", rule_text(target.decision)))
+            facts.append(("says", decision_rule_text(target.decision)))
         if interval := target.interval:
             rows = counted(interval.rows, "held-out row")
             facts.append(("interval", f"{100 * interval.share:g}%, calibrated on {rows}"))
@@ -38,7 +38,7 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     return [*facts, ("weights", f"{model.weight_count:,}")]
 
 
-def rule_text(rule: Decision) -> str:
+def decision_rule_text(rule: Decision) -> str:
     """Returns a decision rule in words."""
     return f'"{rule.positive}" from a probability of {rule.cut:.4g}'
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.derived import calculate, calculate_offsets, formula_of, operand_values
+from nnspec.dataset.derived import calculate_offsets, evaluate_formula, formula_of, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import category_codes
 from nnspec.graph.revision import Changes
@@ -44,7 +44,7 @@ class InputSlots:
         # Each formula's column, with the slots of its operands.
         self.formulas = [(column, [places[x] for x in column.operands]) for column in formulas]
         self._coders = {
-            slot: CellCache(partial(_code_numbers, self._fields[slot]))
+            slot: CellCache(partial(_numbers_to_codes, self._fields[slot]))
             for slot in range(self._numbers, len(self._fields))
         }
         read = [*(x.name for x in self._fields), *letters, *(x.column for x in self._operands)]
@@ -94,7 +94,7 @@ class InputSlots:
     def inputs(self, slots: Any) -> dict[str, Any]:
         """Works out the made columns' slots, and returns the graph's inputs."""
         for made, operands in self.formulas:
-            self._recalculate(slots, made, [slots[slot] for slot in operands])
+            self._update_made_slots(slots, made, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
 
     def shuffle(
@@ -105,14 +105,14 @@ class InputSlots:
         for made, operands in self.formulas:
             if not changed.keys().isdisjoint(operands):
                 values = [changed.get(slot, slots[slot][rows]) for slot in operands]
-                self._recalculate(changed, made, values)
+                self._update_made_slots(changed, made, values)
         first, last = self._numbers, self._inputs
         codes = {slot - first: values for slot, values in changed.items() if first <= slot < last}
         return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
 
-    def _recalculate(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
+    def _update_made_slots(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
         formula = formula_of(made)
-        values = calculate(formula, operands)
+        values = evaluate_formula(formula, operands)
         for slot in self.slots[made.name]:
             if slot in self.offsets:
                 slots[slot] = calculate_offsets(formula, operands)
@@ -121,7 +121,7 @@ class InputSlots:
             elif len(values) <= MOST_ROWS:
                 slots[slot] = np.array(self._coders[slot](values.tolist()))
             else:
-                slots[slot] = _code_numbers(self._fields[slot], values)
+                slots[slot] = _numbers_to_codes(self._fields[slot], values)
 
 
 class IndependentInputs(InputSlots):
@@ -157,7 +157,7 @@ def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> 
 def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
     if isinstance(reader, Field) and reader.kind == "category":
         if isinstance(cell, float):
-            return float(_code_numbers(reader, [cell])[0])
+            return float(_numbers_to_codes(reader, [cell])[0])
         known = reader.categories
         return known.index(cell) if cell in known else len(known) + 1
     column: Column
@@ -170,7 +170,7 @@ def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
     return float(column.loose_numbers()[0])
 
 
-def _code_numbers(field: Field, values: Sequence[float] | Floats) -> Array:
+def _numbers_to_codes(field: Field, values: Sequence[float] | Floats) -> Array:
     """Returns the codes of numbers that the field reads as categories."""
     numbers = np.asarray(values, np.float64)
     places = Places.within("", np.arange(len(numbers)))

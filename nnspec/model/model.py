@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Indexes
-from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
+from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
 from nnspec.diagnostics import Diagnostic, warn_of
 from nnspec.encoding import Encoding, Surprises
 from nnspec.formula import Untraced
@@ -19,14 +19,14 @@ from nnspec.lowering.weights import absent_weights
 from nnspec.model.answers import Answer
 from nnspec.model.baselines import Baselines
 from nnspec.model.display import model_html
-from nnspec.model.explaining.activations import Activations
+from nnspec.model.explaining.activations import ActivationColumns
 from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.explaining.importance import permutation_importance
-from nnspec.model.explaining.slopes import Slopes
+from nnspec.model.explaining.slopes import SlopeColumns
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.literals import LiteralReader
+from nnspec.model.predicting.literals import PlainValuePredictor
 from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
-from nnspec.model.predicting.rows import RowReader
+from nnspec.model.predicting.rows import RowPredictor
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.source import Source
 from nnspec.model.storage.file import restore, save
@@ -94,7 +94,7 @@ class Model(ModelParts):
     def activations(self, data: Any, layer: str | Iterable[str] | None = None) -> Any:
         """Returns the outputs of a layer, of several, or of all the hidden ones."""
         layers = [layer] if isinstance(layer, str) else layer
-        return self._add_columns(data, Activations(self, layers))
+        return self._add_columns(data, ActivationColumns(self, layers))
 
     def importance(self, data: Any) -> dict[str, float]:
         """Returns how far the loss on labelled rows rises as each input is shuffled, most first."""
@@ -132,7 +132,7 @@ class Model(ModelParts):
         [block] = self._answer_and_warn(data)
         return block.answers
 
-    def answered(
+    def answer_chunks(
         self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
     ) -> Iterator[Answered]:
         """Yields each chunk that `read` gives, with its answers. `read` may be called twice.
@@ -149,7 +149,7 @@ class Model(ModelParts):
         forward = self.predictor.service.begin_job(expected)
         if (reader := self._row_readers.get(first.names)) is None:
             self._row_readers.clear()
-            self._row_readers[first.names] = reader = RowReader(self, first)
+            self._row_readers[first.names] = reader = RowPredictor(self, first)
         yield from reader.answer(chain([first], chunks), forward, surprises)
 
     def _add_columns(self, data: Any, columns_for: Callable[[Answered], list[Prediction]]) -> Any:
@@ -159,13 +159,13 @@ class Model(ModelParts):
     def _answer_and_warn(self, data: Any) -> Iterator[Answered]:
         surprises, notes = Surprises(self.encoding), list[Diagnostic]()
         if isinstance(data, str | PathLike):
-            read = partial(self.file_chunks, *self._choose_reader(data), Path())
-            blocks = self.answered(read, surprises, Path(data))
+            read = partial(self.read_file_chunks, *self._choose_reader(data), Path())
+            blocks = self.answer_chunks(read, surprises, Path(data))
         else:
             # An index of names is slow to read, and only earlier rows need more than the inputs.
             levels = None if self.source.lineage.max_lag else self.columns
             table = self._make_table(data, self.columns, levels)
-            blocks = self.answered(lambda: [table], surprises)
+            blocks = self.answer_chunks(lambda: [table], surprises)
         for block in blocks:
             notes += block.chunk.notes
             yield block
@@ -177,20 +177,20 @@ class Model(ModelParts):
         else:
             names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
             whole = self._make_table(data, names)
-        dataset = self.labelled(whole, by)
+        dataset = self.labelled_dataset(whole, by)
         warn_of(note for note in dataset.notes if note.code != "history-rows")
         return dataset
 
     def history_notes(self) -> list[Diagnostic]:
         """Returns a note that the first rows get no prediction, if the model looks back."""
-        data = self.answering_data
+        data = self.prediction_data
         if not (rows := self.source.lineage.max_lag and Lineage(data.derived).max_lag):
             return []
         first = counted(rows, "row") + (" of each series" if data.time and data.time.series else "")
         message = f"no prediction for the first {first}, for want of earlier rows"
         return [Diagnostic("history-rows", message, severity="note")]
 
-    def labelled(self, table: Table, by: str | None = None) -> Dataset:
+    def labelled_dataset(self, table: Table, by: str | None = None) -> Dataset:
         """Returns the table's rows that can be scored, with the made columns and `by`."""
         weights, notes, data = self.weight_column(table), [], self.source.data
         if self.source.weight_column and not weights:
@@ -205,7 +205,7 @@ class Model(ModelParts):
             self.spelling.read(self.source.laid_out(table), surprises),
             columns=columns,
             targets=targets,
-            data=with_needed(data, [*columns, *targets]),
+            data=keep_needed_columns(data, [*columns, *targets]),
             registry=Registry(),
             folder=Path(),
         )
@@ -228,26 +228,26 @@ class Model(ModelParts):
         return Explainer(self)
 
     @cached_property
-    def _slopes(self) -> Slopes:
-        return Slopes(self)
+    def _slopes(self) -> SlopeColumns:
+        return SlopeColumns(self)
 
     @cached_property
-    def _literal_reader(self) -> LiteralReader | None:
+    def _literal_reader(self) -> PlainValuePredictor | None:
         try:
-            return LiteralReader(self)
+            return PlainValuePredictor(self)
         except NeedsTableError:
             return None
 
     @cached_property
-    def _row_readers(self) -> dict[tuple[str, ...], RowReader]:
-        """A cache of the last `RowReader` used, keyed by its table's column names."""
+    def _row_readers(self) -> dict[tuple[str, ...], RowPredictor]:
+        """A cache of the last `RowPredictor` used, keyed by its table's column names."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what is cached, since machine code cannot be pickled."""
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
-    def file_chunks(
+    def read_file_chunks(
         self, reader: Call, registry: Registry, folder: Path, more: int = 0
     ) -> Iterator[Table]:
         """Yields a file's rows in chunks small enough to hold the answers and `more` columns.
@@ -272,7 +272,7 @@ class Model(ModelParts):
         is_numbered = list(table.names) == numbered("column", len(names))
         if is_array and is_numbered and set(names) != set(table.names):
             table = table_from(data, names)
-        return self.source.with_options(table)
+        return self.source.apply_options(table)
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))

@@ -9,7 +9,7 @@ from nnspec.dataset.levels import add_inversion_lags, levels_of
 from nnspec.encoding import Encoding
 from nnspec.model.answers import ModelGraph, Predictor
 from nnspec.model.baselines import Baselines
-from nnspec.model.source import Source, Spelling
+from nnspec.model.source import Source, StyleReader
 from nnspec.network.committee import ALONE, Committee
 from nnspec.network.layers import Network
 from nnspec.plan import Call, Data
@@ -34,7 +34,7 @@ class ModelParts:
     def columns(self) -> tuple[str, ...]:
         """The columns that `predict` needs, in the order in which it reads an array's."""
         fields = (column.name for column in self.encoding.fields)
-        names = self.source.lineage.origins([*fields, *time_columns(self.answering_data)])
+        names = self.source.lineage.origins([*fields, *time_columns(self.prediction_data)])
         unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
         return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
 
@@ -49,9 +49,9 @@ class ModelParts:
         return Predictor.of(self.encoding, self.graph)
 
     @cached_property
-    def spelling(self) -> Spelling:
+    def spelling(self) -> StyleReader:
         """The reader that interprets new rows' numbers, dates and labels as training did."""
-        return Spelling(self.encoding, self.source)
+        return StyleReader(self.encoding, self.source)
 
     @cached_property
     def member_graph(self) -> ModelGraph:
@@ -71,12 +71,12 @@ class ModelParts:
         return tuple(self.source.lineage.origins(names))
 
     @cached_property
-    def answering_data(self) -> Data:
+    def prediction_data(self) -> Data:
         """The data settings that predicting needs: no `where`, and only the made columns used."""
-        return self.answering_data_for(None)
+        return self.prediction_data_for(None)
 
-    def answering_data_for(self, rows: Table | None) -> Data:
-        """Returns `answering_data`, plus made columns that undo, say, a target's `change`."""
+    def prediction_data_for(self, rows: Table | None) -> Data:
+        """Returns `prediction_data`, plus made columns that undo, say, a target's `change`."""
         data, lineage = self.source.data, self.source.lineage
         names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]

@@ -24,7 +24,7 @@ class RawLayer:
     targets: dict[int, str]  # by unit: those whose net input is now the target, in its own units
 
 
-def is_raw(form: Form) -> bool:
+def is_unscaled(form: Form) -> bool:
     """Tells whether the form passes its column's number to the network unscaled."""
     return form == Affine.scaling(columns_of(form)[0], 0, 1)
 
@@ -35,7 +35,7 @@ def is_raw_target(target: Output) -> bool:
 
 def encoded_inputs(encoding: Encoding) -> list[str]:
     """Lists the input columns that are scaled or otherwise encoded before the network."""
-    forms = (form for form in encoding.forms if not is_raw(form))
+    forms = (form for form in encoding.forms if not is_unscaled(form))
     return list(dict.fromkeys(name for form in forms for name in columns_of(form)))
 
 
@@ -44,7 +44,7 @@ def encoded_targets(encoding: Encoding) -> list[str]:
     return [x.name for x in encoding.targets if x.kind == "number" and not is_raw_target(x)]
 
 
-def raw_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[str, RawLayer]:
+def unscaled_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[str, RawLayer]:
     """Returns, by name, each dense layer that reads scaled inputs or gives scaled targets."""
     layers, values = {}, network.unpack(flat.astype(np.float64))
     for layer in network.dense:
@@ -73,15 +73,15 @@ def weights_json(encoding: Encoding, network: Network, members: Sequence[Floats]
 
 def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
     """Yields each layer's JSON. A plugin's arrays go under `parameters`, so no key can clash."""
-    dense, raw = {layer.name for layer in network.dense}, raw_layers(encoding, network, flat)
+    dense, raw = {layer.name for layer in network.dense}, unscaled_layers(encoding, network, flat)
     for name, arrays in network.unpack(flat).items():
         lists = {key: array.tolist() for key, array in arrays.items()}
         usual = {key: lists.pop(key) for key in ("weights", "biases") if name in dense}
         rest = {"parameters": lists} if lists or not usual else {}
-        yield {"name": name, **usual, **raw_json(raw.get(name)), **rest}
+        yield {"name": name, **usual, **unscaled_json(raw.get(name)), **rest}
 
 
-def raw_json(layer: RawLayer | None) -> dict[str, Any]:
+def unscaled_json(layer: RawLayer | None) -> dict[str, Any]:
     """Returns `{"raw": ...}` with a layer's unscaled weights, or `{}` for None."""
     if layer is None:
         return {}
@@ -110,15 +110,15 @@ def _parts(encoding: Encoding, network: Network, layer: Layer, weights: Floats) 
         for number in range(first, last + 1):
             form, units = encoding.forms[number], encoding.form_units[number]
             shared = np.arange(max(units.start, source.start), min(units.stop, source.stop))
-            yield _unscale(form, shared - units.start, block[:, shared - source.start])
+            yield _unscale_weights(form, shared - units.start, block[:, shared - source.start])
 
 
-def _unscale(form: Form, units: Indexes, weights: Floats) -> _Part:
+def _unscale_weights(form: Form, units: Indexes, weights: Floats) -> _Part:
     """Converts the weights from these encoded units into weights from the raw columns."""
     if isinstance(form, Affine) and not form.curve:
         raw = weights @ np.array(form.weights)[units]
         shift = weights @ np.array(form.offsets)[units] - raw @ np.array(form.centres)
-        return _Part(list(form.columns), raw, shift, not is_raw(form))
+        return _Part(list(form.columns), raw, shift, not is_unscaled(form))
     names: list[str] = np.array(form.names, object)[units].tolist()
     if isinstance(form, OneHot) and (form.off, form.on) != (0, 1):
         return _Part(names, weights * (form.on - form.off), form.off * weights.sum(axis=1), True)

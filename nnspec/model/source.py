@@ -18,7 +18,7 @@ from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import mark_matching_rows
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import as_trained, learnt_labels, learnt_style, respell_as_labels
+from nnspec.table.spelling import as_trained, labels_to_store, respell_as_labels, style_to_store
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
@@ -51,12 +51,12 @@ class Source:
         lineage = Lineage(data.derived)
         times = [lineage.original(data.time.column)] if data.time else []
         numbers = [*lineage.list_numeric_sources(), *filter(None, times)]
-        labels = {name: learnt_labels(table[name]) for name in lineage.compared_labels() if name}
+        labels = {name: labels_to_store(table[name]) for name in lineage.compared_labels() if name}
         return Source(
             Call(**reader) if reader else None,
             data,
             record,
-            {name: learnt_style(table[name]) for name in numbers},
+            {name: style_to_store(table[name]) for name in numbers},
             table.subheaders,
             weight_column,
             plan.forecast,
@@ -98,7 +98,7 @@ class Source:
         options: GridOptions = csv.create({"path": "-", **given})
         return options
 
-    def with_options(self, table: Table) -> Table:
+    def apply_options(self, table: Table) -> Table:
         """Applies the reader's `options` to rows that came from no file."""
         return replace(table, columns=tuple(map(self.options.applied, table.columns)))
 
@@ -130,7 +130,7 @@ class Source:
         return call
 
 
-class Spelling:
+class StyleReader:
     """Reads new rows' numbers, dates and labels in the styles that the training data had."""
 
     def __init__(self, encoding: Encoding, source: Source) -> None:
@@ -179,12 +179,12 @@ def _without_folders(record: Any) -> Any:
     if not isinstance(record, dict):
         return record
     if record.keys() == {"name", "arguments"}:
-        arguments = {key: _file_name(key, value) for key, value in record["arguments"].items()}
+        arguments = {key: _strip_folder(key, value) for key, value in record["arguments"].items()}
         return {**record, "arguments": arguments}
     return {key: _without_folders(item) for key, item in record.items()}
 
 
-def _file_name(key: str, value: Any) -> Any:
+def _strip_folder(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     path = PureWindowsPath(value)  # which takes either kind of slash

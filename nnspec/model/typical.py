@@ -39,8 +39,8 @@ class TypicalRow:
             hours = table[factors.columns[slot]].take(rows).offsets()
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
                 cells[name] = _lower_median(hours)
-        levels = {name: pair for name in names if (pair := flag_levels(fields.get(name)))}
-        read = {name: _read_flag(table[name].take(rows), levels[name]) for name in levels}
+        levels = {name: pair for name in names if (pair := binary_values(fields.get(name)))}
+        read = {name: _read_binary_column(table[name].take(rows), levels[name]) for name in levels}
         states = {name: state for name, state in read.items() if state is not None}
         # Rows with a gap say nothing of dummies, but too few others would show some by chance.
         if np.all([state >= 0 for state in states.values()], axis=0).mean() < 0.5:
@@ -58,7 +58,7 @@ class TypicalRow:
             cells |= {name: levels[name][is_on and name == group[0]] for name in group}
         return TypicalRow(cells, dummies)
 
-    def cells_of(self, encoding: Encoding) -> dict[str, Cell | None]:
+    def typical_cells(self, encoding: Encoding) -> dict[str, Cell | None]:
         """Returns each column's typical value; a category's may be None in formats 1 and 2."""
         inputs = {x.name: x.fill if x.kind == "number" else x.commonest for x in encoding.fields}
         return {**inputs, **self.cells}
@@ -99,7 +99,7 @@ def _lower_median(values: Array) -> float:
     return float(np.quantile(values, 0.5, method="lower"))
 
 
-def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
+def binary_values(known: Field | None) -> tuple[Cell, Cell] | None:
     """Returns an input's off and on values, such as 0 and 1, or None if it is not binary."""
     if known and len(known.categories) == 2:
         return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
@@ -109,7 +109,7 @@ def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
     return None
 
 
-def _read_flag(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
+def _read_binary_column(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
     """Returns each cell's index in `levels` (negative if missing), or None for other numbers."""
     if isinstance(levels[0], str):
         return column.lookup(list(map(str, levels))).astype(np.int8)
@@ -126,7 +126,7 @@ def _pack_bits(marked: Array) -> int:
 def _find_dummy_groups(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
     """Yields each group of binary columns that one-hot encodes a category."""
     left = {name: rows for name, rows in flags.items() if rows}
-    for find in (_adjacent_groups, _scattered_groups, _common_partial_groups, _rare_partial_groups):
+    for find in (_adjacent_groups, _scattered_groups, _common_exclusive_runs, _rare_exclusive_runs):
         for group in list(find(left, every)):
             if group[1:] and all(name in left for name in group):
                 yield tuple(sorted(group, key=lambda name: -flags[name].bit_count()))
@@ -158,7 +158,7 @@ def _scattered_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str
             yield group
 
 
-def _common_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _common_exclusive_runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields runs of mutually exclusive binary columns, each around one that is mostly on."""
     names = list(flags)
     for place, name in enumerate(names):
@@ -174,7 +174,7 @@ def _common_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[lis
                 yield group
 
 
-def _rare_partial_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _rare_exclusive_runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields runs of adjacent binary columns that are mutually exclusive, and not by chance."""
     runs, run, covered = list[list[str]](), list[str](), 0
     for name, rows in flags.items():

@@ -275,7 +275,7 @@ class _ForwardPass:
             if coded.any():
                 yield inputs.indexes_of(units[coded]), Connection(weights, places[coded], True)
             if not coded.all():
-                yield inputs.numbers_of(units[~coded]), Connection(weights, places[~coded])
+                yield inputs.take_numeric_units(units[~coded]), Connection(weights, places[~coded])
 
 
 def _matrix_times_vector(

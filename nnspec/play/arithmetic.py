@@ -43,10 +43,10 @@ class LiveTrace:
             title += f", {self.row + 1:,} of {len(step.rows):,} in its batch"
         title += f", in epoch {step.epoch:,}" if step.epoch else ", forwards only"
         marks = dict(self._list_highlights())
-        blocks = [_pack_block(block, marks) for block in self._write_out_row()]
+        blocks = [_block_json(block, marks) for block in self._explain_row()]
         return {"title": title, "blocks": blocks, "last": self.is_at_last_row}
 
-    def _write_out_row(self) -> Iterator[Block]:
+    def _explain_row(self) -> Iterator[Block]:
         flow, limit = self._flow, _NOTATION.limit
         network = flow.task.network
         if max(network.inputs, *network.sizes.values()) > limit:
@@ -77,7 +77,7 @@ class LiveTrace:
                 yield weight.symbol, {"places": [weight.place]}
 
 
-def _pack_block(block: Block, marks: dict[str, Json]) -> Json:
+def _block_json(block: Block, marks: dict[str, Json]) -> Json:
     match block:
         case Heading(_, text):
             return {"heading": visible(text)}
@@ -89,11 +89,11 @@ def _pack_block(block: Block, marks: dict[str, Json]) -> Json:
             return {
                 "caption": visible(caption),
                 "formulas": list(map(split_subscripts, formulas)),
-                "lines": [_pack_line(line, marks) for line in lines],
+                "lines": [_line_json(line, marks) for line in lines],
             }
 
 
-def _pack_line(line: Calculation, marks: dict[str, Json]) -> Json:
+def _line_json(line: Calculation, marks: dict[str, Json]) -> Json:
     """Returns a line of the trace as JSON, with the unit and the weights that it highlights."""
     in_brackets = line.symbol.partition("(")[2].partition(")")[0]
     named = line.symbol, line.symbol.removeprefix("Δ"), in_brackets

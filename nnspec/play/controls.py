@@ -43,7 +43,7 @@ class Controls:
     def values(self) -> dict[str, Any]:
         """Returns what each control shows, by the control's name."""
         optimiser, arguments = self._read_optimiser()
-        layers, train = self._read_hidden(), self.run.plan.train if self.run else None
+        layers, train = self._read_hidden_layers(), self.run.plan.train if self.run else None
         batch = self._read_setting("batch")
         is_full = isinstance(batch, Word) or (batch is None and train and train.batch is None)
         functions = {function for _, function in layers}
@@ -56,34 +56,34 @@ class Controls:
             "decay": _number_or(self._read_setting("decay"), train.decay if train else 0),
         }
 
-    def move(self, name: str, value: Any, layer: int = 0) -> None:
+    def set_control(self, name: str, value: Any, layer: int = 0) -> None:
         """Rewrites the spec to set a control to `value`. `layers` adds or removes one layer."""
         if self.editor.spec.first("candidate"):
             raise error("wrong-call", "the controls cannot change a spec that names candidates")
         earlier = self.editor.spec
         self._write_out_recipe()
         if name == "layers":
-            self._set_depth(len(self._read_hidden()) + (1 if value > 0 else -1))
+            self._set_depth(len(self._read_hidden_layers()) + (1 if value > 0 else -1))
         elif name == "units":
             self._write_default_layers()
             self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
-            self._remove_refused_settings()
+            self._remove_invalid_settings()
         elif name == "activation":
             self._write_default_layers()
             for number in range(len(self._hidden_lines)):
                 self.editor.replace(self._hidden_lines[number].values[-1], spelt(value))
         elif name == "optimiser":
             self._set_optimiser(value)
-            self._remove_refused_settings(_OF_UPDATES)
+            self._remove_invalid_settings(_OF_UPDATES)
         elif name in ARGUMENTS:
-            self._set_argument(name, value)
+            self._set_optimiser_argument(name, value)
         elif name == "decay" and not value:
             self.remove("train", "decay")
         elif name in ("batch", "decay"):
             self.editor.put("train", name, spelt(value))
-        self.remark_on_removals(earlier, name, "hidden")
+        self.report_removed_settings(earlier, name, "hidden")
 
-    def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
+    def report_removed_settings(self, earlier: Spec, *expected: str) -> None:
         """Tells the user which settings of the `earlier` spec are gone, except those `expected`."""
         before = Counter(_list_setting_names(earlier.statements))
         after = Counter(_list_setting_names(self.editor.spec.statements))
@@ -112,7 +112,7 @@ class Controls:
             raise error("too-large", message, help="use a smaller network")
         if not np.isfinite(weights).all():
             raise error("wrong-call", "some weights are not numbers", help="press Reset first")
-        if not self.has_set_weights:
+        if not self.has_explicit_weights:
             self._write_number_encoders(run)
         self._write_default_layers(with_output=network.output in layers)
         for layer in layers:
@@ -130,7 +130,7 @@ class Controls:
                 self._remove_setting(layer, lines[0])
 
     @property
-    def has_set_weights(self) -> bool:
+    def has_explicit_weights(self) -> bool:
         return any(x.keyword.key == "weights" for line in self._layer_lines for x in line.block)
 
     @property
@@ -146,7 +146,7 @@ class Controls:
         values = [value for line in self.editor.lines("train", setting) for value in line.values]
         return values[0] if values and not is_searched(values[0]) else None
 
-    def _read_hidden(self) -> list[tuple[int, str]]:
+    def _read_hidden_layers(self) -> list[tuple[int, str]]:
         """Returns each hidden layer's units and transfer function."""
         dense = self.run.setup.task.network.dense[:-1] if self.run else ()
         planned = [(layer.size, layer.heads[0].name) for layer in dense]
@@ -186,7 +186,7 @@ class Controls:
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
         # The default layers and the default batch depend on the optimiser.
         batch = self.values()["batch"]
-        self._write_default_layers(with_output=not self._read_hidden())
+        self._write_default_layers(with_output=not self._read_hidden_layers())
         self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
         is_whole = issubclass(plugin.definition, BatchOptimiser)
         if is_whole or OptimiserTraits.of(plugin.definition).full_batch:
@@ -197,7 +197,7 @@ class Controls:
         elif batch and not self.editor.lines("train", "batch"):
             self.editor.put("train", "batch", spelt(batch))
 
-    def _set_argument(self, name: str, value: float) -> None:
+    def _set_optimiser_argument(self, name: str, value: float) -> None:
         plugin, arguments = self._read_optimiser()
         if plugin is None:
             raise error("wrong-call", "the spec has no optimiser", help="choose one first")
@@ -221,15 +221,15 @@ class Controls:
         elif len(lines) < depth:
             self._add_layer("hidden {} {}".format(*NEW_LAYER))
         if lines:
-            self._rename_source(last, self._last_hidden_name)
-        self._remove_refused_settings()
+            self._rename_layer_source(last, self._last_hidden_name)
+        self._remove_invalid_settings()
 
     @property
     def _last_hidden_name(self) -> str:
         lines = self._hidden_lines
         return str(lines[-1].alias or f"hidden{len(lines)}") if lines else "input"
 
-    def _rename_source(self, old: str, new: str) -> None:
+    def _rename_layer_source(self, old: str, new: str) -> None:
         for number in range(len(self._layer_lines)):
             line = self._layer_lines[number]
             names = list(map(self.editor.text_of, line.sources))
@@ -237,15 +237,15 @@ class Controls:
             if redirected != names:
                 self.editor.replace_sources(line, dict.fromkeys(redirected))
 
-    def _remove_refused_settings(self, names: tuple[str, ...] = _SIZED) -> None:
-        had_weights = self.has_set_weights
-        while misfit := self._find_refused_setting(names):
+    def _remove_invalid_settings(self, names: tuple[str, ...] = _SIZED) -> None:
+        had_weights = self.has_explicit_weights
+        while misfit := self._find_invalid_setting(names):
             self._remove_setting(*misfit)
-            if had_weights and not self.has_set_weights and self.run:
+            if had_weights and not self.has_explicit_weights and self.run:
                 self._write_number_encoders(self.run)
                 had_weights = False
 
-    def _find_refused_setting(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
+    def _find_invalid_setting(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
         owners = [*self._layer_lines, *self.editor.spec.all("train")]
         settings = [(x, line) for x in owners for line in x.block if line.keyword.key in names]
         for fault in self._errors(self.editor.text) if settings else ():
@@ -284,7 +284,7 @@ class Controls:
 
     def _write_default_layers(self, with_output: bool = False) -> None:
         if not self._layer_lines:
-            for size, function in self._read_hidden():
+            for size, function in self._read_hidden_layers():
                 self._add_layer(f"hidden {size} {function}")
         if with_output and not self.editor.lines("network", "output"):
             self.editor.add_to("network", "output")

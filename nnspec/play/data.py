@@ -5,7 +5,7 @@ from itertools import takewhile
 from textwrap import indent
 
 from nnspec.compiler import Memo, data_table
-from nnspec.compiler.writer import spelt_cell
+from nnspec.compiler.writer import write_cell
 from nnspec.diagnostics import error
 from nnspec.language.editing import SpecEditor
 from nnspec.language.parser import parse
@@ -36,7 +36,7 @@ def list_examples() -> list[str]:
     return [name for name, path in examples.bundled().items() if path.parent == examples.folder()]
 
 
-def name_generated_set(spec: Spec, registry: Registry) -> str:
+def generated_dataset_name(spec: Spec, registry: Registry) -> str:
     """Returns the name of the generated data set that a spec reads, or "" if there is none."""
     data = spec.first("data")
     if data is None or data.rows is not None:
@@ -49,7 +49,7 @@ def use_generated_data(controls: Controls, name: str, folder: Folder) -> None:
     """Rewrites the spec to read a generated set, or a table of the user's own points."""
     if name == OWN_POINTS:
         _replace_data(controls, ["predict label"], holds_out=False)
-        controls.editor.append(_write_table(_FIRST_POINTS))
+        controls.editor.append(_format_inline_table(_FIRST_POINTS))
         return
     registry = controls.registry
     defaults = registry.named(name, "reader")[0].defaults
@@ -82,18 +82,18 @@ def add_point(controls: Controls, cells: Mapping[str, str], folder: Folder, memo
     given = {loosely(name): cell for name, cell in cells.items()}
     row = [given.get(loosely(name)) for name in table.names]
     if data.rows is not None:
-        editor.add_within(data, " ".join(map(spelt_cell, row)))
+        editor.add_within(data, " ".join(map(write_cell, row)))
         return
     if len(table) > MOST_TYPED_ROWS:
         message = f"points can be added to at most {MOST_TYPED_ROWS:,} generated rows"
         raise error("too-large", message, help="lower `rows`")
     editor.remove(data)
     rows = zip(*(column.texts() for column in table.columns), strict=True)
-    editor.append(_write_table([table.names, *rows, row]))
+    editor.append(_format_inline_table([table.names, *rows, row]))
 
 
-def _write_table(rows: Sequence[Sequence[str | None]]) -> str:
-    lines = "\n".join(" ".join(map(spelt_cell, row)) for row in rows)
+def _format_inline_table(rows: Sequence[Sequence[str | None]]) -> str:
+    lines = "\n".join(" ".join(map(write_cell, row)) for row in rows)
     return f"data table {{\n{indent(lines, '  ')}\n}}"
 
 
@@ -120,7 +120,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
         editor.replace(editor.spec.statements[numbers[0]], "\n".join(lines))
     else:
         editor.append("\n".join(lines))
-    controls.remark_on_removals(earlier, "data", "predict", "split")
+    controls.report_removed_settings(earlier, "data", "predict", "split")
 
 
 def _is_percentage_or_seed(line: Statement) -> bool:

@@ -12,7 +12,7 @@ from pygments.token import STANDARD_TYPES
 from nnspec.diagnostics import error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.language.source import MAX_CHARACTERS, SpecText
-from nnspec.play.folder import Folder, make_safe_name
+from nnspec.play.folder import Folder, safe_file_name
 from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listed, shown
 
@@ -87,7 +87,7 @@ class Document:
         return SpecVersion(self.draft.text, self.draft.name)
 
     @property
-    def unsaved(self) -> list[SpecVersion]:
+    def unsaved_specs(self) -> list[SpecVersion]:
         """The specs that have unsaved changes, with the current one first."""
         drafts = dict.fromkeys([self.draft, *reversed(self._drafts)])
         return [SpecVersion(draft.text, draft.name) for draft in drafts if not draft.is_saved]
@@ -133,7 +133,7 @@ class Document:
         """Saves the spec and any dropped data that it reads, and returns a notice for the page."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
         draft, text = self.draft, self.draft.text
-        if name not in draft.files and name != make_safe_name(name):
+        if name not in draft.files and name != safe_file_name(name):
             advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
             raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
         path = self.folder.home / name
@@ -155,7 +155,7 @@ class Document:
             **self.version._asdict(),
             "command": self._command,
             "identity": self._identity,
-            "colours": _highlight(self.draft.text),
+            "colours": _highlight_syntax(self.draft.text),
             "saved": self.draft.is_saved,
             "undo": bool(self._earlier),
             "redo": bool(self._later),
@@ -168,7 +168,7 @@ def _normalise_text(text: str) -> str:
     return text if len(text) > MAX_CHARACTERS else SpecText(text, "").text
 
 
-def _highlight(text: str) -> list[tuple[str, str]]:
+def _highlight_syntax(text: str) -> list[tuple[str, str]]:
     """Splits the text for syntax colouring, into pairs of a Pygments class and a token."""
     pieces = NnspecLexer().get_tokens_unprocessed(text[:MOST_COLOURED])
     coloured = [(STANDARD_TYPES.get(kind, ""), piece) for _, kind, piece in pieces]

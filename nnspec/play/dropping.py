@@ -52,34 +52,34 @@ class DroppedFileRewriter:
                 spare.append(dropped)
         path = find_data_path(text)
         has_its_data = len(spare) < len(files) and (path is None or self._file_exists(path))
-        if spare and not has_its_data and (changed := self._swap_data(text, files[spare[0]])):
+        if spare and not has_its_data and (changed := self._swap_data_file(text, files[spare[0]])):
             return changed, spare[1:]
         return text, spare
 
-    def write_starter(self, name: str) -> SpecEditor:
+    def make_starter_spec(self, name: str) -> SpecEditor:
         """Gives the spec that `nnspec init` would write for a file."""
         try:
             return SpecEditor(write_starter_spec(name, self.folder.home, self.registry))
         except SpecError as fault:
-            raise _refuse_file(
+            raise _dropped_file_error(
                 name, self._read_without_options(name).fault or fault.diagnostics[0]
             ) from None
 
     def _swap_same_named_file(self, text: str, string: str, name: str) -> str:
         swapped = text.replace(string, as_string(name))
         if string == find_data_path(text):
-            if changed := self._swap_data(text, name):
+            if changed := self._swap_data_file(text, name):
                 return changed
             if fault := self._read(_find_data_line(swapped)).fault:
-                raise _refuse_file(name, fault)
+                raise _dropped_file_error(name, fault)
             return swapped
         # The file may need the spec's options, so a fault counts only if the spec meets it too.
         fault = self._read_without_options(name).fault
         if fault and any(other.message == fault.message for other in self.session.errors(swapped)):
-            raise _refuse_file(name, fault)
+            raise _dropped_file_error(name, fault)
         return swapped
 
-    def _swap_data(self, text: str, name: str) -> str | None:
+    def _swap_data_file(self, text: str, name: str) -> str | None:
         """Returns the spec with its `data` line reading this file, or None if it does not fit."""
         if not (old := _find_data_line(text)):
             return None
@@ -153,7 +153,7 @@ def _file_name_key(path: str) -> str:
     return tidy(PureWindowsPath(path).name).casefold()
 
 
-def _refuse_file(name: str, fault: Diagnostic) -> SpecError:
+def _dropped_file_error(name: str, fault: Diagnostic) -> SpecError:
     span = fault.span
     line = f", line {span.line:,}" if span and span.line and span.file.endswith(name) else ""
     message = f"the spec is unchanged, for a fault in {shown(name)}{line}: {fault.message}"

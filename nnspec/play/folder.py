@@ -31,7 +31,7 @@ class Folder:
 
     def locate(self, folder: Path, name: str) -> Path:
         """Returns the path of a file that a spec names. A file outside `root` is an error."""
-        if name in self._names_in_tray:
+        if name in self._temporary_file_names:
             return self.tray / name
         with suppress(OSError, RuntimeError, ValueError):
             # Judged first as it is written, since on Windows resolving may call another machine.
@@ -46,7 +46,7 @@ class Folder:
         stem, dot, endings = name.partition(".")
         for number in count(1):
             free = name if number == 1 else f"{stem}-{number}{dot}{endings}"
-            rival = self.tray / free if free in self._names_in_tray else self.home / free
+            rival = self.tray / free if free in self._temporary_file_names else self.home / free
             if not (rival.exists() or rival.is_symlink()):
                 break
             if rival.is_file() and not rival.is_symlink() and filecmp.cmp(source, rival, False):
@@ -68,7 +68,7 @@ class Folder:
     def keep_temporary_files(self, text: str) -> list[str]:
         """Moves a spec's temporary data files to its folder, and returns the new files' names."""
         written = []
-        for name in sorted(self._names_in_tray & find_strings(text)):
+        for name in sorted(self._temporary_file_names & find_strings(text)):
             waiting, place = self.tray / name, self.home / name
             if not place.exists():
                 with replacing(place) as draft:
@@ -102,7 +102,7 @@ class Folder:
         return path.resolve().is_relative_to(self.root)
 
     @property
-    def _names_in_tray(self) -> set[str]:
+    def _temporary_file_names(self) -> set[str]:
         return {file.name for file in self.tray.iterdir()}
 
 
@@ -111,7 +111,7 @@ def find_strings(text: str) -> set[str]:
     return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
 
 
-def make_safe_name(name: str) -> str:
+def safe_file_name(name: str) -> str:
     """Returns the name with unsafe characters replaced, and shortened in the middle if long."""
     name = _UNSAFE.sub("_", name)
     if len(name.encode()) <= LONGEST_NAME:

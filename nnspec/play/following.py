@@ -61,7 +61,7 @@ class ViewSelection:
 
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
         """Returns the run to show, which continues the `earlier` run's training where it can."""
-        self._replace_candidates(list(islice(_list_options(compiled), MOST_CANDIDATES)))
+        self._replace_candidates(list(islice(_list_candidates(compiled), MOST_CANDIDATES)))
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_continue_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
@@ -75,7 +75,7 @@ class ViewSelection:
             run.continue_from(earlier)
         return run
 
-    def pack_menus(self) -> Json:
+    def menus_json(self) -> Json:
         """Packs each menu's options, as pairs of an index and a text, and the index in view."""
         restarts = {*range(min(self._menu_size("restart"), MOST_RESTARTS)), self.shown["restart"]}
         names = {
@@ -94,7 +94,7 @@ class ViewSelection:
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
-        if difference := self._explain_other_network(run) or _explain_run_difference(run):
+        if difference := self._explain_if_not_kept(run) or _explain_difference_from_cli(run):
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = _judge_expectations(run)
@@ -109,7 +109,7 @@ class ViewSelection:
             sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
         return sentences, False
 
-    def _explain_other_network(self, run: LiveRun) -> str | None:
+    def _explain_if_not_kept(self, run: LiveRun) -> str | None:
         """Returns a sentence if the network shown may not be the model that `nnspec run` keeps."""
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
@@ -154,7 +154,7 @@ class ViewSelection:
             self.shown[menu] = kept or 0
 
 
-def _list_options(compiled: Compiled) -> Iterator[CandidateOption]:
+def _list_candidates(compiled: Compiled) -> Iterator[CandidateOption]:
     """Yields the candidates that the spec trains. A searched range gives only its two ends."""
     space = compiled.search
     if space is None:
@@ -164,7 +164,7 @@ def _list_options(compiled: Compiled) -> Iterator[CandidateOption]:
     choices = space.grid() if is_grid else probes(space.dimensions)
     for choice in islice(choices, 4 * MOST_CANDIDATES):
         with suppress(SpecError):
-            yield CandidateOption(space.described(choice), space.build(choice))
+            yield CandidateOption(space.describe_choice(choice), space.build(choice))
 
 
 @lru_cache(maxsize=1)  # as it takes the whole model, and the page is told of it again and again
@@ -172,7 +172,7 @@ def _judge_expectations(run: LiveRun) -> tuple[Expectation, ...]:
     return run.result(run.weights).expectations if run.plan.expect else ()
 
 
-def _explain_run_difference(run: LiveRun) -> str | None:
+def _explain_difference_from_cli(run: LiveRun) -> str | None:
     """Returns a sentence on why `nnspec run` may train this network differently, or None."""
     if run.changes:
         return "The spec changed in mid-run."

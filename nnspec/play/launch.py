@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnspec.play.document import START, Document, SpecVersion
-from nnspec.play.folder import Folder, make_safe_name
-from nnspec.play.relay import Tabs
-from nnspec.play.worker import Worker, on_ending_signal
+from nnspec.play.folder import Folder, safe_file_name
+from nnspec.play.relay import BrowserTabs
+from nnspec.play.worker import Worker, handling_exit_signals
 from nnspec.support import examples
 from nnspec.support.extras import require
 from nnspec.support.files import write_file
@@ -29,7 +29,7 @@ def launch(
 
         load_registry(plugins)  # so that a broken one is an error of the command
     with ExitStack() as stack:
-        stack.enter_context(on_ending_signal(_interrupt))
+        stack.enter_context(handling_exit_signals(_raise_interrupt))
         is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
@@ -39,15 +39,15 @@ def launch(
             require(module, "play", "the live page")
         from nnspec.play.server import PageServer, listen_on
 
-        document = Document(_read_first_version(spec, folder, is_file), folder, is_file)
-        tabs = Tabs(document, worker)
-        stack.callback(_rescue_unsaved_specs, tabs, tell)
+        document = Document(_read_initial_spec(spec, folder, is_file), folder, is_file)
+        tabs = BrowserTabs(document, worker)
+        stack.callback(_back_up_unsaved_specs, tabs, tell)
         stack.callback(tabs.close)
         yield PageServer(tabs, stack.enter_context(listen_on(port)))
 
 
 @contextmanager
-def write_redirect(address: str) -> Iterator[str]:
+def write_redirect_page(address: str) -> Iterator[str]:
     """Yields the URL of a private HTML file that redirects a browser to the address.
 
     Every user of a machine can read a browser's command line, so the secret must not be on it.
@@ -59,11 +59,11 @@ def write_redirect(address: str) -> Iterator[str]:
         yield page.as_uri()
 
 
-def _interrupt() -> None:
+def _raise_interrupt() -> None:
     raise KeyboardInterrupt
 
 
-def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
+def _read_initial_spec(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
     if spec is None:
         return SpecVersion(START, "play.nn")
     return (
@@ -73,12 +73,12 @@ def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> Spe
     )
 
 
-def _rescue_unsaved_specs(tabs: Tabs, tell: Callable[[str], None]) -> None:
+def _back_up_unsaved_specs(tabs: BrowserTabs, tell: Callable[[str], None]) -> None:
     """Writes each unsaved spec in a temporary folder of its own, with the files that it reads."""
     documents = (relay.document for relay in reversed(tabs.relays))
     spares = {}
-    for text, name in dict.fromkeys(x for document in documents for x in document.unsaved):
-        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), make_safe_name(name) or "play.nn")
+    for text, name in dict.fromkeys(x for document in documents for x in document.unsaved_specs):
+        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), safe_file_name(name) or "play.nn")
         write_file(spare, text)
         spares[spare] = text
     # All is written before anything is said, since the terminal may have closed.

@@ -20,12 +20,12 @@ from nnspec.table.numerals import spell
 from nnspec.training.live import LiveRun
 from nnspec.views import regions
 from nnspec.views.images import ImageWeights
-from nnspec.views.inputs import ImageInputs, make_column, sample_rows
+from nnspec.views.inputs import ImageInputs, column_from_axis, sample_rows
 from nnspec.views.maths import split_subscripts
 from nnspec.views.numbering import NumberedDense, Numbering
 from nnspec.views.plots import Limits, pad_limits
 from nnspec.views.regions import InputSpace
-from nnspec.views.surface import TrainingSample, choose_levels, frame_points
+from nnspec.views.surface import TrainingSample, contour_levels, find_xy_limits
 from nnspec.views.text import label
 
 GRID, FEWEST_CELLS, LINE, SURFACE_GRID = 100, 24, 240, 72  # points along each axis
@@ -47,7 +47,7 @@ def pack_shades(values: Any) -> Json:
     return {"shades": b64encode(steps.astype(np.int8).tobytes()).decode()}
 
 
-class LiveAnswers:
+class LivePredictor:
     """Computes one target's answers for a fixed set of examples, given any weights."""
 
     def __init__(
@@ -58,7 +58,7 @@ class LiveAnswers:
 
     @classmethod
     def of_examples(cls, run: LiveRun, target: int, examples: Indexes) -> Self:
-        return cls(run, target, run.setup.inputs, run.setup.examples.columns_at(examples))
+        return cls(run, target, run.setup.inputs, run.setup.examples.transposed_at(examples))
 
     def __call__(self, weights: Floats) -> Answer:
         return read_answers(self._runner(self._columns, None, weights), self._decoded)[0]
@@ -79,18 +79,18 @@ class LiveRegions:
         affordable = int(np.sqrt(MULTIPLICATIONS / run.setup.task.network.weight_count))
         self._count = int(np.clip(affordable, FEWEST_CELLS, GRID)) if self.space.is_plane else LINE
         grid = encoding.raw.read(self.space.grid(self._count), None)
-        self._answer = LiveAnswers(run, target, encoding.units, grid)
-        self._curves = regions.followed_classes(self.target)[: regions.MOST_CURVES]
+        self._answer = LivePredictor(run, target, encoding.units, grid)
+        self._curves = regions.classes_to_plot(self.target)[: regions.MOST_CURVES]
 
     def place_rows(self, places: Floats, actual: Floats) -> Floats:
         """Returns the x and y at which each row is drawn, given its inputs and its actual value."""
         heights = regions.actual_y_values(self.target, actual)
         return places if self.space.is_plane else np.column_stack([places, heights])
 
-    def read_click(self, x: float, y: float, number: int) -> dict[str, str]:
+    def row_from_click(self, x: float, y: float, number: int) -> dict[str, str]:
         """Returns the cells, by column, of the row that a click at (x, y) adds to the data."""
         axes = zip(self.space.fields, (x, y), self.space.limits, strict=False)
-        columns = [make_column(x, np.array([_round_click(at, ends)])) for x, at, ends in axes]
+        columns = [column_from_axis(x, np.array([_round_click(at, ends)])) for x, at, ends in axes]
         classes = self.target.classes
         actual = classes[number % len(classes)] if classes else spell(_round_click(y, self._range))
         return {column.name: column.texts()[0] for column in columns} | {self.target.name: actual}
@@ -118,7 +118,7 @@ class LiveRegions:
     def pack_frame(self, weights: Floats) -> Json:
         answer, (low, high) = self._answer(weights), self._range
         if not self.space.is_plane:
-            curves = pack_floats(regions.curve_heights(answer)[:, self._curves].T)
+            curves = pack_floats(regions.curve_y_values(answer)[:, self._curves].T)
             return {"curves": curves, "level": regions.name_y_axis(self.target, answer)}
         if answer.confidence is None:
             return {"values": pack_shades(2 * (answer.value - low) / (high - low) - 1)}
@@ -144,7 +144,7 @@ def _round_click(place: float, limits: Limits) -> float:
     return round(place, 2 - math.floor(math.log10(limits[1] - limits[0])))
 
 
-def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Json:
+def loss_surface_json(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Json:
     """Returns the loss surface over the two free weights as JSON, or `earlier` if unchanged."""
     task, weights = run.setup.task, run.first_weights
     sample = TrainingSample(task, run.setup.encoding, run.source.table, run.rows.train)
@@ -153,15 +153,15 @@ def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Js
     def pack(limits: list[Limits]) -> Json:
         names = (numbering.weight(place).name for place in places)
         axes = [{"name": name, "ends": ends} for name, ends in zip(names, limits, strict=True)]
-        losses = sample.measure_surface(weights, limits, SURFACE_GRID)
-        heights = {"losses": pack_floats(losses), "levels": pack_floats(choose_levels(losses))}
+        losses = sample.measure_loss_grid(weights, limits, SURFACE_GRID)
+        heights = {"losses": pack_floats(losses), "levels": pack_floats(contour_levels(losses))}
         return {"axes": axes, "places": places, "count": SURFACE_GRID, **heights}
 
     if earlier:
         low, high = np.transpose(limits := [axis["ends"] for axis in earlier["axes"]])
         if ((low <= start) & (start <= high)).all() and pack(limits) == earlier:
             return earlier
-    return pack(frame_points(np.array([start, sample.find_low_point(weights)]), 0.4, 0.5))
+    return pack(find_xy_limits(np.array([start, sample.find_low_loss_point(weights)]), 0.4, 0.5))
 
 
 class LiveScatterPlot:
@@ -170,7 +170,7 @@ class LiveScatterPlot:
     def __init__(self, run: LiveRun, target: int) -> None:
         examples = sample_rows(run.setup.examples.of_rows(run.parts[run.judged_part]), MOST_POINTS)
         self._actual = run.setup.examples.actual[examples, target]
-        self._answer = LiveAnswers.of_examples(run, target, examples)
+        self._answer = LivePredictor.of_examples(run, target, examples)
 
     def pack(self) -> Json:
         return {"actual": pack_floats(self._actual), "ends": pad_limits(self._actual, 0.1)}
@@ -186,7 +186,7 @@ class LiveImages:
         self._image, self._filters = image, ImageWeights.find(numbering, image)
         self._rows = sample_rows(run.parts[run.judged_part], MOST_IMAGES)
         self._actual = run.setup.examples.actual[self._rows, target]
-        self._answer = LiveAnswers.of_examples(run, target, self._rows)
+        self._answer = LivePredictor.of_examples(run, target, self._rows)
 
     def pack(self) -> Json:
         return {
@@ -231,7 +231,7 @@ class LiveDiagram:
             examples = sample_rows(setup.examples.of_rows(run.rows.train), THUMBNAIL_ROWS)
             examples = examples[np.argsort(setup.examples.actual[examples, target], kind="stable")]
             self._classes = setup.examples.actual[examples, target]
-            inputs, self._columns = setup.inputs, setup.examples.columns_at(examples)
+            inputs, self._columns = setup.inputs, setup.examples.transposed_at(examples)
         activity, layers = setup.task.network.forward(inputs), numbering.layers
         outputs = [inputs.write_out(np.arange(len(shown_inputs)))] if shown_inputs else []
         outputs += [part(activity[x.name].output, range(len(x.units))[:most]) for x in layers]

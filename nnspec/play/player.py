@@ -34,7 +34,7 @@ IDLE_SECONDS = 0.5  # between signs of life
 USUAL_SPEED = 60  # epochs a second; 0 is as fast as it can
 
 
-class Player:
+class WorkerLoop:
     """Obeys the page's commands and trains between them, in the worker's process."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Player:
     def serve(self, commands: "SimpleQueue[Command]") -> None:
         while True:
             with suppress(Empty):
-                self.obey(commands.get(timeout=self._spare_seconds))
+                self.obey(commands.get(timeout=self._seconds_until_due))
                 for _ in range(commands.qsize()):  # a burst of changes is compiled only once
                     self.obey(commands.get())
             self.work()
@@ -65,26 +65,26 @@ class Player:
         if command["do"] == "confirm":  # that all the commands before it have been obeyed
             self._send(message("confirmed", None))
             return
-        with self._report_faults(is_command=True):
+        with self._reporting_errors(is_command=True):
             self._dragged, self._needs_frame = {}, True
-            if not self._change_spec(command):
+            if not self._try_spec_command(command):
                 self._is_held &= command["do"] in ("speed", "pause")
                 self._compile()
-                self._change_run(command)
+                self._handle_run_command(command)
                 self._is_stale |= command["do"] in ("play", "reset") and self.session.is_outdated
 
     def work(self) -> None:
         """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
-        with self._report_faults(is_command=False):
+        with self._reporting_errors(is_command=False):
             self._compile()
             if self._is_training and self.session.run:
                 self._train(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._send_frame(self.session.scene)
-        with self._report_faults(is_command=False):
-            self._send(message("state", self._pack_state()))
+        with self._reporting_errors(is_command=False):
+            self._send(message("state", self._training_state_json()))
 
-    def _change_spec(self, command: Command) -> bool:
+    def _try_spec_command(self, command: Command) -> bool:
         """Carries out a command if it changes the spec, and returns whether it did."""
         session, folder = self.session, self.session.folder
         was_sliding, self._is_sliding = self._is_sliding, False
@@ -98,7 +98,7 @@ class Player:
                 if not (was_sliding and self._is_sliding):
                     self._compile()  # what the text leaves unstated is taken from its run
                 session.following.pin_choice("candidate")
-                move = partial(Controls.move, name=name, value=value, layer=layer)
+                move = partial(Controls.set_control, name=name, value=value, layer=layer)
                 self._rewrite(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.list_examples():
                 session.version = SpecVersion(folder.load_example(name), name)
@@ -119,35 +119,35 @@ class Player:
                 return False
         return True
 
-    def _change_run(self, command: Command) -> None:
+    def _handle_run_command(self, command: Command) -> None:
         match command, self.session.scene:
             case {"do": "speed", "value": int() | float() as speed}, _ if 0 <= speed < math.inf:
                 self.speed, self._epoch_due = speed, 0.0
             case {"do": "close"}, _:
-                self._show_arithmetic(None)
+                self._show_trace(None)
             case {"do": "pause"}, _:
                 self.is_playing = False
             case {"do": "play" | "reset" as button}, Scene(run=run):
-                self._show_arithmetic(None)
+                self._show_trace(None)
                 if button == "reset" or run.done:
                     self._is_stale |= bool(run.changes)  # new settings may keep another network
                     run.reset()
                 self.is_playing, self._epoch_due = button == "play" and not run.done, 0.0
             case {"do": "epoch"}, Scene(run=run):
-                self._show_arithmetic(None)
+                self._show_trace(None)
                 self.is_playing = False
                 run.advance(run.epoch + 1)
             case {"do": "row" | "batch" as stride}, Scene() as scene:
                 self.is_playing = False
-                self._show_next_row(scene, to_update=stride == "batch")
+                self._trace_next_row(scene, to_update=stride == "batch")
             case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
                 self._require_undiverged(run)
-                self._dragged = self._map_weights_by_place([place], [value])
+                self._dragged = self._map_weights_by_index([place], [value])
             case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
                 if not command.get("afresh"):
                     self._require_undiverged(run)
                 start = run.first_weights if command.get("afresh") else self._weights_in_view(run)
-                changed = self._map_weights_by_place(places, values)
+                changed = self._map_weights_by_index(places, values)
                 set_weights = partial(Controls.set_weights, start=start, changed=changed)
                 self._rewrite(set_weights, "weights", gesture="weights")
                 for menu in MENUS:  # the layers that are not stated must keep their weights
@@ -169,7 +169,7 @@ class Player:
             session.version, remarks = session.version._replace(text=text), drop.remarks
             self._report_rewrite("files" if find_data_path(earlier) or has_spec else "data")
         elif spare:
-            starter = drop.write_starter(files[spare.pop(0)])
+            starter = drop.make_starter_spec(files[spare.pop(0)])
             remarks = session.rewrite(partial(data.use_starter_spec, starter=starter))
             self._report_rewrite("data")
         unread = [f"The spec does not read {listing(spare)}."] if spare else []
@@ -199,16 +199,16 @@ class Player:
         compiled = None if self._is_held else session.check()
         if compiled:
             self._send(
-                message("check", session.pack_editor_state())
+                message("check", session.editor_state_json())
             )  # sooner than the kernel is ready
             earlier = session.scene
             session.start(compiled)
             if session.scene is not earlier:
-                self._show_arithmetic(None)
+                self._show_trace(None)
                 self._send(message("scene", session.pack()))
                 self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
                 self._epoch_seconds = FRAME_SECONDS
-        self._send(message("check", session.pack_editor_state()))
+        self._send(message("check", session.editor_state_json()))
 
     @property
     def _is_training(self) -> bool:
@@ -216,7 +216,7 @@ class Player:
         return self.is_playing and run is not None and not run.done and not self._dragged
 
     @property
-    def _spare_seconds(self) -> float:
+    def _seconds_until_due(self) -> float:
         now = time.perf_counter()
         times = [self._epoch_due] if self._is_training else []
         times += [self._frame_due] if self._needs_frame and self.session.scene else []
@@ -248,7 +248,7 @@ class Player:
     def _weights_in_view(self, run: LiveRun) -> Floats:
         return self._arithmetic.weights if self._arithmetic else run.weights
 
-    def _show_next_row(self, scene: Scene, to_update: bool) -> None:
+    def _trace_next_row(self, scene: Scene, to_update: bool) -> None:
         """Shows the next row's arithmetic, and updates the weights at the batch's last row.
 
         Once training has ended, only each row's forward pass is shown.
@@ -256,7 +256,7 @@ class Player:
         arithmetic, run = self._arithmetic, scene.run
         if arithmetic and not arithmetic.is_at_last_row:
             arithmetic.row += 1
-        elif step := run.preview():
+        elif step := run.preview_step():
             arithmetic = LiveTrace(scene, step)
         else:
             rows = run.rows.train[[self._forward_rows % len(run.rows.train)]]
@@ -266,15 +266,15 @@ class Player:
         arithmetic.row = len(arithmetic.step.rows) - 1 if to_update else arithmetic.row
         if arithmetic.is_at_last_row and not run.done:
             run.step()
-        self._show_arithmetic(arithmetic)
+        self._show_trace(arithmetic)
 
-    def _show_arithmetic(self, arithmetic: LiveTrace | None) -> None:
+    def _show_trace(self, arithmetic: LiveTrace | None) -> None:
         self._arithmetic, scene, content = arithmetic, self.session.scene, None
         if arithmetic and scene:
-            content = arithmetic.pack() | scene.pack_row(arithmetic.step, arithmetic.row)
+            content = arithmetic.pack() | scene.batch_row_json(arithmetic.step, arithmetic.row)
         self._send(message("arithmetic", content))
 
-    def _map_weights_by_place(self, places: list[int], values: list[float]) -> dict[int, float]:
+    def _map_weights_by_index(self, places: list[int], values: list[float]) -> dict[int, float]:
         self._require_valid_spec()
         count = len(self.session.run.first_weights) if self.session.run else 0
         if not all(isinstance(value, int | float) for value in values):
@@ -290,7 +290,7 @@ class Player:
         regions, session = scene.regions, self.session
         if not (regions and session.can_add_points):
             raise error("wrong-call", "points cannot be added to this data")
-        cells = regions.read_click(x, y, label)
+        cells = regions.row_from_click(x, y, label)
         add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
         self._rewrite(add_point, "point")
 
@@ -306,7 +306,7 @@ class Player:
             name = Path(spec).with_suffix(path.suffix).name
             return {"name": name, "bytes": b64encode(path.read_bytes()).decode()}
 
-    def _pack_state(self) -> Json:
+    def _training_state_json(self) -> Json:
         run, sentences, is_fault = self.session.run, [], False
         if self._is_held:
             sentences.append("Stopped. Change the spec, or press Play to try it again.")
@@ -327,7 +327,7 @@ class Player:
         }
 
     @contextmanager
-    def _report_faults(self, is_command: bool) -> Iterator[None]:
+    def _reporting_errors(self, is_command: bool) -> Iterator[None]:
         """Catches any error in the block and shows it on the page, so that the worker survives."""
         try:
             with np.errstate(all="ignore"):

@@ -52,13 +52,13 @@ class Relay:
         self._speed: Command | None = None
         self._worker, self._heard = worker, time.monotonic()
         self._watching: asyncio.Task[None] | None = None
-        self._send_text()
+        self._send_spec_to_worker()
 
     def attach(self, tab: str) -> PageConnection:
         """Returns a new connection for the tab, which replaces any earlier one."""
         self.page, self.tab = PageConnection(self, is_returning=tab == self.tab), tab
         if self._watching is None:
-            self._listen()
+            self._listen_to_worker()
             self._watching = asyncio.create_task(self._report_busy_worker())
         self._show_document()
         return self.page
@@ -91,7 +91,7 @@ class Relay:
                 self._waiting = deque(x for x in self._waiting if x["do"] not in ("undo", "redo"))
                 self.document.edit(text, "type", gesture="typing")
                 page.stroke = stroke
-                self._send_text()
+                self._send_spec_to_worker()
             case {"do": "stop"}:
                 self._replace_worker("Stopped.")
             case {"do": str()}:
@@ -101,25 +101,25 @@ class Relay:
     def _run_waiting_commands(self) -> None:
         while self._waiting and not (self._awaited and self._waiting[0]["do"] in _NEEDS_TEXT):
             try:
-                self._carry_out(self._waiting.popleft())
+                self._run_command(self._waiting.popleft())
             except SpecError as fault:
                 self._show(notice(error_sentence(fault), is_fault=True))
 
-    def _carry_out(self, command: Command) -> None:
+    def _run_command(self, command: Command) -> None:
         match command:
             case {"do": "open", "text": str(text), "name": str(name), "saved": bool(is_saved)}:
                 self.document.open(SpecVersion(text, name), is_saved)
                 if self.page:
                     self.page.stroke = command.get("stroke", self.page.stroke)
-                self._send_text()
+                self._send_spec_to_worker()
             case {"do": "undo" | "redo" as way}:
                 self.document.undo_or_redo(is_undo=way == "undo")
-                self._send_text()
+                self._send_spec_to_worker()
             case {"do": "save", "name": str(name)}:
                 self._show(notice(self.document.save(name)))
                 self._show_document()
             case {"do": "pin"} if {"scene", "frame"} <= self._shown.keys():
-                self._pin_run()
+                self._pin_run_to_compare()
             case {"do": "unpin", "index": int(index)}:
                 del self._pins[index : index + 1]
                 self._show(message("pins", self._pins))
@@ -130,7 +130,7 @@ class Relay:
                     self._awaited += 1
                     self._worker.send({"do": "confirm"})
 
-    def _pin_run(self) -> None:
+    def _pin_run_to_compare(self) -> None:
         scene, frame = (content_of(self._shown[kind]) for kind in ("scene", "frame"))
         pin = {key: scene[key] for key in _PINNED_OF_SCENE}
         pin["frame"] = {key: frame[key] for key in _PINNED_OF_FRAME}
@@ -139,7 +139,7 @@ class Relay:
         self._pins = [*kept, pin]
         self._show(message("pins", self._pins))
 
-    def _send_text(self, held: bool = False) -> None:
+    def _send_spec_to_worker(self, held: bool = False) -> None:
         self._edition += 1
         is_new, self._given = self.document.draft is not self._given, self.document.draft
         details = {"edition": self._edition, "held": held, "new": is_new}
@@ -156,7 +156,7 @@ class Relay:
             self._show(message("busy", time.monotonic() - self._heard > BUSY_SECONDS))
             await asyncio.sleep(BUSY_SECONDS / 8)
 
-    def _listen(self) -> None:
+    def _listen_to_worker(self) -> None:
         loop, worker, self._heard = asyncio.get_running_loop(), self._worker, time.monotonic()
         worker.listen(lambda heard: loop.call_soon_threadsafe(self._handle_message, worker, heard))
 
@@ -192,8 +192,8 @@ class Relay:
         """Restarts the worker, which does not compile until the user edits or presses Play."""
         self._worker.close()
         self._worker, self._awaited = self._worker.start_another(), 0
-        self._listen()
-        self._send_text(held=True)
+        self._listen_to_worker()
+        self._send_spec_to_worker(held=True)
         if self._speed:
             self._worker.send(self._speed)
         self._show(notice(f"{cause} Change the spec, or press Play to try it again.", True))
@@ -210,7 +210,7 @@ class Relay:
             self.page.changed.set()
 
 
-class Tabs:
+class BrowserTabs:
     """Gives each of the browser's tabs a relay, with a spec and a worker of its own."""
 
     def __init__(self, document: Document, worker: Worker) -> None:

@@ -37,7 +37,7 @@ class Scene:
             self.regions = LiveRegions(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
             surface = earlier._surface if earlier else None
-            self._surface = pictures.pack_surface(run, numbering, surface)
+            self._surface = pictures.loss_surface_json(run, numbering, surface)
         self._image = image = ImageInputs.find(encoding, table, run.rows.train)
         space = self.regions.space if self.regions else None
         self._diagram = pictures.LiveDiagram(run, target, numbering, space, bool(image))
@@ -68,12 +68,12 @@ class Scene:
         outcome, sizes = run.network(), self._sample.measure_gradients(weights)
         history = outcome.history
         # The answers are the model's, while the diagram shows the weights that are being trained.
-        answering = run.model_weights(weights) if any(self._moving.values()) else weights
+        answering = run.calibrated_weights(weights) if any(self._moving.values()) else weights
         curves = {name: pack_floats(values) for name, values in history.losses.items()}
         return {
             **{name: x and x.pack_frame(answering) for name, x in self._moving.items()},
             "diagram": self._diagram.pack_frame(weights),
-            **self._pack_scores(weights, is_moving),
+            **self._scores_json(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
                 "epochs": pack_floats(history.epoch),
@@ -87,7 +87,7 @@ class Scene:
             "path": pack_floats(run.path) if self._surface else None,
         }
 
-    def pack_row(self, step: Step, row: int) -> Json:
+    def batch_row_json(self, step: Step, row: int) -> Json:
         """Returns one batch row's plot position and pixels, and the step's weights, as JSON."""
         rows, place = step.rows[[row]], None
         if regions := self.regions:
@@ -100,7 +100,7 @@ class Scene:
             "pixels": self._image and pack_shades(self._image.read(rows)),
         }
 
-    def _pack_scores(self, weights: Floats, is_moving: bool) -> Json:
+    def _scores_json(self, weights: Floats, is_moving: bool) -> Json:
         began, run = time.perf_counter(), self.run
         if is_moving and began < self._scores_due:
             return self._scores

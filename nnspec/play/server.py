@@ -26,10 +26,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.play.document import SpecVersion
-from nnspec.play.folder import MOST_COPIED_BYTES, make_safe_name
+from nnspec.play.folder import MOST_COPIED_BYTES, safe_file_name
 from nnspec.play.messages import error_sentence
-from nnspec.play.relay import PageConnection, Tabs
-from nnspec.play.worker import on_ending_signal
+from nnspec.play.relay import BrowserTabs, PageConnection
+from nnspec.play.worker import handling_exit_signals
 
 LOOPBACK = "127.0.0.1"
 # A browser sends the cookies of every other server on this machine, whatever its port.
@@ -60,7 +60,7 @@ class AccessGuard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if self._admits(scope):
+        if self._is_authorised(scope):
             await self.app(scope, receive, send_safely)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
@@ -68,7 +68,7 @@ class AccessGuard:
             advice = "Use the whole address that `nnspec play` printed."
             await PlainTextResponse(advice, 403)(scope, receive, send_safely)
 
-    def _admits(self, scope: Scope) -> bool:
+    def _is_authorised(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
         host, given = headers.get("host", ""), scope["path"].removeprefix("/").partition("/")[0]
         is_local = _LOOPBACK_HOST.fullmatch(host) is not None
@@ -90,13 +90,13 @@ class _QuietServer(uvicorn.Server):
     """A uvicorn server that shuts down on a signal without raising the signal again."""
 
     def capture_signals(self) -> Any:
-        return on_ending_signal(partial(setattr, self, "should_exit", True))
+        return handling_exit_signals(partial(setattr, self, "should_exit", True))
 
 
 class PageServer:
     """Serves the page's files, its socket of commands and its dropped files."""
 
-    def __init__(self, tabs: Tabs, listener: socket.socket) -> None:
+    def __init__(self, tabs: BrowserTabs, listener: socket.socket) -> None:
         self.tabs, self._listener = tabs, listener
         port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
         self.address = f"http://{LOOPBACK}:{port}/{secret}/"
@@ -148,26 +148,26 @@ class PageServer:
     async def _receive_file(self, request: Request) -> Response:
         """Receives a dropped file, and responds with a spec's text or a data file's stored name."""
         try:
-            name = _read_dropped_name(request)
+            name = _dropped_file_name(request)
             with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
                 file = Path(scratch, name)
                 with file.open("wb") as stream:
                     async for chunk in request.stream():
                         stream.write(chunk)
-                return JSONResponse(await asyncio.to_thread(self._admit_file, file))
+                return JSONResponse(await asyncio.to_thread(self._accept_dropped_file, file))
         except SpecError as fault:
             return PlainTextResponse(error_sentence(fault), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
-    def _admit_file(self, file: Path) -> dict[str, str]:
+    def _accept_dropped_file(self, file: Path) -> dict[str, str]:
         if file.suffix.lower() == ".nn":
             return SpecVersion.read(file)._asdict()
         return {"name": self.tabs.folder.copy_to_temporary(file, file.name)}
 
 
-def _read_dropped_name(request: Request) -> str:
-    name = make_safe_name(request.query_params.get("name") or "dropped")
+def _dropped_file_name(request: Request) -> str:
+    name = safe_file_name(request.query_params.get("name") or "dropped")
     if name.lower().endswith(_CODE):
         advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
         raise error("not-a-table", "the page loads no code", help=advice)

@@ -93,18 +93,18 @@ class Session:
         self.version = self.version._replace(text=editor.text)
         return controls.remarks
 
-    def pack_editor_state(self) -> Json:
+    def editor_state_json(self) -> Json:
         """Returns the compiler's messages, the controls' values and their menus, as JSON."""
         registry, values = self.registry, None
         with suppress(SpecError):
             controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
             values = controls.values() | {
-                "data": data.name_generated_set(controls.editor.spec, registry),
-                "unset": controls.has_set_weights,
+                "data": data.generated_dataset_name(controls.editor.spec, registry),
+                "unset": controls.has_explicit_weights,
                 "locked": bool(controls.editor.spec.first("candidate")),
             }
         return {
-            "diagnostics": list(map(self._pack_diagnostic, self.diagnostics)),
+            "diagnostics": list(map(self._diagnostic_json, self.diagnostics)),
             "controls": values,
             "menus": {
                 "activation": registry.names("activation"),
@@ -117,8 +117,8 @@ class Session:
     def pack(self) -> Json:
         assert self.scene
         return self.scene.pack() | {
-            "following": self.following.pack_menus(),
-            "settings": self._list_settings(self.scene.run),
+            "following": self.following.menus_json(),
+            "settings": self._label_settings(self.scene.run),
             "takesPoints": self.can_add_points,
         }
 
@@ -133,7 +133,7 @@ class Session:
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(regions.target.columns)
         return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
 
-    def _list_settings(self, run: LiveRun) -> dict[str, str]:
+    def _label_settings(self, run: LiveRun) -> dict[str, str]:
         """Returns a label for each main setting, by which the page tells pinned runs apart."""
         train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
         call, layers = train.optimiser, network.dense[:-1]
@@ -157,7 +157,7 @@ class Session:
             settings["start"] = f"from {across:.3g}, {up:.3g}"
         return {key: label(value) for key, value in settings.items()}
 
-    def _pack_diagnostic(self, diagnostic: Diagnostic) -> Json:
+    def _diagnostic_json(self, diagnostic: Diagnostic) -> Json:
         span, use = diagnostic.span, diagnostic.used_at
         place = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
         other = str(span) if span and span.file != self.version.name else ""

@@ -96,14 +96,14 @@ def _run_worker(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> 
         os._exit(0)  # the server has gone, whatever a kernel is doing
 
     Thread(target=receive, daemon=True).start()
-    from nnspec.play.player import Player  # the server itself needs no compiler
+    from nnspec.play.player import WorkerLoop  # the server itself needs no compiler
 
     with suppress(BrokenPipeError):
-        Player(folder, plugins, pipe.send).serve(commands)
+        WorkerLoop(folder, plugins, pipe.send).serve(commands)
 
 
 @contextmanager
-def on_ending_signal(end: Callable[[], None]) -> Iterator[None]:
+def handling_exit_signals(end: Callable[[], None]) -> Iterator[None]:
     """Calls `end` at the first SIGINT, SIGTERM or SIGHUP in the block, and ignores later ones."""
 
     def handle(*_: object) -> None:

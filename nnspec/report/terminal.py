@@ -24,7 +24,7 @@ def show_result(result: Result, console: Console, weights: bool = False) -> None
     print_lines([summary.describe_model(result)], console)
     for section in _list_sections(result, console, weights):
         print_section(section, console)
-    print_lines(summary.quote_winner(result), console)
+    print_lines(summary.format_winning_spec(result), console)
 
 
 def _list_sections(
@@ -48,9 +48,9 @@ def _list_sections(
         for verdict, condition, values in summary.tabulate_expectations(result).cells
     ]
     if weights:
-        from nnspec.views.weights import list_weights  # slow to import, and seldom needed
+        from nnspec.views.weights import format_weights_as_spec  # slow to import, and seldom needed
 
-        yield from list_weights(result.model)
+        yield from format_weights_as_spec(result.model)
 
 
 @contextmanager

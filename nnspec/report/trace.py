@@ -54,7 +54,7 @@ def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:
                 yield from (f"**{escape_words(caption)}**", "")
                 yield from (f"{maths(formula)}\n" for formula in formulas)
                 yield from ("| Quantity | Working | Value |", "|---|---|--:|") if lines else ()
-                yield from (f"| {' | '.join(_write_cells(line, maths))} |" for line in lines)
+                yield from (f"| {' | '.join(_format_calculation(line, maths))} |" for line in lines)
         yield ""
 
 
@@ -103,15 +103,15 @@ def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
             case Prose(text):
                 yield _escape_latex(text)
             case Givens(caption, equations):
-                listed = ", ".join(map(_latex_maths, equations))
+                listed = ", ".join(map(_maths_to_latex, equations))
                 yield f"\\textbf{{{_escape_latex(caption)}:}} {listed}"
             case WorkedTable(caption, formulas, lines):
-                heading = [f"\\textbf{{{_escape_latex(caption)}}}", *map(_latex_maths, formulas)]
+                heading = [f"\\textbf{{{_escape_latex(caption)}}}", *map(_maths_to_latex, formulas)]
                 yield " \\\\*\n".join(heading) + "\\nopagebreak"
                 if lines:
                     yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
                     for line in lines:
-                        yield " & ".join(_write_cells(line, _latex_maths)) + r" \\ \hline"
+                        yield " & ".join(_format_calculation(line, _maths_to_latex)) + r" \\ \hline"
                     yield r"\end{longtable}"
         yield ""
     yield r"\end{document}"
@@ -121,7 +121,7 @@ def _escape_latex(text: str) -> str:
     return visible(text).translate(str.maketrans(_LATEX_TEXT))
 
 
-def _latex_maths(text: str) -> str:
+def _maths_to_latex(text: str) -> str:
     maths = translate_maths(text, _latex_symbols, lambda name: f"\\textrm{{{_escape_latex(name)}}}")
     return f"${maths}$" if text else ""
 
@@ -135,5 +135,5 @@ def _latex_symbols(text: str) -> str:
     return text.translate(str.maketrans(_LATEX_MATHS))
 
 
-def _write_cells(line: Calculation, maths: Callable[[str], str]) -> list[str]:
+def _format_calculation(line: Calculation, maths: Callable[[str], str]) -> list[str]:
     return [maths(part) for part in (line.symbol, line.working, line.value)]

@@ -40,9 +40,9 @@ def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Arr
 
     `clue` is a simpler pattern that every match contains. It is sought first, for speed.
     """
-    marks = np.diff(offsets_of(strings)) <= most_bytes
+    marks = np.diff(string_offsets(strings)) <= most_bytes
     short = strings if marks.all() else strings.filter(from_numpy(marks))
-    ends = pa.py_buffer(offsets_of(short)[[0, -1]])
+    ends = pa.py_buffer(string_offsets(short)[[0, -1]])
     joined = pa.StringArray.from_buffers(1, ends, short.buffers()[2])
     if not (len(short) and compute.match_substring_regex(joined, clue).true_count):
         return np.zeros(len(strings), bool)
@@ -59,12 +59,12 @@ def bitmap(truths: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(truths, bitorder="little"))
 
 
-def offsets_of(strings: pa.Array) -> Array:
+def string_offsets(strings: pa.Array) -> Array:
     """Gives where each string starts in the array's buffer, and where the last one ends."""
     return np.frombuffer(strings.buffers()[1], np.int32)[strings.offset :][: len(strings) + 1]
 
 
 def content_of(strings: pa.Array) -> memoryview:
     """Gives the strings' bytes, end to end."""
-    offsets = offsets_of(strings)
+    offsets = string_offsets(strings)
     return memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]]

@@ -62,14 +62,14 @@ class LazyTextColumn(Column):
     @cached_property
     def materialised(self) -> TextColumn:
         text = self.stored.materialised
-        return self._adopt_text(text, text.cells[self.cells])
+        return self._rebuild_text_column(text, text.cells[self.cells])
 
     def excerpt(self, rows: Rows) -> Column:
         part = self.take(rows)
         text = to_text_column(self.stored.at(part.cells), self.stored.make_column)
-        return part._adopt_text(text, text.cells)
+        return part._rebuild_text_column(text, text.cells)
 
-    def _adopt_text(self, text: TextColumn, cells: Array) -> TextColumn:
+    def _rebuild_text_column(self, text: TextColumn, cells: Array) -> TextColumn:
         text = replace(text, name=self.name, cells=cells, places=self.places)
         return text.among_decimal_commas() if self.is_among_decimal_commas else text
 

@@ -22,7 +22,7 @@ from nnspec.table.numerals import (
     EXACT,
     Mark,
     exceeds_exact_range,
-    fingerprint,
+    hash_long_integer,
     is_measure,
     is_narrow,
     is_number,
@@ -114,15 +114,15 @@ class Column(ABC):
         rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
         sample = self.excerpt(np.unique(rows)).as_text()
         words = sample.vocabulary
-        is_unread = np.isnan(words.reading.values) & (sample.filled_counts > 0)
+        is_unread = np.isnan(words.reading.values) & (sample.non_missing_counts > 0)
         others = [text for text in compress(words.spellings, is_unread) if not is_measure(text)]
-        filled = sample.filled_counts.sum()
+        filled = sample.non_missing_counts.sum()
         if len(others) >= _FEWEST_SAMPLED and 2 * len(others) > filled:
             return "word"
         return sample.style.noun if filled >= _FEWEST_SAMPLED > 3 * len(others) else None
 
     @property
-    def holds_amounts(self) -> bool:
+    def holds_plain_numbers(self) -> bool:
         """Tells whether the column holds numbers, rather than dates, times or categories."""
         is_small = isinstance(self, TextColumn) and self.vocabulary.is_small
         if isinstance(self, NumberColumn) or is_small or self.sampled_cell_type in ("number", None):
@@ -171,12 +171,12 @@ class Column(ABC):
         """Returns each date's hours ahead of UTC, or NaN; None if no date has an offset."""
         return None
 
-    def instants(self) -> Floats:
+    def to_utc_days(self) -> Floats:
         """Returns the dates as days in UTC. A date with no offset takes the nearest date's."""
         days = self.numbers()
         return dates.to_utc(days, dates.fill_missing_offsets(days, self.offsets()))
 
-    def since(self, earlier: Column) -> Floats:
+    def subtract_earlier(self, earlier: Column) -> Floats:
         """Returns this column minus `earlier`. Dates that both have offsets are compared in UTC."""
         change, ours, theirs = self.numbers() - earlier.numbers(), self.offsets(), earlier.offsets()
         if ours is None or theirs is None:
@@ -189,7 +189,7 @@ class Column(ABC):
         return False
 
     @cached_property
-    def has_merged_numbers(self) -> bool:
+    def has_rounding_collisions(self) -> bool:
         """Tells whether two different whole numbers in the column round to the same double."""
         if not self.has_long_numbers:
             return False
@@ -201,7 +201,7 @@ class Column(ABC):
     def _has_long_identifiers(self) -> bool:
         """Tells whether the cells are recurring identifiers that doubles cannot tell apart."""
         recurs = self.has_long_numbers and 2 * len(np.unique(self.loose_numbers())) <= len(self)
-        return recurs and self.has_merged_numbers and 2 * len(self.as_text().used) <= len(self)
+        return recurs and self.has_rounding_collisions and 2 * len(self.as_text().used) <= len(self)
 
     def stating(self, style: Style) -> Column:
         """Returns the column set to be read with this style's decimal mark, date order or zone."""
@@ -229,10 +229,10 @@ class Column(ABC):
         text = self.as_text()
         return list(map(text.vocabulary.spellings.__getitem__, text.cells.tolist()))
 
-    def fingerprints(self) -> Floats:
+    def hash_long_integers(self) -> Floats:
         """Returns a hash of each cell's whole number if it is too long for a double, or else 0."""
         text = self.as_text()
-        return np.array(list(map(fingerprint, text.vocabulary.spellings))).take(text.cells)
+        return np.array(list(map(hash_long_integer, text.vocabulary.spellings))).take(text.cells)
 
     def labels(self) -> Labels:
         return self.as_text().sorted_labels
@@ -255,7 +255,7 @@ class Column(ABC):
             is_long = len(name) > 10 and (value := plain_number(name)) % 1
             if is_long and float(np.float32(value)) == value:
                 known.setdefault(str(float(str(np.float32(value)))), place)
-        caseless = caseless_labels(categories) if any_case else {}
+        caseless = index_casefolded_labels(categories) if any_case else {}
         for word, number in TRUTHS.items() if any_case else ():
             if (index := alike.get(word, alike.get(number))) is not None:
                 alike = {word: index, number: index} | alike
@@ -330,7 +330,7 @@ class NumberColumn(Column):
 
     def as_text(self) -> TextColumn:
         if self.utc_offsets is not None:
-            stamps = map(_spell_stamp, self.cells.tolist(), self.utc_offsets.tolist())
+            stamps = map(_format_timestamp, self.cells.tolist(), self.utc_offsets.tolist())
             cells, texts = code_cells(stamps)
             return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*texts,)))
         values, cells = np.unique(self.cells, return_inverse=True)
@@ -377,10 +377,10 @@ class NumeralColumn(NumberColumn):
     def take(self, rows: Rows, places: Places | None = None) -> Self:
         part = super().take(rows, places)
         strings = self.strings[rows] if self.strings and isinstance(rows, slice) else None
-        return replace(part, spell=partial(self._spell_rows, rows), strings=strings)
+        return replace(part, spell=partial(self._take_text_rows, rows), strings=strings)
 
     def moved(self, origins: Indexes) -> Self:
-        spell = partial(self._spell_moved, origins)
+        spell = partial(self._take_text_with_gaps, origins)
         return replace(super().moved(origins), spell=spell, strings=None)
 
     def stating(self, style: Style) -> Column:
@@ -391,10 +391,10 @@ class NumeralColumn(NumberColumn):
     def among_decimal_commas(self) -> Column:
         return self if self.mark else replace(self, decimal=",")
 
-    def _spell_rows(self, rows: Rows) -> TextColumn:
+    def _take_text_rows(self, rows: Rows) -> TextColumn:
         return self._text.take(rows)
 
-    def _spell_moved(self, origins: Indexes) -> TextColumn:
+    def _take_text_with_gaps(self, origins: Indexes) -> TextColumn:
         return self._text.moved(origins)
 
 
@@ -442,7 +442,7 @@ class TextColumn(Column):
 
         Those are a few recurring levels such as 1, 2, 3 and `>20`, or codes such as 250 and `V56`.
         """
-        words, counts = self.vocabulary, self.filled_counts
+        words, counts = self.vocabulary, self.non_missing_counts
         if not self._looks_like_numbers or words.reading.style.noun != "number":
             return None
         numbers = counts[(counts > 0) & ~np.isnan(words.reading.values)]
@@ -460,7 +460,7 @@ class TextColumn(Column):
         return np.bincount(self.cells, minlength=len(self.vocabulary.spellings))
 
     @cached_property
-    def filled_counts(self) -> Indexes:
+    def non_missing_counts(self) -> Indexes:
         """Returns how many rows have each spelling, with 0 for those that mean a missing value."""
         return self._counts * ~self.vocabulary.absent
 
@@ -469,7 +469,7 @@ class TextColumn(Column):
         words = self.vocabulary
         if words.declared:
             return False
-        counts, numeric = self.filled_counts, ~np.isnan(words.reading.values)
+        counts, numeric = self.non_missing_counts, ~np.isnan(words.reading.values)
         if _are_numbers_with_units(words, counts) or not counts.any():
             return True
         if np.count_nonzero(counts[~numeric]) > _FEW:
@@ -494,7 +494,7 @@ class TextColumn(Column):
         return np.asarray(self.cells == code)
 
     def moved(self, origins: Indexes) -> Self:
-        blank, words = self.vocabulary.with_blank
+        blank, words = self.vocabulary.blank_index_and_vocabulary
         cells = np.where(origins < 0, blank, self.cells[origins]).astype(self.cells.dtype)
         return replace(self, cells=cells, vocabulary=words)
 
@@ -524,24 +524,24 @@ class TextColumn(Column):
         return Labels(names, indexes.take(self.cells), self._counts[order])
 
     def offsets(self, style: Style | None = None) -> Floats | None:
-        offsets = self._reading(style).offsets
+        offsets = self._parse_vocabulary(style).offsets
         return None if offsets is None else offsets[self.cells]
 
-    def _reading(self, style: Style | None) -> Reading:
+    def _parse_vocabulary(self, style: Style | None) -> Reading:
         return self.vocabulary.read_as(style) if style else self.vocabulary.reading
 
     def numbers(self, style: Style | None = None) -> Floats:
-        words, reading = self.vocabulary, self._reading(style)
+        words, reading = self.vocabulary, self._parse_vocabulary(style)
         values = reading.values.take(self.cells)
         is_stray = np.isnan(reading.values) & ~words.absent
         if is_stray.any() and (strays := is_stray[self.cells]).any():
-            raise self._stray_error(int(strays.argmax()), reading, style)
+            raise self._unparsable_cell_error(int(strays.argmax()), reading, style)
         if reading.rival is not None:
             doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)
             if doubtful.any():
                 raise self._ambiguity_error(int(doubtful.argmax()), reading)
         if reading.short_years is not None and reading.style.first_year is None:
-            self._refuse_short_years(reading.short_years[self.cells], values)
+            self._refuse_two_digit_years(reading.short_years[self.cells], values)
         if reading.offsets is not None and (unnamed := np.isinf(reading.offsets)[self.cells]).any():
             row = int(unnamed.argmax())
             message = f"{self._quote_cell(row)} has a zone whose name does not settle its offset"
@@ -552,7 +552,7 @@ class TextColumn(Column):
     def _quote_cell(self, row: int) -> str:
         return f"{shown(self.vocabulary.spellings[self.cells[row]])} in column `{self.name}`"
 
-    def _refuse_short_years(self, is_short: Array, days: Floats) -> None:
+    def _refuse_two_digit_years(self, is_short: Array, days: Floats) -> None:
         if not is_short.any():
             return
         row = int(np.nanargmax(np.where(is_short, days, np.nan)))
@@ -562,7 +562,7 @@ class TextColumn(Column):
         advice = Advice("for the years from 1900 to 1999, ", option, "; any other start will do")
         raise error("ambiguous-year", message, self.span(row), advice)
 
-    def _stray_error(self, row: int, reading: Reading, known: Style | None) -> SpecError:
+    def _unparsable_cell_error(self, row: int, reading: Reading, known: Style | None) -> SpecError:
         index, noun, cell = self.cells[row], reading.style.noun, self._quote_cell(row)
         text = self.vocabulary.spellings[index]
         message = f"{cell} is not a {noun} like the rest"
@@ -570,11 +570,11 @@ class TextColumn(Column):
         if is_measure(text) and text[0] not in "<>≤≥":
             advice = "write the numbers without their unit"
         if noun == "date" and _SERIAL_DATES[0] <= (serial := plain_number(text)) < _SERIAL_DATES[1]:
-            day = dates.spell_date(serial - dates.DAYS_TO_1970)
+            day = dates.format_date(serial - dates.DAYS_TO_1970)
             message = f"{cell} is not a date, but may be a spreadsheet's count of days"
             advice = f"format the column as dates, and save it again; or write `{day}`"
         if known and known.dates and not self.vocabulary.stated.dates:
-            for other in self.vocabulary.best_readings(known):
+            for other in self.vocabulary.best_parses(known):
                 if not np.isnan(other.values[index]):
                     message = f"{cell} is not {known.dates.replace('_', ' ')}, as in training"
                     option = ReaderOption("dates", other.style.dates)
@@ -615,14 +615,14 @@ def _label_lookup_key(spelling: str) -> object:
     return spelling if np.isnan(value) else value
 
 
-def caseless_labels(labels: Sequence[str]) -> dict[str, int]:
+def index_casefolded_labels(labels: Sequence[str]) -> dict[str, int]:
     """Maps each case-folded label to its index. The map is empty if two differ only in case."""
     indexes = {label.casefold(): index for index, label in enumerate(labels)}
     return indexes if len(indexes) == len(labels) else {}
 
 
-def _spell_stamp(days: float, offset: float) -> str:
-    date, zone = dates.spell_date(days), dates.spell_offset(offset)
+def _format_timestamp(days: float, offset: float) -> str:
+    date, zone = dates.format_date(days), dates.format_utc_offset(offset)
     return date + ("" if " " in date else " 00:00:00") + zone if date and zone else date
 
 

@@ -48,7 +48,7 @@ def parse_time(text: str) -> float:
     return math.nan
 
 
-def spell_time(days: float) -> str:
+def format_time(days: float) -> str:
     """Formats a duration in days as `HH:MM:SS`."""
     if not math.isfinite(days * 86400):
         return ""
@@ -56,7 +56,7 @@ def spell_time(days: float) -> str:
     return f"{'-' if days < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
 
 
-def spell_date(days: float) -> str:
+def format_date(days: float) -> str:
     """Formats a count of days since 1970 as an ISO date, with any time to the second."""
     try:
         moment = EPOCH + timedelta(seconds=round(days * 86400))
@@ -165,7 +165,7 @@ def mark_unexpected_utc(days: Floats, offsets: Floats, zone: Zone | None) -> Arr
     return np.asarray((offsets == 0) & ~np.isnan(days) & is_foreign)
 
 
-def spell_offset(hours: float) -> str:
+def format_utc_offset(hours: float) -> str:
     """Formats an offset from UTC like `+05:30`, and a missing one as empty text."""
     if not math.isfinite(hours):
         return ""

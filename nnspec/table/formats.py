@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nnspec.diagnostics import Span, error
-from nnspec.table.text import open_bytes, unpacked_name
+from nnspec.table.text import open_bytes, unpacked_file_name
 
 _START = 2**10  # bytes
 _CONTROLS = re.compile(rb"[\0-\x08]")
@@ -86,11 +86,11 @@ _FORMATS = (
 )
 
 
-def format_of(path: Path) -> Format | None:
+def detect_file_format(path: Path) -> Format | None:
     """Returns the file's format, by its first bytes or its suffix, or None if it may be a table."""
     with open_bytes(path) as file:
         start = file.read(_START)
-    suffix = Path(unpacked_name(path)).suffix if _CONTROLS.search(start) else None
+    suffix = Path(unpacked_file_name(path)).suffix if _CONTROLS.search(start) else None
     by_start = (known for known in _FORMATS if re.match(known.signature, start, re.DOTALL))
     by_suffix = (known for known in _FORMATS if suffix in known.suffixes.split())
     return next(by_start, None) or next(by_suffix, None)
@@ -98,13 +98,13 @@ def format_of(path: Path) -> Format | None:
 
 def is_reader_format(reader: str, path: Path) -> bool:
     """Tells whether the file is in this reader's format."""
-    known = format_of(path)
+    known = detect_file_format(path)
     return known is not None and known.reader == reader
 
 
 def check_format(path: Path, reader: str) -> None:
     """Refuses a file that is in a known format other than the reader's."""
-    known = format_of(path)
+    known = detect_file_format(path)
     if known and known.reader != reader:
         advice = f"name its reader: `{known.reader}(...)`" if known.reader else known.advice
         raise error("not-a-table", f"the file is {known.noun}", Span(str(path)), advice)

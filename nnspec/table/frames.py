@@ -19,7 +19,7 @@ from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import EXACT, exceeds_exact_range, spell
 from nnspec.table.stamps import is_date
-from nnspec.table.table import Table, check_names, loosely, numbered
+from nnspec.table.table import Table, check_column_names, loosely, numbered
 from nnspec.wording import tidy
 
 _SOURCE = "<data>"
@@ -49,7 +49,7 @@ def table_from(
     labels = [tidy(str(label)) for label in labels]
     index = _index_levels(data, labels, levels)
     labels, series = [*index, *labels], [*index.values(), *series]
-    check_names(labels, Span(_SOURCE))
+    check_column_names(labels, Span(_SOURCE))
     arrays = [_to_array(values) for values in series]
     if not arrays or any(getattr(x, "ndim", 1) != 1 or len(x) != len(arrays[0]) for x in arrays):
         message = "the data needs columns, each a list of the same length"
@@ -116,7 +116,7 @@ def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None)
 
 def _holds_dates(level: Any) -> bool:
     if level.inferred_type == "string":
-        return any(is_date(spell_cell(first)) for first in level[:1])
+        return any(is_date(cell_to_text(first)) for first in level[:1])
     return level.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
@@ -234,12 +234,12 @@ def _from_arrow(values: Any) -> Any:
     if pa.types.is_time(values.type):
         values = values.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
     if pa.types.is_nested(values.type):
-        return np.fromiter(map(_nested_text, values), object, len(values))
+        return np.fromiter(map(_nested_cell_to_text, values), object, len(values))
     array = values.to_numpy(zero_copy_only=False)
     return np.array(values.to_pylist(), object) if _may_be_rounded(array, values.type) else array
 
 
-def _nested_text(cell: Any) -> str:
+def _nested_cell_to_text(cell: Any) -> str:
     try:
         return str(cell.as_py()) if cell.is_valid else ""
     except (ValueError, OverflowError):  # it holds a time that Python cannot
@@ -265,7 +265,7 @@ def _categories_of(values: Any) -> list[Any] | None:
 
 def is_date_dictionary(dictionary: Any) -> bool:
     """Tells whether every value of a dictionary-encoded Arrow column is a date."""
-    return all(is_date(spell_cell(cell.as_py())) for cell in dictionary)
+    return all(is_date(cell_to_text(cell.as_py())) for cell in dictionary)
 
 
 def column_from(name: str, values: Any, places: Places, field: Any = None) -> Column:
@@ -277,7 +277,7 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
     """Makes a column of the array, with its series' categories, time zone or periods."""
     if _is_arrow(array):
         return _arrow_text_column(name, array, places)
-    column = _array_column(name, array, places, _categories_of(values))
+    column = _column_from_array(name, array, places, _categories_of(values))
     if array.dtype.kind == "M" and (clock := _local_times(values)) is not None:
         offsets = (clock - array) / np.timedelta64(1, "h")
         days = _days_since_1970(clock)
@@ -316,7 +316,7 @@ def _period_starts(values: Any, array: Any, field: Any) -> Any:
     """Gives the first moments of pandas' periods, or None if these are not periods."""
     if frequency := period_frequency(values, field):
         return period_starts(1.0 * array, frequency)
-    cells = (x for x in (array if array.dtype.kind == "O" else ()) if spell_cell(x))
+    cells = (x for x in (array if array.dtype.kind == "O" else ()) if cell_to_text(x))
     first: Any = next(cells, None)
     if type(first).__name__ != "Period":
         return None
@@ -330,7 +330,7 @@ def _days_since_1970(stamps: Any) -> Any:
     return (stamps - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
-def _array_column(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
+def _column_from_array(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
     if declared is None and array.dtype.kind == "O":
         array = _as_numbers(array)
     if declared is None and array.dtype.kind in "iuf":
@@ -347,7 +347,7 @@ def _array_column(name: str, array: Any, places: Places, declared: list[Any] | N
     indexes: Indexes = np.arange(len(cells))
     if set(map(type, cells)) - {str, type(None)} in ({bool}, {int}, {float}, set()):
         indexes, cells = code_cells(cells)  # equal cells are spelt alike, and so once
-    codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
+    codes, spellings = code_cells(map(cell_to_text, [*categories, *cells]))
     are_strings = any(isinstance(cell, str) for cell in cells)
     is_declared = declared is not None
     words = Vocabulary(tuple(spellings), is_declared, are_strings=are_strings, shows_marks=False)
@@ -366,11 +366,11 @@ def _as_numbers(objects: Any) -> Any:
         return objects
     narrow = next((kind for kind in _NARROW if kind in kinds), None)
     if narrow and len(kinds) > 1:
-        return np.array([float(spell_cell(+x if type(x) is bool else x) or "nan") for x in cells])
+        return np.array([float(cell_to_text(+x if type(x) is bool else x) or "nan") for x in cells])
     return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells], narrow)
 
 
-def spell_cell(cell: Any) -> str:
+def cell_to_text(cell: Any) -> str:
     """Gives a typed value as text that reads back as the same value."""
     if isinstance(cell, str):
         return tidy(cell)
@@ -379,7 +379,7 @@ def spell_cell(cell: Any) -> str:
     if isinstance(cell, float | np.floating):
         return spell(float(str(cell) if type(cell) in _NARROW else cell))
     if isinstance(cell, np.datetime64 | np.timedelta64):
-        return spell_cell(cell.astype(f"{cell.dtype.kind}8[us]").item())
+        return cell_to_text(cell.astype(f"{cell.dtype.kind}8[us]").item())
     if isinstance(cell, timedelta):
         seconds, microseconds = divmod(abs(cell) // timedelta(microseconds=1), 10**6)
         clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}.{microseconds:06}"

@@ -15,7 +15,7 @@ from nnspec.table.options import GridOptions
 from nnspec.table.orange import apply_declarations
 from nnspec.table.spelling import infer_decimal_marks
 from nnspec.table.table import Table
-from nnspec.table.totals import refuse_totals
+from nnspec.table.totals import refuse_totals_row
 from nnspec.wording import counted
 
 _HEAD_ROWS = 500
@@ -94,5 +94,5 @@ def clean_for_training(table: Table) -> Table:
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)
     table = infer_decimal_marks(table)
-    refuse_totals(table)
+    refuse_totals_row(table)
     return table

@@ -9,9 +9,9 @@ from pathlib import Path
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.orange import Declaration, declarations_of, find_declaration_rows
+from nnspec.table.orange import Declaration, find_declaration_rows, parse_declarations
 from nnspec.table.stamps import is_date
-from nnspec.table.table import check_names, check_width
+from nnspec.table.table import check_column_count, check_column_names
 from nnspec.wording import counted, listed, tidy
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -60,9 +60,9 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     file = options.path
     if not head:
         raise error("no-rows", "the file is empty", Span(file))
-    check_width(max(len(cells) for _, cells in head), Span(file))
+    check_column_count(max(len(cells) for _, cells in head), Span(file))
     rows = [[tidy(cell) for cell in cells] for _, cells in head]
-    start = _table_start(rows, options)
+    start = _find_table_start(rows, options)
     has_header = _has_header(rows[start], rows[start + 1 :], options)
     header, body = rows[start] if has_header else None, rows[start + has_header :]
     count = _count_subheaders(body, options) if header else 0
@@ -73,16 +73,16 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     span = Span(file, head[start][0])
     if not body:
         raise error("no-rows", "the file has no rows under its header", span)
-    written = _align_header(header, body) if header else [""] * _usual_length(body)
+    written = _align_header(header, body) if header else [""] * _usual_row_length(body)
     subheaders = [(row + [""] * len(written))[: len(written)] for row in subheaders]
     names = _name_columns(_fill_blank_names(written, subheaders), body, options, span)
-    check_names([name for name in names if name is not None], span)
+    check_column_names([name for name in names if name is not None], span)
     pairs = zip(names, written, strict=True)
     unnamed = frozenset(name for name, text in pairs if name and not (text or options.columns))
     header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
     first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
     notes = tuple(_notes_on_skipped_lines(head, start, 0 if declared else len(subheaders), options))
-    declarations = tuple(declarations_of(written, declared))
+    declarations = tuple(parse_declarations(written, declared))
     return TableLayout(tuple(names), header_rows, first_line, unnamed, notes, declarations)
 
 
@@ -125,7 +125,7 @@ def _count_leading_text_rows(rows: Sequence[Sequence[str]]) -> int:
 
 def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -> bool:
     """Tells whether a row holds units or headings, judging by how it differs from the data."""
-    width = _usual_length(data)
+    width = _usual_row_length(data)
     stated = {*options.missing, *(old for old, _ in options.replace)}
     cells = {at: cell for at, cell in enumerate(row) if not _is_absent(cell) and cell not in stated}
     are_data = (_is_number_or_date(cell) or cell[0] in "#<>≤≥" for cell in cells.values())
@@ -134,7 +134,7 @@ def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -
     below = {at: Counter(other[at] for other in data if len(other) == width) for at in cells}
     if any(cell in below[at] for at, cell in cells.items() if re.search(r"\w", cell)):
         return False
-    numeric = set(_value_columns(data, width))
+    numeric = set(_find_number_or_date_columns(data, width))
     units = {cell for at, cell in cells.items() if at in numeric}
     # Where a column's labels recur, one that never does is no label.
     headings = [cells[at] for at in cells if at not in numeric and 3 * len(below[at]) <= len(data)]
@@ -150,7 +150,7 @@ def _count_filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def _usual_length(rows: Sequence[Sequence[str]]) -> int:
+def _usual_row_length(rows: Sequence[Sequence[str]]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
@@ -158,15 +158,15 @@ def _is_number_or_date(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
 
 
-def _table_start(rows: list[list[str]], options: GridOptions) -> int:
+def _find_table_start(rows: list[list[str]], options: GridOptions) -> int:
     """Returns the index of the table's first row, below any titles or comments."""
-    if len(rows) > 2 and _is_banner(rows[0], rows[1], rows[2:]):
+    if len(rows) > 2 and _is_logger_preamble(rows[0], rows[1], rows[2:]):
         return 1
     counts = [_count_filled(row) for row in rows[: _MOST_TITLE_ROWS + _EVIDENCE_ROWS]]
     width = sorted(counts)[len(counts) * 3 // 4]
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         if counts[index] + (not row[0] and counts[index] > 0 and len(row) == width) >= width:
-            if options.header is not False and _has_words_over_values(row, rows[index + 1 :]):
+            if options.header is not False and _has_words_above_numbers(row, rows[index + 1 :]):
                 return index
             break
     start = 0
@@ -178,10 +178,10 @@ def _table_start(rows: list[list[str]], options: GridOptions) -> int:
     return padded[0] if is_data else start
 
 
-def _is_banner(row: list[str], header: list[str], below: list[list[str]]) -> bool:
+def _is_logger_preamble(row: list[str], header: list[str], below: list[list[str]]) -> bool:
     """Tells whether the row is a data logger's description of itself, above the real header."""
-    is_wider = _count_filled(row) > len(header) == _usual_length(below) == _count_filled(header)
-    return (row[0] == "TOA5" or is_wider) and _has_words_over_values(header, below)
+    is_wider = _count_filled(row) > len(header) == _usual_row_length(below) == _count_filled(header)
+    return (row[0] == "TOA5" or is_wider) and _has_words_above_numbers(header, below)
 
 
 def _is_title(row: list[str], last: list[str], width: int) -> bool:
@@ -192,7 +192,7 @@ def _is_title(row: list[str], last: list[str], width: int) -> bool:
     return is_lone and (len(row) < width or bool(row[0]) or width > 2)
 
 
-def _value_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
+def _find_number_or_date_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
     """Returns the indexes of the columns in which most cells are numbers or dates."""
     below = below[_count_leading_text_rows(below) :]
     most = max(5, min(_EVIDENCE_ROWS, 4000 // width))
@@ -209,9 +209,9 @@ def _is_absent(cell: str) -> bool:
     return cell in ("", "?") or cell.lower() in ABSENT
 
 
-def _has_words_over_values(row: list[str], below: list[list[str]]) -> bool:
-    width = min(len(row), _usual_length(below)) if below else 0
-    texts = (row[at] for at in (_value_columns(below, width) if width else ()))
+def _has_words_above_numbers(row: list[str], below: list[list[str]]) -> bool:
+    width = min(len(row), _usual_row_length(below)) if below else 0
+    texts = (row[at] for at in (_find_number_or_date_columns(below, width) if width else ()))
     words = (text for text in texts if re.search(r"[^\W\d]", text))
     return any(not (_is_absent(word) or _is_number_or_date(word)) for word in words)
 
@@ -222,13 +222,13 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
     if options.columns:
         known = {name.casefold() for name in options.columns}
         is_known = 2 * sum(cell.casefold() in known for cell in row) > len(row)
-        return is_known or _has_words_over_values(row, below)
-    if _has_words_over_values(row, below):
+        return is_known or _has_words_above_numbers(row, below)
+    if _has_words_above_numbers(row, below):
         return True
     others = [other for other in below if other != row and len(other) == len(row)]
     recurs = [any(other[at] == cell for other in others) for at, cell in enumerate(row)]
     if not (values := [cell for cell in row if _is_number_or_date(cell)]):
-        gaps = sum(_is_absent(row[at]) for at in _value_columns(below, len(row)))
+        gaps = sum(_is_absent(row[at]) for at in _find_number_or_date_columns(below, len(row)))
         return "?" not in row and 2 * gaps <= len(row) and 2 * sum(recurs) <= len(row)
     return _is_numbered_header(values) and 2 * sum(recurs) < len(values)
 

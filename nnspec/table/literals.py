@@ -15,9 +15,9 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.table.dates import ORDERS
-from nnspec.table.frames import spell_cell
+from nnspec.table.frames import cell_to_text
 from nnspec.table.meaning import Style
-from nnspec.table.stamps import parse_stamp
+from nnspec.table.stamps import parse_timestamp
 
 Cells = Sequence[Any]
 
@@ -69,7 +69,7 @@ def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list
         places = {name: place for place, name in enumerate(data.columns.tolist())}
         if (dtypes := set(data.dtypes.tolist())) in _UNIFORM:
             return frozenset(places), data.to_numpy().T[_values_by_name(places, names)]
-        if is_short and not any(map(_may_be_narrow, dtypes)):
+        if is_short and not any(map(_may_be_low_precision, dtypes)):
             return frozenset(places), data.to_numpy(object).T[_values_by_name(places, names)]
     elif polars and isinstance(data, polars.DataFrame):
         if not is_short or polars.Float32 in data.dtypes:
@@ -79,7 +79,7 @@ def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list
     raise NeedsTableError
 
 
-def _may_be_narrow(dtype: Any) -> bool:
+def _may_be_low_precision(dtype: Any) -> bool:
     """Tells whether a pandas dtype may hold floats of less than double precision."""
     values = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
     is_opaque = values.kind == "O" and hasattr(values, "pyarrow_dtype")
@@ -110,9 +110,9 @@ def require_numbers(columns: Sequence[Cells]) -> None:
 
 def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, float]:
     """Returns a date's days since 1970 and its UTC offset. One in any doubt needs a table."""
-    if (text := spell_cell(cell)) in missing:
+    if (text := cell_to_text(cell)) in missing:
         return math.nan, math.nan
-    offset, form, is_short, *days = parse_stamp(text, [known.dates] if known.dates else ORDERS)
+    offset, form, is_short, *days = parse_timestamp(text, [known.dates] if known.dates else ORDERS)
     is_doubtful = form or is_short or math.isnan(sum(days)) or min(days) < max(days)
     if not math.isnan(offset):
         is_other_clock = (offset == 0) != (known.zone in ("utc", "gmt"))

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.table import dates, numerals
-from nnspec.table.dates import ORDERS, DateOrder, Zone, parse_time, spell_date, spell_time
+from nnspec.table.dates import ORDERS, DateOrder, Zone, format_date, format_time, parse_time
 from nnspec.table.numerals import ABSENT, MARKS, Mark, parse_formatted_numbers, plain_numbers, spell
 from nnspec.table.stamps import TURNING_YEAR, Form, ParsedDates, is_date
 
@@ -42,7 +42,7 @@ class Style:
 
     def spell(self, value: float) -> str:
         """Formats a value as a date, a time or a number, and NaN as empty text."""
-        return (spell_date if self.is_date else spell_time if self.is_time else spell)(value)
+        return (format_date if self.is_date else format_time if self.is_time else spell)(value)
 
     @property
     def convention(self) -> Mark | DateOrder | None:
@@ -92,7 +92,7 @@ class Vocabulary:
         return np.asarray(self.blank | np.fromiter(is_absent, bool))
 
     @cached_property
-    def with_blank(self) -> tuple[int, Vocabulary]:
+    def blank_index_and_vocabulary(self) -> tuple[int, Vocabulary]:
         """Returns the index of the empty spelling, and the vocabulary with it added if need be."""
         if "" in self.spellings:
             return self.spellings.index(""), self
@@ -122,12 +122,12 @@ class Vocabulary:
         usual = [reading for reading in readings if reading.style.convention == known.convention]
         if known.is_date and usual:
             return usual[0]
-        first, *others = best = self.best_readings(known)
+        first, *others = best = self.best_parses(known)
         rivals = [x for x in others if not np.array_equal(x.values, first.values, equal_nan=True)]
         is_belied = known.decimal == "." and self.among_decimal_commas
         if rivals and usual and usual[0] in best and not is_belied:
             return usual[0]
-        if rivals and (known.is_date or self._suspects_thousands(known)):
+        if rivals and (known.is_date or self._may_use_thousands_points(known)):
             return replace(first, rival=rivals[0].values)
         if known.is_date:
             return replace(first, style=replace(first.style, dates=None)) if others else first
@@ -144,7 +144,7 @@ class Vocabulary:
             self._readings[key] = readings
         return self._readings[key]
 
-    def best_readings(self, known: Style) -> list[Reading]:
+    def best_parses(self, known: Style) -> list[Reading]:
         """Returns the `readings` that give a value to the most spellings."""
         most = max(map(_count_parsed, self.readings(known)))
         return [reading for reading in self.readings(known) if _count_parsed(reading) == most]
@@ -153,7 +153,7 @@ class Vocabulary:
     def _has_commas(self) -> bool:
         return "," in "".join(self.spellings)
 
-    def _suspects_thousands(self, known: Style) -> bool:
+    def _may_use_thousands_points(self, known: Style) -> bool:
         """Tells whether there is evidence that the point in a number like 1.255 marks thousands."""
         signs = (self._has_commas, self.among_decimal_commas, known.whole)
         return any(signs) or numerals.suggests_thousands_points(self.spellings)
@@ -174,9 +174,9 @@ class Vocabulary:
                 return [Reading(values.copy(), Style(decimal=mark)) for mark in marks]
             if "," not in marks or ("." in marks and not numerals.points_may_group(self.spellings)):
                 return [Reading(values, Style(decimal="."))]
-        return [self._read_with_mark(mark) for mark in marks]
+        return [self._parse_with_decimal_mark(mark) for mark in marks]
 
-    def _read_with_mark(self, mark: Mark) -> Reading:
+    def _parse_with_decimal_mark(self, mark: Mark) -> Reading:
         values, signs = parse_formatted_numbers(self.spellings, mark)
         counted = ~np.isnan(values) & ~self.absent & (values != 0)
         kinds, counts = np.unique(signs[counted], return_counts=True)
@@ -191,10 +191,10 @@ class Vocabulary:
 
     @cached_property
     def _stamps(self) -> ParsedDates:
-        return ParsedDates.of(self.spellings, self._orders)
+        return ParsedDates.of(self.spellings, self._date_orders)
 
     @property
-    def _orders(self) -> Sequence[DateOrder]:
+    def _date_orders(self) -> Sequence[DateOrder]:
         return [self.stated.dates] if self.stated.dates else ORDERS
 
     def _read_dates(self, known: Style) -> list[Reading]:
@@ -211,14 +211,14 @@ class Vocabulary:
         def reading(order: DateOrder, days: Floats) -> Reading:
             days = np.where(is_read, days, np.nan)
             first_year = given_year or stamps.first_year(days)
-            days = stamps.expand_short_years(days, first_year or 1900 + TURNING_YEAR)
+            days = stamps.expand_two_digit_years(days, first_year or 1900 + TURNING_YEAR)
             days, offsets = dates.convert_to_zone(days, stamps.offsets, zone)
             style = Style(True, dates=order, zone=zone, first_year=first_year)
             style = replace(style, short_periods=has_short_periods)
             marks = short_years if short_years.any() else None
             return Reading(days, style, offsets=offsets, short_years=marks)
 
-        return list(map(reading, self._orders, stamps.days.T))
+        return list(map(reading, self._date_orders, stamps.days.T))
 
     def _read_times(self) -> list[Reading]:
         values = np.array([parse_time(text) for text in self.spellings], np.float64)

@@ -31,7 +31,7 @@ def missing_codes(column: Column) -> list[float]:
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     fewest = 2 if counts.sum() >= _ROWS_FOR_FEW else _FEWEST_OTHERS
     lowest, highest = (widened(x[:_MOST_IN_A_SERIES]).tolist() for x in (values, values[::-1]))
-    most = (max(_MOST_AT_AN_END, len(_leading_codes(end))) for end in (lowest, highest))
+    most = (max(_MOST_AT_AN_END, len(_leading_missing_codes(end))) for end in (lowest, highest))
     # Most first, since one code hides another by widening the range.
     for low, high in product(*(range(count, -1, -1) for count in most)):
         others = values[low : max(0, len(values) - high)]
@@ -41,10 +41,10 @@ def missing_codes(column: Column) -> list[float]:
     return []
 
 
-def _leading_codes(end: Sequence[float]) -> list[float]:
+def _leading_missing_codes(end: Sequence[float]) -> list[float]:
     """Returns the first values of `end` that look like missing-value codes, like -999 or -997."""
     # Several round numbers are more likely to be amounts.
-    usual = [value for value in end if value % 100 and is_customary_code(float(value))]
+    usual = [value for value in end if value % 100 and is_common_missing_code(float(value))]
 
     def belongs(value: float) -> bool:
         is_near = any(abs(value - code) < _MOST_IN_A_SERIES for code in usual) and value % 1 == 0
@@ -55,13 +55,13 @@ def _leading_codes(end: Sequence[float]) -> list[float]:
 
 def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
     """Tells whether the values at one end of a column's range are all codes for missing values."""
-    if len(end) > 1 and len(_leading_codes(end)) == len(end):
+    if len(end) > 1 and len(_leading_missing_codes(end)) == len(end):
         gap = min(abs(end[-1] - float(others[0])), abs(end[-1] - float(others[-1])))
         is_apart = gap > min(abs(end[0] - end[-1]) + 1, _MOST_IN_A_SERIES)
-        if is_apart and _is_code(float(end[-1]), True, counts.max() > 1, others):
+        if is_apart and _is_missing_code(float(end[-1]), True, counts.max() > 1, others):
             return True
     return len(end) <= _MOST_AT_AN_END and all(
-        _is_code(float(value), is_customary_code(float(value)), count > 1, others)
+        _is_missing_code(float(value), is_common_missing_code(float(value)), count > 1, others)
         for value, count in zip(end, counts, strict=True)
     )
 
@@ -75,22 +75,22 @@ def input_missing_codes(column: Column) -> list[float]:
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
-        return is_customary_code(value) or (
+        return is_common_missing_code(value) or (
             not holds_bytes and int(np.count_nonzero(numbers == value)) > 1
         )
 
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []
     codes = missing_codes(column)
-    in_series = _leading_codes(codes) + _leading_codes(codes[::-1])
+    in_series = _leading_missing_codes(codes) + _leading_missing_codes(codes[::-1])
     return [code for code in codes if code in in_series or is_suspect(code)]
 
 
-def is_customary_code(code: float) -> bool:
+def is_common_missing_code(code: float) -> bool:
     return bool(_CUSTOMARY.fullmatch(spell(code)))
 
 
-def _is_code(value: float, is_usual: bool, is_repeated: bool, others: Floats) -> bool:
+def _is_missing_code(value: float, is_usual: bool, is_repeated: bool, others: Floats) -> bool:
     """Tells whether a value is so far from the sorted, distinct `others` that it codes a gap."""
     low, high = float(others[0]), float(others[-1])
     distance = max(low - value, value - high) / (high - low)  # in widths of their range

@@ -94,13 +94,13 @@ def widened(values: Array) -> Array:
     return doubles
 
 
-def are_among(values: Array, numbers: Sequence[float]) -> Array:
+def mark_equal_to_any(values: Array, numbers: Sequence[float]) -> Array:
     """Marks the values that equal one of the numbers, in the values' own precision."""
     with np.errstate(over="ignore"):
         return np.isin(values, np.array(numbers, values.dtype if is_narrow(values) else float))
 
 
-def fingerprint(text: str) -> float:
+def hash_long_integer(text: str) -> float:
     """Returns a hash of a whole number that is too long for a double, and 0 for any other text."""
     text = text.partition(".")[0]
     is_long = text.isascii() and text.lstrip("+-").isdigit() and abs(plain_number(text)) >= EXACT

@@ -13,7 +13,7 @@ from nnspec.protocols import FilePath
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.numerals import Mark, are_among, plain_number
+from nnspec.table.numerals import Mark, mark_equal_to_any, plain_number
 from nnspec.wording import tidy
 
 Labels = tuple[str, ...]
@@ -64,7 +64,7 @@ class CellOptions:
     def without_codes(self, values: Array) -> Array:
         """Returns the numbers, with NaN in place of any that the `missing` setting lists."""
         codes = self._missing_numbers
-        return np.where(are_among(values, codes), np.nan, values) if codes else values
+        return np.where(mark_equal_to_any(values, codes), np.nan, values) if codes else values
 
     def applied(self, column: Column) -> Column:
         """Returns a column from a typed file, such as Parquet, with these options applied."""

@@ -38,7 +38,7 @@ def find_declaration_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> lis
     return [types, flags] if has_roles else [types]
 
 
-def declarations_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Declaration]:
+def parse_declarations(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Declaration]:
     """Reads each column's type and role from their rows, or else from its name's prefix."""
     if not rows:
         prefixes = [match.groups() if (match := _PREFIX.fullmatch(x)) else ("", "") for x in header]

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from nnspec.diagnostics import SpecError
-from nnspec.table.frames import spell_cell
+from nnspec.table.frames import cell_to_text
 from nnspec.wording import tidy
 
 Place = tuple[int, int]  # a row and a column, from 0
@@ -123,13 +123,13 @@ def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
 
     try:
         with ZipFile(BytesIO(content)) as original, ZipFile(copy := BytesIO(), "w") as packed:
-            members = _sheet_members(original, choose)
+            members = _sheet_xml_paths(original, choose)
             is_stale = bool(_ASKS_FOR_WORKING.search(original.read("xl/workbook.xml")))
             places, formulas = {}, {}
             for member in dict.fromkeys(original.namelist()):
                 xml = original.read(member)
                 if member in members.values():
-                    xml, places[member] = _pack_cells(xml)
+                    xml, places[member] = _remove_cell_gaps(xml)
                     formulas[member] = list(_find_formulas(xml, places[member]))
                 packed.writestr(member, xml)
         copy.seek(0)
@@ -144,7 +144,7 @@ def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
                 for at, cell in enumerate(cells)
                 if cell != ""
             )
-            sheet.fill(list(_unsaved_cells(sheet, formulas[member], is_stale)))
+            sheet.fill(list(_find_uncalculated_cells(sheet, formulas[member], is_stale)))
             sheet.totals.extend(formula.place for formula in formulas[member] if _is_total(formula))
             yield sheet
     except SpecError:
@@ -153,7 +153,7 @@ def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
         raise Unreadable(str(fault).lower()) from fault
 
 
-def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
+def _sheet_xml_paths(book: ZipFile, choose: Choice) -> dict[str, str]:
     """Maps each chosen sheet's name to the path of its XML in the workbook's zip archive."""
     if "xl/workbook.xml" not in book.namelist():
         raise Unreadable("save it as `.xlsx`")
@@ -168,7 +168,7 @@ def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
     return {name: posixpath.join("xl", targets[sheets[name]["id"]]).lstrip("/") for name in chosen}
 
 
-def _pack_cells(xml: bytes) -> tuple[bytes, list[Place]]:
+def _remove_cell_gaps(xml: bytes) -> tuple[bytes, list[Place]]:
     """Returns a sheet's XML with no gaps between its cells, and each cell's original position."""
     places: list[Place] = []
     row = column = -1
@@ -197,7 +197,7 @@ def _column_index(letters: bytes) -> int:
 
 
 def _find_formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
-    """Yields the formulas in a sheet's XML, after `_pack_cells` has moved its cells."""
+    """Yields the formulas in a sheet's XML, after `_remove_cell_gaps` has moved its cells."""
     from html import unescape
 
     for match in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
@@ -210,7 +210,7 @@ def _find_formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
         yield _Formula(place, unescape((text or b"").decode()), saved, last)
 
 
-def _unsaved_cells(
+def _find_uncalculated_cells(
     sheet: Sheet, formulas: list[_Formula], is_stale: bool
 ) -> Iterator[tuple[Place, UncalculatedFormula]]:
     """Yields the cells of the formulas that have no saved value.
@@ -242,13 +242,13 @@ def spread_merges(sheet: Sheet, skip: int, header: bool | None) -> None:
     """Copies each merged cell's value over its range, except into empty rows and columns."""
     rows, columns = sorted(row for row in sheet.rows if row >= skip), sheet.columns
     blocks: Blocks = {
-        (top, left): (_between(rows, top, bottom), _between(columns, left, right))
+        (top, left): (_values_between(rows, top, bottom), _values_between(columns, left, right))
         for (top, left), (bottom, right) in sheet.merges
         if top >= skip and left in sheet.rows.get(top, ())
     }
     has_header = blocks and header is not False
-    heading = _header_row(sheet, rows, len(columns), blocks) if has_header else -1
-    while heading >= 0 and (lower := _subheading(sheet, rows, heading, blocks)):
+    heading = _find_header_row(sheet, rows, len(columns), blocks) if has_header else -1
+    while heading >= 0 and (lower := _find_subheading_row(sheet, rows, heading, blocks)):
         _join_headings(sheet, heading, lower, blocks)
         heading = lower
     lone = {row for row, cells in sheet.rows.items() if len(cells) == 1}
@@ -260,7 +260,7 @@ def spread_merges(sheet: Sheet, skip: int, header: bool | None) -> None:
                 sheet.rows[row].update(dict.fromkeys(across, value))
 
 
-def _between(ordered: list[int], first: int, last: int) -> list[int]:
+def _values_between(ordered: list[int], first: int, last: int) -> list[int]:
     return ordered[bisect_left(ordered, first) : bisect_right(ordered, last)]
 
 
@@ -268,7 +268,7 @@ def _merged_range(blocks: Blocks, row: int, column: int) -> tuple[Sequence[int],
     return blocks.get((row, column), ([row], [column]))
 
 
-def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> int:
+def _find_header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> int:
     """Returns the first all-text row that spans most columns, or -1 if data comes before it."""
     for row in rows:
         cells = sheet.rows[row]
@@ -281,7 +281,7 @@ def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> in
     return -1
 
 
-def _subheading(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> int | None:
+def _find_subheading_row(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> int | None:
     """Returns the next row if it names the columns under merged headings, or else None."""
     following = rows[bisect_right(rows, heading) :][:2]
     spans = [_merged_range(blocks, heading, column) for column in sheet.rows[heading]]
@@ -307,4 +307,4 @@ def _join_headings(sheet: Sheet, upper: int, lower: int, blocks: Blocks) -> None
             names[left], blocks[lower, left] = heading, (down, [left])
         for column in across:
             if column in names and uses[names[column]] > 1:
-                names[column] = f"{heading} {spell_cell(names[column])}"
+                names[column] = f"{heading} {cell_to_text(names[column])}"

@@ -12,7 +12,7 @@ from nnspec.table.column import TRUTHS, Column, NumberColumn, NumeralColumn, Tex
 from nnspec.table.dates import infer_zone, mark_unexpected_utc
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.stamps import first_year_around
+from nnspec.table.stamps import century_start_around
 from nnspec.table.table import Table
 from nnspec.wording import shown
 
@@ -22,15 +22,15 @@ _GROUPED_OR_DECIMAL = re.compile(r"[^\w,]*[1-9]\d{0,2},\d{3}[^\w,]*")
 def infer_decimal_marks(table: Table) -> Table:
     """Returns the table with ambiguous numbers, like 8,545, read by other columns' decimal mark."""
     if has_decimal_commas(table):
-        return among_decimal_commas(table)
-    doubtful = list(filter(_has_doubtful_commas, table.columns))
+        return flag_decimal_comma_file(table)
+    doubtful = list(filter(_has_ambiguous_commas, table.columns))
     if not (doubtful and _has_decimal_points(table)):
         return table
     columns = (x.stating(Style(decimal=".")) if x in doubtful else x for x in table.columns)
     return replace(table, columns=tuple(columns))
 
 
-def _has_doubtful_commas(column: Column) -> bool:
+def _has_ambiguous_commas(column: Column) -> bool:
     """Tells whether a column has commas that could all be decimal marks or all mark thousands."""
     if (words := _vocabulary_if_numeric(column)) is None or words.stated.decimal:
         return False
@@ -43,7 +43,7 @@ def _vocabulary_if_numeric(column: Column) -> Vocabulary | None:
     if isinstance(column, NumberColumn):
         return None
     is_small = isinstance(column, TextColumn) and column.vocabulary.is_small
-    return column.as_text().vocabulary if is_small or column.holds_amounts else None
+    return column.as_text().vocabulary if is_small or column.holds_plain_numbers else None
 
 
 def _has_decimal_points(table: Table) -> bool:
@@ -52,8 +52,8 @@ def _has_decimal_points(table: Table) -> bool:
             return isinstance(column, NumeralColumn) and column.mark == "."
         if not words.shows_marks or words.stated.decimal or "." not in "".join(words.spellings):
             return False
-        marks = (reading.style.decimal for reading in words.best_readings(Style()))
-        return column.holds_amounts and list(marks) == ["."]
+        marks = (reading.style.decimal for reading in words.best_parses(Style()))
+        return column.holds_plain_numbers and list(marks) == ["."]
 
     return any(map(has_points, table.columns))
 
@@ -67,12 +67,12 @@ def has_decimal_commas(table: Table) -> bool:
     return any(not np.isnan(x.loose_numbers()).all() and x.kind == "number" for x in candidates)
 
 
-def among_decimal_commas(table: Table) -> Table:
+def flag_decimal_comma_file(table: Table) -> Table:
     """Returns the table with each column flagged to say that its file uses decimal commas."""
     return replace(table, columns=tuple(column.among_decimal_commas() for column in table.columns))
 
 
-def learnt_style(column: Column) -> Style:
+def style_to_store(column: Column) -> Style:
     """Returns the style that a model stores for a training column of numbers, dates or times."""
     values = column.numbers()
     # The first few rows usually settle it.
@@ -81,10 +81,10 @@ def learnt_style(column: Column) -> Style:
     if not style.is_date:
         return style
     zone = style.zone or infer_zone(values, column.offsets())
-    return replace(style, zone=zone, first_year=style.first_year or first_year_around(values))
+    return replace(style, zone=zone, first_year=style.first_year or century_start_around(values))
 
 
-def learnt_labels(column: Column) -> tuple[str, ...]:
+def labels_to_store(column: Column) -> tuple[str, ...]:
     """Returns the sorted labels of a column's whole vocabulary; none for numbers or identifiers."""
     if column.kind != "category" or column.has_long_numbers:
         return ()
@@ -130,14 +130,14 @@ class _StyleEvidence:
                 # A contradiction leaves the earlier way, under which the cell is then reported.
                 self._possible[name] = [way for way in earlier if way in suited] or earlier[:1]
                 is_open |= differ and len(self._possible[name]) > 1
-                if differ and not known.decimal and _has_doubtful_commas(chunk[name]):
+                if differ and not known.decimal and _has_ambiguous_commas(chunk[name]):
                     self._doubtful.add(name)
         if self._doubtful and not self._has_points:
             self._has_points = _has_decimal_points(chunk)
         return is_open
 
     def applied(self, chunk: Table) -> Table:
-        chunk = among_decimal_commas(chunk) if self._has_commas else chunk
+        chunk = flag_decimal_comma_file(chunk) if self._has_commas else chunk
         pointed = self._doubtful if self._has_points and not self._has_commas else set()
         ways = {
             chunk[name].name: styles[0] if len(styles) == 1 else Style(decimal=".")
@@ -154,7 +154,7 @@ def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
         return [Style(decimal=column.mark)], False
     if not isinstance(column, TextColumn):
         return [], False
-    first, *others = best = column.vocabulary.best_readings(known)
+    first, *others = best = column.vocabulary.best_parses(known)
     differ = any(not np.array_equal(way.values, first.values, equal_nan=True) for way in others)
     return [Style(decimal=way.style.decimal, dates=way.style.dates) for way in best], differ
 
@@ -169,7 +169,7 @@ def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColu
     if known.sign is not None and known.noun == "number":
         _check_signs(column, values, known, largest)
     if offsets is not None and (is_lost := mark_unexpected_utc(values, offsets, known.zone)).any():
-        raise _zone_error(column, int(is_lost.argmax()))
+        raise _time_zone_error(column, int(is_lost.argmax()))
     place = column.places, column.position
     if known.noun == "number" and column.has_long_numbers:
         return NumeralColumn(column.name, values, *place, spell=column.as_text)
@@ -208,13 +208,13 @@ def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = Tr
 def match_boolean_spelling(column: Column, training: Column) -> Column:
     """Returns a true/false column written as training's was: in words, or as 1 and 0."""
     if training.holds_truths:
-        return respell_as_labels(column, learnt_labels(training))
+        return respell_as_labels(column, labels_to_store(training))
     if column.holds_truths and training.kind == "number":
         return as_flags(column) if np.nanmax(np.abs(training.loose_numbers())) <= 1 else column
     return column
 
 
-def _zone_error(column: Column, row: int) -> SpecError:
+def _time_zone_error(column: Column, row: int) -> SpecError:
     [text] = column.take(slice(row, row + 1)).texts()
     message = f"{shown(text)} in column `{column.name}` is in UTC, and training had local times"
     advice = "write the local time, with its offset or with none, since hours and days follow it"

@@ -138,10 +138,10 @@ class ParsedDates:
     def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "ParsedDates":
         rows, is_left = np.empty((len(texts), 3 + len(orders))), np.ones(len(texts), bool)
         for shape, members, digits in group_by_digit_pattern(texts):
-            if (stamp := _match_stamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
+            if (stamp := _match_timestamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
                 rows[members], is_left[members] = _parse_same_pattern(shape, stamp, digits, orders)
         for index in np.flatnonzero(is_left).tolist():
-            rows[index] = parse_stamp(texts[index], orders)
+            rows[index] = parse_timestamp(texts[index], orders)
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
         return ParsedDates(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
@@ -155,17 +155,17 @@ class ParsedDates:
         short = self.days[self.forms == Form.SHORT_PERIOD, 0]
         if not len(short):
             return Form.PERIOD
-        return Form.SHORT_PERIOD if _are_months(short) else Form.DATE
+        return Form.SHORT_PERIOD if _are_month_year_dates(short) else Form.DATE
 
     def first_year(self, days: Floats) -> int | None:
         """Returns the first of the 100 years that two-digit years stand for, or None if unsure."""
         short, full = (days[~np.isnan(days) & (self.has_short_year == x)] for x in (True, False))
         if not len(short):
-            return first_year_around(full)
+            return century_start_around(full)
         ends = to_civil(np.array([full.min(), full.max()]))[0] if len(full) else None
-        return _infer_first_year(np.unique(to_civil(short)[0] % 100), ends)
+        return _infer_century_start(np.unique(to_civil(short)[0] % 100), ends)
 
-    def expand_short_years(self, days: Floats, first_year: int) -> Floats:
+    def expand_two_digit_years(self, days: Floats, first_year: int) -> Floats:
         """Returns the dates with each two-digit year put in the 100 years from `first_year`."""
         if not self.has_short_year.any():
             return days
@@ -176,7 +176,7 @@ class ParsedDates:
         return moved
 
 
-def first_year_around(days: Floats) -> int:
+def century_start_around(days: Floats) -> int:
     """Returns the first year of a 100-year span that is centred on the dates, or ends with them."""
     if not np.isfinite(days).any():
         return 1900 + TURNING_YEAR
@@ -184,7 +184,7 @@ def first_year_around(days: Floats) -> int:
     return int(max((first + last) // 2 - 49, last - 99))
 
 
-def _infer_first_year(years: Floats, full_years: Floats | None) -> int | None:
+def _infer_century_start(years: Floats, full_years: Floats | None) -> int | None:
     """Returns the start of a 100-year span that keeps two-digit years together; None if unsure."""
     gaps = np.diff(years, prepend=years[-1] - 100)  # before each year
     widest, turning = gaps.argmax(), np.searchsorted(years, TURNING_YEAR) % len(years)
@@ -202,7 +202,7 @@ def _infer_first_year(years: Floats, full_years: Floats | None) -> int | None:
     return int(century + first - (gaps[cut] - 1) // 2)
 
 
-def _are_months(days: Floats) -> bool:
+def _are_month_year_dates(days: Floats) -> bool:
     """Tells whether the likes of Feb-15 are months of years, rather than days of months."""
     years, months, _ = to_civil(np.unique(days))
     numbers = years % 100
@@ -218,18 +218,18 @@ def _are_months(days: Floats) -> bool:
 def parse_possible_dates(text: str) -> tuple[list[float], float]:
     """Returns a date's possible values, in days since 1970, and its UTC offset or NaN."""
     stamps = ParsedDates.of([text])
-    days = (stamps.expand_short_years(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
+    days = (stamps.expand_two_digit_years(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
     offset = math.nan if stamps.offsets is None else float(stamps.offsets[0])
     return sorted({float(day) for day in days if not math.isnan(day)}), offset
 
 
 def is_date(text: str, form: Form = Form.DATE) -> bool:
     """Tells whether the text is a date whose form is no more ambiguous than `form`."""
-    _, own_form, _, *days = parse_stamp(text, ORDERS)
+    _, own_form, _, *days = parse_timestamp(text, ORDERS)
     return own_form <= form and not all(map(math.isnan, days))
 
 
-def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+def parse_timestamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     """Parses a date as (UTC offset, `Form`, has two-digit year, *days since 1970 per order)."""
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
         with suppress(ValueError):
@@ -237,7 +237,7 @@ def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
             return (_parse_utc_offset(iso[3]), 0.0, 0.0, *[days] * len(orders))
     if 4 <= len(text) <= _LONGEST and _TWO_DIGITS.search(text):
         with suppress(ValueError):
-            return _parse_written(text, orders)
+            return _parse_timestamp_or_raise(text, orders)
     return (math.nan, Form.DATE, False, *[math.nan] * len(orders))
 
 
@@ -261,20 +261,20 @@ def _parse_same_pattern(
     _, firsts, days = np.unique(keys, return_index=True, return_inverse=True)
     template = shape.replace("%", "%%").replace("0", "%d")
     midnights = (template % tuple(day) for day in digits[firsts].tolist())
-    rows = np.array([parse_stamp(midnight, orders) for midnight in midnights])[days]
+    rows = np.array([parse_timestamp(midnight, orders) for midnight in midnights])[days]
     rows[:, 3:] = (rows[:, 3:] * MICROSECONDS + microseconds[:, None]) / MICROSECONDS
     return rows, is_unusual | (keys >= EXACT)
 
 
-def _match_stamp(text: str) -> tuple[re.Match[str] | None, str | None]:
+def _match_timestamp(text: str) -> tuple[re.Match[str] | None, str | None]:
     """Returns the match of a text's date and time, and the name of any time zone after them."""
     named = _ZONE_NAME.fullmatch(text) if ":" in text else None
     stamp, zone_name = (named[1], named[2]) if named else (text, None)
     return _STAMP.fullmatch(_lowercase_without_accents(stamp)), zone_name
 
 
-def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
-    stamp, zone_name = _match_stamp(text)
+def _parse_timestamp_or_raise(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+    stamp, zone_name = _match_timestamp(text)
     if stamp is None or int(stamp["hour"] or 0) > 24:
         raise ValueError("no such time")
     time = dates.time_since_midnight(stamp) if stamp["hour"] else timedelta()
@@ -294,13 +294,13 @@ def _parse_day(
     """Parses a date as (`Form`, has two-digit year, time since 1970 or None for each order)."""
 
     def read(pattern: str, form: Form) -> tuple[Form, bool, timedelta] | None:
-        if match := _compile(pattern).fullmatch(text):
+        if match := _compile_regex(pattern).fullmatch(text):
             parts = match.groupdict()
             with suppress(ValueError):
                 month = parts.get("month") or "1"
                 is_english = month.isdigit() or f" {month}" in f" {_ENGLISH}"
                 form = form if is_english else max(form, Form.PERIOD)
-                return form, len(parts["year"]) == 2, _first_day(parts) - EPOCH
+                return form, len(parts["year"]) == 2, _period_start_date(parts) - EPOCH
         return None
 
     text = text.replace(" de ", " ")
@@ -316,7 +316,7 @@ def _parse_day(
 
 
 @cache
-def _compile(pattern: str) -> re.Pattern[str]:
+def _compile_regex(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
@@ -326,7 +326,7 @@ def _lowercase_without_accents(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _first_day(parts: dict[str, str]) -> datetime:
+def _period_start_date(parts: dict[str, str]) -> datetime:
     year = int(parts["year"]) + 2000 * (len(parts["year"]) == 2)
     if not (unit := parts.get("unit")):
         month = int(name) if (name := parts["month"]).isdigit() else _month_numbers().get(name, 0)

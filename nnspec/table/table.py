@@ -116,7 +116,7 @@ class Table:
             return self
         renamed = {name: names.get(loosely(x), x) for name, x in self.headings.items()}
         columns = tuple(replace(x, name=renamed.get(x.name, x.name)) for x in self.columns)
-        check_names([column.name for column in columns], self.span)
+        check_column_names([column.name for column in columns], self.span)
         headings = {renamed[name]: heading for name, heading in self.headings.items()}
         return replace(self, columns=columns, headings=headings)
 
@@ -137,7 +137,7 @@ class Table:
         return [verbatim.get(column.name, column) for column in self.columns]
 
     @property
-    def filled_rows(self) -> Indexes:
+    def non_empty_rows(self) -> Indexes:
         return np.arange(len(self)) if self.empty is None else np.flatnonzero(~self.empty)
 
     def without_empty_rows(self) -> Table:
@@ -161,15 +161,15 @@ def numbered(stem: str, count: int) -> list[str]:
     return [f"{stem}{number}" for number in range(1, count + 1)]
 
 
-def check_names(names: Sequence[str], span: Span) -> None:
+def check_column_names(names: Sequence[str], span: Span) -> None:
     """Refuses too many columns, and two of one name."""
-    check_width(len(names), span)
+    check_column_count(len(names), span)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         message = f"more than one column is named {listed(repeated)}"
         raise error("repeated-column", message, span, "give each column a name of its own")
 
 
-def check_width(width: int, span: Span) -> None:
+def check_column_count(width: int, span: Span) -> None:
     if width > MOST_COLUMNS:
         message = f"the data has {width:,} columns, and the limit is {MOST_COLUMNS:,}"
         raise error("too-many-columns", message, span)
@@ -184,7 +184,7 @@ def inline_table(
         span = Span(file, lines[0] if rows else 0)
         raise error("no-rows", "the table has no rows under its header", span)
     names = [name or "?" for name in rows[0]]
-    check_names(names, Span(file, lines[0]))
+    check_column_names(names, Span(file, lines[0]))
     for row, line in zip(rows, lines, strict=True):
         if len(row) != len(names):
             message = f"this row has {counted(len(row), 'cell')}, and the header has {len(names)}"
@@ -210,35 +210,35 @@ def join(tables: Sequence[Table]) -> Table:
     indexes = [np.array([codes[x] for x in old.files], dtype)[old.file_indexes] for old in sources]
     lines = np.concatenate([source.lines for source in sources])
     places = Places(files, lines, np.concatenate(indexes))
-    columns = tuple(_join_columns([x[name] for x in tables], places) for name in first.names)
+    columns = tuple(_stack_columns([x[name] for x in tables], places) for name in first.names)
     notes = tuple(note for table in tables for note in table.notes)
     empty = np.concatenate([np.zeros(len(t), bool) if t.empty is None else t.empty for t in tables])
     joined = replace(first, columns=columns, places=places, parts=None, verbatim=(), notes=notes)
     return replace(joined, empty=empty if empty.any() else None)
 
 
-def _join_columns(columns: Sequence[Column], places: Places) -> Column:
+def _stack_columns(columns: Sequence[Column], places: Places) -> Column:
     first = columns[0]
     typed = [column for column in columns if _is_typed(column)]
     if typed and first.kind == "number":
-        return _join_numbers(columns, typed, places)
+        return _stack_number_columns(columns, typed, places)
     numerals = [column for column in columns if isinstance(column, NumeralColumn)]
     if numerals and (numerals[0].mark or len(numerals) == len(columns)):
         marked = max(numerals, key=lambda column: column.mark is not None)
         with suppress(SpecError):  # then they are joined as text, which decides what they are
             stated = Style(decimal=marked.mark)
             cells = np.concatenate([column.stating(stated).numbers(stated) for column in columns])
-            spell = partial(_join_text, columns, places)
+            spell = partial(_stack_text_columns, columns, places)
             joined = replace(marked, name=first.name, cells=cells, places=places)
             return replace(joined, spell=spell, strings=None)
-    return _join_text(columns, places)
+    return _stack_text_columns(columns, places)
 
 
 def _is_typed(column: Column) -> TypeGuard[NumberColumn]:
     return type(column) is NumberColumn or (isinstance(column, NumberColumn) and column.is_date)
 
 
-def _join_numbers(
+def _stack_number_columns(
     columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places
 ) -> Column:
     first, style = columns[0], columns[0].style
@@ -255,11 +255,11 @@ def _join_numbers(
     place = first.name, cells, places, typed[0].position
     meaning = typed[0].is_date, typed[0].decimal, typed[0].is_time, joined_offsets
     if isinstance(typed[0], NumeralColumn) or any(x.has_long_numbers for x in columns):
-        return NumeralColumn(*place, *meaning, spell=partial(_join_text, columns, places))
+        return NumeralColumn(*place, *meaning, spell=partial(_stack_text_columns, columns, places))
     return NumberColumn(*place, *meaning)
 
 
-def _join_text(columns: Sequence[Column], places: Places) -> TextColumn:
+def _stack_text_columns(columns: Sequence[Column], places: Places) -> TextColumn:
     texts = [column.as_text() for column in columns]
     words = texts[0].vocabulary
     seen = {word: code for code, word in enumerate(words.spellings if words.declared else ())}

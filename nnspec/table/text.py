@@ -32,9 +32,9 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
     with ExitStack() as opened:
         file: IO[bytes] = opened.enter_context(Path(path).open("rb"))
         if _is_zip(path):
-            with refusing_damage(path, "a zip archive"):
+            with report_damaged_file(path, "a zip archive"):
                 archive = opened.enter_context(ZipFile(file))
-                file = opened.enter_context(archive.open(_table_in(archive, path)))
+                file = opened.enter_context(archive.open(_find_table_in_zip(archive, path)))
         is_gzipped = file.read(2) == b"\x1f\x8b"
         file.seek(0)
         if is_gzipped:
@@ -51,12 +51,12 @@ def open_seekable(path: str | Path) -> Iterator[IO[bytes]]:
         yield file if isinstance(file, io.BufferedReader) else io.BytesIO(file.read())
 
 
-def unpacked_name(path: Path) -> str:
+def unpacked_file_name(path: Path) -> str:
     """Returns the lower-case name of the file, or of the table in its `.zip`, without `.gz`."""
     name = path.name
     if _is_zip(path) and path.is_file():
-        with refusing_damage(path, "a zip archive"), ZipFile(path) as archive:
-            name = PurePosixPath(_table_in(archive, path).filename).name
+        with report_damaged_file(path, "a zip archive"), ZipFile(path) as archive:
+            name = PurePosixPath(_find_table_in_zip(archive, path).filename).name
     return name.lower().removesuffix(".gz")
 
 
@@ -64,7 +64,7 @@ def _is_zip(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".zip"  # by name, since workbooks are zip archives too
 
 
-def _table_in(archive: ZipFile, path: str | Path) -> ZipInfo:
+def _find_table_in_zip(archive: ZipFile, path: str | Path) -> ZipInfo:
     files = [member for member in archive.infolist() if not member.is_dir()]
     tables = [member for member in files if not re.search(_NOT_DATA, member.filename)] or files
     if len(tables) != 1:
@@ -88,7 +88,7 @@ def check_cell_count(count: int, path: str) -> None:
 
 
 @contextmanager
-def refusing_damage(path: str | Path, noun: str) -> Iterator[None]:
+def report_damaged_file(path: str | Path, noun: str) -> Iterator[None]:
     """Turns any exception from a file format's library into an error that the file is damaged."""
     try:
         yield
@@ -99,7 +99,7 @@ def refusing_damage(path: str | Path, noun: str) -> Iterator[None]:
         raise error("not-a-table", message, Span(str(path))) from fault
 
 
-def encoding_of(path: str) -> str:
+def detect_encoding(path: str) -> str:
     """Finds the encoding: that of a byte-order mark, else UTF-8 if valid, else Windows-1252."""
     with open_bytes(path) as file:
         sample = _sample_non_ascii(file)
@@ -116,7 +116,7 @@ def encoding_of(path: str) -> str:
     return str(encoding)
 
 
-def with_notes(table: Table, notes: list[Diagnostic]) -> Table:
+def move_notes_to_table(table: Table, notes: list[Diagnostic]) -> Table:
     """Returns the table with `notes` added, and empties that list, unless the table has no rows."""
     if notes and len(table):
         table = replace(table, notes=(*notes, *table.notes))
@@ -142,13 +142,13 @@ def read_line_blocks(
 
     If the encoding is a guess, a note joins `notes` before the first text that depends on it.
     """
-    with closing(_whole_lines(path, encoding, longest, notes)) as blocks:
+    with closing(_read_whole_line_blocks(path, encoding, longest, notes)) as blocks:
         for number, block in enumerate(blocks):
             if b"\0" in block:
                 raise _text_error(path, "the file does not hold text")
             if longest and (start := _find_long_line(block, longest)) is not None:
                 # Counting lines all along would slow every file for the sake of this error.
-                with closing(_whole_lines(path, encoding, longest)) as again:
+                with closing(_read_whole_line_blocks(path, encoding, longest)) as again:
                     above = sum(earlier.count(b"\n") for earlier in islice(again, number))
                 span = Span(path, above + block.count(b"\n", 0, start) + 1)
                 message = f"this line is longer than the limit of {longest:,} characters"
@@ -156,7 +156,7 @@ def read_line_blocks(
             yield block if number else block.removeprefix(codecs.BOM_UTF8)
 
 
-def _whole_lines(
+def _read_whole_line_blocks(
     path: str, encoding: str | None, longest: int | None, notes: list[Diagnostic] | None = None
 ) -> Generator[bytes, None, None]:
     """Yields the file as UTF-8 blocks of whole lines, and stops at a line that is far too long."""
@@ -166,13 +166,13 @@ def _whole_lines(
             # A final carriage return waits, since a line feed may follow it.
             end = piece.rfind(b"\n") + 1
             if end := piece.rfind(b"\r", end, -1) + 1 or end:
-                yield _with_line_feeds(b"".join([held, memoryview(piece)[:end]]))
+                yield _normalise_newlines(b"".join([held, memoryview(piece)[:end]]))
                 held.clear()
             held += piece[end:]
             if longest and len(held) > 4 * longest:  # a character has up to four bytes
                 break
     if held:
-        yield _with_line_feeds(bytes(held)).removesuffix(b"\n") + b"\n"
+        yield _normalise_newlines(bytes(held)).removesuffix(b"\n") + b"\n"
 
 
 def _utf8_blocks(
@@ -187,7 +187,7 @@ def _utf8_blocks(
         if not piece:
             return
         if not encoding:
-            encoding = encoding_of(path)
+            encoding = detect_encoding(path)
             if encoding == GUESSED_ENCODING and notes is not None:
                 notes.append(_guessed_encoding_note(path))
         rest = chain([piece], iter(partial(file.read, BLOCK_SIZE), b""))
@@ -226,7 +226,7 @@ def _first_undecodable_line(path: str, encoding: str) -> int:
     return 0
 
 
-def _with_line_feeds(text: bytes) -> bytes:
+def _normalise_newlines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
@@ -242,7 +242,7 @@ def _find_long_line(block: bytes, longest: int) -> int | None:
     return None
 
 
-def lines_of(
+def read_lines(
     path: str, encoding: str | None = None, notes: list[Diagnostic] | None = None
 ) -> Generator[str, None, None]:
     """Yields each line, with its line feed."""

@@ -31,7 +31,7 @@ _FEWEST_TERMS = 5  # that add up to something by more than chance
 _MOST_TRIED = 40  # columns
 
 
-def refuse_totals(table: Table) -> None:
+def refuse_totals_row(table: Table) -> None:
     """Refuses a last row that is labelled as a total, or whose numbers are the columns' sums."""
     if len(table) < 3:
         return
@@ -41,15 +41,15 @@ def refuse_totals(table: Table) -> None:
         [text] = label.texts()
         if _LABEL.fullmatch(text) and table[label.name].texts().count(text) == 1:
             raise total_row_error(f"{shown(text)},", label.span(0))
-    if (column := _summed_column(table)) is not None:
+    if (column := _find_column_with_total(table)) is not None:
         raise total_row_error(f"which holds the sum of {shown(column.name)},", column.span(-1))
 
 
-def refuse_summaries(table: Table, is_used: Array) -> None:
+def refuse_subtotal_rows(table: Table, is_used: Array) -> None:
     """Raises an error if the used rows mix ordinary rows with subtotals or a total of them."""
     texts = [column for column in table.columns if not isinstance(column, NumberColumn)]
     for are_labelled, column in product((True, False), texts[:_MOST_TRIED]):
-        if _has_summaries(table, column, are_labelled):
+        if _has_subtotal_rows(table, column, are_labelled):
             is_marked = _rows_with_total_labels(column) if are_labelled else _blank_rows(column)
             rows = np.flatnonzero(is_marked & is_used)
             is_rare = are_labelled or np.count_nonzero(is_marked[:_FIRST_ROWS]) <= len(column) / 2
@@ -58,21 +58,21 @@ def refuse_summaries(table: Table, is_used: Array) -> None:
     # The rows of a footer have gaps, and the total above them may have any label.
     if np.count_nonzero(is_used) > 1 and not all(map(_has_last_cell, table.columns[:_MOST_TRIED])):
         for end in range(len(table) - 1, max(3, len(table) - _LAST_ROWS // 2), -1):
-            summed = _summed_column(table.take(slice(end))) if is_used[end - 1] else None
+            summed = _find_column_with_total(table.take(slice(end))) if is_used[end - 1] else None
             if summed is not None:
                 message = f"this row holds the sum of {shown(summed.name)}, like a summary"
                 advice = "remove it and the rows under it; if it is a real row, move it up"
                 raise error("total-row", message, summed.span(-1), advice)
 
 
-def _has_summaries(table: Table, column: Column, are_labelled: bool) -> bool:
+def _has_subtotal_rows(table: Table, column: Column, are_labelled: bool) -> bool:
     """Tells whether the rows labelled like `North Total`, or else left blank, are subtotals."""
     head = column.take(slice(_FIRST_ROWS))
     is_marked = _rows_with_total_labels(head) if are_labelled else _blank_rows(head)
     if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
         is_marked = _rows_with_total_labels(column)
     is_enough = int(is_marked.sum()) >= (1 if are_labelled else _FEWEST_UNLABELLED)
-    return is_enough and not is_marked.all() and _are_summaries(table, is_marked, are_labelled)
+    return is_enough and not is_marked.all() and _are_subtotal_rows(table, is_marked, are_labelled)
 
 
 def _rows_with_total_labels(column: Column) -> Array:
@@ -89,7 +89,7 @@ def _blank_rows(column: Column) -> Array:
     return column.matching(_BLANK, "", _LONGEST_LABEL)
 
 
-def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
+def _are_subtotal_rows(table: Table, is_marked: Array, are_labelled: bool) -> bool:
     """Tells whether the marked rows hold sums or means of the others, beyond chance.
 
     The marks may be for the table's first rows only.
@@ -103,7 +103,7 @@ def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
         + [slice(None)] * are_labelled
         for at in places.tolist()
     ]
-    numeric = (column for column in table.columns if column.holds_amounts)
+    numeric = (column for column in table.columns if column.holds_plain_numbers)
     sums, means = [], []
     for column in islice(numeric, _MOST_TRIED):
         values = column.loose_numbers()[: len(is_marked)].astype(np.float64)
@@ -147,7 +147,7 @@ def _summary_rows_error(column: Column, rows: Indexes, are_labelled: bool) -> Sp
     return error("total-row", message, column.span(int(rows[0])), advice)
 
 
-def _summed_column(table: Table) -> Column | None:
+def _find_column_with_total(table: Table) -> Column | None:
     """Returns a column whose last cell is its sum, if the last row is mostly totals; else None."""
     filled = islice(filter(_has_last_cell, table.columns), _MOST_TRIED)
     columns = filter(_last_is_largest_in_tail, filled)

@@ -9,7 +9,7 @@ import numpy as np
 from nnspec import api
 from nnspec.arrays import Floats
 from nnspec.dataset import locate_call_files, read
-from nnspec.dataset.repeats import comparable
+from nnspec.dataset.repeats import comparison_keys
 from nnspec.diagnostics import SpecWarning
 from nnspec.plan import Call
 from nnspec.protocols import FoldRule, LossTraits, OptimiserTraits
@@ -71,7 +71,7 @@ def repeats_its_rows(subject: PluginUnderTest) -> None:
         raise Skipped("its rows are a file's")
     first, second = (read(call, registry, Path()) for _ in range(2))
     if first.names != second.names or not all(
-        np.array_equal(comparable(first[name]), comparable(second[name]), equal_nan=True)
+        np.array_equal(comparison_keys(first[name]), comparison_keys(second[name]), equal_nan=True)
         for name in first.names
     ):
         raise Failed("it gives other rows each time; draw them from a `seed` setting")

@@ -30,25 +30,25 @@ def deviation(values: Sequence[float]) -> float:
         return float(np.std(defined, ddof=len(defined) > 1)) if defined else math.nan
 
 
-def summarise(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
+def summarise_scores(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
     """Returns a statistic, such as the mean, of each numeric score over several networks."""
     summary: dict[str, object] = {}
     for name, first in networks[0].items() if networks else ():
         values: list[Any] = [scores[name] for scores in networks if name in scores]
         if isinstance(first, dict):
-            summary[name] = summarise(statistic, values)
+            summary[name] = summarise_scores(statistic, values)
         elif isinstance(first, float) or name == "rows":
             summary[name] = statistic(values)
     return cast(Scores, summary)
 
 
-def pool_folds(folds: Sequence[PartScores]) -> PartScores:
+def pool_fold_scores(folds: Sequence[PartScores]) -> PartScores:
     """Returns the folds' mean scores, with the counts of rows and of classes summed instead."""
-    total = summarise(mean, folds)
+    total = summarise_scores(mean, folds)
     total["rows"] = sum(fold["rows"] for fold in folds)
     if "steps" in folds[0]:
         steps = zip(*(fold["steps"] for fold in folds), strict=True)
-        total["steps"] = [{"step": step[0]["step"], **pool_folds(step)} for step in steps]
+        total["steps"] = [{"step": step[0]["step"], **pool_fold_scores(step)} for step in steps]
     for name, target in total["targets"].items():
         by_fold = [fold["targets"][name] for fold in folds]
         if "confusion" in (first := by_fold[0]):

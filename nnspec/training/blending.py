@@ -32,14 +32,14 @@ CHANCE_ROWS = 12  # among n rows, the luckiest blend can divide the loss by abou
 Losses = Callable[[Floats], Floats]  # from net inputs, as units × examples, to each example's loss
 
 
-class HeldOutNets(NamedTuple):
+class HeldOutNetInputs(NamedTuple):
     """The indexes of held-out examples, and the output layer's net inputs for each of them."""
 
     examples: Indexes
     nets: Floats  # units × examples
 
 
-HeldOutByRestart = Mapping[int, HeldOutNets]
+HeldOutByRestart = Mapping[int, HeldOutNetInputs]
 
 
 def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -> HeldOutByRestart:
@@ -52,7 +52,7 @@ def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -
         forward = runner.bind(member.weights, job_examples=sum(map(len, chosen)))
         blocks = forward.blocks(evaluator.columns, examples)
         nets = np.hstack([outputs["net"].astype(dtype) for _, outputs in blocks])
-        held_out[member.restart] = HeldOutNets(examples, nets)
+        held_out[member.restart] = HeldOutNetInputs(examples, nets)
     return held_out
 
 
@@ -65,7 +65,7 @@ def score_held_out(evaluator: Evaluator, held_out: HeldOutByRestart) -> list[Par
     return evaluator.score_net_inputs([_average_by_example(apart), *apart])
 
 
-def _average_by_example(parts: Sequence[HeldOutNets]) -> HeldOutNets:
+def _average_by_example(parts: Sequence[HeldOutNetInputs]) -> HeldOutNetInputs:
     """Returns each held-out example's net inputs, averaged over the restarts that held it out."""
     examples = np.unique(np.concatenate([held_out.examples for held_out in parts]))
     totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
@@ -73,7 +73,7 @@ def _average_by_example(parts: Sequence[HeldOutNets]) -> HeldOutNets:
         places = np.searchsorted(examples, held_out.examples)
         totals[:, places] += held_out.nets
         counts[places] += 1
-    return HeldOutNets(examples, totals / counts)
+    return HeldOutNetInputs(examples, totals / counts)
 
 
 def blend(
@@ -95,7 +95,7 @@ def blend(
     optimisms = [1.0] * len(admitted)
     for index, candidate in enumerate(admitted):
         if favourite is not None and candidate.plan.train.restore == "best":
-            optimisms[index] = optimism_factor(usable_restarts(candidate.restarts))
+            optimisms[index] = epoch_selection_bias(usable_restarts(candidate.restarts))
     by_target = []
     for number, target in enumerate(evaluator.encoding.targets):
         sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
@@ -103,7 +103,7 @@ def blend(
         answers = [nets[units, np.searchsorted(examples, sample)] for examples, nets in pooled]
         with np.errstate(all="ignore"):
             losses = _make_loss_function(evaluator, number, sample)
-            by_target.append(choose_shares(answers, losses, favourite, optimisms))
+            by_target.append(choose_blend_shares(answers, losses, favourite, optimisms))
     pairs = zip(admitted, np.transpose(by_target), strict=True)
     blended = [replace(candidate, shares=shares) for candidate, shares in pairs if shares.any()]
     return sorted(blended, key=lambda candidate: -candidate.shares.sum())
@@ -153,7 +153,7 @@ def _make_loss_function(evaluator: Evaluator, number: int, examples: Indexes) ->
     return lambda nets: runner({"net": nets, "actual": values})["errors"].sum(axis=0) * weights
 
 
-def choose_shares(
+def choose_blend_shares(
     nets: Sequence[Floats],
     losses: Losses,
     preferred: int | None = None,
@@ -164,18 +164,18 @@ def choose_shares(
     `nets` has each candidate's net inputs on held-out examples. The `preferred` candidate is kept
     alone unless the blend is clearly better, once each one's `optimism` is allowed for.
     """
-    bags = _draw_bags(nets[0].shape[-1])
-    shares: Floats = np.mean([_select_forwards(nets, losses, bag) for bag in bags], axis=0)
+    bags = _draw_half_samples(nets[0].shape[-1])
+    shares: Floats = np.mean([_select_shares_greedily(nets, losses, bag) for bag in bags], axis=0)
     if preferred is None:
         return shares
     blended = sum(share * net for share, net in zip(shares, nets, strict=True) if share)
     factors = np.asarray(optimisms or np.ones(len(nets)))
     before = losses(nets[preferred]) * factors[preferred]
     after = losses(np.asarray(blended)) * (shares @ factors)
-    return shares if _is_clear_gain(before, after) else np.eye(len(nets))[preferred]
+    return shares if _is_significant_gain(before, after) else np.eye(len(nets))[preferred]
 
 
-def _draw_bags(examples: int) -> list[Indexes]:
+def _draw_half_samples(examples: int) -> list[Indexes]:
     """Returns random half-samples of the example indexes, or all as one if very few or many."""
     if examples not in NOISY_EXAMPLES:
         return [np.arange(examples)]
@@ -183,7 +183,7 @@ def _draw_bags(examples: int) -> list[Indexes]:
     return [x for _ in range(HALVINGS) for x in np.array_split(random.permutation(examples), 2)]
 
 
-def _select_forwards(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
+def _select_shares_greedily(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
     """Returns shares by greedy selection: each round adds the candidate that cuts the loss most.
 
     The round with the least loss on `bag` wins. Ties go to the earlier candidate and round.
@@ -199,7 +199,7 @@ def _select_forwards(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Fl
     return np.asarray(shares)
 
 
-def _is_clear_gain(before: Floats, after: Floats) -> bool:
+def _is_significant_gain(before: Floats, after: Floats) -> bool:
     """Tells whether the examples' losses fall by more than chance would give."""
     gains = before - after
     if not np.isfinite(gains).all():
@@ -209,7 +209,7 @@ def _is_clear_gain(before: Floats, after: Floats) -> bool:
     return bool(gains.mean() > min(STANDARD_ERRORS * error, share * abs(before.mean())))
 
 
-def optimism_factor(restarts: Sequence[TrainedNetwork]) -> float:
+def epoch_selection_bias(restarts: Sequence[TrainedNetwork]) -> float:
     """Returns the factor by which choosing the best epoch understates the validation loss.
 
     It is the loss at epochs chosen on other restarts' rows, over the loss at each one's own best.

@@ -21,7 +21,7 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Dimension, Recipe
 from nnspec.dataset import Dataset, locate_call_files
-from nnspec.dataset.repeats import comparable
+from nnspec.dataset.repeats import comparison_keys
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import EpochLoop
 from nnspec.language.parser import parse
@@ -88,13 +88,13 @@ class Checkpoint:
         self.compiled, space = compiled, compiled.search
         encoder_files = _read_encoder_files(compiled, self.plan)
         self._identity = {
-            "data": _digest(_data_contents(compiled.dataset), encoder_files),
-            "search": space and [space.trials, *map(_dimension_json, space.dimensions)],
-            "plugins": _digest(file.source for file in compiled.registry.files),
+            "data": _sha256_hex(_data_digest_items(compiled.dataset), encoder_files),
+            "search": space and [space.trials, *map(_search_dimension_json, space.dimensions)],
+            "plugins": _sha256_hex(file.source for file in compiled.registry.files),
             "engine": self._engine,
         }
         if inherited := compiled.fitted.inherited:
-            self._identity["from"] = _digest([np.ascontiguousarray(inherited.members)])
+            self._identity["from"] = _sha256_hex([np.ascontiguousarray(inherited.members)])
 
     def _compile_again(self, compile_spec: Callable[[], Compiled]) -> None:
         try:
@@ -152,13 +152,13 @@ class Checkpoint:
         try:
             record, arrays = unseal(self.path, KEY, VERSION, sealed_since=2)
             is_first = record["version"] == 1
-            if is_first and record["checksum"] != _digest(version1.checksum_items(arrays)):
+            if is_first and record["checksum"] != _sha256_hex(version1.checksum_items(arrays)):
                 raise DamagedFile
             stored, self._begun = _read_plan(record["plan"], self.compiled), record.get("begun", 1)
             if self._begun < 4:
-                self._restore_old_reading(stored)
-            self._check_data(record["data"], is_first)
-            self._check_plan(record, stored)
+                self._restore_data_options(stored)
+            self._check_same_data(record["data"], is_first)
+            self._check_same_plan(record, stored)
         except SpecError:
             raise
         except OSError as fault:
@@ -173,25 +173,25 @@ class Checkpoint:
         if is_first:
             self._loops = {loop: version1.complete(x) for loop, x in self._loops.items()}
 
-    def _check_data(self, digest: str, is_version_1: bool) -> None:
+    def _check_same_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
         if is_version_1:
             files = list(_read_encoder_files(self.compiled, self.plan))
             for is_large in (True, False):
                 known.append(
-                    _digest(version1.data_digest_items(self.compiled.dataset, is_large), files)
+                    _sha256_hex(version1.data_digest_items(self.compiled.dataset, is_large), files)
                 )
         if digest not in known:
             raise self._make_error("is a checkpoint of other data, or of other columns")
 
-    def _restore_old_reading(self, stored: Plan) -> None:
+    def _restore_data_options(self, stored: Plan) -> None:
         """Recompiles so that dates, gaps and row order are read as when the run began."""
         today = _training_plan_json(self.plan), self._identity["data"]
         self._compile_again(partial(self.compiled.as_begun, stored))
         if (_training_plan_json(self.plan), self._identity["data"]) != today:
             self.notes.append(_KEEPS_READING)
 
-    def _check_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
+    def _check_same_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
         if record.get("from") != self._identity.get("from"):
             raise self._make_error("is a checkpoint of a run that started from other weights")
         self._restore_recipe(record, stored)
@@ -206,7 +206,7 @@ class Checkpoint:
             if record[name] != self._identity[name]:
                 raise self._make_error(f"is a checkpoint of a run with {difference}")
         if current := _search_json(self.compiled):
-            self._check_candidates(record, current)
+            self._check_same_candidates(record, current)
 
     def _restore_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
         """Recompiles the spec with the checkpoint's recipe, if today's recipe differs."""
@@ -224,7 +224,7 @@ class Checkpoint:
             self._compile_again(partial(compiled.with_recipe, recipe))
             self.notes.append(_KEEPS_RECIPE)
 
-    def _check_candidates(self, record: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    def _check_same_candidates(self, record: Mapping[str, Any], current: Mapping[str, Any]) -> None:
         stored = record.get("candidates")  # the earliest searches recorded only their first plan
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
         if (stored["search"] if stored else plain) != current["search"]:
@@ -259,7 +259,7 @@ def _search_json(compiled: Compiled) -> dict[str, Any] | None:
     return {
         "search": settings,
         "plans": [{key: part for key, part in x.items() if part != base[key]} for x in options],
-        "files": _digest(*(_read_encoder_files(compiled, plan) for plan in plans)),
+        "files": _sha256_hex(*(_read_encoder_files(compiled, plan) for plan in plans)),
     }
 
 
@@ -284,18 +284,18 @@ def _training_statements(text: str) -> Spec:
     return replace(spec, statements=statements, opening_comment="")
 
 
-def _dimension_json(axis: Dimension) -> list[object]:
+def _search_dimension_json(axis: Dimension) -> list[object]:
     return [axis.label, list(axis.options), axis.low, axis.high, axis.log, axis.whole]
 
 
-def _data_contents(dataset: Dataset) -> Iterator[Any]:
+def _data_digest_items(dataset: Dataset) -> Iterator[Any]:
     """Yields the data's column names and values for hashing, in a form common to all readers."""
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
         yield column.name
         if column.kind == "category":
             yield json.dumps(column.labels().names)
-        yield comparable(column).astype("<f8")
+        yield comparison_keys(column).astype("<f8")
 
 
 def _read_encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
@@ -306,7 +306,7 @@ def _read_encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
             yield path.read_bytes()
 
 
-def _digest(*sources: Iterable[Any]) -> str:
+def _sha256_hex(*sources: Iterable[Any]) -> str:
     """Returns one SHA-256, in hexadecimal, of all the strings, bytes and contiguous arrays."""
     digest = hashlib.sha256()
     for piece in chain(*sources):

@@ -101,7 +101,7 @@ def reconstruct_recipe(stored: Plan, compiled: Compiled) -> Recipe | None:
     encoders = f"numbers: {', '.join(map(writer.call, numbers[0]))}" if numbers else ""
     lines = [*map(writer.layer_line, range(len(stored.layers) - 1)), "output from all"]
     layers = (
-        f"{line} {_write_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
+        f"{line} {_format_settings_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
         for line, layer in zip(lines, stored.layers, strict=True)
     )
     losses = [writer.call(x.loss) for x in stored.targets if x.loss.name == "cross_entropy"]
@@ -109,15 +109,15 @@ def reconstruct_recipe(stored: Plan, compiled: Compiled) -> Recipe | None:
     train |= {"keep": "average", "calibrate": "temperature"}  # which a first choice may not show
     statements = f"""
         encode {{ {encoders} }}
-        split {_write_block(writer.split(), ["validation", "test"])}
+        split {_format_settings_block(writer.split(), ["validation", "test"])}
         network {{ {"; ".join(layers)} }}
-        train {_write_block(train, _RECIPE_TRAIN)}
+        train {_format_settings_block(train, _RECIPE_TRAIN)}
         stop when {stored.stop.text}
     """
     return Recipe.from_json({"shared": statements, "candidates": [("lone", "")], "time_shares": {}})
 
 
-def _write_block(settings: Mapping[str, str], names: Sequence[str]) -> str:
+def _format_settings_block(settings: Mapping[str, str], names: Sequence[str]) -> str:
     return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
 
 

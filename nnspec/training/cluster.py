@@ -171,13 +171,13 @@ class WorkerStore(distributed.WorkerPlugin):
         if self.version != __version__:  # this worker joined after the others were checked
             raise _version_error(self._address, "nnspec", self.version, __version__)
         with self._lock:
-            compiled_task = self._tasks.pop(order.name, None) or self._prepare(order)
+            compiled_task = self._tasks.pop(order.name, None) or self._compile_task(order)
             self._tasks[order.name] = compiled_task
             if len(self._tasks) > self._most:
                 del self._tasks[next(iter(self._tasks))]
             return compiled_task
 
-    def _prepare(self, order: WorkOrder) -> CompiledTask:
+    def _compile_task(self, order: WorkOrder) -> CompiledTask:
         encoding = restore_encoding(order.encoding)
         return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
 

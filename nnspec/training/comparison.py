@@ -13,12 +13,12 @@ from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Comparison, leaves
 from nnspec.support.resources import Background, Cores, available_cores
 from nnspec.training import averaging
-from nnspec.training.averaging import summarise
-from nnspec.training.diagnosis import diagnose
+from nnspec.training.averaging import summarise_scores
+from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import RunSummary
-from nnspec.training.run import TICK_SECONDS, Observer, limit_blas
+from nnspec.training.run import TICK_SECONDS, Observer, limit_blas_threads
 from nnspec.training.scheduler import Scheduler, TrainingStatus
 from nnspec.wording import listing
 
@@ -43,11 +43,11 @@ class EntryResult:
 
     @cached_property
     def mean(self) -> ScoresByPart:
-        return summarise(averaging.mean, [run.scores for run in self.finished])
+        return summarise_scores(averaging.mean, [run.scores for run in self.finished])
 
     @cached_property
     def deviation(self) -> ScoresByPart:
-        return summarise(averaging.deviation, [run.scores for run in self.finished])
+        return summarise_scores(averaging.deviation, [run.scores for run in self.finished])
 
     @property
     def epochs(self) -> tuple[float, float]:
@@ -65,8 +65,8 @@ class EntryResult:
             "name": self.name,
             "spec": self.entry.spec.name,
             "choice": self.entry.choice,
-            "mean": summarise(averaging.mean, runs),
-            "deviation": summarise(averaging.deviation, runs),
+            "mean": summarise_scores(averaging.mean, runs),
+            "deviation": summarise_scores(averaging.deviation, runs),
             "diverged": self.diverged,
             "runs": [
                 {"seed": run.seed, "stopped": run.stopped.to_json(), "scores": run.scores}
@@ -150,7 +150,7 @@ def compare(
         result = train_with_folds(scheduler, scores_only=True)
         del active[key]
         if not result.interrupted:
-            done[key] = diagnose(result, scheduler.notes, compiled.registry).summary()
+            done[key] = with_diagnostics(result, scheduler.notes, compiled.registry).summary()
 
     def status() -> TrainingStatus:
         """Returns the status of the earliest active run, with the whole comparison's counts."""
@@ -166,7 +166,7 @@ def compare(
 
     interrupted = False
     with ExitStack() as stack:
-        limit_blas(stack)
+        limit_blas_threads(stack)
         work = Background(lambda: Cores(at_once, on_failure=halt.set).map(train, keys))
         try:
             while not work.wait(TICK_SECONDS):

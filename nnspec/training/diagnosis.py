@@ -20,7 +20,7 @@ from nnspec.training.result import Expectation, Result
 from nnspec.wording import counted, listed, listing
 
 
-def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
+def with_diagnostics(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
     """Returns the result with its `expect` conditions judged, and its notes and warnings added."""
     judged = result.plan.expect if result.model and not result.interrupted else ()
     expectations = tuple(_check_expectation(condition, result) for condition in judged)
@@ -28,7 +28,7 @@ def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) ->
     return replace(result, expectations=expectations, diagnostics=diagnostics)
 
 
-def mark_suspect_parts(
+def mark_leaked_parts(
     result: Result, exposure: PriorRowUse, note: Callable[[Diagnostic], None]
 ) -> Result:
     """Renames a held-out part to `suspect_…`, and warns, if the starting model saw its rows."""
@@ -69,7 +69,7 @@ def mark_suspect_parts(
 
 def _check_expectation(condition: Condition, result: Result) -> Expectation:
     names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
-    values = {name: _read_expected_value(name, result) for name in names}
+    values = {name: _read_actual_value(name, result) for name in names}
 
     def holds(part: Condition) -> bool:
         if isinstance(part, Junction):
@@ -83,7 +83,7 @@ def _check_expectation(condition: Condition, result: Result) -> Expectation:
     return Expectation(condition.text, holds(condition), values)
 
 
-def _read_expected_value(name: str, result: Result) -> float:
+def _read_actual_value(name: str, result: Result) -> float:
     """Returns the run's value for a name in an `expect`, or NaN, which fails, if it has none."""
     if name == "epoch":
         return result.stopped.epoch
@@ -117,12 +117,12 @@ def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         if count := sum(network.stopped.diverged for network in networks):
             message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
-    yield from _note_recipe_off(result)
+    yield from _note_disabled_recipe(result)
     yield from _warn_of_untested_classes(result, result.model.encoding)
     yield from _warn_of_rough_intervals(result.model.encoding)
 
 
-def _note_recipe_off(result: Result) -> Iterator[Diagnostic]:
+def _note_disabled_recipe(result: Result) -> Iterator[Diagnostic]:
     """Yields a note if a line turned the recipe off and left the hidden layers to a default.
 
     There is no note if the spec states a hidden layer, or its layers and how they get weights.

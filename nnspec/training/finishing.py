@@ -11,10 +11,10 @@ from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
-from nnspec.model.scoring.forecasts import fit_interval_growth, has_scaled_errors, naive_answers
+from nnspec.model.scoring.forecasts import fit_interval_growth, naive_answers, reports_mase
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
-from nnspec.training.averaging import deviation, mean, summarise
+from nnspec.training.averaging import deviation, mean, summarise_scores
 from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
@@ -28,7 +28,7 @@ def final_result(
 ) -> Result:
     """Returns a run's result, with its search's ranking and its restarts' mean scores added."""
     compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
-    model = result.model and _remember_rows(result.model, compiled, result.plan.split.group)
+    model = result.model and _with_seen_rows(result.model, compiled, result.plan.split.group)
     if ranking and not ranking.is_blend:
         ranking = replace(ranking, spec=compiled.to_spec(result.plan))
     elif ranking and model:
@@ -36,7 +36,7 @@ def final_result(
         parts = [(candidate.name, candidate.shares, candidate.plan) for candidate in ranking.chosen]
         model = replace(model, source=model.source.blended(parts))
     scores = [run.scores for run in result.runs if run.scores] if len(result.runs) > 1 else []
-    means, deviations = summarise(mean, scores), summarise(deviation, scores)
+    means, deviations = summarise_scores(mean, scores), summarise_scores(deviation, scores)
     return replace(result, model=model, search=ranking, mean=means, deviation=deviations)
 
 
@@ -77,10 +77,10 @@ def build_result(
     evaluation = Evaluation(model, compiled.dataset, column, held_out)
     with until_halted(halt):
         result = replace(result, baselines=_score_baselines(result, evaluation, parts))
-    if not (series and (result.plan.forecast or has_scaled_errors(model))):
+    if not (series and (result.plan.forecast or reports_mase(model))):
         return result
     with until_halted(halt):
-        return _score_series(result, model, evaluation, test_part, parts)
+        return _with_forecast_scores(result, model, evaluation, test_part, parts)
     # One step's scores must not pass for those of several.
     scores = {part: scores for part, scores in result.scores.items() if part != test_part}
     rows = {part: rows for part, rows in result.rows.items() if part != test_part}
@@ -106,7 +106,7 @@ def _pack_model(
     )
 
 
-def _remember_rows(model: Model, compiled: Compiled, group: str | None) -> Model:
+def _with_seen_rows(model: Model, compiled: Compiled, group: str | None) -> Model:
     """Returns the model with a record of the rows that it, or its starting model, has seen."""
     dataset, rows = compiled.dataset, compiled.fitted.rows
     seen = dataset.exposure.seen if dataset.exposure else NO_ROWS
@@ -126,7 +126,7 @@ def _score_baselines(
     }
 
 
-def _score_series(
+def _with_forecast_scores(
     result: Result, model: Model, evaluation: Evaluation, test_part: str, parts: Sequence[str]
 ) -> Result:
     """Returns the result with its forecasts' scores, any `mase`, and intervals for each step."""
@@ -143,7 +143,7 @@ def _score_series(
             for name, by_part in result.baselines.items():
                 by_part[part] |= evaluation.score(evaluation.baselines[name], groups, steps)[0]
         # Each rotating row is scored by one member, and the whole model has trained on it.
-        elif has_scaled_errors(model) and not (part == "validation" and rotates(plan)):
+        elif reports_mase(model) and not (part == "validation" and rotates(plan)):
             scores[part] = _with_mase(scores[part], evaluation.score(model.predictor, groups)[0])
     return replace(result, model=model, scores=scores)
 

@@ -14,7 +14,7 @@ from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
 from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Call, Comparison, Junction, Plan
-from nnspec.training.diagnosis import diagnose
+from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.finishing import final_result
 from nnspec.training.prepare import Workspace
@@ -52,7 +52,7 @@ class LiveRun:
         self.first_weights = self.weights
         self.changes: list[int] = []  # the epochs at which the plan was changed
         self.path: list[Floats] = []  # of the free weights, if there are just two
-        self._record_weight_path()
+        self._record_weight_history()
 
     @property
     def epoch(self) -> int:
@@ -85,17 +85,17 @@ class LiveRun:
         is_followed = self.has_two_weights and len(self.path) < MOST_PATH_POINTS
         last = self.epoch + 1 if is_followed or self._is_observed else until
         self._loop.advance(self._scheduler.halt, last)
-        self._record_weight_path()
+        self._record_weight_history()
 
     def step(self) -> Step | None:
         """Makes one weight update and returns its record, or None if training has ended."""
         self._switch_loop(observed=True)
         assert isinstance(self._loop, PythonLoop)
         step = self._loop.step()
-        self._record_weight_path()
+        self._record_weight_history()
         return step
 
-    def preview(self) -> Step | None:
+    def preview_step(self) -> Step | None:
         """Returns the weight update that `step` would make, without making it."""
         loop = self._copy_loop(observed=True)
         assert isinstance(loop, PythonLoop)
@@ -131,7 +131,7 @@ class LiveRun:
         """Returns the `Result`, with model and scores, of a run that ended with these weights."""
         result = final_result(self._scheduler, [self._as_trained_plan(weights)])
         result = replace(result, seconds={"train": self._loop.seconds})
-        return diagnose(result, (), self.compiled.registry)
+        return with_diagnostics(result, (), self.compiled.registry)
 
     def scores(self, weights: Floats) -> ScoresByPart:
         """Returns the scores at these weights, and builds a whole model only for a forecast."""
@@ -141,7 +141,7 @@ class LiveRun:
             [self._as_trained_plan(weights)], self._scheduler.halt, "test"
         ).scores
 
-    def model_weights(self, weights: Floats) -> Floats:
+    def calibrated_weights(self, weights: Floats) -> Floats:
         """Returns the weights with any calibration folded in, as a saved model would have them."""
         if not self.plan.train.calibrate:
             return weights
@@ -183,7 +183,7 @@ class LiveRun:
         loop.restore(loop.snapshot() | self._loop.snapshot())
         return loop
 
-    def _record_weight_path(self) -> None:
+    def _record_weight_history(self) -> None:
         if self.has_two_weights:
             self.path[MOST_PATH_POINTS:] = [self._loop.weights[0][self.setup.task.free]]
 

@@ -45,7 +45,7 @@ def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[Traine
         elif len(parts) == len(candidates) and usable.issuperset(parts):
             weights = merger.weights([part.weights for part in parts])
             restarts.append(
-                replace(first, weights=weights, path=_merge_weight_paths(parts, merger))
+                replace(first, weights=weights, path=_merge_weight_histories(parts, merger))
             )
     evaluator = replace(
         most_precise_evaluator(candidates), network=merger.network, encoding=merger.encoding
@@ -59,7 +59,7 @@ def merge_plans(candidates: Sequence[TrainedPlan]) -> Plan:
     if len(candidates) == 1:
         return plan
     layers = [(owner, layer) for owner in candidates for layer in owner.plan.layers[:-1]]
-    hidden = (replace(layer, name=_merged_name(owner, layer.name)) for owner, layer in layers)
+    hidden = (replace(layer, name=_merged_layer_name(owner, layer.name)) for owner, layer in layers)
     has_biases = any(candidate.plan.layers[-1].has_biases for candidate in candidates)
     output = replace(plan.layers[-1], mask=None, has_biases=has_biases)
     return replace(plan, layers=(*hidden, output))
@@ -91,7 +91,7 @@ class NetworkMerger:
         hidden: list[AnyLayer] = [
             replace(
                 layer,
-                name=_merged_name(candidate, layer.name),
+                name=_merged_layer_name(candidate, layer.name),
                 sources=_join_adjacent_ranges(self._find_merged_sources(candidate, layer)),
             )
             for candidate in candidates
@@ -127,7 +127,7 @@ class NetworkMerger:
             *hidden, (_, output) = candidate.evaluator.network.unpack(weights).items()
             for layer, parameters in hidden:
                 for name, values in parameters.items():
-                    merged[_merged_name(candidate, layer)][name][...] = values
+                    merged[_merged_layer_name(candidate, layer)][name][...] = values
             shares = np.repeat(candidate.shares, [head.size for head in self.network.output.heads])
             np.add.at(merged["output"]["weights"].T, columns, output["weights"].T * shares)
             merged["output"]["biases"] += output["biases"] * shares
@@ -138,7 +138,7 @@ class NetworkMerger:
         placed = list(zip(encoding.forms, encoding.form_units, strict=True))
         for source in layer.sources:
             if isinstance(source, str):
-                sources.append(_merged_name(candidate, source))
+                sources.append(_merged_layer_name(candidate, source))
             else:
                 forms = (form for form, units in placed if units and units.start in source)
                 sources += [self._find_form_source(candidate, form) for form in forms]
@@ -150,7 +150,7 @@ class NetworkMerger:
         units = self._units[_form_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
             number = candidate.evaluator.encoding.forms.index(form) + 1
-            name = _merged_name(candidate, f"code {number}")
+            name = _merged_layer_name(candidate, f"code {number}")
             layer = Layer(name, (units,), (Head(form.size, "linear", _IDENTITY),))
             categories = self._fields[form.column].categories
             self._recoders[name] = layer, _encode_categories(form, categories)
@@ -159,11 +159,11 @@ class NetworkMerger:
         return units[margin : margin + form.size]
 
 
-def _merged_name(candidate: TrainedPlan, layer: str) -> str:
+def _merged_layer_name(candidate: TrainedPlan, layer: str) -> str:
     return f"{candidate.name}.{layer}"
 
 
-def _merge_weight_paths(
+def _merge_weight_histories(
     parts: Sequence[TrainedNetwork], merger: NetworkMerger
 ) -> tuple[tuple[int, Floats], ...]:
     """Returns the merged network's weights at the epochs that the first candidate recorded.

@@ -11,11 +11,11 @@ from nnspec.compiler import Compiled
 from nnspec.dataset import folds, for_validation, hold_out
 from nnspec.engines.allowance import override_allowance
 from nnspec.support.resources import visible_cores
-from nnspec.training.averaging import deviation, mean, pool_folds, summarise
-from nnspec.training.diagnosis import mark_suspect_parts
+from nnspec.training.averaging import deviation, mean, pool_fold_scores, summarise_scores
+from nnspec.training.diagnosis import mark_leaked_parts
 from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.finishing import build_result, final_result
-from nnspec.training.restarts import network_count, train_restarts
+from nnspec.training.restarts import count_plan_networks, train_restarts
 from nnspec.training.result import Ranking, Result, RunSummary
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import search, trial_count
@@ -24,7 +24,7 @@ from nnspec.training.search import search, trial_count
 def count_networks(compiled: Compiled) -> int:
     """Counts the networks that a run trains, over all its restarts, trials and folds."""
     plan, trials = compiled.plan, trial_count(compiled.search) if compiled.search else 1
-    return network_count(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
+    return count_plan_networks(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
 
 
 def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
@@ -55,9 +55,9 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
     ):
         final, *others = cores.map(lambda step: step(), steps)
     assert isinstance(final, Result)
-    result = _with_folds(final, [fold for fold in others if isinstance(fold, RunSummary)])
+    result = _with_fold_scores(final, [fold for fold in others if isinstance(fold, RunSummary)])
     if exposure := compiled.dataset.exposure:
-        result = mark_suspect_parts(result, exposure, scheduler.note)
+        result = mark_leaked_parts(result, exposure, scheduler.note)
     seconds = {"compile": sum(scheduler.compile_seconds), "train": scheduler.pacer.seconds}
     return replace(result, seconds=seconds, interrupted=scheduler.halt.is_set())
 
@@ -87,7 +87,7 @@ def _split_into_folds(compiled: Compiled) -> list[Partition]:
     return [with_validation(*fold) for fold in folds(plan, dataset, pool, plan.split.folds)]
 
 
-def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
+def _with_fold_scores(result: Result, finished: list[RunSummary]) -> Result:
     """Returns the result with the folds among its runs, and their scores as the part `folds`."""
     result = replace(result, runs=(*result.runs, *finished))
     scored = [fold for fold in finished if fold.scores]
@@ -97,10 +97,10 @@ def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
     restarts = [{"folds": scores["folds"]} for fold in scored for scores in fold.restart_scores]
     baselines = {
         name: result.baselines.get(name, {})
-        | {"folds": pool_folds([fold.baselines[name]["folds"] for fold in scored])}
+        | {"folds": pool_fold_scores([fold.baselines[name]["folds"] for fold in scored])}
         for name in scored[0].baselines
     }
-    scores = result.scores | {"folds": pool_folds([fold.scores["folds"] for fold in scored])}
-    means = result.mean and result.mean | summarise(mean, restarts)
-    deviations = result.deviation | summarise(deviation, held_out)
+    scores = result.scores | {"folds": pool_fold_scores([fold.scores["folds"] for fold in scored])}
+    means = result.mean and result.mean | summarise_scores(mean, restarts)
+    deviations = result.deviation | summarise_scores(deviation, held_out)
     return replace(result, scores=scores, mean=means, deviation=deviations, baselines=baselines)

@@ -15,7 +15,7 @@ from nnspec.plan import Kind, Plan
 _HIGHER_IS_BETTER = (*HIGHER_IS_BETTER, "accuracy and r2")
 
 
-def ranking_score(space: Search, compiled: Compiled) -> str:
+def ranking_score_name(space: Search, compiled: Compiled) -> str:
     """Names the validation score that ranks the candidates, such as `log_loss` or `loss`."""
     if space.by:
         return space.by
@@ -43,7 +43,7 @@ def score_by_name(scores: PartScores, name: str) -> float:
     return read_score(scores, name)
 
 
-def signed_score(name: str, value: float) -> float:
+def higher_is_better_score(name: str, value: float) -> float:
     """Returns the score with the sign that makes higher better."""
     return value if name in _HIGHER_IS_BETTER else -value
 

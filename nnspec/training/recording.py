@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
-from nnspec.engines.numpy_engine import NumpyEngine, Replay
+from nnspec.engines.numpy_engine import NumpyEngine, UpdateDetails
 from nnspec.table import Table
 from nnspec.training.prepare import PreparedPlan, Workspace, prepare
 from nnspec.training.restarts import restart_rows, with_epoch_limits
@@ -24,10 +24,10 @@ class TraceContext:
         self.table, self.examples, self.engine = table, setup.examples, setup.compiled_task.engine
         self._replayer: NumpyEngine | None = None
 
-    def replay(self, step: Step) -> Replay:
+    def replay(self, step: Step) -> UpdateDetails:
         """Recomputes and returns the values within an update that the engine did not keep."""
         if step.batch is None or step.fed is None:
-            return Replay(np.zeros_like(step.before), {}, (), None)
+            return UpdateDetails(np.zeros_like(step.before), {}, (), None)
         engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
         engine.feed(step.fed)
         # A kernel leaves out the state that nothing reads.

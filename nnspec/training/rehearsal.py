@@ -71,7 +71,7 @@ class KeptNetworkFinder:
         if recall_only or size in self._slow:
             return None
         run = replace(compiled, plan=plans[0], search=space)
-        scheduler, kept = _TimedScheduler(run, Workspace.of(compiled)), None
+        scheduler, kept = _TimeLimitedScheduler(run, Workspace.of(compiled)), None
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
             model = None if scheduler.halt.is_set() else select_ensemble([winner], scheduler.halt)
@@ -88,7 +88,7 @@ def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
     return [replace(plan, expect=()) for plan in plans]
 
 
-class _TimedScheduler(Scheduler):
+class _TimeLimitedScheduler(Scheduler):
     """A scheduler that halts training after `SECONDS` of CPU time, or if the job is too large."""
 
     _spent = 0.0

@@ -37,7 +37,7 @@ def as_trained_plan(
     return calibrate_restarts(TrainedPlan(plan, setup, tuple(networks), engine, "", whole), halt)
 
 
-def network_count(plan: Plan, registry: Registry) -> int:
+def count_plan_networks(plan: Plan, registry: Registry) -> int:
     """Counts the networks that `train_restarts` trains."""
     return plan.train.restarts + sum(rule.folds for _, rule in fold_rules(plan, registry))
 

@@ -138,7 +138,7 @@ class Result:
         return self.judged_parts[0]
 
     @property
-    def pictured_part(self) -> str:
+    def plotted_part(self) -> str:
         """The name of the part whose rows the plots show. It is never `folds`."""
         return parts_to_judge_by(self.rows)[0]
 

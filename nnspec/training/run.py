@@ -22,7 +22,7 @@ from nnspec.network.scores import ScoresByPart
 from nnspec.support.extras import require
 from nnspec.support.resources import Background, available_cores, visible_cores
 from nnspec.training.checkpoint import Checkpoint
-from nnspec.training.diagnosis import diagnose
+from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import Result
@@ -85,7 +85,7 @@ class Training:
         )
         self._pacer, self._abandoned = self._scheduler.pacer, False
         self._warned = {diagnostic.message for diagnostic in compiled.diagnostics}
-        self._supervisor = Background(lambda: label(self._supervise()))
+        self._supervisor = Background(lambda: label(self._supervise_training()))
         if paused:
             with ExitStack() as on_failure:
                 on_failure.push(self)
@@ -100,7 +100,7 @@ class Training:
         try:
             self._supervisor.wait()
         finally:
-            self._abandon()
+            self._cancel_without_result()
 
     def pause(self) -> None:
         """Holds every network at the end of an epoch, and returns once they all stand."""
@@ -137,7 +137,7 @@ class Training:
                 if (result := self._await_result(observer)).interrupted:
                     raise Interrupted(result) from None
         finally:
-            self._abandon()
+            self._cancel_without_result()
         unwarned = [x for x in without_notes(result.diagnostics) if x.message not in self._warned]
         self._warned.update(diagnostic.message for diagnostic in unwarned)
         warn_of(unwarned)
@@ -196,13 +196,13 @@ class Training:
                 observer(self.status)
         return self._supervisor.result()
 
-    def _abandon(self) -> None:
+    def _cancel_without_result(self) -> None:
         """Cancels training, and waits only for the supervisor to write the checkpoint and end."""
         self._abandoned = True
         self._pacer.cancel()
         self._supervisor.wait()
 
-    def _supervise(self) -> Result:
+    def _supervise_training(self) -> Result:
         """Runs the procedure on another thread, writes checkpoints meanwhile, and cleans up."""
         scheduler, checkpoint = self._scheduler, self._scheduler.checkpoint
         with ExitStack() as stack:
@@ -210,18 +210,18 @@ class Training:
             stack.callback(self._pacer.end)
             stack.enter_context(self._connections)
             if checkpoint:
-                stack.callback(self._try_to_write, checkpoint.write)
-            limit_blas(stack)
+                stack.callback(self._try_write_checkpoint, checkpoint.write)
+            limit_blas_threads(stack)
             procedure = Background(lambda: train_with_folds(scheduler))
             while not procedure.wait(TICK_SECONDS):
                 if self._abandoned:
                     raise error("abandoned", "training was abandoned, so it has no result")
-                limit_blas(stack)
+                limit_blas_threads(stack)
                 if checkpoint:
-                    self._try_to_write(checkpoint.write_when_due)
-        return diagnose(procedure.result(), scheduler.notes, scheduler.workspace.registry)
+                    self._try_write_checkpoint(checkpoint.write_when_due)
+        return with_diagnostics(procedure.result(), scheduler.notes, scheduler.workspace.registry)
 
-    def _try_to_write(self, write: Callable[[], None]) -> None:
+    def _try_write_checkpoint(self, write: Callable[[], None]) -> None:
         """Writes the checkpoint, and only warns if that fails, so that the work is not lost."""
         try:
             write()
@@ -238,7 +238,7 @@ def _default_jobs(compiled: Compiled, networks: int) -> int:
     return available_cores() if work >= LARGE_EPOCH else visible_cores()
 
 
-def limit_blas(stack: ExitStack) -> None:
+def limit_blas_threads(stack: ExitStack) -> None:
     """Limits BLAS to one thread until `stack` closes, as each core trains its own network.
 
     The limit applies to the whole process, and only the thread that set it can lift it. So this

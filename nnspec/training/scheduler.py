@@ -76,7 +76,7 @@ class ActiveLoop:
         return f"{self.name}/restart{self.loop.job.restarts[_furthest_restart_index(self.loop)]}"
 
     @property
-    def is_held(self) -> bool:
+    def is_paused(self) -> bool:
         """Whether the loop has reached the epoch at which it must wait during a pause."""
         return self.loop.seconds > 0 and self.loop.epoch >= self.allowed
 
@@ -97,7 +97,7 @@ class PauseController:
     # For the threads that train.
 
     @contextmanager
-    def tracking(self, active: ActiveLoop) -> Iterator[None]:
+    def tracking_loop(self, active: ActiveLoop) -> Iterator[None]:
         """Counts the loop as in progress within a `with` block, and afterwards as finished."""
         with self._changing_state():
             self._loops[self._cores.position] = active
@@ -114,13 +114,13 @@ class PauseController:
         with self._changed:
             self._candidates[self._cores.position] = name
 
-    def await_turn(self, active: ActiveLoop) -> int | None:
+    def wait_while_paused(self, active: ActiveLoop) -> int | None:
         """Blocks while the loop is paused. Returns the epoch of its next pause, or None."""
         with self._changed:
-            if self._is_pausing and active.is_held:
+            if self._is_pausing and active.is_paused:
                 with self._changing_state():
                     active.is_waiting = True
-                self._changed.wait_for(lambda: not (self._is_pausing and active.is_held))
+                self._changed.wait_for(lambda: not (self._is_pausing and active.is_paused))
                 with self._changing_state():
                     active.is_waiting = False
             return active.allowed if self._paused else None
@@ -196,7 +196,7 @@ class PauseController:
     @property
     def _is_fully_paused(self) -> bool:
         """Whether a pause holds every loop, and no thread is about to begin another."""
-        all_held = all(x.is_waiting and x.is_held for x in self._loops.values())
+        all_held = all(x.is_waiting and x.is_paused for x in self._loops.values())
         in_loops = bool(self._loops) and self._cores.innermost == self._loops.keys()
         return self._is_pausing and all_held and in_loops
 
@@ -295,9 +295,9 @@ class Scheduler:
         if self.checkpoint:
             self.checkpoint.resume(key, loop)
         active = ActiveLoop(name, loop, self._copy_weights(setup, loop))
-        with self.pacer.tracking(active):
+        with self.pacer.tracking_loop(active):
             while not loop.done:
-                until = self.pacer.await_turn(active)
+                until = self.pacer.wait_while_paused(active)
                 if not self.halt.is_set():
                     self._advance(name, setup, loop, until)
                 # A halt may cut an epoch short, and only whole epochs can be resumed exactly.

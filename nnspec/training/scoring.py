@@ -136,7 +136,7 @@ class Evaluator:
         forward = scorer.runner.bind(job_examples=sum(len(examples) for examples, _ in parts))
 
         def score(examples: Indexes, nets: Floats) -> PartScores:
-            columns = self.examples.columns_at(examples) | {"net": nets}
+            columns = self.examples.transposed_at(examples) | {"net": nets}
             places = np.arange(len(examples))
             weights = columns["sample_weights"][0] if self.task.weight_column else None
             truth = Truth(self.encoding.targets, columns["actual"], [places], weights)

@@ -18,7 +18,7 @@ from nnspec.support.extras import Silence, require
 from nnspec.training.averaging import deviation, mean
 from nnspec.training.blending import HeldOutByRestart, blend, predict_held_out, score_held_out
 from nnspec.training.ensemble import TrainedPlan, first_kept, usable_restarts
-from nnspec.training.ranking import ranking_score, score_by_name, signed_score
+from nnspec.training.ranking import higher_is_better_score, ranking_score_name, score_by_name
 from nnspec.training.restarts import train_restarts
 from nnspec.training.result import Candidate, Ranking
 from nnspec.training.scheduler import Scheduler
@@ -65,7 +65,7 @@ def _full_grid(space: Search) -> list[Choice] | None:
     return grid if space.trials is None or len(grid) <= space.trials else None
 
 
-def _is_choice_of(space: Search, choice: Choice) -> bool:
+def _is_in_search_space(space: Search, choice: Choice) -> bool:
     return len(choice) == len(space.dimensions) and all(
         value in range(len(dimension.options))
         if dimension.options
@@ -90,7 +90,7 @@ class TrialRunner:
 
     def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
         self.scheduler, self.name, self.space, self.rows = scheduler, name, space, rows
-        self.score = ranking_score(space, scheduler.compiled)
+        self.score = ranking_score_name(space, scheduler.compiled)
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
         self._leaders: dict[Candidate, Networks] = {}  # the best first
@@ -114,7 +114,7 @@ class TrialRunner:
         checkpoint, pattern = self.scheduler.checkpoint, re.escape(self.name) + _TRIAL_NAME
         matches = (re.match(pattern, name) for name in (checkpoint.names if checkpoint else ()))
         choices = {int(match[1]): tuple(json.loads(match[2])) for match in matches if match}
-        return {trial: x for trial, x in choices.items() if _is_choice_of(self.space, x)}
+        return {trial: x for trial, x in choices.items() if _is_in_search_space(self.space, x)}
 
     def choose(self) -> tuple[list[TrainedPlan], Ranking]:
         """Returns the winning or blended candidates (the first if all diverged), and a ranking."""
@@ -148,7 +148,7 @@ class TrialRunner:
 
     def _run_trial(self, trial: int, choice: Choice) -> float:
         """Trains and ranks one candidate. Returns its score, signed so that higher is better."""
-        scheduler, described = self.scheduler, self.space.described(choice)
+        scheduler, described = self.scheduler, self.space.describe_choice(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = self._trial_name(trial, choice)
@@ -182,15 +182,15 @@ class TrialRunner:
             message = f"a candidate has no `validation.{self.score}`, so it is ranked last"
             advice = "rank by another score, as in `search { by validation.accuracy }`"
             scheduler.note(Diagnostic("no-score", message, None, advice, "warning"))
-        self._rank(candidate, (trained, held_out), whole.get("auc", 0.0))
-        return signed_score(self.score, candidate.score)
+        self._rank_candidate(candidate, (trained, held_out), whole.get("auc", 0.0))
+        return higher_is_better_score(self.score, candidate.score)
 
-    def _rank(self, candidate: Candidate, networks: Networks, auc: float) -> None:
+    def _rank_candidate(self, candidate: Candidate, networks: Networks, auc: float) -> None:
         """Ranks a candidate, and keeps only the best networks. AUC and mean score break ties."""
         merits = (
-            signed_score(self.score, candidate.score),
+            higher_is_better_score(self.score, candidate.score),
             auc,
-            signed_score(self.score, candidate.mean),
+            higher_is_better_score(self.score, candidate.mean),
         )
         standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
@@ -216,7 +216,7 @@ def describe_first_candidate(space: Search) -> str:
         with suppress(SpecError):
             space.build(choice)
             break
-    values = space.described(choice)
+    values = space.describe_choice(choice)
     name = values.pop("candidate", None)
     which = f"the candidate `{name}`" if name else "one candidate of the search"
     owner = f"{name} " if name else ""

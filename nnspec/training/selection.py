@@ -39,15 +39,15 @@ def select_ensemble(
     calibrated. `ranked_by` names a score that a search needs for each restart.
     """
     # The candidates of a blend agree on all that is read of the plan here.
-    work = partial(_select, candidates[0].plan, test_part, ranked_by)
+    work = partial(_score_and_select, candidates[0].plan, test_part, ranked_by)
     return run_sampled_if_halted(halt, work, *merge(candidates))
 
 
-def _select(
+def _score_and_select(
     plan: Plan, test_part: str | None, ranked_by: str, evaluator: Evaluator, trained: Restarts
 ) -> Ensemble:
     healthy = [network for network in trained if not network.stopped.diverged]
-    is_brief = len(trained) > 1 and not _reads_class_scores(plan, ranked_by)
+    is_brief = len(trained) > 1 and not _needs_class_scores(plan, ranked_by)
     scores_of = evaluator.score_restarts(healthy, test_part, is_brief)
 
     def selection_score(name: str, worst: float, network: TrainedNetwork) -> float:
@@ -86,7 +86,7 @@ def _select(
     return Ensemble(evaluator, restarts, committee, rows, scores)
 
 
-def _reads_class_scores(plan: Plan, ranked_by: str) -> bool:
+def _needs_class_scores(plan: Plan, ranked_by: str) -> bool:
     """Tells whether a search or an `expect` needs each restart's class scores beyond accuracy."""
     tests = (test for condition in plan.expect for test in leaves(condition))
     names = (test.name for test in tests if isinstance(test, Comparison))

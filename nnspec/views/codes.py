@@ -45,7 +45,7 @@ def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
     if is_listed:
         plot = _plot_activation_grid(subject, layers, rows, classes, outputs, kept)
     else:
-        plot = _plot_code_scatter(subject, layer, rows, classes * has_key, outputs[0], kept)
+        plot = _plot_hidden_scatter(subject, layer, rows, classes * has_key, outputs[0], kept)
     whose = " This is the committee's first member." * (len(model.committee.members) > 1)
     yield replace(plot, caption=plot.caption + whose, slider=slider)
 
@@ -95,7 +95,7 @@ def _plot_activation_grid(
     return Plot("codes", "Hidden codes", caption, marks, across, down, has_spines=False)
 
 
-def _plot_code_scatter(
+def _plot_hidden_scatter(
     subject: Subject, layer: NumberedLayer, rows: Indexes, classes: Floats, codes: Floats, kept: int
 ) -> Plot:
     """Plots each row as a dot, placed by a layer's two outputs or two principal components."""

@@ -20,16 +20,16 @@ from nnspec.views import plots
 from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, downsample_curve, make_loss_axis
 from nnspec.views.plots import Band, Curve, Dots, Exhibit, Mark, Plot, xy
 from nnspec.views.report import Report
-from nnspec.views.scores import headline_score
+from nnspec.views.scores import main_score_name
 from nnspec.views.summary import LEGEND_LINE, NONE_HELD_OUT, wrap_for_legend
 from nnspec.views.text import (
     PERCENTAGES,
-    Listing,
+    CodeListing,
     Phrases,
     Styled,
     TextTable,
-    format_heading,
     format_score,
+    format_score_name,
 )
 from nnspec.wording import brief, counted, visible
 
@@ -47,7 +47,7 @@ def report_on_comparison(comparison: ComparisonResult) -> Report:
     sections: dict[str, Sequence[Exhibit]] = {
         "Scores": [replace(table, is_wide=True) for table in tables],
         "Curves": [x for part in ("train", "validation") for x in _plot_losses(comparison, part)],
-        "Specs": [Listing(visible(spec.name), spec.text) for spec in specs],
+        "Specs": [CodeListing(visible(spec.name), spec.text) for spec in specs],
     }
     return Report(", ".join(Path(spec.name).name for spec in specs), sections)
 
@@ -63,9 +63,9 @@ def tabulate_spec_scores(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table of the specs' mean scores for each part of the rows that judges them."""
     records = comparison.records
     for part in comparison.judged_parts:
-        names = _choose_scores(comparison, part)
-        rows = [_format_entry_row(record, part, names) for record in records]
-        headings = [part, *map(format_heading, names), "epochs", "seconds"]
+        names = _choose_score_names(comparison, part)
+        rows = [_format_score_row(record, part, names) for record in records]
+        headings = [part, *map(format_score_name, names), "epochs", "seconds"]
         if any(record.diverged for record in records):
             headings.append("diverged")
             for row, record in zip(rows, records, strict=True):
@@ -74,11 +74,11 @@ def tabulate_spec_scores(comparison: ComparisonResult) -> Iterator[TextTable]:
         yield TextTable(headings, rows)
 
 
-def _choose_scores(comparison: ComparisonResult, part: str) -> list[str]:
+def _choose_score_names(comparison: ComparisonResult, part: str) -> list[str]:
     runs = (run for record in comparison.records for run in record.finished)
     if not (scores := [run.scores[part] for run in runs if part in run.scores]):
         return []
-    first = headline_score(scores[0])
+    first = main_score_name(scores[0])
     # Without held-out rows, what counts is how far each has brought the loss down.
     by_loss = part == "train" and comparison.lineup.share_their_loss
     others = ("loss",) if by_loss else ("log_loss", "r2")
@@ -86,7 +86,7 @@ def _choose_scores(comparison: ComparisonResult, part: str) -> list[str]:
     return list(dict.fromkeys([first, next(known, first)]))
 
 
-def _format_entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | Styled]:
+def _format_score_row(record: EntryResult, part: str, names: list[str]) -> list[str | Styled]:
     def format_spread(score: str, mean: float, deviation: float) -> str:
         is_fixed = len(record.finished) == 1 or (score == "epoch" and not deviation)
         if math.isnan(mean) or is_fixed:
@@ -185,7 +185,7 @@ def summarise_loss_curves(curves: Sequence[Floats]) -> Floats:
     A run that has stopped keeps its last loss, or the later epochs would show only the slow runs.
     """
     epochs = np.unique(np.concatenate([points[:, 0] for points in curves]))
-    epochs = epochs[plots.space_evenly(len(epochs), MOST_POINTS)]
+    epochs = epochs[plots.spaced_indexes(len(epochs), MOST_POINTS)]
     losses = [np.interp(epochs, *points.T) for points in curves]
     return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
 

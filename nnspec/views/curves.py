@@ -11,12 +11,12 @@ from nnspec.engines.epoch_loop import Stopped
 from nnspec.training import Result
 from nnspec.training.result import Ranking
 from nnspec.views import plots
-from nnspec.views.plots import Axis, Bundle, Curve, Mark, Plot, VerticalLine, space_evenly, xy
-from nnspec.views.scores import headline_score
+from nnspec.views.plots import Axis, Curve, Curves, Mark, Plot, VerticalLine, spaced_indexes, xy
+from nnspec.views.scores import main_score_name
 from nnspec.views.subject import finite_weights
 from nnspec.views.summary import name_candidate, tabulate_candidates, wrap_for_legend
 from nnspec.views.surface import TrainingSample
-from nnspec.views.text import TextTable, format_heading, label, quote_score
+from nnspec.views.text import TextTable, format_score_name, label, quote_score
 from nnspec.wording import visible
 
 EPOCHS = Axis("epoch", scale="whole")
@@ -48,8 +48,8 @@ def plot_training(result: Result) -> Iterator[Plot]:
         whose = f" of restart {run.restart}" if len(restarts) > 1 else ""
         yield plot_learning_curve(run.history, run.stopped, whose)
         yield from _plot_learning_rate(run.history)
-    yield from _plot_restarts(restarts) if len(restarts) > 1 else ()
-    yield from _plot_candidates(result.search) if result.search else ()
+    yield from _plot_restart_losses(restarts) if len(restarts) > 1 else ()
+    yield from _plot_candidate_losses(result.search) if result.search else ()
     yield from plot_gradients(result)
 
 
@@ -68,7 +68,7 @@ def downsample_curve(history: History, values: Floats) -> Floats:
     """Returns a curve's finite (epoch, value) points, thinned evenly but keeping the lowest."""
     points = xy(history.epoch, values)[np.abs(values) < LARGEST]
     lowest = np.argsort(points[:, 1])[:1]
-    return np.asarray(points[np.union1d(space_evenly(len(points), MOST_POINTS), lowest)])
+    return np.asarray(points[np.union1d(spaced_indexes(len(points), MOST_POINTS), lowest)])
 
 
 def make_loss_axis(title: str, curves: Sequence[Floats], is_whole: bool = False) -> Axis:
@@ -125,12 +125,12 @@ def _choose_loss_curves(histories: Sequence[History]) -> tuple[str, list[Floats]
     return f"{' or '.join(sorted(names))} loss", [downsample_curve(x, x.train) for x in histories]
 
 
-def _bundle(name: str, curves: Sequence[Floats], colour: str, width: float = 0.9) -> list[Bundle]:
+def _bundle(name: str, curves: Sequence[Floats], colour: str, width: float = 0.9) -> list[Curves]:
     opacity = 0.4 if len(curves) > 20 else 0.9
-    return [Bundle(curves, width, name=name, colour=colour, opacity=opacity)] if curves else []
+    return [Curves(curves, width, name=name, colour=colour, opacity=opacity)] if curves else []
 
 
-def _plot_restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
+def _plot_restart_losses(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     measure, curves = _choose_loss_curves([run.history for run in runs])
     if max(map(len, curves)) < 2:
         return
@@ -147,7 +147,7 @@ def _plot_restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     yield Plot("training", "Every restart", caption, marks, x, y)
 
 
-def _plot_candidates(ranking: Ranking) -> Iterator[Plot]:
+def _plot_candidate_losses(ranking: Ranking) -> Iterator[Plot]:
     measure, curves = _choose_loss_curves([candidate.history for candidate in ranking.candidates])
     names = [wrap_for_legend(name_candidate(x)) for x in ranking.candidates[:MOST_COLOURED]]
     best = [Curve(curves[n], name=name, **plots.nth_line_style(n)) for n, name in enumerate(names)]
@@ -163,7 +163,7 @@ def _plot_candidates(ranking: Ranking) -> Iterator[Plot]:
 def plot_gradients(result: Result) -> Iterator[Plot]:
     """Yields a plot of each layer's gradient size by epoch, if several layers train."""
     path, task = finite_weights(result), result.task
-    epochs = [list(path)[at] for at in space_evenly(len(path), GRADIENT_EPOCHS)]
+    epochs = [list(path)[at] for at in spaced_indexes(len(path), GRADIENT_EPOCHS)]
     if result.blended or len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
         return
     affordable = GRADIENT_WORK / (len(epochs) * task.network.weight_count)
@@ -171,7 +171,7 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
     sample = TrainingSample(task, result.encoding, result.table, result.rows["train"], rows)
     by_epoch = [sample.measure_gradients(path[epoch]) for epoch in epochs]
     layers, sizes = list(map(label, by_epoch[0])), np.array([[*x.values()] for x in by_epoch]).T
-    shown = space_evenly(len(layers), len(plots.PALETTE))
+    shown = spaced_indexes(len(layers), len(plots.PALETTE))
     curves = [xy(epochs, values)[(values > 0) & (values < LARGEST)] for values in sizes[shown]]
     if len(curves) < 2 or not any(map(len, curves)):
         return
@@ -199,8 +199,8 @@ def _describe_gradient_imbalance(first: str, last: str, ratios: Floats) -> str:
 def _tabulate_runs(noun: str, runs: Sequence[TrainedNetwork], has_epochs: bool) -> TextTable:
     """Returns a table with a row for each restart or fold: its scores, and how it stopped."""
     scored = next((run.scores for run in runs if run.scores), {})
-    columns = [(part, headline_score(scores)) for part, scores in scored.items()]
-    headings = [noun, *(f"{part} {format_heading(name)}" for part, name in columns)]
+    columns = [(part, main_score_name(scores)) for part, scores in scored.items()]
+    headings = [noun, *(f"{part} {format_score_name(name)}" for part, name in columns)]
     headings += ["kept epoch", "last epoch", "stopped on"] * has_epochs  # a blend has none
     rows = []
     for run in runs:

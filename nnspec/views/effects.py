@@ -59,8 +59,8 @@ def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator
         column, typical = row[name], explainer.cells[name]
         style, is_number = styles.get(name, column.style), isinstance(typical, float)
         [cell] = column.numbers(style).tolist() if is_number else column.texts()
-        value = "?" if column.missing[0] else _spell_cell(cell, style)
-        usual = "(none)" if typical is None or typical == "" else _spell_cell(typical, style)
+        value = "?" if column.missing[0] else _format_cell(cell, style)
+        usual = "(none)" if typical is None or typical == "" else _format_cell(typical, style)
         yield _Effect(label(name), effect, value, usual)
     if rest := order[len(shown) :]:
         yield _Effect(f"{len(rest):,} more columns", float(effects[rest].sum()))
@@ -84,7 +84,7 @@ def _format_rows(target: Output, base: float, lines: list[_Effect], total: str) 
     return [format_total("base", base), *map(format_effect, lines), format_total(total, answer)]
 
 
-def _spell_cell(cell: Cell, style: Style) -> str:
+def _format_cell(cell: Cell, style: Style) -> str:
     if isinstance(cell, str):
         return label(cell)
     digits = 5 if abs(cell) < 1e4 else 10

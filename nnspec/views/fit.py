@@ -12,7 +12,7 @@ from nnspec.model.baselines import TITLES, example_weights
 from nnspec.network.scores import TargetScores
 from nnspec.views import plots
 from nnspec.views.plots import BLUE, GREY, INK, ORANGE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import can_be_drawn_whole, followed_classes
+from nnspec.views.regions import can_be_drawn_whole, classes_to_plot
 from nnspec.views.scores import confusion_shares, tabulate_classes, tabulate_confusion
 from nnspec.views.subject import FEWEST_ROWS, Subject
 from nnspec.views.text import TextTable, format_score, label, quote_score
@@ -50,7 +50,7 @@ class TargetPredictions:
         return {name: x.strengths for name, x in ranking if x and x.strengths is not None}
 
 
-def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
+def plot_and_tabulate_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     """Yields the plots and tables that compare each target's answers with its actual values."""
     if subject.is_autoencoder and (len(subject.targets) > 1 or len(subject.table) < FEWEST_ROWS):
         return
@@ -60,7 +60,7 @@ def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     row_weights = np.ones(len(actual)) if weights is None else weights
     parts = {"network": subject.scores[subject.part], **subject.baselines}
     parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
-    fewest, where = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS, subject.rows_phrase
+    fewest, where = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS, subject.rows_caption
     has_curve = can_be_drawn_whole(model.encoding) and len(model.encoding.fields) == 1
     shown: list[Plot | TextTable]
     for index, target in subject.targets:
@@ -116,7 +116,7 @@ def _mark_trivial_baseline(points: Floats, score: float) -> Curve:
 
 def _plot_roc(judged: TargetPredictions, present: list[int]) -> Plot:
     target, marks = judged.target, []
-    classes = present if target.positive is None else followed_classes(target)
+    classes = present if target.positive is None else classes_to_plot(target)
     for name, strengths in judged.strengths.items():
         curves = []
         for n in classes:
@@ -145,7 +145,7 @@ def _plot_precision_recall_and_reliability(judged: TargetPredictions) -> Iterato
     for model, strengths in judged.strengths.items():
         false, true = count_roc_positives(strengths[:, positive], is_positive, weights)
         rises = np.flatnonzero(np.diff(true, prepend=0))
-        steps = rises[plots.space_evenly(len(rises), MOST_STEPS)]
+        steps = rises[plots.spaced_indexes(len(rises), MOST_STEPS)]
         recall, precision = true[steps] / true[-1], (true / (true + false))[steps]
         stairs = xy(np.append(0, recall.repeat(2))[:-1], precision.repeat(2))
         entry = judged.write_legend_entry(model, "average_precision")
@@ -194,7 +194,7 @@ def _plot_reliability(
 
 
 def _scatter(x: Floats, y: Floats, model: str = "network", name: str = "") -> Dots:
-    is_crowded, points = len(x) > 300, xy(x, y)[plots.space_evenly(len(x), MOST_DOTS)]
+    is_crowded, points = len(x) > 300, xy(x, y)[plots.spaced_indexes(len(x), MOST_DOTS)]
     opacity = (0.8 if model == "network" else 0.45) * (0.7 if is_crowded else 1)
     size = 2.7 if is_crowded else 4
     return Dots(points, size, name=name, colour=_COLOURS[model], opacity=opacity)
@@ -227,10 +227,10 @@ def _plot_residuals(judged: TargetPredictions) -> Plot:
 def _plot_intervals(judged: TargetPredictions) -> Plot:
     answer, interval = judged.answers["network"], judged.target.interval
     assert interval
-    rows = np.argsort(answer.value)[plots.space_evenly(len(answer.value), MOST_INTERVALS)]
+    rows = np.argsort(answer.value)[plots.spaced_indexes(len(answer.value), MOST_INTERVALS)]
     actual, bounds = judged.actual[rows], np.array(answer.bounds)[:, rows]
     points, is_held = xy(range(len(rows)), actual), (bounds[0] <= actual) & (actual <= bounds[1])
-    lines = plots.Bundle([xy(at, ends) for at, ends in enumerate(bounds.T)], 1.2, opacity=0.35)
+    lines = plots.Curves([xy(at, ends) for at, ends in enumerate(bounds.T)], 1.2, opacity=0.35)
     misses = Dots(points[~is_held], 2.7, colour=ORANGE)
     marks = [misses, Dots(points[is_held], 2.7, colour=INK), lines]
     coverage = format_score("coverage", judged.scores["network"]["coverage"])

@@ -11,7 +11,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.graph import Parameter
 from nnspec.views.inputs import ImageInputs
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
-from nnspec.views.plots import WIDEST, Note, Plot, Raster, space_evenly
+from nnspec.views.plots import WIDEST, Note, Plot, Raster, spaced_indexes
 from nnspec.views.subject import Subject
 from nnspec.views.text import label
 from nnspec.wording import brief
@@ -42,7 +42,7 @@ def _plot_misclassified(subject: Subject, image: ImageInputs, index: int) -> Ite
     classes = [*(brief(label(name), 12) for name in target.classes), "ambiguous"]
     arrow = " → " if max(map(len, target.classes)) <= 4 else " →\n"
     names = [classes[int(actual[n, index])] + arrow + classes[int(answer.value[n])] for n in shown]
-    caption = f"On {subject.rows_phrase}, {len(wrong):,} of {len(rows):,} were wrong. "
+    caption = f"On {subject.rows_caption}, {len(wrong):,} of {len(rows):,} were wrong. "
     is_cut = len(shown) < len(wrong)
     caption += f"These {len(shown)} were the surest" if is_cut else "The surest is first"
     caption += ", and each is marked actual → predicted."
@@ -54,11 +54,11 @@ def _plot_misclassified(subject: Subject, image: ImageInputs, index: int) -> Ite
 def _plot_reconstructions(subject: Subject, image: ImageInputs) -> Plot:
     rows, actual, answers = subject.judged
     across = min(REBUILT_ACROSS, len(rows))
-    shown = space_evenly(len(rows), min(2, len(rows) // across) * across)
+    shown = spaced_indexes(len(rows), min(2, len(rows) // across) * across)
     outputs = np.column_stack([answer.value[shown] for answer in answers])
     bands = [x.reshape(-1, across, len(answers)) for x in (actual[shown], outputs)]
     images = Raster(image.scale_to_images(np.stack(bands, axis=1)), "Greys", (0, 1))
-    caption = f"Some of {subject.rows_phrase}, and under each what the network made of it."
+    caption = f"Some of {subject.rows_caption}, and under each what the network made of it."
     return _tile_images("Rebuilt images", caption, images, (), across, inches=5)
 
 

@@ -10,18 +10,18 @@ from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
 from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.factors import IndependentInputs
-from nnspec.model.typical import dummy_prefix, flag_levels
+from nnspec.model.typical import binary_values, dummy_prefix
 from nnspec.views import plots
-from nnspec.views.inputs import make_column, make_input_axis, place_on_axis, sample_rows
+from nnspec.views.inputs import column_from_axis, make_input_axis, place_on_axis, sample_rows
 from nnspec.views.plots import PALETTE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import can_be_drawn_whole, curve_heights, followed_classes, name_y_axis
+from nnspec.views.regions import can_be_drawn_whole, classes_to_plot, curve_y_values, name_y_axis
 from nnspec.views.subject import FEWEST_ROWS, Subject
 from nnspec.views.text import label
 
 MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
 
 
-def plot_influence(subject: Subject) -> Iterator[Plot]:
+def plot_input_influence(subject: Subject) -> Iterator[Plot]:
     """Yields plots of the inputs' importance, and of how answers vary with the top inputs."""
     model, encoding, rows = subject.model, subject.model.encoding, subject.rows[subject.part]
     is_lone = len(encoding.fields) == 1 and not encoding.windows
@@ -35,7 +35,7 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
         by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
         values = np.reshape([by_pixel[name] for name in fields], subject.image.shape)
         raster = plots.Raster(values, "Blues", (0, max(values.max(), 1e-9)), key="")
-        caption = f"The rise in loss on {subject.rows_phrase} when one pixel is shuffled."
+        caption = f"The rise in loss on {subject.rows_caption} when one pixel is shuffled."
         yield Plot("inputs", "Importance of each pixel", caption, [raster])
         return
     if len(rises) > 1:
@@ -61,13 +61,13 @@ def _dummies_as_category(subject: Subject, name: str, dummies: Sequence[Field]) 
     prefix = dummy_prefix([dummy.name for dummy in dummies])
     values = [dummy.name.removeprefix(prefix) or dummy.name for dummy in dummies]
     rows = np.concatenate(list(subject.rows.values()))
-    are_off = [place_on_axis(x, subject.table, rows) == _off_and_on_values(x)[0] for x in dummies]
+    are_off = [place_on_axis(x, subject.table, rows) == _dummy_off_on_values(x)[0] for x in dummies]
     has_none = np.all(are_off, axis=0).any()
     return Field(name, "category", (*values, "none of these") if has_none else tuple(values))
 
 
-def _off_and_on_values(dummy: Field) -> list[float]:
-    cells = flag_levels(dummy) or (0.0, 1.0)
+def _dummy_off_on_values(dummy: Field) -> list[float]:
+    cells = binary_values(dummy) or (0.0, 1.0)
     return [dummy.categories.index(x) if isinstance(x, str) else x for x in cells]
 
 
@@ -78,7 +78,7 @@ def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
     spare = max(5 - len(names), 0) / 2 + 0.6
     x = Axis(f"rise in {' and '.join(losses)}", has_grid=True)
     y = Axis("", (len(names) - 1 + spare, -spare), dict(enumerate(map(label, names))))
-    caption = f"What is lost on {subject.rows_phrase} when one input is shuffled."
+    caption = f"What is lost on {subject.rows_caption} when one input is shuffled."
     if len(rises) > len(names):
         caption += f" These are the top {len(names)} of {len(rises):,}."
     return Plot("inputs", "Permutation importance", caption, [bars], x, y)
@@ -97,11 +97,11 @@ def _partial_dependence(
         places = np.arange(min(len(field.categories), 2 * CURVE_POINTS), dtype=np.float64)
     table = subject.table.select(factors.names).take(np.tile(rows, len(places)))
     at = np.repeat(places, len(rows))
-    moves = {x: np.where(at == n, *_off_and_on_values(x)[::-1]) for n, x in enumerate(dummies)}
-    moved = {x.name: make_column(x, to) for x, to in (moves or {field: at}).items()}
+    moves = {x: np.where(at == n, *_dummy_off_on_values(x)[::-1]) for n, x in enumerate(dummies)}
+    moved = {x.name: column_from_axis(x, to) for x, to in (moves or {field: at}).items()}
     table = replace(table, columns=tuple(moved.get(x.name, x) for x in table.columns))
     answers = subject.model.answers(with_derived(table, factors.made, None))
-    return places, [curve_heights(x).reshape(len(places), len(rows), -1).mean(1) for x in answers]
+    return places, [curve_y_values(x).reshape(len(places), len(rows), -1).mean(1) for x in answers]
 
 
 def _plot_partial_dependence(
@@ -109,7 +109,7 @@ def _plot_partial_dependence(
 ) -> Plot:
     target, answer = subject.model.encoding.targets[index], subject.judged.answers[index]
     liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)]).tolist()
-    shown = liveliest if len(target.classes) > 2 else followed_classes(target)
+    shown = liveliest if len(target.classes) > 2 else classes_to_plot(target)
     marks: list[Mark] = []
     for rank, column in enumerate(shown):
         n = column if len(target.classes) <= len(PALETTE) else rank

@@ -33,7 +33,7 @@ def place_on_axis(field: Field, table: Table, rows: Indexes) -> Floats:
     return np.where(indexes < 0, np.nan, indexes)
 
 
-def make_column(field: Field, places: Floats) -> Column:
+def column_from_axis(field: Field, places: Floats) -> Column:
     """Builds a column from positions on a field's axis: numbers, or categories' indexes."""
     where = Places.within("", np.arange(len(places)))
     if field.kind == "number":

@@ -73,7 +73,7 @@ class _PlanText:
             "split": self.describe_split(),
             "network": self.describe_network(),
             "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
-            "stop": self.describe_stop(),
+            "stop": self.describe_stopping(),
             "expect": ((condition.text, None) for condition in self.plan.expect),
             "search": ((text, None) for text in (_describe_search(search) if search else ())),
         }
@@ -147,7 +147,7 @@ class _PlanText:
             for name, shown in settings.items():
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
 
-    def describe_stop(self) -> Iterator[Line]:
+    def describe_stopping(self) -> Iterator[Line]:
         yield f"when {self.plan.stop.text}", "stop"
         if self.plan.epoch_limit is not None:
             yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
@@ -162,11 +162,11 @@ def describe_layer(network: Network, layer: AnyLayer) -> str:
 
 
 def _describe_search(search: Search) -> Iterator[str]:
-    yield from dict.fromkeys(map(_describe_dimension, search.dimensions))  # each only once
+    yield from dict.fromkeys(map(_describe_search_dimension, search.dimensions))  # each only once
     yield from search.settings()
 
 
-def _describe_dimension(dimension: Dimension) -> str:
+def _describe_search_dimension(dimension: Dimension) -> str:
     if dimension.options:
         return f"{dimension.label}: {', '.join(dimension.options)}"
     scale = ", on a log scale" if dimension.log else ""

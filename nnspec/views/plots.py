@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.views.text import Listing, TextTable, label
+from nnspec.views.text import CodeListing, TextTable, label
 
 # Petroff's ten colours ("Accessible color sequences for data visualization", 2021), in an order
 # that puts the darker ones first. A class also has its marker, and a curve its dashes.
@@ -52,7 +52,7 @@ class Curve(Mark):
 
 
 @dataclass(frozen=True, eq=False)
-class Bundle(Mark):
+class Curves(Mark):
     """A set of lines drawn in one colour. The width and opacity may differ by line."""
 
     lines: Sequence[Floats]  # each is points × 2
@@ -157,7 +157,7 @@ class Slider:
     @classmethod
     def over(cls, recorded: Sequence[int], kept: int | None, most: int = 40) -> Self | None:
         """Returns a slider of evenly spaced epochs plus `kept`, or None if fewer than two."""
-        epochs = {recorded[at] for at in space_evenly(len(recorded), most)}
+        epochs = {recorded[at] for at in spaced_indexes(len(recorded), most)}
         if len(ordered := sorted(epochs if kept is None else epochs | {kept})) < 2:
             return None
         return cls(tuple(ordered), None if kept is None else ordered.index(kept))
@@ -193,7 +193,7 @@ class Plot:
         return replace(self, marks=[x for x in self.marks if x.frame in shown], slider=None)
 
 
-Exhibit = Plot | TextTable | Listing
+Exhibit = Plot | TextTable | CodeListing
 
 
 def xy(x: Any, y: Any) -> Floats:
@@ -208,7 +208,7 @@ def pad_limits(values: Any, share: float = 0.05) -> Limits:
     return low - margin, high + margin
 
 
-def space_evenly(count: int, most: int) -> Indexes:
+def spaced_indexes(count: int, most: int) -> Indexes:
     """Returns up to `most` evenly spaced indexes below `count`, from the first to the last."""
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 

@@ -14,8 +14,8 @@ from nnspec.model.baselines import actual_values_at
 from nnspec.network.committee import Committee
 from nnspec.table import Table
 from nnspec.views import plots
-from nnspec.views.inputs import make_column, make_input_axis, place_on_axis, sample_rows
-from nnspec.views.plots import Axis, Bundle, Curve, Dots, Limits, Mark, Plot, Raster, xy
+from nnspec.views.inputs import column_from_axis, make_input_axis, place_on_axis, sample_rows
+from nnspec.views.plots import Axis, Curve, Curves, Dots, Limits, Mark, Plot, Raster, xy
 from nnspec.views.subject import Subject
 from nnspec.views.summary import name_candidate
 from nnspec.views.text import label
@@ -64,7 +64,7 @@ class InputSpace:
     def grid(self, count: int) -> Table:
         """Returns a table of grid points, `count` along each axis, the first varying fastest."""
         places = (axis.ravel() for axis in np.meshgrid(*self.spaced_values(count)))
-        columns = tuple(map(make_column, self.fields, places))
+        columns = tuple(map(column_from_axis, self.fields, places))
         return Table(columns, columns[0].places)
 
 
@@ -75,14 +75,14 @@ def _choose_axis_limits(field: Field, places: Floats) -> Limits:
     return plots.pad_limits(known, 0.25 if len(places) <= 16 else 0.06)
 
 
-def followed_classes(target: Output) -> list[int]:
+def classes_to_plot(target: Output) -> list[int]:
     """Returns the indexes of the classes to draw curves for. Of two classes, only one is drawn."""
     if len(target.classes) != 2:
         return list(range(len(target.classes) or 1))
     return [target.positive if target.is_sought and target.positive is not None else 1]
 
 
-def curve_heights(answer: Answer) -> Floats:
+def curve_y_values(answer: Answer) -> Floats:
     """Returns y values as rows × curves: probabilities, else strengths, else predictions."""
     options = (answer.probabilities, answer.strengths, answer.value[:, None])
     return next(heights for heights in options if heights is not None)
@@ -92,18 +92,18 @@ def name_y_axis(target: Output, answer: Answer) -> str:
     """Returns the y-axis title for a target's curves, such as "probability of yes"."""
     if not target.classes:
         return label(target.name)
-    whose = f" of {label(target.classes[followed_classes(target)[0]])}"
+    whose = f" of {label(target.classes[classes_to_plot(target)[0]])}"
     return ("probability" if answer.extremes else "strength") + whose * (len(target.classes) == 2)
 
 
 def actual_y_values(target: Output, actual: Floats) -> Floats:
     """Returns the y value at which to plot each data row: its number, or 0 or 1 for a class."""
     if len(target.classes) == 2:
-        return np.asarray(actual == followed_classes(target)[0], float)
+        return np.asarray(actual == classes_to_plot(target)[0], float)
     return np.full(len(actual), -0.05) if target.classes else actual
 
 
-def plot_regions(subject: Subject) -> Iterator[Plot]:
+def plot_input_space(subject: Subject) -> Iterator[Plot]:
     """Yields each target's fitted curve, surface or decision regions, for one or two inputs."""
     model, result = subject.model, subject.result
     if subject.is_autoencoder or not can_be_drawn_whole(model.encoding):
@@ -136,21 +136,21 @@ def plot_regions(subject: Subject) -> Iterator[Plot]:
 def _plot_fitted_curve(
     space: InputSpace, target: Output, actual: Floats, frames: list[Answer], kept: int
 ) -> Plot:
-    [x], shown = space.spaced_values(LINE), followed_classes(target)[:MOST_CURVES]
+    [x], shown = space.spaced_values(LINE), classes_to_plot(target)[:MOST_CURVES]
     rows, held_out = xy(space.places[:, 0], actual_y_values(target, actual)), space.is_held_out
     if target.classes:
-        marks: list[Mark] = [*_mark_class_rows(target, rows, actual, held_out, 5)]
+        marks: list[Mark] = [*_make_class_dots(target, rows, actual, held_out, 5)]
     else:
         name = "training rows" if held_out.any() else "rows"
         marks = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
         hollow: dict[str, Any] = {"colour": "none", "outline": plots.ORANGE, "name": "held out"}
         marks += [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
-    for frame, heights in enumerate(map(curve_heights, frames)):
+    for frame, heights in enumerate(map(curve_y_values, frames)):
         for n in shown:
             style = plots.nth_line_style(n) if shown[1:] else {"colour": plots.nth_colour(n)}
             name = "network" if frame == kept and not target.classes else ""
             marks.append(Curve(xy(x, heights[:, n]), 2, name=name, frame=frame, **style))
-    seen = np.append(rows[:, 1], curve_heights(frames[kept])[:, shown])  # the finished curve alone
+    seen = np.append(rows[:, 1], curve_y_values(frames[kept])[:, shown])  # the finished curve alone
     y = Axis(name_y_axis(target, frames[kept]), plots.pad_limits(seen), has_grid=True)
     caption = "The network's answer for every value of its input."
     return Plot("regions", "Fitted curve", caption, marks, make_input_axis(space.fields[0]), y)
@@ -162,16 +162,16 @@ def _plot_over_two_inputs(
     actual: Floats,
     frames: list[Answer],
     kept: int,
-    boundaries: list[Bundle],
+    boundaries: list[Curves],
 ) -> Plot:
     size, held_out = float(np.clip(7000 / len(actual), 12, 130)) ** 0.5, space.is_held_out
     image: dict[str, Any] = {"extent": (*space.limits[0], *space.limits[1]), "is_smooth": True}
     if target.classes:
-        marks: list[Mark] = [*_mark_class_rows(target, space.places, actual, held_out, size)]
+        marks: list[Mark] = [*_make_class_dots(target, space.places, actual, held_out, size)]
         marks += boundaries
         for frame, answer in enumerate(frames):
             borders = _find_zero_contours(space, _measure_class_margins(target, answer))
-            marks.append(Bundle(borders, 1.2, colour=plots.INK, frame=frame))
+            marks.append(Curves(borders, 1.2, colour=plots.INK, frame=frame))
             marks.append(Raster(_as_image(_tint_classes(target, answer)), frame=frame, **image))
     else:
         limits = frames[kept].value.min(), frames[kept].value.max()
@@ -188,7 +188,7 @@ def _plot_over_two_inputs(
     return Plot("regions", title, caption, marks, x, y, (4.3, 3.9))
 
 
-def _mark_class_rows(
+def _make_class_dots(
     target: Output, points: Floats, actual: Floats, held_out: Array, size: float
 ) -> Iterator[Dots]:
     """Yields the classes' legend, hollow dots for held-out rows, and solid ones for the rest."""
@@ -223,7 +223,7 @@ def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
 
 def _mark_hidden_boundaries(
     subject: Subject, space: InputSpace, grid: Table, committees: list[Committee]
-) -> Iterator[Bundle]:
+) -> Iterator[Curves]:
     """Yields, for each committee, the lines where the first hidden units' net inputs are 0."""
     model = subject.model
     if not space.is_plane or len(model.network.dense) < 2 or len(model.committee.members) > 1:
@@ -234,7 +234,7 @@ def _mark_hidden_boundaries(
         nets = runner(raw, None, committee.weights)["net"][:MOST_BOUNDARIES]
         width, opacity = (1.3, 1.0) if len(nets) <= 4 else (0.7, 0.6)
         lines = _find_zero_contours(space, nets)
-        yield Bundle(lines, width, plots.DASHED, colour=plots.SLATE, opacity=opacity, frame=frame)
+        yield Curves(lines, width, plots.DASHED, colour=plots.SLATE, opacity=opacity, frame=frame)
 
 
 def _find_zero_contours(space: InputSpace, surfaces: Iterable[Floats]) -> list[Floats]:

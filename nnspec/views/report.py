@@ -15,19 +15,19 @@ from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
 from nnspec.table import NumberColumn
 from nnspec.training import Result
-from nnspec.training.run import limit_blas
+from nnspec.training.run import limit_blas_threads
 from nnspec.views import summary
 from nnspec.views.codes import plot_codes
 from nnspec.views.curves import plot_training, tabulate_training
-from nnspec.views.fit import show_fit
+from nnspec.views.fit import plot_and_tabulate_fit
 from nnspec.views.images import plot_images
-from nnspec.views.influence import plot_influence
+from nnspec.views.influence import plot_input_influence
 from nnspec.views.plots import CurveKind, Exhibit, PictureKind, Plot, PlotKind
-from nnspec.views.regions import plot_regions
-from nnspec.views.scores import tabulate_parts, tabulate_steps, tabulate_targets
+from nnspec.views.regions import plot_input_space
+from nnspec.views.scores import tabulate_forecast_steps, tabulate_parts, tabulate_target_scores
 from nnspec.views.subject import Subject
 from nnspec.views.surface import plot_error_surface
-from nnspec.views.text import Listing, TextTable
+from nnspec.views.text import CodeListing, TextTable
 from nnspec.views.weights import show_network
 from nnspec.wording import visible
 
@@ -50,7 +50,7 @@ class Report:
     is_interrupted: bool = False
 
     @property
-    def exhibits(self) -> list[Exhibit]:
+    def all_exhibits(self) -> list[Exhibit]:
         """Every plot, table and listing, in the page's order."""
         lead = dict.fromkeys([self.main, self.curve])
         rest = (exhibit for section in self.sections.values() for exhibit in section)
@@ -64,7 +64,7 @@ _REPORTS: WeakKeyDictionary[Result, Report] = WeakKeyDictionary()
 def _quiet_single_threaded_numpy() -> Iterator[None]:
     """Silences overflows, and holds BLAS to one thread, as more only wait on such small arrays."""
     with np.errstate(all="ignore"), ExitStack() as stack:
-        limit_blas(stack)
+        limit_blas_threads(stack)
         yield
 
 
@@ -91,19 +91,19 @@ def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
     """Builds the report on a model. `run` has the sections on its training, if known."""
     if run is None:
         plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
-        record = _tabulate_digests(subject.digests), Listing("Resolved plan", plan)
+        record = _tabulate_digests(subject.digests), CodeListing("Resolved plan", plan)
         run = {"Training": [], "Record": record}
     # For a rare class, how well it is found matters more than the codes.
     is_sought = any(target.is_sought for _, target in subject.targets)
     kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
-    regions = list(plot_regions(subject))
+    regions = list(plot_input_space(subject))
     has_slider = bool(regions or _find_plot(run["Training"], ["error surface"]))
     sections: Sections = {
-        "Summary": list(_tabulate_summary(subject)),
-        "Fit": [*regions, *plot_images(subject), *show_fit(subject)],
+        "Summary": list(_tabulate_score_summary(subject)),
+        "Fit": [*regions, *plot_images(subject), *plot_and_tabulate_fit(subject)],
         "Training": run["Training"],
         "Network": [*plot_codes(subject, not (has_slider or is_sought)), *show_network(subject)],
-        "Inputs": list(plot_influence(subject)),
+        "Inputs": list(plot_input_influence(subject)),
         "Record": run["Record"],
     }
     return _assemble_report(subject.name, sections, kinds)
@@ -128,7 +128,7 @@ def _find_plot(exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]) -> Plot |
     return next((plot for kind in kinds for plot in plots if plot.kind == kind), None)
 
 
-def _tabulate_summary(subject: Subject) -> Iterator[TextTable]:
+def _tabulate_score_summary(subject: Subject) -> Iterator[TextTable]:
     result, part, baselines = subject.result, subject.part, subject.baselines
     scores = tabulate_parts(subject.scores, {part: baselines})
     if result:
@@ -137,14 +137,14 @@ def _tabulate_summary(subject: Subject) -> Iterator[TextTable]:
     note = "The baselines were fitted to the same training rows." if baselines else ""
     note = summary.NONE_HELD_OUT if part == "train" else note
     yield replace(scores, title="Scores", caption=f"{scores.caption} {note}".strip())
-    yield from tabulate_steps(part, subject.scores[part], baselines)
+    yield from tabulate_forecast_steps(part, subject.scores[part], baselines)
     if result and result.search and (story := summary.describe_blend(result)):
         shares = summary.tabulate_candidates(result.search)
         yield replace(shares, title="Blend", caption=f"{story} {shares.caption}".strip())
     facts = [list(map(visible, fact)) for fact in model_facts(subject.model)]
     yield TextTable([], facts, "Model", is_folded=len(facts) > MOST_OPEN_FACTS)
-    for targets in tabulate_targets("target", subject.scores[subject.part]):
-        yield replace(targets, title="Each target", caption=f"On {subject.rows_phrase}.")
+    for targets in tabulate_target_scores("target", subject.scores[subject.part]):
+        yield replace(targets, title="Each target", caption=f"On {subject.rows_caption}.")
     if result and result.expectations:
         yield summary.tabulate_expectations(result)
 
@@ -166,10 +166,10 @@ def _list_checksums_spec_and_plan(result: Result) -> Iterator[Exhibit]:
             digest.update(column.cells.astype("<f8").tobytes() if is_binary else b"")
         digests[Path("the rows")] = digest.hexdigest()
     yield _tabulate_digests(digests)
-    yield Listing("Spec", result.text)
+    yield CodeListing("Spec", result.text)
     plans = [(f"Resolved plan of {summary.name_candidate(x)}", x.plan) for x in result.blended]
     for title, plan in plans or [("Resolved plan", result.plan)]:
-        yield Listing(title, plan_to_spec(plan, result.table.names))
+        yield CodeListing(title, plan_to_spec(plan, result.table.names))
 
 
 def _tabulate_digests(digests: Mapping[Path, str | None]) -> TextTable:

@@ -15,8 +15,8 @@ from nnspec.views.text import (
     Styled,
     TextTable,
     display_width,
-    format_heading,
     format_score,
+    format_score_name,
     label,
     quote_score,
     style_all,
@@ -30,7 +30,7 @@ _RATES: Final = ("precision", "recall")
 _MINOR_SCORES = ("width", "mae", "log_loss", "average_precision", "cost")  # the least first
 
 
-def headline_score(scores: PartScores) -> str:
+def main_score_name(scores: PartScores) -> str:
     """Returns the name of a part's most important score, such as "accuracy" or "rmse"."""
     return _choose_scores(scores)[0]
 
@@ -51,10 +51,10 @@ def tabulate_parts(
                 rows.append(_format_row(f"  {title}", baseline, names, "dim"))
     if "mase" in names:
         caption += " In MASE each series counts alike; in the others, the largest count most."
-    return TextTable(["", *map(format_heading, names)], rows, caption=caption.strip())
+    return TextTable(["", *map(format_score_name, names)], rows, caption=caption.strip())
 
 
-def tabulate_groups(scores: PartScores) -> Iterator[TextTable]:
+def tabulate_group_scores(scores: PartScores) -> Iterator[TextTable]:
     """Yields a table for each target, with a row for each group of rows that was scored apart."""
     targets = list(scores["targets"])
     for name in targets[:MOST_ROWS]:
@@ -64,12 +64,12 @@ def tabulate_groups(scores: PartScores) -> Iterator[TextTable]:
         yield TextTable(headings, table.rows, label(name) if targets[1:] else "")
 
 
-def tabulate_details(
+def tabulate_score_details(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores], width: int
 ) -> Iterator[TextTable]:
     """Yields tables of one part's scores by step, target and class, within `width` characters."""
-    yield from tabulate_steps(part, scores, baselines)
-    yield from tabulate_targets(part, scores)
+    yield from tabulate_forecast_steps(part, scores, baselines)
+    yield from tabulate_target_scores(part, scores)
     targets = {name: x for name, x in scores["targets"].items() if "confusion" in x}
     for name, target in list(targets.items())[:3]:
         where = part if len(scores["targets"]) == 1 else f"{part}: {label(name)}"
@@ -82,7 +82,7 @@ def tabulate_details(
             yield _truncate_rows(replace(table, title=f"Weakest classes ({where})"), "classes")
 
 
-def tabulate_steps(
+def tabulate_forecast_steps(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores]
 ) -> Iterator[TextTable]:
     """Yields tables of a forecast's scores by steps ahead, if it has several steps."""
@@ -97,18 +97,18 @@ def tabulate_steps(
         headings = ["steps", *(TITLES.get(name, name) for name in columns)]
         return TextTable(headings, rows, f"{title} ({part})", caption)
 
-    score = headline_score(scores)
+    score = main_score_name(scores)
     rivals = {name: baselines[name] for name in TITLES if name in baselines and name != "trivial"}
     scored = {"network": scores, **rivals}.items()
     columns = {name: [quote_score(step, score) for step in x["steps"]] for name, x in scored}
     caption = f"The other {part} scores take in all the steps."
-    yield tabulate(columns, f"{format_heading(score)} by steps ahead", caption)
+    yield tabulate(columns, f"{format_score_name(score)} by steps ahead", caption)
     for level, errors in scores.get("levels", {}).items():
         columns = {name: [format_score("rmse", x) for x in rmse] for name, rmse in errors.items()}
         yield tabulate(columns, f"RMSE of {label(level)} itself")
 
 
-def tabulate_targets(corner: str, scores: PartScores) -> Iterator[TextTable]:
+def tabulate_target_scores(corner: str, scores: PartScores) -> Iterator[TextTable]:
     """Yields a table with a row of scores for each target, if there are several."""
     if len(scores["targets"]) == 1:
         return
@@ -117,7 +117,7 @@ def tabulate_targets(corner: str, scores: PartScores) -> Iterator[TextTable]:
     order = dict.fromkeys(["accuracy", *SOUGHT_CLASS_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES])
     names = _drop_minor([name for name in order if any(name in x for x in shown.values())], most=6)
     rows = [_format_row(label(target), values, names, "") for target, values in shown.items()]
-    yield _truncate_rows(TextTable([corner, *map(format_heading, names)], rows), "targets")
+    yield _truncate_rows(TextTable([corner, *map(format_score_name, names)], rows), "targets")
 
 
 def confusion_shares(scores: TargetScores) -> Floats:

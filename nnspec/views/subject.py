@@ -55,7 +55,7 @@ class Subject:
     @classmethod
     def of_result(cls, result: Result) -> Self:
         assert result.model
-        part = result.pictured_part
+        part = result.plotted_part
         scored = result.table, result.rows, result.scores, part, baselines_on(result, part)
         return cls(result.name, result.model, *scored, result.digests, result.naive, result)
 
@@ -70,7 +70,7 @@ class Subject:
         return cls(name, model, *scored, digests, naive_answers(model, dataset.series))
 
     @property
-    def rows_phrase(self) -> str:
+    def rows_caption(self) -> str:
         """A caption's words for the rows that are plotted, such as "the test rows"."""
         ahead = ", one step ahead" if "steps" in self.scores[self.part] else ""
         if self.result is None:

@@ -9,19 +9,19 @@ from nnspec.encoding import Output
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
-from nnspec.model.display import rule_text
+from nnspec.model.display import decision_rule_text
 from nnspec.network.scores import PartScores, ScoresByPart, read_score
 from nnspec.table import Table
 from nnspec.training import Result, TrainingStatus
 from nnspec.training.result import Candidate, Expectation, Ranking
-from nnspec.views.scores import headline_score, tabulate_details, tabulate_parts
+from nnspec.views.scores import main_score_name, tabulate_parts, tabulate_score_details
 from nnspec.views.text import (
     PERCENTAGES,
     Phrases,
     Styled,
     TextTable,
-    format_heading,
     format_score,
+    format_score_name,
     label,
     style_all,
 )
@@ -90,16 +90,16 @@ def describe_ending(result: Result) -> Iterator[Phrases]:
         yield [f"The model is {_COMMITTEES[how]} of {len(stops):,} networks."]
     reasons = "; ".join(dict.fromkeys(stop.reason for stop in stops))
     style = "yellow" if any(stop.limited for stop in stops) else "cyan"
-    epochs = _format_epochs([stop.epoch for stop in stops])
+    epochs = _format_epoch_range([stop.epoch for stop in stops])
     yield [f"Stopped at {epochs}: ", Styled(visible(reasons), style)]
     if any(stop.kept_epoch != stop.epoch for stop in stops):
-        kept = _format_epochs([stop.kept_epoch for stop in stops])
+        kept = _format_epoch_range([stop.kept_epoch for stop in stops])
         yield [f"The weights are those of {kept}, where the validation loss was lowest."]
     if result.task.average:
         yield ["The model holds the running mean of the weights."]
 
 
-def _format_epochs(epochs: list[int]) -> str:
+def _format_epoch_range(epochs: list[int]) -> str:
     low, high = min(epochs), max(epochs)
     return f"epoch {low:,}" if low == high else f"epochs {low:,} to {high:,}"
 
@@ -153,13 +153,13 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
         rows.append(style_all(cells, style))
     headings = ["candidate" if is_blend else "", *map(label, settings)]
     headings += ([f"share of {label(name)}" for name in targets] or ["share"]) if is_blend else []
-    headings.append(" ".join(["validation", *map(format_heading, ranking.score.split())]))
+    headings.append(" ".join(["validation", *map(format_score_name, ranking.score.split())]))
     rest = len(candidates) - len(rows)
     caption = f"and {rest:,} more, in --json" if rest else ""
     return TextTable(headings + ["restarts"] * is_restarted, rows, "", caption, 1 + len(settings))
 
 
-def quote_winner(result: Result) -> Iterator[Phrases]:
+def format_winning_spec(result: Result) -> Iterator[Phrases]:
     """Yields the winning candidate's spec line by line, if a search kept only the best."""
     if result.search and result.search.spec and result.search.keep == "best" and result.model:
         yield [Styled("\n# The winning spec", "bold")]
@@ -179,18 +179,18 @@ def tabulate_scores(result: Result) -> TextTable:
 def tabulate_judged_part(result: Result, width: int) -> Iterator[TextTable]:
     """Yields the judged part's scores by step, target and class, within `width` characters."""
     part = result.judged_part
-    return tabulate_details(part, result.scores[part], baselines_on(result, part), width)
+    return tabulate_score_details(part, result.scores[part], baselines_on(result, part), width)
 
 
 def write_score_notes(result: Result) -> Iterator[Phrases]:
     """Yields notes for under the score table: spread over restarts or folds, and caveats."""
     part, judges_by_loss = result.judged_part, all(x.judges for x in result.task.criteria)
-    score = "loss" if judges_by_loss else headline_score(result.scores[part])
+    score = "loss" if judges_by_loss else main_score_name(result.scores[part])
 
     def describe_spread(subject: str, part: str, means: ScoresByPart) -> Phrases:
         mean, deviation = (read_score(x[part], score) for x in (means, result.deviation))
         figures = f"{format_score(score, mean)} ± {format_score(score, deviation)}"
-        return [f"{subject} {format_heading(score)}: {figures}"]
+        return [f"{subject} {format_score_name(score)}: {figures}"]
 
     is_forecast = "steps" in result.scores[part]
     if part != "folds" and score in result.mean.get(part, ()) and not is_forecast:
@@ -205,7 +205,7 @@ def write_score_notes(result: Result) -> Iterator[Phrases]:
 def _list_caveats(result: Result) -> Iterator[str]:
     for target in result.model.encoding.targets if result.model else ():
         if target.decision:
-            yield visible(f"The model says {rule_text(target.decision)}.")
+            yield visible(f"The model says {decision_rule_text(target.decision)}.")
         elif target.is_lopsided:
             rare = label(target.classes[target.rarer])
             yield f'To say "{rare}" from a lower probability, add `decide`.'

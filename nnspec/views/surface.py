@@ -40,7 +40,7 @@ class TrainingSample:
         self._examples = replace(encoding.examples(table.take(chosen)), sample_weights=weights)
         self._engine: NumpyEngine | None = None
 
-    def measure_surface(self, weights: Floats, limits: Sequence[Limits], count: int) -> Floats:
+    def measure_loss_grid(self, weights: Floats, limits: Sequence[Limits], count: int) -> Floats:
         """Returns the loss on a `count` × `count` grid of the two free weights' values."""
         task, examples = self.task, self._examples
         runner = Runner(terms(task, examples, ["loss"]))
@@ -52,12 +52,12 @@ class TrainingSample:
             losses[row] = loss(total, len(examples), task.averaged)
         return np.where(np.isfinite(losses), losses * self._scale, np.nan)
 
-    def find_low_point(self, weights: Floats) -> Floats:
+    def find_low_loss_point(self, weights: Floats) -> Floats:
         """Returns values of the two free weights at which the loss is low, by grid search."""
 
         def search(centre: Floats, reach: float) -> tuple[float, Floats]:
             limits = [(middle - reach, middle + reach) for middle in centre]
-            losses = np.nan_to_num(self.measure_surface(weights, limits, SEARCH_GRID), nan=np.inf)
+            losses = np.nan_to_num(self.measure_loss_grid(weights, limits, SEARCH_GRID), nan=np.inf)
             up, across = np.unravel_index(losses.argmin(), losses.shape)
             return losses.min(), centre + np.linspace(-reach, reach, SEARCH_GRID)[[across, up]]
 
@@ -81,14 +81,14 @@ class TrainingSample:
         return sizes
 
 
-def frame_points(points: Floats, margin: float, least_span: float) -> list[Limits]:
+def find_xy_limits(points: Floats, margin: float, least_span: float) -> list[Limits]:
     """Returns x and y limits that hold the points, with a margin round them."""
     spans = np.ptp(points, axis=0)
     room = margin * np.maximum(spans, max(0.4 * spans.max(), least_span))
     return list(zip(*np.array([points.min(0) - room, points.max(0) + room]).tolist(), strict=True))
 
 
-def choose_levels(losses: Floats) -> Floats:
+def contour_levels(losses: Floats) -> Floats:
     """Returns contour levels at quantiles, which show a narrow valley as clearly as a plateau."""
     known = losses[np.isfinite(losses)]
     return np.unique(np.quantile(known, np.linspace(0, 1, LEVELS) ** 1.5) if len(known) else known)
@@ -110,7 +110,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     weights = model.committee.members[0] if model else next(iter(finite_weights(result).values()))
     paths, most = list(_list_weight_paths(result, free)), None if model else DIVERGING_STEPS
     seen = np.vstack([weights[free], *(path.points[:most] for path in paths)])
-    limits = frame_points(seen[(np.abs(seen - weights[free]) < FARTHEST).all(axis=1)], 0.25, 1e-3)
+    limits = find_xy_limits(seen[(np.abs(seen - weights[free]) < FARTHEST).all(axis=1)], 0.25, 1e-3)
     epochs = sorted({epoch for path in paths for epoch in path.epochs.tolist()})
     slider = Slider.over(epochs, result.stopped.kept_epoch if model else None)
     marks: list[Mark] = []
@@ -127,8 +127,8 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
         caption += " The first epochs are numbered."
     marks += _mark_weight_paths(paths, slider)
     sample = TrainingSample(result.task, result.encoding, result.table, result.rows["train"])
-    losses = sample.measure_surface(weights, limits, GRID)
-    if len(levels := choose_levels(losses)) > 1:
+    losses = sample.measure_loss_grid(weights, limits, GRID)
+    if len(levels := contour_levels(losses)) > 1:
         across, up = (np.linspace(*ends, GRID) for ends in limits)
         marks.append(Contours(across, up, losses, levels, "training loss"))
     numbering = Numbering(result.encoding, result.network)

@@ -54,7 +54,7 @@ class TextTable:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CodeListing:
     """The titled source text of a spec or a plan, which a report shows as code."""
 
     title: str
@@ -86,7 +86,7 @@ def display_width(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
 
 
-def format_heading(score: str) -> str:
+def format_score_name(score: str) -> str:
     """Writes a score's name as a table's heading has it, such as "R²" for `r2`."""
     return _HEADINGS.get(score, score)
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.model import Model
-from nnspec.model.raw_weights import RawLayer, raw_layers
+from nnspec.model.raw_weights import RawLayer, unscaled_layers
 from nnspec.views import plots
 from nnspec.views.images import ImageWeights
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
-from nnspec.views.plots import Axis, Bundle, Dots, Mark, Note, Plot, xy
+from nnspec.views.plots import Axis, Curves, Dots, Mark, Note, Plot, xy
 from nnspec.views.subject import Subject
 from nnspec.views.text import Paragraph, Styled, TextTable, display_width, label
-from nnspec.views.trace.encoded import describe_encoding, list_encodings
+from nnspec.views.trace.encoded import describe_encoding, list_encoding_formulas
 from nnspec.wording import counted, visible
 
 MOST_DRAWN_UNITS, MOST_DRAWN_LAYERS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 24, 400, 12
@@ -35,7 +35,7 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
 
     is_small = len(weights) <= MOST_DRAWN_WEIGHTS and len(network.layers) <= MOST_DRAWN_LAYERS
     if is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS:
-        yield extend_caption(_plot_diagram(numbering, weights), True)
+        yield extend_caption(_plot_network_diagram(numbering, weights), True)
         yield from _tabulate_layers(subject.model, numbering, notice)
         return
     images = ImageWeights.find(numbering, subject.image) if subject.image else None
@@ -54,7 +54,7 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
         yield extend_caption(images.plot(numbering, weights), True)
 
 
-def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
+def _plot_network_diagram(numbering: Numbering, weights: Floats) -> Plot:
     columns = [numbering.inputs, *(layer.units for layer in numbering.layers)]
     width = max(plots.WIDEST, 0.7 * len(columns)) if len(columns) > 3 else plots.USUAL_SIZE[0]
     heights = [-(np.arange(len(units)) + 0.5) / len(units) for units in columns]
@@ -80,7 +80,7 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
             ends = xy(sides[0], (places[layer.sources, 1] - 0.5) / 2)
             pairs = zip(places[layer.sources], ends, strict=True)
             inputs = [_route_edge(columns, start, end) for start, end in pairs]
-            marks += [box, Bundle(inputs, dashes=plots.DASHED, colour=plots.GREY)]
+            marks += [box, Curves(inputs, dashes=plots.DASHED, colour=plots.GREY)]
     if len(numbering.dense) < len(numbering.layers):
         caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
     # One huge weight must not fade all the others.
@@ -88,7 +88,7 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     for colour, has_sign in ((plots.BLUE, values > 0), (plots.RED, values < 0)):
         if chosen := [lines[at] for at in np.flatnonzero(has_sign)]:
             widths, opacities = 0.4 + 2.8 * shares[has_sign], 0.3 + 0.6 * shares[has_sign]
-            marks.append(Bundle(chosen, widths, colour=colour, opacity=opacities))
+            marks.append(Curves(chosen, widths, colour=colour, opacity=opacities))
     titles = [f"{label(layer.name)}\n{label(layer.function)}" for layer in numbering.layers]
     x = Axis("", (-0.25, len(columns) - 0.75), dict(enumerate(["inputs", *titles])))
     y, size = Axis("", (-1.03, 0.03), {}), (width, max(2.2, 0.9 + 0.38 * max(map(len, columns))))
@@ -112,12 +112,12 @@ def _format_short(value: float) -> str:
 def _tabulate_layers(model: Model, numbering: Numbering, notice: str) -> Iterator[TextTable]:
     """Yields the encoding, and a table of each layer's weights, in the data's own units too."""
     if notice:
-        formulas, more = list_encodings(model.encoding)
+        formulas, more = list_encoding_formulas(model.encoding)
         rows = [(label(name), formula) for name, formula in formulas]
         caption = f"{notice} {more.replace('`', '')}".strip()
         yield TextTable([], rows, "Encoding", caption, is_folded=len(rows) > 8)
     weights = model.committee.members[0]
-    raw = raw_layers(model.encoding, model.network, weights)
+    raw = unscaled_layers(model.encoding, model.network, weights)
     for layer in numbering.layers:
         if isinstance(layer, NumberedDense):
             yield _tabulate_dense_layer(numbering, layer, weights)
@@ -206,35 +206,35 @@ def _plot_heatmap(title: str, caption: str, values: Floats, x: Axis, y: Axis) ->
     return Plot("network", title, caption, [raster], x, y)
 
 
-def list_weights(model: Model) -> Iterator[Paragraph]:
+def format_weights_as_spec(model: Model) -> Iterator[Paragraph]:
     """Yields a paragraph of text for each layer's parameters, in a spec's syntax."""
     members = model.committee.members
     if notice := describe_encoding(model.encoding):
-        formulas, more = list_encodings(model.encoding)
+        formulas, more = list_encoding_formulas(model.encoding)
         lines = [notice, *(f"{name}: {formula}" for name, formula in formulas), more]
         yield [[visible(line)] for line in lines if line]
     for number, weights in enumerate(members):
-        raw = raw_layers(model.encoding, model.network, weights)
+        raw = unscaled_layers(model.encoding, model.network, weights)
         for name, parameters in model.network.unpack(weights).items():
             title = visible(name) + (f" of member {number}" if len(members) > 1 else "")
-            yield [[Styled(title, "bold")], [_spell_arrays(parameters) or "no parameters"]]
+            yield [[Styled(title, "bold")], [_format_arrays(parameters) or "no parameters"]]
             if layer := raw.get(name):
                 gives = f"; gives {', '.join(layer.targets.values())}" if layer.targets else ""
                 sources = visible(f" (from {', '.join(layer.sources)}{gives})")
-                arrays = _spell_arrays({"weights": layer.weights, "biases": layer.biases})
+                arrays = _format_arrays({"weights": layer.weights, "biases": layer.biases})
                 yield [[Styled(f"{title}, in the data's own units", "bold"), sources], [arrays]]
 
 
-def _spell_arrays(arrays: Mapping[str, Floats]) -> str:
+def _format_arrays(arrays: Mapping[str, Floats]) -> str:
     named = ((f"{visible(name)} ", values) for name, values in arrays.items())
-    return "\n".join(name + _spell_array(values, display_width(name)) for name, values in named)
+    return "\n".join(name + _format_array(values, display_width(name)) for name, values in named)
 
 
-def _spell_array(values: Floats, indent: int) -> str:
+def _format_array(values: Floats, indent: int) -> str:
     """Writes an array in brackets as a spec does, with a line for each row."""
     if not values.ndim:
         return f"{values:.6g}"
     if values.ndim == 1:
         return f"[{', '.join(f'{value:.6g}' for value in values.tolist())}]"
     between = ",\n" + " " * (indent + 1)
-    return f"[{between.join(_spell_array(row, indent + 1) for row in values)}]"
+    return f"[{between.join(_format_array(row, indent + 1) for row in values)}]"

@@ -15,8 +15,8 @@ from nnspec.table.dates import DateOrder
 from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
 from nnspec.table.stamps import is_date
-from nnspec.table.table import check_names
-from nnspec.table.text import check_encoding, lines_of, with_notes
+from nnspec.table.table import check_column_names
+from nnspec.table.text import check_encoding, move_notes_to_table, read_lines
 from nnspec.wording import counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
@@ -73,9 +73,9 @@ class Arff(CellOptions):
 
     def chunks(self, rows: int) -> Iterator[Table]:
         notes: list[Diagnostic] = []
-        with closing(lines_of(self.path, self.encoding, notes)) as lines:
+        with closing(read_lines(self.path, self.encoding, notes)) as lines:
             for table in self._tables(_without_comments(lines, self.path), rows):
-                yield with_notes(table, notes)
+                yield move_notes_to_table(table, notes)
 
     def _tables(self, lines: Lines, rows: int) -> Iterator[Table]:
         attributes = _header(lines, self.path)
@@ -154,7 +154,7 @@ def _header(lines: Lines, path: str) -> list[_Attribute]:
         if match := re.fullmatch(_ATTRIBUTE, line):
             attributes.append(_attribute(_unquote(match[1]), match[2], lines, span))
         elif line.lower().startswith("@data") and attributes:
-            check_names([attribute.name for attribute in attributes], span)
+            check_column_names([attribute.name for attribute in attributes], span)
             return attributes
         elif not line.lower().startswith("@relation"):
             message = "an ARFF header has `@relation`, `@attribute` lines and `@data`"

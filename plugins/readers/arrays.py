@@ -22,8 +22,8 @@ from nnspec.table.formats import is_reader_format
 from nnspec.table.frames import column_from
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.options import CellOptions, Labels
-from nnspec.table.table import TEST, TRAIN, VALIDATION, check_names, check_width
-from nnspec.table.text import check_cell_count, open_seekable, refusing_damage
+from nnspec.table.table import TEST, TRAIN, VALIDATION, check_column_count, check_column_names
+from nnspec.table.text import check_cell_count, open_seekable, report_damaged_file
 from nnspec.wording import listed, shown, tidy
 
 Arrays = dict[str, Array]
@@ -78,7 +78,7 @@ class _ArrayFile(CellOptions):
     def _choose_arrays(self, needs_all: bool) -> Arrays:
         pairs = list(self._read_stored())
         stored = dict(pairs)
-        check_names([name for name, _ in pairs], Span(self.path))
+        check_column_names([name for name, _ in pairs], Span(self.path))
         lacking = [name for name in self.variables or () if name not in stored]
         names = [name for name in self.variables or stored if name in stored]
         if lacking and (needs_all or not names):
@@ -127,7 +127,7 @@ class _ArrayFile(CellOptions):
             raise error("transposed", message, Span(self.path), advice)
         if matrices is None:
             raise self._shape_error(arrays)
-        check_width(sum(matrix.shape[1] for matrix in matrices.values()), Span(self.path))
+        check_column_count(sum(matrix.shape[1] for matrix in matrices.values()), Span(self.path))
         return matrices
 
     def _shape_error(self, arrays: Arrays) -> SpecError:
@@ -153,7 +153,7 @@ class _ArrayFile(CellOptions):
                 columns.append(self.applied(column_from(name, cells, places)))
             if len(matrices) > 1 and not is_whole and re.fullmatch(_TARGETS, variable):
                 outputs += names
-        check_names([column.name for column in columns], Span(self.path))
+        check_column_names([column.name for column in columns], Span(self.path))
         unnamed = frozenset(column.name for column in columns if "" in matrices)
         return Table(tuple(columns), places, unnamed=unnamed, outputs=tuple(outputs))
 
@@ -222,7 +222,7 @@ class Numpy(_ArrayFile):
     """
 
     def _read_stored(self) -> Variables:
-        with open_seekable(self.path) as file, refusing_damage(self.path, "NumPy's"):
+        with open_seekable(self.path) as file, report_damaged_file(self.path, "NumPy's"):
             if file.read(2) != b"PK":
                 yield from self._load_array("", file)
                 return
@@ -262,7 +262,7 @@ class Matlab(_ArrayFile):
 
     def _variables(self) -> list[tuple[str, Array | _Unusable]]:
         library = require("scipy.io", "formats", "reading a MATLAB file")
-        with open_seekable(self.path) as file, refusing_damage(self.path, "MATLAB's"):
+        with open_seekable(self.path) as file, report_damaged_file(self.path, "MATLAB's"):
             with warnings.catch_warnings(action="ignore"):
                 with suppress(TypeError):  # the library cannot list an object such as a `table`
                     check_cell_count(sum(math.prod(x[1]) for x in library.whosmat(file)), self.path)

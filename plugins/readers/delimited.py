@@ -21,7 +21,7 @@ from nnspec.table import Column, Places, Table, grid
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import Mark, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.text import check_encoding, read_line_blocks, with_notes
+from nnspec.table.text import check_encoding, move_notes_to_table, read_line_blocks
 
 if TYPE_CHECKING:
     from nnspec.plugins.readers.strings import Batch
@@ -63,13 +63,13 @@ class Csv(GridOptions):
         import pyarrow as pa
 
         pa.default_memory_pool().release_unused()
-        return grid.clean_for_training(with_notes(table, notes))
+        return grid.clean_for_training(move_notes_to_table(table, notes))
 
     def chunks(self, rows: int) -> Iterator[Table]:
         notes: list[Diagnostic] = []
         with self._batches(notes) as (layout, batches):
             for batch in batches:
-                table = with_notes(self._table(layout, [batch]), notes)
+                table = move_notes_to_table(self._table(layout, [batch]), notes)
                 yield from table.chunks(rows)
                 layout = replace(layout, notes=()) if len(table) else layout
 

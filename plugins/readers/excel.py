@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Style, Table, TextColumn, grid
-from nnspec.table.frames import spell_cell
+from nnspec.table.frames import cell_to_text
 from nnspec.table.options import GridOptions
 from nnspec.table.sheets import Sheet, UncalculatedFormula, Unreadable, read_sheets, spread_merges
 from nnspec.table.text import open_bytes
@@ -64,7 +64,7 @@ class Excel(GridOptions):
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
             return str(cell).upper()
-        text = spell_cell(cell)
+        text = cell_to_text(cell)
         if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text:
             text += "0"  # so that it cannot pass for thousands beside text such as 1,5
         return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from nnspec.table.text import refusing_damage
+from nnspec.table.text import report_damaged_file
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def read_apart(read: Callable[[], T], path: str, noun: str) -> T:
     """Gives what `read` returns or raises in another Python. A crash is an error of the file."""
     job = pickle.dumps(sys.path) + pickle.dumps(read)
     child = subprocess.run([sys.executable, "-P", "-c", _CHILD], input=job, capture_output=True)
-    with refusing_damage(path, noun):
+    with report_damaged_file(path, noun):
         if child.returncode:
             raise RuntimeError("its reader crashed, or ran out of memory")
     outcome = pickle.loads(child.stdout)

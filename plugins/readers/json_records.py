@@ -18,7 +18,7 @@ from nnspec.table.dates import DateOrder
 from nnspec.table.limits import DEEPEST_NESTING
 from nnspec.table.meaning import Reading
 from nnspec.table.options import CellOptions
-from nnspec.table.table import check_width
+from nnspec.table.table import check_column_count
 from nnspec.table.text import check_cell_count, check_encoding, open_bytes, read_line_blocks
 from nnspec.wording import listed, shown, tidy
 
@@ -73,7 +73,7 @@ class Json(CellOptions):
             lines.append(line)
             rows.append(_flatten(value, "", {}, span))
             names |= rows[-1]
-            check_width(len(names), span)
+            check_column_count(len(names), span)
         if len(rows) == 1 and _holds_columns(value):
             raise _layout_error("the file is one object, which holds the whole table", span)
         if not names:

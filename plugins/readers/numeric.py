@@ -15,8 +15,8 @@ from nnspec.diagnostics import Span, error
 from nnspec.protocols import FilePath
 from nnspec.table import NumberColumn, Places, Table, numbered
 from nnspec.table.numerals import plain_number
-from nnspec.table.table import check_width
-from nnspec.table.text import lines_of, open_bytes, unpacked_name
+from nnspec.table.table import check_column_count
+from nnspec.table.text import open_bytes, read_lines, unpacked_file_name
 from nnspec.wording import counted, shown
 
 Words = Iterator[tuple[int, list[str]]]
@@ -80,14 +80,14 @@ class Proben1:
 
 
 def _words(path: str) -> Words:
-    filled = [(number, line) for number, line in enumerate(lines_of(path), 1) if line.strip()]
+    filled = [(number, line) for number, line in enumerate(read_lines(path), 1) if line.strip()]
     return ((number, line.split()) for number, line in filled)
 
 
 def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> Table:
     """Reads the rows into a table. A row may run over several lines, but starts a line."""
     width = inputs + outputs
-    check_width(width, Span(path))
+    check_column_count(width, Span(path))
     values: list[float] = []
     lines: list[int] = []
     for line, texts in words:
@@ -132,7 +132,7 @@ class Idx:
 
     @staticmethod
     def claims(path: Path) -> bool:
-        return bool(re.search(r"idx\d-\w+$", unpacked_name(path)))
+        return bool(re.search(r"idx\d-\w+$", unpacked_file_name(path)))
 
     def read(self) -> Table:
         images = _idx_array(self.path)
@@ -157,7 +157,7 @@ def _idx_array(path: str) -> Array:
             raise error("bad-format", "the file is not in the IDX format", Span(path))
         rows, *sides = (int.from_bytes(file.read(4)) for _ in range(magic[3]))
         width, dtype = math.prod(sides), np.dtype(_IDX_TYPES[magic[2]])
-        check_width(min(width, 10**15), Span(path))
+        check_column_count(min(width, 10**15), Span(path))
         content = file.read()
     if not content or len(content) != rows * width * dtype.itemsize:
         items = f"{rows:,} items of {counted(width, 'value')}"

@@ -15,7 +15,7 @@ from nnspec.support.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, join
 from nnspec.table.frames import column_from, is_date_dictionary, with_saved_index
 from nnspec.table.options import CellOptions
-from nnspec.table.table import check_names
+from nnspec.table.table import check_column_names
 from nnspec.table.text import check_cell_count, open_seekable
 from nnspec.wording import listed
 
@@ -51,7 +51,7 @@ class Parquet(CellOptions):
                 with open_seekable(path) as file:
                     # In nanoseconds, the default, a year after 2262 would wrap round.
                     stored = ParquetFile(file, coerce_int96_timestamp_unit="us")
-                    check_names(stored.schema_arrow.names, Span(str(path)))
+                    check_column_names(stored.schema_arrow.names, Span(str(path)))
                     cells += stored.metadata.num_rows * stored.metadata.num_columns
                     check_cell_count(0 if rows else cells, self.path)
                     for batch in filter(len, stored.iter_batches(rows) if rows else _whole(stored)):

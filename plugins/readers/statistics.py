@@ -17,12 +17,12 @@ from nnspec.plugins.readers.isolation import read_apart
 from nnspec.support.extras import require
 from nnspec.table import UNSEEN, Column, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.formats import is_reader_format
-from nnspec.table.frames import column_from, spell_cell
+from nnspec.table.frames import cell_to_text, column_from
 from nnspec.table.meaning import Reading
 from nnspec.table.numerals import is_number
 from nnspec.table.options import CellOptions
-from nnspec.table.table import check_names
-from nnspec.table.text import check_cell_count, open_seekable, refusing_damage
+from nnspec.table.table import check_column_names
+from nnspec.table.text import check_cell_count, open_seekable, report_damaged_file
 from nnspec.wording import listed, shown, tidy
 
 # For each pattern of display formats, NumPy's unit and the time that 0 means; None for durations.
@@ -80,7 +80,7 @@ class _StatisticsFile(CellOptions):
 
     def read(self) -> Table:
         cells, declared = read_apart(self._read_stored, self.path, f"{self.maker}'s")
-        check_names([tidy(name) for name in cells], Span(self.path))
+        check_column_names([tidy(name) for name in cells], Span(self.path))
         if not (rows := max(map(len, cells.values()), default=0)):
             raise error("no-rows", "the file has no rows", Span(self.path))
         places = Places.within(self.path, range(1, rows + 1))
@@ -97,11 +97,11 @@ class _StatisticsFile(CellOptions):
         options |= {"encoding": self.encoding} if self.encoding else {}
         with (
             open_seekable(self.path) as file,
-            refusing_damage(self.path, f"{self.maker}'s"),
+            report_damaged_file(self.path, f"{self.maker}'s"),
             warnings.catch_warnings(action="ignore"),
         ):
             _, declared = self._read_with(library, file, metadataonly=True, **options)
-            check_names(declared.column_names, Span(self.path))
+            check_column_names(declared.column_names, Span(self.path))
             count = (declared.number_rows or 0) * len(declared.column_names)
             check_cell_count(count, self.path)
             if count > _MOST_CELLS_PER_BYTE * file.seek(0, 2):
@@ -132,10 +132,10 @@ class _StatisticsFile(CellOptions):
     ) -> Column:
         """Makes categories in their codes' order; or numbers, if only some have labels."""
         present, indexes = np.unique(values, return_inverse=True)
-        codes = list(map(spell_cell, present))
+        codes = list(map(cell_to_text, present))
         uses = Counter(map(tidy, labels.values()))
         named = {
-            spell_cell(code): label if uses[label] == 1 else f"{label} ({spell_cell(code)})"
+            cell_to_text(code): label if uses[label] == 1 else f"{label} ({cell_to_text(code)})"
             for code, label in zip(labels, map(tidy, labels.values()), strict=True)
             if label not in ("", "?")
         }
@@ -232,7 +232,7 @@ class Sas(_StatisticsFile):
         read = library.read_xport if _first_bytes(file) == b"HEA" else library.read_sas7bdat
         cells, declared = read(file, **options)
         if self.formats:
-            with open_seekable(self.formats) as stream, refusing_damage(self.formats, "SAS's"):
+            with open_seekable(self.formats) as stream, report_damaged_file(self.formats, "SAS's"):
                 stored = library.read_sas7bcat(stream, output_format="dict")[1].value_labels
             catalogue = {name.rstrip("."): labels for name, labels in stored.items()}
             declared.variable_value_labels = {

@@ -9,7 +9,7 @@ from pyarrow import compute
 
 from nnspec.table import Column, TextColumn, Vocabulary, arrow
 from nnspec.table.column import NumeralColumn, code_cells
-from nnspec.table.dates import spell_date, spell_time
+from nnspec.table.dates import format_date, format_time
 from nnspec.table.frames import period_frequency
 
 # Arrow pads a fraction with zeros, and writes an offset with no colon.
@@ -62,8 +62,8 @@ def _spell_period(ordinal: int | None, start: float, frequency: str) -> str:
     if unit == "Q":
         return f"{1970 + ordinal // 4}Q{1 + ordinal % 4}"
     if unit == "W":
-        return f"{spell_date(start)}/{spell_date(start + 6)}"
-    return spell_date(start)[:7] if unit == "M" else spell_date(start)
+        return f"{format_date(start)}/{format_date(start + 6)}"
+    return format_date(start)[:7] if unit == "M" else format_date(start)
 
 
 def _spell_duration(count: int | None, unit: str) -> str:
@@ -71,5 +71,5 @@ def _spell_duration(count: int | None, unit: str) -> str:
         return ""
     digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[unit]
     seconds, fraction = divmod(abs(count), 10**digits)
-    text = spell_time(seconds / 86400) + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+    text = format_time(seconds / 86400) + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
     return f"-{text}" if count < 0 else text

@@ -102,7 +102,7 @@ def batch_of(
 
 def _are_blank(strings: pa.Array) -> Array:
     """Marks the strings that have nothing but spaces. Most show otherwise by their first byte."""
-    offsets = arrow.offsets_of(strings)
+    offsets = arrow.string_offsets(strings)
     is_blank = offsets[1:] == offsets[:-1]
     if not is_blank.all():
         firsts = np.frombuffer(strings.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
@@ -179,7 +179,7 @@ def _convert_cells(
     strings: pa.Array, content: bytes, mark: Mark | None, options: GridOptions
 ) -> Floats | None:
     """Converts the cells, or gives None unless all are gaps or plain numbers with this mark."""
-    offsets, data = arrow.offsets_of(strings), np.frombuffer(content, np.uint8)
+    offsets, data = arrow.string_offsets(strings), np.frombuffer(content, np.uint8)
     has_value = offsets[1:] > offsets[:-1]
     if content and (options.missing or data.max() > ord("9")):
         last = data.take(offsets[1:] - (offsets[0] + 1))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nnspec.report.html.folder import write_folder
+from nnspec.report.html.folder import write_figure_files
 
 SVG = "{http://www.w3.org/2000/svg}"
 NAME = "../<b>&--$x$ 日"
@@ -36,7 +36,9 @@ def test_a_diverged_run_has_its_page_its_plots_and_its_animation(cli, write, tmp
         moved = (np.array(animation.convert("RGB")) != first).any(axis=2)[60:]
         assert animation.info["loop"] == 0 and first[0, 0].tolist() == [255, 255, 255]
     assert moved[:, :600].any() and moved[:, -400:].any()  # the marker, and the curve
-    [note] = write_folder(plots, [("Training", ".gif", b"GIF89a;")])  # which knows them as its own
+    [note] = write_figure_files(
+        plots, [("Training", ".gif", b"GIF89a;")]
+    )  # which knows them as its own
     assert "still holds `error-surface.svg`, `learning-curve.svg` from" in note.message
 
 
@@ -58,11 +60,13 @@ def names(folder):
 def test_only_an_unchanged_figure_is_replaced(write, tmp_path):
     own = write("diagram.svg", "mine")
     files = [(title, ".svg", DRAWING) for title in ("Diagram", "Learning curve", "ROC", "Old")]
-    [note] = write_folder(tmp_path, files)
+    [note] = write_figure_files(tmp_path, files)
     assert "so the figure is in `diagram-2.svg`" in note.message
     edited = write("roc.svg", (tmp_path / "roc.svg").read_bytes().replace(b"svg", b"svg "))
     before = edited.read_bytes()
-    notes = write_folder(tmp_path, [(title, ".svg", b"<svg>new</svg>") for title, *_ in files[:3]])
+    notes = write_figure_files(
+        tmp_path, [(title, ".svg", b"<svg>new</svg>") for title, *_ in files[:3]]
+    )
     assert (own.read_text(), edited.read_bytes()) == ("mine", before)
     assert [name for name in names(tmp_path) if b"new" in (tmp_path / name).read_bytes()] == [
         *("diagram-2.svg", "learning-curve.svg", "roc-2.svg")
@@ -73,12 +77,12 @@ def test_only_an_unchanged_figure_is_replaced(write, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="Windows needs a privilege for links")
 def test_no_figure_is_written_through_a_link(tmp_path):
     (tmp_path / "roc.svg").symlink_to("elsewhere")
-    write_folder(tmp_path, [("ROC", ".svg", DRAWING)])
+    write_figure_files(tmp_path, [("ROC", ".svg", DRAWING)])
     assert names(tmp_path) == ["roc-2.svg", "roc.svg"]
 
 
 def test_a_columns_name_is_only_letters_and_digits_in_a_files_name(tmp_path):
     columns = ["../../a/b", "A\\B", "a:b", "Größe आयु", "\U00020000" * 90]
-    write_folder(tmp_path, [(f"Response to {each}", ".svg", DRAWING) for each in columns])
+    write_figure_files(tmp_path, [(f"Response to {each}", ".svg", DRAWING) for each in columns])
     stems = ["a-b-2", "a-b-3", "a-b", "größe-आयु", "\U00020000" * 44]
     assert names(tmp_path) == [f"response-to-{each}.svg" for each in stems]

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose
 from nnspec import SpecError
 from nnspec.dataset import (
     Material,
-    augmenter,
+    add_made_columns,
     fit_encoding,
     folds,
+    prepare_augmenter,
     rotation,
     weigh_examples,
-    with_made_columns,
 )
 from nnspec.plan import Data, Derived
 from nnspec.table import table_from
@@ -196,7 +196,7 @@ def test_earlier_rows_pass_on_their_gaps_and_their_labels(meaning):
         Derived("e", "lag", "d", 2),
         Derived("f", "lag", "c", 1),
     ]
-    whole = meaning(with_made_columns(table, Data(derived=tuple(derived)))[0])
+    whole = meaning(add_made_columns(table, Data(derived=tuple(derived)))[0])
     assert (whole["e"], whole["f"]) == ([None] * 3 + [1, 2, None, None], [None, *"abcabc"])
 
 
@@ -217,7 +217,7 @@ def test_balance(prepared, registry, refusal):
 def test_noise_is_fresh_and_spares_categories_and_targets(prepared, registry):
     compiled = prepared({**classes(200, 200), "c": [*"pq"] * 200}, "train { augment noise(0.5) }")
     rows, chance = material(compiled), np.random.default_rng(0)
-    draw = pickle.loads(pickle.dumps(augmenter(compiled.plan, rows, registry)))
+    draw = pickle.loads(pickle.dumps(prepare_augmenter(compiled.plan, rows, registry)))
     (first, targets), (second, _) = draw(chance), draw(chance)
     assert_allclose((first - rows.examples.inputs).std(axis=0), [0.5, 0, 0], atol=0.05)
     assert (first != second).any() and (targets == rows.examples.targets).all()
@@ -229,7 +229,9 @@ def test_shift_moves_the_image_and_its_target_the_same_way(prepared, registry):
     data = {**{f"p{n}": cells for n, cells in enumerate(images.T)}, "y": 10 * positions}
     text = "encode { numbers: raw; y: raw }\ntrain { augment shift(p0..p9, 5, 2, 10) }"
     compiled = prepared(data, text, predict="y as number")
-    draw = pickle.loads(pickle.dumps(augmenter(compiled.plan, material(compiled), registry)))
+    draw = pickle.loads(
+        pickle.dumps(prepare_augmenter(compiled.plan, material(compiled), registry))
+    )
     inputs, targets = draw(np.random.default_rng(0))
     moved = (targets.ravel() / 10).astype(int)
     assert set(moved - positions) == {-2, -1, 0, 1, 2}

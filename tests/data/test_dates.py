@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from nnspec.table import join, table_from
-from nnspec.table.spelling import as_trained, learnt_style
+from nnspec.table.spelling import as_trained, style_to_store
 
 AUTUMN = pd.date_range("2023-10-29 01:00", periods=4, freq="h", tz="Europe/Oslo")
 CLOCKS = [f"2023-10-29 0{hour}:00:00" for hour in (1, 2, 2, 3)]
@@ -48,13 +48,13 @@ def test_zoned_dates_keep_their_clock_and_their_instant(cells):
     table = table_from({"when": cells})
     when, instants = table["when"], [stamp.timestamp() / 86400 for stamp in AUTUMN]
     assert spelt(when) == [*CLOCKS, ""]
-    assert when.instants()[:4].tolist() == instants
-    assert when.take(np.array([2, 1])).instants().tolist() == [instants[2], instants[1]]
-    assert when.moved(np.array([-1, 0, 1, 2, 3])).instants()[1:].tolist() == instants
-    assert as_trained(when, learnt_style(when)).instants()[:4].tolist() == instants
-    assert when.as_text().instants()[:4].tolist() == instants
+    assert when.to_utc_days()[:4].tolist() == instants
+    assert when.take(np.array([2, 1])).to_utc_days().tolist() == [instants[2], instants[1]]
+    assert when.moved(np.array([-1, 0, 1, 2, 3])).to_utc_days()[1:].tolist() == instants
+    assert as_trained(when, style_to_store(when)).to_utc_days()[:4].tolist() == instants
+    assert when.as_text().to_utc_days()[:4].tolist() == instants
     later = table_from({"when": np.array(["2023-10-29 04:00"], "datetime64[s]")})
-    assert np.diff(join([table, later])["when"].instants()[[3, 5]]) == pytest.approx(1 / 24)
+    assert np.diff(join([table, later])["when"].to_utc_days()[[3, 5]]) == pytest.approx(1 / 24)
 
 
 def test_parquet_keeps_the_local_clock(load, tmp_path):
@@ -68,7 +68,7 @@ def test_one_instant_is_one_number_in_every_zone():
     for _ in range(50):
         moment = datetime.fromtimestamp(chance.randrange(4 * 10**12) / 1000, UTC)
         zones = [timezone(timedelta(minutes=15 * chance.randint(-48, 56))) for _ in range(9)]
-        found = column([str(moment.astimezone(zone)) for zone in zones]).instants()
+        found = column([str(moment.astimezone(zone)) for zone in zones]).to_utc_days()
         assert set(found) == {*column([str(moment.replace(tzinfo=None))]).numbers()}
 
 
@@ -115,7 +115,7 @@ def test_months_with_short_years_are_dates_in_any_order(form, start, step):
     months = pd.Series(pd.date_range(start, periods=80, freq=step)).sample(60, random_state=0)
     found = column(months.dt.strftime(form))
     assert spelt(found) == months.astype(str).tolist()
-    assert spelt(as_trained(column([f"{date(2021, 3, 1):{form}}"]), learnt_style(found))) == [
+    assert spelt(as_trained(column([f"{date(2021, 3, 1):{form}}"]), style_to_store(found))) == [
         "2021-03-01"
     ]
 
@@ -145,7 +145,7 @@ def test_a_slip_among_many_periods_is_named(refusal):
 
 
 def test_a_day_and_month_is_no_month_to_a_model_of_days(refusal):
-    daily = learnt_style(column(["2015-03-14", "2015-03-16"]))
+    daily = style_to_store(column(["2015-03-14", "2015-03-16"]))
     assert refusal(as_trained, column(["Mar-15"]), daily).code == "not-a-date"
 
 
@@ -193,14 +193,14 @@ def test_two_digit_years_stay_together_and_new_rows_follow(load, years, form):
     days = [date(year, 7, 23) for year in years]
     when = load("when\n" + "".join(f'"{day:{form}}"\n' for day in days), dates="day_first")["when"]
     assert spelt(when) == list(map(str, days))
-    style = learnt_style(when.take(slice(1)))
+    style = style_to_store(when.take(slice(1)))
     for day in (date(years[0] - 2, 1, 31), days[-1], date(years[-1] + 2, 1, 31)):
         assert spelt(as_trained(column([f"{day:{form}}"]), style)) == [str(day)]
 
 
 def test_full_years_settle_the_short_ones_beside_them_and_after_them():
     assert spelt(column(["23 May 1921", "23 May 24"]))[1] == "1924-05-23"
-    style = learnt_style(column(np.array(["1905-01-01", "1931-01-01"], "datetime64[D]")))
+    style = style_to_store(column(np.array(["1905-01-01", "1931-01-01"], "datetime64[D]")))
     assert spelt(as_trained(column(["23 May 24"]), style)) == ["1924-05-23"]
 
 
@@ -219,5 +219,5 @@ def test_arff_short_years_stay_together(load):
 
 @pytest.mark.parametrize("cells", [["45366"], [45366], [45366.0]])
 def test_a_serial_date_is_refused_with_its_cause(refusal, cells):
-    fault = refusal(as_trained, column(cells), learnt_style(column(["2024-01-01"])))
+    fault = refusal(as_trained, column(cells), style_to_store(column(["2024-01-01"])))
     assert "spreadsheet" in fault.message and "`2024-03-15`" in fault.help

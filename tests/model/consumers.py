@@ -13,7 +13,7 @@ from datetime import date, datetime, timedelta
 
 import numpy as np
 
-from nnspec.model.export.names import Names
+from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.program import program_of
 
 EPOCH = datetime(1970, 1, 1)
@@ -66,9 +66,9 @@ def c(model, rows, folder, precision="double"):
         return "NAN" if math.isnan(value) else repr(value)
 
     model.export(folder / "net.c", precision)
-    program, names, prints = program_of(model), Names(), []
+    program, names, prints = program_of(model), UniqueNames(), []
     for result in program.results:
-        field = "answer." + names.claim(result.name)
+        field = "answer." + names.reserve(result.name)
         parts = [f"{field}[{n}]" for n in range(len(result.titles))] if result.by_class else [field]
         prints += [f'printf("{"%s" if result.labels else "%.17g"}\\t", {each});' for each in parts]
     table = ",\n".join(

@@ -54,16 +54,17 @@ def test_the_linear_model_stays_linear_beside_bins_and_learns_from_training_rows
 def test_an_exact_line_is_fitted_exactly_despite_repeated_and_constant_columns():
     x = np.linspace(0, 1, 50)
     inputs = np.column_stack([x, x, np.full(50, 0.1)])
-    assert applied(regression(inputs).ridge(5e5 + 1e5 * x[:, None]), inputs)[:, 0] == pytest.approx(
-        5e5 + 1e5 * x
-    )
+    assert applied(regression(inputs).fit_ridge(5e5 + 1e5 * x[:, None]), inputs)[
+        :, 0
+    ] == pytest.approx(5e5 + 1e5 * x)
 
 
 def test_a_wide_table_of_noise_is_not_interpolated():
     random = np.random.default_rng(0)
     inputs, values = random.normal(size=(30, 200)), random.normal(size=30)
     assert (
-        metrics.r2_score(values, applied(regression(inputs).ridge(values[:, None]), inputs)) < 0.9
+        metrics.r2_score(values, applied(regression(inputs).fit_ridge(values[:, None]), inputs))
+        < 0.9
     )
 
 
@@ -159,7 +160,7 @@ def coded(rows, sizes):
     later = [range(start + 1, start + 1 + size) for start, size in zip(starts, sizes, strict=False)]
     numbers = StandardScaler().fit_transform(random.normal(size=(rows, 1)))
     inputs = Encoded(numbers, indexes, (range(sizes[0]), *later[1:]))
-    whole = inputs.expand_codes().numbers
+    whole = inputs.expand_one_hot().numbers
     return inputs, whole, whole @ random.normal(size=(whole.shape[1], 3))
 
 
@@ -184,7 +185,7 @@ def test_ridge_on_indexes_has_the_penalty_that_exact_cross_validation_prefers(ro
         freedom = max(1e-9, rows - 2 - np.sum(squares / (squares + penalty)))
         return np.square(fitted(penalty) - values).sum() / freedom**2
 
-    ours = applied(Regression(inputs, None).ridge(values[:, None]), whole)[:, 0]
+    ours = applied(Regression(inputs, None).fit_ridge(values[:, None]), whole)[:, 0]
     assert ours == pytest.approx(fitted(min(PENALTIES, key=criterion)), abs=1e-2)
 
 
@@ -237,7 +238,7 @@ def test_each_number_target_gets_its_own_penalty(has_codes):
     fitter = Regression(inputs if has_codes else Encoded.of(whole), None)
     noise = np.random.default_rng(1).normal(size=900)
     values = np.column_stack([1e-6 * effects[:, 0], 1e6 * noise, np.full(900, 0.1)])
-    exact, shrunk, constant = applied(fitter.ridge(values), whole).T
+    exact, shrunk, constant = applied(fitter.fit_ridge(values), whole).T
     assert exact * 1e6 == pytest.approx(effects[:, 0], abs=1e-2)
     assert shrunk.std() < 0.1e6
     assert constant == pytest.approx(0.1)

@@ -7,7 +7,7 @@ from sklearn import metrics
 import nnspec
 from nnspec.views.fit import group_by_probability
 from nnspec.views.report import report_on_result
-from nnspec.views.scores import tabulate_parts, tabulate_targets
+from nnspec.views.scores import tabulate_parts, tabulate_target_scores
 from tests.model.cases import csv_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -166,14 +166,14 @@ def test_a_rare_class_leads_the_result_and_evaluate(cli, write):
 def test_targets_of_both_kinds_keep_their_tables_narrow():
     spec = PLAIN.replace("loan", "loan, noise").replace("softmax", "softmax, linear")
     scores = run(COSTS + "interval 90%", spec).scores
-    [table] = tabulate_targets("train", scores["train"])
+    [table] = tabulate_target_scores("train", scores["train"])
     assert table.headings[1:] == ["AUC", "precision", "recall", "RMSE", "R²", "coverage"]
     assert table.texts[0][3] == f"{scores['train']['recall']:.1%}"
     assert len(tabulate_parts(scores, {}).headings) == 7
 
 
 def test_the_report_of_a_rare_class_has_its_curves_and_finds_the_input(undecided):
-    plots = {exhibit.title: exhibit for exhibit in report_on_result(undecided).exhibits}
+    plots = {exhibit.title: exhibit for exhibit in report_on_result(undecided).all_exhibits}
     assert "Reliability" in plots
     false, true = plots["ROC"].marks[0].points.T
     assert metrics.auc(false, true) == pytest.approx(undecided.scores["test"]["auc"], abs=0.005)

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nnspec.dataset import Lineage, with_made_columns
+from nnspec.dataset import Lineage, add_made_columns
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Decoder, Form
 from nnspec.formula.node import PRIMITIVES, walk
 from nnspec.graph.operations import Map
 from nnspec.model.export import cells, workbook
-from nnspec.model.export.names import Names
+from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.program import program_of
-from nnspec.model.predicting.rows import shown_levels, with_levels
+from nnspec.model.predicting.rows import recovered_outputs, with_levels
 from nnspec.table import table_from
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
@@ -35,8 +35,8 @@ def narrow_the_sheets(patch):
 
 def expected(model):
     """What `predict` works out for each example; but nothing for one that looks back at a gap."""
-    table, *_ = with_made_columns(table_from(new_rows()), data := model.answering_data)
-    rows, levels = slice(Lineage(data.derived).max_lag, None), shown_levels(model, data)
+    table, *_ = add_made_columns(table_from(new_rows()), data := model.prediction_data)
+    rows, levels = slice(Lineage(data.derived).max_lag, None), recovered_outputs(model, data)
     answers = with_levels(levels, model.encoding, table, model.answers(table))
     columns = []
     for target, answer in zip([*model.encoding.targets, *levels.values()], answers, strict=True):
@@ -54,7 +54,7 @@ def expected(model):
 def looks_at_a_gap(data):
     lookbacks = [x for x in Lineage(data.derived).lagging_columns if x.fill != "none"]
     plain = [replace(x, fill="none") if x in lookbacks else x for x in data.derived]
-    table, *_ = with_made_columns(table_from(new_rows()), replace(data, derived=tuple(plain)))
+    table, *_ = add_made_columns(table_from(new_rows()), replace(data, derived=tuple(plain)))
     return np.any([np.roll(table[x.source].missing, x.steps) for x in lookbacks], axis=0)
 
 
@@ -200,8 +200,8 @@ def test_the_command_needs_force_and_never_replaces_its_model(cli, tmp_path):
 
 
 def test_identifiers_are_distinct_and_never_keywords():
-    names = Names(["exp"])
+    names = UniqueNames(["exp"])
     wishes = ["a b", "A-B", "a_b_2", "int", "lambda", "exp", "2x", "日本", "語", "größe"]
-    assert [names.claim(wish) for wish in wishes] == [
+    assert [names.reserve(wish) for wish in wishes] == [
         *("a_b", "a_b_2", "a_b_2_2", "int_2", "lambda_2", "exp_2", "x2x", "x", "x_2", "gro_e")
     ]

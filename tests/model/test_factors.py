@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.views.influence import plot_influence
+from nnspec.views.influence import plot_input_influence
 from nnspec.views.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -155,7 +155,7 @@ def test_dummies_have_one_bar_and_one_response_curve(coding, drops_first):
     data["y"] = 100 + colour.map(GAINS) + random.normal(0, 0.01, ROWS)
     model = trained("", data)
     assert list(model.importance(data)) == ["colour", "sale"]
-    plots = plot_influence(Subject.of_model(model, "m", model._read_labelled(data), {}))
+    plots = plot_input_influence(Subject.of_model(model, "m", model._read_labelled(data), {}))
     plot = next(plot for plot in plots if plot.title == "Response to colour")
     values = [tick.replace("none of these", "plum") for tick in plot.x.ticks.values()]
     gains = dict(zip(values, plot.marks[0].points[:, 1] - 100, strict=True))

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import nnspec
 from nnspec.diagnostics import SpecError
-from nnspec.model.storage.file import pack, unpack
+from nnspec.model.storage.file import pack_model, unpack_model
 from nnspec.table import table_from
 from tests.model.cases import SPECS, new_rows, rows_of, trained
 
@@ -122,9 +122,9 @@ def test_an_earlier_model_learns_its_rarer_class_from_its_baseline():
 )
 def test_a_rule_or_an_interval_that_does_not_fit_is_refused(path, target, key, change):
     trained("decisions").save(path)
-    _, record, tensors = unpack(path)
+    _, record, tensors = unpack_model(path)
     record["encoding"]["targets"][target][key] |= change
-    path.write_bytes(pack(record, tensors))
+    path.write_bytes(pack_model(record, tensors))
     assert refusal(path).code == "damaged-model"
 
 
@@ -136,8 +136,8 @@ def test_the_checksum_is_as_the_manual_says(path):
 
 
 def test_loading_does_not_depend_on_the_plan(path):
-    _, record, tensors = unpack(path)
-    path.write_bytes(pack(record | {"plan": {"of another release": 1}}, tensors))
+    _, record, tensors = unpack_model(path)
+    path.write_bytes(pack_model(record | {"plan": {"of another release": 1}}, tensors))
     assert (
         nnspec.load(path).predict(new_rows()).tolist()
         == trained("vote").predict(new_rows()).tolist()
@@ -183,7 +183,7 @@ def places(value):
 def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp_path):
     path, chance, refused = tmp_path / "model", random.Random(0), 0
     trained(name).save(path)
-    (_, original, tensors), rows = unpack(path), table_from(new_rows())
+    (_, original, tensors), rows = unpack_model(path), table_from(new_rows())
     odd = [
         None,
         True,
@@ -208,7 +208,7 @@ def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp
         holder[key] = copy.deepcopy(chance.choice([*odd, *[other[other_key]] * 4]))
         if trial % 5 == 0:
             del holder[key]
-        path.write_bytes(pack(record, tensors))
+        path.write_bytes(pack_model(record, tensors))
         try:
             model = nnspec.load(path)
         except SpecError:
@@ -234,15 +234,15 @@ def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp
     ],
 )
 def test_tensors_that_do_not_fit_are_refused(path, change):
-    _, record, tensors = unpack(path)
-    path.write_bytes(pack(record, tensors | change))
+    _, record, tensors = unpack_model(path)
+    path.write_bytes(pack_model(record, tensors | change))
     assert refusal(path).code == "damaged-model"
 
 
 def test_a_huge_layer_is_refused_before_it_is_allocated(path):
-    _, record, tensors = unpack(path)
+    _, record, tensors = unpack_model(path)
     record["layers"][0]["heads"][0]["size"] = 10**9
-    path.write_bytes(pack(record, tensors))
+    path.write_bytes(pack_model(record, tensors))
     assert "do not fit" in refusal(path).message
 
 

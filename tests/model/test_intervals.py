@@ -5,7 +5,7 @@ import pytest
 
 import nnspec
 from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
-from nnspec.views.fit import show_fit
+from nnspec.views.fit import plot_and_tabulate_fit
 from nnspec.views.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -140,7 +140,7 @@ def test_few_rows_get_a_warning(rows, words):
 
 
 def test_the_report_plots_the_intervals(result):
-    *_, plot = show_fit(Subject.of_result(result))
+    *_, plot = plot_and_tabulate_fit(Subject.of_result(result))
     assert f"They hold {result.scores['test']['coverage']:.1%}" in plot.caption
     missed, held, lines = plot.marks
     for dots, is_held in ((missed, False), (held, True)):

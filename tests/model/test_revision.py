@@ -12,7 +12,7 @@ from tests.model.cases import rows_of, trained
 @pytest.mark.parametrize("name", ["made", "encoders", "vote", "window", "built_ins", "layers"])
 def test_importance_is_the_same_either_way(name, monkeypatch):
     model, rows = trained(name), rows_of(60, 0)
-    table = model.labelled(table_from(rows)).table
+    table = model.labelled_dataset(table_from(rows)).table
     monkeypatch.setattr("nnspec.model.explaining.importance.SHUFFLES", 1)
     monkeypatch.setattr(runner, "_NUMPY_STEP", 0)  # so that nothing is compiled
     monkeypatch.setattr(runner, "_COMPILED_GAIN", np.inf)

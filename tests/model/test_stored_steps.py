@@ -16,7 +16,7 @@ from nnspec.graph import Graph, builder
 from nnspec.graph.operations import Input
 from nnspec.model.export import program
 from nnspec.model.storage import layer_steps
-from nnspec.model.storage.file import pack, unpack
+from nnspec.model.storage.file import pack_model, unpack_model
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from tests.model.cases import LAYERS, PLUGIN, new_rows, trained
@@ -63,7 +63,7 @@ def altered_array(array, chance):
 def test_altered_steps_are_refused_or_make_a_sound_model(part, tmp_path):
     path, chance, rows, sound = tmp_path / "model", random.Random(0), table_from(new_rows()), []
     trained("layers").save(path)
-    _, original, tensors = unpack(path)
+    _, original, tensors = unpack_model(path)
     for _ in range(MUTATIONS):
         record, changed = copy.deepcopy(original), {}
         if part == "records":
@@ -71,7 +71,7 @@ def test_altered_steps_are_refused_or_make_a_sound_model(part, tmp_path):
         else:
             name = chance.choice(sorted(x for x in tensors if x.startswith("steps.")))
             changed[name] = altered_array(tensors[name], chance)
-        path.write_bytes(pack(record, tensors | changed))
+        path.write_bytes(pack_model(record, tensors | changed))
         try:
             sound.append(nnspec.load(path))
         except SpecError as fault:
@@ -94,7 +94,7 @@ def sines(count):
 def with_steps(path, steps, firsts=(0,), members=1):
     """Writes a model whose plugin layer puts two inputs through these steps, the first a Take."""
     trained("perceptron").save(path)
-    _, record, tensors = unpack(path)
+    _, record, tensors = unpack_model(path)
     [output] = record["layers"]
     steps = [step("input", 2), *steps, step("reduce", 2, len(steps), reduction="sum", stride=1)]
     own = {"name": "own", "plugin": "own", "sources": [[0, 2]], "steps": steps}
@@ -102,7 +102,7 @@ def with_steps(path, steps, firsts=(0,), members=1):
     tensors["layers.0.weights"] = tensors["layers.0.weights"][..., :2]
     for name in ("layers.0.weights", "layers.0.biases", "votes"):
         tensors[name.replace("0", "1")] = tensors.pop(name).repeat(members, axis=0)
-    path.write_bytes(pack(record, tensors | {"steps.0.1": np.array(firsts, np.int32)}))
+    path.write_bytes(pack_model(record, tensors | {"steps.0.1": np.array(firsts, np.int32)}))
     return path
 
 

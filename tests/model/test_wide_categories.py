@@ -76,4 +76,4 @@ def test_permutation_importance_tells_codes_and_numbers_apart():
 def test_the_ranges_of_codes_are_those_of_their_units():
     indexes = np.array([[0, 3], [0, -1], [0, 4]], np.int32)
     encoded = Encoded(np.array([[2.0], [-1], [5]]), indexes, (range(2), range(3, 6)))
-    assert np.array(encoded.ranges()).tolist() == [[1, 0, -1, 0, 0, 0], [1, 0, 5, 0, 1, 1]]
+    assert np.array(encoded.unit_extremes()).tolist() == [[1, 0, -1, 0, 0, 0], [1, 0, 5, 0, 1, 1]]

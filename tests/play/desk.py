@@ -6,7 +6,7 @@ import numpy as np
 
 import nnspec
 from nnspec.play.messages import content_of
-from nnspec.play.player import Player
+from nnspec.play.player import WorkerLoop
 
 
 class Desk:
@@ -14,7 +14,7 @@ class Desk:
 
     def __init__(self, folder):
         self.folder, self.shown = folder, {}
-        self.player = Player(folder, (), lambda sent: self.shown.update({sent.kind: sent}))
+        self.player = WorkerLoop(folder, (), lambda sent: self.shown.update({sent.kind: sent}))
         self("speed", value=0)
 
     def __call__(self, do, **details):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nnspec.training import rehearsal
-from nnspec.views.influence import plot_influence
-from nnspec.views.regions import plot_regions
+from nnspec.views.influence import plot_input_influence
+from nnspec.views.regions import plot_input_space
 from nnspec.views.scores import tabulate_parts
 from nnspec.views.subject import Subject
 from tests.play.desk import unpacked
@@ -51,7 +51,7 @@ def test_a_fitted_curve_is_the_probability_of_the_class_in_its_label(desk, write
     np.testing.assert_allclose(unpacked(frame["curves"]), wanted, atol=1e-4)
 
     result = run_text(text, data_dir=desk.folder.home)
-    [plot] = plot_regions(Subject.of_result(result))
+    [plot] = plot_input_space(Subject.of_result(result))
     *rows, curve = plot.marks
     wanted = result.model.predict({"wear": curve.points[:, 0]})[f"state={rare}"]
     assert plot.y.title == f"probability of {rare}"
@@ -66,7 +66,7 @@ def test_a_response_curve_is_the_probability_of_the_class_in_its_label(run_text)
     rows["state"] = np.where(wear > 9, "cracked", "sound")
     text = RARE.replace('data "parts.csv"; ', "").replace("; SETTINGS", "")
     result = run_text(text.replace("tanh", "tanh; output 1 sigmoid"), data=rows)
-    plots = plot_influence(Subject.of_result(result))
+    plots = plot_input_influence(Subject.of_result(result))
     plot = next(plot for plot in plots if plot.title == "Response to wear")
     heights = plot.marks[0].points[:, 1]
     assert plot.y.title == "probability of cracked" and heights[0] < 0.1 < 0.9 < heights[-1]

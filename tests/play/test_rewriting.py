@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nnspec.play.document import Document, SpecVersion
-from nnspec.play.folder import make_safe_name
+from nnspec.play.folder import safe_file_name
 
 BY_HAND = """
 data table { a b y; 0.5 0.1 0.3 }
@@ -112,10 +112,10 @@ def test_typed_rows_that_other_data_replaces_are_still_unsaved_work(folder):
         ("data xor", "data"),
     ):
         document.edit(text, cause)
-    assert [text for text, _ in document.unsaved] == ["data xor", "data table { x; 1 }"]
+    assert [text for text, _ in document.unsaved_specs] == ["data xor", "data table { x; 1 }"]
 
 
 @pytest.mark.parametrize("name", ["../a.csv", "12:30\n.csv", ".a.csv", "é" * 300 + ".csv"])
 def test_any_name_of_a_dropped_file_is_made_a_plain_one(folder, write, name):
-    admitted = folder.copy_to_temporary(write("rows.csv", ROWS), make_safe_name(name))
+    admitted = folder.copy_to_temporary(write("rows.csv", ROWS), safe_file_name(name))
     assert [path.name for path in folder.tray.glob("*.csv")] == [admitted]

@@ -12,7 +12,7 @@ from nnspec.graph import Graph
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from nnspec.training import search, selection
-from nnspec.training.blending import choose_shares, optimism_factor
+from nnspec.training.blending import choose_blend_shares, epoch_selection_bias
 from nnspec.training.merging import NetworkMerger
 from nnspec.views.curves import plot_gradients
 
@@ -124,13 +124,16 @@ def squared(nets):
 def test_shares_approach_the_least_squares_mixture():
     errors = np.random.default_rng(0).normal(size=(4, 1, 20_000))
     errors *= np.array([1, 3**0.5, 100, np.nan])[:, None, None]
-    assert choose_shares(errors, squared).tolist() == [0.75, 0.25, 0, 0]  # as 1 / variance
+    assert choose_blend_shares(errors, squared).tolist() == [0.75, 0.25, 0, 0]  # as 1 / variance
 
 
 def test_one_unlucky_row_does_not_take_away_a_share():
     errors = np.ones((2, 1, 100)) * np.array([0.5, 1])[:, None, None]
     errors[0, 0, 0] = 100
-    assert choose_shares(errors, squared).tolist() == [0.5, 0.5]  # the row is in half of the bags
+    assert choose_blend_shares(errors, squared).tolist() == [
+        0.5,
+        0.5,
+    ]  # the row is in half of the bags
 
 
 def test_the_preferred_gives_way_to_two_standard_errors():
@@ -138,9 +141,9 @@ def test_the_preferred_gives_way_to_two_standard_errors():
     for seed in range(30):
         errors, noise = np.split(np.random.default_rng(seed).normal(size=(3, 1, 200)), [2])
         errors = errors / 2.5 + noise  # which no blend removes, so that its gain is small
-        mixed = np.tensordot(choose_shares(errors, squared), errors, 1)
+        mixed = np.tensordot(choose_blend_shares(errors, squared), errors, 1)
         is_clear = stats.ttest_rel(squared(errors[1]), squared(mixed)).statistic > 2
-        kept.append(choose_shares(errors, squared, preferred=1)[1] == 1)
+        kept.append(choose_blend_shares(errors, squared, preferred=1)[1] == 1)
         assert kept[-1] != is_clear
     assert 5 < sum(kept) < 25
 
@@ -154,13 +157,13 @@ def test_the_preferred_gives_way_to_a_third_of_its_loss_or_more_on_few_rows(rows
     errors = np.ones((2, 1, rows))
     errors[1, 0, 0] = (rows / (1 - gain) - rows + 1) ** 0.5
     assert stats.ttest_rel(squared(errors[1]), squared(errors[0])).statistic == pytest.approx(1)
-    assert choose_shares(errors, squared, preferred=1).tolist() == [not is_kept, is_kept]
+    assert choose_blend_shares(errors, squared, preferred=1).tolist() == [not is_kept, is_kept]
 
 
 @pytest.mark.parametrize(("flattery", "is_kept"), [(1.2, False), (1.3, True)])
 def test_the_preferred_does_not_give_way_to_a_flattered_loss(flattery, is_kept):
     errors = np.ones((2, 1, 50)) * np.sqrt([0.8, 1])[:, None, None]
-    assert choose_shares(errors, squared, 1, [flattery, 1]).tolist() == [not is_kept, is_kept]
+    assert choose_blend_shares(errors, squared, 1, [flattery, 1]).tolist() == [not is_kept, is_kept]
 
 
 def test_optimism_compares_each_best_epoch_with_that_of_other_rows():
@@ -170,8 +173,10 @@ def test_optimism_compares_each_best_epoch_with_that_of_other_rows():
 
     first, second = (9, 2, 3, 4), (9, 5, 4)  # which stopped early
     mine, yours = object(), object()
-    assert optimism_factor([restart(mine, *first), restart(yours, *second)]) == (3 + 5) / (2 + 4)
-    assert optimism_factor([restart(mine, *first), restart(mine, *second)]) == 1
+    assert epoch_selection_bias([restart(mine, *first), restart(yours, *second)]) == (3 + 5) / (
+        2 + 4
+    )
+    assert epoch_selection_bias([restart(mine, *first), restart(mine, *second)]) == 1
 
 
 def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import nnspec
 from nnspec.api import Interrupted
 from nnspec.compiler.recipe import facts, portfolio
-from nnspec.compiler.recipe.designs import DescentDesign
+from nnspec.compiler.recipe.designs import GradientDescentDesign
 from nnspec.engines import EpochLoop
 from nnspec.support.sealed import seal, unseal
 from nnspec.training.checkpoint import KEY, VERSION
@@ -296,7 +296,7 @@ def test_a_checkpoint_keeps_its_recipe(compile_text, blobs, tmp_path, halting, m
     if change == "cores":
         monkeypatch.setattr(facts, "available_cores", lambda: 16)
     else:
-        monkeypatch.setattr(portfolio, "FOR_CLASSES", {DescentDesign("other", (3,)): 0})
+        monkeypatch.setattr(portfolio, "FOR_CLASSES", {GradientDescentDesign("other", (3,)): 0})
     for other in ("budget 6", "budget 5; batch 9", "budget 5; seed 1"):
         with pytest.raises(nnspec.SpecError, match="is a checkpoint of"):
             compile_text(spec.replace("budget 5", other), data=blobs).run(**options)

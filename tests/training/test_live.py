@@ -45,7 +45,7 @@ def advanced(run, until=10**6):
 def test_epochs_and_single_updates_in_any_mix_give_the_whole_run(program, settings):
     whole, run = program(**settings).run().kept, live(program(**settings))
     for move in "srsssse":
-        run.preview()
+        run.preview_step()
         run.step() if move == "s" else run.advance(run.epoch + 1)
     advanced(run)
     np.testing.assert_allclose(run.weights, whole.weights, rtol=1e-4, atol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 import nnspec
 from nnspec.dataset.seen import NO_ROWS, RowHasher, RowUse, SeenRows
 from nnspec.diagnostics import SpecError
-from nnspec.model.storage.file import pack, unpack
+from nnspec.model.storage.file import pack_model, unpack_model
 from nnspec.report.html import write_report
 from nnspec.table import table_from
 
@@ -256,7 +256,7 @@ def test_the_record_is_small_misses_no_row_and_seldom_matches_another():
 
 def test_the_hash_never_changes():
     table = table_from(tosses(2))
-    assert RowHasher(table.names).hashes(table).tolist() == [
+    assert RowHasher(table.names).hash_rows(table).tolist() == [
         16069734651839946557,
         11266087927140688440,
     ]
@@ -277,8 +277,8 @@ def test_an_export_holds_nothing_of_the_record(first, tmp_path, ending):
 @pytest.mark.parametrize("gaps", [None, np.zeros(3), np.zeros((2, 2), np.uint16)])
 def test_a_malformed_record_is_refused(first, tmp_path, gaps):
     first.model.save(path := tmp_path / "model.safetensors")
-    _, record, tensors = unpack(path)
+    _, record, tensors = unpack_model(path)
     del tensors["seen.0"]
-    path.write_bytes(pack(record, tensors | ({} if gaps is None else {"seen.0": gaps})))
+    path.write_bytes(pack_model(record, tensors | ({} if gaps is None else {"seen.0": gaps})))
     with pytest.raises(SpecError, match="record of its rows is malformed"):
         nnspec.load(path)

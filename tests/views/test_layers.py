@@ -5,8 +5,8 @@ import pytest
 
 import nnspec
 from nnspec.report.html.page import render_page
-from nnspec.views.plots import Band, Bundle
-from nnspec.views.regions import plot_regions
+from nnspec.views.plots import Band, Curves
+from nnspec.views.regions import plot_input_space
 from nnspec.views.report import report_on_result
 from nnspec.views.subject import Subject
 from nnspec.views.surface import plot_error_surface
@@ -88,7 +88,7 @@ def test_a_deep_narrow_network_is_drawn(subject):
 
 def test_the_diagram_joins_the_units_that_each_weight_joins(subject):
     diagram, *_ = show_network(subject("output linear { weights [[2, -1]]; freeze weights }"))
-    positive, negative = (mark for mark in diagram.marks if isinstance(mark, Bundle))
+    positive, negative = (mark for mark in diagram.marks if isinstance(mark, Curves))
     assert np.array(positive.lines).tolist() == [[[0, -0.25], [1, -0.5]]]
     assert np.array(negative.lines).tolist() == [[[0, -0.75], [1, -0.5]]]
     assert positive.width > negative.width
@@ -121,8 +121,8 @@ def test_a_large_network_plots_each_parameter_and_pictures_those_of_pixels(subje
 def test_the_boundaries_are_those_of_the_first_dense_layer(subject):
     shown = subject("layer odd; hidden 3 tanh")
     own, hidden, _ = values_of(shown).values()
-    [plot] = plot_regions(shown)
-    [dashes] = (mark for mark in plot.still.marks if isinstance(mark, Bundle))
+    [plot] = plot_input_space(shown)
+    [dashes] = (mark for mark in plot.still.marks if isinstance(mark, Curves))
     inputs = 2 * np.vstack(dashes.lines) - 1
     nets = np.tanh(inputs * own[ODD] + own["name"].item()) @ hidden["weights"].T + hidden["biases"]
     assert np.abs(nets).min(axis=1).max() < 0.002 < 0.1 < np.abs(nets).max()

@@ -10,10 +10,10 @@ import nnspec
 from nnspec.report.html import write_report
 from nnspec.support.examples import bundled
 from nnspec.views.curves import plot_gradients, plot_training
-from nnspec.views.fit import show_fit
+from nnspec.views.fit import plot_and_tabulate_fit
 from nnspec.views.images import plot_images
-from nnspec.views.influence import plot_influence
-from nnspec.views.plots import PALETTE, Bundle, Dots, Note, Plot, Raster
+from nnspec.views.influence import plot_input_influence
+from nnspec.views.plots import PALETTE, Curves, Dots, Note, Plot, Raster
 from nnspec.views.report import report_on_result
 from nnspec.views.subject import Subject
 from nnspec.views.weights import show_network
@@ -47,9 +47,11 @@ def xor():
 
 
 def test_xors_weights_in_its_own_units_give_the_drawn_lines(xor):
-    [dashes] = (mark for mark in marks_of(report_on_result(xor).main, Bundle) if mark.dashes)
+    [dashes] = (mark for mark in marks_of(report_on_result(xor).main, Curves) if mark.dashes)
     layer = xor.to_json(weights=True)["layers"][0]
-    sheet = by_title(report_on_result(xor).exhibits)["Weights of hidden1, in the data's own units"]
+    sheet = by_title(report_on_result(xor).all_exhibits)[
+        "Weights of hidden1, in the data's own units"
+    ]
     assert sheet.headings == ["unit", "a", "b", "bias"] and len(dashes.lines) == 2
     for unit, ends in enumerate(dashes.lines):
         *weights, bias = map(float, sheet.rows[unit][1:])
@@ -57,7 +59,7 @@ def test_xors_weights_in_its_own_units_give_the_drawn_lines(xor):
         raw = ends @ layer["raw"]["weights"][unit] + layer["raw"]["biases"][unit]
         assert raw == pytest.approx(0, abs=1e-4)
         assert np.abs(ends @ layer["weights"][unit] + layer["biases"][unit]).max() > 0.5
-    assert by_title(report_on_result(xor).exhibits)["Encoding"].rows == [
+    assert by_title(report_on_result(xor).all_exhibits)["Encoding"].rows == [
         ("a", "(a − 0.5) / 0.5"),
         ("b", "(b − 0.5) / 0.5"),
     ]
@@ -66,7 +68,7 @@ def test_xors_weights_in_its_own_units_give_the_drawn_lines(xor):
 def test_xors_hidden_codes_are_its_units_outputs(xor):
     layer, plot = (
         xor.to_json(weights=True)["layers"][0],
-        by_title(report_on_result(xor).exhibits)["Hidden codes"],
+        by_title(report_on_result(xor).all_exhibits)["Hidden codes"],
     )
     inputs = np.array([[-1, -1], [1, 1], [-1, 1], [1, -1]])  # by class
     drawn = np.vstack([dots.points for dots in marks_of(plot, Dots)])
@@ -77,7 +79,7 @@ def test_xors_hidden_codes_are_its_units_outputs(xor):
 def test_four_rows_get_no_filler(xor):
     plots = {
         title
-        for title, piece in by_title(report_on_result(xor).exhibits).items()
+        for title, piece in by_title(report_on_result(xor).all_exhibits).items()
         if isinstance(piece, Plot)
     }
     assert plots == {
@@ -92,8 +94,8 @@ def test_a_roc_needs_rows_and_a_bend(rows, noise, titles):
     x, luck = np.random.default_rng(0).normal(size=(2, rows))
     spec = "predict y; network { output 1 sigmoid { weights [[1]] } }; stop when epoch >= 0"
     subject = Subject.of_result(watched(spec, {"x": x, "y": x + noise * luck > 0}))
-    assert {each.title for each in show_fit(subject)} == {"Confusion matrix", *titles}
-    assert not list(plot_influence(subject))
+    assert {each.title for each in plot_and_tabulate_fit(subject)} == {"Confusion matrix", *titles}
+    assert not list(plot_input_influence(subject))
 
 
 def test_a_changing_rate_is_drawn_and_candidates_are_named_by_their_settings():
@@ -215,7 +217,7 @@ def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():
         assert {x.name for x in plot.marks if x.name} == {"plain(0.1)", "momentum(0.1, 0.5)"}
     [path] = (mark for mark in report.main.marks if mark.name == "plain(0.1)")
     assert path.points[:2] == pytest.approx(np.array([[0, 0], [1.4, 0.95]]))
-    assert by_title(report.exhibits).keys() >= {"Fitted curve", "Candidates"}
+    assert by_title(report.all_exhibits).keys() >= {"Fitted curve", "Candidates"}
 
 
 def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
@@ -226,7 +228,9 @@ def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
         candidate right { network { output from b }; stop when epoch >= 12 }
         search { keep blend }
     """
-    titles = by_title(report_on_result(watched(spec, {"a": a, "b": b, "y": a + b})).exhibits).keys()
+    titles = by_title(
+        report_on_result(watched(spec, {"a": a, "b": b, "y": a + b})).all_exhibits
+    ).keys()
     kinds = ("Learning curve", "Resolved plan")
     expected = {f"{kind} of {name}" for kind in kinds for name in ("left", "right")}
     assert titles >= {"Blend", "Fitted surface", *expected} and titles.isdisjoint(kinds)
@@ -237,7 +241,7 @@ def test_importance_responses_and_residuals_are_those_of_a_known_function():
     spec = "predict y; inputs a, b, c; split { test 50% }; stop when epoch >= 0\n"
     spec += "network { output linear { weights [[3, 1, 0]]; biases [0.25] } }"
     result = watched(spec, {"a": x[0], "b": x[1], "c": x[2], "y": 3 * x[0] + x[1]})
-    plots = by_title(report_on_result(result).exhibits)
+    plots = by_title(report_on_result(result).all_exhibits)
     importance = plots["Permutation importance"]
     assert list(importance.y.ticks.values()) == ["a", "b", "c"]
     assert importance.marks[0].lengths == pytest.approx([2 * 9, 2, 0], rel=0.1)
@@ -253,7 +257,9 @@ def test_the_response_to_many_categories_fills_its_axis():
     data |= {"a": np.sin(data["y"] * 99), "b": np.cos(data["y"] * 99)}
     spec = "predict y; inputs shop, a, b; encode { shop: onehot }; network { output linear }\n"
     spec += "train { optimiser adam(0.1); batch full }; stop when epoch >= 5"
-    plot = by_title(plot_influence(Subject.of_result(watched(spec, data))))["Response to shop"]
+    plot = by_title(plot_input_influence(Subject.of_result(watched(spec, data))))[
+        "Response to shop"
+    ]
     assert "the first 50 of 300 categories" in plot.caption
     assert max(plot.x.ticks) < len(plot.marks[0].points) == 50
 
@@ -271,7 +277,7 @@ def test_the_checksum_of_rows_in_memory_follows_their_numbers_and_labels():
     def checksum(last_number, last_label):
         data = {"x": np.array([0.5, 2, last_number]), "y": ["a", "b", last_label]}
         result = watched("predict y; network { output sigmoid }; stop when epoch >= 0", data)
-        return by_title(report_on_result(result).exhibits)["Data"].texts[0][1]
+        return by_title(report_on_result(result).all_exhibits)["Data"].texts[0][1]
 
     assert checksum(3, "a") == checksum(3, "a")
     assert len({checksum(3, "a"), checksum(3 + 1e-12, "a"), checksum(3, "b")}) == 3

@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from nnspec.compiler.common.functions import FUNCTIONS
-from nnspec.compiler.common.values import MAX_LAGS, correct, group_of, whole, wrong
-from nnspec.dataset import Lineage, with_needed
+from nnspec.compiler.common.values import MAX_LAGS, error_with_fix, group_of, whole, wrong
+from nnspec.dataset import Lineage, keep_needed_columns
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.advice import unknown
 from nnspec.language.tree import ColumnRange, Invocation, Named, Number, String, Syntax, Value, Word
@@ -69,9 +69,9 @@ class Columns:
         lacking = np.any([column.missing for column in columns], axis=0)
         return max(1, int(np.sum(~lacking)) - self.lineage.max_lag)
 
-    def data_for(self, names: Iterable[str]) -> Data:
+    def data_for_columns(self, names: Iterable[str]) -> Data:
         """Returns the plan's `Data` with only the made columns for `names`, `time` and `where`."""
-        return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
+        return keep_needed_columns(replace(self.data, derived=tuple(self.derived.values())), names)
 
     def scratch(self) -> "Columns":
         """Returns a copy in which columns can be selected without changing the original."""
@@ -81,7 +81,7 @@ class Columns:
         """Returns the names of the columns that a name, a run or a call such as `lags` selects."""
         match value:
             case ColumnRange():
-                return self._select_run(value)
+                return self._select_range(value)
             case Invocation():
                 return self._select_lags_or_changes(value)
             case Word(text=name) | String(text=name) if len(self.columns_of_let(name)) > 1:
@@ -139,13 +139,13 @@ class Columns:
         message = f"the data has no column `{brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
 
-    def _select_run(self, run: ColumnRange) -> list[str]:
+    def _select_range(self, run: ColumnRange) -> list[str]:
         first, last = self.require_column(run.first), self.require_column(run.last)
         names = self.table.names
         start, end = names.index(first), names.index(last)
         if start > end:
             message = f"`{first}` comes after `{last}` in the data"
-            raise correct("wrong-value", message, run.span, f"{run.last}..{run.first}")
+            raise error_with_fix("wrong-value", message, run.span, f"{run.last}..{run.first}")
         return self._check_mention_limit(run, names[start : end + 1])
 
     def select_by_kind(self, value: Value) -> list[str]:
@@ -167,7 +167,7 @@ class Columns:
                 advice = f"write `let NAME = {brief(call)}`, and use that name"
                 fault = Diagnostic("misplaced", message, call.name.span, advice)
             raise SpecError(fault)
-        sources = self.select(derivation_source(call))
+        sources = self.select(read_source_argument(call))
         return self.derive(call, {name: self[name].kind for name in sources})
 
     def derive(self, call: Invocation, sources: Mapping[str, Kind]) -> list[str]:
@@ -197,7 +197,7 @@ class Columns:
         return made.name
 
 
-def derivation_source(call: Invocation) -> Value:
+def read_source_argument(call: Invocation) -> Value:
     """Checks a call of `change`, `lag` or `lags`, and returns its column argument."""
     operation = call.name.key
     arguments = [item for item in call.arguments if not isinstance(item, Named)]

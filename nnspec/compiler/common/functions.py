@@ -17,7 +17,7 @@ LARGEST_EXPONENT = 700
 
 
 @dataclass(frozen=True)
-class Function:
+class LetFunction:
     """A function or operator of `let` expressions, with a test for where it is undefined."""
 
     example: str
@@ -58,13 +58,13 @@ class UtcOffset:
         return where(is_bare, 0, self.hours - other.hours) / 24, is_bare if is_needed else None
 
 
-def _define_aggregate(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
+def _define_aggregate(name: str, meaning: str, formula: Callable[..., Any]) -> LetFunction:
     many = range(1, MOST_ARGUMENTS + 1)
-    return Function(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)
+    return LetFunction(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)
 
 
-def _define_date_part(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
-    return Function(f"{name}(sold)", meaning, formula, takes="date")
+def _define_date_part(name: str, meaning: str, formula: Callable[..., Any]) -> LetFunction:
+    return LetFunction(f"{name}(sold)", meaning, formula, takes="date")
 
 
 def _is_invalid_date(year: Any, month: Any = 1, day: Any = 1) -> Any:
@@ -87,22 +87,22 @@ def _total(*terms: Any) -> Any:
 
 _TWO = range(2, 3)
 FUNCTIONS = {
-    "log": Function("log(price)", "The natural logarithm", np.log, lambda x: x <= 0),
-    "log10": Function("log10(price)", "The logarithm to base 10", np.log10, lambda x: x <= 0),
-    "log2": Function("log2(price)", "The logarithm to base 2", np.log2, lambda x: x <= 0),
-    "log1p": Function("log1p(count)", "The logarithm of 1 more", np.log1p, lambda x: x <= -1),
-    "exp": Function("exp(x)", "e to this power", np.exp, lambda x: x > LARGEST_EXPONENT),
-    "sqrt": Function("sqrt(area)", "The square root", np.sqrt, lambda x: x < 0),
-    "abs": Function("abs(x)", "The size, without its sign", abs),
-    "sign": Function("sign(x)", "-1, 0 or 1", np.sign),
-    "floor": Function("floor(x)", "Rounds down", np.floor),
-    "ceil": Function("ceil(x)", "Rounds up", np.ceil),
-    "round": Function("round(x, 2)", "Rounds, to 0 places or more", _round, None, range(1, 3)),
-    "mod": Function("mod(x, 7)", "The remainder", np.remainder, lambda _, y: y == 0, _TWO),
-    "sin": Function("sin(angle)", "The sine, of radians", np.sin),
-    "cos": Function("cos(angle)", "The cosine, of radians", np.cos),
-    "tan": Function("tan(angle)", "The tangent, of radians", np.tan),
-    "tanh": Function("tanh(x)", "The hyperbolic tangent", np.tanh),
+    "log": LetFunction("log(price)", "The natural logarithm", np.log, lambda x: x <= 0),
+    "log10": LetFunction("log10(price)", "The logarithm to base 10", np.log10, lambda x: x <= 0),
+    "log2": LetFunction("log2(price)", "The logarithm to base 2", np.log2, lambda x: x <= 0),
+    "log1p": LetFunction("log1p(count)", "The logarithm of 1 more", np.log1p, lambda x: x <= -1),
+    "exp": LetFunction("exp(x)", "e to this power", np.exp, lambda x: x > LARGEST_EXPONENT),
+    "sqrt": LetFunction("sqrt(area)", "The square root", np.sqrt, lambda x: x < 0),
+    "abs": LetFunction("abs(x)", "The size, without its sign", abs),
+    "sign": LetFunction("sign(x)", "-1, 0 or 1", np.sign),
+    "floor": LetFunction("floor(x)", "Rounds down", np.floor),
+    "ceil": LetFunction("ceil(x)", "Rounds up", np.ceil),
+    "round": LetFunction("round(x, 2)", "Rounds, to 0 places or more", _round, None, range(1, 3)),
+    "mod": LetFunction("mod(x, 7)", "The remainder", np.remainder, lambda _, y: y == 0, _TWO),
+    "sin": LetFunction("sin(angle)", "The sine, of radians", np.sin),
+    "cos": LetFunction("cos(angle)", "The cosine, of radians", np.cos),
+    "tan": LetFunction("tan(angle)", "The tangent, of radians", np.tan),
+    "tanh": LetFunction("tanh(x)", "The hyperbolic tangent", np.tanh),
     "min": _define_aggregate("min", "The least", lambda *terms: reduce(np.minimum, terms)),
     "max": _define_aggregate("max", "The greatest", lambda *terms: reduce(np.maximum, terms)),
     "sum": _define_aggregate("sum", "The total", _total),
@@ -114,7 +114,7 @@ FUNCTIONS = {
         "weekday", "From 1 for Monday to 7", lambda x: dates.weekday(x) + 1
     ),
     "hour": _define_date_part("hour", "A date's hour, from 0 to 23", dates.hour),
-    "date": Function(
+    "date": LetFunction(
         "date(year, month, day)",
         "The date of a year, and perhaps of a month and a day",
         lambda year, month=1, day=1: dates.from_civil(year, month, day),
@@ -142,11 +142,11 @@ def _power(base: Tracer, exponent: Tracer) -> Any:
 
 
 OPERATORS = {
-    "+": Function("a + b", "", np.add),
-    "-": Function("a - b", "", np.subtract),
-    "*": Function("a * b", "", np.multiply),
-    "/": Function("a / b", "", np.divide, lambda _, y: y == 0),
-    "^": Function("a ^ b", "", _power, _is_power_undefined),
+    "+": LetFunction("a + b", "", np.add),
+    "-": LetFunction("a - b", "", np.subtract),
+    "*": LetFunction("a * b", "", np.multiply),
+    "/": LetFunction("a / b", "", np.divide, lambda _, y: y == 0),
+    "^": LetFunction("a ^ b", "", _power, _is_power_undefined),
 }
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,

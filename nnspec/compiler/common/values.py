@@ -26,7 +26,7 @@ def wrong(value: Value, what: str, expected: str, help: str | None = None) -> Sp
     return error("wrong-value", message, value.span, help)
 
 
-def correct(code: str, message: str, span: Span, fix: str, reason: str = "") -> SpecError:
+def error_with_fix(code: str, message: str, span: Span, fix: str, reason: str = "") -> SpecError:
     """Returns an error that offers `fix` as the replacement for the text at `span`."""
     return SpecError(Diagnostic(code, message, span, f"{reason}write `{fix}`", replacement=fix))
 
@@ -61,7 +61,7 @@ def number(value: Value, what: str) -> float:
     return value.value
 
 
-def not_negative(value: Value, what: str) -> float:
+def read_non_negative(value: Value, what: str) -> float:
     if number(value, what) < 0:
         raise wrong(value, what, "at least 0")
     return number(value, what)
@@ -120,7 +120,7 @@ def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of t
     return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
 
 
-def only_value(line: Statement, skipped: int = 0) -> Value:
+def read_sole_value(line: Statement, skipped: int = 0) -> Value:
     """Returns the line's one value, after the first `skipped` words, and refuses a second."""
     first, *others = given = line.values[skipped:]
     if others:

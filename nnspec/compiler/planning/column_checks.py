@@ -36,7 +36,7 @@ def check_implicit_inputs(
     note_targets_among_inputs(context, roles)
 
 
-def check_missing_codes(
+def check_missing_value_codes(
     context: Context,
     problem: Problem,
     roles: ColumnRoles | None,
@@ -71,7 +71,7 @@ def check_values(
     windows = find_strings(context, inputs)
     kinds = {name: x.kind for x in inputs for name in x.columns if name not in windows}
     key = tuple((kinds if windows else kinds | targets).items())
-    check = partial(_check_columns, dataset, key)
+    check = partial(_diagnose_columns, dataset, key)
     findings, constants = context.memo.cached("values", check.args, check)
     context.report(*findings)
     if data.rows is None and len(constants) > 3:
@@ -90,7 +90,7 @@ def check_values(
     context.report(*context.memo.cached("dates", (dataset, names), lambda: list(notes)))
 
 
-def _check_columns(
+def _diagnose_columns(
     dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]
 ) -> tuple[list[Diagnostic], dict[str, Diagnostic]]:
     """Returns what is wrong with the columns and, by name, the warning of each constant one."""

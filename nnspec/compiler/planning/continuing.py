@@ -29,7 +29,7 @@ _PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are 
 _KINDS = {"number": "a number", "category": "a category", "string": "a string in a `window`"}
 
 
-def refuse_search(context: Context, earlier: EarlierModel) -> SpecError:
+def cannot_search_error(context: Context, earlier: EarlierModel) -> SpecError:
     message = f"a search compares networks of its own, so it cannot start from {earlier.name}"
     advice = "remove the choices and the layers, and the model's own network goes on training"
     return error(MISMATCH, message, context.place("candidate", "search"), advice)
@@ -48,7 +48,7 @@ def inherit_from_model(draft: Draft, earlier: EarlierModel) -> None:
         for number, target in enumerate(targets):
             function = earlier.plugins.get((output, number), target.function)
             targets[number] = replace(target, function=function)
-    _report_inherited(context, plan, earlier)
+    _report_inherited_settings(context, plan, earlier)
     train, is_still = plan.train, epoch_bound(plan.stop) == 0
     # What is not trained keeps its answers, and the recipe must not calibrate a balance away.
     was_calibrated = earlier.plan and earlier.plan.train.calibrate
@@ -65,7 +65,7 @@ def inherit_from_model(draft: Draft, earlier: EarlierModel) -> None:
         context.warn("fewer-members", message, context.place("train"), advice)
 
 
-def _report_inherited(context: Context, plan: Plan, earlier: EarlierModel) -> None:
+def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierModel) -> None:
     """Says which of the model's settings the spec takes over, and warns of those that it cannot."""
     known, targets = earlier.plan, earlier.encoding.targets
     stated = {x.short_name for x in context.settings.without("search").entries if x.is_stated}
@@ -162,7 +162,7 @@ def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[Stat
         yield replace(output, untuned=planned)
 
 
-def add_activation_slopes(network: Network) -> Network:
+def add_activation_derivatives(network: Network) -> Network:
     """Gives each saved activation its derivative, which only training needs."""
 
     def head(saved: Head) -> Head:
@@ -179,7 +179,7 @@ def add_activation_slopes(network: Network) -> Network:
     return replace(network, layers=tuple(layers))
 
 
-def keep_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
+def reuse_model_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
     """Returns the starting model's encoding, after checking that `fresh` has the same columns."""
     ours, theirs = ({x.name: x for x in encoding.fields} for encoding in (fresh, earlier.encoding))
     span = context.place("inputs", "ignore", "data")
@@ -268,7 +268,7 @@ def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: Earli
     for declared, layer, other in zip(stated, network.layers, theirs.layers, strict=True):
         if _describe_layer(layer) != _describe_layer(other):
             cause = f"is {_describe_layer(layer)}, but {_describe_layer(other)}"
-        elif _locate_sources(network, layer) != _locate_sources(theirs, other):
+        elif _index_layer_sources(network, layer) != _index_layer_sources(theirs, other):
             cause = "reads other sources than"
         elif not _are_layers_alike(layer, other, network.fan_in(layer)):
             cause = "has other settings than"
@@ -284,7 +284,7 @@ def _describe_layer(layer: AnyLayer) -> str:
     return joined([counted(head.size, f"`{head.name}` unit") for head in layer.heads], "and")
 
 
-def _locate_sources(network: Network, layer: AnyLayer) -> list[int | range]:
+def _index_layer_sources(network: Network, layer: AnyLayer) -> list[int | range]:
     names = list(network.sizes)
     return [names.index(source) if isinstance(source, str) else source for source in layer.sources]
 

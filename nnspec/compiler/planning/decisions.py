@@ -17,7 +17,7 @@ from nnspec.wording import as_string, listing
 NEARLY_EVEN = 0.45  # from this share, the rarer class may not be the one that is meant
 
 
-def add_decisions(
+def add_decisions_and_intervals(
     context: Context, dataset: Dataset, targets: list[Target], split: Split | None
 ) -> list[Target]:
     """Gives each target its decision rule or its interval. `split` is None if it is wrong."""
@@ -35,7 +35,7 @@ def check_train_for_decide(block: BlockValues) -> None:
         return
     if train.keep.endswith("vote"):
         message = f"`decide` needs probabilities, and `keep {train.keep}` gives shares of votes"
-        block.refuse("keep", message, "write `keep average`")
+        block.report_error("keep", message, "write `keep average`")
     balance = context.create("balance", train.balance)
     if BalanceTraits.of(balance).needs_classes and train.calibrate != "platt":
         message = "this raises the rarer class's probability, so `decide` says it too often"
@@ -48,7 +48,7 @@ def _add_decision_rule(
 ) -> list[Target]:
     rule, label, span = context.value("decide")
     target = _find_decided_target(line, targets, label)
-    _check_probabilities(context, line, target)
+    _check_gives_probabilities(context, line, target)
     if label is None:
         positive = _pick_positive_class(context, span, dataset, target)
     elif not (positive := _match_class(label, target) or ""):
@@ -77,7 +77,7 @@ def _find_decided_target(line: Statement, targets: list[Target], label: Value | 
     return named[0]
 
 
-def _check_probabilities(context: Context, line: Statement, target: Target) -> None:
+def _check_gives_probabilities(context: Context, line: Statement, target: Target) -> None:
     if target.encoder:
         encoder = context.create("encoder", target.encoder)
         decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
@@ -85,7 +85,7 @@ def _check_probabilities(context: Context, line: Statement, target: Target) -> N
             message = f"`decide` needs probabilities, and `{target.encoder.name}` gives none"
             advice = "encode the target with `onehot` or `binary`"
             raise error("conflict", message, line.span, advice)
-    if probe_activation(context, target.function).is_flat:
+    if probe_activation(context, target.function).has_zero_slope:
         message = f"`decide` needs probabilities, and `{target.function.name}` gives none"
         raise error("conflict", message, line.span, "write `output softmax` or `output sigmoid`")
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from nnspec.compiler.common.settings import LAYER
-from nnspec.compiler.context import BlockValues, Context, Skip, locate_errors_at, need
+from nnspec.compiler.context import BlockValues, Context, SkipCheck, locate_errors_at, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.planning.planner import Draft
@@ -25,12 +25,12 @@ from nnspec.dataset import (
     Material,
     Partition,
     Samples,
-    augmenter,
     check_held_out_repeats,
     folds,
     for_validation,
     partition,
     pieces,
+    prepare_augmenter,
     weigh_examples,
 )
 from nnspec.diagnostics import Span, error
@@ -107,7 +107,7 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     with locate_errors_at(context.place("encode", "data")):
         encoding = fitter.encoding(plan, samples)
         if context.earlier:
-            encoding = continuing.keep_encoding(context, encoding, context.earlier)
+            encoding = continuing.reuse_model_encoding(context, encoding, context.earlier)
             encoding = continuing.fit_new_range(plan, dataset, rows, encoding, context.earlier)
         if plan.inputs:
             strings = [field.name for field in encoding.fields if field.kind == "string"]
@@ -116,13 +116,13 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     _check_output_size(need(draft.lines)[-1].value, encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
-    network, inherited = _wire_or_inherit(context, plan, encoding, layers)
+    network, inherited = _build_or_inherit_network(context, plan, encoding, layers)
     fitted = Fitted(rows, encoding, network, fitter, inherited)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train)
-    _check_sizes(run)
+    _check_parameter_sizes(run)
     heads = fitted.network.output.heads
     for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
-        context.attempt(_check_output, run, target, coded, head)
+        context.attempt(_check_output_function, run, target, coded, head)
     _check_rows_suffice_for_folds_and_rotation(run)
     if plan.data.rows is None:
         read = rows, *(name for source in plan.inputs for name in source.columns)
@@ -133,20 +133,20 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     if plan.train.optimiser and not context.errors:
         _check_optimiser_can_train(run)
     if context.errors:
-        raise Skip
+        raise SkipCheck
     plan = draft.assemble()  # without the settings that the sizes have shown to be idle
     with locate_errors_at(context.place("train", "stop", "network")):
         _try_plugins(replace(run, plan=plan))
     return plan, fitted
 
 
-def _wire_or_inherit(
+def _build_or_inherit_network(
     context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
 ) -> tuple[Network, InheritedNetwork | None]:
     if (earlier := context.earlier) is None:
         return wire(context, plan, encoding, layers), None
     if not context.settings.states(LAYER):
-        network = continuing.add_activation_slopes(earlier.network)
+        network = continuing.add_activation_derivatives(earlier.network)
         return network, InheritedNetwork(earlier.committee.members, network)
     network = wire(context, plan, encoding, layers)
     continuing.check_layers(layers, network, earlier)
@@ -205,7 +205,7 @@ def _try_balance_and_augment(run: DryRun) -> None:
     examples = encoding.examples(table, np.float32)
     material = Material(table, encoding, examples, run.fitted.rows.train)
     weigh_examples(run.plan, material, run.context.registry)
-    augmenter(run.plan, material, run.context.registry)
+    prepare_augmenter(run.plan, material, run.context.registry)
 
 
 def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
@@ -220,7 +220,7 @@ def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
         raise error("wrong-size", message, stated.span, advice)
 
 
-def _check_sizes(run: DryRun) -> None:
+def _check_parameter_sizes(run: DryRun) -> None:
     network = run.fitted.network
     total = network.weight_count * run.plan.train.restarts
     if total > MAX_TOTAL_WEIGHTS:
@@ -232,7 +232,7 @@ def _check_sizes(run: DryRun) -> None:
             declared.block.idle(name, "on a layer with no parameters")
 
 
-def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
+def _check_output_function(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
     name, span, function = head.name, run.layers[-1].line.span, ProbedActivation(head.function)
     if function.normalises and len(fitted.units) == 1:
         remedy = "`linear`" if target.kind == "number" else "`sigmoid`, or a unit for each class"
@@ -240,7 +240,7 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
     if function.normalises and run.plan.train.calibrate and not isinstance(fitted.decoder, Winner):
         message = f"`calibrate` needs a unit for each class, and `{target.name}` has another code"
         raise error("conflict", message, run.place("calibrate"), "remove it")
-    codes = computed(fitted.decoder.encode, _find_extreme_values(run, target)[:, None])
+    codes = computed(fitted.decoder.encode, _find_target_extremes(run, target)[:, None])
     least, most = float(codes.min()), float(codes.max())
     low, high = function.bounds
     may_stretch = head.learned and not run.plan.layers[-1].frozen_weights
@@ -251,13 +251,13 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
         advice = f"use `output linear`, or `encode {{ {as_column(target.name)}: {encoder} }}`"
         raise error("out-of-range", message, span, advice)
     is_logarithmic = LossTraits.of(run.context.create("loss", target.loss)).logarithmic
-    if is_logarithmic and (low < 0 or high > 1 or function.is_flat):
+    if is_logarithmic and (low < 0 or high > 1 or function.has_zero_slope):
         message = f"`{target.loss.name}` needs probabilities, which a `{name}` output does not give"
         advice = "use `loss mse`" + (", or `output softmax`" if target.kind == "category" else "")
         raise error("conflict", message, run.place("loss"), advice)
 
 
-def _find_extreme_values(run: DryRun, target: Target) -> np.ndarray:
+def _find_target_extremes(run: DryRun, target: Target) -> np.ndarray:
     if target.kind == "category":
         return np.arange(len(target.classes), dtype=float)
     numbers = run.dataset.table[target.name].numbers()[run.fitted.rows.train]
@@ -283,7 +283,7 @@ def _check_optimiser_can_train(run: DryRun) -> None:
     heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
     if not any(len(x.shape) > 1 for heir in heirs for x in network.parameters[heir.name].values()):
         run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
-    _warn_of_slow_average(run)
+    _warn_of_slow_weight_average(run)
     is_pulled = run.train["l1"] or any(stated.layer.l1 for stated in run.layers)  # at each rate
     if (
         run.plan.train.schedule
@@ -299,7 +299,7 @@ def _check_optimiser_can_train(run: DryRun) -> None:
     _warn_of_architecture(run, sum(free.values()))
 
 
-def _warn_of_slow_average(run: DryRun) -> None:
+def _warn_of_slow_weight_average(run: DryRun) -> None:
     train, epochs = run.plan.train, epoch_bound(run.plan.stop) or run.plan.epoch_limit
     if train.average and epochs:
         updates = epochs * math.ceil(run.examples / (train.batch or run.examples))

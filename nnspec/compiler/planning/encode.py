@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nnspec.compiler.common.settings import ENCODING, GROUP_WORDS, Setting
 from nnspec.compiler.common.values import group_of
-from nnspec.compiler.context import Context, need, need_value
+from nnspec.compiler.context import Context, need, require_value
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import InputEncoder, TargetEncoder
@@ -20,7 +20,7 @@ class EncoderLine:
     def __init__(self, context: Context, setting: Setting) -> None:
         """Creates the encoders, and checks that they can stand together."""
         self.setting, self.line = setting, setting.encoding
-        self.calls = calls = tuple(stated.call for stated in need_value(setting))
+        self.calls = calls = tuple(stated.call for stated in require_value(setting))
         self.plugins = [context.create("encoder", call) for call in calls]
         self.kind: Kind = self.plugins[0].kind
         traits = list(map(EncoderTraits.of, self.plugins))
@@ -146,7 +146,7 @@ def _assign_columns(
         encode.named[name] = need(encoders)
 
 
-def encode_inputs(
+def plan_inputs(
     context: Context, roles: ColumnRoles, encode: EncodeBlock, by_hand: bool
 ) -> tuple[PlannedInput, ...]:
     """Returns the inputs with their encoders. Numbers default to `raw` if weights are `by_hand`."""

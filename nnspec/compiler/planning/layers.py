@@ -10,8 +10,8 @@ from nnspec.arrays import Floats
 from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import LAYER, Setting
 from nnspec.compiler.common.values import repeated
-from nnspec.compiler.context import BlockValues, Context, Skip, need, need_value
-from nnspec.compiler.settings.calls import StatedCall, plugin_named
+from nnspec.compiler.context import BlockValues, Context, SkipCheck, need, require_value
+from nnspec.compiler.settings.calls import StatedCall, find_named_plugin
 from nnspec.compiler.settings.layers import LayerLine
 from nnspec.compiler.settings.supplied import bare_word
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
@@ -71,7 +71,7 @@ def list_layers(context: Context, single_layer: bool) -> list[Setting]:
     return layers if outputs else [*layers, make_default("output")]
 
 
-def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> list[StatedLayer]:
+def plan_layers(context: Context, settings: list[Setting], inputs: Inputs) -> list[StatedLayer]:
     """Gives each layer its name, its sources and its settings, the network's `init` among them."""
     shared = BlockValues(context, context.settings, "network")
     glorot = context.call("initialiser", "glorot")
@@ -85,9 +85,9 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
         for key, default in _LAYER_DEFAULTS.items():
             block.take(key, default)
         sources = _read_sources(context, setting.line, names, index, inputs)
-        shape, keyword = need_value(setting), setting.line.keyword.key
+        shape, keyword = require_value(setting), setting.line.keyword.key
         if block.wrong or shared.wrong or setting.block.errors:
-            raise Skip
+            raise SkipCheck
         layer = PlannedLayer(
             name=name,
             size=int(shape.size.value) if shape.size and keyword == "hidden" else None,
@@ -171,12 +171,12 @@ class ProbedActivation:
         return -np.inf < low <= -1 and 1 <= high < np.inf
 
     @property
-    def is_flat(self) -> bool:
+    def has_zero_slope(self) -> bool:
         return not self.normalises and not self._slopes.any()
 
     @property
     def is_linear(self) -> bool:
-        return not self.normalises and not self.is_flat and np.ptp(self._slopes) == 0
+        return not self.normalises and not self.has_zero_slope and np.ptp(self._slopes) == 0
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -190,7 +190,7 @@ def probe_activation(context: Context, call: Call) -> ProbedActivation:
 
 
 def _name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[str]:
-    usual = numbered([_name_stem(context, line) for line in lines[:-1]])
+    usual = numbered([_layer_name_prefix(context, line) for line in lines[:-1]])
     names = [str(line.alias or name) for line, name in zip(lines[:-1], usual, strict=True)]
     folded = [name.lower() for name in names]
     for index, line in enumerate(lines):
@@ -211,11 +211,11 @@ def _name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> li
     return [*names, "output"]
 
 
-def _name_stem(context: Context, line: Statement) -> str:
+def _layer_name_prefix(context: Context, line: Statement) -> str:
     """Returns an unnamed layer's name without its number: `hidden`, or its plugin's name."""
     if line.keyword.key == "hidden":
         return "hidden"
-    plugins = (plugin_named(context, "layer", value) for value in line.values)
+    plugins = (find_named_plugin(context, "layer", value) for value in line.values)
     return next((plugin.name for plugin in plugins if plugin), "layer")
 
 
@@ -262,14 +262,14 @@ def _select_sources(
         return [LayerSource("layer", named[0])]
     columns = need(context.columns)
     if isinstance(value, Word | String) and columns.find(value.text) is None:
-        raise SpecError(_unknown_source(value, bool(named), [*names[:index], *need(inputs)]))
+        raise SpecError(_unknown_source_error(value, bool(named), [*names[:index], *need(inputs)]))
     chosen = columns.select(value)
     if outside := sorted(set(chosen) - set(need(inputs))):
         raise error("not-an-input", f"`{outside[0]}` is not an input", value.span)
     return [LayerSource("column", name) for name in chosen]
 
 
-def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
+def _unknown_source_error(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
     if is_later:
         message = f"`{value}` is not an earlier layer"
         advice = "a layer reads only those declared above it"

@@ -1,8 +1,8 @@
 """From one candidate's settings and the problem to its plan, one part after another."""
 
-from nnspec.compiler.context import BlockValues, Context, need, need_value
+from nnspec.compiler.context import BlockValues, Context, need, require_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
-from nnspec.compiler.planning.encode import assign_encoders, encode_inputs
+from nnspec.compiler.planning.encode import assign_encoders, plan_inputs
 from nnspec.compiler.planning.layers import StatedLayer
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
@@ -17,14 +17,14 @@ class Draft:
     def __init__(self, context: Context, problem: Problem) -> None:
         self.context, self.problem, step = context, problem, context.attempt
         self.encode = step(assign_encoders, context, problem.roles)
-        self.kinds = step(lambda: targets.find_kinds(context, need(self.encode)))
+        self.kinds = step(lambda: targets.find_target_kinds(context, need(self.encode)))
         self.train = BlockValues(context, context.settings, "train")
-        self.optimiser = step(train.settle_train, self.train)
+        self.optimiser = step(train.complete_train_block, self.train)
         self.traits = (self.optimiser or train.ChosenOptimiser(context, None)).traits
         self.lines = step(layers.list_layers, context, self.traits.ignores_slope)
         self.is_by_hand = any("layer.weights" in line.block for line in self.lines or ())
 
-        self.split, self.roles = problem.split, step(self._settle_roles)
+        self.split, self.roles = problem.split, step(self._plan_column_roles)
         if encode := self.encode:
             step(
                 lambda: column_checks.check_implicit_inputs(
@@ -32,16 +32,16 @@ class Draft:
                 )
             )
             step(
-                column_checks.check_missing_codes,
+                column_checks.check_missing_value_codes,
                 context,
                 problem,
                 self.roles,
                 self.kinds or {},
                 encode,
             )
-        self.inputs = step(self._settle_inputs)
-        self.layers = step(self._settle_layers)
-        self.targets = step(self._settle_targets)
+        self.inputs = step(self._plan_inputs)
+        self.layers = step(self._plan_layers)
+        self.targets = step(self._plan_targets)
 
         self.forecast = step(self._check_forecast)
         self.is_trainable = step(self._fit_train_block_to_plan)
@@ -63,41 +63,41 @@ class Draft:
             train=Train(**self.train.values),
             stop=stop,
             epoch_limit=epoch_limit,
-            expect=tuple(need_value(x).condition for x in context.settings.all("expect")),
+            expect=tuple(require_value(x).condition for x in context.settings.all("expect")),
             defaults=tuple(sorted(context.defaults)),
             forecast=self.forecast,
         )
 
-    def _settle_roles(self) -> ColumnRoles:
+    def _plan_column_roles(self) -> ColumnRoles:
         shared = need(self.problem.roles)
-        roles = shared.without_weights(self.context.settings.get("train.balance"))
+        roles = shared.without_weight_column(self.context.settings.get("train.balance"))
         if roles is not shared:
             weights = listing([name for name in shared.inputs if name not in roles.inputs])
             message = f"{weights} weights the rows, so it is not an input unless `inputs` names it"
             self.context.note("weight-column", message, self.context.place("train"))
         return roles
 
-    def _settle_inputs(self) -> tuple[PlannedInput, ...]:
+    def _plan_inputs(self) -> tuple[PlannedInput, ...]:
         context, encode = self.context, need(self.encode)
-        inputs = encode_inputs(context, need(self.roles), encode, self.is_by_hand)
+        inputs = plan_inputs(context, need(self.roles), encode, self.is_by_hand)
         column_checks.check_values(context, self.problem, inputs, self.kinds or {}, encode)
         return inputs
 
-    def _settle_layers(self) -> list[StatedLayer]:
+    def _plan_layers(self) -> list[StatedLayer]:
         """Returns the planned layers. `from categories` selects inputs by their encoded kind."""
         context, kinds = self.context, None
         if self.inputs:
             kinds = {name: source.kind for source in self.inputs for name in source.columns}
         elif self.roles:
             kinds = {name: need(context.columns)[name].kind for name in self.roles.inputs}
-        return layers.settle_layers(context, need(self.lines), kinds)
+        return layers.plan_layers(context, need(self.lines), kinds)
 
-    def _settle_targets(self) -> list[Target]:
+    def _plan_targets(self) -> list[Target]:
         context, dataset = self.context, need(self.problem.dataset)
-        output, encode, traits = need_value(need(self.lines)[-1]), need(self.encode), self.traits
+        output, encode, traits = require_value(need(self.lines)[-1]), need(self.encode), self.traits
         settler = targets.TargetPlanner(context, dataset, encode, output, self.is_by_hand, traits)
-        settled = settler.settle(need(self.kinds))
-        return decisions.add_decisions(context, dataset, settled, self.split)
+        settled = settler.plan_targets(need(self.kinds))
+        return decisions.add_decisions_and_intervals(context, dataset, settled, self.split)
 
     def _check_forecast(self) -> int | None:
         data, roles, encode = need(self.problem.data), need(self.roles), need(self.encode)

@@ -13,7 +13,7 @@ from nnspec.compiler.planning.encode import EncodeBlock, EncoderLine
 from nnspec.compiler.planning.layers import ProbedActivation, probe_activation
 from nnspec.compiler.settings.calls import StatedCall, read_call
 from nnspec.compiler.settings.layers import LayerLine
-from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
+from nnspec.dataset import Dataset, add_made_columns, target_classes, target_kind
 from nnspec.diagnostics import Span, error
 from nnspec.encoding.encoder import TargetEncoder
 from nnspec.plan import Call, Kind, Target
@@ -34,12 +34,12 @@ class LossRequirements:
     @cached_property
     def encoder(self) -> Call | None:
         names = self.traits.encoders
-        return self._call_plugin("encoder", names[0]) if names else None
+        return self._build_plugin_call("encoder", names[0]) if names else None
 
     @cached_property
     def function(self) -> Call | None:
         name = self.traits.activation
-        return None if name is None else self._call_plugin("activation", name)
+        return None if name is None else self._build_plugin_call("activation", name)
 
     @property
     def kind(self) -> Kind | None:
@@ -74,7 +74,7 @@ class LossRequirements:
             advice = f"remove it, or use {listing(self.traits.encoders, 'or')}"
             raise error("conflict", message, span, advice)
 
-    def check_function(self, stated: StatedCall) -> None:
+    def check_output_function(self, stated: StatedCall) -> None:
         """Checks that the output function has the range that the loss needs, as `exp` has."""
         if self.function is None or self.function.name == stated.call.name:
             return
@@ -86,7 +86,7 @@ class LossRequirements:
             advice = f"leave the function out, or use `{self.function.name}`"
             raise error("conflict", f"{message}, but {actual}", stated.value.span, advice)
 
-    def _call_plugin(self, kind: str, name: object) -> Call:
+    def _build_plugin_call(self, kind: str, name: object) -> Call:
         """Returns a call, with its default settings, of a plugin that the loss names."""
         plugin = self.context.registry.find(kind, name) if isinstance(name, str) else None
         if plugin and not plugin.problems({}):
@@ -109,22 +109,22 @@ def _describe_output_range(function: ProbedActivation) -> str:
     return " and ".join(ends) or "of any size and sign"
 
 
-def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
+def find_target_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
     """Finds whether each target is a number or a class."""
     targets, muted = need(need(context.columns).targets), context.fork(context.settings)
 
     def ask_losses() -> dict[str, Kind | None]:
-        losses = _match_to_targets(muted.value("train.loss", ()), targets, "loss")
+        losses = _match_calls_to_targets(muted.value("train.loss", ()), targets, "loss")
         return {name: LossRequirements(muted, loss).kind for name, loss in losses.items()}
 
     wanted = muted.attempt(ask_losses) or {}  # a wrong loss is reported with the targets
     if context.earlier:
         wanted |= {target.name: target.kind for target in context.earlier.encoding.targets}
-    kinds = context.attempt_all(partial(_find_kind, context, encode, wanted), targets)
+    kinds = context.attempt_all(partial(_find_target_kind, context, encode, wanted), targets)
     return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
 
 
-def _find_kind(
+def _find_target_kind(
     context: Context, encode: EncodeBlock, wanted: Mapping[str, Kind | None], target: StatedTarget
 ) -> Kind:
     """Returns a target's kind: as stated, as `wanted` by its loss, or as its values suggest."""
@@ -141,7 +141,7 @@ def _find_kind(
         return context.default("predict.as", kind)
     table = columns.table
     if target.name not in table:
-        table, _, picked = with_made_columns(columns.raw, columns.data_for([target.name]))
+        table, _, picked = add_made_columns(columns.raw, columns.data_for_columns([target.name]))
         table = table.select([target.name]).take(picked)
     key = columns.table, target.name
     kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
@@ -165,12 +165,12 @@ class TargetPlanner:
     by_hand: bool  # some weights are set in the spec
     optimiser: OptimiserTraits
 
-    def settle(self, kinds: Mapping[str, Kind]) -> list[Target]:
+    def plan_targets(self, kinds: Mapping[str, Kind]) -> list[Target]:
         context, size = self.context, self.output.size
         targets = need(need(context.columns).targets)
         stated_losses = context.settings.get("train.loss", ())
-        functions = _match_to_targets(self.output.calls, targets, "function")
-        losses = _match_to_targets(stated_losses, targets, "loss")
+        functions = _match_calls_to_targets(self.output.calls, targets, "function")
+        losses = _match_calls_to_targets(stated_losses, targets, "loss")
         labels = context.attempt_all(lambda x: self._find_classes(x, kinds[x.name]), targets)
         classes = {target.name: names for target, names in zip(targets, labels, strict=True)}
         is_narrow = size is not None and size.value < sum(len(names) or 1 for names in labels)
@@ -181,14 +181,14 @@ class TargetPlanner:
             needs.check_kind(name, kind)
             needs.check_values(self.dataset.table[name])
             if stated:
-                needs.check_function(stated)
+                needs.check_output_function(stated)
             function = stated.call if stated else needs.function
             shape = probe_activation(context, function) if function else None
             one_unit = is_narrow and len(classes[name]) == 2
             encoder = self._choose_encoder(target, kind, shape, one_unit, needs)
             if not stated:
                 context.default("network.output", None)
-            function = function or self._choose_function(encoder)
+            function = function or self._choose_activation(encoder)
             loss = self._choose_loss(losses.get(name), kind, function)
             return Target(name, target.columns, kind, classes[name], encoder, function, loss)
 
@@ -255,10 +255,10 @@ class TargetPlanner:
         elif function is None or function.bounds == (-math.inf, math.inf):
             usual = self.context.call("encoder", "standard")
         else:
-            usual = self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
+            usual = self.context.call("encoder", "minmax", **_shrink_range(*function.bounds))
         return usual if needs.accepts_encoder(usual) else needs.encoder
 
-    def _choose_function(self, encoder: Call | None) -> Call:
+    def _choose_activation(self, encoder: Call | None) -> Call:
         context, name = self.context, "softmax"
         if encoder:
             name = EncoderTraits.of(context.create("encoder", encoder)).activation
@@ -283,7 +283,7 @@ class TargetPlanner:
         return self.context.call("loss", "cross_entropy" if is_choice else "mse")
 
 
-def _match_to_targets(
+def _match_calls_to_targets(
     stated: Sequence[StatedCall], targets: list[StatedTarget], noun: str
 ) -> dict[str, StatedCall]:
     """Returns each target's call by name, given one call for all, one for each, or none."""
@@ -297,7 +297,7 @@ def _match_to_targets(
     return {target.name: call for target, call in zip(targets, stated, strict=True)}
 
 
-def _inner_range(low: float, high: float) -> dict[str, float]:
+def _shrink_range(low: float, high: float) -> dict[str, float]:
     """Returns the bounds of the middle 80% of a range. A half-infinite range counts as 1 wide."""
     low, high = (high - 1 if math.isinf(low) else low), (low + 1 if math.isinf(high) else high)
     margin = (high - low) / 10

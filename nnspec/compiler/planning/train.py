@@ -2,7 +2,7 @@
 
 import inspect
 
-from nnspec.compiler.context import BlockValues, Context, Skip
+from nnspec.compiler.context import BlockValues, Context, SkipCheck
 from nnspec.compiler.planning.layers import (
     StatedLayer,
     has_random_biases,
@@ -48,7 +48,7 @@ class ChosenOptimiser:
         return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
 
 
-def settle_train(block: BlockValues) -> ChosenOptimiser:
+def complete_train_block(block: BlockValues) -> ChosenOptimiser:
     """Fills in the `train` block's defaults, checks it, and returns its optimiser."""
     context, stop = block.context, block.context.settings.get("stop")
     trains = stop is None or epoch_bound(stop.condition) != 0
@@ -82,7 +82,7 @@ def settle_train(block: BlockValues) -> ChosenOptimiser:
         _check_optimiser(block, optimiser)
     _reset_keep_without_restarts(block)
     if block.wrong - {"loss"}:
-        raise Skip
+        raise SkipCheck
     return optimiser
 
 
@@ -100,12 +100,12 @@ def _check_optimiser(block: BlockValues, optimiser: ChosenOptimiser) -> None:
         return
     if optimiser.needs_full_batch and train.batch is not None:
         message = f"`{optimiser.name}` needs the full batch"
-        block.refuse("batch", message, "write `batch full`, or remove this")
+        block.report_error("batch", message, "write `batch full`, or remove this")
     if optimiser.takes_whole_steps:
         block.idle("order", f"on `{optimiser.name}`, which takes all the rows at once")
         if train.augment:
             message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
-            block.refuse("augment", message, "remove `augment`, or use `adam`")
+            block.report_error("augment", message, "remove `augment`, or use `adam`")
     elif train.batch is None and _is_permutation_order(context.create("order", train.order)):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
     if optimiser.no_rate_reason:
@@ -113,7 +113,7 @@ def _check_optimiser(block: BlockValues, optimiser: ChosenOptimiser) -> None:
         block.idle("pace", optimiser.no_rate_reason)
     if optimiser.traits.least_squares and train.decay:
         message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
-        block.refuse("decay", message, "`bayesian` finds its own decay")
+        block.report_error("decay", message, "`bayesian` finds its own decay")
     for name in _OF_UPDATES:
         if getattr(train, name):
             _check_update_setting(block, name, optimiser)
@@ -123,10 +123,10 @@ def _check_update_setting(block: BlockValues, name: str, optimiser: ChosenOptimi
     advice = "remove it, or use `adam`"
     if optimiser.takes_whole_steps:
         message = f"`{optimiser.name}` works out whole steps of its own, so it takes no `{name}`"
-        block.refuse(name, message, advice)
+        block.report_error(name, message, advice)
     elif name == "l1" and optimiser.no_rate_reason:
         message = f"`l1` moves in proportion to the `rate`, and `{optimiser.name}` has none"
-        block.refuse(name, message, advice)
+        block.report_error(name, message, advice)
 
 
 def _is_permutation_order(order: Order) -> bool:
@@ -156,7 +156,7 @@ def adapt_train_to_targets(block: BlockValues, targets: list[Target]) -> None:
         for name in (name for name, needs in needs_classes.items() if needs and name in block):
             message = f"`{name} {block.line(name).values[0]}` needs a class to predict"
             advice = "`keep average` combines numbers" if name == "keep" else "remove it"
-            block.refuse(name, message, advice, "wrong-kind")
+            block.report_error(name, message, advice, "wrong-kind")
     if not any(probe_activation(context, target.function).normalises for target in targets):
         block.idle("calibrate", "without a softmax output")
         block.values["calibrate"] = None
@@ -191,10 +191,10 @@ def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: b
     learns_biases = layer.plugin is None and layer.has_biases and not layer.frozen_biases
     if layer.dropout and is_output:
         message = "dropout on the output layer would silence the predictions"
-        block.refuse("dropout", message, "move it to a hidden layer")
+        block.report_error("dropout", message, "move it to a hidden layer")
     elif layer.dropout and optimiser.takes_whole_steps:
         message = f"`{optimiser.name}` compares errors of one network, so it takes no dropout"
-        block.refuse("dropout", message, "remove it, or use `adam`")
+        block.report_error("dropout", message, "remove it, or use `adam`")
     if not layer.has_biases:
         block.idle("freeze biases", "with `biases none`")
     if not optimiser.name:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnspec.compiler.context import Context, calling
+from nnspec.compiler.context import Context, cite_caller_in_errors
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.settings.layers import MAX_UNITS
 from nnspec.diagnostics import error
@@ -33,17 +33,17 @@ def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLa
     for declared in stated:
         if declared.layer.plugin:
             _check_weight_count(network, stated)
-            _check_units(declared, declared.layer.plugin.arguments.get("units"))
-        with calling(declared.line.span):
+            _check_unit_limit(declared, declared.layer.plugin.arguments.get("units"))
+        with cite_caller_in_errors(declared.line.span):
             layer = next(layers)
         if declared.layer.plugin:
-            _check_units(declared, layer.size)
+            _check_unit_limit(declared, layer.size)
         network = replace(network, layers=(*network.layers, layer))
     _check_weight_count(network, stated)
     return network
 
 
-def _check_units(declared: StatedLayer, units: object) -> None:
+def _check_unit_limit(declared: StatedLayer, units: object) -> None:
     if isinstance(units, int) and units > MAX_UNITS:
         message = f"`{declared.layer.name}` has {units:,} units, and the limit is {MAX_UNITS:,}"
         raise error("too-large", message, declared.line.span, "use a smaller layer")
@@ -91,7 +91,7 @@ def count_free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network)
 def find_responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
     """Finds whether the layer's plugin, or each of its activations, is flat, linear or curved."""
     if isinstance(layer, PluginLayer):
-        return {layer.plugin: _steps_linearity(layer.steps)}
+        return {layer.plugin: _operations_linearity(layer.steps)}
     return {head.name: _head_linearity(head, planned.frozen_weights) for head in layer.heads}
 
 
@@ -103,10 +103,10 @@ def _head_linearity(head: Head, is_frozen: bool) -> Response:
         settings = {f"setting:{name}": x for name, x in zip(head.learned, moved, strict=True)}
         function = replace(function, settings={**function.settings, **settings})
     shape = ProbedActivation(function)
-    return "flat" if shape.is_flat else "linear" if shape.is_linear else "curved"
+    return "flat" if shape.has_zero_slope else "linear" if shape.is_linear else "curved"
 
 
-def _steps_linearity(steps: tuple[Operation, ...]) -> Response:
+def _operations_linearity(steps: tuple[Operation, ...]) -> Response:
     """Returns whether a plugin layer is flat, linear or curved, judged from its operations."""
     # Probing would not do, since a bump over many inputs is flat wherever it is tried.
     known: dict[Operation, Response] = {}  # of the steps that depend on the inputs
@@ -115,7 +115,7 @@ def _steps_linearity(steps: tuple[Operation, ...]) -> Response:
         if isinstance(step, Input):
             known[step] = "linear"
         elif varying and isinstance(step, Map):
-            known[step] = _map_linearity(step, known)
+            known[step] = _elementwise_linearity(step, known)
         elif set(varying) == {"flat"}:
             known[step] = "flat"
         elif varying:
@@ -125,7 +125,7 @@ def _steps_linearity(steps: tuple[Operation, ...]) -> Response:
     return known[steps[-1]]
 
 
-def _map_linearity(step: Map, known: dict[Operation, Response]) -> Response:
+def _elementwise_linearity(step: Map, known: dict[Operation, Response]) -> Response:
     varying = {name: known[source] for name, source in step.operands.items() if source in known}
     slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
     level = {name for name, slope in slopes.items() if _is_zero_almost_everywhere(slope)}

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.compiler.common.values import is_word, only_value
+from nnspec.compiler.common.values import is_word, read_sole_value
 from nnspec.compiler.context import Context, locate_errors_at, stamps
-from nnspec.compiler.settings.calls import generates_rows, read_call, record_file_read
+from nnspec.compiler.settings.calls import is_row_generator, read_call, record_file_read
 from nnspec.dataset import Lineage, choose_reader_call, locate_call_files, path_of, read, takes_path
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, String, TableRow, Value, Word
@@ -31,10 +31,10 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         advice = 'add `data "file.csv"`, or type the rows in `data table { ... }`'
         raise error("missing-statement", "the spec has no `data`", Span(context.name), advice)
     if statement.rows is not None:
-        return _read_typed_rows(context, statement.rows, statement.span)
+        return _read_inline_rows(context, statement.rows, statement.span)
     like = context.earlier.data.reader if context.earlier else None
     like = like if like and path_of(like) else None
-    call = context.reader = choose_reader(context, only_value(statement), like)
+    call = context.reader = choose_reader(context, read_sole_value(statement), like)
     source = call, context.registry, context.folder
     key = call, stamps(locate_call_files("reader", *source).values())
     with locate_errors_at(statement.values[0].span):
@@ -48,8 +48,8 @@ def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
         record_file_read(context, value.text, value.span)
         with locate_errors_at(value.span):
             return choose_reader_call(value.text, context.registry, context.folder, like)
-    if not (isinstance(value, Invocation) or generates_rows(context, value)):
-        raise _refuse_unquoted(context, value)
+    if not (isinstance(value, Invocation) or is_row_generator(context, value)):
+        raise _unquoted_path_error(context, value)
     call = read_call(context, "reader", value)
     if like and (path := path_of(call)):
         with locate_errors_at(value.span):
@@ -59,7 +59,7 @@ def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
     return read_call(context, "reader", value, like.arguments)
 
 
-def _read_typed_rows(context: Context, rows: Sequence[TableRow], span: Span) -> tuple[Data, Table]:
+def _read_inline_rows(context: Context, rows: Sequence[TableRow], span: Span) -> tuple[Data, Table]:
     if not rows:
         raise error("no-rows", "the table is empty", span, "type a header, and rows under it")
     cells = tuple(tuple(None if is_word(x, "?") else x.text for x in row.cells) for row in rows)
@@ -69,7 +69,7 @@ def _read_typed_rows(context: Context, rows: Sequence[TableRow], span: Span) -> 
     return Data(rows=cells), table
 
 
-def _refuse_unquoted(context: Context, value: Value) -> SpecError:
+def _unquoted_path_error(context: Context, value: Value) -> SpecError:
     message = f"`{brief(value)}` is neither a file's name in quotes nor a reader's call"
     fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
     if isinstance(value, Word) and not fix:

@@ -12,7 +12,7 @@ from typing import Literal, cast
 import numpy as np
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.columns import DERIVATIONS, Columns, derivation_source
+from nnspec.compiler.common.columns import DERIVATIONS, Columns, read_source_argument
 from nnspec.compiler.common.functions import (
     COMPARISONS,
     CONSTANTS,
@@ -84,7 +84,7 @@ def _join_missing_masks(*gaps: Tracer | None) -> Tracer | None:
     return reduce(or_, known.values()) if known else None
 
 
-class Expressions:
+class ExpressionCompiler:
     """Compiles `let` and `where` expressions into made columns, one or several for each."""
 
     def __init__(self, context: Context, columns: Columns) -> None:
@@ -108,7 +108,7 @@ class Expressions:
     def _is_condition(self, term: Term) -> bool:
         if term.column is None:
             return term.value.node.is_boolean
-        origin = self._origin(term.column)
+        origin = self._source_column(term.column)
         return origin is None or set(origin.labels().present) <= {"0", "1"}
 
     def _add_column(self, term: Term, place: Syntax) -> str:
@@ -164,7 +164,7 @@ class Expressions:
                 return self._read_comparison(node)
             case Connective(operator=operator, tests=tests):
                 rows = self._zip_terms(node, map(self._read_numbers, tests))
-                return [_connect_terms(operator, row) for row in rows]
+                return [_join_logical_terms(operator, row) for row in rows]
         assert isinstance(node, Invocation)
         return self._read_call(node)
 
@@ -207,7 +207,7 @@ class Expressions:
         if term.holds == "category":
             labels = {label.lower() for label in self._labelled_column(term).labels().present}
             if labels <= {"true", "false"}:
-                return self._has_label(term, "true")
+                return self._build_label_test(term, "true")
         return replace(term, holds="number") if term.holds == "time" else term
 
     def _read_name(self, name: Word | String) -> list[Term]:
@@ -238,13 +238,13 @@ class Expressions:
         if isinstance(made, Derived) and not is_plain:
             steps = f", {made.steps}" if made.operation == "lag" else ""
             text = f"{made.operation}({self._read_column(made.source).text}{steps})"
-        value, gap = self._make_variables(Operand(name))
+        value, gap = self._make_value_and_mask(Operand(name))
         holds = self._find_value_type(name)
         offset = self._find_utc_offset(name) if holds == "date" else None
         return Term(text, value, gap, holds, name, offset)
 
     def _find_utc_offset(self, name: str) -> UtcOffset | None:
-        hours, gap = self._make_variables(Operand(name, part="offset"))
+        hours, gap = self._make_value_and_mask(Operand(name, part="offset"))
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
         if made:
@@ -255,7 +255,7 @@ class Expressions:
         seen = np.unique([] if offsets is None else offsets[~np.isnan(column.loose_numbers())])
         return UtcOffset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
 
-    def _make_variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
+    def _make_value_and_mask(self, operand: Operand) -> tuple[Tracer, Tracer]:
         number = self._operands.setdefault(operand, len(self._operands))
         return symbol(f"={number}"), symbol(f"?{number}") == 1
 
@@ -269,17 +269,17 @@ class Expressions:
         column = self.columns.raw[name]
         return column.style.noun if column.kind == "number" else "category"
 
-    def _origin(self, name: str) -> Column | None:
+    def _source_column(self, name: str) -> Column | None:
         """Returns the data's column behind a lag, change or copy, or None if a formula makes it."""
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
         return None if made else self.columns.raw[name]
 
     def _labelled_column(self, term: Term) -> Column:
-        return cast(Column, self._origin(cast(str, term.column)))
+        return cast(Column, self._source_column(cast(str, term.column)))
 
-    def _has_label(self, term: Term, label: str) -> Term:
-        value, gap = self._make_variables(Operand(cast(str, term.column), label))
+    def _build_label_test(self, term: Term, label: str) -> Term:
+        value, gap = self._make_value_and_mask(Operand(cast(str, term.column), label))
         return Term(term.text, value == 1, gap)
 
     def _read_arithmetic(self, node: Arithmetic) -> list[Term]:
@@ -293,7 +293,7 @@ class Expressions:
 
     def _read_comparison(self, node: Compare) -> list[Term]:
         left, right = node.left, node.right
-        if node.operator in ("==", "!=") and (terms := self._compare_digits(node)):
+        if node.operator in ("==", "!=") and (terms := self._compare_long_integers(node)):
             return terms
         # Of two strings, the second is the label.
         for one, other in ((left, right), (right, left)):
@@ -306,7 +306,7 @@ class Expressions:
         sides = (self._read_numbers(side, "date") for side in (left, right))
         return [_compare_terms(node, *pair) for pair in self._zip_terms(node, sides)]
 
-    def _compare_digits(self, node: Compare) -> list[Term]:
+    def _compare_long_integers(self, node: Compare) -> list[Term]:
         """Returns terms that compare very long whole numbers digit by digit, or [] for others."""
 
         def long_terms(side: Expression) -> list[Term]:
@@ -315,12 +315,12 @@ class Expressions:
                 if self._columns_named(side) or _is_lag_of_column(side)
                 else []
             )
-            origins = [self._origin(term.column or "") for term in terms]
+            origins = [self._source_column(term.column or "") for term in terms]
             return terms if all(x is not None and x.has_long_numbers for x in origins) else []
 
         def compare(one: Term, other: Term) -> Term:
             operands = (Operand(x.column or "", part="digits") for x in (one, other))
-            (ours, _), (theirs, _) = map(self._make_variables, operands)
+            (ours, _), (theirs, _) = map(self._make_value_and_mask, operands)
             is_same = (one.value == other.value) & (ours == theirs)
             value = is_same if node.operator == "==" else ~is_same
             text = f"{one.text} {node.operator} {other.text}"
@@ -337,7 +337,7 @@ class Expressions:
 
     def _find_label(self, term: Term, other: Expression) -> str | None:
         """Returns `other` as a label of the term's column, or None if it is not a label."""
-        if term.column is None or (origin := self._origin(term.column)) is None:
+        if term.column is None or (origin := self._source_column(term.column)) is None:
             return None
         if term.holds != "category":
             if not isinstance(other, String) or self._columns_named(other) or _read_datetime(other):
@@ -365,20 +365,20 @@ class Expressions:
             raise error("wrong-value", "a missing value is no label", written.span, advice)
         if not _column_has_label(column := self._labelled_column(term), label):
             self.context.report(_explain_label(term.column or "", column, label, written.span))
-        match = self._has_label(term, label)
+        match = self._build_label_test(term, label)
         value = match.value if node.operator == "==" else ~match.value
         return Term(f"{term.text} {node.operator} {as_string(label)}", value, match.gap)
 
     def _read_call(self, call: Invocation) -> list[Term]:
         name, arguments = call.name.key, cast(Sequence[Expression], call.arguments)
         if name in DERIVATIONS:
-            sources = self.columns_of(derivation_source(call))
+            sources = self.columns_of(read_source_argument(call))
             labelled = {source for source in sources if self._find_value_type(source) == "category"}
             kinds: dict[str, Kind] = {x: "category" if x in labelled else "number" for x in sources}
             return list(map(self._read_column, self.columns.derive(call, kinds)))
         if name == "missing":
             _check_argument_count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
-            return list(map(self._test_missing, self._read_terms(arguments[0])))
+            return list(map(self._build_missing_test, self._read_terms(arguments[0])))
         if name == "if":
             _check_argument_count(call, range(3, 4), OTHER_FUNCTIONS[name][0], len(arguments))
             branches = [self._read_numbers(arguments[0])]
@@ -411,10 +411,10 @@ class Expressions:
             return f"lags({self._read_column(made.source).text}, {made.steps})"
         return ", ".join(term.text for term in terms)
 
-    def _test_missing(self, term: Term) -> Term:
+    def _build_missing_test(self, term: Term) -> Term:
         gap = term.gap
         if term.holds == "category":  # any label will do
-            gap = self._has_label(term, self._labelled_column(term).labels().names[0]).gap
+            gap = self._build_label_test(term, self._labelled_column(term).labels().names[0]).gap
         return Term(f"missing({term.text})", traced(0) == 1 if gap is None else gap)
 
 
@@ -497,7 +497,7 @@ def _check_same_type(span: Span, one: Term, other: Term) -> None:
         raise error("wrong-kind", ", but ".join(kinds), span, advice)
 
 
-def _connect_terms(operator: str, terms: Sequence[Term]) -> Term:
+def _join_logical_terms(operator: str, terms: Sequence[Term]) -> Term:
     """Joins terms by `and` or `or`. The result is missing only if no known term decides it."""
     settling = (term.is_true if operator == "or" else _negate(term).is_true for term in terms)
     settled, gap = reduce(or_, settling), _join_missing_masks(*(term.gap for term in terms))

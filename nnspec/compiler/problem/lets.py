@@ -11,8 +11,8 @@ from nnspec.compiler.common.values import group_of, repeated
 from nnspec.compiler.context import Context, locate_errors_at, need
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.data import match_checkpoint_columns
-from nnspec.compiler.problem.expressions import Expressions
-from nnspec.dataset import with_made_columns
+from nnspec.compiler.problem.expressions import ExpressionCompiler
+from nnspec.dataset import add_made_columns
 from nnspec.dataset.checks import warn_of_label_variants
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.diagnostics import SpecError, error
@@ -23,7 +23,7 @@ from nnspec.table.table import loosely
 from nnspec.wording import as_column, brief, listing
 
 
-def read_columns(context: Context, data: Data, table: Table) -> Columns:
+def build_columns(context: Context, data: Data, table: Table) -> Columns:
     """Adds the columns of `let` to the data's, keeps the rows of `where`, and reads `time`."""
     table = _drop_auxiliary_shadowed_by_let(context, table)
     if earlier := context.earlier:
@@ -33,7 +33,7 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
             "as begun", table, partial(match_checkpoint_columns, table, begun)
         )
     columns = Columns(table, table, data)
-    expressions, failed = Expressions(context, columns), set[str]()
+    expressions, failed = ExpressionCompiler(context, columns), set[str]()
     for name, (statement, sources) in _sort_lets(context).items():
         if failed & sources or not context.attempt(_define_let, expressions, statement):
             failed.add(name)
@@ -48,7 +48,7 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
         message = f"columns are made from made columns over {most} times in a row"
         raise error("too-deep", message, context.place("let"))
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
-    _warn_of_stray_labels(context, columns)
+    _warn_of_label_variants(context, columns)
     if columns.derived or picks:
         columns.table = _compute_lets(context, columns, inherited)
     return columns
@@ -63,7 +63,7 @@ def _drop_auxiliary_shadowed_by_let(context: Context, table: Table) -> Table:
     return context.memo.cached("unshadowed", (table, *shadowed), lambda: table.select(kept))
 
 
-def _warn_of_stray_labels(context: Context, columns: Columns) -> None:
+def _warn_of_label_variants(context: Context, columns: Columns) -> None:
     """Warns of variant spellings in columns that are compared with labels or name a series."""
     lineage, time = columns.lineage, columns.data.time
     names = [*lineage.compared_labels(), *map(lineage.original, time.series if time else ())]
@@ -113,7 +113,7 @@ def _find_mentions(node: object) -> Iterator[str]:
             yield from (name for part in node for name in _find_mentions(part))
 
 
-def _define_let(expressions: Expressions, let: Statement) -> list[str]:
+def _define_let(expressions: ExpressionCompiler, let: Statement) -> list[str]:
     columns, name, place = expressions.columns, _let_name(let), let.values[0]
     if group_of(place) or not name.strip():
         message = f"`{place}` cannot name a column"
@@ -133,10 +133,10 @@ def _define_let(expressions: Expressions, let: Statement) -> list[str]:
 def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
     written = (columns.columns_of_let(_let_name(let)) for let in _let_statements(context))
     lets = [name for names in written for name in names] + inherited
-    data = time.add_periods(context, columns.raw, columns.data_for(lets))
+    data = time.add_time_step(context, columns.raw, columns.data_for_columns(lets))
 
     def make() -> Table:
-        table, _, picked = with_made_columns(columns.raw, data)
+        table, _, picked = add_made_columns(columns.raw, data)
         if not picked.any() and context.earlier and "where" not in context.settings:
             message = f"no row passes `where {brief(data.where)}`, which {context.earlier.name} has"
             target = as_column(context.earlier.encoding.targets[0].columns[0])

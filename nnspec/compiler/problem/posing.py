@@ -37,18 +37,18 @@ def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Conte
     for named in filter(None, (candidate.columns for candidate in candidates)):
         need(columns).derived |= named.derived
         need(columns).extra += named.extra
-    data = step(_settle_data, context, roles)
+    data = step(_complete_data, context, roles)
     needs = step(_find_split_needs, context, roles, candidates) or SplitNeeds()
     split = step(settle_split, context, data or Data(), needs)
     split = split if data and need(columns).targets else None  # its defaults depend on the rows
-    data = data and step(_settle_data, context, roles)  # a date may order the rows now
+    data = data and step(_complete_data, context, roles)  # a date may order the rows now
     if roles and split and split.group in roles.inputs and split.group not in roles.named:
         message = f"`{split.group}` groups the rows, and also is an input"
         advice = f"write `ignore {as_column(split.group)}`, or name it in `inputs`"
         context.warn("doubtful-input", message, context.place("split"), advice)
     if roles and data:
         warn_of_unused_lets(context, data)
-    first = roles and roles.without_weights(candidates[0].settings.get("train.balance"))
+    first = roles and roles.without_weight_column(candidates[0].settings.get("train.balance"))
     dataset = step(_load_rows, context, data, first, split or Split()) if data else None
     if split and dataset and first and need(data).rows is None:
         is_dealt = deals_rows(split) or needs.folds
@@ -74,13 +74,13 @@ def _find_split_needs(
     )
 
 
-def _settle_data(context: Context, roles: ColumnRoles | None) -> Data:
+def _complete_data(context: Context, roles: ColumnRoles | None) -> Data:
     """Returns the data, with the made columns that are in use and with its periods."""
     columns = need(context.columns)
     used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
-    data = columns.data_for([*used, *columns.extra, *context.terms.columns])
+    data = columns.data_for_columns([*used, *columns.extra, *context.terms.columns])
     targets = [name for target in columns.targets or () for name in target.columns]
-    return time.add_periods(context, columns.raw, data, targets)
+    return time.add_time_step(context, columns.raw, data, targets)
 
 
 def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: Split) -> Dataset:
@@ -119,5 +119,5 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
     advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
     for name, fault in dataset.uncomputed.items():
         context.report(replace(fault, severity="error", help=advice, used_at=columns.places[name]))
-    time.note_periods(context, data, dataset)
+    time.note_inferred_time_step(context, data, dataset)
     return dataset

@@ -37,7 +37,7 @@ class ColumnRoles:
         """The columns that are both inputs and targets, as in an autoencoder."""
         return list(filter(set(self.target_columns).__contains__, self.inputs))
 
-    def without_weights(self, balance: Call | None) -> Self:
+    def without_weight_column(self, balance: Call | None) -> Self:
         """Returns the roles without `balance`'s weight column, unless it is named or sole input."""
         weights = list(balance.arguments.values()) if balance else []
         inputs = [name for name in self.inputs if name in self.named or name not in weights]
@@ -96,7 +96,7 @@ def read_roles(context: Context) -> ColumnRoles:
     if context.earlier and not statements[0]:
         inputs = _inherit_inputs(context, context.earlier, list(offered), left_out)
         return ColumnRoles(targets, inputs, set(inputs), ignored)
-    left_out |= _find_auxiliary(context, columns, offered, left_out)
+    left_out |= _find_auxiliary_columns(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
         advice = "to predict a series from its own past, write `inputs lags(COLUMN, 5)`"
@@ -106,7 +106,7 @@ def read_roles(context: Context) -> ColumnRoles:
     return ColumnRoles(targets, inputs, {name for name in inputs if offered[name]}, ignored)
 
 
-def _find_auxiliary(
+def _find_auxiliary_columns(
     context: Context, columns: Columns, offered: dict[str, Value | None], ignored: set[str]
 ) -> set[str]:
     """Finds the columns that the data sets apart, such as an index, and the spec does not name."""

@@ -6,12 +6,12 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler.common.settings import NOWHERE
-from nnspec.compiler.context import BlockValues, Context, Skip, need
+from nnspec.compiler.context import BlockValues, Context, SkipCheck, need
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.data import choose_reader
 from nnspec.compiler.problem.time import read_start_time
 from nnspec.compiler.settings.split import SplitMethod, StatedPart
-from nnspec.dataset import Dataset, Lineage, do_equal_inputs_disagree, repeats_are_natural
+from nnspec.dataset import Dataset, Lineage, are_duplicates_expected, have_conflicting_targets
 from nnspec.diagnostics import error
 from nnspec.plan import Data, Part, Repeats, Split
 from nnspec.table import Column
@@ -54,7 +54,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     ]
     split = Split(parts[0], parts[1], block["by"].name, group, folds, block.take("seed", 0))
     if block.wrong or context.failures > failures:
-        raise Skip
+        raise SkipCheck
     is_dealt = deals_rows(split) or needs.folds
     if needs.date and is_dealt and not block.states("by"):
         split = replace(split, by="sequential")
@@ -62,7 +62,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     if not is_dealt:
         split = replace(split, by=block["by"].name, group=block["by"].group and group)
     if needs.date and split.by == "sequential" and not block.states("by"):
-        time.order_by(context, need(columns), needs.date)
+        time.order_rows_by_date(context, need(columns), needs.date)
     if split.group:
         need(columns).select_and_load(block["by"].group)
     repeats = block["by"].repeats or context.default("split.repeats", split.repeats)
@@ -100,10 +100,10 @@ def choose_repeats_rule(
     def find() -> tuple[Indexes, Repeats]:
         firsts = dataset.first_occurrences[rows]
         later = rows[firsts != rows]
-        if len(later) and repeats_are_natural(dataset.table[x] for x in inputs):
+        if len(later) and are_duplicates_expected(dataset.table[x] for x in inputs):
             return later, "independent"
         # Holding out all of one target's rows would leave only the other targets to learn there.
-        recur = len(later) >= few and do_equal_inputs_disagree(
+        recur = len(later) >= few and have_conflicting_targets(
             dataset.table.select(inputs).take(rows), firsts
         )
         return later, "together_in_test" if recur else "together"

@@ -61,7 +61,7 @@ def read_time(context: Context, columns: Columns) -> Time | None:
     return time
 
 
-def add_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
+def add_time_step(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
     """Returns the data with its time step and gap filling, if the spec has lags or a forecast."""
     if context.begun:
         return match_checkpoint_data(data, context.begun)
@@ -96,7 +96,7 @@ def add_periods(context: Context, table: Table, data: Data, targets: Sequence[st
     return replace(data, derived=derived, time=settled, dated_by=dated_by)
 
 
-def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
+def note_inferred_time_step(context: Context, data: Data, dataset: Dataset) -> None:
     if series := dataset.series:
         describe = partial(note_inferred_periods, series.table, data, series.timeline)
         if note := context.memo.cached("periods note", dataset, describe):
@@ -114,7 +114,7 @@ def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None
     return next(filter(time_advice.is_in_order, dates), None)
 
 
-def order_by(context: Context, columns: Columns, date: Column) -> None:
+def order_rows_by_date(context: Context, columns: Columns, date: Column) -> None:
     """Makes a date column the rows' `time` with a note, since shuffling would flatter scores."""
     message = f"the rows are in the order of `{date.name}`, so the latest are held out"
     advice = f"`time {as_column(escaped(date.name))}` says so too; "

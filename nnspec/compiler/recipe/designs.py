@@ -47,7 +47,7 @@ _PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
 
 
 @dataclass(frozen=True)
-class DescentDesign:
+class GradientDescentDesign:
     """The design of one of the recipe's networks that trains by mini-batch gradient descent."""
 
     name: str
@@ -74,7 +74,7 @@ class DescentDesign:
 
     def suits(self, facts: RecipeFacts) -> bool:
         """Tells whether the table has enough number inputs and, for Muon, few enough categories."""
-        is_slow = self._orthogonalises and facts.categories >= MANY_CATEGORIES
+        is_slow = self._uses_muon and facts.categories >= MANY_CATEGORIES
         return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
 
     def widen(self) -> Self:
@@ -95,7 +95,7 @@ class DescentDesign:
         inner = sum(a * b for a, b in zip(sizes, others, strict=False))
         example = EXAMPLE + UNIT * sum(sizes) + PERIODIC * embedded
         example += WEIGHT * (numbers * readers + inner) + LOOKUP * facts.category_columns * readers
-        update = UPDATE + (ORTHOGONALISING * first if self._orthogonalises else 0)
+        update = UPDATE + (ORTHOGONALISING * first if self._uses_muon else 0)
         weights = (numbers + facts.categories) * readers + inner
         return 1e-9 * (example * facts.rows + update * weights * self._steps_per_epoch(facts))
 
@@ -142,7 +142,7 @@ class DescentDesign:
             yield from lines({"init": "he", "init biases": self.paced and call("normal", 1)})
 
     @property
-    def _orthogonalises(self) -> bool:
+    def _uses_muon(self) -> bool:
         return isinstance(self.optimiser, Invocation) and self.optimiser.name.key == "muon"
 
     def _batch_size(self, facts: RecipeFacts) -> int:
@@ -162,7 +162,7 @@ class DescentDesign:
 
 
 @dataclass(frozen=True)
-class LinearDescentDesign(DescentDesign):
+class LinearDescentDesign(GradientDescentDesign):
     """The design of a linear model that gradient descent fits where least squares cannot."""
 
     def suits(self, facts: RecipeFacts) -> bool:
@@ -172,7 +172,7 @@ class LinearDescentDesign(DescentDesign):
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class LeastSquaresDesign:
     """A small network that Levenberg-Marquardt fits to numbers, or with no `width` a linear one.
 
     The network has MacKay's weight penalty, which keeps it smooth between and beyond the rows.
@@ -224,7 +224,7 @@ class LeastSquares:
 
 
 @dataclass(frozen=True)
-class FineTuningDesign(DescentDesign):
+class FineTuningDesign(GradientDescentDesign):
     """The recipe's training settings for fine-tuning an already trained model."""
 
     weights: int = 0
@@ -241,7 +241,7 @@ class FineTuningDesign(DescentDesign):
         return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
 
 
-Design = DescentDesign | LeastSquares
+Design = GradientDescentDesign | LeastSquaresDesign
 
 
 def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
@@ -253,16 +253,16 @@ def _round_two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-LINEAR = LeastSquares("linear")
+LINEAR = LeastSquaresDesign("linear")
 DESCENT_LINE = LinearDescentDesign(
     "linear", widths=(), scaling="standard", restores_last=True, epochs=20, steps=1200
 )
-SMOOTH = LeastSquares("smooth", width=20, epochs=150)
-ADDITIVE = DescentDesign("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
-SPARSE = DescentDesign(
+SMOOTH = LeastSquaresDesign("smooth", width=20, epochs=150)
+ADDITIVE = GradientDescentDesign("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
+SPARSE = GradientDescentDesign(
     "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
 )
-SELECTIVE = DescentDesign(
+SELECTIVE = GradientDescentDesign(
     "selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600, reads_cycles=False
 )
 # Bins let a network fit each number's noise before it finds how several of them combine.
@@ -275,10 +275,10 @@ UNBINNED = replace(
     average=0.98,
     least_numbers=10,
 )
-BINNED = DescentDesign(
+BINNED = GradientDescentDesign(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
 )
-WAVES = DescentDesign(
+WAVES = GradientDescentDesign(
     "waves",
     (64, 64, 64),
     periodic=1,
@@ -288,7 +288,7 @@ WAVES = DescentDesign(
     steps=3000,
     reads_cycles=False,
 )
-NOISY = DescentDesign(
+NOISY = GradientDescentDesign(
     "noisy",
     function="relu",
     bins=8,
@@ -301,7 +301,7 @@ NOISY = DescentDesign(
     epochs=30,
     steps=1000,
 )
-DEEP = DescentDesign(
+DEEP = GradientDescentDesign(
     "deep",
     (64, 64, 64),
     "relu",
@@ -336,7 +336,7 @@ BROAD = replace(
     steps=800,
 )
 BROADER = replace(BROAD, widths=(512, 256), dropout=0.6)
-WIDE = DescentDesign(
+WIDE = GradientDescentDesign(
     "wide",
     (192, 192, 192),
     periodic=5,
@@ -349,7 +349,7 @@ WIDE = DescentDesign(
 )
 WIDE_AND_THOROUGH = replace(WIDE, l1=0, restores_last=True, epochs=160, steps=5000)
 # For where nothing can choose among several. It is brief, since it may have to keep its last epoch.
-LONE = DescentDesign(
+LONE = GradientDescentDesign(
     "lone",
     function="mish",
     bins=32,

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from nnspec.compiler.common.settings import LAYER, Setting, Settings
 from nnspec.compiler.common.values import is_word
-from nnspec.compiler.context import Context, Skip, need
+from nnspec.compiler.context import Context, SkipCheck, need
 from nnspec.compiler.problem.roles import ColumnRoles
-from nnspec.compiler.recipe.facts import RecipeFacts, find_facts
-from nnspec.compiler.recipe.portfolio import Recipe, make_continuing_recipe, make_recipe
+from nnspec.compiler.recipe.facts import RecipeFacts, gather_recipe_facts
+from nnspec.compiler.recipe.portfolio import Recipe, make_fine_tuning_recipe, make_recipe
 from nnspec.compiler.search.candidates import Candidates
-from nnspec.compiler.settings.reading import read_setting, read_settings, resolve
+from nnspec.compiler.settings.reading import read_setting, read_settings, resolve_settings
 from nnspec.compiler.settings.supplied import statement
 from nnspec.diagnostics import SpecError
 from nnspec.language.tree import Compare, Connective, Number, Statement, Test, Value
@@ -24,12 +24,12 @@ def wants_recipe(settings: Settings) -> bool:
 
 def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> Recipe:
     """Returns the recipe for the spec's table. It leaves errors for the planner to report."""
-    context.settings = resolve(context, context.settings)
+    context.settings = resolve_settings(context, context.settings)
     facts = RecipeFacts(is_single=True)
-    with suppress(Skip, SpecError):
-        facts = find_facts(context, need(roles))
+    with suppress(SkipCheck, SpecError):
+        facts = gather_recipe_facts(context, need(roles))
     if context.earlier:
-        return make_continuing_recipe(facts, context.earlier.network)
+        return make_fine_tuning_recipe(facts, context.earlier.network)
     return make_recipe(replace(facts, is_single=facts.is_single or searches))
 
 
@@ -40,7 +40,7 @@ def merge_with_recipe(settings: Settings, recipe: Recipe, registry: Registry) ->
         supplied = read_settings(statements, registry, "recipe")
         if "stop" in settings and "stop" in supplied:
             share = recipe.time_shares.get(name, 1)
-            stop = _join_stops(settings["stop"].line, supplied["stop"].line, share)
+            stop = _join_stop_conditions(settings["stop"].line, supplied["stop"].line, share)
             supplied = Settings((read_setting("stop", stop, registry, "spec"),)).over(supplied)
         named = Setting("candidate", statement("candidate", name), "recipe", name)
         supplied = supplied.over(Settings((named,))) if len(recipe.candidates) > 1 else supplied
@@ -48,21 +48,21 @@ def merge_with_recipe(settings: Settings, recipe: Recipe, registry: Registry) ->
     return Candidates(candidates, registry)
 
 
-def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
+def _join_stop_conditions(stated: Statement, supplied: Statement, time_share: float) -> Statement:
     """Returns `stop STATED or SUPPLIED`, with stated time limits multiplied by `time_share`."""
-    first = _list_alternatives(_scale_seconds(need(stated.test), time_share))
-    tests = (*first, *(x for x in _list_alternatives(need(supplied.test)) if x not in first))
+    first = _list_or_operands(_scale_time_limits(need(stated.test), time_share))
+    tests = (*first, *(x for x in _list_or_operands(need(supplied.test)) if x not in first))
     joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]
     return replace(stated, test=joined)
 
 
-def _list_alternatives(test: Test) -> tuple[Test, ...]:
+def _list_or_operands(test: Test) -> tuple[Test, ...]:
     return test.tests if isinstance(test, Connective) and test.operator == "or" else (test,)
 
 
-def _scale_seconds(test: Test, share: float) -> Test:
+def _scale_time_limits(test: Test, share: float) -> Test:
     if isinstance(test, Connective):
-        return replace(test, tests=tuple(_scale_seconds(part, share) for part in test.tests))
+        return replace(test, tests=tuple(_scale_time_limits(part, share) for part in test.tests))
     if not isinstance(test, Compare):
         return test
 

@@ -11,7 +11,7 @@ from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns, StatedTarget
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.planning.encode import assign_encoders
-from nnspec.compiler.planning.targets import find_kinds
+from nnspec.compiler.planning.targets import find_target_kinds
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
 from nnspec.compiler.settings.conditions import join
@@ -70,17 +70,17 @@ class RecipeFacts:
         return self.rows < FEWEST_TO_VALIDATE
 
 
-def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
+def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     """Gathers the facts from the settings and the table. A wrong setting counts as unstated."""
     settings, columns = context.settings, need(context.columns)
     encode, rows = assign_encoders(context, roles), columns.count_rows()
-    kinds, stated = find_kinds(context, encode), settings.within("train").keys()
+    kinds, stated = find_target_kinds(context, encode), settings.within("train").keys()
     dealt = SplitNeeds(folds=True)  # so that `by` counts, as it will once the recipe holds rows out
     split = context.attempt(settle_split, context, columns.data, dealt) or Split()
     stop, budget = settings.get("stop"), settings.get("train.budget")
     most_epochs = epoch_bound(stop.condition) if stop else None
     most_seconds = _find_time_limit(stop.condition) if stop else math.inf
-    inputs = roles.without_weights(settings.get("train.balance")).inputs
+    inputs = roles.without_weight_column(settings.get("train.balance")).inputs
     numbers = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "number"]
     labelled = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "category"]
     classes = [_count_class_rows(columns, x) for x in roles.targets if kinds[x.name] == "category"]
@@ -95,7 +95,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     states_test = "split.test" in settings
     return RecipeFacts(
         rows=rows,
-        numbers=len(numbers) + sum(_count_calendar_units(context, x) - 1 for x in dates),
+        numbers=len(numbers) + sum(_count_date_features(context, x) - 1 for x in dates),
         dates=tuple(date.name for date in dates),
         category_columns=len(labelled),
         categories=sum(len(column.labels().present) for column in labelled),
@@ -127,7 +127,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     )
 
 
-def _count_calendar_units(context: Context, column: Column) -> int:
+def _count_date_features(context: Context, column: Column) -> int:
     times = column.loose_numbers()
     sample = Sample(column.name, times[~np.isnan(times)], noun="date")
     forms = context.create("encoder", context.call("encoder", "calendar")).encode_input(sample)

@@ -103,7 +103,7 @@ class Recipe:
 
 def make_recipe(facts: RecipeFacts) -> Recipe:
     """Returns the recipe for a table: which networks, how many of each, and for how long."""
-    validates, seconds = _gets_validation(facts), _find_allowed_seconds(facts)
+    validates, seconds = _uses_validation_rows(facts), _find_allowed_seconds(facts)
     chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _estimate_budget_ratio(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
@@ -123,7 +123,7 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     )
 
 
-def make_continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
+def make_fine_tuning_recipe(facts: RecipeFacts, network: Network) -> Recipe:
     """Returns the recipe for training a network further, with the same split as `make_recipe`."""
     facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
     units = sum(network.sizes.values())
@@ -168,7 +168,7 @@ def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
     return min(max(1, round(epochs)), facts.most_epochs)
 
 
-def _gets_validation(facts: RecipeFacts) -> bool:
+def _uses_validation_rows(facts: RecipeFacts) -> bool:
     """Tells whether the recipe holds out validation rows.
 
     A tiny table gets none, unless it holds measurements that a straight line may fit.

@@ -13,7 +13,7 @@ from nnspec.compiler.search.dimensions import (
     Choice,
     choice_with,
     find_dimensions,
-    is_active,
+    is_dimension_active,
     spans_within,
 )
 from nnspec.compiler.settings.reading import is_searched, read_setting
@@ -50,7 +50,7 @@ class Candidates:
         chosen = {
             dimension.span: (dimension, choice[index])
             for index, dimension in enumerate(self.dimensions)
-            if is_active(self.dimensions, choice, index)
+            if is_dimension_active(self.dimensions, choice, index)
         }
 
         def substitute(node: Syntax) -> Syntax:
@@ -77,8 +77,8 @@ class Candidates:
                 what, advice = f"candidate {named.value}", "give each its own name"
                 context.report(repeated(what, named.line.values[0], first.line, advice))
         if firsts:
-            taken = {node.span for x in self.settings for _, node in _list_replaceable(x)}
-            for what, node in _list_replaceable(context.settings):
+            taken = {node.span for x in self.settings for _, node in _list_replaceable_lines(x)}
+            for what, node in _list_replaceable_lines(context.settings):
                 if node.span not in taken:
                     context.idle(node, what, "here, because every candidate replaces it")
 
@@ -97,10 +97,10 @@ class Candidates:
             may_clash = sum(uses[dimensions[at].span] for at in owners if owners[at] == option) > 1
             may_clash &= any(choice in sound for choice in choices)
             findings.append(_merge_choices([contexts[choice] for choice in choices], may_clash))
-        return _merge_candidates(self.settings, findings)
+        return _merge_candidate_diagnostics(self.settings, findings)
 
 
-def _list_replaceable(settings: Settings) -> Iterator[tuple[str, Syntax]]:
+def _list_replaceable_lines(settings: Settings) -> Iterator[tuple[str, Syntax]]:
     """Yields each line, or column of `encode`, that a candidate may replace, with its name."""
     for setting in settings.entries:
         if setting.name == ENCODING:
@@ -130,7 +130,7 @@ def _merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnos
     return merged
 
 
-def _merge_candidates(
+def _merge_candidate_diagnostics(
     candidates: Sequence[Settings], findings: Sequence[Sequence[Diagnostic]]
 ) -> Iterator[Diagnostic]:
     """Merges the named candidates' diagnostics, naming the candidates where not all agree."""

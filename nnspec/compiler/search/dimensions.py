@@ -75,9 +75,9 @@ class Search:
 
     def active(self, choice: Choice, index: int) -> bool:
         """Tells whether a dimension applies: one nested in an option not chosen does not."""
-        return is_active(self.dimensions, choice, index)
+        return is_dimension_active(self.dimensions, choice, index)
 
-    def described(self, choice: Choice) -> dict[str, str]:
+    def describe_choice(self, choice: Choice) -> dict[str, str]:
         """Returns the chosen value of each active dimension, by label, as a spec writes it."""
         return {
             dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"
@@ -105,10 +105,10 @@ def describe_candidate(described: Mapping[str, str]) -> str:
     return ", ".join(filter(None, [name, *settings]))
 
 
-def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bool:
+def is_dimension_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bool:
     if (within := dimensions[index].within) is None:
         return True
-    return choice[within[0]] == within[1] and is_active(dimensions, choice, within[0])
+    return choice[within[0]] == within[1] and is_dimension_active(dimensions, choice, within[0])
 
 
 def count_combinations(
@@ -124,7 +124,7 @@ def count_combinations(
 
 def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple[Dimension, ...]:
     """Returns the search's dimensions: the named candidates, then each `choose` and `between`."""
-    choices = [_find_choices(settings, registry) for settings in candidates]
+    choices = [_find_setting_dimensions(settings, registry) for settings in candidates]
     if "candidate" not in candidates[0]:
         return tuple(choices[0])
     names = tuple(settings["candidate"].value for settings in candidates)
@@ -142,7 +142,7 @@ def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple
     return tuple(listed)
 
 
-def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
+def _find_setting_dimensions(settings: Settings, registry: Registry) -> list[Dimension]:
     dimensions: list[Dimension] = []
     varying = {setting.keyword for setting in settings.entries if setting.varies}
     statements = [x for x in settings.to_statements() if x.keyword.key in varying]
@@ -249,13 +249,13 @@ def _label_children(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
 
 
 def _label_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
-    stems = [_label_stem(line) for line in lines]
+    stems = [_label_line(line) for line in lines]
     for line, stem, name in zip(lines, stems, numbered(stems), strict=True):
         is_numbered = stem == "hidden" or stem != line.keyword.key
         yield line, prefix + str(line.alias or (name if is_numbered else stem))
 
 
-def _label_stem(line: Statement) -> str:
+def _label_line(line: Statement) -> str:
     """Returns a line's label: its keyword, or the plugin's name if it is a fixed `layer`."""
     first = line.values[0] if line.keyword.key == "layer" and line.values else line.keyword
     name = str(first.name if isinstance(first, Invocation) else first).lower()

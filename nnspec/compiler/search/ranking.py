@@ -42,14 +42,14 @@ class PlannedCandidate:
         kinds = {name: source.kind for source in self.plan.inputs for name in source.columns}
         return {**kinds, **dict.fromkeys(find_strings(self.context, self.plan.inputs), "string")}
 
-    def find_spans(self, *names: str, column: str = "") -> Iterator[Span]:
+    def find_setting_spans(self, *names: str, column: str = "") -> Iterator[Span]:
         """Yields the span of each named setting that the spec states.
 
         `encode` stands for the line that encodes the `column`, and `output` for the last layer.
         """
         settings = self.context.settings
         for name in names:
-            line = self._find_encoding(column) if name == "encode" else settings.line(name)
+            line = self._find_encode_line(column) if name == "encode" else settings.line(name)
             if name == "output" and "network.output" not in self.plan.defaults:
                 line = settings.all(LAYER)[-1].line
             if name == "train.optimiser":  # which sets the loss only if it is of least squares
@@ -58,7 +58,7 @@ class PlannedCandidate:
             if line and line.span != NOWHERE:
                 yield line.span
 
-    def _find_encoding(self, name: str) -> Statement | None:
+    def _find_encode_line(self, name: str) -> Statement | None:
         """Finds the line of `encode` that names the column or, for an input, selects its kind."""
         settings, columns = self.context.settings.all(ENCODING), need(self.context.columns)
         pairs = [(x, setting.line) for setting in settings for x in setting.encoding.columns]
@@ -82,7 +82,7 @@ def settle_search(
         block.take(name, default)
     _check_trials(block, dimensions, len(names) if context.settings.states("candidate") else 0)
     if block["prefer"]:
-        block.values["prefer"] = context.attempt(_find_preferred, block["prefer"], names)
+        block.values["prefer"] = context.attempt(_find_preferred_candidate, block["prefer"], names)
         block.wrong |= set() if block["prefer"] else {"prefer"}
     if len(dimensions) == 1 and len(dimensions[0].options) == 1:
         for name in filter(block.states, block.values.keys() - block.wrong):
@@ -101,7 +101,7 @@ def _check_ranking_and_blend(block: BlockValues, candidates: Sequence[PlannedCan
     faults = {
         (fault.span, fault.help): fault
         for other in reversed(candidates)
-        for fault in find_disagreements(candidates[0], other, blends)
+        for fault in find_incompatibilities(candidates[0], other, blends)
     }
     context.report(*faults.values())
     if not by or faults:
@@ -109,7 +109,7 @@ def _check_ranking_and_blend(block: BlockValues, candidates: Sequence[PlannedCan
     span = block.line("by").values[0].span
     for kinds in {frozenset(target.kind for target in x.plan.targets) for x in candidates}:
         conditions.check_kind(context, f"validation.{by}", by, kinds, span)
-    if by == "loss" and not share_their_loss([x.plan for x in candidates], context.registry):
+    if by == "loss" and not have_common_loss([x.plan for x in candidates], context.registry):
         message = "the candidates measure their loss in different ways, so it ranks them unfairly"
         score = "log_loss" if candidates[0].plan.targets[0].kind == "category" else "rmse"
         context.warn("unlike-losses", message, span, f"write `by validation.{score}`")
@@ -119,7 +119,7 @@ def _check_trials(block: BlockValues, dimensions: Sequence[Dimension], named: in
     context, trials, advice = block.context, block["trials"], "add `search { trials 20 }`"
     if trials and trials < named:
         message = f"`trials {trials}` would leave out some of the {named} named candidates"
-        block.refuse("trials", message, "raise it, or remove a candidate")
+        block.report_error("trials", message, "raise it, or remove a candidate")
     if "trials" in block:
         return
     if ranges := [dimension for dimension in dimensions if not dimension.options]:
@@ -129,7 +129,7 @@ def _check_trials(block: BlockValues, dimensions: Sequence[Dimension], named: in
         context.error("too-large", message, dimensions[-1].span, advice)
 
 
-def _find_preferred(value: Word, names: Sequence[str]) -> str:
+def _find_preferred_candidate(value: Word, names: Sequence[str]) -> str:
     if not names:
         message = "`prefer` names a candidate, and the spec names none"
         advice = f"add `candidate {value} {{ ... }}`, or remove it"
@@ -150,7 +150,7 @@ class _Difference(NamedTuple):
     bars_ranking: bool = False  # of named candidates, and not only their blend
 
 
-def find_disagreements(
+def find_incompatibilities(
     first: PlannedCandidate, other: PlannedCandidate, blends: bool
 ) -> Iterator[Diagnostic]:
     """Finds what keeps a candidate from being ranked with the first, or blended with it."""
@@ -159,14 +159,14 @@ def find_disagreements(
     whole = other.context.place("candidate", "search")
     if blends and (train := other.plan.train).restarts > 1 and train.keep != "average":
         message = f"a blend averages its restarts, so it cannot have `keep {train.keep}`"
-        span = next(other.find_spans("train.keep", "train.restarts"), whole)
+        span = next(other.find_setting_spans("train.keep", "train.restarts"), whole)
         yield Diagnostic("conflict", message, span, f"write `train {{ keep average }}`, {_OR_BEST}")
     for head in [x for x in other.fitted.network.output.heads if blends and x.learned][:1]:
         message = f"a blend has one output layer, so `{head.name}` cannot learn a setting there"
-        span = next(other.find_spans("output"), whole)
+        span = next(other.find_setting_spans("output"), whole)
         yield Diagnostic("conflict", message, span, f"use another function, {_OR_BEST}")
     for what, (ours, theirs), settings, column, advice, bars in _find_differences(first, other):
-        spans = (x for y in (other, first) for x in y.find_spans(*settings, column=column))
+        spans = (x for y in (other, first) for x in y.find_setting_spans(*settings, column=column))
         message = f"share {what}, but {one} has {ours} and {another} has {theirs}"
         if bars and "candidate" in other.context.settings:
             yield Diagnostic("conflict", f"candidates {message}", next(spans, whole), advice)
@@ -175,7 +175,7 @@ def find_disagreements(
             yield Diagnostic("conflict", message, next(spans, whole), f"{advice}, {_OR_BEST}")
 
 
-def share_their_loss(plans: Sequence[Plan], registry: Registry) -> bool:
+def have_common_loss(plans: Sequence[Plan], registry: Registry) -> bool:
     """Tells whether the plans measure `loss` alike, so that their losses can be compared."""
     describe = partial(_describe_scoring, registry=registry)
     meanings = [{x.name: (x.encoder, describe(x.loss)) for x in plan.targets} for plan in plans]

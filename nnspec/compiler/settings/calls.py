@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nnspec.compiler.common import values
-from nnspec.compiler.context import Context, Skip, locate_errors_at, need
+from nnspec.compiler.context import Context, SkipCheck, locate_errors_at, need
 from nnspec.dataset import file_arguments, takes_path
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.language.advice import unknown
@@ -57,7 +57,7 @@ def read_call(
         elif context.failures == before:
             context.error("wrong-argument", problem.message, value.span, problem.help)
     if context.failures > before:
-        raise Skip
+        raise SkipCheck
     complete = plugin.defaults | arguments
     call = Call(plugin.name, {n: as_json(as_python(complete[n], schemas[n])) for n in schemas})
     for name, path in file_arguments(plugin, call).items():
@@ -70,7 +70,7 @@ def record_file_read(context: Context, path: str, span: Span) -> None:
     if not path.strip() or "\0" in path:
         raise error("missing-file", "this is not the name of a file", span)
     if not context.reads_files:
-        raise Skip
+        raise SkipCheck
     with locate_errors_at(span):
         context.files.append(context.registry.locate(context.folder, path))
 
@@ -79,20 +79,20 @@ def read_calls(context: Context, kind: str, written: Iterable[Value]) -> list[St
     return context.attempt_all(lambda x: StatedCall(read_call(context, kind, x), x), written)
 
 
-def plugin_named(context: Context, kind: str, value: Value) -> Plugin | None:
+def find_named_plugin(context: Context, kind: str, value: Value) -> Plugin | None:
     """Returns the plugin of this kind that the value names or calls, if there is one."""
     name = value.name if isinstance(value, Invocation) else value
     return context.registry.find(kind, name.text) if isinstance(name, Word) else None
 
 
-def generates_rows(context: Context, value: Value) -> bool:
+def is_row_generator(context: Context, value: Value) -> bool:
     """Tells whether the value names a reader that needs no file."""
-    plugin = plugin_named(context, "reader", value)
+    plugin = find_named_plugin(context, "reader", value)
     return plugin is not None and (not takes_path(plugin) or "path" in plugin.defaults)
 
 
 def _find_plugin(context: Context, kind: str, value: Value) -> Plugin:
-    if plugin := plugin_named(context, kind, value):
+    if plugin := find_named_plugin(context, kind, value):
         return plugin
     noun, name = kind.replace("_", " "), value.name if isinstance(value, Invocation) else value
     if not isinstance(name, Word):
@@ -117,13 +117,13 @@ def _bind_arguments(plugin: Plugin, call: Invocation) -> Arguments:
             advice = f"as in `{plugin.signature}`; the decimal mark is a point"
             raise error("wrong-argument", message, argument.span, advice)
         elif index >= len(positional):
-            raise _refuse_extra_argument(plugin, positional, argument)
+            raise _extra_argument_error(plugin, positional, argument)
         else:
             given[positional[index]] = argument.span, argument
     return given
 
 
-def _refuse_extra_argument(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
+def _extra_argument_error(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
     if not plugin.parameters:
         message, advice = f"`{plugin.name}` takes no arguments", f"write just `{plugin.name}`"
     else:

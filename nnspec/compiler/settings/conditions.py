@@ -69,7 +69,7 @@ def read_stop(context: Context, statement: Statement) -> StatedCondition:
         span = next(span for leaf, span in stated.places if _holds_before_training(leaf))
         advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
         context.error("wrong-condition", "this already holds before the first epoch", span, advice)
-    at_once = list(_list_undelayed_tests(stated.condition))
+    at_once = list(_list_immediate_conditions(stated.condition))
     for leaf, span in stated.places:
         if isinstance(leaf, Comparison) and leaf.name not in CLOCKS:
             _warn_of_score(context, leaf, span, leaf in at_once)
@@ -94,7 +94,7 @@ def read_ranking_score(value: Value) -> str:
     if is_known and score != (plain := ScoreName("validation", score.score)):
         message = f"`{value.text}` cannot rank candidates"
         reason = "each is ranked as a whole, on the validation rows: "
-        raise values.correct("wrong-value", message, value.span, str(plain), reason)
+        raise values.error_with_fix("wrong-value", message, value.span, str(plain), reason)
     return _read_score_name("by", value, None).score
 
 
@@ -128,20 +128,20 @@ def read_condition(context: Context, statement: Statement) -> StatedCondition:
         if isinstance(test, Compare):
             places.append((_read_comparison(keyword, test, targets), test.span))
         else:
-            places.append((_read_rule(context, keyword, test), test.span))
+            places.append((_read_stopping_rule(context, keyword, test), test.span))
         return places[-1][0]
 
-    if _count_tests(test) > MAX_TESTS:
+    if _count_conditions(test) > MAX_TESTS:
         message = f"the condition has more parts than the limit of {MAX_TESTS}"
         raise error("too-large", message, test.span)
     return StatedCondition(read(test), places)
 
 
-def _count_tests(test: Test) -> int:
-    return sum(map(_count_tests, test.tests)) if isinstance(test, Connective) else 1
+def _count_conditions(test: Test) -> int:
+    return sum(map(_count_conditions, test.tests)) if isinstance(test, Connective) else 1
 
 
-def _read_rule(context: Context, keyword: str, value: Value) -> Rule:
+def _read_stopping_rule(context: Context, keyword: str, value: Value) -> Rule:
     is_name = isinstance(value, Word) and (value.key in (*CLOCKS, *EACH_EPOCH) or "." in value.text)
     if is_name or keyword == "expect" or not isinstance(value, Word | Invocation):
         sample = "epoch >= 100" if keyword == "stop" else "test.accuracy >= 90%"
@@ -175,7 +175,7 @@ def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None)
                 right, f"`{score.score}`", "at most 1", values.advise_percent_sign(right)
             )
         if score.score != "r2":
-            values.not_negative(right, f"`{score.score}`")
+            values.read_non_negative(right, f"`{score.score}`")
         name = str(score)
     shown = name if isinstance(left, Word) else left
     return Comparison(name, operator, right.value, f"{shown} {operator} {right}")
@@ -189,7 +189,7 @@ def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] |
         raise error("wrong-condition", f"`{name.text}` cannot stop training", name.span, advice)
     if score.score == "weights" and keyword == "expect":
         message = "`weights` belongs to the model, not to a part"
-        raise values.correct("wrong-condition", message, name.span, "weights")
+        raise values.error_with_fix("wrong-condition", message, name.span, "weights")
     if score.part not in parts or score.score not in scores:
         raise SpecError(_explain_unknown_score(keyword, name, score))
     if score.target is None:
@@ -243,7 +243,7 @@ def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_
         context.warn("impossible-condition", message, span, f"use `{leaf.operator}=`")
 
 
-def _list_undelayed_tests(condition: Condition) -> Iterator[Leaf]:
+def _list_immediate_conditions(condition: Condition) -> Iterator[Leaf]:
     """Yields the comparisons and rules not joined by `and` to a minimum epoch or time."""
     if not isinstance(condition, Junction):
         yield condition
@@ -251,7 +251,7 @@ def _list_undelayed_tests(condition: Condition) -> Iterator[Leaf]:
         _is_certain(part, _is_deadline) for part in condition.conditions
     ):
         for part in condition.conditions:
-            yield from _list_undelayed_tests(part)
+            yield from _list_immediate_conditions(part)
 
 
 def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from nnspec.compiler.common.settings import Settings
 from nnspec.compiler.common.values import is_word
 from nnspec.compiler.context import Context
-from nnspec.compiler.settings.calls import plugin_named
+from nnspec.compiler.settings.calls import find_named_plugin
 from nnspec.compiler.settings.reading import read_settings
 from nnspec.compiler.settings.split import SplitMethod
 from nnspec.compiler.settings.supplied import block, call, column, encode, lines, statement
@@ -65,7 +65,7 @@ def _inherit_objective(
 def _optimiser_picks_loss(context: Context, losses: Sequence[Call]) -> bool:
     """Tells whether the spec's optimiser would replace these default losses with another."""
     line = context.settings.line("train.optimiser")
-    plugin = plugin_named(context, "optimiser", line.values[0]) if line else None
+    plugin = find_named_plugin(context, "optimiser", line.values[0]) if line else None
     traits = OptimiserTraits.of(plugin and plugin.definition)
     are_usual = all(loss.name in _DEFAULT_LOSSES for loss in losses)
     return are_usual and (traits.least_squares or traits.ignores_slope)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nnspec.compiler.common import values
 from nnspec.compiler.common.values import setting_name
 from nnspec.compiler.context import Context
-from nnspec.compiler.settings.calls import StatedCall, plugin_named, read_call, read_calls
+from nnspec.compiler.settings.calls import StatedCall, find_named_plugin, read_call, read_calls
 from nnspec.diagnostics import error
 from nnspec.language.advice import hidden_lines, means_hidden
 from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
@@ -44,15 +44,15 @@ def read_layer(context: Context, line: Statement) -> LayerLine:
 
 def _refuse_layer_plugin_as_activation(context: Context, line: Statement) -> None:
     for value in line.values:
-        plugin = plugin_named(context, "layer", value)
-        if plugin and not plugin_named(context, "activation", value):
+        plugin = find_named_plugin(context, "layer", value)
+        if plugin and not find_named_plugin(context, "activation", value):
             message = f"`{plugin.name}` is a layer, not an activation"
             place = "before `output`" if line.keyword.key == "output" else "of its own"
-            advice = f"give it a line {place}: `{_suggest_line(plugin, value, line)}`"
+            advice = f"give it a line {place}: `{_suggest_layer_line(plugin, value, line)}`"
             raise error("wrong-kind", message, value.span, advice)
 
 
-def _suggest_line(plugin: Plugin, value: Value, line: Statement) -> str:
+def _suggest_layer_line(plugin: Plugin, value: Value, line: Statement) -> str:
     """Returns the `layer` line to suggest for a plugin, with any loose size as its `units`."""
     sizes = [size for size in line.values if isinstance(size, Number)]
     if sizes and "units" in plugin.schema["properties"] and isinstance(value, Word):
@@ -65,12 +65,12 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
         advice = f"for example, `{example('layer', 'network')}`"
         raise error("missing-value", "`layer` needs a plugin's name", line.span, advice)
     for value in line.values:
-        if plugin := plugin_named(context, "layer", value):
+        if plugin := find_named_plugin(context, "layer", value):
             _refuse_extra_values(context, plugin, value, line)
             return read_call(context, "layer", value)
     first, written = line.values[0], " ".join(map(str, line.values))
     advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
-    if function := plugin_named(context, "activation", first):
+    if function := find_named_plugin(context, "activation", first):
         message = f"`{function.name}` is an activation, not a layer"
         if function.parameters and isinstance(first, Invocation):  # its numbers are no sizes
             advice = f"write `hidden 4 {brief(first)}`"
@@ -89,12 +89,12 @@ def _refuse_extra_values(context: Context, plugin: Plugin, value: Value, line: S
     for extra in (other for other in line.values if other is not value):
         message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
         advice = f"its arguments stand in brackets: `{plugin.signature}`"
-        if plugin_named(context, "layer", extra):
+        if find_named_plugin(context, "layer", extra):
             advice = f"give each a line of its own: `layer {brief(value)}; layer {brief(extra)}`"
-        elif plugin_named(context, "activation", extra):
+        elif find_named_plugin(context, "activation", extra):
             advice = f"a function belongs to a `hidden` line: `hidden 4 {brief(extra)}`"
         elif isinstance(extra, Number) or not plugin.parameters:
-            advice = f"write `{_suggest_line(plugin, value, line)}`"
+            advice = f"write `{_suggest_layer_line(plugin, value, line)}`"
         raise error("extra-value", message, extra.span, advice)
 
 
@@ -111,7 +111,7 @@ def plugin_layer_lines(context: Context, line: Statement) -> list[Statement]:
             kept.append(setting)
             continue
         advice = "it takes `dropout`, one `pace`, `freeze weights` and `l1`"
-        plugin = plugin_named(context, "layer", line.values[0]) if line.values else None
+        plugin = find_named_plugin(context, "layer", line.values[0]) if line.values else None
         if plugin and name in plugin.schema["properties"]:
             advice = f"its arguments stand in brackets: `{plugin.signature}`"
         message = f"a plugin's layer takes no `{name if ' ' in name else setting.keyword}`"

@@ -7,13 +7,13 @@ from typing import Any, TypeGuard
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import ENCODING, LAYER, NoValue, Origin, Setting, Settings
-from nnspec.compiler.common.values import only_value, repeated, setting_name
+from nnspec.compiler.common.values import read_sole_value, repeated, setting_name
 from nnspec.compiler.context import Context
 from nnspec.compiler.settings import layers
-from nnspec.compiler.settings.calls import plugin_named, read_call, read_calls
+from nnspec.compiler.settings.calls import find_named_plugin, read_call, read_calls
 from nnspec.compiler.settings.conditions import read_condition, read_ranking_score, read_stop
 from nnspec.compiler.settings.decide import read_decision
-from nnspec.compiler.settings.split import MAX_FOLDS, read_method, read_part
+from nnspec.compiler.settings.split import MAX_FOLDS, read_split_method, read_split_part
 from nnspec.diagnostics import Diagnostic
 from nnspec.language.advice import unknown_setting
 from nnspec.language.tree import Invocation, Statement, Value, Word, nodes_in
@@ -76,7 +76,7 @@ def read_setting(name: str, line: Statement, registry: Registry, origin: Origin)
     return setting if context.failures or context.diagnostics else replace(setting, value=value)
 
 
-def resolve(context: Context, settings: Settings) -> Settings:
+def resolve_settings(context: Context, settings: Settings) -> Settings:
     """Returns the settings with their data-dependent values read, and reports every error."""
     context.report(*settings.errors)
     entries = list(settings.entries)
@@ -85,7 +85,7 @@ def resolve(context: Context, settings: Settings) -> Settings:
         if setting.value is NoValue.UNREAD:
             setting = replace(setting, value=_read_value(context, setting))
         if setting.name == LAYER:
-            setting = replace(setting, block=resolve(context, setting.block))
+            setting = replace(setting, block=resolve_settings(context, setting.block))
         entries[index] = setting
     return replace(settings, entries=tuple(entries))
 
@@ -105,7 +105,7 @@ def _read_block(context: Context, kind: str, statement: Statement, origin: Origi
         name, keyword = setting_name(line), line.keyword
         if kind == "network" and keyword.key in LAYERS:
             named.append((LAYER, line))
-        elif kind == "network" and plugin_named(context, "layer", keyword):
+        elif kind == "network" and find_named_plugin(context, "layer", keyword):
             message, advice = f"unknown setting `{keyword}`", f"write `layer {keyword}`"
             context.error("unknown-setting", message, keyword.span, advice)
         elif british(keyword.text) not in SETTINGS[kind]:
@@ -139,7 +139,7 @@ def _read_value(context: Context, setting: Setting) -> Any:
             return _LINE_READERS[setting.name](context, line)
         if setting.name not in _VALUE_READERS and setting.name not in _PLUGIN_SETTINGS:
             return None
-        value = only_value(line, skipped=name.count(" "))
+        value = read_sole_value(line, skipped=name.count(" "))
         if setting.name in _VALUE_READERS:
             return _VALUE_READERS[setting.name](value, f"`{name}`")
         if name == "balance" and values.is_word(value, "none"):
@@ -168,21 +168,21 @@ _LINE_READERS: dict[str, Callable[[Context, Statement], Any]] = {
     "stop": read_stop,
     "expect": read_condition,
     "train.loss": lambda context, line: read_calls(context, "loss", line.values),
-    "split.validation": read_part,
-    "split.test": read_part,
+    "split.validation": read_split_part,
+    "split.test": read_split_part,
 }
 _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "forecast": lambda value, _: values.whole(value, "the number of steps", most=values.MAX_LAGS),
     "decide": read_decision,
     "interval": values.read_proper_fraction,
-    "split.by": read_method,
+    "split.by": read_split_method,
     "split.folds": partial(values.whole, least=2, most=MAX_FOLDS),
     "split.seed": partial(values.whole, least=0),
     "train.batch": _read_batch,
     "train.restarts": partial(values.whole, most=MAX_RESTARTS),
     "train.seed": partial(values.whole, least=0),
-    "train.decay": values.not_negative,
-    "train.l1": values.not_negative,
+    "train.decay": values.read_non_negative,
+    "train.l1": values.read_non_negative,
     "train.clip": lambda x, what: None if values.is_word(x, "none") else values.positive(x, what),
     "train.average": lambda value, what: values.share(value, what) or None,
     "train.budget": values.positive,
@@ -193,7 +193,7 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "layer.dropout": values.share,
     "layer.pace": layers.read_pace,
     "layer.pace biases": values.positive,
-    "layer.l1": values.not_negative,
+    "layer.l1": values.read_non_negative,
     "search.trials": partial(values.whole, most=MAX_TRIALS),
     "search.by": lambda value, _: read_ranking_score(value),
     "search.keep": partial(values.word, choices=[*SEARCH_KEEPS]),

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.values import only_value
+from nnspec.compiler.common.values import read_sole_value
 from nnspec.compiler.context import Context
-from nnspec.compiler.settings.calls import generates_rows
+from nnspec.compiler.settings.calls import is_row_generator
 from nnspec.diagnostics import error
 from nnspec.language.tree import Invocation, Named, Number, Statement, Value, Word
 from nnspec.language.vocabulary import CHOICES
@@ -34,24 +34,24 @@ class SplitMethod:
     repeats: Any = None  # one of `Repeats`, if it is stated
 
 
-def read_part(context: Context, line: Statement) -> StatedPart:
+def read_split_part(context: Context, line: Statement) -> StatedPart:
     """Reads a `validation` or a `test` line."""
     name = line.keyword.key
     match name, line.values:
         case "validation", (Word(key="rotating"), Number(), *_):
-            return StatedPart(_read_rotating_share(only_value(line, skipped=1)))
+            return StatedPart(_read_rotating_share(read_sole_value(line, skipped=1)))
         case "validation", (Number() as share, Word(key="rotating") as word):
             advice = f"write `validation rotating {share}`"
             raise error("extra-value", "`rotating` comes before the share", word.span, advice)
         case _, (Word(key="from"), _, *_):
-            return StatedPart(start=only_value(line, skipped=1))
-    value = only_value(line)
+            return StatedPart(start=read_sole_value(line, skipped=1))
+    value = read_sole_value(line)
     if isinstance(value, Number) and value.is_whole:
         return StatedPart(Part(count=values.whole(value, "a row count")) if value.value else None)
     if isinstance(value, Number):
         return StatedPart(Part(share=value.value) if values.share(value, f"`{name}`") else None)
     words = ["none", "declared", "rotating"] if name == "validation" else ["none", "declared"]
-    is_reader = not values.is_word(value, *words) and generates_rows(context, value)
+    is_reader = not values.is_word(value, *words) and is_row_generator(context, value)
     if is_reader or not isinstance(value, Word) or "." in value.text:
         return StatedPart(reader=value)
     parts = {"declared": Part(declared=True), "rotating": Part(rotating=True)}
@@ -66,7 +66,7 @@ def _read_rotating_share(value: Value) -> Part:
     return Part(share=share, rotating=True)
 
 
-def read_method(value: Value, what: str) -> SplitMethod:
+def read_split_method(value: Value, what: str) -> SplitMethod:
     name = value.name if isinstance(value, Invocation) else value
     method = values.word(name, what, CHOICES["by"])
     match method, value.arguments if isinstance(value, Invocation) else ():

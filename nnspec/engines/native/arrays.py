@@ -28,7 +28,7 @@ class Kernel:
         return self.layout.places()
 
 
-class Arrays:
+class KernelArrays:
     """Holds a kernel's arrays by name, and the `table` of addresses that it is called with."""
 
     def __init__(self, kernel: Kernel, given: Mapping[str, Array]) -> None:

@@ -24,7 +24,7 @@ class _FloatFormat(NamedTuple):
     erf_terms: int
 
     @property
-    def rounder(self) -> float:
+    def rounding_constant(self) -> float:
         """The constant whose addition rounds a float, leaving the integer in its low bits."""
         return 1.5 * 2.0**self.fraction_bits
 
@@ -65,8 +65,8 @@ def _reduce_exp_argument(
     form, (high, low) = _FORMATS[x.type.kind], _LOG_2[x.type.kind]
     least, most = sorted(sign * power * math.log(2) for power in (lowest, highest))
     x = x.at_least(least).at_most(most)
-    shifted = fma(x, sign / math.log(2), form.rounder + form.bias - 1)
-    n = shifted - (form.rounder + form.bias - 1)
+    shifted = fma(x, sign / math.log(2), form.rounding_constant + form.bias - 1)
+    n = shifted - (form.rounding_constant + form.bias - 1)
     half_power = (shifted.bits_as(form.integer) << form.fraction_bits).bits_as(x.type.kind)
     return fma(n, -high, x if sign > 0 else -x), n * -low, half_power
 
@@ -88,7 +88,7 @@ def sigmoid(x: Value) -> Value:
     return below / fma(_polynomial(r, terms), half_power * fma(rest, 2.0, 2.0), below)
 
 
-def _expm1(x: Value, highest: float) -> Value:
+def _clamped_expm1(x: Value, highest: float) -> Value:
     form = _FORMATS[x.type.kind]
     r, rest, half_power = _reduce_exp_argument(x, -form.fraction_bits - 4, highest)
     r += rest
@@ -97,11 +97,11 @@ def _expm1(x: Value, highest: float) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    return _expm1(x, _FORMATS[x.type.kind].bias + 1.25)
+    return _clamped_expm1(x, _FORMATS[x.type.kind].bias + 1.25)
 
 
 def tanh(x: Value) -> Value:
-    grown = _expm1(2 * x, _FORMATS[x.type.kind].fraction_bits + 4)
+    grown = _clamped_expm1(2 * x, _FORMATS[x.type.kind].fraction_bits + 4)
     return grown / (grown + 2)
 
 
@@ -130,9 +130,9 @@ def softplus(x: Value) -> Value:
     return x.at_least(0.0) + log1p(exp(-abs(x)))
 
 
-def _sine(x: Value, half_turns: float) -> Value:
+def _shifted_sine(x: Value, half_turns: float) -> Value:
     """Returns sin(x + half_turns π), reduced in double precision to within a quarter turn."""
-    kind, wide, rounder = x.type.kind, x.to("double"), _FORMATS["double"].rounder
+    kind, wide, rounder = x.type.kind, x.to("double"), _FORMATS["double"].rounding_constant
     shifted = fma(wide, 1 / math.pi, half_turns) + rounder
     n = shifted - rounder - half_turns
     for piece in _PI:
@@ -144,11 +144,11 @@ def _sine(x: Value, half_turns: float) -> Value:
 
 
 def sin(x: Value) -> Value:
-    return _sine(x, 0.0)
+    return _shifted_sine(x, 0.0)
 
 
 def cos(x: Value) -> Value:
-    return _sine(x, 0.5)
+    return _shifted_sine(x, 0.5)
 
 
 @cache

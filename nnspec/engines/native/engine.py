@@ -14,7 +14,7 @@ from nnspec.encoding import Examples
 from nnspec.engines.allowance import allowance, check_halt
 from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.native import team
-from nnspec.engines.native.arrays import Arrays, Kernel
+from nnspec.engines.native.arrays import Kernel, KernelArrays
 from nnspec.engines.native.epochs import EpochEmitter
 from nnspec.engines.native.jit import Library
 from nnspec.engines.native.scoped import GroupUpdate
@@ -34,7 +34,7 @@ class NativeEngine:
         threads: int,
     ) -> None:
         self.epochs, self.task, self.places = epochs, epochs.task, kernel.places[1]
-        self.networks, self.arrays = epochs.networks, Arrays(kernel, examples.arrays)
+        self.networks, self.arrays = epochs.networks, KernelArrays(kernel, examples.arrays)
         self._train = library.function("train")
         self._assist = library.function("assist") if epochs.team.is_used else None
         self._assistants = threads - 1 if self._assist else 0

@@ -20,7 +20,7 @@ from nnspec.engines.native.scoped import GroupUpdate
 from nnspec.engines.native.team import Team
 from nnspec.engines.native.update import WeightUpdate
 from nnspec.engines.randomness import Purpose
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
@@ -65,14 +65,14 @@ class EpochEmitter:
         if not self.task.optimiser:
             return
         bounds, total = self.memory.plain("bounds", "i64"), Cell(self._zero())
-        for number in self._until_halted(0, self.memory.count("batches"), 1):
+        for number in self._range_until_halted(0, self.memory.count("batches"), 1):
             start = bounds.each(number)
             count = 1 if self.batching.is_single else bounds.each(number + 1) - start
             epoch = self.memory.argument("epoch")
-            total.value += self._train_batch(start, count, epoch, self._epoch_keys(epoch))
+            total.value += self._train_batch(start, count, epoch, self._epoch_random_keys(epoch))
         self.memory["running"] = total.value
 
-    def run(self, stopping: Stopping) -> None:
+    def run(self, stopping: StopFormula) -> None:
         """Emits a loop that trains, scores and tests for a stop, for up to `budget` epochs."""
         code, memory = self.code, self.memory
         done = Cell(code.index(0))
@@ -102,23 +102,23 @@ class EpochEmitter:
     def _over_networks(self, values: Value, combine: Callable[[Value, Value], Value]) -> Value:
         return replace(self.layout.lanes, copies=1).reduce_units(values, combine)
 
-    def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
+    def _range_until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
         counter = Cell(self.code.index(start))
         with self.code.repeat(lambda: (counter.value < stop) & ~self.memory.halted()):
             current = counter.value
             yield current
             counter.value = current + step
 
-    def _epoch_keys(self, epoch: Value) -> Any:
+    def _epoch_random_keys(self, epoch: Value) -> Any:
         return randomness.draw(self.memory["key"].to("i64").to("i32"), epoch.to("i32"))
 
     def _train_epoch(self, epoch: Value) -> Value:
-        count, key = self.memory.count("train:count"), self._epoch_keys(epoch)
+        count, key = self.memory.count("train:count"), self._epoch_random_keys(epoch)
         total = Cell(self._zero())
         if self.task.order == "shuffled":
             self._shuffle(count, randomness.draw(key, self.code.constant(Purpose.ORDER, WORD)))
         batch = self.task.batch or count
-        for start in self._until_halted(0, count, batch):
+        for start in self._range_until_halted(0, count, batch):
             size = 1 if self.batching.is_single else self.code.smaller(batch, count - start)
             total.value += self._train_batch(start, size, epoch, key)
         return total.value
@@ -165,21 +165,21 @@ class EpochEmitter:
     def _update(self, chunk: Block | None, shared: Shared) -> None:
         if self.task.clip:
             if chunk:
-                self._accumulate(chunk)
+                self._accumulate_gradients(chunk)
             chunk, shared = None, shared | {"clipping": self.links.clipping(self.task.clip)}
         for update in self.updates:
             update.apply(chunk, shared)
 
-    def _accumulate(self, chunk: Block) -> None:
+    def _accumulate_gradients(self, chunk: Block) -> None:
         for link in self.links.moving:
             self.links.accumulate(link, chunk)
 
     def _accumulate_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
         total, size = Cell(self._zero()), self.batching.chunk
-        for done in self._until_halted(0, count, size):
+        for done in self._range_until_halted(0, count, size):
             chunk = Block(self.order, start + done, self.code.smaller(size, count - done))
             total.value += self._run_chunk(chunk, count, key)
-            self._accumulate(chunk)
+            self._accumulate_gradients(chunk)
         return total.value
 
     def _run_chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
@@ -204,7 +204,7 @@ class EpochEmitter:
             total.value += losses.each(item)
         return total.value
 
-    def _measure_stop_totals(self, stopping: Stopping) -> None:
+    def _measure_stop_totals(self, stopping: StopFormula) -> None:
         code, memory, size = self.code, self.memory, self.batching.block
         parts = [part for part in stopping.parts if stopping.measured(part)]
         if not parts:
@@ -221,14 +221,14 @@ class EpochEmitter:
             first, count = (registers.load(place, 1).to("i64") for place in (0, 1))
             for place in code.range(2, len(columns)):
                 registers.put(place, self._zero())
-            for start in self._until_halted(0, count, size):
+            for start in self._range_until_halted(0, count, size):
                 rows = 1 if size == 1 else code.smaller(size, count - start)
                 block = Block(memory.plain("rows", "i32"), first + start, rows, weights=self.scored)
                 sums = measuring.emit(block)
                 for place, term in enumerate(summed, 2):
                     registers.put(place, registers.each(place) + sums[term])
 
-    def _decide_stop(self, stopping: Stopping) -> None:
+    def _decide_stop(self, stopping: StopFormula) -> None:
         code, memory, lanes = self.code, self.memory, self.layout.lanes
         memory["broken"] = self._nan_if_diverged()
         if "seconds" in stopping.formula.variables:
@@ -249,7 +249,7 @@ class EpochEmitter:
         lanes, weights = self.layout.lanes, self.memory.units("weights")
         zero, vectors = self.code.constant(0, lanes.type), self.layout.weight_space // lanes.units
         sums = Sums([zero], vectors)
-        for first, steps in self.code.tiles(vectors, len(sums.parts)):
+        for first, steps in self.code.tile_loop(vectors, len(sums.parts)):
             for step in range(steps):
                 sums.add([(weights.vector((first + step) * lanes.units), zero)])
         return lanes.reduce_units(sums.totals()[0])

@@ -16,7 +16,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.engines.allowance import allowance, check_halt
 from nnspec.engines.native import jit
-from nnspec.engines.native.arrays import Arrays, Kernel
+from nnspec.engines.native.arrays import Kernel, KernelArrays
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
 from nnspec.engines.native.layout import DTYPES, Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory, flush_denormals
@@ -73,8 +73,8 @@ class BoundKernel:
         weights[:, addresses] = members[:, flat]
         self.shared = {"weights": weights, "votes": np.array(1 if votes is None else votes, float)}
         self.step = owner.block * max(1, TASK_WORK // (owner.work * len(members) * owner.block))
-        self._idle: list[Arrays] = []
-        self._idle_blocks: list[tuple[Arrays, dict[str, Array], Array]] = []
+        self._idle: list[KernelArrays] = []
+        self._idle_blocks: list[tuple[KernelArrays, dict[str, Array], Array]] = []
 
     def __call__(self, inputs: Mapping[str, Columns], rows: Indexes | None) -> dict[str, Array]:
         owner, count = self.owner, example_count(inputs) if rows is None else len(rows)
@@ -83,15 +83,15 @@ class BoundKernel:
             results = self._run_one_block(inputs, count)
         else:
             call = self._arguments([inputs[name] for name in owner.graph.inputs], rows, count)
-            run, starts = partial(self._run_from, call, count), range(0, count, self.step)
+            run, starts = partial(self._run_examples, call, count), range(0, count, self.step)
             threads = allowance().count_threads() if len(starts) > 1 else 1
             for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
                 check_halt()
             results = call["results"][:, :count]
         return {name: results[span] for name, span in owner.spans.items()}
 
-    def _run_from(self, call: Call, count: int, first: int) -> None:
-        arrays = _take_idle(self._idle) or Arrays(self.owner.kernel, self.shared)
+    def _run_examples(self, call: Call, count: int, first: int) -> None:
+        arrays = _take_idle(self._idle) or KernelArrays(self.owner.kernel, self.shared)
         self._set_arguments(arrays, call, count, first)
         self.owner.function(arrays.table)
         arrays.release(("sources", "rows", "results"))
@@ -107,8 +107,8 @@ class BoundKernel:
         self._idle_blocks.append(spare)
         return answers
 
-    def _new_block_arrays(self) -> tuple[Arrays, dict[str, Array], Array]:
-        owner, arrays = self.owner, Arrays(self.owner.kernel, self.shared)
+    def _new_block_arrays(self) -> tuple[KernelArrays, dict[str, Array], Array]:
+        owner, arrays = self.owner, KernelArrays(self.owner.kernel, self.shared)
         copies = {name: np.zeros((x.size, owner.block)) for name, x in owner.graph.inputs.items()}
         call = self._arguments(list(copies.values()), None, owner.block)
         self._set_arguments(arrays, call, owner.block, 0)
@@ -118,12 +118,12 @@ class BoundKernel:
         owner, columns = self.owner, list(map(_as_readable_types, columns))
         return {
             "columns": columns,  # held, since `sources` has only their addresses
-            "sources": np.concatenate([_describe_columns(x) for x in columns]),
+            "sources": np.concatenate([_column_descriptors(x) for x in columns]),
             "rows": np.arange(0) if rows is None else np.ascontiguousarray(rows, np.int64),
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
 
-    def _set_arguments(self, arrays: Arrays, call: Call, count: int, first: int) -> None:
+    def _set_arguments(self, arrays: KernelArrays, call: Call, count: int, first: int) -> None:
         arrays.update({name: call[name] for name in ("sources", "rows", "results")})
         arrays.set(first=first, last=min(count, first + self.step), count=count)
         arrays.set(pitch=call["results"].shape[1], chosen=len(call["rows"]))
@@ -145,7 +145,7 @@ def _as_readable_types(columns: Columns) -> Columns:
     return readable(columns) if isinstance(columns, np.ndarray) else list(map(readable, columns))
 
 
-def _describe_columns(columns: Columns) -> Array:
+def _column_descriptors(columns: Columns) -> Array:
     """Returns each column's address, stride and type code, as a row of the array `sources`."""
 
     def describe(array: Array) -> tuple[int, int, int]:

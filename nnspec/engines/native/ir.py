@@ -51,7 +51,7 @@ def _arithmetic(whole: str, real: str = "", swap: bool = False) -> Binary:
     return method
 
 
-def _comparison(whole: str, real: str) -> Binary:
+def _comparison_method(whole: str, real: str) -> Binary:
     def method(self: Value, other: Operand) -> Value:
         a, b = self.code.match(self, other)
         test = f"fcmp {real}" if a.type.is_float else f"icmp {whole}"
@@ -80,9 +80,9 @@ class Value:
     __floordiv__ = _arithmetic("udiv")
     __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
-    __lt__, __le__ = _comparison("slt", "olt"), _comparison("sle", "ole")
-    __gt__, __ge__ = _comparison("sgt", "ogt"), _comparison("sge", "oge")
-    equals = _comparison("eq", "oeq")
+    __lt__, __le__ = _comparison_method("slt", "olt"), _comparison_method("sle", "ole")
+    __gt__, __ge__ = _comparison_method("sgt", "ogt"), _comparison_method("sge", "oge")
+    equals = _comparison_method("eq", "oeq")
 
     def __neg__(self) -> Value:
         return self.code.emit(self.type, f"fneg {self}")
@@ -202,7 +202,7 @@ class Code:
         self.do(f"{name} = {instruction}")
         return Value(self, name, type)
 
-    def once(self, key: object, make: Callable[[], T]) -> T:
+    def emit_once(self, key: object, make: Callable[[], T]) -> T:
         """Returns the result of `make`, which is emitted once per `key` at the function's start."""
         function = self._open[-1]
         if key not in function.remembered:
@@ -213,16 +213,16 @@ class Code:
 
     def stack(self, type: Type, length: int = 1) -> Value:
         allocation = f"alloca {type}, i32 {length}, align 64"
-        return self.once(object(), lambda: self.emit(POINTER, allocation))
+        return self.emit_once(object(), lambda: self.emit(POINTER, allocation))
 
     def constant(self, number: float, type: Type) -> Value:
-        text = _spell_number(number, type.kind)
+        text = _number_literal(number, type.kind)
         return Value(self, text if type.width == 1 else f"splat ({type.kind} {text})", type, number)
 
     def literal(self, numbers: Sequence[float], kind: str) -> Value:
         if len(numbers) == 1:
             return self.constant(numbers[0], Type(kind))
-        elements = ", ".join(f"{kind} {_spell_number(number, kind)}" for number in numbers)
+        elements = ", ".join(f"{kind} {_number_literal(number, kind)}" for number in numbers)
         return Value(self, f"<{elements}>", Type(kind, len(numbers)))
 
     def index(self, number: Index) -> Value:
@@ -294,7 +294,7 @@ class Code:
             yield current
             counter.value = current + step
 
-    def tiles(self, total: int, size: int, unroll: int = 1) -> Iterator[tuple[Index, int]]:
+    def tile_loop(self, total: int, size: int, unroll: int = 1) -> Iterator[tuple[Index, int]]:
         """Emits a loop over `total` items in tiles of `size`, yielding each start and length."""
         whole = total - total % size
         for start in self.range(0, whole, size, unroll):
@@ -308,7 +308,7 @@ class Code:
         return self.index(a).at_most(b)
 
 
-def _spell_number(number: float, kind: str) -> str:
+def _number_literal(number: float, kind: str) -> str:
     if not Type(kind).is_float:
         half = 1 << BITS[kind] - 1
         return str((int(number) + half) % (2 * half) - half)

@@ -34,13 +34,13 @@ class Processor:
 
     def target_machine(self) -> Any:
         """Returns a new LLVM target machine, since each execution engine takes ownership of one."""
-        _initialise()
+        _initialise_llvm()
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, opt=2, jit=True)
 
 
 @cache
-def _initialise() -> None:
+def _initialise_llvm() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     if sys.platform == "win32":

@@ -10,7 +10,7 @@ from nnspec.engines import randomness
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot
 from nnspec.engines.native.engine import NativeEngine
 from nnspec.engines.native.epochs import CURVES
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import StopFormula
 
 MOST_EPOCHS = 1 << 16  # in one call
 
@@ -18,7 +18,7 @@ MOST_EPOCHS = 1 << 16  # in one call
 class KernelLoop(EpochLoop):
     """Trains its restarts in one kernel, and returns to Python about twenty times a second."""
 
-    def __init__(self, stopping: Stopping, job: Job, watch: bool, engine: NativeEngine) -> None:
+    def __init__(self, stopping: StopFormula, job: Job, watch: bool, engine: NativeEngine) -> None:
         super().__init__(stopping, job, watch)
         self.engine, self._count, arrays = engine, len(job.restarts), engine.arrays
         train, validation = job.rows.train.astype(np.int32), job.rows.validation.astype(np.int32)

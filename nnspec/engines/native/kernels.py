@@ -18,7 +18,7 @@ from nnspec.engines.native.epochs import EpochEmitter
 from nnspec.engines.native.ir import BITS, Code
 from nnspec.engines.native.layout import DTYPES, Batching, Layout, count_examples_that_fit
 from nnspec.engines.native.memory import Lanes, Memory, flush_denormals
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
 from nnspec.graph.operations import walk
@@ -35,7 +35,7 @@ MOST_SHARED = 8  # kernels of one plan, whose folds may differ in their categori
 MOST_TOTALS = 100  # that a kernel measures; each has its own code
 
 # Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
-Entry = Stopping | Literal["present", "gradient"]
+Entry = StopFormula | Literal["present", "gradient"]
 Compiled = tuple[Kernel, EpochEmitter, jit.Library]
 
 
@@ -59,7 +59,7 @@ class KernelCompiler:
         """Counts the restarts that one kernel trains at once: several only for a tiny network."""
         width = self.processor.vector_bits // (8 * np.dtype(self.task.dtype).itemsize)
         enough = self.task.alike_restarts >= max(width, LEAST_SHARED_STEPS / len(self.examples))
-        return width if isinstance(entry, Stopping) and self._is_tiny and enough else 1
+        return width if isinstance(entry, StopFormula) and self._is_tiny_network and enough else 1
 
     def engine(self, entry: Entry, observed: bool = False) -> NativeEngine:
         examples = self._examples_for(entry)
@@ -89,7 +89,7 @@ class KernelCompiler:
         codes = examples.encoded_inputs.codes, examples.encoded_targets.codes, [*examples.arrays]
         losses = [(x.loss, x.scored, x.reads, x.share, x.target.units) for x in task.criteria]
         work: object = entry
-        if isinstance(entry, Stopping):
+        if isinstance(entry, StopFormula):
             totals = [entry.measured(part) for part in entry.parts]
             decodes = any(not name.startswith("loss") for names in totals for name in names)
             work = entry.formula, totals, decodes and [x.target for x in task.criteria]
@@ -105,24 +105,24 @@ class KernelCompiler:
         examples = _empty_like(self._examples_for(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
         room = count_examples_that_fit(walk([graph.loss, *graph.needed()]))
-        layout = Layout(self._lanes(networks), replace(self._batching(observed), room=room))
+        layout = Layout(self._choose_lanes(networks), replace(self._batching(observed), room=room))
         parts = len(task.optimiser.per_weight) if isinstance(task.optimiser, Update) else 0
         states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
         code, triple = memory.code, self.processor.triple
         epochs = EpochEmitter(task, examples, graph, layout, memory)
         with memory.function("train", shared=epochs.is_shared), flush_denormals(code, triple):
-            if isinstance(entry, Stopping):
+            if isinstance(entry, StopFormula):
                 epochs.run(entry)
             else:
                 getattr(epochs, entry)()
         if epochs.team.is_used:
             with memory.function("assist", shared=True), flush_denormals(code, triple):
-                epochs.team.emit_assistant()
-        return Kernel(jit.Module(str(code), thorough=self._is_tiny), layout, memory), epochs
+                epochs.team.emit_worker()
+        return Kernel(jit.Module(str(code), thorough=self._is_tiny_network), layout, memory), epochs
 
     @property
-    def _is_tiny(self) -> bool:
+    def _is_tiny_network(self) -> bool:
         """Whether the network is small and trains on one example at a time."""
         return self.task.batch == 1 and self.task.network.weight_count <= TINY_WEIGHTS
 
@@ -132,9 +132,9 @@ class KernelCompiler:
     @cached_property
     def _one_hot_examples(self) -> Examples:
         """The examples with one-hot codes in full, since networks in one vector cannot look up."""
-        return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expand_codes())
+        return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expand_one_hot())
 
-    def _lanes(self, networks: int) -> Lanes:
+    def _choose_lanes(self, networks: int) -> Lanes:
         network, kind = self.task.network, "float" if self.task.dtype is np.float32 else "double"
         # Narrow vectors are quicker to add up, so a tiny network uses no more lanes than it fills.
         widest = max(2, network.inputs, *network.sizes.values())
@@ -150,7 +150,7 @@ class KernelCompiler:
         return Batching(usual, most, observed)
 
 
-def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entry:
+def _choose_entry(task: Task, is_plain: bool, stopping: StopFormula | None) -> Entry:
     """Chooses what one kernel call runs: epochs with stop tests, one epoch, or a gradient."""
     if isinstance(task.optimiser, BatchOptimiser):
         return "gradient"

@@ -66,7 +66,7 @@ class Matrix:
 
     def panels(self, code: Code) -> Iterator[Panel]:
         units = self.lanes.units
-        for start, count in code.tiles(self.columns, self.panel_width):
+        for start, count in code.tile_loop(self.columns, self.panel_width):
             vectors = [(offset, min(units, count - offset)) for offset in range(0, count, units)]
             yield Panel(start, self.offset + start * self.height, self.lanes.padded(count), vectors)
 
@@ -178,7 +178,7 @@ class Layout:
         """Returns where a layer's biases lie, as the weights of one input that is always 1."""
         if isinstance(dense.biases, Parameter):
             return self.row(dense, dense.biases)
-        return self._new_edge(dense, _bias_connection(dense.biases[:, None]), False)
+        return self._new_placement(dense, _bias_connection(dense.biases[:, None]), False)
 
     def row(self, owner: Operation, parameter: Parameter) -> Edge:
         """Returns where a parameter lies, stored as one row in the order of the flat weights."""
@@ -187,7 +187,7 @@ class Layout:
     def edge(self, owner: Operation, connection: Connection, passes_back: bool = False) -> Edge:
         """Returns where a connection's weights lie, and reserves their space on the first call."""
         if connection.key not in self._edges:
-            self._edges[connection.key] = self._new_edge(owner, connection, passes_back)
+            self._edges[connection.key] = self._new_placement(owner, connection, passes_back)
         return self._edges[connection.key]
 
     def placement_of(self, connection: Connection) -> Edge:
@@ -201,7 +201,7 @@ class Layout:
         order = np.argsort(flat, kind="stable")
         return flat[order], addresses[order]
 
-    def _new_edge(self, owner: Operation, connection: Connection, passes_back: bool) -> Edge:
+    def _new_placement(self, owner: Operation, connection: Connection, passes_back: bool) -> Edge:
         units, inputs, values = owner.size, len(connection.columns), connection.matrix
         along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
         rows, columns = (units, inputs) if along_inputs else (inputs, units)

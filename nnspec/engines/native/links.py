@@ -66,7 +66,7 @@ class GradientEmitter:
         matrix, chunk = link.edge.matrix, self.layout.batching.chunk
         return matrix.rows * matrix.columns * chunk >= SHARED_WORK and matrix.rows > BAND_ROWS
 
-    def each_band(self, link: Link, task: Callable[..., None], *values: Index) -> None:
+    def for_each_row_band(self, link: Link, task: Callable[..., None], *values: Index) -> None:
         """Calls `task(first, last, *values)` for each band of the matrix's rows."""
         rows = link.edge.matrix.rows
 
@@ -104,7 +104,7 @@ class GradientEmitter:
             return products.outer(matrix, *factors)
         return products.accumulated_outer(matrix, *factors, count, first, last)
 
-    def picked_gradients(self, link: Link, chunk: Block) -> Iterator[Gradient]:
+    def one_hot_gradients(self, link: Link, chunk: Block) -> Iterator[Gradient]:
         """Yields each example's gradient in the rows that its one-hot codes pick."""
         assert link.source
         for row in chunk.rows():
@@ -115,16 +115,16 @@ class GradientEmitter:
     def accumulate(self, link: Link, chunk: Block) -> None:
         """Adds the chunk's gradient to the one in memory."""
         if link.one_hot:
-            self._add(self.picked_gradients(link, chunk))
+            self._add_gradients(self.one_hot_gradients(link, chunk))
         elif self.is_shared(link):
-            self.each_band(link, partial(self._accumulate_band, link), chunk.count)
+            self.for_each_row_band(link, partial(self._accumulate_band, link), chunk.count)
         else:
             self._accumulate_band(link, 0, link.edge.matrix.rows, chunk.count)
 
     def _accumulate_band(self, link: Link, first: Index, last: Index, count: Index) -> None:
-        self._add(self.sum_batch(link, first, last, count))
+        self._add_gradients(self.sum_batch(link, first, last, count))
 
-    def _add(self, gradients: Iterator[Gradient]) -> None:
+    def _add_gradients(self, gradients: Iterator[Gradient]) -> None:
         for address, vector, _, factor in gradients:
             self.gradients.put(address, self.gradients.vector(address) + vector * factor)
 

@@ -99,7 +99,7 @@ class Buffer:
         to_read, locality, is_data = (code.constant(x, WORD) for x in (0, 2, 1))
         code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
 
-    def put_first(self, index: Index, vector: Value, count: int) -> None:
+    def put_first_lanes(self, index: Index, vector: Value, count: int) -> None:
         """Stores only the first lanes of a vector, in pieces that are powers of two."""
         done = 0
         while done < count:
@@ -177,7 +177,7 @@ class Memory:
         """Reads a register that is the same for every network, and fixed while a function runs."""
         if value is not None:
             self.settings[name] = value
-        return self.code.once(name, lambda: self.registers(name).load(0, 1))
+        return self.code.emit_once(name, lambda: self.registers(name).load(0, 1))
 
     def count(self, name: str) -> Value:
         return self.argument(name).to("i64")
@@ -192,12 +192,12 @@ class Memory:
             settings = {name: self.argument(f"{prefix}:{name}", fixed[name]) for name in fixed}
             return Scope(self.code, formula).given("double", settings)
 
-        return self.code.once(prefix, read_settings)
+        return self.code.emit_once(prefix, read_settings)
 
     def narrowed_scope(self, formula: Formula, kind: str) -> Scope:
         """Returns the formula's `Scope` with its settings converted to the precision `kind`."""
         scope = self.scope(formula)
-        return self.code.once((id(scope), kind), lambda: scope.narrowed(Type(kind)))
+        return self.code.emit_once((id(scope), kind), lambda: scope.converted_to(Type(kind)))
 
     def halted(self) -> Value:
         return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0

@@ -9,7 +9,7 @@ from nnspec.engines import randomness
 from nnspec.engines.native.ir import WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Edge, Layout, WorkspaceArea
 from nnspec.engines.native.memory import Buffer, Memory
-from nnspec.engines.native.products import OneHotCodes, ProductEmitter, multiply_stacks
+from nnspec.engines.native.products import OneHotCodes, ProductEmitter, emit_matmul
 from nnspec.engines.native.schedule import Loop, Schedule
 from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
@@ -136,7 +136,7 @@ class PassEmitter:
     def transposed(self, operation: op.Transposed, block: Block) -> None:
         edge = self.layout.placement_of(operation.connection)
         product = self.product(edge, block, None, operation)
-        multiply = product.combine if edge.along_inputs else product.dots
+        multiply = product.combine if edge.along_inputs else product.multiply_transposed
         multiply(self.view(operation.source, block.slot))
 
     def parameter(self, operation: op.Weights, block: Block) -> Buffer:
@@ -162,13 +162,13 @@ class PassEmitter:
                 for row in block.rows():
                     look_up(row, self.codes(source, block, row))
             else:
-                multiply = product.dots if edge.along_inputs else product.combine
+                multiply = product.multiply_transposed if edge.along_inputs else product.combine
                 multiply(self.view(source, block.slot))
             start = product.result
 
 
 @dataclass
-class _Place:
+class _UnitPosition:
     """A position in an operation's result: `valid` units from `unit`, or a scalar if that is 0."""
 
     unit: Index
@@ -186,13 +186,13 @@ class _ExampleEmitter:
     def __init__(self, owner: PassEmitter, block: Block, row: Index) -> None:
         self.owner, self.block, self.row = owner, block, row
         self.code, self.lanes, self.inline = owner.code, owner.lanes, owner.schedule.inline
-        self.layout, self.memory, self.scalars = owner.layout, owner.memory, _Place(0)
+        self.layout, self.memory, self.scalars = owner.layout, owner.memory, _UnitPosition(0)
         self._prepared: dict[Operation, Scope] = {}
 
     def scalar(self, operation: Operation) -> Value:
         return self.value(operation, self.scalars)
 
-    def value(self, operation: Operation, at: _Place, kind: str = "") -> Value:
+    def value(self, operation: Operation, at: _UnitPosition, kind: str = "") -> Value:
         """Returns the operation's scalar or vector at `at`. A constant has the precision `kind`."""
         at = self.scalars if operation.size == 1 else at
         if operation in self.inline and operation not in at.values:
@@ -207,9 +207,9 @@ class _ExampleEmitter:
                 self._hoist_loop_invariants(operation)
                 continue
             self.scalars.values[operation] = self._compute(operation, self.scalars)
-            self._store(operation, self.scalars)
+            self._store_result(operation, self.scalars)
         if step.length is None:
-            self._emit_alone(step.operations[0])
+            self._emit_unfused(step.operations[0])
         elif step.length:
             self._emit_loop(step.length, step.operations)
 
@@ -228,14 +228,14 @@ class _ExampleEmitter:
         for at in self._places(length):
             for operation in vectors:
                 at.values[operation] = self._compute(operation, at)
-                self._store(operation, at)
+                self._store_result(operation, at)
             for operation, total in sums.items():
                 self._add_to_reduction(operation, total, at)
         for operation, total in sums.items():
             self.scalars.values[operation] = self._finish_reduction(operation, total)
-            self._store(operation, self.scalars)
+            self._store_result(operation, self.scalars)
 
-    def _emit_alone(self, operation: Operation) -> None:
+    def _emit_unfused(self, operation: Operation) -> None:
         """Emits an operation that moves elements about, and so has loops of its own."""
         code, result = self.code, self._view(operation)
         match operation:
@@ -264,7 +264,7 @@ class _ExampleEmitter:
             case op.MatMul():
                 left, right = map(self._factor_buffer, operation.sources)
                 lanes = replace(self.lanes, kind=result.kind)
-                multiply_stacks(operation, left, right, result, lanes)
+                emit_matmul(operation, left, right, result, lanes)
 
     def _emit_take(self, operation: op.Take, result: Buffer) -> None:
         """Emits a Take's copies in order, since each run's padding overwrites the next run."""
@@ -272,12 +272,12 @@ class _ExampleEmitter:
         table, length = self.owner.constant(operation, firsts, "i32"), operation.size // len(firsts)
         for run in self.code.range(0, len(firsts)):
             first, start = table.load(run, 1).to("i64"), run * length
-            same = None if step else self.value(operation.source, _Place(first), result.kind)
+            same = None if step else self.value(operation.source, _UnitPosition(first), result.kind)
             if same is not None and length == 1:
                 result.put(start, same)
                 continue
-            for unit, valid in self.code.tiles(length, self.lanes.units):
-                at = _Place(first + unit, valid)
+            for unit, valid in self.code.tile_loop(length, self.lanes.units):
+                at = _UnitPosition(first + unit, valid)
                 value = self.value(operation.source, at, result.kind) if same is None else same
                 result.put(start + unit, self.lanes.only(valid, value.to(result.kind)))
 
@@ -285,10 +285,10 @@ class _ExampleEmitter:
         length = operation.source.size // operation.size
         _, combine = _REDUCTIONS[operation.reduction]
         for first in self.code.range(0, operation.size, operation.stride):
-            for unit, valid in self.code.tiles(operation.stride, self.lanes.units):
+            for unit, valid in self.code.tile_loop(operation.stride, self.lanes.units):
                 total = self._start_reduction(operation)
                 for row in self.code.range(0, length):
-                    at = _Place(first * length + row * operation.stride + unit, valid)
+                    at = _UnitPosition(first * length + row * operation.stride + unit, valid)
                     value = self.value(operation.source, at).to(result.kind)
                     total.value = combine(value.spread(self.lanes.type.width), total.value)
                 result.put(first + unit, self.lanes.only(valid, total.value))
@@ -300,15 +300,15 @@ class _ExampleEmitter:
             return self.owner.constant(source, source.values, self.lanes.kind)
         return self._view(source)
 
-    def _places(self, length: int, first: Index = 0) -> Iterator[_Place]:
-        tiles = self.code.tiles(length, self.lanes.units)
-        return (_Place(first + unit, valid) for unit, valid in tiles)
+    def _places(self, length: int, first: Index = 0) -> Iterator[_UnitPosition]:
+        tiles = self.code.tile_loop(length, self.lanes.units)
+        return (_UnitPosition(first + unit, valid) for unit, valid in tiles)
 
     def _start_reduction(self, operation: op.Reduce) -> Cell:
         type = Type(self.layout.kind(operation), self.lanes.type.width)
         return Cell(self.code.constant(_REDUCTIONS[operation.reduction][0], type))
 
-    def _add_to_reduction(self, operation: op.Reduce, total: Cell, at: _Place) -> None:
+    def _add_to_reduction(self, operation: op.Reduce, total: Cell, at: _UnitPosition) -> None:
         nothing, combine = _REDUCTIONS[operation.reduction]
         value = self.value(operation.source, at).to(self.layout.kind(operation))
         total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
@@ -319,11 +319,11 @@ class _ExampleEmitter:
     def _view(self, operation: Operation) -> Buffer:
         return self.owner.view(operation, self.block.slot + self.row)
 
-    def _store(self, operation: Operation, at: _Place) -> None:
+    def _store_result(self, operation: Operation, at: _UnitPosition) -> None:
         if operation in self.owner.areas:
             self._view(operation).put(at.unit, self.lanes.only(at.valid or 1, at.values[operation]))
 
-    def _compute(self, operation: Operation, at: _Place, kind: str = "") -> Value:
+    def _compute(self, operation: Operation, at: _UnitPosition, kind: str = "") -> Value:
         own_kind = self.layout.kind(operation)
         match operation:
             case op.Input() if operation.name in self.block.scalars:
@@ -338,7 +338,7 @@ class _ExampleEmitter:
             case op.Dropout():
                 return self._dropout_mask(operation, at)
             case op.Slice(source=source, start=start):
-                return self.value(source, _Place(at.unit + start, at.valid), kind)
+                return self.value(source, _UnitPosition(at.unit + start, at.valid), kind)
             case op.Pool():
                 x, total = self.value(operation.source, at), at.load(self._view(operation))
                 given = {"total": total, "x": x, "vote": self.block.scalars["vote"]}
@@ -350,7 +350,7 @@ class _ExampleEmitter:
             at.scopes[key] = self._bind_sources(operation, at, scalars=False)
         return at.scopes[key].result(operation.output, own_kind)
 
-    def _bind_sources(self, operation: op.Map, at: _Place, scalars: bool) -> Scope:
+    def _bind_sources(self, operation: op.Map, at: _UnitPosition, scalars: bool) -> Scope:
         """Returns a Map's formula with its sources' values, or only the `scalars` among them."""
         assert isinstance(operation.formula, Formula)
         is_double = any(x.double for x in (operation, *operation.sources))
@@ -360,7 +360,7 @@ class _ExampleEmitter:
         scope = self._prepared.get(operation) or self.memory.narrowed_scope(operation.formula, kind)
         return scope.given(kind, values)
 
-    def _load_input(self, table: Buffer, at: _Place) -> Value:
+    def _load_input(self, table: Buffer, at: _UnitPosition) -> Value:
         """Loads part of an input without reading past its last unit, where its table may end."""
         rows = [table.row(example) for example in self.block.examples(self.row)]
         if self.lanes.units == 1 or not at.valid:
@@ -372,7 +372,7 @@ class _ExampleEmitter:
         load, address = f"@llvm.masked.load.{type.suffix}.p0", rows[0].address(at.unit)
         return self.code.call(type, load, address, mask, self.code.constant(0, type))
 
-    def _dropout_mask(self, dropout: op.Dropout, at: _Place) -> Value:
+    def _dropout_mask(self, dropout: op.Dropout, at: _UnitPosition) -> Value:
         code, memory, layer = self.code, self.memory, dropout.layer
         threshold = randomness.dropout_threshold(dropout.probability)
         limit = memory.argument(f"threshold{layer}", threshold).to("i32")

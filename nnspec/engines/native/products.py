@@ -2,7 +2,7 @@
 
 `combine` multiplies by a matrix and `dots` by its transpose, so each serves the forward pass of
 one layout and the backward pass of the other. `outer` and `accumulated_outer` give gradients.
-`multiply_stacks` is for the products within one example, whose matrices are not laid out in panels.
+`emit_matmul` is for the products within one example, whose matrices are not laid out in panels.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -87,7 +87,7 @@ class ProductEmitter(NamedTuple):
     start: Buffer | None
     result: Buffer
 
-    def _first_sums(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
+    def _initial_sums(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
         zero = _zero(self.matrix, self.result)
         if not self.start:
             return [zero] * len(rows) * len(panel.vectors)
@@ -111,21 +111,21 @@ class ProductEmitter(NamedTuple):
         """Emits `left` × the matrix, as a sum of the matrix's rows times the values of `left`."""
         code, depth = left.pointer.code, self.matrix.rows
         for panel in self.matrix.panels(code):
-            for first, height in code.tiles(self.examples, _tile_height(self.matrix, panel)):
+            for first, height in code.tile_loop(self.examples, _tile_height(self.matrix, panel)):
                 rows = [first + row for row in range(height)]
                 lefts = [left.row(row) for row in rows]
-                sums = Sums(self._first_sums(rows, panel), depth)
+                sums = Sums(self._initial_sums(rows, panel), depth)
                 unroll = SMALL // (len(panel.vectors) * height * len(sums.parts))
-                for start, steps in code.tiles(depth, len(sums.parts), max(1, unroll)):
+                for start, steps in code.tile_loop(depth, len(sums.parts), max(1, unroll)):
                     for k in (start + step for step in range(steps)):
                         factors = (row.each(k) for row in lefts)
                         sums.add(_pair_up(factors, self._load_row(panel, k)))
                 self._store_sums(rows, panel, sums)
 
-    def combine_beside_outer(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
+    def multiply_with_gradient(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
         """Emits one example's `left` × the matrix, and meanwhile yields the matrix's gradient."""
         for panel in self.matrix.panels(left.pointer.code):
-            sums = Sums(self._first_sums([0], panel), terms=1)
+            sums = Sums(self._initial_sums([0], panel), terms=1)
             vectors = panel.load(right)
             for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
@@ -137,8 +137,8 @@ class ProductEmitter(NamedTuple):
         """Emits the sum of the matrix's rows that one example's one-hot codes pick."""
         code = self.result.pointer.code
         for panel in self.matrix.panels(code):
-            sums = Sums(self._first_sums([row], panel), codes.size)
-            for start, steps in code.tiles(codes.size, len(sums.parts)):
+            sums = Sums(self._initial_sums([row], panel), codes.size)
+            for start, steps in code.tile_loop(codes.size, len(sums.parts)):
                 for k in (start + step for step in range(steps)):
                     picked, factor = codes.pick(k, self.matrix.lanes.kind)
                     sums.add(_pair_up([factor], self._load_row(panel, picked)))
@@ -156,13 +156,13 @@ class ProductEmitter(NamedTuple):
                 weights = self.weights.gather(picked * matrix.columns + (matrix.offset + unit))
                 result.put(unit, fma(weights, factor, result.vector(unit)))
 
-    def dots(self, left: Buffer) -> None:
+    def multiply_transposed(self, left: Buffer) -> None:
         """Emits `left` × the matrix's transpose, as dot products of their rows."""
         code, matrix = left.pointer.code, self.matrix
         units = matrix.lanes.units
         group = min(units, CHAINS if self.examples == 1 else 4)
-        for first_unit, size in code.tiles(matrix.rows, group):
-            for first, height in code.tiles(self.examples, matrix.lanes.accumulators // group):
+        for first_unit, size in code.tile_loop(matrix.rows, group):
+            for first, height in code.tile_loop(self.examples, matrix.lanes.accumulators // group):
                 lefts = [left.row(first + row) for row in range(height)]
                 sums = Sums([_zero(matrix, left)] * height * size, -(-matrix.columns // units))
                 for panel in matrix.panels(code):
@@ -253,9 +253,7 @@ def accumulated_outer(
                     yield Gradient(panel.at(top + row, offset), tile.row(row).vector(offset), valid)
 
 
-def multiply_stacks(
-    product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes
-) -> None:
+def emit_matmul(product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes) -> None:
     """Emits a MatMul. Its matrices are unpadded, so a row's last vector reaches the next row."""
     count, rows, depth, columns = product.shape
     for number in result.pointer.code.range(0, count):
@@ -264,28 +262,28 @@ def multiply_stacks(
         if columns == 1 < lanes.units and not product.is_turned:
             _dot_rows(replace(a, stride=depth), b, out, lanes, rows, depth)
         else:
-            _combine_rows(product, a, replace(b, stride=columns), out, lanes)
+            _sum_scaled_rows(product, a, replace(b, stride=columns), out, lanes)
 
 
 def _dot_rows(a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, depth: int) -> None:
     code = result.pointer.code
     zero, group = code.constant(-0.0, lanes.type), min(4, lanes.units)
-    for first, height in code.tiles(rows, group):
+    for first, height in code.tile_loop(rows, group):
         sums = Sums([zero] * height, terms=1)
-        for k, valid in code.tiles(depth, lanes.units):
+        for k, valid in code.tile_loop(depth, lanes.units):
             vectors = [b.vector(k), *(a.row(first + row).vector(k) for row in range(height))]
             shared, *across = (lanes.only(valid, x.to(lanes.kind)) for x in vectors)
             sums.add((shared, x) for x in across)
-        result.put_first(first, _lane_sums(sums.totals() + [zero] * (group - height)), height)
+        result.put_first_lanes(first, _lane_sums(sums.totals() + [zero] * (group - height)), height)
 
 
-def _combine_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: Lanes) -> None:
+def _sum_scaled_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: Lanes) -> None:
     code, (_, rows, depth, columns) = result.pointer.code, product.shape
     down, along = (1, rows) if product.is_turned else (depth, 1)
     zero, units = code.constant(-0.0, lanes.type), lanes.units
-    for start, width in code.tiles(columns, units * (lanes.accumulators // min(rows, 6))):
+    for start, width in code.tile_loop(columns, units * (lanes.accumulators // min(rows, 6))):
         offsets = range(0, width, units)
-        for first, height in code.tiles(rows, lanes.accumulators // len(offsets)):
+        for first, height in code.tile_loop(rows, lanes.accumulators // len(offsets)):
             sums = Sums([zero] * height * len(offsets), terms=1)
             for k in code.range(0, depth):
                 vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
@@ -296,4 +294,4 @@ def _combine_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: 
             for row in range(height):
                 for offset in offsets:
                     valid = min(units, width - offset) * lanes.copies
-                    result.row(first + row).put_first(start + offset, next(totals), valid)
+                    result.row(first + row).put_first_lanes(start + offset, next(totals), valid)

@@ -50,13 +50,13 @@ class Schedule:
         kept, self.is_single = list(kept), is_single
         self.given = set(given)
         self.order = [x for x in op.walk([*summed, *kept], self.given) if x not in given]
-        self.kept = {*kept, *(source for x in self.order for source in _stored_factors(x))}
+        self.kept = {*kept, *(source for x in self.order for source in _workspace_operands(x))}
         self.inline = self._find_inline(self.kept.union(summed))
         self.times: dict[Operation, Time] = {}
         self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
         self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
         for operation in self.order:
-            self._assign_time(operation)
+            self._assign_stage(operation)
         self.stages = self._make_stages()
 
     def is_stored(self, operation: Operation) -> bool:
@@ -84,7 +84,7 @@ class Schedule:
                 free.add(operation)
         return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
 
-    def _assign_time(self, operation: Operation) -> None:
+    def _assign_stage(self, operation: Operation) -> None:
         def ready(source: Operation) -> Time:
             joins = source in self.times and _shares_loop(source, operation)
             return self.times[source] if joins else self._done[source]
@@ -123,7 +123,7 @@ class Schedule:
         return stages
 
 
-def _stored_factors(operation: Operation) -> Iterable[Operation]:
+def _workspace_operands(operation: Operation) -> Iterable[Operation]:
     """Lists the sources that a product reads from the workspace, and not from their table."""
     if isinstance(operation, _PRODUCTS):
         return [x for x in operation.sources if not op.is_indexes(x)]

@@ -82,7 +82,7 @@ class Scope:
                 known[node] = EMITTERS[node.operation](*operands)
         return Scope(self.code, self.formula, known)
 
-    def narrowed(self, type: Type) -> Scope:
+    def converted_to(self, type: Type) -> Scope:
         """Returns a scope whose known values are converted to `type`, ahead of a loop."""
         known = {
             node: value if node.is_boolean else value.to(type.kind).spread(type.width)

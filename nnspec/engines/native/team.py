@@ -35,7 +35,7 @@ class Team:
         self.is_used = True
         name = code.fresh("task")
         with self.memory.function(name, "item") as (item,):
-            task(item, *(self._argument(number, value) for number, value in enumerate(values)))
+            task(item, *(self._load_argument(number, value) for number, value in enumerate(values)))
         for number, value in enumerate(values):
             if isinstance(value, Value):
                 replace(self.board, kind=value.type.kind).put(self._slot(number, value), value)
@@ -45,13 +45,13 @@ class Team:
         code.do(f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8")
         self._run_items_while(lambda: self._load_atomic(FINISHED) < posted + count)
 
-    def emit_assistant(self) -> None:
+    def emit_worker(self) -> None:
         self._run_items_while(lambda: self._load_atomic(DISMISSED).equals(0))
 
     def _slot(self, number: int, value: Value) -> int:
         return (ARGUMENTS + number) * (2 if value.type.kind in ("i32", "float") else 1)
 
-    def _argument(self, number: int, value: Index) -> Index:
+    def _load_argument(self, number: int, value: Index) -> Index:
         if isinstance(value, int):
             return value
         return replace(self.board, kind=value.type.kind).each(self._slot(number, value))
@@ -66,7 +66,7 @@ class Team:
         with code.repeat(going_on):
             idle.value += 1
             item = self._load_atomic(CLAIMED)
-            with code.when(item < self._load_atomic(POSTED)), code.when(self._claim(item)):
+            with code.when(item < self._load_atomic(POSTED)), code.when(self._try_claim_item(item)):
                 number = item - self.board.each(FIRST)
                 code.call(VOID, pointers.each(TASK).name, self.memory.table, number)
                 code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")
@@ -74,7 +74,7 @@ class Team:
             with code.when(idle.value > PATIENCE):
                 code.call(Type("i32"), pointers.each(YIELD).name)
 
-    def _claim(self, item: Value) -> Value:
+    def _try_claim_item(self, item: Value) -> Value:
         exchange = f"cmpxchg {self.board.address(CLAIMED)}, {item}, {item + 1} acq_rel monotonic"
         outcome = self.code.emit(Type("{i64, i1}"), exchange)
         return self.code.emit(BOOL, f"extractvalue {outcome}, 1")

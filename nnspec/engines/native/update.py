@@ -31,8 +31,8 @@ class WeightUpdate:
             for link in links.moving:
                 if chunk and link.one_hot:
                     links.accumulate(link, chunk)
-                    if self._may_skip_unpicked_rows(link):
-                        gradients = links.drain_gradients(links.picked_gradients(link, chunk))
+                    if self._may_skip_inactive_rows(link):
+                        gradients = links.drain_gradients(links.one_hot_gradients(link, chunk))
                         self._update(link, scope, shared, gradients)
                         continue
                 self._update_bands(link, chunk, scope, shared)
@@ -51,14 +51,14 @@ class WeightUpdate:
             link, product = waiting.pop(edge), self.training.product(edge, block, None, transposed)
             left, right = self.links.outer_factors(link)
             assert left
-            self._update(link, scope, shared, product.combine_beside_outer(left, right))
+            self._update(link, scope, shared, product.multiply_with_gradient(left, right))
 
         self.training.emit(example, self.backward, pass_back)
         # The first layer comes last, so that the next example finds it still in registers.
         for link in reversed(waiting.values()):
-            self._update(link, scope, shared, self._gradient_of_one(link, example))
+            self._update(link, scope, shared, self._example_gradients(link, example))
 
-    def _may_skip_unpicked_rows(self, link: Link) -> bool:
+    def _may_skip_inactive_rows(self, link: Link) -> bool:
         return self.rule.rests and not (any(link.penalty) or self.links.task.average)
 
     def _shared_scope(self, shared: Shared) -> Scope:
@@ -68,12 +68,12 @@ class WeightUpdate:
         is_even = "rate" in shared and rule.paced and not rule.uneven
         return scope.given("double", shared | ({RATE: shared["rate"]} if is_even else {}))
 
-    def _gradient_of_one(self, link: Link, example: Block) -> Iterator[Gradient]:
+    def _example_gradients(self, link: Link, example: Block) -> Iterator[Gradient]:
         matrix, lanes = link.edge.matrix, self.layout.lanes
         if not (link.source and link.one_hot):
             return products.outer(matrix, *self.links.outer_factors(link))
-        if self._may_skip_unpicked_rows(link):
-            return self.links.picked_gradients(link, example)
+        if self._may_skip_inactive_rows(link):
+            return self.links.one_hot_gradients(link, example)
         # Every weight moves, so the codes are written out in full.
         units = self.training.buffer(self.layout.area(matrix.rows, lanes.kind))
         codes = self.training.codes(link.source, example, 0)
@@ -97,7 +97,7 @@ class WeightUpdate:
                 gradients = links.drain_gradients(links.zeros(link, first, last))
             self._update(link, visible, passed, gradients)
 
-        links.each_band(link, update_band, chunk.count if chunk else 0, *shared.values())
+        links.for_each_row_band(link, update_band, chunk.count if chunk else 0, *shared.values())
 
     def _update(
         self, link: Link, scope: Scope, shared: Shared, gradients: Iterator[Gradient]
@@ -109,7 +109,7 @@ class WeightUpdate:
         if rule.uneven and link.pace is not None:
             pace = memory.argument(f"pace{links.all.index(link)}", link.pace)
             scope = scope.given("double", {RATE: shared["rate"] * pace})
-        scope = scope.narrowed(lanes.type._replace(kind=kind))
+        scope = scope.converted_to(lanes.type._replace(kind=kind))
         for gradient in gradients:
             weight = weights.vector(gradient.address)
             address, vector, valid, factor = links.penalise(link, shared, gradient, weight)

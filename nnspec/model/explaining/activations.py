@@ -13,7 +13,7 @@ from nnspec.network.layers import Network
 from nnspec.wording import listing
 
 
-class Activations:
+class ActivationColumns:
     """Makes the columns `LAYER_1`, `LAYER_2`... for a chunk of rows, a set for each member."""
 
     def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:

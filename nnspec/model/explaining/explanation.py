@@ -52,7 +52,7 @@ class Explainer:
     def __init__(self, model: ModelParts) -> None:
         refuse_windows(model.encoding, "one explanation")
         self.model, encoding, typical = model, model.encoding, model.source.typical
-        self.cells = typical.cells_of(encoding)
+        self.cells = typical.typical_cells(encoding)
         self.factors = IndependentInputs(encoding, model.source.data.derived)
         if not self.cells.keys() >= set(self.factors.names):  # as in a model of format 3
             self.factors = IndependentInputs(encoding, ())
@@ -93,8 +93,8 @@ class Explainer:
             for name, share in zip(team, _share_among_dummies(teams[player]), strict=True)
         }
         effects = np.stack([by_name[name] for name in names], axis=-1)
-        bases = self._typical_levels[places]
-        return [_spread_remainder(block.levels(n), bases[n], effects[n]) for n in numbers]
+        bases = self._base_values[places]
+        return [_make_effects_add_up(block.levels(n), bases[n], effects[n]) for n in numbers]
 
     def _compute_effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
         """Returns the Shapley values, as targets × rows × teams (inputs that change together)."""
@@ -152,7 +152,7 @@ class Explainer:
         worths = []  # as targets × rows × coalitions, for as many at once as memory should hold
         for start in range(0, len(coalitions), step):
             present = coalitions.present[:, start : start + step][players[self._players]]
-            mixed = _select_bits(present, values[..., None], self._typical[:, None, None])
+            mixed = _branchless_where(present, values[..., None], self._typical[:, None, None])
             levels = game.forward(self.factors.inputs(mixed.reshape(len(values), -1)))["levels"]
             worths.append(levels.reshape(len(levels), len(rows), -1)[places, rows])
         by_player = coalitions.solve(np.concatenate(worths, axis=-1))
@@ -160,7 +160,7 @@ class Explainer:
         return np.where(differs.T, game.share * effects, 0)
 
     @cached_property
-    def _typical_levels(self) -> Floats:
+    def _base_values(self) -> Floats:
         committee = self.model.committee
         inputs = self.factors.inputs(self._typical[:, None].copy())
         return self._whole(inputs, None, committee.weights, committee.votes)["levels"][:, 0]
@@ -182,14 +182,14 @@ def _share_among_dummies(unusual: Array) -> Floats:
     return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
 
 
-def _select_bits(present: Array, chosen: Floats, others: Floats) -> Floats:
+def _branchless_where(present: Array, chosen: Floats, others: Floats) -> Floats:
     """Returns `np.where(present, chosen, others)`, by bit masks since branches are slow."""
     bits = present * (chosen.view(np.int64) ^ others.view(np.int64))
     bits ^= others.view(np.int64)
     return np.asarray(bits.view(np.float64))
 
 
-def _spread_remainder(levels: Floats, base: Floats, effects: Floats) -> Explanation:
+def _make_effects_add_up(levels: Floats, base: Floats, effects: Floats) -> Explanation:
     """Returns the explanation, with the effects adjusted so that they and the base sum exactly."""
     sizes, lack = np.abs(effects), levels - base - effects.sum(axis=1)
     total = sizes.sum(axis=1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset.derived import calculate, count_lag_steps, operand_values
+from nnspec.dataset.derived import count_lag_steps, evaluate_formula, operand_values
 from nnspec.diagnostics import error
 from nnspec.encoding import Output
 from nnspec.engines.runner import Runner
@@ -25,7 +25,7 @@ from nnspec.plan import Calculated, MadeColumn
 from nnspec.table import Table
 
 
-class Slopes:
+class SlopeColumns:
     """Makes the columns `slope_COLUMN`: each row's derivative of its answer by each number.
 
     A vote has no slope, so the members' mean outputs stand in for it.
@@ -78,7 +78,7 @@ class Slopes:
             operands = [operand_values(x, table[x.column]) for x in made.operands]
             for operand, formula in zip(made.operands, self._formulas[made.name], strict=True):
                 if operand.label is None and operand.part is None:
-                    yield operand.column, calculate(formula, operands)
+                    yield operand.column, evaluate_formula(formula, operands)
             return
         yield made.source, 1
         for other in self.model.source.data.derived if made.operation == "change" else ():

@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.model.export.names import identifier
-from nnspec.model.export.precision import check_network, notes
+from nnspec.model.export.names import to_identifier
+from nnspec.model.export.precision import check_single_precision, precision_notes
 from nnspec.model.parts import ModelParts
 from nnspec.support.extras import require
 from nnspec.support.files import check_destination, write_file
@@ -30,7 +30,7 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         message = f"a `{path.suffix}` file is always in double precision"
         advice = "only `.c` and `.onnx` files can be in single"
         raise error("export-precision", message, help=advice)
-    if module in OF_TABLES and (time := model.answering_data.time) and time.series:
+    if module in OF_TABLES and (time := model.prediction_data.time) and time.series:
         message = f"a `{path.suffix}` file cannot keep the series of {listing(time.series)} apart"
         advice = "export it as Python or C, which take each row with its own earlier rows"
         raise error("export-limit", message, help=advice)
@@ -39,7 +39,7 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
     check_destination(path)
     writer = import_module(f"{__name__}.{module}")
     if single:
-        check_network(model)
+        check_single_precision(model)
     options = {"single": True} if single else {}
-    write_file(path, writer.write(model, identifier(path.stem), **options))
-    return notes(model) if single else []
+    write_file(path, writer.write(model, to_identifier(path.stem), **options))
+    return precision_notes(model) if single else []

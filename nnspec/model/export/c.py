@@ -12,8 +12,8 @@ from nnspec.formula.node import PRIMITIVES
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.names import Names
-from nnspec.model.export.precision import Precision
+from nnspec.model.export.names import UniqueNames
+from nnspec.model.export.precision import PrecisionPlan
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -110,14 +110,14 @@ _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 MOST_ON_STACK = 2**16  # numbers; half a megabyte, which the stack of any usual thread holds
 
 
-def _literal(number: float) -> str:
+def _double_literal(number: float) -> str:
     return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
 
 
 def _single_literal(number: float) -> str:
     if abs(number) <= _LARGEST_SINGLE:
         return f"{np.float32(number)!s}f"
-    return _literal(number * math.inf)
+    return _double_literal(number * math.inf)
 
 
 DIALECT = Dialect(
@@ -131,7 +131,7 @@ DIALECT = Dialect(
         "not": "!({0})",
         "where": "({0} ? {1} : {2})",
     },
-    _literal,
+    _double_literal,
 )
 _CALLS = {name: f"{name}({{0}})" for name in _TYPED if name in PRIMITIVES} | dict(DIALECT.templates)
 SINGLE_DIALECT = Dialect({name: _in_single(x) for name, x in _CALLS.items()}, _single_literal)
@@ -140,7 +140,7 @@ SINGLE_DIALECT = Dialect({name: _in_single(x) for name, x in _CALLS.items()}, _s
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Returns the model as C source. `name` prefixes every top-level name, to avoid clashes."""
     program = program_of(model, RESERVED)
-    return _SourceWriter(program, name, Precision.of(model, program, single)).text().encode()
+    return _SourceWriter(program, name, PrecisionPlan.of(model, program, single)).text().encode()
 
 
 def _quote(text: str) -> str:
@@ -149,7 +149,7 @@ def _quote(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _index_piece(source: Operation, piece: str, length: int, stride: int) -> str:
+def _slice_element_code(source: Operation, piece: str, length: int, stride: int) -> str:
     """Returns the C expression for element `j` of the source's strided slice number `piece`."""
     if stride == 1:
         return f"{source.name}[{piece} * {length} + j]"
@@ -157,11 +157,11 @@ def _index_piece(source: Operation, piece: str, length: int, stride: int) -> str
 
 
 class _SourceWriter:
-    def __init__(self, program: ExportProgram, name: str, precision: Precision) -> None:
+    def __init__(self, program: ExportProgram, name: str, precision: PrecisionPlan) -> None:
         self.program, self.name, self.precision = program, name, precision
-        inputs, outputs = Names(), Names()
-        self.fields = {column: inputs.claim(column.name) for column in program.columns}
-        self.answers = {result: outputs.claim(result.name) for result in program.results}
+        inputs, outputs = UniqueNames(), UniqueNames()
+        self.fields = {column: inputs.reserve(column.name) for column in program.columns}
+        self.answers = {result: outputs.reserve(result.name) for result in program.results}
         self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
         arrays = (x for x in program.steps if not isinstance(x, op.Constant | op.Slice | op.Row))
         self.is_static = sum(step.size for step in arrays) > MOST_ON_STACK
@@ -188,7 +188,7 @@ class _SourceWriter:
         """Returns the C type of a step's numbers, or of a column's."""
         return "double" if self.precision.is_double(what) else "float"
 
-    def _typed_name(self, function: str, step: Operation) -> str:
+    def _name_for_precision(self, function: str, step: Operation) -> str:
         return function if self.precision.is_double(step) else f"{function}f"
 
     def _add_prefixes(self, code: str) -> str:
@@ -248,11 +248,11 @@ class _SourceWriter:
 
     def _write_scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
-            helper = self._typed_name(f"{step.reduction}_of", step.source)
+            helper = self._name_for_precision(f"{step.reduction}_of", step.source)
             return f"{helper}({step.source.name}, {step.source.size})"
         assert isinstance(step, steps.CellLeaf)
         field = self.fields[step.column]
-        if isinstance(step, steps.Letter):
+        if isinstance(step, steps.ReadLetter):
             position = f"position + {step.offset}".replace("+ -", "- ")
             return f"letter_of(row->{field}, {position}, {self._label_arguments(step.column)})"
         cell = f"row[-{step.back}].{field}" if step.back else f"row->{field}"
@@ -260,7 +260,7 @@ class _SourceWriter:
             return f"isnan({cell}) ? 1 : 0"
         if step.column.kind != "category":
             return cell
-        return f"{self._typed_name('code_of', step)}({cell}, {self._code_arguments(step)})"
+        return f"{self._name_for_precision('code_of', step)}({cell}, {self._code_arguments(step)})"
 
     def _write_join(self, step: op.Join) -> Iterator[str]:
         start, kind = 0, self._type(step)
@@ -287,10 +287,10 @@ class _SourceWriter:
                 yield f"{element} = {step.source.name}[{table}[i / {length}]{within}];"
             case op.Reduce(source=source):
                 length, is_sum = source.size // step.size, step.reduction == "sum"
-                term = _index_piece(source, "i", length, step.stride)
+                term = _slice_element_code(source, "i", length, step.stride)
                 yield f"{element} = {0 if is_sum else '-INFINITY'};"
                 yield f"for (long j = 0; j < {length}; j++)"
-                larger = f"{self._typed_name('fmax', step)}({element}, {term})"
+                larger = f"{self._name_for_precision('fmax', step)}({element}, {term})"
                 yield f"    {element} += {term};" if is_sum else f"    {element} = {larger};"
             case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
                 yield f"const long ROW = i / {columns};"
@@ -298,8 +298,8 @@ class _SourceWriter:
                 yield f"{element} = 0;"
                 yield f"for (long j = 0; j < {depth}; j++)"
                 stride = rows if step.is_turned else 1
-                yield f"    {element} += {_index_piece(left, 'ROW', depth, stride)}"
-                yield f"        * {_index_piece(right, 'COLUMN', depth, columns)};"
+                yield f"    {element} += {_slice_element_code(left, 'ROW', depth, stride)}"
+                yield f"        * {_slice_element_code(right, 'COLUMN', depth, columns)};"
 
     def _write_map(self, step: op.Map) -> list[str]:
         kind = self._type(step)
@@ -314,12 +314,12 @@ class _SourceWriter:
         if result.by_class:
             return f"memcpy({field}, {source}, sizeof {field});"
         if result.labels:
-            table = self._strings(self.answers[result], "CLASSES", result.labels)
+            table = self._declare_strings(self.answers[result], "CLASSES", result.labels)
             return f"{field} = {table}[(long){source}[0]];"
         return f"{field} = {source}[0];"
 
     def _label_arguments(self, column: ProgramColumn) -> str:
-        table = self._strings(self.fields[column], "LABELS", column.labels or [""])
+        table = self._declare_strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
     def _code_arguments(self, step: steps.CellLeaf) -> str:
@@ -329,20 +329,20 @@ class _SourceWriter:
         for text, code in column.caseless_codes.items():
             cases |= {} if text.isascii() else {text.upper(): code, text.title(): code}
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
-        spellings = self._strings(owner, "SPELLINGS", [*exact, *cases])
+        spellings = self._declare_strings(owner, "SPELLINGS", [*exact, *cases])
         every = [*exact.values(), *cases.values(), *values.values()]
         table = self._table("long", owner, "CODES", list(map(str, every)))
         numbers = self._numbers(step, "NUMERALS", np.array([*values]), owner) if values else "NULL"
         counts = f"{len(exact)}, {len(exact) + len(cases)}"
         return f"{table}, {spellings}, {counts}, {numbers}, {len(values)}, {column.unseen}"
 
-    def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
+    def _declare_strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._table("char *const", owner, role, [_quote(label) for label in labels])
 
     def _numbers(self, step: Operation, role: str, values: Floats, owner: str = "") -> str:
         """Declares an array and gives its name. Single-precision weights take half the room."""
         kind = "float" if values.dtype == np.float32 else self._type(step)
-        literal = _single_literal if kind == "float" else _literal
+        literal = _single_literal if kind == "float" else _double_literal
         items = list(map(literal, values.ravel().tolist()))
         return self._table(kind, owner or step.name, role, items)
 

@@ -83,7 +83,7 @@ class SheetLayout:
         self.places: dict[Operation, Sequence[int]] = {}
         self.width = self.first_working
         self._place_steps()
-        self._place_lists()
+        self._place_constant_lists()
 
     def _place_steps(self) -> None:
         """Gives each step its columns. A join's parts stand side by side, to be one range."""
@@ -110,7 +110,7 @@ class SheetLayout:
                 columns[step] = steps.arrange(step, columns)
         return columns
 
-    def _place_lists(self) -> None:
+    def _place_constant_lists(self) -> None:
         owners: list[ProgramColumn | ProgramResult] = [*self.program.columns, *self.program.results]
         for owner in owners:
             if owner.labels:
@@ -211,14 +211,14 @@ class RowOfCells:
                 terms = {key: self._terms(source) for key, source in step.operands.items()}
                 for unit in range(step.size):
                     values = {key: texts[unit % len(texts)] for key, texts in terms.items()}
-                    yield DIALECT.write(step.node, values, self._add_cell)
+                    yield DIALECT.write(step.node, values, self._add_helper_cell)
 
     def _terms(self, step: Operation) -> list[str]:
         if isinstance(step, op.Constant):
             return [_literal(value) for value in step.values.tolist()]
         return [self._address(column) for column in self.layout.columns[step]]
 
-    def _add_cell(self, formula: str) -> str:
+    def _add_helper_cell(self, formula: str) -> str:
         column = self.layout.width + len(self.kept)
         self.kept.append(FormulaCell(column, "part of a formula", formula))
         return self._address(column)
@@ -226,7 +226,7 @@ class RowOfCells:
     def _sum(self, terms: Iterable[str]) -> str:
         total, *rest = terms
         for term in rest:
-            total = f"{total if len(total) < LONG_FORMULA else self._add_cell(total)}+{term}"
+            total = f"{total if len(total) < LONG_FORMULA else self._add_helper_cell(total)}+{term}"
         return total
 
     def _reduce(self, template: str, columns: Sequence[int]) -> str:
@@ -235,7 +235,7 @@ class RowOfCells:
         parts = [self._range(columns[run.start : run.stop]) for run in _runs(columns)]
         while len(parts) > MOST_ARGUMENTS:
             partial = template.format(",".join(parts[:MOST_ARGUMENTS]))
-            parts[:MOST_ARGUMENTS] = [self._add_cell(partial)]
+            parts[:MOST_ARGUMENTS] = [self._add_helper_cell(partial)]
         return template.format(",".join(parts))
 
     def _dense_formulas(self, step: steps.FixedDense) -> Iterator[str]:
@@ -249,7 +249,7 @@ class RowOfCells:
     def _read(self, step: steps.CellLeaf) -> str:
         column, inputs = step.column, self.layout.inputs
         cell = self._address(inputs.index(column.name), step.back)
-        if isinstance(step, steps.Letter):
+        if isinstance(step, steps.ReadLetter):
             place = f"{self._address(len(inputs) - 1)}{step.offset:+}"
             letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
             return self._lookup(column, letter, "EXACT({0},{1})")

@@ -43,7 +43,7 @@ DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model's equations as a text file."""
     program = program_of(model, RESERVED)
-    program.check_terms("the equations")
+    program.check_term_count("the equations")
     equations = _EquationWriter(program).text()
     columns = (line for column in program.columns for line in _describe_column(column))
     lines = [
@@ -101,7 +101,7 @@ class _EquationWriter:
                 return steps.arrange(step, self.terms)
             case steps.Absent():
                 return [_call("missing", _write_cell(step))]
-            case steps.Read() if step.column.kind != "category":
+            case steps.ReadCell() if step.column.kind != "category":
                 return [_write_cell(step)]
             case steps.FixedDense():
                 self.lines.append("")
@@ -111,9 +111,9 @@ class _EquationWriter:
 
     def _expressions(self, step: Operation) -> Iterator[str]:
         match step:
-            case steps.Read():
+            case steps.ReadCell():
                 yield _write_code(_write_cell(step), step.column)
-            case steps.Letter():
+            case steps.ReadLetter():
                 yield _write_code(_call("letter", _write_cell(step), str(step.offset)), step.column)
             case op.Reduce():
                 for piece in steps.pieces(step, self.terms[step.source]):

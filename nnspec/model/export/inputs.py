@@ -12,17 +12,17 @@ from nnspec.dataset import Lineage
 from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field
-from nnspec.encoding.forms import CodeKey, build_batched_units, pieces_of
+from nnspec.encoding.forms import CodeKey, build_batched_units, split_form
 from nnspec.encoding.raw import fill_gaps
 from nnspec.formula import Formula
 from nnspec.formula.node import as_number, constant, substitute, variable, variables
 from nnspec.graph import Operation
 from nnspec.graph.builder import apply, elementwise, join, reduce, row
-from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
+from nnspec.model.export.steps import Absent, Kind, ProgramColumn, ReadCell, ReadLetter
 from nnspec.model.source import Source
 from nnspec.plan import Calculated, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
-from nnspec.table.column import TRUTHS, caseless_labels
+from nnspec.table.column import TRUTHS, index_casefolded_labels
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.table.spelling import is_flag
@@ -63,12 +63,12 @@ class CellInputs:
             if column.kind == "date"
         }
         self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
-        self._filled, self._code = cache(self._build_filled), cache(self._build_code)
-        self._operand, self._offset = cache(self._read_operand), cache(self._read_offset)
+        self._filled, self._code = cache(self._build_imputed), cache(self._build_label_code)
+        self._operand, self._offset = cache(self._read_operand), cache(self._read_utc_offset)
 
     def units(self) -> Operation:
         """Builds the network's input units."""
-        pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
+        pieces = [piece for form in self.encoding.forms for piece in split_form(form)]
         return join("input", [build_batched_units([piece], self) for piece in pieces])
 
     def level(self, level: TargetInversion, forecast: Operation) -> Operation:
@@ -76,7 +76,7 @@ class CellInputs:
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
             if isinstance(made, Calculated):
-                known[made.name] = self._calculate(made, 0, known)
+                known[made.name] = self._calculate_column(made, 0, known)
             else:
                 known[made.name] = known[made.source]
         value, absent = known[level.name]
@@ -114,7 +114,7 @@ class CellInputs:
         known = _text_column(compared, GridOptions("")).lookup(labels)
         new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
         trained = self.source.labels.get(name, ())
-        twins = () if caseless_labels(trained) else trained
+        twins = () if index_casefolded_labels(trained) else trained
         any_case = bool(trained) or any(not field.style.exact_case for field in fields)
         return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
 
@@ -124,12 +124,12 @@ class CellInputs:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
             raw, absent = _read_cell(stem, column, back)
             is_swapped = not self.reads_text and column.kind != "category"
-            return _apply_options(stem, column, raw, absent) if is_swapped else (raw, absent)
+            return _apply_reader_options(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
-            return self._calculate(made, back, {})
+            return self._calculate_column(made, back, {})
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.fill != "none":
-            self._unfilled[self._is_gap(made.source, earlier, no_earlier)] = None
+            self._unfilled[self._missing_flag(made.source, earlier, no_earlier)] = None
         if made.operation != "change":
             return earlier, no_earlier
         later, no_later = self._raw(made.source, back)
@@ -144,12 +144,12 @@ class CellInputs:
         column = self.columns.get(self.lineage.original(name) or "")
         return column if column and column.kind == "category" else None
 
-    def _is_gap(self, name: str, raw: Operation, absent: Operation) -> Operation:
+    def _missing_flag(self, name: str, raw: Operation, absent: Operation) -> Operation:
         if column := self._category_column(name):
             return elementwise(f"{raw.name}_gap", np.equal, raw, column.missing)
         return absent
 
-    def _calculate(
+    def _calculate_column(
         self, made: Calculated, back: int, known: Mapping[str, Known], is_offset: bool = False
     ) -> tuple[Any, Any]:
         """Builds a `let` column's value (or UTC offset) and its flag for a missing value.
@@ -176,12 +176,12 @@ class CellInputs:
         value, gap = ("offset", "no_offset") if is_offset else ("value", "gap")
         return output(value, stem), output(gap, f"{stem}_missing")
 
-    def _read_offset(self, name: str, back: int) -> Known:
+    def _read_utc_offset(self, name: str, back: int) -> Known:
         made = self.lineage.by_name.get(name)
         if isinstance(made, Derived) and made.operation != "change":
             return self._offset(made.source, back + made.steps)
         if isinstance(made, Calculated) and "offset" in made.formula["outputs"]:
-            return self._calculate(made, back, {}, is_offset=True)
+            return self._calculate_column(made, back, {}, is_offset=True)
         if (column := self.offsets.get(name)) is None:
             return 0.0, 1.0
         if not self.reads_text and column.zone in (None, "utc", "gmt"):
@@ -208,17 +208,17 @@ class CellInputs:
         is_label = elementwise(f"{name}_is", np.equal, raw, code)
         return is_label, elementwise(f"{name}_missing", np.equal, raw, column.missing)
 
-    def _build_filled(self, name: str) -> Operation:
+    def _build_imputed(self, name: str) -> Operation:
         (raw, absent), fill = self._raw(name, 0), self.fields[name].fill
         return elementwise(f"{name}_filled", lambda x, no: fill_gaps(x, no == 1, fill), raw, absent)
 
-    def _build_code(self, name: CodeKey) -> Operation:
+    def _build_label_code(self, name: CodeKey) -> Operation:
         """Builds the index of a letter, or of a label among the categories seen in training."""
         if not isinstance(name, str):
             string, offset = name
             stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
             stem += str(abs(offset) or "")
-            return Letter(stem, 1, column=self.columns[string], offset=offset)
+            return ReadLetter(stem, 1, column=self.columns[string], offset=offset)
         coded = ProgramColumn(name, "category", self.fields[name].categories)
         value, absent = self._raw(name, 0)
         if (column := self._category_column(name)) is None:
@@ -248,7 +248,7 @@ def _correct_for_zones(days: Any, later: Any, no_later: Any, earlier: Any, no_ea
 
 
 def _read_cell(name: str, column: ProgramColumn, back: int) -> tuple[Operation, Operation]:
-    raw = Read(f"{name}_raw", 1, column=column, back=back)
+    raw = ReadCell(f"{name}_raw", 1, column=column, back=back)
     return raw, Absent(f"{name}_missing", 1, column=column, back=back)
 
 
@@ -256,7 +256,7 @@ def _zero_if_missing(name: str, raw: Operation, absent: Operation) -> Known:
     return elementwise(f"{name}_known", lambda x, no: fill_gaps(x, no == 1, 0), raw, absent), absent
 
 
-def _apply_options(
+def _apply_reader_options(
     name: str, column: ProgramColumn, raw: Operation, absent: Operation
 ) -> tuple[Operation, Operation]:
     """Builds a number and whether it is missing, after the reader's `missing` and `replace`."""
@@ -298,7 +298,7 @@ class ColumnDescriber:
                 values[value] = meant
         doubts = _read_number("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        column = ProgramColumn(name, _kind_of(style), spellings=texts, swaps=values, zone=zone)
+        column = ProgramColumn(name, _column_kind(style), spellings=texts, swaps=values, zone=zone)
         return replace(column, doubts_points=doubts, takes_truths=takes_truths)
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
@@ -316,14 +316,14 @@ class ColumnDescriber:
         probes |= {word: word.title().swapcase() for word in _CASELESS}
         matches = zip(probes, codes([*probes.values()]), strict=True)
         alike = {key: code for key, code in matches if code != blank.unseen}
-        for word, index in caseless_labels(labels if any_case else ()).items():
+        for word, index in index_casefolded_labels(labels if any_case else ()).items():
             if word != word.upper():  # Python looks up one form, and a spreadsheet the other
                 alike |= dict.fromkeys((word, labels[index].lower()), index)
         named = dict(zip(self.named, codes(self.named), strict=True))
         return ProgramColumn(name, "category", labels, spellings=named, alike=alike)
 
 
-def _kind_of(style: Style) -> Kind:
+def _column_kind(style: Style) -> Kind:
     if style.is_date or style.is_time:
         return "date" if style.is_date else "time"
     return "share" if style.sign == "%" else "number"

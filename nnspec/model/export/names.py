@@ -17,15 +17,15 @@ _C_WORDS = """
 KEYWORDS = frozenset([*keyword.kwlist, *_C_WORDS.split()])
 
 
-class Names:
+class UniqueNames:
     """Makes unique identifiers for generated code, which avoid keywords and `taken` names."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._uses = dict.fromkeys([*KEYWORDS, *taken], 1)
 
-    def claim(self, wish: str) -> str:
+    def reserve(self, wish: str) -> str:
         """Reserves and returns an identifier made from `wish`, numbered if already in use."""
-        stem = name = identifier(wish)
+        stem = name = to_identifier(wish)
         while name in self._uses:
             self._uses[stem] += 1
             name = f"{stem}_{self._uses[stem]}"
@@ -33,7 +33,7 @@ class Names:
         return name
 
 
-def identifier(text: str) -> str:
+def to_identifier(text: str) -> str:
     """Returns the text as lower-case ASCII words joined by `_`, starting with a letter."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     word = "_".join(re.findall("[a-z0-9]+", plain.lower()))[:LONGEST]

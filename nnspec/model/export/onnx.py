@@ -13,7 +13,7 @@ from nnspec.formula import Node
 from nnspec.formula.node import fold
 from nnspec.graph import Operation, operations
 from nnspec.model.export import steps
-from nnspec.model.export.precision import Precision
+from nnspec.model.export.precision import PrecisionPlan
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -56,7 +56,7 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     if (count := sum(map(_count_constants, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
         raise error("export-limit", message, help="export it as C")
-    graph = _OnnxGraph(program, Precision.of(model, program, single))
+    graph = _OnnxGraph(program, PrecisionPlan.of(model, program, single))
     inputs = [
         _declare(column.name, column.is_text, graph.kind(column.name), ["rows"], column.description)
         for column in program.columns
@@ -98,7 +98,7 @@ def _declare(
 class _OnnxGraph:
     """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant."""
 
-    def __init__(self, program: ExportProgram, precision: Precision) -> None:
+    def __init__(self, program: ExportProgram, precision: PrecisionPlan) -> None:
         self.program, self.history, self.precision = program, program.history, precision
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -182,7 +182,7 @@ class _OnnxGraph:
 
     def _read(self, step: steps.CellLeaf) -> str:
         values = self._encode_column(step.column)
-        if isinstance(step, steps.Letter):
+        if isinstance(step, steps.ReadLetter):
             before, after = max(-step.offset, 0), max(step.offset, 0)
             padded = self.op("Pad", values, [before, after], step.column.codes[" "])
             return self.op("Slice", padded, [after], [-before or END])
@@ -193,7 +193,7 @@ class _OnnxGraph:
     def _encode_column(self, column: ProgramColumn) -> str:
         if not column.is_text:
             return column.name
-        texts, codes = list(column.usual_codes), list(column.usual_codes.values())
+        texts, codes = list(column.variant_codes), list(column.variant_codes.values())
         encode = partial(self.op, "LabelEncoder", column.name, domain="ai.onnx.ml")
         return encode(keys_strings=texts, values_int64s=codes, default_int64=column.unseen)
 

@@ -28,7 +28,7 @@ PROBES, MOST_ERROR = 64, 1e-3  # of the spread of the network's outputs
 
 
 @dataclass(frozen=True)
-class Precision:
+class PrecisionPlan:
     """The steps and columns that an export keeps in double precision, if the rest is `single`."""
 
     single: bool = False
@@ -36,10 +36,10 @@ class Precision:
     columns: frozenset[str] = frozenset()
 
     @staticmethod
-    def of(model: ModelParts, program: ExportProgram, single: bool) -> "Precision":
+    def of(model: ModelParts, program: ExportProgram, single: bool) -> "PrecisionPlan":
         if not single:
-            return Precision()
-        columns, encoding = frozenset(double_columns(model)), set(op.walk([program.units]))
+            return PrecisionPlan()
+        columns, encoding = frozenset(columns_needing_double(model)), set(op.walk([program.units]))
         decoding = set(_decoding_steps(program)) if double_targets(model) else set[Operation]()
         double = set(decoding)
         for step in program.steps:
@@ -51,20 +51,20 @@ class Precision:
             if _needs_double(step, columns) or (follows and not double.isdisjoint(step.sources)):
                 double.add(step)
         constants = {x for step in double for x in step.sources if isinstance(x, op.Constant)}
-        return Precision(True, frozenset(double | constants), columns)
+        return PrecisionPlan(True, frozenset(double | constants), columns)
 
     def is_double(self, what: Operation | str) -> bool:
         """Tells whether a step, or a column of this name, is in double precision."""
         return not self.single or what in self.steps or what in self.columns
 
 
-def double_columns(model: ModelParts) -> list[str]:
+def columns_needing_double(model: ModelParts) -> list[str]:
     """Returns the data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
-    made = model.answering_data.derived
+    made = model.prediction_data.derived
     if not all(isinstance(column, Derived) and column.operation != "change" for column in made):
         # Any other made column, such as a difference, may cancel most of the digits.
-        columns = CellInputs(model.encoding, source, model.answering_data).columns
+        columns = CellInputs(model.encoding, source, model.prediction_data).columns
         return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}
@@ -102,7 +102,7 @@ def _decoder_needs_double(target: Output) -> bool:
     probes = np.vstack([np.zeros(units), np.eye(units)])
     values = computed(lambda x: target.decoder.decode("probe", x).value, probes)
     size = np.abs(values).max()
-    return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits_single(size)
+    return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits_float32(size)
 
 
 def _decoding_steps(program: ExportProgram) -> Iterator[Operation]:
@@ -122,15 +122,15 @@ def _needs_double(step: Operation, columns: frozenset[str]) -> bool:
     if not isinstance(step, op.Map):
         return False
     numbers = [node.value for node in walk([step.node]) if node.operation == "constant"]
-    return not _fits_single(np.abs(np.array(numbers, float)))
+    return not _fits_float32(np.abs(np.array(numbers, float)))
 
 
-def _fits_single(sizes: Floats) -> bool:
+def _fits_float32(sizes: Floats) -> bool:
     is_special = (sizes == 0) | ~np.isfinite(sizes)
     return bool(np.all(is_special | ((sizes > 1 / LARGEST) & (sizes < LARGEST))))
 
 
-def check_network(model: ModelParts) -> None:
+def check_single_precision(model: ModelParts) -> None:
     """Raises an error if single precision changes the network's outputs on random rows."""
     raw, network, random = model.encoding.raw, model.network, np.random.default_rng(0)
     numbers = [random.uniform(field.low, field.high, PROBES) for field in raw.number_fields]
@@ -152,9 +152,9 @@ def check_network(model: ModelParts) -> None:
             raise error("export-precision", message, help=advice)
 
 
-def notes(model: ModelParts) -> list[Diagnostic]:
+def precision_notes(model: ModelParts) -> list[Diagnostic]:
     """Returns a note that names any columns which a single-precision export keeps in double."""
-    if not (names := list(dict.fromkeys([*double_columns(model), *double_targets(model)]))):
+    if not (names := list(dict.fromkeys([*columns_needing_double(model), *double_targets(model)]))):
         return []
     message = f"single precision has too few digits for {listed(names)}, so the export keeps double"
     advice = "that is only for the raw values and their scaling; the network is in single precision"

@@ -16,11 +16,11 @@ from nnspec.graph import operations as op
 from nnspec.graph.views import factors
 from nnspec.model.answers import confidence
 from nnspec.model.export.inputs import CellInputs
-from nnspec.model.export.names import Names
+from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.steps import CellLeaf, ExportProgram, FixedDense, ProgramResult
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, titles_for
-from nnspec.model.predicting.rows import shown_levels
+from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, name_outputs
+from nnspec.model.predicting.rows import recovered_outputs
 from nnspec.network.committee import Committee
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
@@ -35,21 +35,21 @@ def program_of(
             cause = f"the activation `{head.name}` is not a traced formula"
             message = f"{cause}, so it cannot be exported"
             raise error("untraced-export", message, help=head.function.reason)
-    data, targets = model.answering_data, model.encoding.targets
+    data, targets = model.prediction_data, model.encoding.targets
     inputs = CellInputs(model.encoding, model.source, data, reads_text)
-    levels, units = shown_levels(model, data), inputs.units()
+    levels, units = recovered_outputs(model, data), inputs.units()
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
-    decoded += [_decoded_level(inputs, level, answers[level.target]) for level in levels]
-    titled = zip(outputs, titles_for(outputs, inputs.columns), decoded, strict=True)
+    decoded += [_invert_decoded_target(inputs, level, answers[level.target]) for level in levels]
+    titled = zip(outputs, name_outputs(outputs, inputs.columns), decoded, strict=True)
     results = [result for target in titled for result in _target_results(*target)]
     if lacks_past := inputs.lacks_past():
-        results = [_blank_result(result, lacks_past) for result in results]
-    roots = _copy_for_members([units, *(result.source for result in results)], model.committee)
-    _check_copies(roots, model.committee)
-    names = Names(taken)
-    steps = op.rewritten(roots, lambda step: replace(step, name=names.claim(step.name)))
+        results = [_blank_if_no_history(result, lacks_past) for result in results]
+    roots = _unroll_committee([units, *(result.source for result in results)], model.committee)
+    _check_broadcast_size(roots, model.committee)
+    names = UniqueNames(taken)
+    steps = op.rewritten(roots, lambda step: replace(step, name=names.reserve(step.name)))
     read = {step.column for step in steps if isinstance(step, CellLeaf)}
     return ExportProgram(
         (*inputs.columns.values(), *(x for x in inputs.offsets.values() if x in read)),
@@ -59,7 +59,7 @@ def program_of(
     )
 
 
-def _decoded_level(inputs: CellInputs, level: TargetInversion, target: Decoded) -> Decoded:
+def _invert_decoded_target(inputs: CellInputs, level: TargetInversion, target: Decoded) -> Decoded:
     value, *ends = (inputs.level(level, end) for end in (target.value, *(target.bounds or ())))
     if not ends:
         return Decoded(value)
@@ -68,7 +68,7 @@ def _decoded_level(inputs: CellInputs, level: TargetInversion, target: Decoded) 
     return Decoded(value, bounds=(low, high))
 
 
-def _blank_result(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
+def _blank_if_no_history(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
     """Returns the result, changed to NaN or an empty label where `lacks_past` is 1."""
     blank = len(result.labels) or np.nan
     name, given = f"{result.source.name}_given", (result.source, lacks_past)
@@ -76,7 +76,7 @@ def _blank_result(result: ProgramResult, lacks_past: Operation) -> ProgramResult
     return replace(result, source=source, labels=result.labels and (*result.labels, ""))
 
 
-def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
+def _check_broadcast_size(roots: Sequence[Operation], committee: Committee) -> None:
     """Refuses a model whose broadcast parameters would be written out too many times."""
     constants = sum(step.size for step in op.walk(roots) if isinstance(step, op.Constant))
     if (count := constants - committee.members.size) > MOST_COPIES:
@@ -86,7 +86,7 @@ def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
         raise error("export-limit", message, help=advice)
 
 
-def _copy_for_members(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
+def _unroll_committee(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
     """Returns the outputs with the committee unrolled: each member gets its own constant steps."""
     order, members = op.walk(outputs), committee.members
     learned = op.learned(order)
@@ -110,7 +110,7 @@ def _unroll_pool(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[fl
     for name, vote in zip(operands, votes, strict=True):
         given = {"total": total, "x": variable(name), "vote": constant(vote)}
         total = substitute(step, {variable(k): v for k, v in given.items()})
-    formula = Formula({"value": fold([total], _tidy_sum)[total]})
+    formula = Formula({"value": fold([total], _simplify_sum)[total]})
     return builder.apply(pool.name, formula, operands)
 
 
@@ -170,7 +170,7 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
         return builder.apply(step.name, Formula({"value": node}), read, size=size)
 
     def visit(old: Node, arguments: list[Node]) -> Node:
-        node = _tidy_sum(old, arguments)
+        node = _simplify_sum(old, arguments)
         varying = {x for x in node.arguments if x.varies}
         if node.is_boolean or not varying or not varying <= fixed:
             return node
@@ -183,7 +183,7 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
     return same if same and same.size == step.size else mapped(node, step.size)
 
 
-def _tidy_sum(node: Node, arguments: list[Node]) -> Node:
+def _simplify_sum(node: Node, arguments: list[Node]) -> Node:
     """Rebuilds the node on `arguments`, simplifying `x + 0` to `x` and `x + -2` to `x - 2`."""
     if node.operation in ("add", "subtract"):
         left, right = arguments

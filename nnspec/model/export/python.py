@@ -289,7 +289,7 @@ class _ModuleWriter:
                 read = f"lambda cell, text: days(cell, text, {column.zone!r})"
             return f"number({column.name!r}, {row}, {read}, {special})"
         cell, codes = f"{row}[{column.name!r}]", self._declare_dict("CODES", column, column.codes)
-        if isinstance(step, steps.Letter):
+        if isinstance(step, steps.ReadLetter):
             position = f"position + {step.offset}".replace("+ -", "- ")
             return f"{codes}.get(letter({cell}, {position}), {column.unseen})"
         alike = self._declare_dict("ALIKE", column, column.alike)

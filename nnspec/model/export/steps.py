@@ -66,7 +66,7 @@ class ProgramColumn:
         return labels | {text: int(code) for text, code in self.spellings.items()}
 
     @cached_property
-    def usual_codes(self) -> dict[str, int]:
+    def variant_codes(self) -> dict[str, int]:
         """The code of each text, with common letter cases and number spellings listed out."""
         codes = dict(self.exact_codes)
         for key, code in self.caseless_codes.items():
@@ -111,7 +111,7 @@ class CellLeaf(Operation):
     back: int = 0
 
 
-class Read(CellLeaf):
+class ReadCell(CellLeaf):
     """Reads a cell's number (undefined if it is missing) or its category's code."""
 
 
@@ -120,7 +120,7 @@ class Absent(CellLeaf):
 
 
 @operation
-class Letter(CellLeaf):
+class ReadLetter(CellLeaf):
     """Gives the code of the character `offset` places away, or of a space outside the string."""
 
     offset: int
@@ -213,14 +213,14 @@ class ExportProgram:
     @property
     def history(self) -> int:
         """How many earlier rows an answer needs."""
-        return max((step.back for step in self.steps if isinstance(step, Read)), default=0)
+        return max((step.back for step in self.steps if isinstance(step, ReadCell)), default=0)
 
     @property
     def strings(self) -> tuple[ProgramColumn, ...]:
         """The columns that are read letter by letter."""
         return tuple(column for column in self.columns if column.kind == "string")
 
-    def check_terms(self, what: str) -> None:
+    def check_term_count(self, what: str) -> None:
         """Refuses a program that is too long for a format that writes out every element."""
         if (count := sum(map(_term_count, self.steps))) > MOST_TERMS:
             message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"

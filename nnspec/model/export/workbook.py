@@ -28,7 +28,7 @@ def write(model: ModelParts, name: str) -> bytes:
     layout = SheetLayout(program_of(model))
     _check_limit("columns", layout.first_working, MOST_COLUMNS)
     _count_sheets(layout.width)
-    layout.program.check_terms("a row of the workbook")
+    layout.program.check_term_count("a row of the workbook")
     _check_limit("rows", len(layout.lists), MOST_ROWS)
     _check_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
     rows = _make_formula_rows(layout, names_sheets=layout.width > MOST_COLUMNS)

@@ -10,9 +10,9 @@ from nnspec.encoding import Encoding
 from nnspec.model.baselines import (
     Baselines,
     actual_values_at,
-    copies_inputs,
     example_weights,
-    plain_encoding,
+    has_target_as_input,
+    linear_encoding,
     target_slices,
 )
 from nnspec.model.fitting.linear import Regression
@@ -35,7 +35,7 @@ def fit_baselines(
     losses: Mapping[str, TargetLoss] | None = None,
 ) -> Baselines:
     """Fits the baselines to the rows that `encoding` was fitted to, under any targets' `losses`."""
-    plain, losses = plain_encoding(encoding), losses or {}
+    plain, losses = linear_encoding(encoding), losses or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual = actual_values_at(plain, table, rows)
@@ -45,8 +45,8 @@ def fit_baselines(
     regression = Regression(inputs, example_weights(plain, table, sample, weight_column))
     sampled = actual if sample is rows else actual_values_at(plain, table, sample)
     numbers = [target.kind == "number" and target.name not in losses for target in plain.targets]
-    is_needed, nothing = not copies_inputs(plain), np.zeros(plain.input_size + 1)
-    ridges = iter(regression.ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
+    is_needed, nothing = not has_target_as_input(plain), np.zeros(plain.input_size + 1)
+    ridges = iter(regression.fit_ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
     trivial: list[Floats] = []
     linear: list[Floats] = []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):

@@ -41,7 +41,7 @@ def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interv
     if not errors.any():
         return Interval(share, len(errors), 0.0, 0.0, floored=floored)
     rows = round(weights.sum() ** 2 / (weights @ weights))  # Kish's effective sample size
-    ramps, logarithms = _fit_ramps(held_out)
+    ramps, logarithms = _fit_width_ramps(held_out)
     errors, seen = errors / np.exp(logarithms), held_out.committee_errors / np.exp(logarithms)
     below = above = float(np.abs(errors).mean())
     if rows * (1 - share) >= FEWEST_MISSES:
@@ -56,11 +56,11 @@ def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interv
     # Single members err more than their mean does, and the mean errs less on rows that it has seen.
     # What new rows need lies between, and the interval never reaches less than the seen rows need.
     most, least = reach(errors), reach(seen)
-    factor = max(least, math.sqrt(most * min(most, least * _error_ratio(errors, seen))))
+    factor = max(least, math.sqrt(most * min(most, least * _held_out_error_ratio(errors, seen))))
     return Interval(share, rows, below * factor, above * factor, ramps, floored)
 
 
-def _error_ratio(held_out: Floats, seen: Floats) -> float:
+def _held_out_error_ratio(held_out: Floats, seen: Floats) -> float:
     """Returns the ratio, at least 1, of held-out errors to training errors, outliers clipped."""
     limit = 2 * np.quantile(np.abs(held_out), 0.95)
     held_out, seen = np.clip(held_out, -limit, limit), np.clip(seen, -limit, limit)
@@ -74,7 +74,7 @@ def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
     return float(values[order[min(place, len(values) - 1)]])
 
 
-def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
+def _fit_width_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
     """Returns ramps fitted to the errors' sizes, and each row's out-of-fold log width."""
     count, sizes = len(held_out.errors), np.abs(held_out.errors)
     sizes = sizes / sizes.mean() + 1e-3  # an exact answer must not draw a width down without end
@@ -94,7 +94,7 @@ def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
     folds = np.random.default_rng(0).permutation(count) % FOLDS
     # Of so many ramps that explain nothing, the best is about this many standard errors from 0.
     chance = max(2.0, math.sqrt(2 * math.log(len(offers))))
-    weights = _boost(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
+    weights = _boost_ramp_weights(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
     logarithms = (weights @ heights)[folds, np.arange(count)] + weights.mean(axis=0) @ means
     units, fitted = held_out.units, zip(best, weights.mean(axis=0).tolist(), strict=True)
     ramps = (Ramp(int(units[place]), start, end, weight) for (place, start, end), weight in fitted)
@@ -112,7 +112,7 @@ def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]
             yield Ramp(unit, start, end), heights - heights.mean()
 
 
-def _boost(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
+def _boost_ramp_weights(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
     """Returns folds × ramps of weights, whose sum is the log of an error's expected size.
 
     Each round steps along the ramp that does most for the errors' Laplace likelihood. A new ramp

@@ -44,7 +44,7 @@ class Regression:
         self.squares = np.concatenate([squares, counts[:-1], [self.count]])
         self.shares = np.append(np.zeros(len(squares)), counts[:-1] / self.count)
 
-    def ridge(self, values: Floats) -> Floats:
+    def fit_ridge(self, values: Floats) -> Floats:
         """Fits least squares for each column, with a penalty from generalised cross-validation."""
         means = self.sample_weights @ values / self.count
         scales = np.maximum(np.ptp(values, axis=0), 1e-100)  # so that the columns count alike
@@ -52,7 +52,7 @@ class Regression:
         best = np.zeros((len(means), len(self.squares)))
         least = last = np.full(len(means), np.inf)
         smallest = self.squares[self.squares > 0].min()
-        freedoms = self._residual_freedom()
+        freedoms = self._residual_dof()
         for penalty, left, (errors, weights) in zip(PENALTIES, freedoms, fits, strict=True):
             # A whole degree of freedom is held back, or a wide table would always be interpolated.
             if (freedom := left - 1) <= 0:
@@ -64,7 +64,7 @@ class Regression:
             least, last = np.minimum(least, scores), scores
         best *= scales[:, None]
         best[:, -1] += means
-        return self._to_unit_weights(best)
+        return self._to_input_weights(best)
 
     def logistic(self, classes: Indexes, count: int) -> Floats:
         """Fits a softmax, minimising the summed log loss plus half the squared slopes."""
@@ -84,13 +84,13 @@ class Regression:
         start = np.zeros((count, len(self.squares)), np.float32)
         start[:, -1] = np.log(shares)
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
-        return self._to_unit_weights(self._fit(loss, start, 1.0, shares, trials))
+        return self._to_input_weights(self._fit(loss, start, 1.0, shares, trials))
 
     def fit_custom_loss(self, loss: Loss, bias: float) -> Floats:
         """Fits a linear model to any loss of one net input, plus half the squared slopes."""
         start = np.zeros((1, len(self.squares)))
         start[:, -1] = bias
-        return self._to_unit_weights(self._fit(loss, start, 1.0))
+        return self._to_input_weights(self._fit(loss, start, 1.0))
 
     def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yields, for each penalty, the squared errors and weights of a ridge fit to `wanted`."""
@@ -111,7 +111,7 @@ class Regression:
                 explained = np.square(weights) @ (self.squares + 2 * penalty)
                 yield np.maximum(2 * halves - explained, 0), weights
 
-    def _residual_freedom(self) -> Iterator[float]:
+    def _residual_dof(self) -> Iterator[float]:
         """Yields the degrees of freedom that ridge leaves to the errors, for each penalty."""
         squares = self.squares[:-1]
         if not len(self.indexes) or 10 * len(squares) < self.count:
@@ -199,7 +199,7 @@ class Regression:
         centred = np.hstack([of_slopes, of_effects[:, :-1]]) - np.outer(of_biases, shares)
         return np.sum(parts, axis=0), np.column_stack([centred, of_biases])
 
-    def _to_unit_weights(self, weights: Floats) -> Floats:
+    def _to_input_weights(self, weights: Floats) -> Floats:
         """Converts weights on the principal axes into weights on the input units, biases last."""
         plain, coded, axes = self.units.plain, self.units.coded, len(self.coordinates)
         by_unit = np.empty((len(plain) + len(coded) + 1, len(weights)))

@@ -50,12 +50,12 @@ class TargetLoss:
 
     def error(self, answer: Operation, actual: Operation) -> Operation:
         """Returns an example's loss, for an answer in the user's units."""
-        x, target = (elementwise("code", self._encode, value) for value in (answer, actual))
+        x, target = (elementwise("code", self._scale_target, value) for value in (answer, actual))
         return apply("error", self.loss, {"x": x, "target": target}, "error")
 
     def fit(self, regression: Regression, actual: Floats) -> tuple[Floats, Floats]:
         """Returns the constant answer of least loss, and the weights of the best linear model."""
-        codes, sample_weights = self._encode(actual), regression.sample_weights
+        codes, sample_weights = self._scale_target(actual), regression.sample_weights
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             output = self.function(x=net)
@@ -71,7 +71,7 @@ class TargetLoss:
             low, high = (low, middle) if rises else (middle, high)
         return self.link.evaluate("value", x=high), regression.fit_custom_loss(loss, float(high[0]))
 
-    def _encode(self, numbers: Any) -> Any:
+    def _scale_target(self, numbers: Any) -> Any:
         return (numbers - self.decoder.offset) / (self.decoder.scale or 1.0)
 
 

@@ -16,7 +16,7 @@ from nnspec.graph.evaluation import example_count
 from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Prediction, Titles, predictions_of, titles_for
+from nnspec.model.predicting.predictions import Prediction, Titles, name_outputs, prediction_columns
 from nnspec.plan import Operand
 from nnspec.table import Style, table_from
 from nnspec.table.literals import (
@@ -31,12 +31,12 @@ from nnspec.table.literals import (
 from nnspec.wording import tidy
 
 
-class LiteralReader:
+class PlainValuePredictor:
     """Predicts straight from Python's values, as a fast path that builds no table."""
 
     def __init__(self, model: ModelParts) -> None:
         """Raises `NeedsTableError` for a model whose rows are read together, as a series' are."""
-        source, made = model.source, model.answering_data.derived
+        source, made = model.source, model.prediction_data.derived
         if model.encoding.windows or source.lineage.max_lag:
             raise NeedsTableError
         self._model, self._slots = model, InputSlots(model.encoding, made)
@@ -52,7 +52,7 @@ class LiteralReader:
                 self._numbers.append(slot)
         categories = model.encoding.raw.category_fields
         self._makes_codes = any(source.lineage.original(x.name) is None for x in categories)
-        self._titles = lru_cache(16)(self._choose_titles)
+        self._titles = lru_cache(16)(self._name_output_columns)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
     def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
@@ -68,12 +68,12 @@ class LiteralReader:
             return None
         answers, added = read_answers(outputs, predictor.decoded), []
         for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
-            added += predictions_of(*titled, None)
+            added += prediction_columns(*titled, None)
         return answers, added
 
-    def _choose_titles(self, header: frozenset[Any]) -> list[Titles]:
+    def _name_output_columns(self, header: frozenset[Any]) -> list[Titles]:
         taken = (tidy(str(name)) for name in header.union(self._model.columns))
-        return titles_for(self._model.encoding.targets, taken)
+        return name_outputs(self._model.encoding.targets, taken)
 
     def _read_inputs(self, columns: list[Cells] | Array) -> Inputs:
         options = self._model.source.options
@@ -137,7 +137,7 @@ class LiteralReader:
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
         """Returns the codes of new labels, read through a table so that both paths agree."""
         model, surprises = self._model, Surprises(self._model.encoding)
-        table = model.source.with_options(table_from({name: cells}))
+        table = model.source.apply_options(table_from({name: cells}))
         column = model.spelling.read(table, surprises)[name]
         if surprises.notes():
             raise NeedsTableError

@@ -34,16 +34,16 @@ class Titles:
     bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
-def _claim_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
+def _unique_column_name(wish: str, theirs: Container[str], ours: set[str]) -> str:
     """Returns `wish`, numbered if it is in `theirs` (lower case) or `ours`; adds it to `ours`."""
     titles = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
     ours.add(title := next(x for x in titles if x.casefold() not in theirs and x not in ours))
     return title
 
 
-def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
+def name_outputs(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
     """Names each target's columns. A name that is taken, in any letter case, gets a number."""
-    fresh = partial(_claim_title, theirs={name.casefold() for name in taken}, ours=set())
+    fresh = partial(_unique_column_name, theirs={name.casefold() for name in taken}, ours=set())
     return [
         Titles(
             fresh(f"predicted_{target.name}"),
@@ -106,10 +106,10 @@ class Prediction(NamedTuple):
         if self.labels is None:
             return series(self.values)
         no_label = (self.no_label,) if self.values.min() < 0 else ()
-        return series(_type_labels(self.labels, self.are_strings, no_label))[self.values]
+        return series(_cast_labels(self.labels, self.are_strings, no_label))[self.values]
 
     def _rounded_values(self) -> list[float]:
-        return list((rounded(self.values) if self.is_number else self.values).tolist())
+        return list((round_for_printing(self.values) if self.is_number else self.values).tolist())
 
 
 class Answered(NamedTuple):
@@ -151,7 +151,7 @@ class Answered(NamedTuple):
     def titled(self, columns: Iterable[tuple[str, Floats]]) -> list[Prediction]:
         """Returns (title, values) pairs as output columns, numbering any title that is taken."""
         theirs, ours = {name.casefold() for name in self.chunk.names}, {x.title for x in self.added}
-        claim = partial(_claim_title, theirs=theirs, ours=ours)
+        claim = partial(_unique_column_name, theirs=theirs, ours=ours)
         return [Prediction(claim(wish), values + 0.0) for wish, values in columns]  # never -0
 
 
@@ -168,7 +168,7 @@ def refuse_windows(encoding: Encoding, what: str) -> None:
         raise error("by-letter", message, help=advice)
 
 
-def rounded(values: Array) -> Array:
+def round_for_printing(values: Array) -> Array:
     """Rounds numbers for printing, to drop the digits that the order of a sum decides."""
     with np.errstate(all="ignore"):
         places = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
@@ -180,7 +180,7 @@ def rounded(values: Array) -> Array:
     return result
 
 
-def predictions_of(
+def prediction_columns(
     target: Output, titles: Titles, answer: Answer, starts: Indexes | None
 ) -> list[Prediction]:
     """Returns a target's added columns. With a window, `starts` are those of each row's letters."""
@@ -218,7 +218,7 @@ def _join_letters(columns: list[Prediction], spans: list[tuple[int, int]]) -> li
 
 
 @lru_cache(16)
-def _type_labels(labels: tuple[str, ...], are_strings: bool, more: tuple[str | None, ...]) -> Array:
+def _cast_labels(labels: tuple[str, ...], are_strings: bool, more: tuple[str | None, ...]) -> Array:
     """Returns the labels as whole numbers, truth values or text, followed by `more`."""
     typed: Sequence[Any] = labels
     if not are_strings and all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels):

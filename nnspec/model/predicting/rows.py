@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset import Lineage, time_columns, with_made_columns
+from nnspec.dataset import Lineage, add_made_columns, time_columns
 from nnspec.dataset.coded_dates import refuse_coded_dates
 from nnspec.dataset.dataset import check_date_order, lacks_past
 from nnspec.dataset.derived import uncomputed
@@ -19,7 +19,7 @@ from nnspec.encoding import Encoding, Output, Surprises
 from nnspec.engines.runner import Forward
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, predictions_of, titles_for
+from nnspec.model.predicting.predictions import Answered, name_outputs, prediction_columns
 from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
 from nnspec.wording import counted, listed
@@ -52,7 +52,7 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
     return TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
 
 
-def shown_levels(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
+def recovered_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
     """Returns an Output for each column recovered from a target, as a price from its change."""
     targets = {target.name: target for target in model.encoding.targets}
     inputs, outputs = [field.name for field in model.encoding.fields], {}
@@ -79,18 +79,18 @@ def with_levels(
     return extended
 
 
-class RowReader:
+class RowPredictor:
     """Predicts for chunks of raw rows, which all have the same columns as the table `like`."""
 
     def __init__(self, model: ModelParts, like: Table) -> None:
         self.model, looks_back = model, model.source.lineage.max_lag
-        self.data = data = model.answering_data_for(like) if looks_back else model.answering_data
+        self.data = data = model.prediction_data_for(like) if looks_back else model.prediction_data
         self._inputs = [field.name for field in model.encoding.fields]
         self._lineage = lineage = Lineage(data.derived)
         self._of_inputs = lineage.of(self._inputs)
-        self._levels = shown_levels(model, data) if lineage.max_lag else {}
+        self._levels = recovered_outputs(model, data) if lineage.max_lag else {}
         self._outputs = [*model.encoding.targets, *self._levels.values()]
-        self._titles = titles_for(self._outputs, like.names)
+        self._titles = name_outputs(self._outputs, like.names)
         self._fed_back = self._find_fed_back_columns() if lineage.lagging_columns else []
         targets = [x.name for x in model.encoding.targets if not x.columns[1:]]
         held = find_unknown_ahead(data, self._inputs, targets) if self._fed_back else {}
@@ -122,18 +122,18 @@ class RowReader:
         encoding = self.model.encoding
         answers, unusual = self.model.predictor.answer(fields, forward)
         blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
-        self._count_surprises(surprises, chunk, fields, unusual, blanks)
+        self._count_unusual_values(surprises, chunk, fields, unusual, blanks)
         if ahead is not None:
-            answers = self._add_levels_and_widen(fields, ahead, answers, surprises.report)
+            answers = self._recover_and_widen(fields, ahead, answers, surprises.report)
         starts = encoding.starts(fields)
         added = [
             column.blank(blanks)
             for titled in zip(self._outputs, self._titles, answers, strict=True)
-            for column in predictions_of(*titled, starts)
+            for column in prediction_columns(*titled, starts)
         ]
         return Answered(chunk, fields, answers[: len(encoding.targets)], added)
 
-    def _count_surprises(
+    def _count_unusual_values(
         self, surprises: Surprises, chunk: Table, fields: Table, unusual: Indexes, blanks: Indexes
     ) -> None:
         """Adds the rows' unusual values to `surprises`, and every gap in a row to forecast."""
@@ -149,7 +149,7 @@ class RowReader:
         if (is_unusual := is_unusual & ~is_future).any():
             surprises.add(fields.take(np.flatnonzero(is_unusual)))
 
-    def _add_levels_and_widen(
+    def _recover_and_widen(
         self, fields: Table, ahead: Indexes, answers: Sequence[Answer], report: Report
     ) -> list[Answer]:
         """Appends the levels' answers, and widens each interval for its row's steps ahead."""
@@ -189,7 +189,7 @@ class RowReader:
             yield group
 
     def _last_history_rows(self, table: Table) -> Table:
-        return table.take(table.filled_rows[-self._lineage.max_lag :])
+        return table.take(table.non_empty_rows[-self._lineage.max_lag :])
 
     def _ends_with_history(self, chunk: Table) -> bool:
         tail = self._last_history_rows(chunk)
@@ -201,7 +201,7 @@ class RowReader:
         if not self.data.derived:
             return table, None
         check_date_order(table, self.data)
-        table, timeline, every = with_made_columns(table, self.data)
+        table, timeline, every = add_made_columns(table, self.data)
         ahead = None
         if timeline:
             if self.data.time and self._lineage.filled:  # training may have had only one year
@@ -218,7 +218,7 @@ class RowReader:
         series, periods = timeline.series, timeline.periods
         last = timeline.among(self._mark_known_rows(table)).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
-        self._warn_of_wide_spacing(table, timeline, report)
+        self._warn_of_wide_time_steps(table, timeline, report)
         ahead[self._mark_unanswerable(table, timeline, last, ahead, report)] = 0
         if ahead.max() < 2:
             return table, ahead
@@ -262,7 +262,7 @@ class RowReader:
                 report(Diagnostic("no-history", message, span, advice, "warning"))
         return np.asarray(np.any([periods < history, *(fault[0] for fault in faults)], axis=0))
 
-    def _warn_of_wide_spacing(self, table: Table, timeline: Timeline, report: Report) -> None:
+    def _warn_of_wide_time_steps(self, table: Table, timeline: Timeline, report: Report) -> None:
         """Warns where no two rows are one period apart, as when a daily model is given months."""
         series, periods = timeline.series[timeline.in_order], timeline.periods[timeline.in_order]
         distances = np.diff(periods)[np.diff(series) == 0]

@@ -47,7 +47,7 @@ class Evaluation:
     @property
     def baselines(self) -> dict[str, Predictor]:
         """The model's baselines that can answer these rows, by name."""
-        return self.model.baselines.available(self.naive) if self.model.baselines else {}
+        return self.model.baselines.usable_predictors(self.naive) if self.model.baselines else {}
 
     def score_all(self, by: str | None = None) -> PartScores:
         """Returns the model's scores on every row, with `baselines`, and `groups` by a column."""
@@ -138,11 +138,11 @@ class Evaluation:
         weights = example_weights(encoding, table, np.arange(len(table)), self.weight_column)
         examples = [find_example_indexes(rows, encoding.starts(table)) for rows in groups]
         truth = Truth(encoding.targets, self._inputs["actual"], examples, weights)
-        if series and forecasts.has_scaled_errors(self.model):
+        if series and forecasts.reports_mase(self.model):
             owners = series.timeline.series[series.rows[truth.examples]]
             for number, target in enumerate(encoding.targets):
                 if target.kind == "number":
-                    truth.scale_errors(number, owners, self._scales[number])
+                    truth.set_mase_scales(number, owners, self._mase_scales[number])
         return truth
 
     @cached_property
@@ -150,11 +150,11 @@ class Evaluation:
         return labelled_inputs(self.model.encoding, self.dataset.table)
 
     @cached_property
-    def _scales(self) -> Floats:
+    def _mase_scales(self) -> Floats:
         series = self.dataset.series
         assert series
         later = series.rows[:0] if self.held_out is None else series.rows[self.held_out]
-        return forecasts.series_scales(self.model, series, later)
+        return forecasts.mase_scales(self.model, series, later)
 
 
 def _split_by_value(column: Column) -> dict[str, Indexes]:

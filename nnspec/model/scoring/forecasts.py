@@ -17,7 +17,7 @@ from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.baselines import Naive
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.rows import make_forecaster, shown_levels, with_levels
+from nnspec.model.predicting.rows import make_forecaster, recovered_outputs, with_levels
 from nnspec.plan import Time
 from nnspec.table import Table
 
@@ -55,10 +55,10 @@ def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
     return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
 
 
-def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
+def _undifferenced_answers(model: ModelParts, inputs: Table) -> list[Answer]:
     """Returns the model's answers for the targets and then for their levels, for these rows."""
     answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
-    return with_levels(shown_levels(model, model.source.data), model.encoding, inputs, answers)
+    return with_levels(recovered_outputs(model, model.source.data), model.encoding, inputs, answers)
 
 
 class UndifferencedRmse:
@@ -66,7 +66,7 @@ class UndifferencedRmse:
 
     def __init__(self, model: ModelParts, series: TimeSeriesTable) -> None:
         self._model = model
-        self._names = [level.name for level in shown_levels(model, model.source.data)]
+        self._names = [level.name for level in recovered_outputs(model, model.source.data)]
         columns = [series.table[name].numbers() for name in self._names]
         self._actual = [values[series.rows] for values in columns]
         self._naive = naive_forecasts(model, series, columns)
@@ -76,7 +76,7 @@ class UndifferencedRmse:
         """Adds each group's errors at the next step, whose rows have these inputs."""
         if not self._names:
             return
-        answers = _forecast_levels(self._model, inputs)[-len(self._names) :]
+        answers = _undifferenced_answers(self._model, inputs)[-len(self._names) :]
         network, last_row = np.array([x.value for x in answers]), next(self._naive)["last_row"]
         for predictor, values in (("network", network), ("last_row", last_row)):
             for name, squares in zip(self._names, (values - self._actual) ** 2, strict=True):
@@ -132,7 +132,7 @@ def _clock_and_season(series: TimeSeriesTable, time: Time | None) -> tuple[Timel
     return replace(timeline, periods=ticks), season
 
 
-def series_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -> Floats:
+def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -> Floats:
     """Gives each series' mean change over a season, or else over a period, as targets × series.
 
     It reads the rows before those that are held out, or all where a series has too few before.
@@ -170,7 +170,7 @@ def _target_values(table: Table, target: Output) -> Floats:
     return np.where(indexes < 0, np.nan, indexes)
 
 
-def has_scaled_errors(model: ModelParts) -> bool:
+def reports_mase(model: ModelParts) -> bool:
     """Tells whether a model predicts a number for several series, whose sizes may differ."""
     time, targets = model.source.data.time, model.encoding.targets
     has_numbers = not model.encoding.windows and any(x.kind == "number" for x in targets)
@@ -182,12 +182,12 @@ def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:
     encoding = model.encoding
     if not any(target.interval for target in encoding.targets):
         return encoding
-    levels, real = shown_levels(model, model.source.data), series.table.take(series.rows)
+    levels, real = recovered_outputs(model, model.source.data), series.table.take(series.rows)
     outputs = [*encoding.targets, *levels.values()]
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}
     for inputs in forecast_inputs(model, model.predictor, series, model.source.forecast or 1):
-        answers = _forecast_levels(model, inputs)
+        answers = _undifferenced_answers(model, inputs)
         for output, true, answer in zip(outputs, actual, answers, strict=True):
             if output.interval:
                 errors, (low, high) = true - answer.value, answer.bounds

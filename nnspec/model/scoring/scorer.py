@@ -54,7 +54,7 @@ class Truth:
                 self.has_zeros[number, group] = scores.weighted_sum(values[span] == 0, amounts)
         self.mase_factors: dict[int, Floats] = {}  # by target: what each error counts in `mase`
 
-    def scale_errors(self, target: int, series: Indexes, scales: Floats) -> None:
+    def set_mase_scales(self, target: int, series: Indexes, scales: Floats) -> None:
         """Stores the factors for a target's `mase`, from each example's series and its scale.
 
         `mase` is the mean, over the series whose scale is not NaN, of mean error over scale.
@@ -141,7 +141,7 @@ class Scorer:
             totals["spread", number] = truth.spreads[number]
             totals["zeros", number] = truth.has_zeros[number]
         for block, cuts, outputs in kept or pieces():
-            self._add_terms(totals, truth, block, cuts, outputs)
+            self._add_to_totals(totals, truth, block, cuts, outputs)
             for number in counted:
                 predicted, strengths = outputs[f"value{number}"], outputs.get(f"strengths{number}")
                 for group, in_group, in_block in _group_slices(truth, block, cuts):
@@ -164,7 +164,7 @@ class Scorer:
                 totals["auc", number], totals["average_precision", number] = ranks.T
         return totals
 
-    def _add_terms(
+    def _add_to_totals(
         self, totals: Totals, truth: Truth, block: slice, cuts: Indexes, outputs: Outputs
     ) -> None:
         """Adds each term of a block's examples to the total of their group."""

@@ -19,7 +19,7 @@ from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
-from nnspec.model.baselines import Baselines, plain_encoding, target_slices
+from nnspec.model.baselines import Baselines, linear_encoding, target_slices
 from nnspec.model.factors import Cell
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
@@ -55,15 +55,15 @@ def save(model: ModelParts, path: Path) -> None:
         tensors |= arrays
     layer_steps.check_savable(layers, model.network, len(model.committee.members))
     check_destination(path)
-    write_file(path, pack(_model_record(model) | {"layers": layers}, tensors))
+    write_file(path, pack_model(_model_record(model) | {"layers": layers}, tensors))
 
 
-def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
+def pack_model(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
     """Returns the bytes of a model's file, from its record and its tensors."""
     return seal(KEY, {"model": model, "version": VERSION}, tensors)
 
 
-def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
+def unpack_model(path: Path) -> tuple[int, Any, dict[str, Array]]:
     """Reads the format's version, the model's record and its tensors."""
     place = Span(str(path))
     try:
@@ -78,13 +78,13 @@ def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
         message = f"the model has format version {version}, and this nnspec reads up to {VERSION}"
         raise error("newer-model", message, place, "upgrade nnspec") from None
     except DamagedFile as fault:
-        raise _damage_error(path, str(fault)) from None
+        raise _corrupt_file_error(path, str(fault)) from None
     if record.keys() != {"checksum", "model", "version"}:
-        raise _damage_error(path, "its record is not that of a model")
+        raise _corrupt_file_error(path, "its record is not that of a model")
     return record["version"], record["model"], tensors
 
 
-def _damage_error(path: Path, cause: str) -> SpecError:
+def _corrupt_file_error(path: Path, cause: str) -> SpecError:
     advice = "copy the file again, or train again with `--save`"
     return error("damaged-model", f"the model is damaged: {cause}", Span(str(path)), advice)
 
@@ -147,10 +147,10 @@ def _model_tensors(model: ModelParts) -> dict[str, Array]:
 
 def restore(path: Path, plugins: PluginFiles) -> ModelParts:
     """Reads and checks a model's file of any version. `plugins` are files that the user named."""
-    version, record, tensors = unpack(path)
+    version, record, tensors = unpack_model(path)
     try:
         record = migrate(version, record, tensors)
-        if fault := next(_validator().iter_errors(record), None):
+        if fault := next(_schema_validator().iter_errors(record), None):
             raise ValueError(f"its record breaks the schema at `{fault.json_path}`")
         named = ("encoding", "layers", "styles", "typical", "labels", *_OF_THE_DATA)
         json.dumps([record[key] for key in named], ensure_ascii=False).encode()
@@ -158,15 +158,15 @@ def restore(path: Path, plugins: PluginFiles) -> ModelParts:
     except SpecError:
         raise
     except UnicodeError:
-        raise _damage_error(path, "a name in it is not Unicode text") from None
+        raise _corrupt_file_error(path, "a name in it is not Unicode text") from None
     except ValueError as fault:
-        raise _damage_error(path, str(fault)) from None
+        raise _corrupt_file_error(path, str(fault)) from None
     except RecursionError:
-        raise _damage_error(path, "its record is nested too deeply") from None
+        raise _corrupt_file_error(path, "its record is nested too deeply") from None
 
 
 @cache
-def _validator() -> Any:
+def _schema_validator() -> Any:
     from jsonschema import Draft202012Validator
 
     schema = files("nnspec.model") / "model.schema.json"
@@ -184,8 +184,8 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     _require(layer_steps.is_within_limits(stored), "its layers' steps are too many or too large")
     layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
     network = Network(encoding.input_size, tuple(layers))
-    _check_wiring(network, encoding)
-    plain = None if record["baselines"] is None else plain_encoding(encoding)
+    _check_connections(network, encoding)
+    plain = None if record["baselines"] is None else linear_encoding(encoding)
     _check_tensors(tensors, network, plain)
     members = len(tensors["votes"])
     _require(layer_steps.is_affordable(network, members), "its layers' steps take too much work")
@@ -209,12 +209,12 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     source = Source(
         reader=record["reader"] and Call(**record["reader"]),
         styles={name: restore_value(item, Style) for name, item in record["styles"].items()},
-        data=_restore_data(record),
+        data=_restore_data_settings(record),
         plan=record["plan"],
         subheaders=tuple(record["subheaders"]),
         weight_column=record["weight_column"],
         forecast=record["forecast"] and int(record["forecast"]),
-        typical=_restore_typical(record, encoding),
+        typical=_restore_typical_row(record, encoding),
         absent_weights=int(record["absent_weights"]),
         seen=seen,
         labels={name: tuple(labels) for name, labels in record["labels"].items()},
@@ -225,7 +225,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
-def _restore_typical(record: Any, encoding: Encoding) -> TypicalRow:
+def _restore_typical_row(record: Any, encoding: Encoding) -> TypicalRow:
     cells = {name: Codec().load(cell, Cell) for name, cell in record["typical"].items()}
     dummies = [name for group in record["dummies"] for name in group]
     _require(len(set(dummies)) == len(dummies), "a dummy is in two categories")
@@ -288,7 +288,7 @@ def _trace_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
     return trace_activation(plugin.create(call.arguments))
 
 
-def _check_wiring(network: Network, encoding: Encoding) -> None:
+def _check_connections(network: Network, encoding: Encoding) -> None:
     earlier: set[str] = set()
     inside_codes = {unit for code in encoding.units.codes for unit in code[1:]}
     for layer in network.layers:
@@ -330,7 +330,7 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
     _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
 
 
-def _restore_data(record: Any) -> Data:
+def _restore_data_settings(record: Any) -> Data:
     data: Data = Codec().load({key: record[key] for key in _OF_THE_DATA}, Data)
     lineage, made = Lineage(data.derived), set[str]()
     for column in data.derived:

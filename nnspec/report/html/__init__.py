@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.report.html.folder import make_folder, write_folder
+from nnspec.report.html.folder import make_folder, write_figure_files
 from nnspec.support.extras import require
 from nnspec.support.files import check_replaceable, first_bytes, write_file
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nnspec.training import Result
 
 
-def check_report(path: Path, *, force: bool = True) -> None:
+def check_report_path(path: Path, *, force: bool = True) -> None:
     """Raises an error if the path is not for HTML, or the report's libraries are missing.
 
     Without `force`, it also refuses to overwrite any file but an earlier report.
@@ -33,7 +33,7 @@ def _is_report(path: Path) -> bool:
     return " · nnspec</title>".encode() in first_bytes(path, 2**12)
 
 
-def check_figures(folder: Path) -> bool:
+def prepare_figures_folder(folder: Path) -> bool:
     """Checks that figures can be written to a folder. Returns True if it had to be created."""
     require("matplotlib", "report", "drawing figures")
     return make_folder(folder)
@@ -41,7 +41,7 @@ def check_figures(folder: Path) -> bool:
 
 def write_report(result: Result, path: Path) -> None:
     """Writes the HTML report on a training run to a file."""
-    check_report(path)
+    check_report_path(path)
     from nnspec.report.html.page import render_page
     from nnspec.views.report import report_on_result
 
@@ -50,8 +50,8 @@ def write_report(result: Result, path: Path) -> None:
 
 def write_figures(result: Result, folder: Path) -> list[Diagnostic]:
     """Writes the report's plots as SVG files and a GIF. Returns notes on other files there."""
-    check_figures(folder)
+    prepare_figures_folder(folder)
     from nnspec.report.html.figures import render_figures
     from nnspec.views.report import report_on_result
 
-    return write_folder(folder, list(render_figures(report_on_result(result))))
+    return write_figure_files(folder, list(render_figures(report_on_result(result))))

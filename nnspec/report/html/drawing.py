@@ -50,7 +50,7 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def plot_style() -> Iterator[None]:
+def use_plot_style() -> Iterator[None]:
     """Sets matplotlib to the report's look, whatever the user's own settings are."""
     with matplotlib.rc_context(), warnings.catch_warnings(), np.errstate(all="ignore"):
         matplotlib.rcdefaults()
@@ -61,7 +61,7 @@ def plot_style() -> Iterator[None]:
 
 
 def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
-    """Returns a matplotlib figure of the plot, and each mark's artist. Needs `plot_style`."""
+    """Returns a matplotlib figure of the plot, and each mark's artist. Needs `use_plot_style`."""
     figure = Figure(plot.size, dpi, layout="constrained")
     axes = figure.add_subplot(frame_on=plot.has_spines)
     artists = {mark: _draw_mark(axes, mark) for mark in plot.marks}
@@ -91,14 +91,14 @@ def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
 def _draw_mark(axes: Axes, mark: Mark) -> Any:
     """Adds a mark to the axes, and returns its artist."""
     look: dict[str, Any] = {"color": mark.colour}
-    if isinstance(mark, plots.Curve | plots.Bundle | plots.VerticalLine):
+    if isinstance(mark, plots.Curve | plots.Curves | plots.VerticalLine):
         look |= {"linewidth": mark.width, "linestyle": (0, mark.dashes) if mark.dashes else "-"}
     match mark:
         case plots.Curve(points):
             return axes.plot(*points.T, marker=mark.marker, markersize=3, **look)[0]
         case plots.VerticalLine(x):
             return axes.axvline(x, **look)
-        case plots.Bundle(lines):
+        case plots.Curves(lines):
             is_crowd = sum(map(len, lines)) > MOST_VECTOR_POINTS
             return axes.add_collection(LineCollection(lines, rasterized=is_crowd, **look))
         case plots.Dots(points, size, marker, outline, None):
@@ -168,7 +168,7 @@ def _configure_axis(axes: Axes, name: str, axis: Axis, inches: float) -> None:
     axes.set(**{f"{name}lim": axis.limits} if axis.limits else {})
 
 
-def render_inline(plot: Plot, number: int) -> str:
+def render_inline_svg(plot: Plot, number: int) -> str:
     """Returns the plot as an inline `<svg>` element, whose ids `number` makes unique."""
     text, opening = _render_svg(plot, f"plot{number}", {}), r'<svg \1 role="img">'
     text = re.sub(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', opening, text[text.index("<svg") :])
@@ -183,14 +183,14 @@ def render_inline(plot: Plot, number: int) -> str:
     return _IDENTIFIED.sub(tag_frame, text)
 
 
-def render_file(plot: Plot) -> bytes:
+def render_svg_file(plot: Plot) -> bytes:
     """Returns the bytes of an SVG file that shows the plot at the kept epoch."""
     return _IDENTIFIED.sub(r"\1", _render_svg(plot.still, "plot", {"Title": plot.title})).encode()
 
 
 def _render_svg(plot: Plot, salt: str, metadata: dict[str, str]) -> str:
     stream, nothing = StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with plot_style(), matplotlib.rc_context({"svg.hashsalt": salt}):
+    with use_plot_style(), matplotlib.rc_context({"svg.hashsalt": salt}):
         draw_plot(plot)[0].savefig(stream, format="svg", metadata=nothing | metadata)
     is_smooth = any(isinstance(mark, plots.Raster) and mark.is_smooth for mark in plot.marks)
     return _PIXELATED.sub(r"\1", stream.getvalue()) if is_smooth else stream.getvalue()

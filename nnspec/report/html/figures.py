@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 from PIL import Image, ImageDraw, ImageFont
 
 from nnspec.arrays import Array
-from nnspec.report.html.drawing import BESIDE, MAIN, draw_plot, plot_style, render_file
+from nnspec.report.html.drawing import BESIDE, MAIN, draw_plot, render_svg_file, use_plot_style
 from nnspec.views.plots import INK, Curve, Plot, Raster, Slider
 from nnspec.views.report import Report
 
@@ -24,20 +24,20 @@ FRAME_MS, PAUSE_MS = 200, 1500
 
 def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
     """Yields (title, suffix, content) for each plot's SVG file and for the training GIF."""
-    plots = [exhibit for exhibit in report.exhibits if isinstance(exhibit, Plot)]
+    plots = [exhibit for exhibit in report.all_exhibits if isinstance(exhibit, Plot)]
     for plot in plots:
         size = MAIN if plot is report.main else plot.size
-        yield plot.title, ".svg", render_file(replace(plot, size=size))
+        yield plot.title, ".svg", render_svg_file(replace(plot, size=size))
     if curve := report.curve:
         main = next((plot for plot in plots if plot.slider), None)
         ends = [mark.points[:, 0].max(initial=0) for mark in curve.marks if isinstance(mark, Curve)]
         epochs = np.linspace(0, max(ends, default=0), CURVE_FRAMES).astype(int).tolist()
         if slider := main.slider if main else Slider.over(epochs, None):
-            yield "Training", ".gif", _animate(main, curve, slider)
+            yield "Training", ".gif", _render_training_gif(main, curve, slider)
 
 
-@plot_style()
-def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
+@use_plot_style()
+def _render_training_gif(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
     """Returns a GIF of the main plot changing by epoch, beside a growing learning curve."""
     panels = [_draw_frames(replace(main, size=MAIN), slider)] if main else []
     panels.append(_draw_frames(replace(curve, size=(BESIDE[0], MAIN[1]) if main else MAIN), slider))

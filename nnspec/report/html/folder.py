@@ -44,7 +44,7 @@ def _slugify(title: str) -> str:
     return "-".join("".join(kept).split())[:LONGEST_NAME].rstrip("-")
 
 
-def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[Diagnostic]:
+def write_figure_files(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[Diagnostic]:
     """Writes (title, suffix, content) files, and returns notes on renamed or leftover figures."""
     written: list[Path] = []
     notes = []

@@ -9,7 +9,7 @@ from itertools import count
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from nnspec.report.html.drawing import BESIDE, MAIN, render_inline
+from nnspec.report.html.drawing import BESIDE, MAIN, render_inline_svg
 from nnspec.support.version import __version__
 from nnspec.views.plots import GREY, Plot, VerticalLine
 from nnspec.views.report import Report
@@ -29,7 +29,7 @@ def render_page(report: Report) -> str:
             epochs = enumerate(slider.epochs if slider else ())
             lines = [VerticalLine(x, 4, (), colour=GREY, opacity=0.45, frame=n) for n, x in epochs]
             plot = replace(plot, marks=[*plot.marks, *lines], size=BESIDE, slider=slider)
-        return Markup(render_inline(plot, next(numbers)))
+        return Markup(render_inline_svg(plot, next(numbers)))
 
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -43,7 +43,7 @@ class WorkedTable:
 Block = Heading | Prose | Givens | WorkedTable
 
 
-def blank_answers(block: Block) -> Block:
+def blank_out_answers(block: Block) -> Block:
     """Returns the block with its workings and values blanked out, for a student's worksheet."""
     if not isinstance(block, WorkedTable):
         return block

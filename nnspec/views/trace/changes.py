@@ -62,7 +62,7 @@ class UpdateWorkings:
                 yield from self._tabulate_changes(layer, free)
                 yield self._tabulate_new_weights(layer, free)
                 if self.task.average:
-                    yield self._tabulate_averages(layer, free, 1 - self.task.average)
+                    yield self._tabulate_weight_averages(layer, free, 1 - self.task.average)
             elif layer.parameters:
                 yield Prose(f"The weights of {layer.name} are frozen.")
 
@@ -96,7 +96,7 @@ class UpdateWorkings:
     def _tabulate_shared_state(self) -> Iterator[Block]:
         if isinstance(self.optimiser, Update):
             if shared := [name for name in self.state if not np.ndim(self.step.state_after[name])]:
-                lines = [self._work_out_state(name, "", 0, {}) for name in shared]
+                lines = [self._work_out_optimiser_state(name, "", 0, {}) for name in shared]
                 formulas = self._write_equations(shared)
                 yield WorkedTable("State that all the weights share", formulas, lines)
             return
@@ -119,7 +119,7 @@ class UpdateWorkings:
         pull = f"c × {pull}" if self.task.clip else pull
         decays = any(self.task.penalties[x.name].decay for x in layer.parameters.values())
         is_bias = weight.unit is not None and weight.source is None and not weight.setting
-        if self.task.decays[weight.place] or (is_bias and decays):
+        if self.task.weight_decays[weight.place] or (is_bias and decays):
             pull += f" − decay × {term}"
         if not self.is_delta_rule:
             return f"g({term}) = −{bracket_sum(pull)}"
@@ -141,7 +141,7 @@ class UpdateWorkings:
         write, text = self.write, self._write_loss_slope(layer, weight)
         if text and self.task.clip:
             text = f"{write.factor(self.flow.clipping)} × {bracket_sum(text)}"
-        if text and (decay := self.task.decays[weight.place]):
+        if text and (decay := self.task.weight_decays[weight.place]):
             text += f" − {write.product(decay, self.step.before[weight.place])}"
         return text
 
@@ -172,12 +172,12 @@ class UpdateWorkings:
             terms += write.chain_rule(flow.delta[row, layer.units], by_weight)
         return write.sum(chain(terms or ["0"], ["…"] * (len(rows) > write.limit)))
 
-    def _rate_for(self, place: int) -> float:
+    def _learning_rate_at(self, place: int) -> float:
         return self.flow.rate * float(self.task.pace[place])
 
     def _work_out_delta_rule(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
         write, pull = self.write, self._write_negative_gradient(layer, weight)
-        working = f"{write.factor(self._rate_for(weight.place))} × {bracket_sum(pull)}"
+        working = f"{write.factor(self._learning_rate_at(weight.place))} × {bracket_sum(pull)}"
         if self.has_momentum:
             last = _read_state(self.step.state_before[_LAST_CHANGE], weight.place)
             working += f" + {write.product(self.call.arguments['momentum'], last)}"
@@ -195,22 +195,22 @@ class UpdateWorkings:
             values = {"weight": self.step.before[place], "gradient": self.flow.gradient[place]}
             for name in self.state:
                 if np.ndim(self.step.state_after[name]):
-                    yield self._work_out_state(name, f"({weight.symbol})", place, values)
-            working = self._write_in_numbers("change", place, values)
+                    yield self._work_out_optimiser_state(name, f"({weight.symbol})", place, values)
+            working = self._substitute_numbers("change", place, values)
         yield write.line(f"Δ{weight.symbol}", working, self.flow.weight_change(weight.place))
 
-    def _work_out_state(
+    def _work_out_optimiser_state(
         self, name: str, owner: str, place: int, values: dict[str, Any]
     ) -> Calculation:
         after = _read_state(self.step.state_after[name], place)
-        working = self._write_in_numbers(name, place, values)
+        working = self._substitute_numbers(name, place, values)
         return self.write.line(_primed_symbol(name) + owner, working, after)
 
-    def _write_in_numbers(self, output: str, place: int, values: dict[str, Any]) -> str:
+    def _substitute_numbers(self, output: str, place: int, values: dict[str, Any]) -> str:
         assert self.formula
         known = {name: _read_state(self.step.state_before[name], place) for name in self.state}
         known |= {"weight": 0.0, "gradient": 0.0, "loss": self.step.loss}
-        known[RATE] = self._rate_for(place)
+        known[RATE] = self._learning_rate_at(place)
         worked = [self.formula.outputs[name] for name in self.state]
         return self.write.fill_in(self.formula, output, known | values, worked)
 
@@ -229,7 +229,7 @@ class UpdateWorkings:
             lines.append(write.line(weight.symbol, working, self.step.after[place]))
         return WorkedTable(f"New weights of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
-    def _tabulate_averages(
+    def _tabulate_weight_averages(
         self, layer: NumberedLayer, weights: list[Weight], share: float
     ) -> WorkedTable:
         write, step, lines = self.write, self.step, []

@@ -24,7 +24,7 @@ MOST_OPERATIONS, MOST_STEPS = 80, 12  # a longer calculation is shown by its ans
 Element = tuple[Operation, int]
 
 
-class ElementWorkings:
+class ArrayElementWorkings:
     """Writes out the arithmetic behind single elements of a graph's arrays, for one example.
 
     Each sum, maximum and product of matrices on the way is a step τ, with lines of its own. `name`
@@ -106,7 +106,7 @@ class ElementWorkings:
                 for a, b in zip(across.tolist(), down.tolist(), strict=True)
             ]
         if isinstance(operation, op.Map):
-            return "", [self._expand_map(operation, index)]
+            return "", [self._expand_elementwise(operation, index)]
         return "", [self._expand(element)]
 
     def _expand(self, element: Element) -> Node:
@@ -116,10 +116,10 @@ class ElementWorkings:
             return constant(operation.values[index])
         has_symbol = operation in self._steps or element in self._written
         if isinstance(operation, op.Map) and not has_symbol:
-            return self._expand_map(operation, index)
+            return self._expand_elementwise(operation, index)
         return self._make_variable(element)
 
-    def _expand_map(self, operation: op.Map, index: int) -> Node:
+    def _expand_elementwise(self, operation: op.Map, index: int) -> Node:
         if (operation, index) not in self._expanded:
             operands = operation.operands.items()
             terms = {variable(name): self._expand((x, index % x.size)) for name, x in operands}
@@ -203,7 +203,7 @@ class GroupWorkings:
         inputs |= {"loss": step.loss, "rate": flow.rate, **step.state_before}
         read = {name: inputs[name] for name in graph.inputs} if graph else {}
         name = self._name_input_element
-        self.elements = graph and ElementWorkings(write, graph, read, flow.weights, name)
+        self.elements = graph and ArrayElementWorkings(write, graph, read, flow.weights, name)
 
     def write_out(self, weights: list[Weight], optimiser: str) -> Iterator[Block]:
         """Yields the worked changes of the given weights in this group, and any random draws."""
@@ -224,11 +224,11 @@ class GroupWorkings:
             if len(after) == len(self.places) or not self.shared_state_is_shown:
                 for index in self._choose_elements(len(after), indexes):
                     symbol = self._write_symbol(key, index, "'")
-                    pairs += self._work_out(symbol, key, index, after[index])
+                    pairs += self._work_out_element(symbol, key, index, after[index])
         self.shared_state_is_shown = True
         for index, place in zip(indexes, self.places[indexes], strict=True):
             symbol = f"Δ{self._write_symbol('weight', index)}"
-            pairs += self._work_out(symbol, "weight", index, flow.weight_change(place))
+            pairs += self._work_out_element(symbol, "weight", index, flow.weight_change(place))
         formulas = _keep_one_formula_per_kind([formula for _, formula in pairs if formula])
         yield WorkedTable(f"Changes in {name} ({optimiser})", formulas, [line for line, _ in pairs])
 
@@ -236,7 +236,7 @@ class GroupWorkings:
         """Returns the indexes to show: `indexes` for a per-weight array, or else 0, 1, 2..."""
         return indexes if size == len(self.places) else list(range(min(size, self.write.limit)))
 
-    def _work_out(
+    def _work_out_element(
         self, symbol: str, key: str, index: int, value: float
     ) -> Iterator[tuple[Calculation, str]]:
         old = self.graph.inputs.get("weight") if self.graph and key == "weight" else None

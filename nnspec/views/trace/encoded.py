@@ -13,7 +13,7 @@ from nnspec.encoding import Encoding, Field, Output
 from nnspec.encoding.decoders import Bands, Codebook, Exponential, Hill, Linear, Threshold, Winner
 from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window, columns_of
 from nnspec.formula.node import variable
-from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw, is_raw_target
+from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw_target, is_unscaled
 from nnspec.table.column import texts_of_lengths
 from nnspec.training.recording import TraceContext
 from nnspec.views.maths import to_plain_text, verbatim
@@ -29,7 +29,7 @@ MOST_TERMS = 10_000  # of a formula in JSON
 MOST_LISTED = 16  # formulas beside a model's weights
 
 
-def _write_input_unit(form: Form, unit: int, write: Notation) -> str:
+def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
     """Returns the formula by which one input unit is encoded from its columns."""
     match form:
         case Affine(curve=None):
@@ -52,7 +52,7 @@ def _write_input_unit(form: Form, unit: int, write: Notation) -> str:
     raise TypeError(form)
 
 
-def _write_target_unit(target: Output, unit: int, write: Notation, number: str = "") -> str:
+def _write_target_formula(target: Output, unit: int, write: Notation, number: str = "") -> str:
     """Returns the formula that encodes one target unit, with `number` filled in if given."""
     name, y = target.name, number or verbatim(target.name)
     match decoder := target.decoder:
@@ -85,7 +85,7 @@ def _list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
     return ((target, unit) for target in encoding.targets for unit in range(len(target.units)))
 
 
-def list_encodings(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
+def list_encoding_formulas(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
     """Returns (name, formula) for the first encoded units, and a note if there are more."""
     rows = list(islice(_write_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1))
     rest = "`nnspec trace --json` has the other units' formulas."
@@ -94,12 +94,12 @@ def list_encodings(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
 
 def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
     for name, (form, unit) in zip(encoding.unit_names, _list_input_units(encoding), strict=True):
-        if not is_raw(form):
-            yield name, to_plain_text(_write_input_unit(form, unit, write))
+        if not is_unscaled(form):
+            yield name, to_plain_text(_write_input_formula(form, unit, write))
     for target, unit in _list_target_units(encoding):
         if target.kind == "number" and not is_raw_target(target):
             name = f"{target.name}[{unit + 1}]" if len(target.units) > 1 else target.name
-            yield name, to_plain_text(_write_target_unit(target, unit, write))
+            yield name, to_plain_text(_write_target_formula(target, unit, write))
 
 
 def describe_encoding(encoding: Encoding) -> str:
@@ -147,15 +147,15 @@ def _write_nonlinearity(form: Affine, write: Notation, x: str) -> str:
     return write.in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
 
 
-def formulas_json(encoding: Encoding) -> dict[str, list[str]]:
+def encoding_formulas_json(encoding: Encoding) -> dict[str, list[str]]:
     """Returns the formula of every input unit and target unit, with all its digits."""
     write = Notation(17, MOST_TERMS)
-    inputs = (_write_input_unit(*unit, write) for unit in _list_input_units(encoding))
-    targets = (_write_target_unit(*unit, write) for unit in _list_target_units(encoding))
+    inputs = (_write_input_formula(*unit, write) for unit in _list_input_units(encoding))
+    targets = (_write_target_formula(*unit, write) for unit in _list_target_units(encoding))
     return {"inputs": [*map(to_plain_text, inputs)], "targets": [*map(to_plain_text, targets)]}
 
 
-def cells_json(recording: TraceContext, examples: Indexes) -> dict[str, Any]:
+def example_cells_json(recording: TraceContext, examples: Indexes) -> dict[str, Any]:
     """Returns the examples' raw cells and encoded, unaugmented values, as data for JSON."""
     cells: dict[str, list[CellValue]] = {}
     for field in recording.encoding.fields:
@@ -224,7 +224,7 @@ class EncodingWorkings:
     def _tabulate_inputs(self, symbols: list[str], values: Floats) -> Iterator[Block]:
         recording, write = self.recording, self.write
         forms = list(islice(_list_input_units(recording.encoding), write.limit))
-        if all(is_raw(form) for form, _ in forms):
+        if all(is_unscaled(form) for form, _ in forms):
             return
         read = dict.fromkeys(name for form, _ in forms for name in columns_of(form))
         fields = [field for field in recording.encoding.fields if field.name in read]
@@ -241,7 +241,7 @@ class EncodingWorkings:
                     formulas.append(f"{line.symbol} = {formula}")
                     lines.append(line)
             else:
-                formulas.append(f"{symbol} = {_write_input_unit(form, unit, write)}")
+                formulas.append(f"{symbol} = {_write_input_formula(form, unit, write)}")
                 lines.append(write.line(symbol, "", value))
         yield WorkedTable("Encoded inputs", formulas, lines)
 
@@ -271,9 +271,9 @@ class EncodingWorkings:
         yield Givens("Target cells", [self._write_cell(name, cells[name][0]) for name in shown])
         formulas, lines = [], []
         for (target, unit), symbol, value in zip(wanted, symbols, values, strict=False):
-            formulas.append(f"{symbol} = {_write_target_unit(target, unit, write)}")
+            formulas.append(f"{symbol} = {_write_target_formula(target, unit, write)}")
             number = "" if target.classes else write.factor(cells[target.name][0])
-            working = number and _write_target_unit(target, unit, write, number)
+            working = number and _write_target_formula(target, unit, write, number)
             lines.append(write.line(symbol, working, value))
         yield WorkedTable("Encoded targets", formulas, lines)
 

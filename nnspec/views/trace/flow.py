@@ -177,7 +177,7 @@ class StepFlow:
     @cached_property
     def gradient(self) -> Floats:
         """The gradient that the optimiser is given, after clipping and weight decay."""
-        whole = self.clipping * self.replay.gradient + self.task.decays * self.weights
+        whole = self.clipping * self.replay.gradient + self.task.weight_decays * self.weights
         return np.where(self.task.free, whole, 0)
 
     @cached_property

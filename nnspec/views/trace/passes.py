@@ -16,7 +16,7 @@ from nnspec.network.layers import Head
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer
 from nnspec.views.trace.blocks import Block, Calculation, WorkedTable
-from nnspec.views.trace.elements import ElementWorkings
+from nnspec.views.trace.elements import ArrayElementWorkings
 from nnspec.views.trace.encoded import EncodingWorkings
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
@@ -75,7 +75,7 @@ class ForwardWorkings(RowWorkings):
             return f"o_{{{layer.sources[index]}}}"
 
         plugin, inputs = self.flow.plugins[layer.name], {"x": self.output[layer.sources]}
-        elements = ElementWorkings(self.write, plugin.forward, inputs, self.flow.weights, name)
+        elements = ArrayElementWorkings(self.write, plugin.forward, inputs, self.flow.weights, name)
         for unit, q in enumerate(layer.units[: self.write.limit]):
             result = f"{self.plugin_output_letter(layer)}_{{{q}}}"
             yield from elements.work_out(result, (plugin.output, unit), self.net[q])
@@ -151,7 +151,7 @@ class BackwardWorkings(RowWorkings):
             else:
                 write_delta = partial(self._write_hidden_error, layer)
                 yield self._tabulate_deltas(layer, layer.units, write_delta)
-                yield from self._tabulate_passed_back(layer)
+                yield from self._tabulate_plugin_errors(layer)
 
     def _tabulate_deltas(
         self, layer: NumberedLayer, units: range, delta: Callable[[int], Written]
@@ -163,7 +163,7 @@ class BackwardWorkings(RowWorkings):
             lines.append(self.write.line(f"δ_{{{q}}}", numbers, self.delta[q]))
         return WorkedTable(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
-    def _tabulate_passed_back(self, layer: NumberedLayer) -> Iterator[Block]:
+    def _tabulate_plugin_errors(self, layer: NumberedLayer) -> Iterator[Block]:
         """Yields a table of the errors that a plugin layer propagates back to hidden units."""
         write, lines = self.write, []
         for column in np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]:
@@ -212,7 +212,7 @@ class BackwardWorkings(RowWorkings):
     def _write_hidden_delta(self, layer: NumberedDense, q: int) -> Written:
         head, error = layer.layer.heads[0], self._write_hidden_error(layer, q)
         if head.function is not None:
-            return _write_product(self._write_slope(layer, head, q), error)
+            return _write_product(self._write_transfer_slope(layer, head, q), error)
         errors = self.flow.error[self.row, layer.units]
         outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
         symbols, numbers = self._write_softmax_delta(outputs, errors, q - layer.units.start)
@@ -237,7 +237,7 @@ class BackwardWorkings(RowWorkings):
         error = self._write_as_difference(errors, misses, scale, targets[unit], q) or general
         if by == "net" or self.task.ignores_slope:
             return error
-        return _write_product(error, self._write_slope(layer, head, q))
+        return _write_product(error, self._write_transfer_slope(layer, head, q))
 
     def _write_as_difference(
         self, errors: Floats, misses: Floats, scale: float, target: float, q: int
@@ -255,7 +255,7 @@ class BackwardWorkings(RowWorkings):
         numbers = f"{factor(outputs[unit])} × ({factor(errors[unit])} − ({mean}))"
         return "f(net_{q}) × (e_{q} − Σ f(net_{k}) e_{k})", numbers
 
-    def _write_slope(self, layer: NumberedDense, head: Head, q: int) -> Written:
+    def _write_transfer_slope(self, layer: NumberedDense, head: Head, q: int) -> Written:
         assert head.function is not None
         value = head.function.outputs["value"] if isinstance(head.function, Formula) else None
         if layer.name not in self.task.dropout and value in _SLOPES:

@@ -7,14 +7,14 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
-from nnspec.model.raw_weights import RawLayer, raw_json, raw_layers
+from nnspec.model.raw_weights import RawLayer, unscaled_json, unscaled_layers
 from nnspec.network.layers import PluginLayer
 from nnspec.training.recording import Recording
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
 from nnspec.views.trace.blocks import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
-from nnspec.views.trace.encoded import cells_json, describe_encoding, formulas_json
+from nnspec.views.trace.encoded import describe_encoding, encoding_formulas_json, example_cells_json
 from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
@@ -75,7 +75,7 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
     if notice := describe_encoding(recording.encoding):
         yield Prose(f"{notice} Each row shows that step first.")
-    raw = raw_layers(recording.encoding, recording.task.network, first.step.before)
+    raw = unscaled_layers(recording.encoding, recording.task.network, first.step.before)
     for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
         if call := stated.plugin:
             yield from _introduce_plugin(layer, spelt_call(call.name, call.arguments), write, first)
@@ -85,10 +85,10 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
             caption = f"Starting weights of {layer.name} ({_name_units(layer.units)})"
             yield Givens(caption, equations)
         if layer.name in raw:
-            yield _write_raw_weights(layer, raw[layer.name], write)
+            yield _write_unscaled_weights(layer, raw[layer.name], write)
 
 
-def _write_raw_weights(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Givens:
+def _write_unscaled_weights(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Givens:
     equations = []
     for unit, q in enumerate(layer.units[: write.limit]):
         pairs = zip(raw.weights[unit], raw.sources, strict=True)
@@ -132,7 +132,7 @@ def trace_json(recording: Recording) -> dict[str, Any]:
     return {
         "engine": recording.engine,
         "inputs": recording.encoding.unit_names,
-        "encoding": formulas_json(recording.encoding),
+        "encoding": encoding_formulas_json(recording.encoding),
         "steps": [_step_json(flow) for flow in _replay_steps(recording)],
     }
 
@@ -143,16 +143,16 @@ def _step_json(flow: StepFlow) -> dict[str, Any]:
     arrays |= {"gradients": flow.gradient} if step.epoch else {}
     arrays |= {"changes": step.after - flow.weights, "new_values": step.after}
     arrays |= {"averages": step.state_after[AVERAGE]} if step.epoch and flow.task.average else {}
-    raw = raw_layers(flow.recording.encoding, flow.task.network, step.before)
+    raw = unscaled_layers(flow.recording.encoding, flow.task.network, step.before)
     return {
         "epoch": step.epoch,
         "examples": (step.rows + 1).tolist(),
-        **cells_json(flow.recording, step.rows),
+        **example_cells_json(flow.recording, step.rows),
         "inputs": step.inputs.tolist(),
         "targets": step.targets.tolist(),
         "loss": step.loss,
         **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
-        "layers": [_layer_json(flow, x, arrays) | raw_json(raw.get(x.name)) for x in layers],
+        "layers": [_layer_json(flow, x, arrays) | unscaled_json(raw.get(x.name)) for x in layers],
     }
 
 
