@@ -96,7 +96,9 @@ def test_the_slider_runs_to_the_last_epoch_and_marks_the_kept_one(page, hostile)
 def test_it_fits_a_phone_and_paper(page, media, width):
     page.emulate_media(media=media)
     page.set_viewport_size({"width": width, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    needed = page.evaluate("document.documentElement.scrollWidth")
+    page.emulate_media(media="screen")  # the other tests share the page
+    assert needed <= width
 
 
 def test_a_saved_model_gets_what_can_be_drawn(cli, write, tmp_path):
