@@ -18,7 +18,7 @@ from nnspec.dataset.timeline import Lookback, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
-from nnspec.table import Column, Table, join
+from nnspec.table import Column, Picture, Table, join
 from nnspec.table.spelling import labels_to_store, match_boolean_spelling, respell_as_labels
 from nnspec.table.totals import refuse_subtotal_rows
 from nnspec.wording import brief, counted, listed
@@ -62,6 +62,12 @@ class Dataset:
         table, origins, positions = self.table.take(kept), self.origins[kept], self.positions[kept]
         series = self.series and replace(self.series, rows=self.series.rows[kept])
         return replace(self, table=table, origins=origins, series=series, positions=positions)
+
+    @cached_property
+    def picture(self) -> Picture | None:
+        """Gives the picture that the reader declares, if the spec uses all its pixels."""
+        picture = self.table.picture
+        return picture if picture and all(x in self.table for x in picture.columns) else None
 
     @cached_property
     def own_rows(self) -> Indexes:

@@ -3,6 +3,7 @@
 from nnspec.table.column import MISSING, UNSEEN, Column, Labels, NumberColumn, Places, TextColumn
 from nnspec.table.frames import table_from
 from nnspec.table.meaning import Style, Vocabulary
+from nnspec.table.pictures import Picture
 from nnspec.table.table import Table, inline_table, join, numbered
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Column",
     "Labels",
     "NumberColumn",
+    "Picture",
     "Places",
     "Style",
     "Table",

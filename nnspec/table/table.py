@@ -24,6 +24,7 @@ from nnspec.table.column import (
 )
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.meaning import Style, Vocabulary
+from nnspec.table.pictures import Picture
 from nnspec.wording import counted, listed, tidy
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -45,6 +46,7 @@ class Table:
     verbatim: tuple[Column, ...] = ()  # as stored, the columns whose values lose something
     headings: Mapping[str, str] = field(default_factory=dict)  # that `columns` took the place of
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that find a column
+    picture: Picture | None = None  # where each row holds one
 
     def __len__(self) -> int:
         return len(self.places.lines)

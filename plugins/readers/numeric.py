@@ -13,7 +13,7 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.diagnostics import Span, error
 from nnspec.protocols import FilePath
-from nnspec.table import NumberColumn, Places, Table, numbered
+from nnspec.table import NumberColumn, Picture, Places, Table, numbered
 from nnspec.table.numerals import plain_number
 from nnspec.table.table import check_column_count
 from nnspec.table.text import open_bytes, read_lines, unpacked_file_name
@@ -137,20 +137,23 @@ class Idx:
     def read(self) -> Table:
         images = _idx_array(self.path)
         places = Places.within(self.path, np.arange(len(images)) + 1)
-        table = _table(numbered("x", images.shape[1]), images, places)
+        table = _table(numbered("x", images[0].size), images.reshape(len(images), -1), places)
+        if images.ndim in (3, 4):
+            height, width, channels = (*images.shape[1:], 1)[:3]
+            table = replace(table, picture=Picture((height, width, channels), table.names))
         if self.labels is None:
             return table
         labels = _idx_array(self.labels)
-        if labels.shape != (len(images), 1):
+        if not len(labels) == labels.size == len(images):
             count = counted(len(images), "image")
             message = f"the file does not hold one label for each of {count}"
             raise error("row-count", message, Span(self.labels))
-        columns = (*table.columns, NumberColumn("label", labels[:, 0], places))
+        columns = (*table.columns, NumberColumn("label", labels.ravel(), places))
         return replace(table, columns=columns, outputs=("label",), has_vetted_inputs=True)
 
 
 def _idx_array(path: str) -> Array:
-    """Reads an IDX file as an array of items × their values."""
+    """Reads an IDX file as an array, whose first axis is the items."""
     with open_bytes(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or any(magic[:2]) or magic[2] not in _IDX_TYPES or not magic[3]:
@@ -163,5 +166,5 @@ def _idx_array(path: str) -> Array:
         items = f"{rows:,} items of {counted(width, 'value')}"
         message = f"the file declares {items}, and has another size"
         raise error("row-count", message, Span(path))
-    values = np.frombuffer(content, dtype).reshape(rows, width)
+    values = np.frombuffer(content, dtype).reshape(rows, *(sides if len(sides) < 4 else [width]))
     return values.astype(dtype.newbyteorder("="), copy=False)
