@@ -154,7 +154,7 @@ class Objective(Protocol):
 
     @property
     def pace(self) -> Floats:
-        """Each weight's multiple of `rate` in this epoch, from the schedule and the paces."""
+        """The factor that scales `rate` for each weight now: its pace times the schedule."""
 
     def loss(self, weights: Floats) -> float: ...
 

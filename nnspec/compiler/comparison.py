@@ -69,7 +69,7 @@ class Lineup:
     diagnostics: list[Diagnostic]  # those notes, after the specs' own warnings
 
     @property
-    def share_their_loss(self) -> bool:
+    def has_common_loss(self) -> bool:
         """Whether the score `loss`, and so the height of a curve, means the same for all."""
         return have_common_loss([x.plan for x in self.entries.values()], self.specs[0].registry)
 
@@ -113,7 +113,7 @@ def _map_or_raise(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
 
 
 def _prepare_for_comparison(spec: Compilation) -> Compilation:
-    """Returns the spec without `expect` or its choices' `search`; refuses unlistable choices."""
+    """Drops a spec's `expect` and `search`, and refuses `between` or too many candidates."""
     for dimension in (dimension for dimension in spec.dimensions if not dimension.options):
         message = "a comparison lists its candidates, and `between` has no end of them"
         advice = f"name some values, as in `choose({dimension.low:g}, {dimension.high:g})`"
@@ -322,7 +322,7 @@ def _count_lag_rows(spec: Compilation) -> int:
 
 def _row_positions(spec: Compilation) -> Indexes:
     dataset = _dataset_of(spec)
-    return np.sort(dataset.positions[dataset.own_rows])
+    return np.sort(dataset.positions[dataset.main_rows])
 
 
 def _check_same_cells(first: Compilation, other: Compilation, positions: Indexes) -> None:

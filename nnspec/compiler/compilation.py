@@ -63,7 +63,7 @@ class Compiled:
         return bool(self.candidates) and "recipe" in self.plan.defaults
 
     def to_spec(self, plan: Plan | None = None) -> str:
-        """Returns the plan as a spec with every default, or a stated search as it was written."""
+        """Returns the plan as spec text with its defaults. A user's search is left as written."""
         if plan is None and self.search and self.searches_by_recipe:
             plans = {name: candidate for name, (candidate, _) in self.candidates.items()}
             return blend_to_spec(plans, self.search.settings(), self.columns, self.registry)
@@ -138,7 +138,7 @@ class ProblemWithCandidates:
     def plan(
         self, resolved: Context, seed: int | None, samples: Samples | None = None
     ) -> tuple[Context, PlannedCandidate | None]:
-        """Plans a resolved choice. Returns its context, and the candidate unless it is wrong."""
+        """Makes a candidate's plan. Returns a context of diagnostics, and the result or None."""
         context = self.context.fork(resolved.settings)
         context.report(*resolved.diagnostics)
         context.files += resolved.files
@@ -284,7 +284,7 @@ class Compilation:
         return replace(self, recipe=recipe).compiled
 
     def _sort(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-        """Returns the errors, or else the warnings and notes, in line order, the data's first."""
+        """Returns the diagnostics in line order. If there are any errors, only those are kept."""
 
         def place(diagnostic: Diagnostic) -> tuple[int, int]:
             span = diagnostic.used_at or diagnostic.span

@@ -108,7 +108,7 @@ class Context:
         return replace(self, settings=settings, columns=columns, diagnostics=[], **copies)
 
     def value(self, name: str, default: Any = None) -> Any:
-        """Returns a setting's value, or the default if absent. Raises Skip if it is invalid."""
+        """Returns a setting's value or the default. An invalid one raises SkipCheck."""
         return require_value(self.settings[name]) if name in self.settings else default
 
     def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -127,7 +127,7 @@ class Context:
         return None
 
     def attempt_all(self, step: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        """Returns the step's result for each item. If any fail, it reports all and raises Skip."""
+        """Returns the step's result for each item. If any fail, it raises SkipCheck."""
         results = [self.attempt(step, item) for item in items]
         return [need(result) for result in results]
 
@@ -176,7 +176,7 @@ class Context:
 
 
 class BlockValues:
-    """The values of one block of settings, each as it is given or else by default."""
+    """The values of one block of settings, such as `train`, with defaults for those not stated."""
 
     def __init__(self, context: Context, settings: Settings, kind: str, owner: str = "") -> None:
         """Selects the block `kind`. A layer's defaults are recorded under its name, `owner`."""
@@ -221,14 +221,14 @@ class BlockValues:
 
 
 def need(value: T | None) -> T:
-    """Returns the value, or raises Skip if an earlier error has left it None."""
+    """Returns the value, or raises SkipCheck if an earlier error has left it None."""
     if value is None:
         raise SkipCheck
     return value
 
 
 def require_value(setting: Setting) -> Any:
-    """Returns the setting's typed value, or raises Skip if it has none."""
+    """Returns the setting's typed value, or raises SkipCheck if it has none."""
     if isinstance(setting.value, NoValue):
         raise SkipCheck
     return setting.value

@@ -40,9 +40,9 @@ def check_inputs(
     split: Split,
     lineage: Lineage,
 ) -> list[Diagnostic]:
-    """Reports leaks among inputs the spec did not name; if none, targets that sum the inputs."""
+    """Reports `unasked` inputs that leak a target or, if none does, inputs that sum to a target."""
     table = dataset.table
-    table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
+    table = table if len(dataset.main_rows) == len(table) else table.take(dataset.main_rows)
     refusals = {}
     for name, objection in find_unfit_inputs(table, inputs, unasked, targets).items():
         # A series may be told its own name, and a split by groups leaves nothing to memorise.
@@ -103,7 +103,7 @@ def check_held_out_repeats(plan: Plan, dataset: Dataset, rows: Partition) -> Ite
     if is_dealt and not any(x and (x.reader or x.declared) for x in (split.validation, split.test)):
         return
     is_natural = are_duplicates_expected(table[name] for x in plan.inputs for name in x.columns)
-    data_rows = np.sort(firsts[dataset.own_rows])
+    data_rows = np.sort(firsts[dataset.main_rows])
     parts = ("validation", split.validation, rows.validation), ("test", split.test, rows.test)
     for name, part, held in parts:
         if part is None or not len(held):
@@ -146,8 +146,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     else:
         distinct = len(column.labels().present)
         check_category_count(column, distinct)
-        if len(dataset.own_rows) < len(column):  # in the other files, `Yes` matches `yes`
-            column = respell_as_labels(column, column.take(dataset.own_rows).labels().present)
+        if len(dataset.main_rows) < len(column):  # in the other files, `Yes` matches `yes`
+            column = respell_as_labels(column, column.take(dataset.main_rows).labels().present)
         strays = list(warn_of_label_variants(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays

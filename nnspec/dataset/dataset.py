@@ -70,7 +70,7 @@ class Dataset:
         return picture if picture and all(x in self.table for x in picture.columns) else None
 
     @cached_property
-    def own_rows(self) -> Indexes:
+    def main_rows(self) -> Indexes:
         """Gives the indexes of the rows from the main data file, not a validation or test file."""
         return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
 

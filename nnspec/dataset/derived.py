@@ -41,7 +41,7 @@ class Lineage:
         return Lineage(tuple(made for made in self.derived if made.name in wanted))
 
     def origins(self, names: Iterable[str], present: bool = False) -> list[str]:
-        """Returns the file's columns that `names` are made from; `present` skips lagged reads."""
+        """Returns the file's columns that `names` are made from; with `present`, not via lags."""
         visited: dict[str, None] = {}
         waiting = list(names)[::-1]
         while waiting:
@@ -196,7 +196,7 @@ def operand_values(operand: Operand, column: Column) -> Floats:
 
 
 def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict[str, Diagnostic]:
-    """Returns, by made column, a warning on the first of `rows` for which its formula fails."""
+    """Returns a warning for each made column whose formula fails in one of `rows`, by name."""
     warnings = {}
     for made in (made for made in derived if isinstance(made, Calculated)):
         failed: Indexes = np.flatnonzero(table[made.name].missing & rows)

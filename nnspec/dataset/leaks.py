@@ -114,7 +114,7 @@ def is_sum_a_leak(table: Table, terms: Sequence[str], others: Sequence[str]) -> 
 
 
 def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list[str], Floats]:
-    """Returns the `names` with few gaps, and a mean-centred sample of them and of `last`."""
+    """Returns the `names` that have few gaps, and a sample of those columns and `last`, centred."""
     rows = _sample_rows(np.flatnonzero(~table[last].missing), 10 * _MOST_TERMS)
     cells = {name: table[name].take(rows).loose_numbers() for name in [*names, last]}
     # A column with many gaps would leave no whole rows in which to find the others.

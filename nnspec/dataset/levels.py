@@ -56,7 +56,7 @@ class TargetInversion:
 
     @property
     def operands(self) -> list[str]:
-        """Gives the columns, besides the target, that are needed to recover the level."""
+        """The other columns that are needed to recover the original column from the target."""
         solved = {self.target, *self.settled}
         return [name for made in self.inverses for name in made.sources if name not in solved]
 

@@ -107,7 +107,7 @@ class Timetable:
         return np.asarray(open_time < stride / 2)
 
     def absent_days(self, earlier: Floats, later: Floats) -> tuple[Floats, Floats]:
-        """Counts the whole open days between these pairs of times, and the periods in them."""
+        """Returns the whole open days between each pair of times, and those days' period counts."""
         starts, ends = (np.floor(times + HALF_SECOND) + weekday(0) for times in (earlier, later))
         length = np.maximum(self._open_time_until(ends) - self._open_time_until(starts + 1), 0)
         days = np.ceil(length * self.open_weekday_count / self._edges_and_open_totals[1][-1] - 0.25)

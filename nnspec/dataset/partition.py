@@ -75,13 +75,13 @@ def _count_rows_to_hold_out(
 
 
 def _pick_least_used_rows(dataset: Dataset, rows: Indexes, most: RowUse) -> Indexes:
-    """Returns the rows that the starting model used no further than `most`, or else all rows."""
+    """Returns the rows whose use by the starting model is at most `most`, or all if none is."""
     eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
     return eligible if len(eligible) else rows
 
 
 def for_validation(plan: Plan) -> Plan:
-    """Returns the plan for drawing validation rows, in which `together_in_test` does not apply."""
+    """Returns the plan to draw validation rows with, which lets `together_in_test` rows part."""
     if plan.split.repeats != "together_in_test":
         return plan
     return replace(plan, split=replace(plan.split, repeats="independent"))
@@ -123,7 +123,7 @@ def _draw_held_out_rows(plan: Plan, dataset: Dataset, rows: Indexes, count: int)
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """Returns `count` (training, held-out) folds, avoiding holding out a starting model's rows."""
+    """Returns `count` (training, held-out) pairs, in which the rows take turns to be held out."""
     turns = _fold_new_rows_or_all(_deal_rotating_folds, plan, dataset, rows, count)
     return [(_remove_rows(rows, held), held) for held in turns]
 
@@ -309,7 +309,7 @@ def _group_sizes_and_strata(groups: Indexes, strata: Indexes) -> tuple[Indexes, 
 def _draw_groups_by_stratum(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Array:
-    """Marks whole groups to hold out, near each stratum's quota, sparing one of each to train."""
+    """Returns a mask of about `count` rows to hold out, drawn as whole groups from each stratum."""
     sizes, group_strata = _group_sizes_and_strata(groups, strata)
     ends = np.cumsum(np.bincount(group_strata))[:-1]
     queues = np.split(_shuffle_within_strata(group_strata, random), ends)

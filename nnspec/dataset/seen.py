@@ -184,7 +184,7 @@ class SeenRows:
         spared: int,
         group: str | None = None,
     ) -> "SeenRows":
-        """Returns this record plus a run's training and validation rows, and their groups."""
+        """Returns a copy that also records a new run's training and validation rows and groups."""
         if not self.is_complete:
             return self
         known = self.uses(table, counts_copies=True)

@@ -18,7 +18,7 @@ Augmenter = Callable[[np.random.Generator], tuple[Floats, Floats]]
 
 @dataclass(frozen=True, eq=False)
 class Material:
-    """The data given to a balance or augment plugin, which must fit to training rows only."""
+    """The rows and examples given to a balance or augment plugin, with which rows train."""
 
     table: Table
     encoding: Encoding

@@ -186,7 +186,7 @@ class RowTimeGaps(NamedTuple):
 
 
 def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = None) -> RowTimeGaps:
-    """Measures the distances between rows, and refuses rows that repeat or are off their steps."""
+    """Counts the periods between successive rows, and refuses repeated or irregular times."""
     assert time.step is not None
     column = table[time.column]
     clocks, instants = column.numbers(), column.to_utc_days()
@@ -229,7 +229,7 @@ def distances_between(times: Floats, series: Indexes) -> tuple[Indexes, Floats]:
 def _undo_daylight_saving(
     time: Time, clocks: Floats, series: Indexes, rows: Indexes, distances: Floats
 ) -> tuple[Indexes, Floats, Array]:
-    """Returns row order and time gaps without daylight-saving jumps, and a repeated-hour mask."""
+    """Corrects `rows` and `distances` for clock changes, and also marks a repeated hour's rows."""
     assert time.step is not None
     is_second = distances == 0
     is_second[is_second] = _is_night_of_clock_change(clocks[rows[is_second]])

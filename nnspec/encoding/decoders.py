@@ -198,7 +198,7 @@ class Hill:
 
     @cached_property
     def profiles(self) -> Floats:
-        """Gives the bumps as candidates × units, with one centre beyond either end."""
+        """The units' ideal outputs for each centre that decoding tries, as centres × units."""
         centres = np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
         return np.asarray(self._gaussian_bump(np.arange(self.units), centres[:, None]))
 

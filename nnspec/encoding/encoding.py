@@ -59,7 +59,7 @@ class Encoding:
         return tuple(form for form in self.forms if isinstance(form, Window))
 
     def starts(self, table: Table) -> Indexes | None:
-        """Returns the index of each row's first example, then the total; None without a window."""
+        """With a `window`, returns each row's first example index and then the total; else None."""
         if not self.windows:
             return None
         first, *others = (table[window.column] for window in self.windows)

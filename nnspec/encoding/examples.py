@@ -21,10 +21,10 @@ _BLOCKS_IN_A_RUN = 8  # that one thread encodes
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The operations that give a layer's values, with its one-hot `codes` kept as indexes.
+    """A layer's values in the graph, stored compactly: plain numbers, and one index per one-hot.
 
-    `numbers` has the other units in their order. `indexes` has an element for each code: the place
-    of its unit that is 1, among the units of all the codes, or -1 if none is.
+    `codes` has the range of units of each one-hot code, and `numbers` all other units, in order.
+    `indexes` has the place of each code's active unit among all the coded units, or -1 for none.
     """
 
     numbers: Operation

@@ -92,7 +92,7 @@ class Surprises:
         self.examples[name] = [*dict.fromkeys(self.examples.get(name, []) + labels)][:_EXAMPLES]
 
     def notes(self) -> list[Diagnostic]:
-        """Gives, for each kind, a warning on each of the first few columns and one on the rest."""
+        """Returns warnings about the unusual values counted, naming only the first few columns."""
         notes = list(self.firsts.values())
         for kind, phrase in _KINDS.items():
             counts = [(name, n) for (code, name), n in self.counts.items() if n and code == kind]

@@ -72,7 +72,7 @@ def place_targets(targets: list[Output]) -> tuple[Output, ...]:
 
 
 def settle_positive(target: Output, decision: Decision | None, table: Table) -> Output:
-    """Returns a two-class target with its decision rule and its rarer class in the whole table.
+    """Returns the target with its decision rule and its rarer class set, if it has two classes.
 
     The rarer class only says what the scores are about, and must be the same in every fold.
     """

@@ -121,7 +121,7 @@ def apply_threshold(target: Output, decoded: Decoded) -> Decoded:
 
 
 def confidence(name: str, decoded: Decoded) -> Operation:
-    """Builds the confidence: the decision rule's, or else the top strength less the second."""
+    """Builds a class answer's confidence: by default, the top strength minus the runner-up's."""
     if decoded.confidence:
         return decoded.confidence
     strengths = decoded.strengths

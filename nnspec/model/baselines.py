@@ -38,7 +38,7 @@ Naive = Mapping[str, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
-    """The constant and linear baselines' parameters: a column per number target and per class."""
+    """The fitted parameters of the two simple models, constant and linear, that scores compare."""
 
     encoding: Encoding  # the plain one
     trivial: Floats  # each target's mean, or its classes' shares
@@ -75,7 +75,7 @@ class Baselines:
         return predictors
 
     def usable_predictors(self, naive: Container[str]) -> dict[str, Predictor]:
-        """Returns the baselines by name, leaving out any naive forecast that is not in `naive`."""
+        """Returns the baselines by name, with only those naive forecasts that `naive` names."""
         return {k: v for k, v in self.predictors.items() if k not in NAIVE or k in naive}
 
     def answers(

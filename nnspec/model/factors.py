@@ -100,7 +100,7 @@ class InputSlots:
     def shuffle(
         self, slots: Sequence[Array], names: Iterable[str], rows: Indexes, donors: Indexes
     ) -> Changes:
-        """Returns the changed inputs of `rows`, if the named columns come from rows `donors`."""
+        """Returns the inputs that change if `rows` take the named columns from rows `donors`."""
         changed = {slot: slots[slot][donors] for name in names for slot in self.slots[name]}
         for made, operands in self.formulas:
             if not changed.keys().isdisjoint(operands):

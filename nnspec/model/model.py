@@ -214,7 +214,7 @@ class Model(ModelParts):
         return replace(dataset, notes=tuple(notes))
 
     def scores(self, dataset: Dataset, by: str | None = None) -> PartScores:
-        """Returns the model's and its baselines' scores on a dataset from `Model.labelled`."""
+        """Returns the model's and its baselines' scores on the rows from `labelled_dataset`."""
         return Evaluation(self, dataset, self.weight_column(dataset.table)).score_all(by)
 
     def weight_column(self, table: Table) -> str | None:

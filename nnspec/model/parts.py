@@ -76,7 +76,7 @@ class ModelParts:
         return self.prediction_data_for(None)
 
     def prediction_data_for(self, rows: Table | None) -> Data:
-        """Returns `prediction_data`, plus made columns that undo, say, a target's `change`."""
+        """Returns `prediction_data`, with the columns that turn a forecast change into a value."""
         data, lineage = self.source.data, self.source.lineage
         names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]

@@ -49,7 +49,7 @@ def unscaled_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[
     layers, values = {}, network.unpack(flat.astype(np.float64))
     for layer in network.dense:
         arrays, targets = values[layer.name], _scaled_targets(encoding, network, layer)
-        parts = list(_parts(encoding, network, layer, arrays["weights"]))
+        parts = list(_unscale_sources(encoding, network, layer, arrays["weights"]))
         if not targets and not any(part.is_changed for part in parts):
             continue
         weights = np.hstack([part.weights for part in parts])
@@ -99,7 +99,9 @@ class _Part:
     is_changed: bool = False
 
 
-def _parts(encoding: Encoding, network: Network, layer: Layer, weights: Floats) -> Iterator[_Part]:
+def _unscale_sources(
+    encoding: Encoding, network: Network, layer: Layer, weights: Floats
+) -> Iterator[_Part]:
     starts = np.array([units.start for units in encoding.form_units])
     for source, span in network.source_spans(layer):
         block = weights[:, span]

@@ -26,7 +26,7 @@ _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
 
 @dataclass(frozen=True)
 class Source:
-    """How a model's training data was read and what was made of it, with a record of the plan."""
+    """A model's record of its training data: the reader, the made columns and the plan."""
 
     reader: Call | None = None  # whose options other files take too
     data: Data = Data()  # noqa: RUF009 (frozen); without its reader and its rows

@@ -20,7 +20,7 @@ _FEWEST_APART = 10  # rows; fewer might miss a flag that half the rows have by c
 
 @dataclass(frozen=True)
 class TypicalRow:
-    """The reference row of explanations. Cells not stored here are medians or commonest labels."""
+    """The row that explanations compare with: by default, medians and commonest labels."""
 
     cells: Mapping[str, Cell] = field(default_factory=dict)  # of flags, and of factors but inputs
     dummies: tuple[tuple[str, ...], ...] = ()  # each category's flags, the commonest first
@@ -70,7 +70,7 @@ class TypicalRow:
         return list(dict.fromkeys(groups.get(name, (name,)) for name in names))
 
     def named_dummy_groups(self, names: Sequence[str]) -> dict[str, list[str]]:
-        """Returns the groups of `teams` by name, such as `city` for `city_Oslo`, `city_Rome`."""
+        """Returns the columns in groups by name, such as `city` for `city_Oslo` and `city_Rome`."""
         named, places = dict[str, list[str]](), {name: place for place, name in enumerate(names)}
         for team in self.group_dummies(names):
             members = sorted(team, key=places.__getitem__)

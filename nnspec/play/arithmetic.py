@@ -34,7 +34,7 @@ class LiveTrace:
 
     @property
     def weights(self) -> Floats:
-        """The weights to show: those before the update, or after it at the batch's last row."""
+        """The network's weights before the update or, once the last row is shown, after it."""
         return self.step.after if self.is_at_last_row else self.step.before
 
     def pack(self) -> Json:

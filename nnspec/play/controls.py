@@ -261,7 +261,7 @@ class Controls:
             self.editor.remove(line)
 
     def _write_out_recipe(self) -> None:
-        """Writes the network on show into the spec, if the default recipe chose that network."""
+        """Writes the displayed network's settings into the spec, if the recipe supplied them."""
         run, editor = self.run, self.editor
         if not (run and "recipe" in run.plan.defaults and run.compiled.text == editor.text):
             return

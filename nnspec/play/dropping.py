@@ -97,12 +97,12 @@ class DroppedFileRewriter:
         return None
 
     def _suits_new_file(self, text: str, earlier: ReadAttempt) -> bool:
-        """Tells whether the spec compiles or, if `earlier` failed, has no unknown columns."""
+        """Tells whether `text` compiles or, if the old file was unreadable, finds its columns."""
         codes = {diagnostic.code for diagnostic in self.session.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
 
     def _propose_data_lines(self, old: str, path: str | None, name: str) -> Iterator[str]:
-        """Yields `data` lines for the file, those that keep the most of the old one first."""
+        """Yields `data` lines that may read the file `name`, those most like `old` first."""
         if path:
             yield (swapped := old.replace(path, as_string(name)))
             if call := self._read(swapped).call:

@@ -16,7 +16,7 @@ from nnspec.training.live import LiveRun
 from nnspec.training.rehearsal import KeptNetworkFinder
 from nnspec.training.restarts import fold_rules
 from nnspec.training.result import Expectation
-from nnspec.views.summary import format_found
+from nnspec.views.summary import format_actual
 from nnspec.views.text import label
 from nnspec.wording import brief, visible
 
@@ -100,7 +100,7 @@ class ViewSelection:
         expectations = _judge_expectations(run)
         judged = [x for x in expectations if all(map(_is_measured_on_one_network, x.found))]
         quoted = [(f"`expect {visible(x.text)}`", x) for x in judged]
-        failed = [f"Failed {text}, with {format_found(x)}." for text, x in quoted if not x.passed]
+        failed = [f"Failed {text}, with {format_actual(x)}." for text, x in quoted if not x.passed]
         if failed:
             return [*sentences, *failed, _ADVICE], True
         if judged:

@@ -13,7 +13,7 @@ from nnspec.training.live import LiveRun
 from nnspec.views.inputs import ImageInputs, place_on_axis
 from nnspec.views.numbering import Numbering
 from nnspec.views.plots import PALETTE
-from nnspec.views.regions import can_be_drawn_whole
+from nnspec.views.regions import fits_in_one_plot
 from nnspec.views.scores import tabulate_confusion, tabulate_parts
 from nnspec.views.surface import TrainingSample
 from nnspec.views.text import label
@@ -33,7 +33,7 @@ class Scene:
         self._sample = TrainingSample(task, encoding, table, run.rows.train, GRADIENT_ROWS)
         self.regions: LiveRegions | None = None
         self._surface: Json | None = None
-        if can_be_drawn_whole(encoding) and [x.kind for x in encoding.fields] != ["category"]:
+        if fits_in_one_plot(encoding) and [x.kind for x in encoding.fields] != ["category"]:
             self.regions = LiveRegions(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
             surface = earlier._surface if earlier else None

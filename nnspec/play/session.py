@@ -23,7 +23,7 @@ from nnspec.wording import spelt, spelt_call, visible
 
 
 class Session:
-    """The spec in view and its run. While the text has an error, the last good run stays."""
+    """The spec that the page shows, and its run. If the text has an error, the last run stays."""
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self.folder, self.memo = folder, Memo()

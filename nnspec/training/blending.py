@@ -81,7 +81,7 @@ def blend(
     preferred: str | None,
     note: Callable[[Diagnostic], None],
 ) -> list[TrainedPlan]:
-    """Sets the candidates' shares of the blend, and returns those with one, the largest first.
+    """Sets each candidate's share of the blend, and returns those with a share, largest first.
 
     The keys of `held_out` are the candidates, the best first. The list is empty if all diverged.
     """

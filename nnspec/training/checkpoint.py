@@ -250,7 +250,7 @@ def _training_plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def _search_json(compiled: Compiled) -> dict[str, Any] | None:
-    """Returns the search's settings and its options' plan changes as JSON; None if no search."""
+    """Returns JSON of the search's settings and of how each option changes the plan, or None."""
     if (space := compiled.search) is None:
         return None
     plans = plans_covering_options(space)

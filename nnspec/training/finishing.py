@@ -111,7 +111,7 @@ def _with_seen_rows(model: Model, compiled: Compiled, group: str | None) -> Mode
     dataset, rows = compiled.dataset, compiled.fitted.rows
     seen = dataset.exposure.seen if dataset.exposure else NO_ROWS
     columns = model.columns, model.target_columns
-    spared = max(0, len(dataset.own_rows) - len(rows.train) - len(rows.validation))
+    spared = max(0, len(dataset.main_rows) - len(rows.train) - len(rows.validation))
     seen = seen.joined(dataset.table, *columns, rows.train, rows.validation, spared, group)
     return replace(model, source=replace(model.source, seen=seen))
 

@@ -156,7 +156,7 @@ class LiveRun:
         return all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
 
     def _adapt_snapshot(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
-        """Returns the snapshot with any state reset whose setting changed, such as the rate."""
+        """Returns an earlier run's snapshot, with the state of each changed setting reset."""
         fresh, old, new = self._loop.snapshot(), earlier.setup.task.update, self.setup.task.update
         renewed = {"ledger:stopped", "finished"}
         if earlier.plan.train != self.plan.train:

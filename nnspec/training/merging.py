@@ -145,7 +145,7 @@ class NetworkMerger:
         return sources
 
     def _find_form_source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
-        """Returns the merged input units for a form, or the name of a layer that recodes them."""
+        """Returns where the merged network has a form's units: an input range or a layer's name."""
         stand_in = _covering_form(form, self._fields, self.encoding.windows)
         units = self._units[_form_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
@@ -205,7 +205,7 @@ def _form_key(form: Form) -> str:
 
 
 def _covering_form(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
-    """Returns the form, or a wider window or full one-hot form that can supply its units."""
+    """Returns a form whose units include this form's: itself, a wider window or a full one-hot."""
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)
     if isinstance(form, OneHot | Lookup) and form.categories != fields[form.column].categories:

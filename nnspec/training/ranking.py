@@ -49,7 +49,7 @@ def higher_is_better_score(name: str, value: float) -> float:
 
 
 def plans_covering_options(space: Search) -> list[Plan]:
-    """Returns plans that between them take every option of the search."""
+    """Returns a few plans, such that every option of the search is used by at least one."""
     plans = []
     for choice in probes(space.dimensions):
         with suppress(SpecError):

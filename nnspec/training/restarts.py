@@ -18,7 +18,7 @@ from nnspec.training.selection import calibrate_restarts
 
 
 def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> TrainedPlan:
-    """Trains and calibrates a plan's restarts, after any `cross_validated` picks the epochs."""
+    """Trains and calibrates a plan's restarts. Any cross-validated stop rule is settled first."""
     settled = plan
     for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
         epochs = _choose_epochs(scheduler, f"{name}/rule{number}", plan, rule, rows)

@@ -194,7 +194,7 @@ class Result:
         )
 
     def to_json(self, *, weights: bool = False) -> dict[str, Any]:
-        """Returns what `nnspec run --json` prints, and with `weights` the model's too."""
+        """Returns what `nnspec run --json` prints; with `weights`, the model's weights too."""
         members = list(self.model.committee.members) if self.model else []
         optional = {
             "mean": self.mean,

@@ -103,12 +103,12 @@ class Training:
             self._cancel_without_result()
 
     def pause(self) -> None:
-        """Holds every network at the end of an epoch, and returns once they all stand."""
+        """Pauses every network at the end of its epoch, and returns once all have paused."""
         self._pacer.pause()
         self._raise_if_failed()
 
     def step(self, epochs: int = 1) -> None:
-        """Trains the network in view for so many epochs, or until it stops, and then pauses."""
+        """Trains the first running network for `epochs` more, or until it stops, then pauses."""
         if not hasattr(epochs, "__index__") or epochs < 1:
             raise error("wrong-call", "`epochs` must be a whole number, and at least 1")
         self._pacer.step(int(epochs))
@@ -158,7 +158,7 @@ class Training:
 
     @property
     def weights(self) -> dict[str, dict[str, Floats]]:
-        """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
+        """Copies of each layer's `weights` and `biases`: the latest or, once done, the model's."""
         shown = self._result_or_latest_weights()
         if isinstance(shown, WeightsSnapshot):
             return shown.setup.network.unpack(shown.weights.copy())
@@ -166,7 +166,7 @@ class Training:
         return shown.network.unpack(shown.model.committee.members[0].copy())
 
     def scores(self) -> ScoresByPart:
-        """Scores the network in view, then the model, on its training and validation rows."""
+        """Returns training and validation scores of the latest weights or, once done, the model."""
         shown = self._result_or_latest_weights()
         if isinstance(shown, WeightsSnapshot):
             committee, parts = Committee.of([shown.weights]), rows_by_part(shown.rows, None)

@@ -80,7 +80,7 @@ def _choose_score_names(comparison: ComparisonResult, part: str) -> list[str]:
         return []
     first = main_score_name(scores[0])
     # Without held-out rows, what counts is how far each has brought the loss down.
-    by_loss = part == "train" and comparison.lineup.share_their_loss
+    by_loss = part == "train" and comparison.lineup.has_common_loss
     others = ("loss",) if by_loss else ("log_loss", "r2")
     known = (name for name in others if any(not math.isnan(read_score(x, name)) for x in scores))
     return list(dict.fromkeys([first, next(known, first)]))
@@ -198,5 +198,5 @@ def _write_caption(comparison: ComparisonResult, records: Sequence[EntryResult])
         yield "A run that diverged has a thin line of its own."
     if any(record.entry.plan.train.restarts > 1 for record in records):
         yield "A run of several networks has the curve of the first one that it kept."
-    if not comparison.lineup.share_their_loss:
+    if not comparison.lineup.has_common_loss:
         yield "The losses are not all measured alike, so compare only their shapes."

@@ -12,7 +12,7 @@ from nnspec.model.baselines import TITLES, example_weights
 from nnspec.network.scores import TargetScores
 from nnspec.views import plots
 from nnspec.views.plots import BLUE, GREY, INK, ORANGE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import can_be_drawn_whole, classes_to_plot
+from nnspec.views.regions import classes_to_plot, fits_in_one_plot
 from nnspec.views.scores import confusion_shares, tabulate_classes, tabulate_confusion
 from nnspec.views.subject import FEWEST_ROWS, Subject
 from nnspec.views.text import TextTable, format_score, label, quote_score
@@ -61,7 +61,7 @@ def plot_and_tabulate_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     parts = {"network": subject.scores[subject.part], **subject.baselines}
     parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
     fewest, where = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS, subject.rows_caption
-    has_curve = can_be_drawn_whole(model.encoding) and len(model.encoding.fields) == 1
+    has_curve = fits_in_one_plot(model.encoding) and len(model.encoding.fields) == 1
     shown: list[Plot | TextTable]
     for index, target in subject.targets:
         answered = {name: x[index] for name, x in {"network": answers, **baselines}.items()}

@@ -14,7 +14,7 @@ from nnspec.model.typical import binary_values, dummy_prefix
 from nnspec.views import plots
 from nnspec.views.inputs import column_from_axis, make_input_axis, place_on_axis, sample_rows
 from nnspec.views.plots import PALETTE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import can_be_drawn_whole, classes_to_plot, curve_y_values, name_y_axis
+from nnspec.views.regions import classes_to_plot, curve_y_values, fits_in_one_plot, name_y_axis
 from nnspec.views.subject import FEWEST_ROWS, Subject
 from nnspec.views.text import label
 
@@ -40,7 +40,7 @@ def plot_input_influence(subject: Subject) -> Iterator[Plot]:
         return
     if len(rises) > 1:
         yield _plot_importance(subject, rises)
-    if encoding.windows or can_be_drawn_whole(encoding):  # whose picture shows each response
+    if encoding.windows or fits_in_one_plot(encoding):  # whose picture shows each response
         return
     varying = {x.name for x in encoding.fields if len(x.categories) > 1 or x.low < x.high}
     varied = [x for x in rises if fields.keys() >= set(teams[x]) and teams[x][0] in varying]

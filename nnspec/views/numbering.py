@@ -151,7 +151,7 @@ class Numbering:
         return Weight(symbol, words, place, units[index], setting=setting)
 
     def onward(self, number: int) -> Iterator[tuple[int, int]]:
-        """Yields (flat index, destination unit) for each weight that leaves a unit."""
+        """Yields (index in the flat weights, destination unit) for each weight from a unit."""
         for layer in self.dense:
             for column in np.flatnonzero(layer.sources == number):
                 for unit in np.flatnonzero(layer.wired[:, column]):

@@ -37,7 +37,7 @@ def _format_sections(sections: Sections, defaults: set[str], indent: str = "") -
 
 
 def _find_shared_lines(plans: list[Sections]) -> Sections:
-    """Returns the lines that all the plans have. A network or a `stop` is shared only whole."""
+    """Returns the lines common to all plans; those of `network` or `stop` only if all match."""
 
     def is_shared(title: str, line: Line) -> bool:
         if title in ("network", "stop"):
@@ -80,7 +80,7 @@ class _PlanText:
         return {title: list(lines) for title, lines in sections.items()}
 
     def describe_data(self) -> Iterator[Line]:
-        reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
+        reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.main_rows), "row")
         source = f"from {self.writer.call(reader)}" if reader else "typed in the spec"
         if reader and reader.arguments.get("path"):
             source = f"{reader.arguments['path']} ({reader.name})"

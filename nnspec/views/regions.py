@@ -26,7 +26,7 @@ MOST_CURVES, MOST_BOUNDARIES = 10, 64
 WORK = 5e9  # multiplications that the frames may take
 
 
-def can_be_drawn_whole(encoding: Encoding) -> bool:
+def fits_in_one_plot(encoding: Encoding) -> bool:
     """Tells whether a model has at most two inputs, so that one plot shows all its answers."""
     has_empty_axis = any(x.kind == "category" and not x.categories for x in encoding.fields)
     return len(encoding.fields) <= 2 and not encoding.windows and not has_empty_axis
@@ -44,7 +44,7 @@ class InputSpace:
 
     @classmethod
     def around(cls, encoding: Encoding, table: Table, parts: Mapping[str, Indexes]) -> Self:
-        """Builds the space from a sample of each part's rows, with limits that hold them all."""
+        """Builds the input space from a sample of each part's rows, with axes that span them."""
         samples = {part: sample_rows(rows, MOST_ROWS) for part, rows in parts.items()}
         rows, fields = np.concatenate(list(samples.values())), encoding.fields
         places = [place_on_axis(field, table, rows) for field in fields]
@@ -106,7 +106,7 @@ def actual_y_values(target: Output, actual: Floats) -> Floats:
 def plot_input_space(subject: Subject) -> Iterator[Plot]:
     """Yields each target's fitted curve, surface or decision regions, for one or two inputs."""
     model, result = subject.model, subject.result
-    if subject.is_autoencoder or not can_be_drawn_whole(model.encoding):
+    if subject.is_autoencoder or not fits_in_one_plot(model.encoding):
         return
     space = InputSpace.around(model.encoding, subject.table, subject.rows)
     grid = space.grid(GRID if space.is_plane else LINE)

@@ -88,7 +88,7 @@ def report_on_result(result: Result) -> Report:
 
 @_quiet_single_threaded_numpy()
 def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
-    """Builds the report on a model. `run` has the sections on its training, if known."""
+    """Builds the report on a model. `run` holds its "Training" and "Record" sections, if any."""
     if run is None:
         plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
         record = _tabulate_digests(subject.digests), CodeListing("Resolved plan", plan)

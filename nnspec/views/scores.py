@@ -67,7 +67,7 @@ def tabulate_group_scores(scores: PartScores) -> Iterator[TextTable]:
 def tabulate_score_details(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores], width: int
 ) -> Iterator[TextTable]:
-    """Yields tables of one part's scores by step, target and class, within `width` characters."""
+    """Yields a part's tables by forecast step and by target, then confusion matrices or classes."""
     yield from tabulate_forecast_steps(part, scores, baselines)
     yield from tabulate_target_scores(part, scores)
     targets = {name: x for name, x in scores["targets"].items() if "confusion" in x}
@@ -185,7 +185,7 @@ def _drop_minor(names: list[str], most: int) -> list[str]:
 
 
 def _describe_positive_class(scores: PartScores) -> str:
-    """Returns a sentence on which class precision and recall are for, or "" if none is sought."""
+    """Returns a sentence that names the class that precision and recall are for, or else ""."""
     targets = [target for target in scores["targets"].values() if "accuracy" in target]
     if not targets or not all(target.get("sought") for target in targets):
         return ""

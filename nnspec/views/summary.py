@@ -177,7 +177,7 @@ def tabulate_scores(result: Result) -> TextTable:
 
 
 def tabulate_judged_part(result: Result, width: int) -> Iterator[TextTable]:
-    """Yields the judged part's scores by step, target and class, within `width` characters."""
+    """Yields the detailed score tables of the reported part of the data, such as `test`."""
     part = result.judged_part
     return tabulate_score_details(part, result.scores[part], baselines_on(result, part), width)
 
@@ -220,7 +220,7 @@ def _list_caveats(result: Result) -> Iterator[str]:
         yield f"The validation rows chose the {chosen}, so their scores flatter it."
 
 
-def format_found(expectation: Expectation) -> str:
+def format_actual(expectation: Expectation) -> str:
     """Returns, as text, the measured values that an `expect` condition was tested on."""
     figures = []
     for name, value in expectation.found.items():
@@ -232,7 +232,7 @@ def format_found(expectation: Expectation) -> str:
 def tabulate_expectations(result: Result) -> TextTable:
     """Returns a table of each `expect`: passed or failed, its condition and the values found."""
     verdicts = Styled("FAILED", "bold red"), Styled("passed", "bold green")
-    rows = ((verdicts[x.passed], visible(x.text), format_found(x)) for x in result.expectations)
+    rows = ((verdicts[x.passed], visible(x.text), format_actual(x)) for x in result.expectations)
     return TextTable([], list(rows), "Expectations")
 
 

@@ -110,7 +110,7 @@ def _format_short(value: float) -> str:
 
 
 def _tabulate_layers(model: Model, numbering: Numbering, notice: str) -> Iterator[TextTable]:
-    """Yields the encoding, and a table of each layer's weights, in the data's own units too."""
+    """Yields a table of the encoding, then tables of each layer's weights, scaled and unscaled."""
     if notice:
         formulas, more = list_encoding_formulas(model.encoding)
         rows = [(label(name), formula) for name, formula in formulas]

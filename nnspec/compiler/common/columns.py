@@ -38,7 +38,7 @@ class StatedTarget:
 
 @dataclass
 class Columns:
-    """The columns that a spec names: the data's own, runs of them, and those that it makes."""
+    """All the columns that a spec can name: those in its data, and those that it makes."""
 
     table: Table  # with the columns of `let`, and only the rows of `where`
     raw: Table  # as it was read

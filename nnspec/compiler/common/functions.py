@@ -48,7 +48,7 @@ class UtcOffset:
     seen: frozenset[float] = frozenset()  # that column's offsets, if all its dates have one
 
     def ahead_of(self, other: "UtcOffset") -> tuple[Tracer, Tracer | None]:
-        """Returns this offset minus the other in days, and where the difference is unknown.
+        """Returns this offset minus the other in days, and a mask of rows where that is unknown.
 
         A date with no offset takes the other's, unless their columns show different time zones.
         """

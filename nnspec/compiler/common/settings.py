@@ -87,7 +87,7 @@ class Settings:
         return Settings(entries, self.errors + lower.errors, self.misstated | lower.misstated)
 
     def _drop_overridden(self, lower: Setting) -> Setting | None:
-        """Returns what these settings leave in force of the lower-priority setting, or None."""
+        """Returns the part of `lower` that these settings do not override, or None."""
         if lower.name == ENCODING:
             return self._drop_encoded_kinds(lower) if "encode" in self else lower
         if lower.name in self:

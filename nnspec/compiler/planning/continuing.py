@@ -94,7 +94,7 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
 def _adapt_split_to_seen_rows(
     context: Context, split: Split, exposure: PriorRowUse, earlier: EarlierModel
 ) -> Split:
-    """Notes the rows already seen, and returns the split, without rotation if few are left."""
+    """Notes how many rows the starting model used; if most, returns the split without rotation."""
     uses, is_split = exposure.uses, split.validation or split.test or split.folds
     if not (is_split and not exposure.doubt and (used := np.count_nonzero(uses))):
         return split
@@ -204,7 +204,7 @@ def reuse_model_encoding(context: Context, fresh: Encoding, earlier: EarlierMode
 def fit_new_range(
     plan: Plan, dataset: Dataset, rows: Partition, encoding: Encoding, earlier: EarlierModel
 ) -> Encoding:
-    """Returns the encoding with target minimums lowered to the new rows; refuses unusable numbers.
+    """Adapts a starting model's encoding to new rows, and refuses numbers that it cannot encode.
 
     A run that trains nothing keeps the model's minimums and intervals.
     """

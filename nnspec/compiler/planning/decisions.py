@@ -102,7 +102,7 @@ def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target:
     for known in context.earlier.encoding.targets if context.earlier else ():
         if known.name == target.name and known.positive is not None:
             return known.classes[known.positive]
-    table = dataset.table.select(target.columns).take(dataset.own_rows)
+    table = dataset.table.select(target.columns).take(dataset.main_rows)
     counts = count_classes(table, target.columns, target.classes)
     label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())
     advice = f"say which is meant, as in `positive = {as_string(label)}`"

@@ -15,7 +15,7 @@ from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.train import ChosenOptimiser
-from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_responses, wire
+from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_linearity, wire
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule
 from nnspec.compiler.settings.layers import LayerLine
@@ -94,7 +94,7 @@ class DryRun:
 
 
 def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
-    """Splits, encodes, wires and lowers a draft, and returns its plan and what was fitted.
+    """Checks a draft by doing all that precedes training. Returns its plan and what was fitted.
 
     `samples` holds the columns' training rows, while several candidates are being tried.
     """
@@ -313,7 +313,7 @@ def _warn_of_slow_weight_average(run: DryRun) -> None:
 def _check_gradient_flow(run: DryRun, free: dict[str, int], optimiser: str) -> None:
     reached, blocker = {run.fitted.network.output.name}, None
     for declared, layer in reversed(run.pairs):
-        flat = [name for name, x in find_responses(declared.layer, layer).items() if x == "flat"]
+        flat = [name for name, x in find_linearity(declared.layer, layer).items() if x == "flat"]
         blocker = (flat[0], declared) if flat else blocker
         # A plugin's parameters may come after its flat part, but weights come before a function.
         is_cut_off = layer.name not in reached or (flat and not declared.layer.plugin)
@@ -346,7 +346,7 @@ def _warn_of_architecture(run: DryRun, weights: int) -> None:
     context, encoding = run.context, run.fitted.encoding
     # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
     hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
-    responses = (find_responses(stated.layer, layer) for stated, layer in run.pairs[:-1])
+    responses = (find_linearity(stated.layer, layer) for stated, layer in run.pairs[:-1])
     if hidden and all({*response.values()} <= {"linear"} for response in responses):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")

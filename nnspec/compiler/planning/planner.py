@@ -50,7 +50,7 @@ class Draft:
         step(conditions.check_score_kinds, context, self.kinds, problem.data)
 
     def assemble(self) -> Plan:
-        """Returns the plan that the draft's parts make, or raises Skip if one is missing."""
+        """Returns the plan that the draft's parts make, or raises SkipCheck if one is missing."""
         context, split, optimiser = self.context, need(self.split), need(self.optimiser)
         need(self.is_trainable)
         stop, epoch_limit = conditions.complete_stop(context, split, optimiser.takes_whole_steps)

@@ -88,7 +88,7 @@ def count_free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network)
     return others + (biases if planned.has_biases and not planned.frozen_biases else 0)
 
 
-def find_responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
+def find_linearity(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
     """Finds whether the layer's plugin, or each of its activations, is flat, linear or curved."""
     if isinstance(layer, PluginLayer):
         return {layer.plugin: _operations_linearity(layer.steps)}

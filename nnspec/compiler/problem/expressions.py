@@ -189,7 +189,7 @@ class ExpressionCompiler:
             raise error("too-large", message, node.span)
 
     def _read_numbers(self, node: Expression, *others: Holds) -> list[Term]:
-        """Returns the node's terms, and refuses any that is neither a number nor of `others`."""
+        """Compiles an expression to terms, which must be numbers or of a type in `others`."""
         terms = list(map(self._as_number, self._read_terms(node)))
         self._check_term_limit(node, len(terms))
         for term in terms:
@@ -203,7 +203,7 @@ class ExpressionCompiler:
         return terms
 
     def _as_number(self, term: Term) -> Term:
-        """Returns the term as a number if it holds `true` and `false`, or a time."""
+        """Converts a true/false or time term to a number, and returns any other unchanged."""
         if term.holds == "category":
             labels = {label.lower() for label in self._labelled_column(term).labels().present}
             if labels <= {"true", "false"}:

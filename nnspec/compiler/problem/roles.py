@@ -38,7 +38,7 @@ class ColumnRoles:
         return list(filter(set(self.target_columns).__contains__, self.inputs))
 
     def without_weight_column(self, balance: Call | None) -> Self:
-        """Returns the roles without `balance`'s weight column, unless it is named or sole input."""
+        """Drops the column of row weights from the inputs, unless it is listed or the only one."""
         weights = list(balance.arguments.values()) if balance else []
         inputs = [name for name in self.inputs if name in self.named or name not in weights]
         return replace(self, inputs=inputs) if inputs and inputs != self.inputs else self
@@ -175,7 +175,7 @@ def _list_inputs(
 
 
 def _find_copied_targets(listed: list[tuple[str, Value]], targets: set[str]) -> set[str]:
-    """Finds the targets that `inputs` asks for, and refuses a run that takes one in by accident."""
+    """Returns the targets that `inputs` lists. A column range that mixes one in is an error."""
     named = [(name, value) for name, value in listed if not group_of(value)]
     mixed = {value.span for name, value in named if name not in targets}
     for name, value in named:

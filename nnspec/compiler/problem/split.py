@@ -70,7 +70,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
 
 
 def _settle_part(block: BlockValues, name: str, data: Data, by_default: bool) -> Part | None:
-    """Returns the validation or the test part, which the data itself may declare."""
+    """Returns how the `name` rows, validation or test, are chosen, or None if there are none."""
     context = block.context
     if declared_share(context, name) and not block.states(name):
         return context.default(f"split.{name}", Part(declared=True))
@@ -94,7 +94,7 @@ def choose_repeats_rule(
     """Returns the split with `repeats` chosen from the data, unless the spec states it."""
     if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
         return split
-    rows = dataset.own_rows
+    rows = dataset.main_rows
     few = len(rows) / 100  # fewer repeats change little, and are not worth a reader's attention
 
     def find() -> tuple[Indexes, Repeats]:

@@ -43,7 +43,7 @@ class RecipeFacts:
     has_amounts: bool = False  # some target is a number
     evenness: float = 1.0  # the rarest class's rows over the mean class's
     is_measured: bool = False  # the table is small, and its cells vary as a truth table's do not
-    is_straight: bool = False  # it is small, and a line all but passes through its rows
+    is_nearly_linear: bool = False  # it is small, and a line all but passes through its rows
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
     floored: tuple[str, ...] = ()  # those of them that stop at 0, and are no straight line
     dates: tuple[str, ...] = ()  # the inputs that are dates, with no stated encoder
@@ -105,9 +105,9 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
         is_measured=is_small
         and has_continuous_values(numbers, [columns[x] for x in amounts], rows),
-        is_straight=is_small and all(is_straight(numbers, columns[x]) for x in amounts),
+        is_nearly_linear=is_small and all(is_nearly_linear(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
-        floored=tuple(name for name in near_zero if not is_straight(numbers, columns[name])),
+        floored=tuple(name for name in near_zero if not is_nearly_linear(numbers, columns[name])),
         is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(states_test or split.folds or declared_share(context, "test")),
         folds=split.folds or 0,
@@ -166,8 +166,8 @@ def has_continuous_values(inputs: Sequence[Column], targets: Sequence[Column], r
     return answers_differ and any(len(np.unique(x.numbers())) > 2 for x in inputs)
 
 
-def is_straight(inputs: Sequence[Column], target: Column) -> bool:
-    """Tells whether least squares fits the target nearly exactly, on a sample of whole rows."""
+def is_nearly_linear(inputs: Sequence[Column], target: Column) -> bool:
+    """Tells whether the target is almost exactly a linear function of the inputs."""
     if not 0 < len(inputs) <= MOST_INPUTS:
         return False
     sample = slice(None, None, math.ceil(len(target) / MOST_ROWS))

@@ -177,7 +177,7 @@ def _uses_validation_rows(facts: RecipeFacts) -> bool:
         return facts.validates
     if _count_fit_rows(facts) < 2:
         return False
-    can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
+    can_tell = facts.is_nearly_linear or facts.rows >= FEWEST_TO_FIT_A_LINE
     has_room = facts.numbers + facts.categories + 1 < facts.rows
     may_be_a_line = facts.is_measured and can_tell and has_room
     return may_be_a_line or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)

@@ -70,7 +70,7 @@ class Candidates:
         return replace(settings, entries=tuple(entries))
 
     def check(self, context: Context) -> None:
-        """Refuses a repeated name, and warns of the shared lines that no candidate takes."""
+        """Refuses two candidates of one name, and warns of shared lines that all override."""
         firsts: dict[str, Setting] = {}
         for named in context.settings.all("candidate"):
             if (first := firsts.setdefault(named.value.lower(), named)) is not named:

@@ -181,7 +181,7 @@ def _find_integer_spans(node: Syntax, registry: Registry, kind: str = "encoder")
 
 
 def probes(dimensions: Sequence[Dimension]) -> Iterator[list[float]]:
-    """Yields choices that between them reach each option and both ends of each range."""
+    """Yields a few choices to check, which together use every option and each range's ends."""
     yield first_choice(dimensions)
     for index, dimension in enumerate(dimensions):
         for value in range(1, len(dimension.options)) if dimension.options else [dimension.high]:

@@ -65,7 +65,7 @@ class StatedCondition:
 def read_stop(context: Context, statement: Statement) -> StatedCondition:
     """Reads the condition of `stop`, and refuses one that would end training before it began."""
     stated = read_condition(context, statement)
-    if _is_certain(stated.condition, _holds_before_training) and epoch_bound(stated.condition) != 0:
+    if _evaluate(stated.condition, _holds_before_training) and epoch_bound(stated.condition) != 0:
         span = next(span for leaf, span in stated.places if _holds_before_training(leaf))
         advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
         context.error("wrong-condition", "this already holds before the first epoch", span, advice)
@@ -82,7 +82,7 @@ def read_stop(context: Context, statement: Statement) -> StatedCondition:
 
 
 def read_ranking_score(value: Value) -> str:
-    """Reads the score after a search's `by`, and returns it without its part."""
+    """Returns the score's name after a search's `by`, such as "loss" for `validation.loss`."""
     if not isinstance(value, Word | String):
         raise values.wrong(value, "`by`", "a score", "for example, `by validation.loss`")
     score = ScoreName.named(value.text)
@@ -248,17 +248,17 @@ def _list_immediate_conditions(condition: Condition) -> Iterator[Leaf]:
     if not isinstance(condition, Junction):
         yield condition
     elif condition.operator == "or" or not any(
-        _is_certain(part, _is_deadline) for part in condition.conditions
+        _evaluate(part, _is_deadline) for part in condition.conditions
     ):
         for part in condition.conditions:
             yield from _list_immediate_conditions(part)
 
 
-def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
+def _evaluate(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
     """Evaluates the `and`/`or` condition, taking `holds(leaf)` as the truth of each leaf."""
     if isinstance(condition, Junction):
         together = any if condition.operator == "or" else all
-        return together(_is_certain(part, holds) for part in condition.conditions)
+        return together(_evaluate(part, holds) for part in condition.conditions)
     return holds(condition)
 
 
@@ -280,7 +280,7 @@ def is_bounded(context: Context, stop: Condition) -> bool:
 
     # `epoch == 5` holds only for a moment, so it bounds nothing when joined by `and`.
     alternatives = (x for x in join("or", [stop]).conditions if isinstance(x, Comparison))
-    return _is_certain(stop, comes_in_time) or any(epoch_bound(x) is not None for x in alternatives)
+    return _evaluate(stop, comes_in_time) or any(epoch_bound(x) is not None for x in alternatives)
 
 
 def _as_fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:

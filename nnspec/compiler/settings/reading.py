@@ -66,7 +66,7 @@ def read_settings(
 
 
 def read_setting(name: str, line: Statement, registry: Registry, origin: Origin) -> Setting:
-    """Returns a line's `Setting`, left unread if it is searched, needs data or has diagnostics."""
+    """Returns a line's `Setting`. Its value stays unread if it is searched, needs data or warns."""
     setting, context = Setting(name, line, origin), Context(registry)
     if name == LAYER:
         setting = replace(setting, block=_read_block(Context(registry), "layer", line, origin))

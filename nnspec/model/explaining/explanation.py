@@ -39,7 +39,7 @@ class Explanation(NamedTuple):
 
 
 class _Game(NamedTuple):
-    """A prediction function whose Shapley values, times `share`, add to the inputs' effects."""
+    """One model to explain: its Shapley values, times `share`, are added to the inputs' effects."""
 
     forward: Forward
     share: float

@@ -21,10 +21,10 @@ FEWEST_ROWS, MOST_ROWS, SHUFFLES = 200, 20_000, 5
 
 
 def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]:
-    """Returns each factor's rise in the loss at each shuffle, the largest mean first.
+    """Returns, by input, how much the loss rises in each of several shuffles; largest mean first.
 
     A category's dummies are shuffled together, and have one entry.
-    The `table` has rows that `Model.labelled` gave, and a large one is sampled. The loss is the
+    The `table` has rows that `labelled_dataset` gave; a large one is sampled. The loss is the
     log loss of a class, and the squared error of a number or of a code that gives no probabilities.
     With several targets it is their mean, with each squared error as a share of its variance.
     """

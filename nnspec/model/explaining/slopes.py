@@ -60,7 +60,7 @@ class SlopeColumns:
         return block.titled(columns)
 
     def _apply_chain_rule(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
-        """Returns the slopes by column, with each made column's passed back to its sources."""
+        """Returns the answer's derivative by each column, through made columns to their sources."""
         names = (field.name for field in self.model.encoding.raw.number_fields)
         totals = dict(zip(names, by_input, strict=True))
         for made in (made for made in reversed(self._made) if made.name in totals):

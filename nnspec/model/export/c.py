@@ -94,11 +94,11 @@ _TYPED = [*_MATHS, *(name for name, code in HELPERS.items() if "double" in code)
 _TYPED_CALL = re.compile(rf"\b({'|'.join(_TYPED)})\(")
 
 
-def _in_single(code: str) -> str:
+def _to_float32(code: str) -> str:
     return _TYPED_CALL.sub(r"\1f(", code.replace("double", "float").replace("strtod", "strtof"))
 
 
-HELPERS |= {f"{name}f": _in_single(code) for name, code in HELPERS.items() if name in _TYPED}
+HELPERS |= {f"{name}f": _to_float32(code) for name, code in HELPERS.items() if name in _TYPED}
 _LIBRARY = [*_MATHS, *(f"{name}f" for name in _MATHS), "isnan", "memcpy"]
 _HELPER_CALL = re.compile(rf"\b({'|'.join(HELPERS)})\(")
 _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
@@ -134,7 +134,7 @@ DIALECT = Dialect(
     _double_literal,
 )
 _CALLS = {name: f"{name}({{0}})" for name in _TYPED if name in PRIMITIVES} | dict(DIALECT.templates)
-SINGLE_DIALECT = Dialect({name: _in_single(x) for name, x in _CALLS.items()}, _single_literal)
+SINGLE_DIALECT = Dialect({name: _to_float32(x) for name, x in _CALLS.items()}, _single_literal)
 
 
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
@@ -340,7 +340,7 @@ class _SourceWriter:
         return self._table("char *const", owner, role, [_quote(label) for label in labels])
 
     def _numbers(self, step: Operation, role: str, values: Floats, owner: str = "") -> str:
-        """Declares an array and gives its name. Single-precision weights take half the room."""
+        """Declares a C array of `values`, as floats if they are float32, and returns its name."""
         kind = "float" if values.dtype == np.float32 else self._type(step)
         literal = _single_literal if kind == "float" else _double_literal
         items = list(map(literal, values.ravel().tolist()))

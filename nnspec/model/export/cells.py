@@ -146,7 +146,7 @@ def sheet_name(number: int) -> str:
     return f"Working{number + 1}" if number else "Predict"
 
 
-def _runs(columns: Sequence[int]) -> list[range]:
+def _find_runs(columns: Sequence[int]) -> list[range]:
     """Splits `columns` into runs that are adjacent on one sheet, as ranges of list indexes."""
     groups = groupby(range(len(columns)), lambda n: (columns[n] - n, columns[n] // MOST_COLUMNS))
     return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
@@ -232,7 +232,7 @@ class RowOfCells:
     def _reduce(self, template: str, columns: Sequence[int]) -> str:
         """Returns the formula that applies a reduction's `template` to these columns."""
         # Only a sum or a maximum is ever of columns that stand apart.
-        parts = [self._range(columns[run.start : run.stop]) for run in _runs(columns)]
+        parts = [self._range(columns[run.start : run.stop]) for run in _find_runs(columns)]
         while len(parts) > MOST_ARGUMENTS:
             partial = template.format(",".join(parts[:MOST_ARGUMENTS]))
             parts[:MOST_ARGUMENTS] = [self._add_helper_cell(partial)]
@@ -240,7 +240,7 @@ class RowOfCells:
 
     def _dense_formulas(self, step: steps.FixedDense) -> Iterator[str]:
         columns, weights = self.layout.columns[step.source], self.layout.list_range
-        sources = {run: self._range(columns[run.start : run.stop]) for run in _runs(columns)}
+        sources = {run: self._range(columns[run.start : run.stop]) for run in _find_runs(columns)}
         for unit in range(step.size):
             bias = weights(step, unit, range(len(columns), len(columns) + 1))
             products = (f"SUMPRODUCT({x},{weights(step, unit, run)})" for run, x in sources.items())

@@ -72,7 +72,7 @@ class CellInputs:
         return join("input", [build_batched_units([piece], self) for piece in pieces])
 
     def level(self, level: TargetInversion, forecast: Operation) -> Operation:
-        """Builds a column's value (say, a price) from the forecast of its change or the like."""
+        """Builds the operation that recovers a column (say, a price) from its forecast change."""
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
             if isinstance(made, Calculated):
@@ -83,7 +83,7 @@ class CellInputs:
         return elementwise(level.name, lambda x, no: fill_gaps(x, no == 1, np.nan), value, absent)
 
     def lacks_past(self) -> Operation | None:
-        """Builds a flag that is 1 if an earlier value read so far is missing, or returns None."""
+        """Builds a flag that is 1 if a lagged cell is missing. Returns None if no lag needs one."""
         gaps = list(self._unfilled)
         return reduce("lacks_past", "max", join("earlier_gaps", gaps)) if gaps else None
 
@@ -119,7 +119,7 @@ class CellInputs:
         return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
 
     def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
-        """Builds a value some rows back, and whether it is missing."""
+        """Builds operations for a column's value `back` rows earlier, and for its missing flag."""
         if (made := self.lineage.by_name.get(name)) is None:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
             raw, absent = _read_cell(stem, column, back)

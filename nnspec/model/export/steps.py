@@ -105,7 +105,7 @@ class ProgramColumn:
 
 @operation
 class CellLeaf(Operation):
-    """A leaf, which reads the column's cell in the current row or one some rows `back`."""
+    """An operation with no sources, which reads a column's cell in this row or `back` rows ago."""
 
     column: ProgramColumn
     back: int = 0

@@ -75,7 +75,7 @@ def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
 
 
 def _fit_width_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
-    """Returns ramps fitted to the errors' sizes, and each row's out-of-fold log width."""
+    """Fits how an interval's width varies. Returns its ramps, and each row's held-out log width."""
     count, sizes = len(held_out.errors), np.abs(held_out.errors)
     sizes = sizes / sizes.mean() + 1e-3  # an exact answer must not draw a width down without end
     pulls = np.minimum(sizes, LARGEST_PULL)

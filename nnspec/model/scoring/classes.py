@@ -45,7 +45,8 @@ class ClassCounter:
         """Adds a block's strengths to the rank counts behind AUC and average precision."""
         self._positives = self._positives or self._split_by_class()
         support = self.weighted.sum(axis=1)
-        for index in np.union1d(_classes_in(support), _sought(self._target, support)).tolist():
+        classes = np.union1d(_averaged_classes(support), _scored_classes(self._target, support))
+        for index in classes.tolist():
             positives, amounts = self._positives[index]
             if self._weights is None:
                 ranked, below = np.sort(strengths[index]), np.arange(strengths.shape[1] + 1.0)
@@ -64,14 +65,14 @@ class ClassCounter:
             return math.nan
         if not self._true_strengths:  # they are the same for every example
             return 0.5
-        positive = support[_classes_in(support)]
-        wins = self._wins[_classes_in(support)] - positive**2 / 2  # without those within the class
+        positive = support[classes := _averaged_classes(support)]
+        wins = self._wins[classes] - positive**2 / 2  # without those within the class
         return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
 
     def average_precision(self) -> float:
         """Returns the mean precision, with each of a class's examples in turn as the threshold."""
         support = self.weighted.sum(axis=1, dtype=float)
-        sought = _sought(self._target, support)
+        sought = _scored_classes(self._target, support)
         if not (len(sought) and support[sought].all()):
             return math.nan
         if not self._true_strengths:
@@ -86,7 +87,7 @@ class ClassCounter:
         return float(np.mean([of_class(index) for index in sought.tolist()]))
 
     def _split_by_class(self) -> list[tuple[Floats, Floats]]:
-        """Returns, per class, its own examples' sorted strengths for it, and their weights."""
+        """Returns, for each class, the sorted strengths that its examples gave it, and weights."""
         strengths = np.concatenate(self._true_strengths)
         order = np.argsort(strengths)
         order = order[np.argsort(self._actual[order].astype(np.int16), kind="stable")]
@@ -108,7 +109,7 @@ def confusion_scores(target: Output, counts: Array, weighted: Floats | None) -> 
         labels |= {"positive": target.classes[target.positive], "sought": target.is_sought}
     confusion = totals.get("weighted_confusion", totals["confusion"])
     support = totals.get("weighted_support", totals["support"]).astype(float)
-    sought, rule = _sought(target, support), target.decision
+    sought, rule = _scored_classes(target, support), target.decision
     hits, said = confusion.diagonal()[sought], confusion.sum(axis=0)[sought]
     by_class = {
         # Among several, a class that is never said must count against the mean.
@@ -133,11 +134,11 @@ def add_precision_recall(counts: Mapping[str, Array]) -> TargetScores:
     return cast(TargetScores, {name: values.tolist() for name, values in arrays.items()})
 
 
-def _classes_in(support: Array) -> Indexes:
-    """Returns the indexes of classes with examples; a binary target skips the first of them."""
+def _averaged_classes(support: Array) -> Indexes:
+    """Returns the indexes of the classes to average over: those present, or the second of two."""
     return np.flatnonzero(support)[1 if len(support) == 2 else 0 :]
 
 
-def _sought(target: Output, support: Array) -> Indexes:
+def _scored_classes(target: Output, support: Array) -> Indexes:
     """Returns the positive class, or else all classes present, for precision and recall."""
-    return _classes_in(support) if target.positive is None else np.array([target.positive])
+    return _averaged_classes(support) if target.positive is None else np.array([target.positive])

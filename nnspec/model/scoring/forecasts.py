@@ -56,7 +56,7 @@ def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
 
 
 def _undifferenced_answers(model: ModelParts, inputs: Table) -> list[Answer]:
-    """Returns the model's answers for the targets and then for their levels, for these rows."""
+    """Returns the answers for the targets, then for columns recovered from them, such as prices."""
     answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
     return with_levels(recovered_outputs(model, model.source.data), model.encoding, inputs, answers)
 

@@ -100,7 +100,7 @@ class Scorer:
                 if answer.strengths and not isinstance(answer.strengths, Constant):
                     outputs[f"strengths{number}"] = answer.strengths
                 if answer.strengths and answer.extremes:
-                    chance = _chance_of(actual, answer.strengths, answer.extremes)
+                    chance = _build_probability(actual, answer.strengths, answer.extremes)
                     terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), chance)
             self._terms |= {(name, number): term for name, term in terms.items()}
         outputs |= {f"{name}{number}": term for (name, number), term in self._terms.items()}
@@ -120,7 +120,7 @@ class Scorer:
         return self.summarise(truth, totals)[0]
 
     def compute_totals(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
-        """Runs each (function, examples) of `turns` in order, and returns each group's totals."""
+        """Returns each group's score totals. `turns` pairs forward functions with examples."""
         weights = truth.weights
         counters = {
             (number, group): ClassCounter(
@@ -244,14 +244,16 @@ def _run_blocks(
 
 
 def _group_slices(truth: Truth, block: slice, cuts: Indexes) -> Iterator[tuple[int, slice, slice]]:
-    """Yields each group in a block, and their overlap as slices of the group and the block."""
+    """Yields (group, slice of the group, slice of the block) for each group in the block."""
     for group in np.flatnonzero(np.diff(cuts)).tolist():
         first, last, shift = cuts[group], cuts[group + 1], block.start - truth.edges[group]
         yield group, slice(first + shift, last + shift), slice(first, last)
 
 
-def _chance_of(actual: Operation, strengths: Operation, extremes: tuple[float, float]) -> Operation:
-    """Builds the probability given to the actual class. Constant ones are worked out only once."""
+def _build_probability(
+    actual: Operation, strengths: Operation, extremes: tuple[float, float]
+) -> Operation:
+    """Builds the operation that gives the probability assigned to an example's actual class."""
     chances = partial(scores.probabilities, extremes)
     if isinstance(strengths, Constant):
         return row("own", computed(chances, strengths.values[None])[0], actual)

@@ -106,7 +106,7 @@ class UpdateWorkings:
         yield Givens("Its state afterwards", equations)
 
     def _write_update_rule(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Returns the general formula for this kind of weight's gradient or delta rule."""
+        """Returns, in symbols, a weight's delta rule or, for other optimisers, its gradient."""
         total, term = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
         if weight.setting:
             term = f"{verbatim(weight.setting)}[q]"

@@ -55,7 +55,7 @@ class ArrayElementWorkings:
     def work_out(
         self, symbol: str, element: Element, value: float, less: Element | None = None
     ) -> Iterator[tuple[Calculation, str]]:
-        """Yields (calculation, formula) for each step that computes `element` − any `less`."""
+        """Yields (calculation, formula) for each step in computing `element` (minus `less`)."""
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return

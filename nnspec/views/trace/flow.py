@@ -104,7 +104,7 @@ class StepFlow:
         self.error = np.zeros(shape, order="F")  # −∂E/∂f of a hidden unit, before its dropout
         self._slopes: dict[tuple[str, int], dict[str | None, Floats] | None] = {}
         for layer in reversed(numbering.layers):
-            self._pass_back(layer)
+            self._backpropagate(layer)
         # The learning rate is after the schedule, and before each weight's pace.
         self.rate = ((self.task.update and self.task.update.rate) or 0) * step.rate_factor
         # The furthest that `l1` moves each weight.
@@ -114,7 +114,7 @@ class StepFlow:
             self.norm = float(np.linalg.norm(self.replay.gradient[self.task.free].astype(float)))
             self.clipping = float(CLIPPING.evaluate("value", square=self.norm**2, most=most))
 
-    def _pass_back(self, layer: NumberedLayer) -> None:
+    def _backpropagate(self, layer: NumberedLayer) -> None:
         self.error[:, layer.units] *= self.kept[:, layer.units]
         hidden = layer.sources > self.task.network.inputs
         if isinstance(layer, NumberedDense):
@@ -135,8 +135,8 @@ class StepFlow:
             self._slopes[layer.name, row] = self.plugins[layer.name].slopes(inputs, self.weights)
         return self._slopes[layer.name, row]
 
-    def errors_from_plugins(self, number: int, row: int) -> Iterator[float]:
-        """Yields the error that each plugin layer propagates back to a unit, for one row."""
+    def errors_passed_back_by_plugins(self, number: int, row: int) -> Iterator[float]:
+        """Yields the part of unit `number`'s error that each plugin layer it feeds passes back."""
         for layer in self.numbering.layers:
             if layer.name in self.passed_back:
                 yield from self.passed_back[layer.name][row, layer.sources == number]

@@ -98,7 +98,7 @@ class Notation:
         symbol: str,
         always: bool = False,
     ) -> list[str]:
-        """Returns ["symbol = formula"], or [] if too long or, unless `always`, conditional."""
+        """Returns ["symbol = formula"]; [] if that is too long, or has cases and not `always`."""
         root = formula.outputs[output]
         branches = any(node.operation == "where" for node in walk([root]))
         text = "" if branches and not always else self.in_symbols(root, names)

@@ -45,7 +45,7 @@ class RowWorkings:
         return self.flow.transfer_arguments(layer, q - layer.units.start, self.row)
 
     def plugin_output_letter(self, layer: NumberedLayer) -> str:
-        """Returns "f" as a plugin layer's output symbol if it has dropout, and else "o"."""
+        """Returns the letter for a plugin layer's outputs: "f" if dropout follows, and else "o"."""
         return "f" if layer.name in self.task.dropout else "o"
 
 
@@ -200,7 +200,7 @@ class BackwardWorkings(RowWorkings):
         """Returns the error propagated back to a hidden unit, in symbols and in numbers."""
         write, before = self.write, self.step.before
         onward = [(before[place], self.delta[r]) for place, r in self.numbering.onward(q)]
-        passed = list(self.flow.errors_from_plugins(q, self.row))
+        passed = list(self.flow.errors_passed_back_by_plugins(q, self.row))
         symbols = ["Σ w_{qr} δ_{r}"] if onward or not passed else []
         symbols += [f"{'Σ ' * (len(passed) > 1)}back_{{q}}"] if passed else []
         numbers = [write.sum(write.product(*pair) for pair in onward), *map(write.factor, passed)]
