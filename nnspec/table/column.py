@@ -16,9 +16,9 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import dates
+from nnspec.table.labels import MISSING, TRUTHS, Labels, label_matcher
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import (
-    ABSENT,
     EXACT,
     Mark,
     exceeds_exact_range,
@@ -32,8 +32,6 @@ from nnspec.table.numerals import (
 from nnspec.wording import as_column, shown
 
 Rows = Array | slice
-MISSING, UNSEEN = -1, -2  # in place of a category's index
-TRUTHS = {"false": 0.0, "true": 1.0}
 _FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
 _MOST_LEVELS = 30
 _FEWEST_CODES = 5
@@ -68,19 +66,6 @@ class Places:
 
     def span(self, row: int, column: int = 0) -> Span:
         return Span(self.files[self.file_indexes[row]], int(self.lines[row]), column)
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """A column's categories, as declared or else sorted, and each row's index or MISSING."""
-
-    names: tuple[str, ...]
-    indexes: Indexes
-    counts: Indexes  # of the rows in each category
-
-    @property
-    def present(self) -> tuple[str, ...]:
-        return tuple(compress(self.names, self.counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,37 +223,10 @@ class Column(ABC):
         return self.as_text().sorted_labels
 
     def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
-        """Gives each row's index among a model's categories, or MISSING, or UNSEEN.
-
-        With `any_case`, `Yes` stands for `yes`, unless two categories differ only in case,
-        and `1` and `0` are one with `true` and `false`.
-        """
-        text = self.as_text()
-        known: dict[object, int] = {name: index for index, name in enumerate(categories)}
-        numeric = not any(np.isnan(plain_number(name)) for name in categories)
-        # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
-        alike = {_label_lookup_key(name): index for index, name in enumerate(categories)}
-        if len(alike) < len(categories):
-            alike = {}
-        # A model may hold a number of single precision with all the digits of its double.
-        for place, name in enumerate(categories) if numeric else ():
-            is_long = len(name) > 10 and (value := plain_number(name)) % 1
-            if is_long and float(np.float32(value)) == value:
-                known.setdefault(str(float(str(np.float32(value)))), place)
-        caseless = index_casefolded_labels(categories) if any_case else {}
-        for word, number in TRUTHS.items() if any_case else ():
-            if (index := alike.get(word, alike.get(number))) is not None:
-                alike = {word: index, number: index} | alike
-
-        def find(spelling: str) -> int:
-            if spelling in known:
-                return known[spelling]
-            if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
-                return MISSING
-            return alike.get(_label_lookup_key(spelling), caseless.get(spelling.casefold(), UNSEEN))
-
-        indexes = np.zeros(len(text.vocabulary.spellings), np.int32)
-        indexes[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
+        """Gives each row's index among a model's categories, as `LabelMatcher` finds it."""
+        text, matcher = self.as_text(), label_matcher(tuple(categories), any_case)
+        words, indexes = text.vocabulary, np.zeros(len(text.vocabulary.spellings), np.int32)
+        indexes[text.used] = [matcher.find(words.spellings[at], words.missing) for at in text.used]
         return indexes.take(text.cells)
 
 
@@ -604,21 +562,6 @@ class TextColumn(Column):
 def _are_numbers_with_units(words: Vocabulary, counts: Indexes) -> bool:
     sample = [words.spellings[index] for index in np.flatnonzero(counts)[:100]]
     return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
-
-
-def _label_lookup_key(spelling: str) -> object:
-    if spelling.lower() in TRUTHS:
-        return spelling.lower()
-    value = plain_number(spelling.replace(",", "."))
-    if abs(value) >= EXACT:
-        return spelling.removesuffix(".0")
-    return spelling if np.isnan(value) else value
-
-
-def index_casefolded_labels(labels: Sequence[str]) -> dict[str, int]:
-    """Maps each case-folded label to its index. The map is empty if two differ only in case."""
-    indexes = {label.casefold(): index for index, label in enumerate(labels)}
-    return indexes if len(indexes) == len(labels) else {}
 
 
 def _format_timestamp(days: float, offset: float) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
-from nnspec.table.column import TRUTHS, Column, NumberColumn, NumeralColumn, TextColumn, code_cells
+from nnspec.table.column import Column, NumberColumn, NumeralColumn, TextColumn, code_cells
 from nnspec.table.dates import infer_zone, mark_unexpected_utc
+from nnspec.table.labels import TRUTHS
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.stamps import century_start_around

@@ -14,8 +14,8 @@ from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
-from nnspec.table.column import TRUTHS
 from nnspec.table.dates import DAYS_TO_1970
+from nnspec.table.labels import TRUTHS
 
 LAST_DAY = 2958465  # of the year 9999
 MOST_COLUMNS = 16_384  # of one sheet

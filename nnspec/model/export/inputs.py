@@ -22,7 +22,7 @@ from nnspec.model.export.steps import Absent, Kind, ProgramColumn, ReadCell, Rea
 from nnspec.model.source import Source
 from nnspec.plan import Calculated, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
-from nnspec.table.column import TRUTHS, index_casefolded_labels
+from nnspec.table.labels import TRUTHS, index_casefolded_labels
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.table.spelling import is_flag
