@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import starmap
+from numbers import Real
+from types import NoneType
 from typing import Any, get_type_hints
 
 from nnspec.diagnostics import error, nearest
@@ -22,7 +23,13 @@ _NOUNS = {
     "null": ("`none`", "`none`"),
     "array": ("a list", "lists"),
 }
-_JSON_TYPES = {bool: ["boolean"], int: ["integer", "number"], float: ["number"], str: ["string"]}
+_JSON_TYPES = {bool: "boolean", str: "string", list: "array", dict: "object", NoneType: "null"}
+_LIST_RULES: dict[str, Callable[[list[Any], Any], bool]] = {
+    "items": lambda items, schema: all(_fits(item, schema) for item in items),
+    "prefixItems": lambda items, schemas: all(map(_fits, items, schemas)),
+    "minItems": lambda items, fewest: len(items) >= fewest,
+    "maxItems": lambda items, most: len(items) <= most,
+}
 _BOUNDS = {
     "exclusiveMinimum": ("above", operator.gt),
     "minimum": ("at least", operator.ge),
@@ -168,7 +175,7 @@ class Plugin:
     def _check_values(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
         for setting in self.parameters:
             value = as_json(arguments.get(setting.name))
-            if setting.name in arguments and not _is_valid(value, setting.schema):
+            if setting.name in arguments and not _fits(value, setting.schema):
                 message = f"`{setting.name}` of `{self.name}` must be {setting.expected}"
                 yield ArgumentProblem(setting.name, f"{message}, not `{spelt(value)}`")
 
@@ -181,29 +188,35 @@ def union_advice(fault: BaseException) -> str | None:
     return None
 
 
-def _is_valid(value: Any, schema: Schema) -> bool:
-    if _plainly_fits(value, schema):
-        return True
-    from jsonschema import Draft202012Validator  # its import takes longer than most compiling
-
-    return Draft202012Validator(schema).is_valid(value)
-
-
-def _plainly_fits(value: Any, schema: Schema) -> bool:
-    """Tells whether a single value is sure to meet each of the schema's keywords."""
-
-    def meets(keyword: str, wanted: Any) -> bool:
+def _fits(value: Any, schema: Schema) -> bool:
+    """Tells whether a JSON value meets a setting's schema."""
+    types, others = _types_of(value), Schema()
+    for keyword, wanted in schema.items():
         if keyword == "anyOf":
-            return any(_plainly_fits(value, branch) for branch in wanted)
-        if keyword == "type":
-            return wanted in _JSON_TYPES.get(type(value), ())
-        if keyword == "enum":
-            return isinstance(value, str) and value in wanted
-        if keyword in _BOUNDS:
-            return type(value) in (int, float) and bool(_BOUNDS[keyword][1](value, wanted))
-        return keyword == "format"
+            is_met = any(_fits(value, branch) for branch in wanted)
+        elif keyword == "type":
+            is_met = wanted in types
+        elif keyword == "enum":
+            is_met = any(value == choice and types == _types_of(choice) for choice in wanted)
+        elif keyword in _BOUNDS:
+            is_met = "number" not in types or _BOUNDS[keyword][1](value, wanted)
+        elif keyword in _LIST_RULES:
+            is_met = "array" not in types or _LIST_RULES[keyword](value, wanted)
+        else:
+            is_met, others[keyword] = True, wanted
+        if not is_met:
+            return False
+    if others.keys() <= {"format"}:
+        return True
+    from jsonschema import Draft202012Validator  # slow to import, and needed by few plugins
 
-    return all(starmap(meets, schema.items()))
+    return Draft202012Validator(others).is_valid(value)
+
+
+def _types_of(value: Any) -> list[str]:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return ["number"] if value % 1 else ["number", "integer"]
+    return [name for kind, name in _JSON_TYPES.items() if isinstance(value, kind)]
 
 
 def _read_settings(definition: Callable[..., Any]) -> Iterator[PluginSetting]:

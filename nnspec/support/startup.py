@@ -6,13 +6,14 @@ read-only, a start is only slower.
 
 import dataclasses
 import marshal
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType
 from typing import Any
+
+from nnspec.diagnostics import SpecError
 
 
 def beside_bytecode(name: str) -> Path:
@@ -44,7 +45,7 @@ def cached_dataclass_code() -> Iterator[None]:
     finally:
         del vars(dataclasses)["exec"]
         if len(codes) > known:
-            with suppress(OSError):
-                draft = path.with_suffix(f".{os.getpid()}")
-                draft.write_bytes(marshal.dumps(codes))
-                draft.replace(path)
+            from nnspec.support.files import write_file  # whose import would slow `--help`
+
+            with suppress(SpecError):
+                write_file(path, marshal.dumps(codes))

@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from nnspec.registry import load_registry
-from nnspec.registry.plugin import _plainly_fits
 from nnspec.support.startup import beside_bytecode, cached_dataclass_code
 
 
@@ -39,15 +37,3 @@ def test_a_damaged_cache_or_a_missing_folder_does_no_harm(cache):
     cache.write_bytes(b"{damaged")
     make_point(1)
     assert marshal.loads(cache.read_bytes())
-
-
-def test_a_setting_passes_without_jsonschema_only_if_it_would_pass_with_it():
-    from jsonschema import Draft202012Validator
-
-    values = [None, True, -1, 0, 0.5, 1, 1.0, 3, 1e9, "", "utc", "best", [1], ["a"]]
-    schemas = {str(x.schema): x.schema for plugin in load_registry() for x in plugin.parameters}
-    passed = [
-        (x, schema) for schema in schemas.values() for x in values if _plainly_fits(x, schema)
-    ]
-    assert len(passed) > len(schemas)
-    assert all(Draft202012Validator(schema).is_valid(value) for value, schema in passed)

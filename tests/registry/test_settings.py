@@ -7,6 +7,8 @@ from jsonschema import Draft202012Validator
 from nnspec import SpecError
 from nnspec.protocols import Count, FilePath, Fraction, Learned, Positive
 from nnspec.registry import Plugin, load_registry
+from nnspec.registry.plugin import _fits
+from nnspec.support.serialise import schema_of
 from nnspec.tracing.formulas import learned_settings
 
 
@@ -148,3 +150,21 @@ def test_every_built_in_has_a_summary_and_a_schema_that_accepts_its_defaults():
         assert plugin.summary, plugin.name
         Draft202012Validator.check_schema(plugin.schema)
         Draft202012Validator({**plugin.schema, "required": []}).validate(plugin.defaults)
+
+
+def test_a_value_fits_a_setting_exactly_when_it_meets_its_json_schema():
+    values = [None, True, False, -1, 0, 0.5, 1, 1.0, 3, 1e9, 10**400, "", "utc", "best", {}]
+    values += [[], [1], [True], ["a"], [1, 1], [1, "a"], [0.5, 2], [1, 2, 3], [[1, 2]]]
+    annotations = [
+        Literal[0, True, None],
+        tuple[int, str],
+        list[tuple[Count, Count]],
+        Annotated[int | bool | None, {"minimum": 1}],
+        Annotated[int, {"multipleOf": 3, "exclusiveMinimum": 0}],
+        Annotated[list[int], {"uniqueItems": True}],
+        Annotated[float, {"if": {"minimum": 1}, "then": {"type": "integer", "maximum": 2}}],
+    ]
+    built_in = {str(x.schema): x.schema for plugin in load_registry() for x in plugin.parameters}
+    for schema in [*built_in.values(), *map(schema_of, annotations)]:
+        oracle = Draft202012Validator(schema)
+        assert [x for x in values if _fits(x, schema) != oracle.is_valid(x)] == [], schema
