@@ -61,6 +61,17 @@ class ActivationTraits(Traits):
 
 
 @dataclass(frozen=True)
+class LayerTraits(Traits):
+    shaped: bool = False  # its inputs and outputs keep their shapes, and are not flat vectors
+    stacked: bool = False  # its sources have one shape, and lie along a new first axis
+    initialised: bool = False  # its `weights` (units × fan-in) and `biases` are set as `hidden`'s
+    # Its two parameters that hold the running mean and variance of each channel of its inputs.
+    # In training, `forward` is given the batch's own in their place.
+    moments: tuple[str, str] | None = None
+    momentum: float = 0.1  # the batch's share in each update of those
+
+
+@dataclass(frozen=True)
 class OptimiserTraits(Traits):
     rate: float | None = None  # the setting that schedules and paces scale
     scope: Literal["tensor", "network"] | None = None  # what `update` is given at once
@@ -126,11 +137,15 @@ class ReaderTraits(Traits):
 class LayerPlugin(Protocol):
     """A layer whose gradients are derived from its forward formula."""
 
-    def start(self, inputs: int, random: np.random.Generator) -> Mapping[str, Floats]:
-        """The starting parameters, for so many inputs. There may be none."""
+    def start(self, inputs: Any, random: np.random.Generator) -> Mapping[str, Floats]:
+        """The starting parameters, if any, for so many inputs or, if `shaped`, for that shape."""
 
     def forward(self, x: Value, p: Mapping[str, Value]) -> Value:
         """One example's outputs, from its inputs and the parameters."""
+
+
+class WrongShape(ValueError):
+    """Raised by a layer that cannot take its inputs. The message follows the layer's name."""
 
 
 @runtime_checkable

@@ -31,7 +31,10 @@ class TrainingGraph:
 
     def __init__(self, task: Task, examples: Examples) -> None:
         inputs = examples.encoded_inputs.units("inputs")
-        self.layers = task.network.forward(inputs, task.dropout)
+        self.layers = task.network.forward(inputs, task.dropout, task.by_batch)
+        self.moments = {
+            x: new for layer in self.layers.values() for x, new in layer.moments.items()
+        }
         net = self.layers[task.network.output.name].net
         self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
         self._gradients = gradients(self.loss, SCALE)
@@ -42,7 +45,7 @@ class TrainingGraph:
         """Each layer's net inputs, its outputs, and the gradient of those net inputs."""
         return {
             name: (net, output, self._gradients.get(net) or zeros(net.size))
-            for name, (net, output) in self.layers.items()
+            for name, (net, output, _) in self.layers.items()
         }
 
     def read_signals(self, read: Callable[[Operation], Floats]) -> dict[str, Signals]:
@@ -55,14 +58,14 @@ class TrainingGraph:
         factors = [x for learner in self.learners for x in learner.sources if not is_indexes(x)]
         shown = [x for layer in self.signals.values() for x in layer] if observed else []
         unread = [x for x in self.learners if x not in self._gradients]  # they still decay
-        return [*self.learners.values(), *factors, *unread, *shown]
+        return [*self.learners.values(), *factors, *unread, *self.moments.values(), *shown]
 
 
 def parameter_gradients(
     layers: Mapping[str, LayerValues], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
     """Maps each operation that reads parameters to its gradient; 0 if the loss ignores it."""
-    order = walk(output for _, output in layers.values())
+    order = walk(layer.output for layer in layers.values())
     return {step: gradient_of.get(step) or zeros(step.size) for step in order if learns(step)}
 
 

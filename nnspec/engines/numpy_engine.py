@@ -12,7 +12,12 @@ from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines import randomness
 from nnspec.engines.allowance import check_halt
-from nnspec.engines.backpropagation import TrainingGraph, biases_or_parameter, matrix_products
+from nnspec.engines.backpropagation import (
+    SCALE,
+    TrainingGraph,
+    biases_or_parameter,
+    matrix_products,
+)
 from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
@@ -20,6 +25,7 @@ from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
 from nnspec.graph import Graph
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
+from nnspec.network.layers import BATCH_SIZE
 from nnspec.tracing.formulas import RATE
 from nnspec.tracing.optimisers import ScopedUpdate, Uniform
 
@@ -95,10 +101,11 @@ class NumpyEngine:
         """Returns a batch's loss and gradient. `position` is where it starts in the epoch."""
         loss, gradient = 0.0, np.zeros_like(self.weights)
         scale = 1 / len(batch) if self.task.averaged else 1.0
-        for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
+        is_whole = self.observed or self.task.by_batch
+        for rows in batches(batch, len(batch) if is_whole else self.graph.block_size):
             check_halt()
             inputs = self.examples.transposed_at(rows)
-            inputs["scale"] = np.array([[scale]])
+            inputs[SCALE.name], inputs[BATCH_SIZE.name] = np.array([[[scale]], [[len(batch)]]])
             for x in self._dropouts:
                 inputs[x.name] = _dropout_mask(x, epoch, position + np.arange(len(rows)))
             self._values = self.graph.values(inputs, self.weights, dtype=self.task.dtype)
@@ -140,6 +147,8 @@ class NumpyEngine:
         if any(penalty.l1 for penalty in task.penalties.values()):
             weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
         self.weights = np.where(task.free, weights, self.weights).astype(task.dtype)
+        for parameter, running in self.training.moments.items():
+            parameter.view(self.weights)[:] = self._values[running][:, 0]
         if average is not None:
             values = {"mean": average, "weight": self.weights, "share": 1 - (task.average or 0)}
             state[AVERAGE] = AVERAGED.evaluate("value", **values)

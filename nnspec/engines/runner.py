@@ -62,7 +62,7 @@ class Runner:
     """Evaluates named operations. Machine code multiplies in `dtype`, and NumPy in double.
 
     `weights` are one network's, or have a row for each of several. With `votes` those are the
-    members of a committee, which the graph pools. Without, each output gains an axis of networks.
+    members of a committee, which the graph tallies. Without, each output gains an axis of networks.
     """
 
     def __init__(self, outputs: Mapping[str, Operation], dtype: DTypeLike = np.float64) -> None:

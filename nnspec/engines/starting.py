@@ -13,7 +13,7 @@ from nnspec.graph import computed
 from nnspec.network.layers import Layer
 from nnspec.protocols import LayerShape
 from nnspec.tracing.formulas import bounds
-from nnspec.tracing.layers import first_parameters
+from nnspec.tracing.layers import arrange_inputs, first_parameters
 
 
 def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: Indexes) -> Floats:
@@ -22,27 +22,32 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
     parts = network.unpack(flat).values()
     for layer, start, arrays in zip(network.layers, task.starts, parts, strict=True):
-        if isinstance(start, LayerInitialisers):
-            assert isinstance(layer, Layer)
-            source_range = cache(partial(_source_range, task, layer, inputs, rows))
+        learned = {
+            name: value
+            for number, head in enumerate(layer.heads)
+            for name, value in zip(layer.learned(number), head.starts, strict=True)
+        }
+        for name, value in learned.items():
+            arrays[name][:] = value
+        if start.plugin:
+            shape = arrange_inputs(start.plugin, network.source_shapes(layer.sources)).shape
+            shapes = {name: x.shape[1:] for name, x in arrays.items() if name not in learned}
+            for index, random in enumerate(randoms):
+                drawn = first_parameters(start.plugin, shape, random, shapes)
+                for name in shapes:
+                    arrays[name][index] = drawn[name]
+        if start.init:
+            _, units, fan_in = arrays["weights"].shape
+            source_range = cache(partial(_source_range, task, layer, fan_in, inputs, rows))
             function = partial(_apply_first_transfer, layer)
-            shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
-            _draw_dense_layer(start, shape, randoms, arrays)
-            for number, head in enumerate(layer.heads):
-                for name, value in zip(layer.learned(number), head.starts, strict=True):
-                    arrays[name][:] = value
-            continue
-        shapes = layer.shapes(network.fan_in(layer))
-        for index, random in enumerate(randoms):
-            drawn = first_parameters(start, network.fan_in(layer), random, shapes)
-            for name in arrays:
-                arrays[name][index] = drawn[name]
+            _draw_matrix(start, LayerShape(units, fan_in, source_range, function), randoms, arrays)
     return flat
 
 
-def _draw_dense_layer(
+def _draw_matrix(
     start: LayerInitialisers, shape: LayerShape, randoms: list[Generator], arrays: dict[str, Floats]
 ) -> None:
+    assert start.init
     weights, biases = arrays["weights"], arrays["biases"]
     for index, random in enumerate(randoms):
         weights[index], biases[index] = start.init.draw(random, shape)
@@ -57,25 +62,29 @@ def _draw_dense_layer(
 
 
 def _apply_first_transfer(layer: Layer, net: Floats) -> Floats:
+    if not layer.heads:
+        return net
     nets = np.atleast_2d(net)
     head = replace(layer.heads[0], size=nets.shape[1])
     return computed(partial(head.transfer, layer.name), nets).reshape(np.shape(net))
 
 
 def _source_range(
-    task: Task, layer: Layer, inputs: Encoded, rows: Indexes
+    task: Task, layer: Layer, fan_in: int, inputs: Encoded, rows: Indexes
 ) -> tuple[Floats, Floats]:
-    """Returns the least and the greatest value of each of the layer's sources."""
+    """Returns the least and the greatest value that each of a unit's weights multiplies."""
     # Inputs range as the training rows do, and units as their function does, or over ±1.
     size = max(16, 2**21 // (inputs.numbers.shape[1] + len(inputs.codes)))
     ends = np.vstack([inputs[block].unit_extremes() for block in batches(rows, size)])
     low, high = np.empty((2, task.network.fan_in(layer)))
-    functions = {earlier.name: earlier.heads[0].function for earlier in task.network.dense}
+    functions = {x.name: x.heads[0].function for x in task.network.layers if x.heads}
     for source, columns in task.network.source_spans(layer):
         if isinstance(source, str):
             known = bounds(functions[source]) if source in functions else (-1, 1)
             low[columns], high[columns] = np.nan_to_num(known, neginf=-1, posinf=1)
         else:
             low[columns], high[columns] = ends.min(axis=0)[source], ends.max(axis=0)[source]
+    if layer.plugin:  # a shared weight may meet any of the sources
+        low, high = np.full(fan_in, low.min()), np.full(fan_in, high.max())
     low.flags.writeable = high.flags.writeable = False  # the restarts share them
     return low, high

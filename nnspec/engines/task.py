@@ -50,9 +50,10 @@ class TracedLoss:
 
 @dataclass(frozen=True, eq=False)
 class LayerInitialisers:
-    """How a layer's first weights and biases are set: by initialisers, or to stated values."""
+    """How a layer's parameters are first set: by its plugin, by initialisers, or as stated."""
 
-    init: Initialiser
+    plugin: LayerPlugin | None
+    init: Initialiser | None  # None leaves them all to the plugin
     bias_init: Initialiser | None
     weights: Floats | None
     biases: Floats | None
@@ -84,8 +85,9 @@ class Task:
     criteria: tuple[TracedLoss, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' sample weights count in every score
-    starts: tuple[LayerInitialisers | LayerPlugin, ...]
+    starts: tuple[LayerInitialisers, ...]
     dropout: Mapping[str, float]
+    by_batch: frozenset[str]  # the layers that normalise by each batch's own moments
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
     penalties: Mapping[str, Penalty]  # by the parameter's name
     clip: float | None
@@ -133,7 +135,7 @@ class Task:
     @cached_property
     def refusals(self) -> tuple[str, ...]:
         """The reasons why the task cannot be compiled to machine code; empty if it can be."""
-        formulas = [head.function for layer in self.network.dense for head in layer.heads]
+        formulas = [head.function for layer in self.network.layers for head in layer.heads]
         update = self.optimiser.formula if isinstance(self.optimiser, Update) else None
         reasons = [x.reason for x in (*formulas, update, self.schedule) if isinstance(x, Untraced)]
         if isinstance(self.optimiser, ScopedUpdate) and self.optimiser.refusal:

@@ -98,7 +98,7 @@ def fixed_totals(
 def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Operation]:
     """Returns, for each named total, the operation that gives one example's contribution."""
     network = task.network
-    net, output = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
+    net, output, _ = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
     actual = Input("actual", len(task.criteria), double=True)
     apart = cache(lambda: losses(task, examples, net, apart=True))
 

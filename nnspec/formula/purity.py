@@ -49,10 +49,11 @@ def impurity(plugin: Any, *methods: str, arrays: bool = False) -> tracer.Untrace
 
 
 def _suits_arrays(value: Any) -> bool:
-    """Accepts constants, and the parts of Python and NumPy that draw no random numbers."""
+    """Accepts constants, errors, and the parts of Python and NumPy that draw no random numbers."""
     home = getattr(value, "__module__", None) or type(getattr(value, "__self__", value)).__module__
     is_numpy = home.partition(".")[0] == "numpy" and not home.startswith("numpy.random")
-    return is_numpy or (home == "builtins" and not isinstance(value, ModuleType))
+    is_error = isinstance(value, type) and issubclass(value, Exception)
+    return is_numpy or is_error or (home == "builtins" and not isinstance(value, ModuleType))
 
 
 class _Inspection:

@@ -3,9 +3,10 @@
 An operation is in double precision if a source is, unless it is told otherwise.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from nnspec.formula.node import as_number, substitute, variable, variables
 from nnspec.formula.tracer import Tracer, symbol, traced
 from nnspec.graph import operations as op
 from nnspec.graph.operations import Operation, Reduction, is_run
+from nnspec.graph.windows import Windows
 
 
 def elementwise(
@@ -149,10 +151,38 @@ def reduce(name: str, reduction: Reduction, source: Operation, pieces: int = 1) 
     return op.Reduce(name, pieces, (source,), double=source.double, reduction=reduction)
 
 
-def pool(name: str, rule: Callable[..., Any], start: float, source: Operation) -> Operation:
+def tile(source: Operation, size: int) -> Operation:
+    """Repeats the whole source as many times as makes `size` in all."""
+    return take(source, np.arange(size) % source.size)
+
+
+def pad(
+    source: Operation, shape: tuple[int, int, int], margins: tuple[int, int, int, int]
+) -> Operation:
+    padded = op.Pad(source.name, 0, (source,), shape=shape, margins=margins)
+    return replace(padded, size=math.prod(padded.padded_shape)) if any(margins) else source
+
+
+def convolve(name: str, picture: Operation, kernels: Operation, windows: Windows) -> Operation:
+    size = windows.positions * kernels.size // windows.depth
+    return op.Convolution(name, size, (picture, kernels), windows=windows)
+
+
+def pool(
+    name: str, reduction: Literal["sum", "max", "argmax"], picture: Operation, windows: Windows
+) -> Operation:
+    size = windows.positions * windows.channels
+    return op.Pooling(name, size, (picture,), windows=windows, reduction=reduction)
+
+
+def batch_mean(name: str, source: Operation) -> Operation:
+    return op.BatchMean(name, source.size, (source,))
+
+
+def tally(name: str, rule: Callable[..., Any], start: float, source: Operation) -> Operation:
     """Gathers the source over members. `rule(total, x, vote)` adds one member to the total."""
     formula = Formula({"value": rule(symbol("total"), symbol("x"), symbol("vote")).node})
-    return op.Pool(name, source.size, (source,), double=True, formula=formula, start=start)
+    return op.Tally(name, source.size, (source,), double=True, formula=formula, start=start)
 
 
 def indicate(

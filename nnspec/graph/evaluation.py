@@ -47,7 +47,7 @@ class Graph:
     @cached_property
     def block_size(self) -> int:
         """How many examples to evaluate at a time, for one network."""
-        sizes = [step.size for step in self.order]
+        sizes = [_count_cells(x) if isinstance(x, op.Windowed) else x.size for x in self.order]
         most = min(_CACHED_CELLS // max(1, *sizes), _MOST_CELLS // max(1, sum(sizes)))
         return max(self._smallest_block(1), most)
 
@@ -155,19 +155,25 @@ def one_hot(indexes: Array, size: int) -> Array:
 
 def work_of(operation: Operation) -> float:
     """Returns NumPy's time for one example of an operation, in element-wise steps."""
-    return _count_cells(operation) + _count_terms(operation) / _TERMS_IN_A_STEP
+    return _count_cells(operation) + count_multiplications(operation) / _TERMS_IN_A_STEP
 
 
 def _count_cells(step: Operation) -> int:
+    if isinstance(step, op.Windowed):  # NumPy copies out each window
+        return step.size + step.windows.positions * step.windows.depth
     if not isinstance(step, op.Map) or isinstance(step.formula, Untraced):
         return step.size
     return step.size * max(1, sum(bool(node.arguments) for node in walk([step.node])))
 
 
-def _count_terms(step: Operation) -> int:
+def count_multiplications(step: Operation) -> int:
     """Counts the multiplications of a matrix product, for one example."""
     if isinstance(step, op.Dense):
         return step.size * sum(source.size for source in step.sources)
+    if isinstance(step, op.Convolution | op.TransposedConvolution):
+        return step.windows.positions * step.sources[1].size
+    if isinstance(step, op.KernelGradient):
+        return step.windows.positions * step.size
     return step.size * step.shape[2] if isinstance(step, op.MatMul) else 0
 
 
@@ -214,7 +220,13 @@ def evaluate_operation(
         case op.Transposed():
             matrix = _array(step.connection.matrix, weights)[..., step.connection.selection]
             return matrix.swapaxes(-1, -2) @ sources[0]
-        case op.Pool():
+        case op.Pad():
+            return _pad(step, sources[0])
+        case op.Windowed():
+            return _apply_to_windows(step, *(x.astype(dtype, copy=False) for x in sources))
+        case op.BatchMean():
+            return sources[0].mean(axis=-1, keepdims=True, dtype=np.float64)
+        case op.Tally():
             assert votes is not None
             total = np.full(sources[0].shape[1:], step.start)
             for x, vote in zip(sources[0], votes.tolist(), strict=True):
@@ -258,6 +270,47 @@ def _multiply_stacks(product: op.MatMul, left: Array, right: Array) -> Array:
         first = stack(left, count, rows, depth)
     products: Array = first @ stack(right, count, depth, columns)
     return products.reshape(*products.shape[:-3], product.size).swapaxes(-1, -2)
+
+
+def _unflatten(value: Array, *shape: int) -> Array:
+    """Splits a value's axis of units into several."""
+    return value.reshape(*value.shape[:-2], *shape, value.shape[-1])
+
+
+def _pad(step: op.Pad, value: Array) -> Array:
+    picture, (top, bottom, left, right) = _unflatten(value, *step.shape), step.margins
+    if min(step.margins) < 0:
+        picture = picture[..., -top : step.shape[0] + bottom, -left : step.shape[1] + right, :, :]
+    else:
+        members = [(0, 0)] * (value.ndim - 2)
+        picture = np.pad(picture, [*members, (top, bottom), (left, right), (0, 0), (0, 0)])
+    return picture.reshape(*value.shape[:-2], step.size, value.shape[-1])
+
+
+def _apply_to_windows(step: op.Windowed, first: Array, second: Array = NO_WEIGHTS) -> Array:
+    """Returns the value of a convolution, a pooling or one of their gradients."""
+    windows = step.windows
+    positions, taps, channels = windows.positions, windows.taps, windows.channels
+    match step:
+        case op.Convolution():
+            kernels = _unflatten(second, 1, windows.depth, -1)[..., 0]
+            result = kernels.swapaxes(-1, -2) @ first[..., windows.places.reshape(positions, -1), :]
+        case op.TransposedConvolution():
+            kernels = _unflatten(second, 1, -1, windows.depth)[..., 0]
+            shares = kernels.swapaxes(-1, -2) @ _unflatten(first, positions, -1)
+            return windows.scatter(_unflatten(shares, taps, channels))
+        case op.KernelGradient():
+            patches = first.swapaxes(-1, -2)[..., windows.places.reshape(positions, -1).T]
+            gradient = np.moveaxis(_unflatten(second, positions, -1), -1, -3)
+            result = np.moveaxis(patches @ np.ascontiguousarray(gradient), -3, -1)
+        case op.Pooling():
+            result = _REDUCTIONS[step.reduction](first[..., windows.places, :], axis=-3)
+        case _:
+            gets = np.ones((taps, 1, 1), bool)
+            if second.size:
+                gets = _unflatten(second, positions, 1, channels) == np.arange(taps)[:, None, None]
+            return windows.scatter(np.where(gets, _unflatten(first, positions, 1, channels), 0))
+    return np.asarray(result.reshape(*result.shape[:-3], step.size, result.shape[-1]))
 
 
 def _join(parts: list[Array]) -> Array:

@@ -15,6 +15,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.formula.derivative import derivative
 from nnspec.formula.node import ONE, substitute, variable, variables
 from nnspec.formula.tracer import Tracer, symbol
+from nnspec.graph import builder
 from nnspec.graph import operations as op
 from nnspec.graph.builder import apply, elementwise, join, part, reduce, take, zeros
 from nnspec.graph.operations import Operation, Transposed, learned, walk
@@ -110,6 +111,39 @@ def _matmul(product: op.MatMul, gradient: Operation, place: int) -> Operation:
         return multiplied(gradient.name, left.transposed, by_product).flat()
     share = multiplied(gradient.name, by_product, right.transposed)
     return (share.transposed if product.is_turned else share).flat()
+
+
+@pass_back.register
+def _convolution(convolution: op.Convolution, gradient: Operation, place: int) -> Operation:
+    (picture, kernels), windows = convolution.sources, convolution.windows
+    name, size = f"{convolution.sources[place].name}_gradient", convolution.sources[place].size
+    if place == 1:
+        return op.KernelGradient(name, size, (picture, gradient), windows=windows)
+    matrix = View.of(kernels, windows.depth, convolution.filters)
+    if isinstance(kernels, op.Take):  # they may already lie transposed in its source
+        matrix = View(kernels.source, kernels.places[matrix.places])
+    sources = gradient, matrix.transposed.flat()
+    return op.TransposedConvolution(name, size, sources, windows=windows)
+
+
+@pass_back.register
+def _pooling(pooling: op.Pooling, gradient: Operation, place: int) -> Operation:
+    """Of the taps that tie for the largest, the first gets the gradient, as in PyTorch."""
+    source = pooling.source
+    winners = [replace(pooling, reduction="argmax")] if pooling.reduction == "max" else []
+    name, sources = f"{source.name}_gradient", (gradient, *winners)
+    return op.Unpooling(name, source.size, sources, windows=pooling.windows)
+
+
+@pass_back.register
+def _pad(padded: op.Pad, gradient: Operation, place: int) -> Operation:
+    top, bottom, left, right = padded.margins
+    return builder.pad(gradient, padded.padded_shape, (-top, -bottom, -left, -right))
+
+
+@pass_back.register
+def _batch_mean(mean: op.BatchMean, gradient: Operation, place: int) -> Operation:
+    return builder.batch_mean(gradient.name, gradient)
 
 
 @pass_back.register

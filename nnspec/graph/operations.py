@@ -13,6 +13,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.formula import Formula, Node, Untraced
 from nnspec.formula.node import post_order
+from nnspec.graph.windows import Windows
 
 T = TypeVar("T")
 Reduction = Literal["sum", "max", "second", "argmax"]
@@ -146,6 +147,12 @@ class Take(Operation):
         length = np.gcd.reduce([self.size, *np.flatnonzero(steps != step) + 1])
         return self.places[::length], step
 
+    @cached_property
+    def is_tiling(self) -> bool:
+        """Whether it is the whole source again and again, as a bias for each channel is."""
+        firsts, step = self.runs
+        return step == 1 and not firsts.any() and self.size == len(firsts) * self.source.size
+
 
 @operation
 class Join(Operation):
@@ -220,7 +227,69 @@ class Transposed(Operation):
 
 
 @operation
-class Pool(Operation):
+class Pad(Operation):
+    """A picture within a border of zeros. Negative margins crop it instead."""
+
+    shape: tuple[int, int, int]  # of the source
+    margins: tuple[int, int, int, int]  # top, bottom, left and right, all of one sign
+
+    @property
+    def padded_shape(self) -> tuple[int, int, int]:
+        (height, width, channels), (top, bottom, left, right) = self.shape, self.margins
+        return height + top + bottom, width + left + right, channels
+
+
+@operation
+class Windowed(Operation):
+    """An operation that works on each window of a picture. Its results have channels last too."""
+
+    windows: Windows
+
+
+@operation
+class Convolution(Windowed):
+    """Each window of a picture times one matrix of kernels, which is depth × filters.
+
+    With windows of one pixel, it is any matrix of weights that serves many rows.
+    """
+
+    @property
+    def filters(self) -> int:
+        return self.size // self.windows.positions
+
+
+@operation
+class TransposedConvolution(Windowed):
+    """The gradient of a Convolution's picture, from its own and its kernels as filters × depth."""
+
+
+@operation
+class KernelGradient(Windowed):
+    """The gradient of a Convolution's kernels, from its picture and its own gradient."""
+
+
+@operation
+class Pooling(Windowed):
+    """For each channel of each window: its sum, its largest, or the first tap that has that."""
+
+    reduction: Literal["sum", "max", "argmax"]
+
+
+@operation
+class Unpooling(Windowed):
+    """The gradient of a Pooling's picture, which gives each value to all the taps of its window.
+
+    With a second source, an `argmax`, only the tap that it names gets the value.
+    """
+
+
+@operation
+class BatchMean(Operation):
+    """The mean of the source over all the examples of a batch."""
+
+
+@operation
+class Tally(Operation):
     """Gathers the source over a committee's members, each of which has its own weights.
 
     From `start`, each member in turn updates a `total` by the formula, with its `x` and `vote`.
@@ -256,9 +325,20 @@ def learned(order: Iterable[Operation], also: Iterable[Operation] = ()) -> set[O
     """Returns the operations that depend on one network's parameters, or on those in `also`."""
     dependent = set(also)
     for step in order:
-        if learns(step) or (not isinstance(step, Pool) and not dependent.isdisjoint(step.sources)):
+        if learns(step) or (not isinstance(step, Tally) and not dependent.isdisjoint(step.sources)):
             dependent.add(step)
     return dependent
+
+
+def unvarying(order: Iterable[Operation]) -> set[Operation]:
+    """Returns the operations of weights and constants alone, which no example changes."""
+    fixed: set[Operation] = set()
+    for step in order:
+        if isinstance(step, Weights | Constant) or (
+            step.sources and fixed.issuperset(step.sources)
+        ):
+            fixed.add(step)
+    return fixed
 
 
 def rewritten(

@@ -17,6 +17,8 @@ from nnspec.graph.views import members
 Changes = Mapping[str, Mapping[int, Array]]  # by an input's name and a unit, each example's value
 Revised = tuple[Indexes, Array]  # some units of an operation, and their values
 
+_WORKED_OUT_WHOLE = (op.Reduce, op.MatMul, op.Pad, op.Windowed, op.Tally)
+
 
 class Revision:
     """Holds every value of a graph for some examples, in NumPy, as the base for many changes."""
@@ -114,7 +116,7 @@ def revised_share(graph: Graph, networks: int) -> float:
         sums_pieces = isinstance(step, op.Reduce) and step.reduction == "sum" and step.size > 1
         if reads_local and isinstance(step, op.Dense):
             revised += copies * step.size
-        elif reads_local and (sums_pieces or not isinstance(step, op.Reduce | op.MatMul | op.Pool)):
+        elif reads_local and (sums_pieces or not isinstance(step, _WORKED_OUT_WHOLE)):
             local.add(step)
         else:
             revised += copies * work_of(step)

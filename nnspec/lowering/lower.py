@@ -42,8 +42,9 @@ def lower(
 ) -> Task:
     """Traces the plan's plugins, and gathers all that an engine needs to train it."""
     train = plan.train
+    layers = wire_layers(plan, encoding, registry)
     network = inherited.network if inherited else None
-    network = network or Network(encoding.input_size, tuple(wire_layers(plan, encoding, registry)))
+    network = network or Network(encoding.input_size, tuple(layers), plan.input_shape)
     pace = weight_paces(plan, network, registry)
     bound = epoch_bound(plan.stop)
     bound = plan.epoch_limit if bound is None else bound
@@ -57,6 +58,11 @@ def lower(
         weight_column=BalanceTraits.of(balance).weight_column,
         starts=() if inherited else tuple(make_start(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
+        by_batch=frozenset(
+            layer.name
+            for layer, planned in zip(network.layers, plan.layers, strict=True)
+            if layer.moments and train.optimiser and not planned.frozen_weights
+        ),
         pace=pace,
         penalties=parameter_penalties(plan, network),
         clip=train.clip,

@@ -4,19 +4,16 @@ import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.engines.task import LayerInitialisers, Penalty
-from nnspec.network.layers import Layer, Network
+from nnspec.network.layers import Network
 from nnspec.plan import Matrix, Plan, PlannedLayer
-from nnspec.protocols import LayerPlugin
 from nnspec.registry import Registry
 
 
-def make_start(layer: PlannedLayer, registry: Registry) -> LayerInitialisers | LayerPlugin:
-    """Returns the layer's initialisers and stated weights, or its plugin if it has one."""
-    if layer.plugin:
-        plugin: LayerPlugin = registry.create("layer", layer.plugin)
-        return plugin
+def make_start(layer: PlannedLayer, registry: Registry) -> LayerInitialisers:
+    """Returns the layer's plugin, its initialisers and its stated weights."""
     return LayerInitialisers(
-        init=registry.create("initialiser", layer.init),
+        plugin=registry.create("layer", layer.plugin) if layer.plugin else None,
+        init=registry.create("initialiser", layer.init) if layer.has_matrix else None,
         bias_init=registry.create("initialiser", layer.bias_init) if layer.bias_init else None,
         weights=_as_array(layer.weights),
         biases=_as_array(layer.biases) if layer.has_biases else np.zeros(1),
@@ -30,30 +27,34 @@ def weight_paces(plan: Plan, network: Network, registry: Registry) -> Floats:
     rule = registry.create("pace", plan.train.pace) if plan.train.pace else None
     unpacked = zip(plan.layers, network.layers, network.unpack(flat).values(), strict=True)
     for number, (layer, wired, arrays) in enumerate(unpacked):
-        kept = np.ones((1, network.fan_in(wired))) if layer.mask is None else np.array(layer.mask)
-        by_unit = np.full(wired.size, layer.pace, flat.dtype)
+        units, fan_in = arrays["weights"].shape if layer.has_matrix else (1, network.fan_in(wired))
+        kept = np.ones((1, fan_in)) if layer.mask is None else np.array(layer.mask)
+        by_unit = np.full(units, layer.pace, flat.dtype)
         if rule:
-            fan_in = np.resize(np.maximum(kept.sum(axis=1), 1), wired.size).astype(flat.dtype)
-            by_unit *= rule(fan_in, len(plan.layers) - 1 - number)
+            connections = np.resize(np.maximum(kept.sum(axis=1), 1), units).astype(flat.dtype)
+            by_unit *= rule(connections, len(plan.layers) - 1 - number)
         moving = by_unit * 0 if layer.frozen_weights else by_unit
-        if not isinstance(wired, Layer):
-            for part in arrays.values():
-                part[...] = moving[0]
+        for part in arrays.values():
+            part[...] = moving[0]
+        for name in wired.moments[:2] if wired.moments else ():  # no gradient moves them
+            arrays[name][:] = 0
+        if not layer.has_matrix:
             continue
         arrays["weights"][:] = kept * moving[:, None]
         arrays["biases"][:] = by_unit if layer.bias_pace is None else layer.bias_pace
         if layer.frozen_biases or not layer.has_biases:
             arrays["biases"][:] = 0
-        for head, (_, units) in enumerate(wired.spans()):
+        for head, (_, span) in enumerate(wired.spans()):
             for name in wired.learned(head):
-                arrays[name][:] = moving[units]
+                arrays[name][:] = np.resize(moving[span], arrays[name].shape)
     return flat
 
 
 def absent_weights(plan: Plan, network: Network) -> int:
     """Counts the network's parameters that a mask or `biases none` fixes at 0."""
     masked = sum(row.count(0) for layer in plan.layers for row in layer.mask or ())
-    return masked + sum(network.sizes[layer.name] for layer in plan.layers if not layer.has_biases)
+    unbiased = (network.parameters[layer.name] for layer in plan.layers if not layer.has_biases)
+    return masked + sum(arrays["biases"].shape[0] for arrays in unbiased)
 
 
 def parameter_penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
@@ -65,7 +66,7 @@ def parameter_penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
     for layer in plan.layers:
         for parameter in network.parameters[layer.name].values():
             is_matrix = len(parameter.shape) > 1
-            is_pulled = is_matrix or (layer.plugin and layer.l1 is not None)
+            is_pulled = is_matrix or (not layer.has_matrix and layer.l1 is not None)
             l1 = train.l1 if layer.l1 is None else layer.l1
             decay = train.decay if is_matrix else 0
             penalties[parameter.name] = Penalty(decay, l1 if is_pulled else 0)

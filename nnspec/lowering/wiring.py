@@ -1,18 +1,21 @@
 """Turns the plan's layers into a network with every size known."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
+from itertools import starmap
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
-from nnspec.network.layers import AnyLayer, Head, Layer, LayerSource, PluginLayer
+from nnspec.network.layers import Head, Layer, LayerSource, Moments, Network
 from nnspec.plan import Call, Plan
+from nnspec.protocols import LayerTraits
 from nnspec.registry import Registry
 from nnspec.tracing.formulas import activation_formula, learned_settings
 from nnspec.tracing.layers import trace_layer
 
 
-def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:
+def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[Layer]:
     """Yields the plan's layers with their sizes known, tracing each one's plugins on demand."""
 
     @cache
@@ -23,18 +26,22 @@ def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[
     targets = zip(encoding.targets, plan.targets, strict=True)
     outputs = [(fitted.decoder.units, target.function) for fitted, target in targets]
     auto = max(1, (encoding.input_size + sum(size for size, _ in outputs)) // 2)
-    layers: dict[str, AnyLayer] = {}
-    for layer in plan.layers:
-        sources = _locate_sources(layer.sources, encoding.input_size, encoding.input_units)
-        if layer.plugin:
-            inputs = sum(layers[x].size if isinstance(x, str) else len(x) for x in sources)
-            steps = trace_layer(registry.create("layer", layer.plugin), inputs)
-            layers[layer.name] = PluginLayer(layer.name, sources, layer.plugin.name, steps)
+    network = Network(encoding.input_size, (), plan.input_shape)
+    for planned_layer in plan.layers:
+        name, function = planned_layer.name, planned_layer.function
+        sources = _locate_sources(planned_layer.sources, encoding.input_size, encoding.input_units)
+        if call := planned_layer.plugin:
+            plugin = registry.create("layer", call)
+            steps, shape = trace_layer(plugin, network.source_shapes(sources))
+            traits, axes = LayerTraits.of(plugin), shape if shape[1:] else ()
+            moments = Moments(*traits.moments, traits.momentum) if traits.moments else None
+            heads = (make_head(steps[-1].size, function),) if function else ()
+            layer = Layer(name, sources, heads, call.name, steps, axes, moments)
         else:
-            parts = [(layer.size or auto, layer.function)] if layer.function else outputs
-            heads = tuple(make_head(size, function) for size, function in parts)
-            layers[layer.name] = Layer(layer.name, sources, heads)
-        yield layers[layer.name]
+            parts = [(planned_layer.size or auto, function)] if function else outputs
+            layer = Layer(name, sources, tuple(starmap(make_head, parts)))
+        network = replace(network, layers=(*network.layers, layer))
+        yield layer
 
 
 def _locate_sources(

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from nnspec.model.parts import ModelParts
-from nnspec.network.layers import PluginLayer
 from nnspec.plan import Decision
 from nnspec.wording import counted
 
@@ -21,7 +20,7 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_list_names(model.columns)} ({counted(network.inputs, 'unit')})")]
     for layer in network.layers:
-        if isinstance(layer, PluginLayer):
+        if layer.plugin:
             facts.append((layer.name, f"{layer.size} {layer.plugin}"))
         else:
             facts.append((layer.name, ", ".join(f"{x.size} {x.name}" for x in layer.heads)))

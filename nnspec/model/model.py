@@ -66,7 +66,7 @@ class Model(ModelParts):
         functions[network.output.name] = [target.function for target in plan.targets]
         plugins = {
             (layer.name, index): call
-            for layer in network.dense
+            for layer in network.layers
             for index, head in enumerate(layer.heads)
             if isinstance(head.function, Untraced) and (call := functions[layer.name][index])
         }

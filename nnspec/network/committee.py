@@ -11,7 +11,7 @@ from nnspec.arrays import Floats
 from nnspec.encoding import Decoded, Output
 from nnspec.encoding.decoders import AMBIGUOUS
 from nnspec.graph import Operation
-from nnspec.graph.builder import elementwise, indicate, pool, reduce
+from nnspec.graph.builder import elementwise, indicate, reduce, tally
 
 _LOG_ZERO = -1e300  # finite, so that a first member with no say leaves it as it is
 
@@ -42,14 +42,14 @@ class Committee:
         """Returns the mean of the members' values, weighted by their votes."""
         if len(self.members) == 1:
             return values
-        total = pool(f"{name}_sum", lambda total, x, vote: total + vote * x, 0, values)
+        total = tally(f"{name}_sum", lambda total, x, vote: total + vote * x, 0, values)
         return elementwise(f"{name}_mean", np.divide, total, self.votes.sum())
 
     def log_mean(self, logs: Operation) -> Operation:
         """Returns the logarithm of the members' mean probability, given each one's logarithm."""
         if len(self.members) == 1:
             return logs
-        total = pool(
+        total = tally(
             "logs", lambda total, x, vote: np.logaddexp(total, np.log(vote) + x), _LOG_ZERO, logs
         )
         return elementwise("logs", np.subtract, total, np.log(self.votes.sum()))

@@ -1,11 +1,12 @@
 """A network's wiring with every size known, its parameters, and its forward pass as a graph."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from nnspec.arrays import Array, Floats
 from nnspec.encoding import Units
 from nnspec.formula import Formula, Untraced
 from nnspec.graph import Operation, Parameter
-from nnspec.graph.builder import apply, elementwise, join, part, softmax
-from nnspec.graph.operations import Connection, Dense, Dropout, Input, MatMul, Weights
+from nnspec.graph.builder import apply, batch_mean, detached, elementwise, join, part, softmax, tile
+from nnspec.graph.operations import Connection, Dense, Dropout, Input, MatMul, Slice, Weights
+from nnspec.graph.views import View, reduced
+from nnspec.graph.windows import Shape
 
+BATCH_SIZE = Input("batch_size", 1)
 MOST_PRODUCTS = 3  # from other layers into one; more would make the code grow with their square
 
 
@@ -53,17 +57,37 @@ class Head:
 LayerSource = str | range
 
 
+class Moments(NamedTuple):
+    """The two parameters of a layer that hold its inputs' running mean and variance by channel."""
+
+    means: str
+    variances: str
+    momentum: float  # the batch's share in each update
+
+
 @dataclass(frozen=True)
 class Layer:
-    """A dense layer: biases plus the sources times the weights, and then a transfer function."""
+    """Net inputs that are worked out from the sources, and then any transfer function.
+
+    The net inputs are the result of a plugin's `steps` or, in a dense layer, which has none, the
+    biases plus the sources times the weights.
+    """
 
     name: str
     sources: tuple[LayerSource, ...]
-    heads: tuple[Head, ...]
+    heads: tuple[Head, ...]  # a plugin's layer has at most one
+    plugin: str = ""
+    steps: tuple[Operation, ...] = ()  # from one Input and some Weights; the last is the result
+    axes: Shape = ()  # the shape of the outputs, unless they are one flat vector
+    moments: Moments | None = None
 
     @cached_property
     def size(self) -> int:
-        return sum(head.size for head in self.heads)
+        return self.steps[-1].size if self.steps else sum(head.size for head in self.heads)
+
+    @property
+    def shape(self) -> Shape:
+        return self.axes or (self.size,)
 
     def spans(self) -> Iterator[tuple[Head, slice]]:
         """Yields each head with the slice of the layer's units that it covers."""
@@ -74,41 +98,27 @@ class Layer:
 
     def learned(self, number: int) -> list[str]:
         """Names the parameters that hold one head's learned settings."""
-        prefix = f"target{number + 1}." if len(self.heads) > 1 else ""
-        return [prefix + setting for setting in self.heads[number].learned]
+        head = self.heads[number]
+        owner = f"target{number + 1}." if len(self.heads) > 1 else ""
+        return [f"{head.name}.{x}" if self.plugin else owner + x for x in head.learned]
 
-    def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
+    def parameter_shapes(self, fan_in: int) -> dict[str, Shape]:
         """Gives each parameter's shape. Masked weights and absent biases are stored as zeros."""
-        learned = {x: (head.size,) for n, head in enumerate(self.heads) for x in self.learned(n)}
-        return {"weights": (self.size, fan_in), "biases": (self.size,), **learned}
-
-
-@dataclass(frozen=True)
-class PluginLayer:
-    """A layer that a plugin defines, as the operations that its `forward` was traced to."""
-
-    name: str
-    sources: tuple[LayerSource, ...]
-    plugin: str
-    steps: tuple[Operation, ...]  # from one Input and some Weights; the last is the output
-
-    @property
-    def size(self) -> int:
-        return self.steps[-1].size
-
-    def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
-        used = [step.parameter for step in self.steps if isinstance(step, Weights)]
-        return {array.name: array.shape for array in sorted(used, key=lambda array: array.start)}
-
-
-AnyLayer = Layer | PluginLayer
+        own: dict[str, Shape] = {"weights": (self.size, fan_in), "biases": (self.size,)}
+        if self.plugin:
+            used = [step.parameter for step in self.steps if isinstance(step, Weights)]
+            own = {x.name: x.shape for x in sorted(used, key=lambda array: array.start)}
+        for number, head in enumerate(self.heads):  # all positions share a channel's settings
+            own |= dict.fromkeys(self.learned(number), self.axes[-1:] or (head.size,))
+        return own
 
 
 class LayerValues(NamedTuple):
-    """A layer's net inputs and outputs. A plugin layer's `net` is its output before dropout."""
+    """A layer's net inputs and outputs, and any running moments as one more batch leaves them."""
 
     net: Operation
     output: Operation
+    moments: Mapping[Parameter, Operation] = {}
 
 
 @dataclass(frozen=True)
@@ -116,28 +126,39 @@ class Network:
     """A network's layers, of which the last is the output and has one head for each target."""
 
     inputs: int
-    layers: tuple[AnyLayer, ...]
+    layers: tuple[Layer, ...]
+    input_shape: Shape = ()  # height, width and channels, if the inputs are a picture
 
     @cached_property
     def dense(self) -> tuple[Layer, ...]:
         """The layers that no plugin defines."""
-        return tuple(layer for layer in self.layers if isinstance(layer, Layer))
+        return tuple(layer for layer in self.layers if not layer.plugin)
 
     @property
     def output(self) -> Layer:
-        return self.dense[-1]
+        return self.layers[-1]
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
         return {layer.name: layer.size for layer in self.layers}
 
+    def shape_of(self, source: LayerSource) -> Shape:
+        """Returns a source's shape. A run of inputs as long as the picture has the picture's."""
+        if isinstance(source, str):
+            return next(layer.shape for layer in self.layers if layer.name == source)
+        is_picture = self.input_shape and math.prod(self.input_shape) == len(source)
+        return self.input_shape if is_picture else (len(source),)
+
+    def source_shapes(self, sources: Iterable[LayerSource]) -> list[Shape]:
+        return list(map(self.shape_of, sources))
+
     def width(self, source: LayerSource) -> int:
         return self.sizes[source] if isinstance(source, str) else len(source)
 
-    def fan_in(self, layer: AnyLayer) -> int:
+    def fan_in(self, layer: Layer) -> int:
         return sum(map(self.width, layer.sources))
 
-    def source_spans(self, layer: AnyLayer) -> Iterator[tuple[LayerSource, slice]]:
+    def source_spans(self, layer: Layer) -> Iterator[tuple[LayerSource, slice]]:
         """Yields each of the layer's sources with the slice of the layer's inputs that it fills."""
         start = 0
         for source in layer.sources:
@@ -150,7 +171,7 @@ class Network:
         table: dict[str, dict[str, Parameter]] = {layer.name: {} for layer in self.layers}
         start = 0
         for layer in self.layers:
-            for name, shape in layer.shapes(self.fan_in(layer)).items():
+            for name, shape in layer.parameter_shapes(self.fan_in(layer)).items():
                 table[layer.name][name] = Parameter(f"{layer.name}.{name}", shape, start)
                 start = table[layer.name][name].stop
         return table
@@ -161,7 +182,7 @@ class Network:
         parameters = (array for arrays in self.parameters.values() for array in arrays.values())
         return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 
-    def count(self, layer: AnyLayer) -> int:
+    def count(self, layer: Layer) -> int:
         """Counts the numbers in the layer's parameters."""
         return sum(array.stop - array.start for array in self.parameters[layer.name].values())
 
@@ -177,19 +198,25 @@ class Network:
     def transfer(self, layer: Layer, number: int, net: Operation) -> Operation:
         """Builds the outputs of one of a layer's heads from that head's net inputs."""
         learned = (self.values[self.parameters[layer.name][name]] for name in layer.learned(number))
-        return layer.heads[number].transfer(layer.name, net, *learned)
+        return layer.heads[number].transfer(layer.name, net, *(tile(x, net.size) for x in learned))
 
-    def forward(self, inputs: Units, dropout: Mapping[str, float] = {}) -> dict[str, LayerValues]:
-        """Builds each layer's operations. `dropout` has the probabilities, for training."""
+    def forward(
+        self, inputs: Units, dropout: Mapping[str, float] = {}, by_batch: Collection[str] = ()
+    ) -> dict[str, LayerValues]:
+        """Builds each layer's operations.
+
+        For training, `dropout` has the probabilities, and `by_batch` names the layers that use
+        the batch's moments in place of their running ones.
+        """
         forward = _ForwardPass(self, inputs)
         for number, layer in enumerate(self.layers):
-            activity = forward.dense(layer) if isinstance(layer, Layer) else forward.plugin(layer)
+            values = forward.layer(layer, layer.name in by_batch)
             if probability := dropout.get(layer.name):
                 name = f"{layer.name}_kept"
                 kept = Dropout(name, layer.size, probability=probability, layer=number)
-                output = elementwise(layer.name, np.multiply, activity.output, kept)
-                activity = LayerValues(activity.net, output)
-            forward.done[layer.name] = activity
+                output = elementwise(layer.name, np.multiply, values.output, kept)
+                values = values._replace(output=output)
+            forward.done[layer.name] = values
         return forward.done
 
 
@@ -201,27 +228,38 @@ class _ForwardPass:
         self.done: dict[str, LayerValues] = {}
         self._joins: dict[tuple[str, ...], Operation] = {}
 
-    def dense(self, layer: Layer) -> LayerValues:
-        arrays = self.network.parameters[layer.name]
-        net = self._multiply(f"{layer.name}_net", layer, arrays["weights"], arrays["biases"])
+    def layer(self, layer: Layer, by_batch: bool) -> LayerValues:
+        arrays, moments = self.network.parameters[layer.name], dict[Parameter, Operation]()
+        if layer.plugin:
+            x = self._join_sources(layer)
+            values = {name: self.network.values[array] for name, array in arrays.items()}
+            if by_batch and layer.moments:
+                measured, running = _measure_moments(layer.name, layer.moments, x, values)
+                values, moments = values | measured, {arrays[k]: v for k, v in running.items()}
+            net = self._copy_steps(layer, x, values)
+        else:
+            net = self._multiply(f"{layer.name}_net", layer, arrays["weights"], arrays["biases"])
         nets = (part(net, units) for _, units in layer.spans())
         outputs = [self.network.transfer(layer, number, x) for number, x in enumerate(nets)]
-        return LayerValues(net, join(layer.name, outputs))
+        return LayerValues(net, join(layer.name, outputs or [net]), moments)
 
-    def plugin(self, layer: PluginLayer) -> LayerValues:
-        """Builds a plugin layer's operations by copying its traced steps onto its real sources.
+    def _copy_steps(self, layer: Layer, x: Operation, values: Mapping[str, Operation]) -> Operation:
+        """Builds a plugin layer's net inputs by copying its traced steps onto its real sources.
 
         A parameter that does nothing but multiply a vector becomes a Dense, which is as fast as a
         built-in layer, and keeps one-hot inputs as indexes.
         """
         arrays, made = self.network.parameters[layer.name], dict[Operation, Operation]()
         readers = Counter(source for step in layer.steps for source in step.sources)
+        last = f"{layer.name}_net" if layer.heads else layer.name
         for step in layer.steps:
-            name = layer.name if step is layer.steps[-1] else f"{layer.name}_{step.name}"
+            name = last if step is layer.steps[-1] else f"{layer.name}_{step.name}"
             if isinstance(step, Input):
-                made[step] = self._join_sources(layer)
+                made[step] = x
             elif isinstance(step, Weights):
-                made[step] = self.network.values[arrays[step.parameter.name]]
+                made[step] = values[step.parameter.name]
+            elif isinstance(step, Slice) and isinstance(step.source, Input):
+                made[step] = part(x, range(step.start, step.start + step.size))
             elif factors := _matrix_times_vector(step, readers):
                 weights, vector, is_transposed = factors
                 array, shape = arrays[weights.parameter.name], (step.size, vector.size)
@@ -230,10 +268,10 @@ class _ForwardPass:
                 made[step] = self._multiply(name, source, matrix, np.zeros(step.size))
             else:
                 made[step] = replace(step, name=name, sources=tuple(made[x] for x in step.sources))
-        return LayerValues(made[layer.steps[-1]], made[layer.steps[-1]])
+        return made[layer.steps[-1]]
 
     def _multiply(
-        self, name: str, source: AnyLayer | Operation, matrix: Parameter, biases: Parameter | Floats
+        self, name: str, source: Layer | Operation, matrix: Parameter, biases: Parameter | Floats
     ) -> Dense:
         """Multiplies the matrix by an operation, or by a layer's sources."""
         if isinstance(source, Operation):
@@ -243,7 +281,7 @@ class _ForwardPass:
         sources, connections = zip(*pairs, strict=True)
         return Dense(name, matrix.shape[0], sources, connections=connections, biases=biases)
 
-    def _join_sources(self, layer: PluginLayer) -> Operation:
+    def _join_sources(self, layer: Layer) -> Operation:
         parts: list[Operation] = []
         for are_layers, group in groupby(layer.sources, lambda source: isinstance(source, str)):
             if are_layers:
@@ -260,7 +298,7 @@ class _ForwardPass:
         return self._joins.setdefault(names, join("sources", earlier + outputs))
 
     def _connections(
-        self, layer: AnyLayer, weights: Parameter
+        self, layer: Layer, weights: Parameter
     ) -> Iterator[tuple[Operation, Connection]]:
         inputs, spans = self.inputs, self.network.source_spans(layer)
         sources = [(source, np.arange(span.start, span.stop)) for source, span in spans]
@@ -276,6 +314,35 @@ class _ForwardPass:
                 yield inputs.indexes_of(units[coded]), Connection(weights, places[coded], True)
             if not coded.all():
                 yield inputs.take_numeric_units(units[~coded]), Connection(weights, places[~coded])
+
+
+def _measure_moments(
+    name: str, moments: Moments, x: Operation, values: Mapping[str, Operation]
+) -> tuple[dict[str, Operation], dict[str, Operation]]:
+    """Builds each channel's mean and variance over the batch, and then their new running values.
+
+    As in PyTorch, the running variance takes the unbiased estimate.
+    """
+    old_means, old_variances = values[moments.means], values[moments.variances]
+    positions, share = x.size // old_means.size, moments.momentum
+
+    def average(label: str, source: Operation) -> Operation:
+        sums = reduced(name, "sum", View.of(source, positions, -1).transposed)
+        return batch_mean(f"{name}_{label}", elementwise(name, np.divide, sums, positions))
+
+    def track_variance(old: Any, new: Any, examples: Any) -> Any:
+        count = examples * positions
+        return np.where(count > 1, old + share * (new * count / (count - 1) - old), old)
+
+    means = average("means", x)
+    # The deviations add up to 0, so no gradient reaches the mean through them.
+    centres = detached(tile(means, x.size)) if positions > 1 else means
+    squares = elementwise(name, lambda x, mean: (x - mean) ** 2, x, centres)
+    variances = average("variances", squares)
+    new_means = elementwise(name, lambda old, new: old + share * (new - old), old_means, means)
+    new_variances = elementwise(name, track_variance, old_variances, variances, BATCH_SIZE)
+    measured = {moments.means: means, moments.variances: variances}
+    return measured, {moments.means: new_means, moments.variances: new_variances}
 
 
 def _matrix_times_vector(

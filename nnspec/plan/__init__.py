@@ -199,8 +199,9 @@ class LayerSource:
 class PlannedLayer:
     """One layer. The last is the output, whose size and functions come from the targets.
 
-    A layer that a `plugin` defines has no size or function here. Of the settings it takes only
-    `dropout`, one `pace`, `l1`, and `frozen_weights`, which freezes all its parameters.
+    A layer that a `plugin` defines has no size here, and need have no function. Unless it is
+    `initialised`, it takes only `dropout`, one `pace`, `l1`, and `frozen_weights`, which freezes
+    all its parameters.
     """
 
     name: str
@@ -220,6 +221,12 @@ class PlannedLayer:
     bias_pace: float | None = None  # a multiple of the rate that replaces every other pace
     l1: float | None = None  # in place of the whole network's
     plugin: Call | None = None
+    initialised: bool = False  # its plugin's weights and biases are set as a dense layer's are
+
+    @property
+    def has_matrix(self) -> bool:
+        """Whether it has `weights`, as units × fan-in, and `biases`, which settings may address."""
+        return self.plugin is None or self.initialised
 
 
 @dataclass(frozen=True)
@@ -295,3 +302,4 @@ class Plan:
     expect: tuple[Condition, ...] = ()
     defaults: tuple[str, ...] = ()  # the settings that the spec left unstated: `train.batch`
     forecast: int | None = None  # the most steps ahead at which held-out rows are scored
+    input_shape: tuple[int, ...] = ()  # height, width and channels, if the inputs are a picture

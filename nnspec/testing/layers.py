@@ -17,8 +17,8 @@ class _Layer:
 
     def __init__(self, subject: PluginUnderTest) -> None:
         self.plugin, self.width = subject.create(), subject.width
-        steps = trace_layer(self.plugin, self.width)
-        self.start = first_parameters(self.plugin, self.width, np.random.default_rng(0))
+        steps = trace_layer(self.plugin, [(self.width,)]).steps
+        self.start = first_parameters(self.plugin, (self.width,), np.random.default_rng(0))
         inputs = Parameter("x", (self.width,), sum(array.size for array in self.start.values()))
         as_weights = Weights("x", self.width, parameter=inputs)
         made = rewritten(steps, lambda step: as_weights if isinstance(step, Input) else step)
@@ -51,7 +51,7 @@ class _Layer:
 
 
 def traces(subject: PluginUnderTest) -> None:
-    trace_layer(subject.create(), subject.width)
+    trace_layer(subject.create(), [(subject.width,)])
 
 
 def gradients_match(subject: PluginUnderTest) -> None:

@@ -47,12 +47,12 @@ class PluginUnderTest:
         layer, random = self.create(), np.random.default_rng(0)
         for width in _WIDTHS:
             with suppress(Exception):  # the plugin's own, by which it refuses this width
-                start = first_parameters(layer, width, random)
+                start = first_parameters(layer, (width,), random)
                 if np.size(layer.forward(random.uniform(0.1, 1, width), start)):
                     return width
         first = next(iter(_WIDTHS))
         try:
-            trace_layer(layer, first)
+            trace_layer(layer, [(first,)])
         except SpecError as fault:
             tried = f"no number of inputs up to {MOST_PLAIN_WIDTH:,} suits it, nor a square picture"
             cause = fault.diagnostics[0]

@@ -1,13 +1,13 @@
 """From a layer plugin's NumPy to operations, only where the two visibly agree."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import SpecError, error
 from nnspec.formula.probing import line_in
 from nnspec.formula.purity import impurity
@@ -15,7 +15,8 @@ from nnspec.formula.tracer import Untraceable
 from nnspec.graph import Graph, Operation, Parameter
 from nnspec.graph.operations import Input, Weights, walk
 from nnspec.graph.views import View
-from nnspec.protocols import LayerPlugin
+from nnspec.graph.windows import Shape, describe_shape
+from nnspec.protocols import LayerPlugin, LayerTraits, WrongShape
 from nnspec.tracing.formulas import code_of, plugin_name
 from nnspec.tracing.tensor import Tape
 
@@ -24,43 +25,71 @@ MOST_VALUES = 10_000_000  # that one example's pass through a layer works out
 MOST_STEPS = 2000
 WHAT_COMPILES = (
     "`forward` may use element-wise NumPy, `@`, `sum`, `mean`, `var`, `max`, `np.linalg.norm`, "
-    "`reshape`, `.T`, slices and `np.concatenate`"
+    "`reshape`, `.T`, slices, `np.pad`, `sliding_window_view` and `np.concatenate`"
 )
 
 
-def trace_layer(plugin: LayerPlugin, inputs: int) -> tuple[Operation, ...]:
-    """Traces the steps from an Input and some Weights to the layer's output, which is the last.
+class TracedLayer(NamedTuple):
+    steps: tuple[Operation, ...]  # from an Input and some Weights; the last is the result
+    shape: Shape  # of that result
+
+
+def arrange_inputs(plugin: LayerPlugin, shapes: Sequence[Shape]) -> Indexes:
+    """Returns the array `x` that a plugin sees, as places in its sources laid end to end.
+
+    A `shaped` plugin's sources are joined along their last axis, and a `stacked` one's along a
+    new first axis. Shapes that cannot be joined are an error.
+    """
+    traits, sizes = LayerTraits.of(plugin), list(map(math.prod, shapes))
+    places = np.arange(sum(sizes))
+    if not (traits.shaped or traits.stacked):
+        return places
+    kept = slice(None) if traits.stacked else slice(-1)
+    for other in (shape for shape in shapes if shape[kept] != shapes[0][kept]):
+        first, second = describe_shape(shapes[0]), describe_shape(other)
+        needs = "one shape" if traits.stacked else "shapes that differ only in their channels"
+        message = f"the sources of `{plugin_name(plugin)}` need {needs}, not {first} and {second}"
+        raise error("wrong-shape", message)
+    parts = list(map(np.reshape, np.split(places, np.cumsum(sizes)[:-1]), shapes))
+    if not traits.stacked:
+        return np.concatenate(parts, axis=-1)
+    return np.stack(parts) if traits.shaped else np.stack(parts).reshape(len(parts), -1)
+
+
+def trace_layer(plugin: LayerPlugin, shapes: Sequence[Shape]) -> TracedLayer:
+    """Traces a plugin's `forward`, for sources of these shapes.
 
     The parameters lie in a flat array of their own. Any that `forward` never reads is left out.
     """
-    random = _LimitedGenerator(np.random.PCG64(0))
-    start = first_parameters(plugin, inputs, random)
+    random, places = _LimitedGenerator(np.random.PCG64(0)), arrange_inputs(plugin, shapes)
+    start = first_parameters(plugin, places.shape, random)
     # Not at the start itself, where ones and zeros would hide a difference.
     probe = {name: array + random.uniform(0, 0.1, array.shape) for name, array in start.items()}
-    x = random.uniform(0.1, 1, inputs) * random.choice([-1, 1], inputs)
+    x = random.uniform(0.1, 1, places.size) * random.choice([-1, 1], places.size)
     with _blaming(plugin, "forward"):
-        steps = _record_steps(plugin, inputs, start)
+        steps, shape = _record_steps(plugin, places, start)
         if fault := impurity(plugin, "forward", arrays=True):
             raise fault
         flat = np.concatenate([np.empty(0), *probe.values()], axis=None)
         graph = Graph({"output": steps[-1]})
         outputs = graph.values({"x": x[:, None]}, flat)[steps[-1]][:, 0]
-        if not agrees(outputs, plugin.forward(x, probe)):
+        if not agrees(outputs, plugin.forward(x[places], probe)):
             raise Untraceable(
                 "its result depends on more than its arguments, or it changes an array in place"
             )
-    return steps
+        _check_traits(LayerTraits.of(plugin), steps, places.shape)
+    return TracedLayer(steps, shape)
 
 
 def first_parameters(
     plugin: LayerPlugin,
-    inputs: int,
+    shape: Shape,
     random: np.random.Generator,
     shapes: Mapping[str, tuple[int, ...]] = {},
 ) -> dict[str, Floats]:
-    """Calls the plugin's `start`, and checks the result against any `shapes` that it gave."""
+    """Calls `start` for an `x` of this shape, and checks the result against earlier `shapes`."""
     with _blaming(plugin, "start"):
-        given = plugin.start(inputs, random)
+        given = plugin.start(shape if LayerTraits.of(plugin).shaped else shape[-1], random)
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise ValueError("it must return a dict of named arrays, which may be empty")
         _check_count(sum(np.size(array) for array in given.values()))
@@ -83,18 +112,30 @@ def agrees(traced: Floats, real: Any) -> bool:
     return traced.shape == real.shape and np.allclose(traced[finite], real[finite], 0, tolerance)
 
 
-def _record_steps(
-    plugin: LayerPlugin, inputs: int, start: Mapping[str, Floats]
-) -> tuple[Operation, ...]:
+def _check_traits(traits: LayerTraits, steps: Sequence[Operation], shape: Shape) -> None:
+    """Raises ValueError unless `forward` reads the parameters that the plugin's traits name."""
+    read = {x.parameter.name: x.parameter.shape for x in steps if isinstance(x, Weights)}
+    if any(read.get(name) != shape[-1:] for name in traits.moments or ()):
+        raise ValueError("it must read both its `moments`, each with a value for every channel")
+    weights = read.get("weights", ())
+    if traits.initialised and not (len(weights) == 2 and read.get("biases") == weights[:1]):
+        raise ValueError(
+            "being `initialised`, it must read `weights` (units × fan-in) and `biases`"
+        )
+
+
+def _record_steps(plugin: LayerPlugin, places: Indexes, start: Mapping[str, Floats]) -> TracedLayer:
+    inputs = places.size
     tape, parameters, place = Tape("step", max(MOST_PARAMETERS, inputs)), {}, 0
     for name, values in start.items():
         weights = Weights(name, values.size, parameter=Parameter(name, values.shape, place))
         parameters[name] = tape.tensor(View.of(weights, *values.shape))
         place += values.size
-    output = plugin.forward(tape.tensor(View.of(Input("x", inputs), inputs)), parameters)
+    x = View(Input("x", inputs), places).flat()
+    output = plugin.forward(tape.tensor(View.of(x, *places.shape)), parameters)
     if output is None or isinstance(output, tuple | list):
         raise ValueError("it must return one vector; `np.concatenate` joins several")
-    if (output := tape.given(output)).ndim != 1:
+    if (output := tape.given(output)).ndim != 1 and not LayerTraits.of(plugin).shaped:
         advice = "`.reshape(-1)` makes one"
         raise ValueError(f"it must return a vector, not an array of shape {output.shape}; {advice}")
     steps = walk([output.flat()])
@@ -107,7 +148,7 @@ def _record_steps(
         raise ValueError(
             f"it works out {count:,} values for each example, and the limit is {MOST_VALUES:,}"
         )
-    return tuple(steps)
+    return TracedLayer(tuple(steps), output.shape or (1,))
 
 
 class _TooMany(Exception):
@@ -153,6 +194,8 @@ def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
         place = line_in(code, fault)
         message = f"{layer} does not compile: {fault}"
         raise error("untraced-formula", message, place, WHAT_COMPILES) from fault
+    except WrongShape as fault:
+        raise error("wrong-shape", f"{layer} {fault}") from fault
     except Exception as fault:
         kind = "" if isinstance(fault, ValueError) else f"{type(fault).__name__}: "
         message = f"`{method}` of {layer} failed: {kind}{str(fault).strip()}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial, partialmethod
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -19,8 +19,10 @@ from nnspec.formula import Formula, Node
 from nnspec.formula.node import as_number, constant, substitute, variable, variables, walk
 from nnspec.formula.tracer import ELEMENTWISE, Tracer, Untraceable, traced
 from nnspec.graph import Operation, builder
-from nnspec.graph.operations import Reduction
+from nnspec.graph.operations import Weights, unvarying
+from nnspec.graph.operations import walk as walk_operations
 from nnspec.graph.views import View, multiplied, reduced
+from nnspec.graph.windows import Shape, Windows, find_windows
 
 MOST_OPERATIONS = 500
 MOST_NODES = 1000  # in the formula of one operation
@@ -35,6 +37,7 @@ class Tape:
         self._operations: dict[str, Operation] = {}
         self._made: dict[Hashable, Operation] = {}
         self._known: dict[int, dict[Node, Node]] = {}  # by size: the variable that holds a formula
+        self._pictures: dict[Shape, None] = {}  # the shapes so far that have two or three axes
 
     def tensor(self, view: View) -> Tensor:
         return Tensor(self, self.variable(view.source), view.source.size, view.places)
@@ -68,6 +71,13 @@ class Tape:
                 f"it makes an array of shape {tuple(shape)}, "
                 f"but each must have from 1 to {self.most_elements:,} elements"
             )
+        if len(shape) in (2, 3):
+            self._pictures[tuple(shape)] = None
+
+    def find_windows(self, matrix: View, by_channel: bool = False) -> Windows | None:
+        """Finds the windows that are a matrix's rows, in a shape that its source has been given."""
+        shapes = (shape for shape in self._pictures if math.prod(shape) == matrix.source.size)
+        return find_windows(matrix.places, sorted(shapes, key=len, reverse=True), by_channel)
 
     def computed(self, node: Node, size: int) -> Operation:
         """Makes the operation for a formula, which reuses what earlier ones have worked out."""
@@ -232,13 +242,24 @@ def _elementwise(tape: Tape, function: Callable[..., Any], inputs: Sequence[Any]
 
 
 def _reduce(
-    reduction: Reduction, tape: Tape, a: Tensor, axis: Any = None, *, keepdims: bool = False
+    reduction: Literal["sum", "max"],
+    tape: Tape,
+    a: Tensor,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
 ) -> Tensor:
     shape = np.max(a.places, axis, keepdims=keepdims).shape  # NumPy checks the axes
     axes = np.arange(a.ndim) if axis is None else np.atleast_1d(axis)
     rows = np.moveaxis(a.places, tuple(axes), range(-len(axes), 0)).reshape(math.prod(shape), -1)
     order = np.argsort(rows.min(axis=1), kind="stable")  # as they lie, so that none need move
-    result = reduced(tape.name, reduction, View(a.view().source, rows[order]))
+    groups = View(a.view().source, rows[order])
+    # A picture's windows have more axes than it has, whether they are slid or made by reshaping.
+    rising = View(groups.source, np.sort(groups.places))
+    if a.ndim > 3 and (windows := tape.find_windows(rising, by_channel=True)):
+        result = builder.pool(tape.name, reduction, groups.source, windows)
+    else:
+        result = reduced(tape.name, reduction, groups)
     return tape.tensor(View(result, np.argsort(order).reshape(shape)))
 
 
@@ -282,8 +303,26 @@ def _matmul(tape: Tape, a: Any, b: Any) -> Tensor:
             for matrix in (np.atleast_2d(left.places), right.places)
         )
     views = View(left.view().source, first), View(right.view().source, second)
-    product, places = multiplied(tape.name, *views)
+    product, places = _multiply_by_shared_matrix(tape, *views) or multiplied(tape.name, *views)
     return tape.tensor(View(product, places.reshape(shape)))
+
+
+def _multiply_by_shared_matrix(tape: Tape, left: View, right: View) -> View | None:
+    """Makes a Convolution if many rows meet one matrix of weights, and else returns None."""
+    (count, rows, depth), columns = left.places.shape, right.places.shape[-1]
+    fixed = unvarying(walk_operations([left.source, right.source]))
+    learns = any(isinstance(step, Weights) for step in walk_operations([right.source]))
+    if count > 1 or rows == 1 or left.source in fixed or not (learns and right.source in fixed):
+        return None
+    order = np.argsort(left.places[0, 0], kind="stable")
+    patches = View(left.source, left.places[0][:, order])
+    picture, windows = left.source, tape.find_windows(patches)
+    if columns == 1 and not (windows and windows.taps > 1):
+        return None  # a vector of weights is quicker as a dot product
+    if not windows:
+        picture, windows = patches.flat(), Windows((1, rows, depth))
+    kernels = View(right.source, right.places[0][order]).flat()
+    return View.of(builder.convolve(tape.name, picture, kernels, windows), 1, rows, columns)
 
 
 def _dot(tape: Tape, a: Any, b: Any) -> Any:
@@ -310,6 +349,25 @@ def _join(name: str, tape: Tape, arrays: Sequence[Any], *inputs: Any, **options:
     return tape.tensor(View(whole, getattr(np, name)(places, *inputs, **options)))
 
 
+def _pad(
+    tape: Tape, array: Tensor, pad_width: Any, mode: str = "constant", constant_values: float = 0
+) -> Tensor:
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise Untraceable(f"`pad` with `mode={mode!r}` does not compile")
+    widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    numbers = np.arange(array.size).reshape(array.shape)
+    spare = {"constant_values": array.size} if mode == "constant" else {}
+    places = np.pad(numbers, widths, mode, **spare)  # type: ignore[call-overload]
+    if spare and constant_values == 0 and array.ndim == 3 and not widths[2].any():
+        top, bottom, left, right = widths[:2].ravel().tolist()
+        height, width, channels = array.shape
+        padded = builder.pad(array.flat(), (height, width, channels), (top, bottom, left, right))
+    else:
+        whole = builder.join(tape.name, [array.flat(), tape.given([constant_values]).flat()])
+        padded = builder.take(whole if spare else array.flat(), places.ravel())
+    return tape.tensor(View.of(padded, *places.shape))
+
+
 _ARRANGING = (
     *("reshape", "ravel", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "copy"),
     *("atleast_1d", "atleast_2d", "broadcast_to", "repeat", "tile", "roll", "flip", "take"),
@@ -332,6 +390,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "norm": _norm,
     "matmul": _matmul,
     "dot": _dot,
+    "pad": _pad,
     "outer": lambda tape, a, b: np.reshape(a, (-1, 1)) @ np.reshape(b, (1, -1)),
     "shape": lambda tape, a: a.shape,
     "ndim": lambda tape, a: a.ndim,

@@ -16,7 +16,7 @@ from nnspec.encoding.stored import store
 from nnspec.engines import TrainedNetwork
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
-from nnspec.network.layers import AnyLayer, Head, Layer, LayerSource, Network
+from nnspec.network.layers import Head, Layer, LayerSource, Network
 from nnspec.plan import Plan
 from nnspec.training.ensemble import TrainedPlan, usable_restarts
 from nnspec.training.scoring import Evaluator
@@ -88,7 +88,7 @@ class NetworkMerger:
         keys = map(_form_key, self.encoding.forms)
         self._units = dict(zip(keys, self.encoding.form_units, strict=True))
         self._recoders: dict[str, tuple[Layer, Floats]] = {}
-        hidden: list[AnyLayer] = [
+        hidden: list[Layer] = [
             replace(
                 layer,
                 name=_merged_layer_name(candidate, layer.name),
@@ -133,7 +133,7 @@ class NetworkMerger:
             merged["output"]["biases"] += output["biases"] * shares
         return flat
 
-    def _find_merged_sources(self, candidate: TrainedPlan, layer: AnyLayer) -> list[LayerSource]:
+    def _find_merged_sources(self, candidate: TrainedPlan, layer: Layer) -> list[LayerSource]:
         encoding, sources = candidate.evaluator.encoding, list[LayerSource]()
         placed = list(zip(encoding.forms, encoding.form_units, strict=True))
         for source in layer.sources:

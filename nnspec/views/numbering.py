@@ -10,7 +10,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding import Encoding
 from nnspec.graph import Parameter
-from nnspec.network.layers import AnyLayer, Layer, Network
+from nnspec.network.layers import Layer, Network
 from nnspec.plan import PlannedLayer
 from nnspec.views.maths import verbatim
 from nnspec.views.text import label
@@ -20,7 +20,7 @@ from nnspec.views.text import label
 class NumberedLayer:
     """A layer with the network-wide numbers that identify its units and its source units."""
 
-    layer: AnyLayer
+    layer: Layer
     units: range
     sources: Indexes
     parameters: Mapping[str, Parameter]
@@ -32,7 +32,7 @@ class NumberedLayer:
     @property
     def function(self) -> str:
         """The name of the layer's plugin or, for a dense layer, of its transfer functions."""
-        if isinstance(self.layer, Layer):
+        if not self.layer.plugin:
             return ", ".join(dict.fromkeys(head.name for head in self.layer.heads))
         return self.layer.plugin
 
@@ -96,7 +96,7 @@ class Numbering:
             runs = [units[run] if isinstance(run, str) else np.add(run, 1) for run in layer.sources]
             parameters = network.parameters[layer.name]
             numbers = units[layer.name], np.concatenate(runs).astype(int), parameters
-            if not isinstance(layer, Layer):
+            if layer.plugin:
                 self.layers.append(NumberedLayer(layer, *numbers))
                 continue
             weights = parameters["weights"].places

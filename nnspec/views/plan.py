@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
 from nnspec.lowering.weights import absent_weights
-from nnspec.network.layers import AnyLayer, Network
+from nnspec.network.layers import Layer, Network
 from nnspec.plan import Plan, PlannedInput
 from nnspec.views.text import Phrases, Styled
 from nnspec.wording import counted, listing, visible
@@ -153,7 +153,7 @@ class _PlanText:
             yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
 
 
-def describe_layer(network: Network, layer: AnyLayer) -> str:
+def describe_layer(network: Network, layer: Layer) -> str:
     """Says how many inputs and units a layer has, and the shape of each parameter."""
     parameters = network.parameters[layer.name]
     shapes = (f"{name} {' × '.join(map(str, x.shape)) or 1}" for name, x in parameters.items())

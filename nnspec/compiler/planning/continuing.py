@@ -18,7 +18,7 @@ from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.lowering import EarlierModel, epoch_bound
-from nnspec.network.layers import AnyLayer, Head, Network, PluginLayer
+from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
 from nnspec.table import Column
 from nnspec.wording import brief, counted, joined, listed, listing
@@ -149,12 +149,12 @@ def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[Stat
             for source in layer.sources
         )
         planned = replace(output.layer, name=layer.name, sources=tuple(dict.fromkeys(sources)))
-        if is_recorded and not isinstance(layer, PluginLayer):
+        if is_recorded and not layer.plugin:
             known, shape = recorded[layer.name], (layer.size, earlier.network.fan_in(layer))
             fits = known.mask and (len(known.mask), *{len(row) for row in known.mask}) == shape
             mask = known.mask if fits else None
             planned = replace(planned, mask=mask, has_biases=known.has_biases)
-        if isinstance(layer, PluginLayer):
+        if layer.plugin:
             planned = replace(planned, plugin=Call(layer.plugin))
         elif layer is not earlier.network.output:
             function = earlier.plugins.get((layer.name, 0), Call(layer.heads[0].name))
@@ -172,10 +172,7 @@ def add_activation_derivatives(network: Network) -> Network:
         outputs = {"value": value, "slope": derivative(Tracer(value), symbol("x")).node}
         return replace(saved, function=Formula(outputs, saved.function.settings))
 
-    layers = (
-        x if isinstance(x, PluginLayer) else replace(x, heads=tuple(map(head, x.heads)))
-        for x in network.layers
-    )
+    layers = (replace(layer, heads=tuple(map(head, layer.heads))) for layer in network.layers)
     return replace(network, layers=tuple(layers))
 
 
@@ -278,21 +275,21 @@ def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: Earli
         raise error(MISMATCH, message, declared.line.span, advice)
 
 
-def _describe_layer(layer: AnyLayer) -> str:
-    if isinstance(layer, PluginLayer):
+def _describe_layer(layer: Layer) -> str:
+    if layer.plugin:
         return f"a `{layer.plugin}` of {counted(layer.size, 'unit')}"
     return joined([counted(head.size, f"`{head.name}` unit") for head in layer.heads], "and")
 
 
-def _index_layer_sources(network: Network, layer: AnyLayer) -> list[int | range]:
+def _index_layer_sources(network: Network, layer: Layer) -> list[int | range]:
     names = list(network.sizes)
     return [names.index(source) if isinstance(source, str) else source for source in layer.sources]
 
 
-def _are_layers_alike(layer: AnyLayer, other: AnyLayer, fan_in: int) -> bool:
-    if list(layer.shapes(fan_in).items()) != list(other.shapes(fan_in).items()):
+def _are_layers_alike(layer: Layer, other: Layer, fan_in: int) -> bool:
+    if list(layer.parameter_shapes(fan_in).items()) != list(other.parameter_shapes(fan_in).items()):
         return False
-    if isinstance(layer, PluginLayer) or isinstance(other, PluginLayer):
+    if layer.plugin or other.plugin:
         return True
     return all(map(_is_same_function, layer.heads, other.heads))
 

@@ -40,7 +40,7 @@ from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import InheritedNetwork, epoch_bound, lower
-from nnspec.network.layers import AnyLayer, Head, Network
+from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
 from nnspec.tracing.formulas import RATE, takes_arrays, trace_optimiser
@@ -79,7 +79,7 @@ class DryRun:
     train: BlockValues
 
     @property
-    def pairs(self) -> list[tuple[StatedLayer, AnyLayer]]:
+    def pairs(self) -> list[tuple[StatedLayer, Layer]]:
         return list(zip(self.layers, self.fitted.network.layers, strict=True))
 
     @property

@@ -19,6 +19,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.language.tree import Statement, String, Value, Word
 from nnspec.language.vocabulary import numbered
 from nnspec.plan import Call, Kind, LayerSource, PlannedLayer
+from nnspec.protocols import LayerTraits
 from nnspec.tracing.formulas import activation_formula, bounds, is_logistic
 from nnspec.wording import listing
 
@@ -88,11 +89,14 @@ def plan_layers(context: Context, settings: list[Setting], inputs: Inputs) -> li
         shape, keyword = require_value(setting), setting.line.keyword.key
         if block.wrong or shared.wrong or setting.block.errors:
             raise SkipCheck
+        calls = [stated.call for stated in shape.calls]
+        plugin = calls.pop(0) if keyword == "layer" else None
         layer = PlannedLayer(
             name=name,
             size=int(shape.size.value) if shape.size and keyword == "hidden" else None,
-            function=shape.calls[0].call if keyword == "hidden" else None,
-            plugin=shape.calls[0].call if keyword == "layer" else None,
+            function=calls[0] if calls and keyword != "output" else None,
+            plugin=plugin,
+            initialised=LayerTraits.of(plugin and context.create("layer", plugin)).initialised,
             sources=sources,
             init=glorot,
             bias_init=block["init biases"] or (None if "init" in block else shared["init biases"]),
@@ -123,11 +127,11 @@ def plan_layers(context: Context, settings: list[Setting], inputs: Inputs) -> li
 
 
 def has_random_weights(layer: PlannedLayer) -> bool:
-    return layer.plugin is None and layer.weights is None
+    return layer.has_matrix and layer.weights is None
 
 
 def has_random_biases(layer: PlannedLayer) -> bool:
-    return layer.plugin is None and layer.has_biases and layer.biases is None
+    return layer.has_matrix and layer.has_biases and layer.biases is None
 
 
 def uses_init(layer: PlannedLayer) -> bool:

@@ -66,6 +66,7 @@ class Draft:
             expect=tuple(require_value(x).condition for x in context.settings.all("expect")),
             defaults=tuple(sorted(context.defaults)),
             forecast=self.forecast,
+            input_shape=picture.shape if (picture := need(self.problem.dataset).picture) else (),
         )
 
     def _plan_column_roles(self) -> ColumnRoles:

@@ -188,7 +188,7 @@ def _restarts_differ(context: Context, train: Train, layers: list[StatedLayer]) 
 
 def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: bool) -> None:
     layer, block = declared.layer, declared.block
-    learns_biases = layer.plugin is None and layer.has_biases and not layer.frozen_biases
+    learns_biases = layer.has_matrix and layer.has_biases and not layer.frozen_biases
     if layer.dropout and is_output:
         message = "dropout on the output layer would silence the predictions"
         block.report_error("dropout", message, "move it to a hidden layer")

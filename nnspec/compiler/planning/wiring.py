@@ -15,9 +15,9 @@ from nnspec.formula.derivative import derivative
 from nnspec.formula.node import Node, variables
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
-from nnspec.graph.operations import Input, Map, MatMul, Reduce
+from nnspec.graph.operations import Input, Map, MatMul, Pooling, Reduce
 from nnspec.lowering import wire_layers
-from nnspec.network.layers import AnyLayer, Head, Layer, Network, PluginLayer
+from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import Plan, PlannedLayer
 from nnspec.wording import counted
 
@@ -28,7 +28,7 @@ Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
 
 def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLayer]) -> Network:
     """Builds the network, checking the size limits before each plugin makes its parameters."""
-    network = Network(encoding.input_size, ())
+    network = Network(encoding.input_size, (), plan.input_shape)
     layers = wire_layers(plan, encoding, context.registry)
     for declared in stated:
         if declared.layer.plugin:
@@ -80,19 +80,20 @@ def check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: 
         context.warn("masked-weight", message, block.line("mask").span)
 
 
-def count_free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network) -> int:
+def count_free_weights(planned: PlannedLayer, layer: Layer, network: Network) -> int:
     """Counts the layer's parameters that training may change."""
-    biases = layer.size if isinstance(layer, Layer) else 0
+    parameters = network.parameters[layer.name]
+    biases = parameters["biases"].shape[0] if planned.has_matrix else 0
+    moments = 2 * parameters[layer.moments.means].shape[0] if layer.moments else 0
     masked = np.size(planned.mask) - int(np.sum(planned.mask)) if planned.mask else 0
-    others = 0 if planned.frozen_weights else network.count(layer) - biases - masked
+    others = 0 if planned.frozen_weights else network.count(layer) - biases - masked - moments
     return others + (biases if planned.has_biases and not planned.frozen_biases else 0)
 
 
-def find_linearity(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
+def find_linearity(planned: PlannedLayer, layer: Layer) -> dict[str, Response]:
     """Finds whether the layer's plugin, or each of its activations, is flat, linear or curved."""
-    if isinstance(layer, PluginLayer):
-        return {layer.plugin: _operations_linearity(layer.steps)}
-    return {head.name: _head_linearity(head, planned.frozen_weights) for head in layer.heads}
+    heads = {head.name: _head_linearity(head, planned.frozen_weights) for head in layer.heads}
+    return ({layer.plugin: _operations_linearity(layer.steps)} if layer.plugin else {}) | heads
 
 
 def _head_linearity(head: Head, is_frozen: bool) -> Response:
@@ -120,7 +121,7 @@ def _operations_linearity(steps: tuple[Operation, ...]) -> Response:
             known[step] = "flat"
         elif varying:
             bends = isinstance(step, MatMul) and len(varying) > 1
-            bends |= isinstance(step, Reduce) and step.reduction != "sum"
+            bends |= isinstance(step, Reduce | Pooling) and step.reduction != "sum"
             known[step] = "curved" if bends or set(varying) != {"linear"} else "linear"
     return known[steps[-1]]
 

@@ -1,6 +1,6 @@
 """The lines of `network`: each layer's size and plugins, and the values of its settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.values import setting_name
@@ -22,13 +22,17 @@ class LayerLine:
     """The size and the plugin calls on a `hidden`, `layer` or `output` line."""
 
     size: Number | None  # None is `auto`, or unstated
-    calls: list[StatedCall]  # its plugin or function; an output has none, one, or one per target
+    calls: list[StatedCall]  # any plugin, then any function; an output may have one per target
 
 
 def read_layer(context: Context, line: Statement) -> LayerLine:
     """Reads a `hidden`, `layer` or `output` line."""
     if line.keyword.key == "layer":
-        return LayerLine(None, [StatedCall(_read_layer_plugin(context, line), line.values[0])])
+        has_function = line.values[1:] and find_named_plugin(context, "activation", line.values[-1])
+        head = replace(line, values=line.values[:-1]) if has_function else line
+        plugin = StatedCall(_read_layer_plugin(context, head), line.values[0])
+        functions = read_calls(context, "activation", line.values[-1:]) if has_function else []
+        return LayerLine(None, [plugin, *functions])
     _refuse_layer_plugin_as_activation(context, line)
     sizes = (x for x in line.values[:1] if isinstance(x, Number) or values.is_word(x, "auto"))
     size = next(sizes, None)

@@ -150,7 +150,7 @@ class NativeEngine:
 
     def signals(self, count: int) -> dict[str, Signals]:
         def rows(value: Operation) -> Floats:
-            kind, start, stride = self.epochs.training.areas[value]
+            kind, start, stride, _ = self.epochs.training.areas[value]
             area = self.arrays[f"workspace.{kind}"][start : start + count * stride]
             return area.reshape(count, stride)[:, : value.size].copy()
 

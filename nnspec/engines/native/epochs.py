@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from nnspec.encoding import Examples
@@ -24,7 +26,9 @@ from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
-from nnspec.graph.operations import rewritten
+from nnspec.graph.evaluation import count_multiplications
+from nnspec.graph.operations import Convolution, Weights, rewritten
+from nnspec.network.layers import BATCH_SIZE
 
 CURVES = ("epoch", "train", "validation")
 
@@ -39,7 +43,8 @@ class EpochEmitter:
         self.code, self.batching, self.networks = memory.code, layout.batching, layout.lanes.copies
         self.graph, self.team = graph, Team(memory)
         kept = self.graph.needed(self.batching.observed)
-        self.training = PassEmitter(layout, memory, kept, [self.graph.loss])
+        totalled = [slope for x, slope in graph.learners.items() if isinstance(x, Weights)]
+        self.training = PassEmitter(layout, memory, kept, [graph.loss], totalled=totalled)
         self.links = GradientEmitter(task, self.graph, self.training, self.team)
         # For a batch of one, the backward pass is part of the update, unless that must wait for
         # the whole gradient. The loss comes first, since an optimiser may read it.
@@ -54,7 +59,9 @@ class EpochEmitter:
         self.scored = AVERAGE if task.average else "weights"  # the array that is scored and kept
         orders = self.networks if self.task.order == "shuffled" else 1
         self.order = memory.plain("order", "i32", copies=orders)
-        self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
+        shared_terms = (x for x in self.training.schedule.order if isinstance(x, Convolution))
+        work = task.network.weight_count + sum(map(count_multiplications, shared_terms))
+        self.is_shared = work * self.batching.chunk >= SHARED_WORK
 
     def gradient(self) -> None:
         """Emits code that sums the gradient, and the loss as `running`, of `order`'s examples."""
@@ -169,6 +176,7 @@ class EpochEmitter:
             chunk, shared = None, shared | {"clipping": self.links.clipping(self.task.clip)}
         for update in self.updates:
             update.apply(chunk, shared)
+        self.links.store_moments(self.graph.moments)
 
     def _accumulate_gradients(self, chunk: Block) -> None:
         for link in self.links.moving:
@@ -187,18 +195,31 @@ class EpochEmitter:
         code, size, kind = self.code, self.batching.block, self.layout.lanes.kind
         losses = self.memory.plain("losses", "double", copies=self.networks)
 
-        def work(item: Index, position: Index, count: Index, batch: Index, key: Value) -> None:
-            slot, scale = item * size, code.constant(1, Type(kind))
-            if self.task.averaged and not self.batching.is_single:
-                scale = 1 / code.index(batch).to(kind)
-            rows, scalars = code.smaller(size, count - slot), {SCALE.name: scale, "key": key}
-            block = Block(self.order, position + slot, rows, slot, scalars)
-            losses.put(item, self.training.emit(block, self.forward)[self.graph.loss])
+        schedule = self.training.schedule
+
+        def work(stages: slice, item: Index, *values: Any) -> None:
+            (position, count, batch, key), slot = values, item * size
+            examples = code.index(batch).to(kind)
+            is_scaled = self.task.averaged and not self.batching.is_single
+            scale = 1 / examples if is_scaled else code.constant(1, Type(kind))
+            scalars = {SCALE.name: scale, BATCH_SIZE.name: examples, "key": key}
+            block = Block(
+                self.order, position + slot, code.smaller(size, count - slot), slot, scalars
+            )
+            loss = self.training.emit(block, stages)[self.graph.loss]
+            if stages.start <= schedule.times[self.graph.loss][0] < stages.stop:
+                losses.put(item, loss)
 
         blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
         key = code.constant(0, WORD) if key is None else key
         values = (chunk.position, chunk.count, batch, key)
-        self.team.each(blocks, work, *values, shared=self.is_shared and self.batching.chunk > size)
+        is_shared = self.is_shared and self.batching.chunk > size
+        # Every block must arrive before a mean over the batch can be taken.
+        stages = schedule.stages[self.forward]
+        meetings = [number for number, stage in enumerate(stages) if stage.means]
+        for first, last in pairwise([0, *meetings, len(stages)]):
+            self.training.average(stages[first].means, chunk.count)
+            self.team.each(blocks, partial(work, slice(first, last)), *values, shared=is_shared)
         total = Cell(losses.each(0))
         for item in code.range(1, blocks):
             total.value += losses.each(item)

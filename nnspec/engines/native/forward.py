@@ -173,13 +173,13 @@ class _ForwardEmitter:
         order = op.walk(self.outputs)
         self.inputs: list[op.Operation] = list(graph.inputs.values())
         areas = {x: layout.area(x.size, layout.kind(x)) for x in self.inputs}
-        # The members take turns, after what they all read and before what is made of their pools.
-        self.pools = [step for step in order if isinstance(step, op.Pool)]
-        learned = op.learned(order) if self.pools else set()
+        # The members take turns, after what they all read and before what is made of their tallies.
+        self.tallies = [step for step in order if isinstance(step, op.Tally)]
+        learned = op.learned(order) if self.tallies else set()
         read = [x for step in order if step in learned for x in step.sources if x not in learned]
         common = [source for source in read if not isinstance(source, op.Constant)]
         self.passes = []
-        for kept in (common, self.pools, self.outputs):
+        for kept in (common, self.tallies, self.outputs):
             self.passes.append(PassEmitter(layout, memory, kept, given=areas))
             areas = areas | {step: self.passes[-1].areas[step] for step in kept}
 
@@ -192,11 +192,13 @@ class _ForwardEmitter:
             for row in block.rows():
                 self._read_inputs(row, code.index(position + row * self.copies))
             before.emit(block)
-            for pool in self.pools:
+            for tally in self.tallies:
                 for row in block.rows():
-                    for unit in code.range(0, pool.size):
-                        member.view(pool, row).put(unit, code.constant(pool.start, Type("double")))
-            for number in code.range(0, memory.count("members")) if self.pools else ():
+                    for unit in code.range(0, tally.size):
+                        member.view(tally, row).put(
+                            unit, code.constant(tally.start, Type("double"))
+                        )
+            for number in code.range(0, memory.count("members")) if self.tallies else ():
                 vote = {"vote": memory.plain("votes", "double").each(number)}
                 member.emit(replace(block, scalars=vote, member=number * self.layout.weight_space))
             after.emit(block)

@@ -77,7 +77,7 @@ class Value:
     __sub__ = _arithmetic("sub", "fsub contract")
     __rsub__ = _arithmetic("sub", "fsub contract", swap=True)
     __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
-    __floordiv__ = _arithmetic("udiv")
+    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
     __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__ = _comparison_method("slt", "olt"), _comparison_method("sle", "ole")

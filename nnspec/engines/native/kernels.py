@@ -21,7 +21,7 @@ from nnspec.engines.native.memory import Lanes, Memory, flush_denormals
 from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
-from nnspec.graph.operations import walk
+from nnspec.graph.operations import Windowed, walk
 from nnspec.protocols import BatchOptimiser
 
 ARRAYS = (
@@ -104,8 +104,16 @@ class KernelCompiler:
         task, networks = self.task, self.group_size(entry)
         examples = _empty_like(self._examples_for(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
-        room = count_examples_that_fit(walk([graph.loss, *graph.needed()]))
-        layout = Layout(self._choose_lanes(networks), replace(self._batching(observed), room=room))
+        order, batching = walk([graph.loss, *graph.needed()]), self._batching(observed)
+        room, has_windows = (
+            count_examples_that_fit(order),
+            any(isinstance(x, Windowed) for x in order),
+        )
+        if task.by_batch:  # its means need the whole batch at once
+            room = max(2, batching.most or batching.usual)
+            batching = replace(batching, most=room)
+        batching = replace(batching, room=room, has_windows=has_windows)
+        layout = Layout(self._choose_lanes(networks), batching)
         parts = len(task.optimiser.per_weight) if isinstance(task.optimiser, Update) else 0
         states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
@@ -124,7 +132,9 @@ class KernelCompiler:
     @property
     def _is_tiny_network(self) -> bool:
         """Whether the network is small and trains on one example at a time."""
-        return self.task.batch == 1 and self.task.network.weight_count <= TINY_WEIGHTS
+        network = self.task.network
+        is_small = max(network.weight_count, *network.sizes.values()) <= TINY_WEIGHTS
+        return self.task.batch == 1 and is_small
 
     def _examples_for(self, entry: Entry) -> Examples:
         return self.examples if self.group_size(entry) == 1 else self._one_hot_examples

@@ -20,9 +20,10 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.engines.native.ir import BITS, Code, Index, Value
 from nnspec.engines.native.memory import Buffer, Lanes
-from nnspec.graph.operations import Connection, Dense, Operation, Parameter
+from nnspec.graph.operations import Connection, Dense, Operation, Parameter, unvarying
 
 BLOCK_ROWS = 32  # examples that go through the layers together
+FEWEST_BLOCKS = 4  # in a batch of pictures, so that threads can share it
 CHUNK_ROWS = 256  # examples whose activity is held at once
 CHUNK_CELLS = 2**24  # in the activity of those; a very large graph holds fewer examples
 DTYPES = {"float": np.float32, "double": np.float64, "i32": np.int32}
@@ -85,6 +86,7 @@ class WorkspaceArea(NamedTuple):
     kind: str
     start: int
     stride: int
+    examples: int = 1  # that share one row
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,7 @@ class Batching:
     most: int | None
     observed: bool = False  # the whole batch's activity is kept, to be read afterwards
     room: int = CHUNK_ROWS
+    has_windows: bool = False  # so an example is much work, and small blocks share it better
 
     @property
     def is_single(self) -> bool:
@@ -120,10 +123,12 @@ class Batching:
 
     @property
     def block(self) -> int:
-        if self.usual >= 2 * CHUNK_ROWS and self.room == CHUNK_ROWS:
+        usual, most = min(self.usual, self.room), BLOCK_ROWS
+        if self.has_windows:
+            most = min(BLOCK_ROWS // 2, -(-usual // FEWEST_BLOCKS))
+        elif self.usual >= 2 * CHUNK_ROWS and self.room == CHUNK_ROWS:
             return 2 * BLOCK_ROWS  # reads the weights less often, and a short last one matters less
-        usual = min(self.usual, self.room)
-        return -(-usual // -(-usual // BLOCK_ROWS))
+        return -(-usual // -(-usual // most))
 
     @property
     def chunk(self) -> int:
@@ -133,14 +138,16 @@ class Batching:
 
 def count_examples_that_fit(operations: Iterable[Operation]) -> int:
     """Returns how many examples' results of these operations fit in the workspace at once."""
-    cells = sum(operation.size for operation in operations if operation.sources)
+    order = list(operations)
+    fixed = unvarying(order)
+    cells = sum(step.size for step in order if step.sources and step not in fixed)
     return max(2, min(CHUNK_ROWS, CHUNK_CELLS // cells))
 
 
 class Layout:
     """Assigns addresses to a kernel's weights, constants and values, as emitters ask for them.
 
-    With `many_examples`, the copies in a vector are examples that share one network's weights.
+    With `many_examples`, any copies in a vector are examples that share one network's weights.
     """
 
     def __init__(self, lanes: Lanes, batching: Batching, many_examples: bool = False) -> None:
@@ -154,13 +161,13 @@ class Layout:
     def kind(self, operation: Operation) -> str:
         return "double" if operation.double else self.lanes.kind
 
-    def area(self, size: int, kind: str, rows: int = 0) -> WorkspaceArea:
-        """Reserves workspace for `size` values per example, for a chunk or for `rows` examples."""
+    def area(self, size: int, kind: str, examples: int = 1) -> WorkspaceArea:
+        """Reserves a chunk's workspace for `size` values, in a row for every so many `examples`."""
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
-        area = WorkspaceArea(kind, self.workspace[kind], stride)
-        self.workspace[kind] += stride * (rows or self.batching.chunk)
+        area = WorkspaceArea(kind, self.workspace[kind], stride, examples)
+        self.workspace[kind] += stride * (self.batching.chunk // examples)
         return area
 
     def constant(self, values: Array, kind: str) -> int:

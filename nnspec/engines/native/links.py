@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -102,7 +102,9 @@ class GradientEmitter:
         matrix, factors = link.edge.matrix, self.outer_factors(link)
         if self.layout.batching.is_single and not self.is_shared(link):
             return products.outer(matrix, *factors)
-        return products.accumulated_outer(matrix, *factors, count, first, last)
+        sharing = self.training.areas[link.gradient].examples  # they have added theirs together
+        rows = count if sharing == 1 else (count + (sharing - 1)) // sharing
+        return products.accumulated_outer(matrix, *factors, rows, first, last)
 
     def one_hot_gradients(self, link: Link, chunk: Block) -> Iterator[Gradient]:
         """Yields each example's gradient in the rows that its one-hot codes pick."""
@@ -167,8 +169,19 @@ class GradientEmitter:
             if link.pace is None:
                 pull = pull * memory.units("paces").vector(address)
             new = self._evaluate(PULLED, lanes.kind, weight=new, pull=pull)
-        new = lanes.only(valid, self.where_trainable(link, address, new, weights.vector(address)))
-        weights.put(address, new)
+        self._put(address, valid, self.where_trainable(link, address, new, weights.vector(address)))
+
+    def store_moments(self, moments: Mapping[Parameter, Operation]) -> None:
+        """Stores the running means and variances that a batch has worked out."""
+        for parameter, running in moments.items():
+            first = self.layout.row(running, parameter).matrix.offset
+            for unit, valid in self.code.tile_loop(running.size, self.layout.lanes.units):
+                self._put(first + unit, valid, self.training.view(running).vector(unit))
+
+    def _put(self, address: Index, valid: int, new: Value) -> None:
+        memory, lanes = self.memory, self.layout.lanes
+        new = lanes.only(valid, new)
+        memory.units("weights").put(address, new)
         if self.task.average:
             means, share = memory.units(AVERAGE), memory.argument("share", 1 - self.task.average)
             values = {"mean": means.vector(address), "weight": new, "share": share}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from nnspec.arrays import Array
 from nnspec.engines import randomness
@@ -12,6 +13,7 @@ from nnspec.engines.native.memory import Buffer, Memory
 from nnspec.engines.native.products import OneHotCodes, ProductEmitter, emit_matmul
 from nnspec.engines.native.schedule import Loop, Schedule
 from nnspec.engines.native.scope import Scope
+from nnspec.engines.native.windows import WindowEmitter, emit_pad
 from nnspec.formula import Formula
 from nnspec.graph import operations as op
 from nnspec.graph.operations import Operation
@@ -59,9 +61,12 @@ class PassEmitter:
         given: Mapping[Operation, WorkspaceArea] = {},
         once: bool = False,
         replaced: Mapping[Operation, Operation] = {},
+        totalled: Collection[Operation] = (),
     ) -> None:
         self.layout, self.memory, self.code, self.lanes = layout, memory, memory.code, layout.lanes
-        self.schedule = Schedule(kept, summed, given, once or layout.batching.is_single)
+        batching = layout.batching
+        is_single = once or batching.is_single
+        self.schedule = Schedule(kept, summed, given, is_single, totalled, layout.lanes.units)
         self.summed = summed
         self.areas = dict(given)
         self._constants: dict[tuple[Operation, str], int] = {}
@@ -80,8 +85,10 @@ class PassEmitter:
             ):
                 self.areas[operation] = given[replaced[operation]]
             elif self.schedule.is_stored(operation):
-                kind = layout.kind(operation)
-                self.areas[operation] = layout.area(operation.size, kind, int(once))
+                sharing = batching.block if self.schedule.has_one_row(operation) else 1
+                if once or isinstance(operation, op.BatchMean):
+                    sharing = batching.chunk
+                self.areas[operation] = layout.area(operation.size, layout.kind(operation), sharing)
 
     def emit(
         self,
@@ -92,7 +99,9 @@ class PassEmitter:
         """Emits the stages, and returns each `summed` operation's total over the block."""
         zero = self.code.constant(-0.0, Type("double", self.lanes.copies))
         totals = {operation: Cell(zero) for operation in self.summed}
-        for products, steps in self.schedule.stages[stages]:
+        for _, shared, products, steps in self.schedule.stages[stages]:
+            for step in shared:
+                _ExampleEmitter(self, block, 0).run(step)
             for operation in products:
                 if isinstance(operation, op.Dense):
                     self._dense(operation, block)
@@ -106,8 +115,19 @@ class PassEmitter:
                         totals[operation].value += example.scalar(operation).to("double")
         return {operation: total.value for operation, total in totals.items()}
 
+    def average(self, means: Iterable[Operation], count: Index) -> None:
+        """Emits each BatchMean, for a chunk that holds a whole batch of `count` examples."""
+        lanes, examples = self.lanes, self.code.index(count).to("double")
+        for mean in means:
+            for unit, valid in self.code.tile_loop(mean.size, lanes.units):
+                total = Cell(self.code.constant(0, lanes.type._replace(kind="double")))
+                for row in self.code.range(0, count):
+                    total.value += self.view(mean.source, row).vector(unit).to("double")
+                self.view(mean).put(unit, lanes.only(valid, total.value / examples))
+
     def view(self, operation: Operation, slot: Index = 0) -> Buffer:
-        return self.buffer(self.areas[operation]).row(slot)
+        area = self.areas[operation]
+        return self.buffer(area).row(slot if area.examples == 1 else slot // area.examples)
 
     def buffer(self, area: WorkspaceArea) -> Buffer:
         return self.memory.units(f"workspace.{area.kind}", area.start, area.stride, area.kind)
@@ -158,7 +178,8 @@ class PassEmitter:
             edge = self.layout.placement_of(connection)
             product = self.product(edge, block, start, dense)
             if connection.one_hot:
-                look_up = product.look_up_per_lane if self.layout.many_examples else product.look_up
+                is_per_lane = self.layout.many_examples and self.lanes.units == 1
+                look_up = product.look_up_per_lane if is_per_lane else product.look_up
                 for row in block.rows():
                     look_up(row, self.codes(source, block, row))
             else:
@@ -208,8 +229,10 @@ class _ExampleEmitter:
                 continue
             self.scalars.values[operation] = self._compute(operation, self.scalars)
             self._store_result(operation, self.scalars)
-        if step.length is None:
-            self._emit_unfused(step.operations[0])
+        if isinstance(first := step.operations[0], op.Windowed):
+            self._emit_windowed(first, step.operations)
+        elif step.length is None:
+            self._emit_unfused(first)
         elif step.length:
             self._emit_loop(step.length, step.operations)
 
@@ -261,10 +284,32 @@ class _ExampleEmitter:
                     result.put(piece, self._finish_reduction(operation, total))
             case op.Reduce():
                 self._emit_strided_reduction(operation, result)
+            case op.Pad():
+                emit_pad(operation, self._factor_buffer(operation.source), result, self.lanes)
             case op.MatMul():
                 left, right = map(self._factor_buffer, operation.sources)
                 lanes = replace(self.lanes, kind=result.kind)
                 emit_matmul(operation, left, right, result, lanes)
+
+    def _emit_windowed(self, operation: op.Windowed, together: list[Operation]) -> None:
+        """Emits an operation on a picture's windows, and any poolings that share its loop."""
+        windows, sources = operation.windows, list(map(self._factor_buffer, operation.sources))
+        emitter = WindowEmitter(windows, self.lanes, self._view(operation))
+        match operation:
+            case op.Convolution():
+                emitter.convolve(sources[0], sources[1], operation.filters)
+            case op.TransposedConvolution(sources=(_, kernels)):
+                emitter.convolve_back(sources[0], sources[1], kernels.size // windows.depth)
+            case op.KernelGradient():
+                is_summed = operation in self.owner.schedule.accumulated
+                adds = self.code.index(self.row) > 0 if is_summed else None
+                filters = operation.size // windows.depth
+                emitter.sum_kernel_gradient(sources[0], sources[1], filters, adds)
+            case op.Pooling():
+                poolings = [x for x in together if isinstance(x, op.Pooling)]
+                emitter.pool(sources[0], [(x.reduction, self._view(x)) for x in poolings])
+            case op.Unpooling():
+                emitter.unpool(*sources)
 
     def _emit_take(self, operation: op.Take, result: Buffer) -> None:
         """Emits a Take's copies in order, since each run's padding overwrites the next run."""
@@ -286,12 +331,16 @@ class _ExampleEmitter:
         _, combine = _REDUCTIONS[operation.reduction]
         for first in self.code.range(0, operation.size, operation.stride):
             for unit, valid in self.code.tile_loop(operation.stride, self.lanes.units):
-                total = self._start_reduction(operation)
-                for row in self.code.range(0, length):
-                    at = _UnitPosition(first * length + row * operation.stride + unit, valid)
-                    value = self.value(operation.source, at).to(result.kind)
-                    total.value = combine(value.spread(self.lanes.type.width), total.value)
-                result.put(first + unit, self.lanes.only(valid, total.value))
+                # Several totals hide the wait for each step of a long reduction.
+                totals = [self._start_reduction(operation) for _ in range(4 if length > 32 else 1)]
+                for top, rows in self.code.tile_loop(length, len(totals)):
+                    for row, total in enumerate(totals[:rows]):
+                        place = first * length + (top + row) * operation.stride + unit
+                        value = self.value(operation.source, _UnitPosition(place, valid))
+                        value = value.to(result.kind).spread(self.lanes.type.width)
+                        total.value = combine(value, total.value)
+                whole = reduce(combine, (total.value for total in totals))
+                result.put(first + unit, self.lanes.only(valid, whole))
 
     def _factor_buffer(self, source: Operation) -> Buffer:
         if isinstance(source, op.Weights):
@@ -339,7 +388,9 @@ class _ExampleEmitter:
                 return self._dropout_mask(operation, at)
             case op.Slice(source=source, start=start):
                 return self.value(source, _UnitPosition(at.unit + start, at.valid), kind)
-            case op.Pool():
+            case op.Take(source=source):
+                return self.value(source, _UnitPosition(at.unit % source.size, at.valid), kind)
+            case op.Tally():
                 x, total = self.value(operation.source, at), at.load(self._view(operation))
                 given = {"total": total, "x": x, "vote": self.block.scalars["vote"]}
                 scope = self.memory.scope(operation.formula).given(own_kind, given)

@@ -51,7 +51,8 @@ def _add_pairwise(terms: Sequence[Value]) -> Value:
     return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
 
 
-def _pair_up(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+def pair_up(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+    """Yields each scalar, spread over a vector, with each of the vectors."""
     for scalar in scalars:
         spread = scalar.spread(vectors[0].type.width)
         yield from ((spread, vector) for vector in vectors)
@@ -119,7 +120,7 @@ class ProductEmitter(NamedTuple):
                 for start, steps in code.tile_loop(depth, len(sums.parts), max(1, unroll)):
                     for k in (start + step for step in range(steps)):
                         factors = (row.each(k) for row in lefts)
-                        sums.add(_pair_up(factors, self._load_row(panel, k)))
+                        sums.add(pair_up(factors, self._load_row(panel, k)))
                 self._store_sums(rows, panel, sums)
 
     def multiply_with_gradient(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
@@ -129,7 +130,7 @@ class ProductEmitter(NamedTuple):
             vectors = panel.load(right)
             for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
-                sums.add(_pair_up([factor], self._load_row(panel, row)))
+                sums.add(pair_up([factor], self._load_row(panel, row)))
                 yield from _panel_gradients(panel, row, factor, vectors)
             self._store_sums([0], panel, sums)
 
@@ -141,7 +142,7 @@ class ProductEmitter(NamedTuple):
             for start, steps in code.tile_loop(codes.size, len(sums.parts)):
                 for k in (start + step for step in range(steps)):
                     picked, factor = codes.pick(k, self.matrix.lanes.kind)
-                    sums.add(_pair_up([factor], self._load_row(panel, picked)))
+                    sums.add(pair_up([factor], self._load_row(panel, picked)))
             self._store_sums([row], panel, sums)
 
     def look_up_per_lane(self, row: Index, codes: OneHotCodes) -> None:
@@ -169,7 +170,7 @@ class ProductEmitter(NamedTuple):
                     for offset, _ in panel.vectors:
                         values = [row.vector(panel.start + offset) for row in lefts]
                         places = (panel.at(first_unit + unit, offset) for unit in range(size))
-                        sums.add(_pair_up(map(self.weights.vector, places), values))
+                        sums.add(pair_up(map(self.weights.vector, places), values))
                 totals = sums.totals()
                 for row in range(height):
                     vectors = totals[row::height] + [_zero(matrix, left)] * (group - size)
@@ -245,7 +246,7 @@ def accumulated_outer(
                 along, down = right.row(example), left.row(example) if left else None
                 vectors = panel.load(along)
                 scalars = (down.each(top + row) if down else one for row in range(height))
-                sums.add(_pair_up(scalars, vectors))
+                sums.add(pair_up(scalars, vectors))
             for number, total in enumerate(sums.totals()):
                 tile.put(number * lanes.units, total)
             for row in code.range(0, code.smaller(height, last - top)):
@@ -289,7 +290,7 @@ def _sum_scaled_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lane
                 vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
                 scalars = (a.each((first + row) * down + k * along) for row in range(height))
                 wide = [x.spread(lanes.type.width) for x in vectors]
-                sums.add(_pair_up((x.to(lanes.kind) for x in scalars), wide))
+                sums.add(pair_up((x.to(lanes.kind) for x in scalars), wide))
             totals = iter(sums.totals())
             for row in range(height):
                 for offset in offsets:

@@ -2,11 +2,12 @@
 
 The products of a stage run over a whole block of examples. Its other operations then run for one
 example at a time, in steps. Element-wise operations and sums of one length share a loop, and pass
-their values in registers: that fusing is where the speed of a small network comes from.
+their values in registers: that fusing is where the speed of a small network comes from. Long
+steps follow each other within a stage, so that an example's values are used while in the cache.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from nnspec.graph.operations import Operation
 Time = tuple[int, int]  # a stage, and a phase within it
 
 _PRODUCTS = (op.Dense, op.Transposed)
-_ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map, op.Pool)
+_ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map, op.Tally)
+LONG = 256  # elements, from which a loop gains nothing by overlapping with the next example's
 
 
 class Loop(NamedTuple):
@@ -30,14 +32,20 @@ class Loop(NamedTuple):
 
 
 class Stage(NamedTuple):
+    """What runs between one pass over a block's examples and the next, in this order."""
+
+    means: list[Operation]  # over the batch, which wait for every block
+    shared: list[Loop]  # once for the block
     products: list[Operation]
-    steps: list[Loop]
+    steps: list[Loop]  # for each example
 
 
 class Schedule:
     """Orders a graph's operations into stages and loops, for one example if `is_single`.
 
     `kept` results are left in memory, `summed` ones go to the caller, and `given` ones exist.
+    Of the `totalled` among those kept, only the sum over the examples is needed. A vector holds
+    `units` elements of one example.
     """
 
     def __init__(
@@ -46,18 +54,41 @@ class Schedule:
         summed: Collection[Operation] = (),
         given: Collection[Operation] = (),
         is_single: bool = False,
+        totalled: Collection[Operation] = (),
+        units: int = 1,
     ) -> None:
         kept, self.is_single = list(kept), is_single
         self.given = set(given)
         self.order = [x for x in op.walk([*summed, *kept], self.given) if x not in given]
+        self._direct_readers: defaultdict[Operation, list[Operation]] = defaultdict(list)
+        for operation in self.order:
+            for source in operation.sources:
+                self._direct_readers[source].append(operation)
         self.kept = {*kept, *(source for x in self.order for source in _workspace_operands(x))}
-        self.inline = self._find_inline(self.kept.union(summed))
+        self.inline = self._find_inline(self.kept.union(summed), units)
+        whole = (x for x in self.order if isinstance(x, (*_PRODUCTS, op.BatchMean)))
+        self._lasting = {*kept, *summed, *(source for x in whole for source in x.sources)}
+        self.accumulated: set[Operation] = set()  # each example adds to the block's one result
+        self.shared: set[Operation] = set()  # worked out once for a block
+        if not is_single:
+            self._find_shared(totalled)
         self.times: dict[Operation, Time] = {}
         self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
         self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
         for operation in self.order:
             self._assign_stage(operation)
         self.stages = self._make_stages()
+
+    def has_one_row(self, operation: Operation) -> bool:
+        """Tells whether a block's examples share the memory of a stored result.
+
+        They do if it is the whole block's, or if each has finished with it before the next starts.
+        """
+        if operation in self.shared or operation in self.accumulated:
+            return True
+        stage, readers = self.times[operation][0], self._readers[operation]
+        is_brief = all(self.times[reader][0] == stage for reader in readers)
+        return is_brief and not (operation in self._lasting or isinstance(operation, _PRODUCTS))
 
     def is_stored(self, operation: Operation) -> bool:
         """Tells whether the operation's result must be written to memory for a later reader."""
@@ -75,14 +106,43 @@ class Schedule:
         is_sliced = any(isinstance(x, op.Slice) and x.source is old for x in self.order)
         return is_in_step and not is_sliced and all(self._is_fused(new, x) for x in readers)
 
-    def _find_inline(self, placed: set[Operation]) -> set[Operation]:
-        """Returns the operations recomputed at each use: slices, and maps of inputs or weights."""
+    def _find_inline(self, placed: set[Operation], units: int) -> set[Operation]:
+        """Returns what each use recomputes: slices, tilings, and maps of inputs or weights."""
         free: set[Operation] = set()
         for operation in self.order:
             can_be = isinstance(operation, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
             if can_be and operation not in placed and free.issuperset(operation.sources):
                 free.add(operation)
-        return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
+
+        def is_view(operation: Operation) -> bool:
+            if not (isinstance(operation, op.Take) and operation.is_tiling):
+                return isinstance(operation, op.Slice)
+            # No vector may reach from one copy of the source into the next.
+            is_mapped = all(isinstance(x, op.Map) for x in self._direct_readers[operation])
+            return is_mapped and operation.source.size % units == 0
+
+        return free | {x for x in self.order if is_view(x) and x not in placed}
+
+    def _find_shared(self, totalled: Collection[Operation]) -> None:
+        """Finds the rearranged weights and kernels' gradients that a block needs only once."""
+        ready: set[Operation] = set()  # before the first example
+        for operation in self.order:
+            is_fixed = operation.sources or isinstance(operation, op.Weights | op.Constant)
+            if not (is_fixed and ready.issuperset(operation.sources)):
+                continue
+            if operation in self.inline:
+                ready.add(operation)
+            elif isinstance(operation, op.Take | op.Join) and operation not in self._lasting:
+                ready.add(operation)
+                self.shared.add(operation)
+        for gradient in totalled:
+            chain = [gradient]
+            while isinstance(chain[-1], op.Take):
+                chain.append(chain[-1].source)
+            is_private = all(len(self._direct_readers[x]) == (x is not gradient) for x in chain)
+            if is_private and isinstance(chain[-1], op.KernelGradient):
+                self.accumulated.add(chain.pop())
+                self.shared.update(chain)
 
     def _assign_stage(self, operation: Operation) -> None:
         def ready(source: Operation) -> Time:
@@ -93,13 +153,14 @@ class Schedule:
         if operation in self.inline:
             self._done[operation] = max((self._done[x] for x in operation.sources), default=(0, 0))
             return
-        if isinstance(operation, _PRODUCTS):
+        is_for_block = isinstance(operation, (*_PRODUCTS, op.BatchMean))
+        if is_for_block or not self.accumulated.isdisjoint(operation.sources):
             stage, phase = stage + 1, 0
-        is_at_once = isinstance(operation, _PRODUCTS) or _is_scalar(operation)
         self.times[operation] = self._done[operation] = stage, phase
-        if not is_at_once:
-            # In a stage of its own, the next loop overlaps with that of the next example.
-            self._done[operation] = (stage, phase + 1) if self.is_single else (stage + 1, 0)
+        if not (is_for_block or _is_scalar(operation) or operation in self.shared):
+            # In a stage of its own, a short loop overlaps with that of the next example.
+            is_long = self.is_single or operation.size >= LONG or operation in self.accumulated
+            self._done[operation] = (stage, phase + 1) if is_long else (stage + 1, 0)
         read = post_order(operation.sources, lambda x: x.sources if x in self.inline else ())
         for source in read:
             self._readers[source].add(operation)
@@ -109,15 +170,21 @@ class Schedule:
         return is_same_length and self.times[first] == self.times[second]
 
     def _make_stages(self) -> list[Stage]:
-        stages = [Stage([], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])]
+        stages = [
+            Stage([], [], [], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])
+        ]
         steps: dict[tuple[Time, bool, Any], Loop] = {}
         for operation, time in self.times.items():
-            if isinstance(operation, _PRODUCTS):
-                stages[time[0]].products.append(operation)
-                continue
-            length = 0 if _is_scalar(operation) else _loop_length(operation)
-            key = time, length != 0, operation if length is None else length
-            steps.setdefault(key, Loop(length, [])).operations.append(operation)
+            stage, length = stages[time[0]], 0 if _is_scalar(operation) else _loop_length(operation)
+            if isinstance(operation, op.BatchMean):
+                stage.means.append(operation)
+            elif operation in self.shared:
+                stage.shared.append(Loop(None, [operation]))
+            elif isinstance(operation, _PRODUCTS):
+                stage.products.append(operation)
+            else:
+                key = time, length != 0, _own_loop_key(operation) if length is None else length
+                steps.setdefault(key, Loop(length, [])).operations.append(operation)
         for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
             stages[key[0][0]].steps.append(steps[key])
         return stages
@@ -127,9 +194,16 @@ def _workspace_operands(operation: Operation) -> Iterable[Operation]:
     """Lists the sources that a product reads from the workspace, and not from their table."""
     if isinstance(operation, _PRODUCTS):
         return [x for x in operation.sources if not op.is_indexes(x)]
-    if isinstance(operation, op.MatMul):  # it reads each element many times
+    if isinstance(operation, op.MatMul | op.Windowed | op.Pad):  # these read in their own order
         return [x for x in operation.sources if not isinstance(x, op.Weights | op.Constant)]
-    return ()
+    return operation.sources if isinstance(operation, op.BatchMean) else ()
+
+
+def _own_loop_key(operation: Operation) -> Hashable:
+    """Returns a key that only a max pooling and its argmax share, since one loop finds both."""
+    if isinstance(operation, op.Pooling) and operation.reduction != "sum":
+        return operation.source, operation.windows
+    return operation
 
 
 def _is_scalar(operation: Operation) -> bool:

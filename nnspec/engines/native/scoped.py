@@ -55,7 +55,8 @@ class GroupUpdate:
             for name, value in results.items()
         }
         layout, memory, kept = self.layout, links.memory, self.results.values()
-        areas = {x: layout.area(x.size, layout.kind(x), rows=1) for x in self.inputs.values()}
+        chunk = layout.batching.chunk
+        areas = {x: layout.area(x.size, layout.kind(x), chunk) for x in self.inputs.values()}
         replaced = {value: self.inputs[name] for name, value in self.results.items()}
         self.step = PassEmitter(layout, memory, kept, given=areas, once=True, replaced=replaced)
         self.state: dict[str, tuple[str, Indexes]] = {}  # each part's array, and its places there

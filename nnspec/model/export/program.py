@@ -30,7 +30,7 @@ def program_of(
     model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False
 ) -> ExportProgram:
     """Returns the model as a straight list of steps for export, whose names avoid `taken`."""
-    for head in (head for layer in model.network.dense for head in layer.heads):
+    for head in (head for layer in model.network.layers for head in layer.heads):
         if isinstance(head.function, Untraced):
             cause = f"the activation `{head.name}` is not a traced formula"
             message = f"{cause}, so it cannot be exported"
@@ -92,8 +92,8 @@ def _unroll_committee(outputs: Sequence[Operation], committee: Committee) -> lis
     learned = op.learned(order)
     copies: dict[Operation, list[Operation]] = {}
     for step in order:
-        if isinstance(step, op.Pool):
-            copies[step] = [_unroll_pool(step, copies[step.source], committee.votes.tolist())]
+        if isinstance(step, op.Tally):
+            copies[step] = [_unroll_tally(step, copies[step.source], committee.votes.tolist())]
             continue
         copies[step] = []
         for number, weights in enumerate(members if step in learned else members[:1]):
@@ -104,14 +104,16 @@ def _unroll_committee(outputs: Sequence[Operation], committee: Committee) -> lis
     return [_constant_as_map(copies[output][0]) for output in outputs]
 
 
-def _unroll_pool(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
-    total, operands = constant(pool.start), {f"x{n}": source for n, source in enumerate(sources)}
-    step = pool.formula.outputs["value"]
+def _unroll_tally(
+    tally: op.Tally, sources: Sequence[Operation], votes: Sequence[float]
+) -> Operation:
+    total, operands = constant(tally.start), {f"x{n}": source for n, source in enumerate(sources)}
+    step = tally.formula.outputs["value"]
     for name, vote in zip(operands, votes, strict=True):
         given = {"total": total, "x": variable(name), "vote": constant(vote)}
         total = substitute(step, {variable(k): v for k, v in given.items()})
     formula = Formula({"value": fold([total], _simplify_sum)[total]})
-    return builder.apply(pool.name, formula, operands)
+    return builder.apply(tally.name, formula, operands)
 
 
 def _simplify(step: Operation, flat: Floats) -> Operation:

@@ -1,7 +1,9 @@
 """Saving and loading. A file is untrusted: it is checked whole, and nothing in it is ever run."""
 
 import json
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -27,7 +29,7 @@ from nnspec.model.storage import layer_steps
 from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
 from nnspec.network.committee import Committee
-from nnspec.network.layers import AnyLayer, Head, Layer, Network, PluginLayer
+from nnspec.network.layers import Head, Layer, Moments, Network
 from nnspec.plan import Calculated, Call, Data
 from nnspec.registry import load_registry
 from nnspec.support.files import check_destination, write_file
@@ -107,20 +109,21 @@ def _model_record(model: ModelParts) -> dict[str, Any]:
         "styles": {name: store(style) for name, style in source.styles.items()},
         "plan": source.plan,
         "absent_weights": source.absent_weights,
+        "input_shape": list(model.network.input_shape),
     }
 
 
 def _layer_record(
-    layer: AnyLayer, index: int, plugins: Mapping[tuple[str, int], Call]
+    layer: Layer, index: int, plugins: Mapping[tuple[str, int], Call]
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Returns a layer's record, and any arrays that belong to its steps."""
     sources = [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources]
-    record = {"name": layer.name, "sources": sources}
-    if isinstance(layer, PluginLayer):
-        steps, arrays = layer_steps.store_steps(layer.steps, f"steps.{index}.")
-        return record | {"plugin": layer.plugin, "steps": steps}, arrays
     heads = [_head_record(x, plugins.get((layer.name, n))) for n, x in enumerate(layer.heads)]
-    return record | {"heads": heads}, {}
+    steps, arrays = layer_steps.store_steps(layer.steps, f"steps.{index}.")
+    moments = layer.moments._asdict() if layer.moments else None
+    optional = {"heads": heads, "plugin": layer.plugin, "steps": steps, "shape": list(layer.axes)}
+    stated = {key: value for key, value in (optional | {"moments": moments}).items() if value}
+    return {"name": layer.name, "sources": sources, **stated}, arrays
 
 
 def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
@@ -183,7 +186,10 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     seen = _restore_seen_rows(record["seen"], tensors)
     _require(layer_steps.is_within_limits(stored), "its layers' steps are too many or too large")
     layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
-    network = Network(encoding.input_size, tuple(layers))
+    input_shape = tuple(map(int, record.get("input_shape", ())))
+    is_picture = len(input_shape) == 3 and math.prod(input_shape) <= encoding.input_size
+    _require(is_picture or not input_shape, "its shape does not fit its inputs")
+    network = Network(encoding.input_size, tuple(layers), input_shape)
     _check_connections(network, encoding)
     plain = None if record["baselines"] is None else linear_encoding(encoding)
     _check_tensors(tensors, network, plain)
@@ -247,15 +253,16 @@ def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 
-def _restore_layer(
-    record: Any, index: int, tensors: dict[str, Array], files: PluginFiles
-) -> AnyLayer:
-    name = record["name"]
-    sources = tuple(s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"])
-    if "steps" in record:
-        steps = layer_steps.restore_steps(record["steps"], f"steps.{index}.", tensors)
-        return PluginLayer(name, sources, record["plugin"], steps)
-    return Layer(name, sources, tuple(_restore_head(head, files) for head in record["heads"]))
+def _restore_layer(record: Any, index: int, tensors: dict[str, Array], files: PluginFiles) -> Layer:
+    return Layer(
+        name=record["name"],
+        sources=tuple(s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"]),
+        heads=tuple(_restore_head(head, files) for head in record.get("heads", ())),
+        plugin=record.get("plugin", ""),
+        steps=layer_steps.restore_steps(record.get("steps", ()), f"steps.{index}.", tensors),
+        axes=tuple(map(int, record.get("shape", ()))),
+        moments=Moments(**record["moments"]) if "moments" in record else None,
+    )
 
 
 def _restore_head(record: Any, files: PluginFiles) -> Head:
@@ -301,16 +308,27 @@ def _check_connections(network: Network, encoding: Encoding) -> None:
                 _require(inside_codes.isdisjoint({source.start, source.stop}), "a code is cut")
         _require(layer.name not in earlier, "two layers have one name")
         _require(network.fan_in(layer), "a layer reads nothing")
-        if isinstance(layer, PluginLayer):
-            inputs = [step.size for step in layer.steps if isinstance(step, Input)]
-            _require(inputs == [network.fan_in(layer)], "a layer's steps do not fit its sources")
-        else:
-            count = 2 + sum(len(head.learned) for head in layer.heads)
-            _require(len(layer.shapes(1)) == count, "two parameters of a layer have one name")
+        _check_layer(layer, network.fan_in(layer))
         earlier.add(layer.name)
-    _require(isinstance(network.layers[-1], Layer), "it has no output layer")
+    _require(not network.layers[-1].plugin, "it has no output layer")
     sizes = [len(target.units) for target in encoding.targets]
     _require([head.size for head in network.output.heads] == sizes, "its outputs fit no targets")
+
+
+def _check_layer(layer: Layer, fan_in: int) -> None:
+    shapes, own = layer.parameter_shapes(fan_in), replace(layer, heads=()).parameter_shapes(fan_in)
+    count = len(own) + sum(len(head.learned) for head in layer.heads)
+    _require(len(shapes) == count, "two parameters of a layer have one name")
+    _require(math.prod(layer.shape) == layer.size, "a layer's shape does not fit its units")
+    if layer.plugin:
+        inputs = [step.size for step in layer.steps if isinstance(step, Input)]
+        _require(inputs == [fan_in], "a layer's steps do not fit its sources")
+        fits = [head.size for head in layer.heads] in ([], [layer.size])
+        _require(fits, "a layer's function does not fit its steps")
+    if layer.moments:
+        means, variances = (own.get(name, ()) for name in layer.moments[:2])
+        fits = means == variances and len(means) == 1 and fan_in % means[0] == 0
+        _require(fits, "a layer's moments do not fit its sources")
 
 
 def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encoding | None) -> None:

@@ -16,7 +16,8 @@ from nnspec.formula import Formula
 from nnspec.formula.node import substitute, variable
 from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
-from nnspec.network.layers import Network, PluginLayer
+from nnspec.graph.windows import Windows
+from nnspec.network.layers import Network
 from nnspec.tracing.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
 
 MOST_MODEL_VALUES = 5 * MOST_VALUES  # that one example's pass works out, in all the plugin layers
@@ -55,6 +56,12 @@ def _settings_of(step: Operation) -> dict[str, Any]:
             return {"reduction": step.reduction, "stride": step.stride}
         case op.MatMul():
             return {"shape": list(step.shape), "turned": step.is_turned}
+        case op.Pad():
+            return {"shape": list(step.shape), "margins": list(step.margins)}
+        case op.Windowed(windows=windows):
+            extents = {"shape": windows.shape, "window": windows.size, "strides": windows.stride}
+            way = {"reduction": step.reduction} if isinstance(step, op.Pooling) else {}
+            return {name: list(extent) for name, extent in extents.items()} | way
     return {}
 
 
@@ -81,7 +88,7 @@ def is_affordable(network: Network, members: int) -> bool:
 
     A few bytes can ask for a large product or a long formula, and each member repeats them.
     """
-    layers = (layer for layer in network.layers if isinstance(layer, PluginLayer))
+    layers = (layer for layer in network.layers if layer.plugin)
     work = sum(Graph({"output": layer.steps[-1]}).work - network.count(layer) for layer in layers)
     return members * work <= MOST_WORK
 
@@ -144,6 +151,32 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
             if (left.size, right.size) == (count * rows * depth, count * depth * columns):
                 shape, size = (count, rows, depth, columns), count * rows * columns
                 return op.MatMul("step", size, (left, right), shape=shape, is_turned=turned)
+        case {"type": "pad", "shape": [h, w, c], "margins": [top, bottom, left, right]}, [source]:
+            margins = int(top), int(bottom), int(left), int(right)
+            if source.size == h * w * c:
+                return builder.pad(source, (int(h), int(w), int(c)), margins)
+        case {"type": "convolution"}, [picture, kernels]:
+            windows = _restore_windows(record, picture)
+            if windows and kernels.size % windows.depth == 0 and kernels in _unvarying(kernels):
+                return builder.convolve("step", picture, kernels, windows)
+        case {"type": "pooling", "reduction": reduction}, [picture]:
+            if windows := _restore_windows(record, picture):
+                return builder.pool("step", reduction, picture, windows)
+    return None
+
+
+def _unvarying(step: Operation) -> set[Operation]:
+    return op.unvarying(op.walk([step]))
+
+
+def _restore_windows(record: Any, picture: Operation) -> Windows | None:
+    """Returns a record's windows, or None unless they fit the picture and the limit on values."""
+    match [list(map(int, record.get(key, ()))) for key in ("shape", "window", "strides")]:
+        case [height, width, channels], [tall, wide], [down, across]:
+            windows = Windows((height, width, channels), (tall, wide), (down, across))
+            fits = windows.picture_size == picture.size and tall <= height and wide <= width
+            if fits and windows.positions * windows.depth <= MOST_PARAMETERS:
+                return windows
     return None
 
 

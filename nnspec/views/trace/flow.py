@@ -16,7 +16,7 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
-from nnspec.network.layers import Head, PluginLayer
+from nnspec.network.layers import Head
 from nnspec.training.recording import TraceContext
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering
 
@@ -32,7 +32,7 @@ class PluginGraphs:
                 return replace(leaf, parameter=placed.parameters[leaf.parameter.name])
             return leaf
 
-        assert isinstance(placed.layer, PluginLayer)
+        assert placed.layer.plugin
         last = placed.layer.steps[-1]
         self.output = rewritten([last], use_network_weights)[last]
         self.forward = Graph({"output": self.output})

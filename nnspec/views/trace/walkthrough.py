@@ -8,7 +8,6 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
 from nnspec.model.raw_weights import RawLayer, unscaled_json, unscaled_layers
-from nnspec.network.layers import PluginLayer
 from nnspec.training.recording import Recording
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
@@ -167,7 +166,7 @@ def _layer_json(flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats])
         name: {key: parameter.view(flat).tolist() for key, flat in arrays.items()}
         for name, parameter in layer.parameters.items()
     }
-    if isinstance(layer.layer, PluginLayer):
+    if layer.layer.plugin:
         fields |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
     else:
         fields["nets"] = flow.net[:, layer.units].tolist()
