@@ -86,7 +86,7 @@ def loss_by_hand(run, flat):
     *layers, total = *run.task.network.unpack(flat).values(), 0
     for x, target in zip(run.examples.inputs, run.examples.targets, strict=True):
         for start, p in zip(run.task.starts, layers, strict=True):
-            x = start.forward(x, p) if hasattr(start, "forward") else dense(x, p)
+            x = start.plugin.forward(x, p) if start.plugin else dense(x, p)
         total += np.sum((x - target) ** 2) / 2
     return total
 
