@@ -45,9 +45,8 @@ def find_unfit_inputs(
     table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
     """Returns, for each of `names` that would leak or be useless as an input, the reason why."""
-    whys = map_over_rows(
-        partial(find_unfit_reason, table), [table[name] for name in names], len(table)
-    )
+    named_columns = [table[name] for name in names]
+    whys = map_over_rows(partial(find_unfit_reason, table), named_columns, len(table))
     reasons = {name: why for name, why in zip(names, whys, strict=True) if why}
     real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target

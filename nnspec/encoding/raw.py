@@ -128,9 +128,8 @@ def _build_dense_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
         groups[key].append(piece)
         places[key] += range(start, start + piece.size)
         start += piece.size
-    grouped = join(
-        "units", [clip_units(build_batched_units(group, raw)) for group in groups.values()]
-    )
+    clipped = [clip_units(build_batched_units(group, raw)) for group in groups.values()]
+    grouped = join("units", clipped)
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
 
 

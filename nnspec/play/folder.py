@@ -60,9 +60,8 @@ class Folder:
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
         for data in find_strings(text) & {file.name for file in path.parent.iterdir()}:
-            text = text.replace(
-                as_string(data), as_string(self.copy_to_temporary(path.parent / data, data))
-            )
+            copy = self.copy_to_temporary(path.parent / data, data)
+            text = text.replace(as_string(data), as_string(copy))
         return text
 
     def keep_temporary_files(self, text: str) -> list[str]:

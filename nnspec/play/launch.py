@@ -66,11 +66,9 @@ def _raise_interrupt() -> None:
 def _read_initial_spec(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
     if spec is None:
         return SpecVersion(START, "play.nn")
-    return (
-        SpecVersion.read(spec)
-        if is_file
-        else SpecVersion(folder.load_example(str(spec)), str(spec))
-    )
+    if is_file:
+        return SpecVersion.read(spec)
+    return SpecVersion(folder.load_example(str(spec)), str(spec))
 
 
 def _back_up_unsaved_specs(tabs: BrowserTabs, tell: Callable[[str], None]) -> None:

@@ -48,9 +48,8 @@ class Session:
     @property
     def is_outdated(self) -> bool:
         """Whether the run is missing, or its spec's text or files have changed since it began."""
-        return not (
-            self.run and self.is_valid_and_shown and stamps(self.run.compiled.files) == self._stamps
-        )
+        run = self.run if self.is_valid_and_shown else None
+        return run is None or stamps(run.compiled.files) != self._stamps
 
     def check(self) -> Compiled | None:
         """Compiles the text, and keeps the compiler's messages. Returns None if it has an error."""

@@ -143,10 +143,8 @@ def _make_loss_function(evaluator: Evaluator, number: int, examples: Indexes) ->
     criterion = task.criteria[number]
     net = Input("net", len(criterion.target.units), double=True)
     actual = part(Input("actual", len(task.criteria), double=True), range(number, number + 1))
-    operands = {
-        "x": criterion.argument(task.network, number, net),
-        "target": criterion.target.decoder.encode(actual),
-    }
+    argument = criterion.argument(task.network, number, net)
+    operands = {"x": argument, "target": criterion.target.decoder.encode(actual)}
     runner = Runner({"errors": apply("error", criterion.scored, operands, "error")})
     values = evaluator.examples.actual[examples].T
     weights = 1.0 if sample_weights is None else sample_weights[examples]

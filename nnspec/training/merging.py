@@ -44,12 +44,10 @@ def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[Traine
             restarts.append(replace(first, weights=nothing, stopped=failures[0], path=()))
         elif len(parts) == len(candidates) and usable.issuperset(parts):
             weights = merger.weights([part.weights for part in parts])
-            restarts.append(
-                replace(first, weights=weights, path=_merge_weight_histories(parts, merger))
-            )
-    evaluator = replace(
-        most_precise_evaluator(candidates), network=merger.network, encoding=merger.encoding
-    )
+            path = _merge_weight_histories(parts, merger)
+            restarts.append(replace(first, weights=weights, path=path))
+    evaluator = most_precise_evaluator(candidates)
+    evaluator = replace(evaluator, network=merger.network, encoding=merger.encoding)
     return evaluator, restarts
 
 

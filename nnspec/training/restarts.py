@@ -78,9 +78,8 @@ def _choose_epochs(
     """Returns the epochs to train for, chosen from a fresh network's best epoch on each fold."""
     split = replace(plan.split, validation=Part(share=1 / rule.folds))
     settings = replace(plan.train, restarts=1, restore="best")
-    trial = replace(
-        with_epoch_limits(plan, scheduler.workspace.registry), split=split, train=settings
-    )
+    limited = with_epoch_limits(plan, scheduler.workspace.registry)
+    trial = replace(limited, split=split, train=settings)
     dataset, dealing = scheduler.workspace.dataset, for_validation(plan)
     most = pieces(dealing, dataset, rows.train) - (plan.split.by == "sequential")
     divisions = folds(dealing, dataset, rows.train, max(2, min(rule.folds, most)))

@@ -196,11 +196,8 @@ class Result:
     def to_json(self, *, weights: bool = False) -> dict[str, Any]:
         """Returns what `nnspec run --json` prints; with `weights`, the model's weights too."""
         members = list(self.model.committee.members) if self.model else []
-        optional = {
-            "mean": self.mean,
-            "deviation": self.deviation,
-            "search": self.search and self.search.to_json(),
-        }
+        search = self.search and self.search.to_json()
+        optional = {"mean": self.mean, "deviation": self.deviation, "search": search}
         return {
             "engine": self.engine,
             "passed": self.passed,

@@ -46,9 +46,8 @@ def search(
         trials.train(grid)
     else:
         assert space.trials is not None
-        sampler = ChoiceSampler(
-            space, scheduler.compiled.plan.train.seed, trials.recorded_choices()
-        )
+        seed = scheduler.compiled.plan.train.seed
+        sampler = ChoiceSampler(space, seed, trials.recorded_choices())
         for size in _wave_sizes(space.trials):
             trials.record(choices := sampler.ask(size))
             sampler.tell(trials.train(choices))
@@ -187,11 +186,8 @@ class TrialRunner:
 
     def _rank_candidate(self, candidate: Candidate, networks: Networks, auc: float) -> None:
         """Ranks a candidate, and keeps only the best networks. AUC and mean score break ties."""
-        merits = (
-            higher_is_better_score(self.score, candidate.score),
-            auc,
-            higher_is_better_score(self.score, candidate.mean),
-        )
+        mean_merit = higher_is_better_score(self.score, candidate.mean)
+        merits = higher_is_better_score(self.score, candidate.score), auc, mean_merit
         standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
             self.standings[candidate] = (candidate.stopped.diverged, *standing, candidate.trial)

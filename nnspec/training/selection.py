@@ -79,10 +79,8 @@ def _score_and_select(
         return Ensemble(evaluator, restarts, committee, rows, restarts[0].scores)
     scores = evaluator.score(committee, rows)
     if takes_turns:
-        scores = {
-            "train": scores["train"],
-            "validation": evaluator.score_out_of_fold(members),
-        } | scores
+        out_of_fold = evaluator.score_out_of_fold(members)
+        scores = {"train": scores["train"], "validation": out_of_fold} | scores
     return Ensemble(evaluator, restarts, committee, rows, scores)
 
 

@@ -208,9 +208,8 @@ def fit_new_range(
     table, targets, trains = dataset.table, [], epoch_bound(plan.stop) != 0
     for field in encoding.fields:
         if field.floor is not None:
-            _refuse_out_of_range(
-                table[field.name], np.nextafter(field.floor, np.inf), np.inf, earlier
-            )
+            lowest = np.nextafter(field.floor, np.inf)
+            _refuse_out_of_range(table[field.name], lowest, np.inf, earlier)
     for target in encoding.targets:
         column, decoder = table[target.columns[0]], target.decoder
         if isinstance(decoder, Exponential):

@@ -151,10 +151,8 @@ def plan_inputs(
 ) -> tuple[PlannedInput, ...]:
     """Returns the inputs with their encoders. Numbers default to `raw` if weights are `by_hand`."""
     columns = need(context.columns)
-    defaults = {
-        "number": context.call("encoder", "raw" if by_hand else "standard"),
-        "category": context.call("encoder", "onehot"),
-    }
+    default_names = {"number": "raw" if by_hand else "standard", "category": "onehot"}
+    defaults = {kind: context.call("encoder", name) for kind, name in default_names.items()}
     fields = context.earlier.encoding.fields if context.earlier else ()
     inherited_categories = {field.name for field in fields if field.kind == "category"}
     inputs: dict[object, PlannedInput] = {}

@@ -26,19 +26,9 @@ class Draft:
 
         self.split, self.roles = problem.split, step(self._plan_column_roles)
         if encode := self.encode:
-            step(
-                lambda: column_checks.check_implicit_inputs(
-                    context, problem, need(self.roles), encode
-                )
-            )
-            step(
-                column_checks.check_missing_value_codes,
-                context,
-                problem,
-                self.roles,
-                self.kinds or {},
-                encode,
-            )
+            roles, kinds = self.roles, self.kinds or {}
+            step(lambda: column_checks.check_implicit_inputs(context, problem, need(roles), encode))
+            step(column_checks.check_missing_value_codes, context, problem, roles, kinds, encode)
         self.inputs = step(self._plan_inputs)
         self.layers = step(self._plan_layers)
         self.targets = step(self._plan_targets)

@@ -176,9 +176,8 @@ class ExpressionCompiler:
             message = f"this pairs {min(sizes)} columns with {max(sizes)}"
             raise error("wrong-size", message, node.span, "give each side as many, or one")
         count = max(sizes, default=1)
-        self._check_term_limit(
-            node, count * sum(1 + len(terms[0].text) // TERM_LENGTH for terms in lists)
-        )
+        size = sum(1 + len(terms[0].text) // TERM_LENGTH for terms in lists)
+        self._check_term_limit(node, count * size)
         return [tuple(terms[at % len(terms)] for terms in lists) for at in range(count)]
 
     def _check_term_limit(self, node: Syntax, terms: int) -> None:
@@ -310,11 +309,8 @@ class ExpressionCompiler:
         """Returns terms that compare very long whole numbers digit by digit, or [] for others."""
 
         def long_terms(side: Expression) -> list[Term]:
-            terms = (
-                self._read_terms(side)
-                if self._columns_named(side) or _is_lag_of_column(side)
-                else []
-            )
+            is_column = self._columns_named(side) or _is_lag_of_column(side)
+            terms = self._read_terms(side) if is_column else []
             origins = [self._source_column(term.column or "") for term in terms]
             return terms if all(x is not None and x.has_long_numbers for x in origins) else []
 
@@ -485,9 +481,8 @@ def _compare_terms(node: Compare, left: Term, right: Term) -> Term:
         distance = left.value - right.value
         values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
     text = f"{left.text} {node.operator} {right.text}"
-    return Term(
-        text, COMPARISONS[node.operator](*values), _join_missing_masks(left.gap, right.gap, fails)
-    )
+    gap = _join_missing_masks(left.gap, right.gap, fails)
+    return Term(text, COMPARISONS[node.operator](*values), gap)
 
 
 def _check_same_type(span: Span, one: Term, other: Term) -> None:

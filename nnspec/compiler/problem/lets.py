@@ -29,9 +29,8 @@ def build_columns(context: Context, data: Data, table: Table) -> Columns:
     if earlier := context.earlier:
         table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
     if begun := context.begun:
-        table = context.memo.cached(
-            "as begun", table, partial(match_checkpoint_columns, table, begun)
-        )
+        as_begun = partial(match_checkpoint_columns, table, begun)
+        table = context.memo.cached("as begun", table, as_begun)
     columns = Columns(table, table, data)
     expressions, failed = ExpressionCompiler(context, columns), set[str]()
     for name, (statement, sources) in _sort_lets(context).items():

@@ -47,10 +47,8 @@ def read_call(
         arguments[name] = _to_json(context, item, schemas[name])
     for problem in plugin.problems(arguments):
         if problem.argument in given:
-            item, is_whole = (
-                given[problem.argument][1],
-                _takes_only_integers(schemas[problem.argument]),
-            )
+            item = given[problem.argument][1]
+            is_whole = _takes_only_integers(schemas[problem.argument])
             is_fraction = isinstance(item, Number) and not item.is_whole
             code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
             context.error(code, problem.message, item.span, problem.help)

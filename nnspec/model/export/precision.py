@@ -141,10 +141,8 @@ def check_single_precision(model: ModelParts) -> None:
     net = network.forward(model.encoding.units)[network.output.name].net
     graph = Graph({"net": net})
     for member in model.committee.members:
-        exact, rounded = (
-            graph.values(inputs, member.astype(kind), dtype=kind)[net]
-            for kind in (np.float64, np.float32)
-        )
+        exact = graph.values(inputs, member.astype(np.float64), dtype=np.float64)[net]
+        rounded = graph.values(inputs, member.astype(np.float32), dtype=np.float32)[net]
         spread = float(np.ptp(exact, axis=-1).max())
         if spread and not np.quantile(np.abs(rounded - exact), 0.9) <= MOST_ERROR * spread:
             message = "single precision would change this model's answers, as its numbers are large"

@@ -86,10 +86,8 @@ class UpdateWorkings:
         slopes = flow.replay.gradient[self.task.free]
         squares = write.sum(f"({write.number(slope)})²" for slope in slopes)
         ratio = f"min(1, {write.number(most)} / {write.number(flow.norm)})" if flow.norm else ""
-        lines = [
-            write.line("norm", f"sqrt({squares})", flow.norm),
-            write.line("c", ratio, flow.clipping),
-        ]
+        norm_line = write.line("norm", f"sqrt({squares})", flow.norm)
+        lines = [norm_line, write.line("c", ratio, flow.clipping)]
         formulas = ["norm = sqrt(Σ (∂E/∂w)²)", "c = min(1, clip / norm)"]
         return WorkedTable("Clipping of the gradient", formulas, lines)
 
