@@ -15,9 +15,9 @@ _FEW_COLUMNS = 4
 _OFTEN = 0.1
 
 
-def comparison_keys(column: Column, rows: Rows = slice(None)) -> Floats:
+def comparison_keys(column: Column, rows: Rows = slice(None), as_doubles: bool = False) -> Floats:
     """Gives a number for each cell, equal where the cells mean the same, and NaN for a gap."""
-    if column.kind == "number" and not column.has_rounding_collisions:
+    if column.kind == "number" and (as_doubles or not column.has_rounding_collisions):
         return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())[rows]
     indexes = column.labels().indexes[rows]
     return np.where(indexes < 0, np.nan, indexes)

@@ -13,7 +13,7 @@ from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
 from nnspec.plan import Call, Data, Plan
 from nnspec.table import Column, Style, Table
-from nnspec.table.spelling import as_flags, is_flag, respell_as_labels
+from nnspec.table.spelling import as_amounts, as_flags, is_flag, respell_as_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,7 @@ class EarlierModel:
         original = Lineage(self.data.derived).original
         styles = {original(x.name): x.style for x in fields} | dict(self.styles)
         styles |= {original(target.name): target.style for target in targets}
+        numbers = {original(x.name) for x in fields + targets if x.kind == "number"}
         largest = {original(field.name): max(-field.low, field.high) for field in fields}
         labels = {original(field.name): field.categories for field in fields}
         labels |= {original(target.name): target.classes for target in targets}
@@ -46,6 +47,7 @@ class EarlierModel:
 
         def respell(name: str, column: Column) -> Column:
             style = styles.get(name, Style())
+            column = as_amounts(column) if name in numbers or name in self.styles else column
             if labels.get(name):
                 return respell_as_labels(column, labels[name], any_case=not style.exact_case)
             if style.is_date:

@@ -378,7 +378,8 @@ class TextColumn(Column):
     @cached_property
     def kind(self) -> Literal["number", "category"]:
         is_number = self._looks_like_numbers and not self.text_among_numbers
-        return "number" if is_number and not self._has_long_identifiers else "category"
+        are_names = is_number and not self.vocabulary.are_amounts and self._has_long_identifiers
+        return "number" if is_number and not are_names else "category"
 
     @cached_property
     def has_long_numbers(self) -> bool:

@@ -72,6 +72,7 @@ class Vocabulary:
     stated: Style = Style()
     among_decimal_commas: bool = False  # so that 1.255 may be over a thousand
     are_strings: bool = False  # the source has types, and gave these as text
+    are_amounts: bool = False  # a model reads these as numbers, so long ones are no identifiers
     shows_marks: bool = True  # its decimal marks are the writer's, and not those of typed numbers
     _readings: dict[Hashable, list[Reading]] = field(default_factory=dict, init=False, repr=False)
 

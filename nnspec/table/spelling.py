@@ -191,6 +191,13 @@ def as_flags(column: Column) -> Column:
     return NumberColumn(column.name, values[column.cells], column.places, column.position)
 
 
+def as_amounts(column: Column) -> Column:
+    """Returns a column of declared or very long numerals as numbers rather than categories."""
+    if column.kind == "number":
+        return column
+    return column.as_text().with_vocabulary(declared=False, are_amounts=True)
+
+
 def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:
     """Respells each cell as the label that `lookup` finds for it, such as `Yes` as `yes`."""
     if not labels:

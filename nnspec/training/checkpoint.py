@@ -178,9 +178,8 @@ class Checkpoint:
         if is_version_1:
             files = list(_read_encoder_files(self.compiled, self.plan))
             for is_large in (True, False):
-                known.append(
-                    _sha256_hex(version1.data_digest_items(self.compiled.dataset, is_large), files)
-                )
+                items = version1.data_digest_items(self.compiled.dataset, is_large)
+                known.append(_sha256_hex(items, files))
         if digest not in known:
             raise self._make_error("is a checkpoint of other data, or of other columns")
 
@@ -295,7 +294,7 @@ def _data_digest_items(dataset: Dataset) -> Iterator[Any]:
         yield column.name
         if column.kind == "category":
             yield json.dumps(column.labels().names)
-        yield comparison_keys(column).astype("<f8")
+        yield comparison_keys(column, as_doubles=True).astype("<f8")
 
 
 def _read_encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:

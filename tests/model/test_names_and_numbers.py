@@ -176,3 +176,29 @@ def test_round_goes_by_the_number_as_it_is_written(places):
     numbers = [half + step * Decimal("1e-12") for half in halves for step in (-1, 0, 1)]
     right = [float(x.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP)) for x in numbers]
     assert made(f"round(x, {places})", x=list(map(float, numbers))) == right
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "predict y; inputs meter",
+        "let part = meter / 1e18; predict y; inputs part",
+        f"let is_first = meter == {FIRST}; predict y; inputs is_first, meter",
+        "predict meter as number; inputs y",
+    ],
+)
+@pytest.mark.parametrize("source", ["frame", "categorical", "files"])
+def test_a_starting_models_numbers_stay_numbers_when_they_recur(spec, source, tmp_path):
+    steps = np.arange(60)
+    first = pd.DataFrame({"meter": FIRST + 10**15 * steps, "y": np.sin(steps)})
+    later = first.assign(meter=FIRST + 10**15 * (steps % 3) + steps % 2, y=np.cos(steps))
+    training = "; network { output linear }; stop when epoch >= 2"
+    model = nnspec.compile(spec + training, data=first).run(engine="numpy").model
+    later[:40].to_csv(tmp_path / "a.csv", index=False)
+    later[40:].to_csv(tmp_path / "b.csv", index=False)
+    data = {"frame": later, "categorical": later.astype({"meter": "category"})}.get(source)
+    files = 'data "a.csv"; split { test "b.csv" }; ' if data is None else ""
+    text = f"{files}{spec}; stop when epoch >= 0"
+    program = nnspec.compile(text, data=data, data_dir=tmp_path, from_model=model)
+    assert program.run(engine="numpy").model.predict(later).equals(model.predict(later))

@@ -224,6 +224,13 @@ def test_a_version_1_checkpoint_knows_its_data_whatever_the_size(rows, write, tm
     assert "resumed from" in resumed.diagnostics[-1].message
 
 
+def test_recurring_long_numbers_stay_numbers_for_version_3_files(tmp_path):
+    spec, saved = FIXTURES / "meters.nn", shutil.copy(FIXTURES / "meters.checkpoint", tmp_path)
+    assert "resumed" in codes(nnspec.run(spec, checkpoint=saved))
+    tuned = nnspec.run(spec, from_model=FIXTURES / "meters.safetensors")
+    assert [field.kind for field in tuned.encoding.fields] == ["number", "number"]
+
+
 def test_a_version_1_checkpoint_keeps_its_split_of_repeated_rows(tmp_path, halting):
     spec, saved = FIXTURES / "repeats.nn", shutil.copy(FIXTURES / "repeats.checkpoint", tmp_path)
     halting.after = 3

@@ -13,6 +13,7 @@ from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, String, TableRow, Value, Word
 from nnspec.plan import Call, Data, Kind, Plan, PlannedInput, Target
 from nnspec.table import Column, Style, Table, TextColumn, inline_table
+from nnspec.table.spelling import as_amounts
 from nnspec.table.stamps import ParsedDates
 from nnspec.wording import brief
 
@@ -87,15 +88,14 @@ def match_checkpoint_columns(table: Table, begun: Plan) -> Table:
     for role in roles:
         kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
     columns = (_convert_to_kind(x.materialised, kinds.get(x.name)) for x in table.columns)
-    table = replace(table, columns=tuple(columns))
-    return table.changed(
-        lineage.list_numeric_sources(), lambda _, x: x.in_doubles(as_written=False)
-    )
+    table, sources = replace(table, columns=tuple(columns)), lineage.list_numeric_sources()
+    return table.changed(sources, lambda _, column: column.in_doubles(as_written=False))
 
 
 def _convert_to_kind(column: Column, kind: Kind | None) -> Column:
-    if isinstance(column, TextColumn) and kind == "number" and column.vocabulary.declared:
-        return column.with_vocabulary(declared=False)
+    is_declared = isinstance(column, TextColumn) and column.vocabulary.declared
+    if (is_declared and kind == "number") or (not is_declared and column.has_long_numbers):
+        return as_amounts(column)
     if not (column.style.is_date and column.kind == "number"):
         return column
     if isinstance(column, TextColumn) and kind == "category":
