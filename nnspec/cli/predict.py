@@ -93,14 +93,8 @@ def explain(
         return [*block.added, *job.model.explainer(block)]
 
     if output or as_json or row is None:
-        _write_rows(
-            job,
-            output,
-            force,
-            as_json,
-            add_columns,
-            lambda x: [_find_row(job, x, row)] if row else x,
-        )
+        choose = (lambda chunks: [_find_row(job, chunks, row)]) if row else iter
+        _write_rows(job, output, force, as_json, add_columns, choose)
         return
     from nnspec.views.effects import tabulate_effects
 

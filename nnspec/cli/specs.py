@@ -101,9 +101,8 @@ def _note_unshown_search(compiled: Compiled, as_spec: bool, is_code: bool) -> It
         advice = "`nnspec run` writes out the winner" if compiled.search.keep == "best" else None
         yield Diagnostic("search", message, None, advice, "note")
     elif is_code or not compiled.candidates:
-        yield Diagnostic(
-            "search", f"this is {describe_first_candidate(compiled.search)}", severity="note"
-        )
+        message = f"this is {describe_first_candidate(compiled.search)}"
+        yield Diagnostic("search", message, severity="note")
     elif compiled.search.dimensions[1:]:
         message = "each candidate is shown with its first choices"
         yield Diagnostic("search", message, severity="note")

@@ -81,10 +81,8 @@ class Units:
     def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
         """Works out the units of every example in double precision, and stores them as `dtype`."""
         count = example_count(inputs)
-        arrays = {
-            "numbers": np.empty((count, self.numbers.size), dtype),
-            "indexes": np.empty((count, self.indexes.size), np.int32),
-        }
+        numbers = np.empty((count, self.numbers.size), dtype)
+        arrays = {"numbers": numbers, "indexes": np.empty((count, self.indexes.size), np.int32)}
         wanted = {"numbers": self.numbers, "indexes": self.indexes}
         graph = Graph({name: output for name, output in wanted.items() if output.size})
 

@@ -39,9 +39,8 @@ def statement_text(statement: Statement) -> str:
         return _line(statement)
     encodings = (f"{_listed(x.columns)}: {_listed(x.encoders)}" for x in statement.encodings)
     lines = [*encodings, *map(_setting, statement.block)]
-    return block_text(
-        keyword, lines, may_inline=sum(x.keyword.key in LAYERS for x in statement.block) < 2
-    )
+    layer_count = sum(line.keyword.key in LAYERS for line in statement.block)
+    return block_text(keyword, lines, may_inline=layer_count < 2)
 
 
 def _setting(line: Statement) -> str:

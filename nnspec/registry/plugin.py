@@ -24,17 +24,22 @@ _NOUNS = {
     "array": ("a list", "lists"),
 }
 _JSON_TYPES = {bool: "boolean", str: "string", list: "array", dict: "object", NoneType: "null"}
-_LIST_RULES: dict[str, Callable[[list[Any], Any], bool]] = {
-    "items": lambda items, schema: all(_fits(item, schema) for item in items),
-    "prefixItems": lambda items, schemas: all(map(_fits, items, schemas)),
-    "minItems": lambda items, fewest: len(items) >= fewest,
-    "maxItems": lambda items, most: len(items) <= most,
-}
 _BOUNDS = {
     "exclusiveMinimum": ("above", operator.gt),
     "minimum": ("at least", operator.ge),
     "exclusiveMaximum": ("below", operator.lt),
     "maximum": ("at most", operator.le),
+}
+# The keywords that annotations give, each with the type of value that it applies to, and its test.
+_KEYWORDS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
+    "anyOf": ("any", lambda value, branches: any(_fits(value, x) for x in branches)),
+    "type": ("any", lambda value, name: name in _types_of(value)),
+    "enum": ("any", lambda x, among: any(x == y and _types_of(x) == _types_of(y) for y in among)),
+    "items": ("array", lambda items, schema: all(_fits(item, schema) for item in items)),
+    "prefixItems": ("array", lambda items, schemas: all(map(_fits, items, schemas))),
+    "minItems": ("array", lambda items, fewest: len(items) >= fewest),
+    "maxItems": ("array", lambda items, most: len(items) <= most),
+    **{keyword: ("number", compare) for keyword, (_, compare) in _BOUNDS.items()},
 }
 
 
@@ -190,23 +195,11 @@ def union_advice(fault: BaseException) -> str | None:
 
 def _fits(value: Any, schema: Schema) -> bool:
     """Tells whether a JSON value meets a setting's schema."""
-    types, others = _types_of(value), Schema()
-    for keyword, wanted in schema.items():
-        if keyword == "anyOf":
-            is_met = any(_fits(value, branch) for branch in wanted)
-        elif keyword == "type":
-            is_met = wanted in types
-        elif keyword == "enum":
-            is_met = any(value == choice and types == _types_of(choice) for choice in wanted)
-        elif keyword in _BOUNDS:
-            is_met = "number" not in types or _BOUNDS[keyword][1](value, wanted)
-        elif keyword in _LIST_RULES:
-            is_met = "array" not in types or _LIST_RULES[keyword](value, wanted)
-        else:
-            is_met, others[keyword] = True, wanted
-        if not is_met:
+    for keyword, (json_type, meets) in _KEYWORDS.items():
+        applies = keyword in schema and json_type in ("any", *_types_of(value))
+        if applies and not meets(value, schema[keyword]):
             return False
-    if others.keys() <= {"format"}:
+    if not (others := {key: schema[key] for key in schema.keys() - {*_KEYWORDS, "format"}}):
         return True
     from jsonschema import Draft202012Validator  # slow to import, and needed by few plugins
 

@@ -82,9 +82,8 @@ def _loss(result: Result) -> float:
 
 
 def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
-    text = _SPEC.format_map(
-        _USUAL | {"stop": f"epoch >= {epochs}"} | _write_spec_parts(subject, epochs)
-    )
+    parts = _USUAL | {"stop": f"epoch >= {epochs}"} | _write_spec_parts(subject, epochs)
+    text = _SPEC.format_map(parts)
     files = [file.path for file in subject.registry.files]
     with warnings.catch_warnings(action="ignore", category=SpecWarning):  # the spec is ours
         result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)

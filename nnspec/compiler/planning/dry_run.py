@@ -126,9 +126,8 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     _check_rows_suffice_for_folds_and_rotation(run)
     if plan.data.rows is None:
         read = rows, *(name for source in plan.inputs for name in source.columns)
-        notes = context.memo.cached(
-            "held", read, lambda: [*check_held_out_repeats(plan, dataset, rows)]
-        )
+        repeats = check_held_out_repeats(plan, dataset, rows)
+        notes = context.memo.cached("held", read, lambda: list(repeats))
         context.report(*notes)
     if plan.train.optimiser and not context.errors:
         _check_optimiser_can_train(run)

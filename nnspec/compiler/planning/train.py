@@ -179,9 +179,8 @@ def adapt_train_to_layers(
 def _restarts_differ(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     order = context.create("order", train.order)
     shuffles = order.arrange is not keep_rows and (train.batch or not _is_permutation_order(order))
-    drawn = (
-        has_random_weights(x.layer) or has_random_biases(x.layer) or x.layer.dropout for x in layers
-    )
+    planned = (stated.layer for stated in layers)
+    drawn = (has_random_weights(x) or has_random_biases(x) or x.dropout for x in planned)
     plugged = (stated.layer.plugin for stated in layers)  # its `start` may draw
     return bool(shuffles or train.augment or any(drawn) or any(plugged))
 

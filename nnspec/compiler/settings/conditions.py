@@ -171,8 +171,8 @@ def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None)
     else:
         score = _read_score_name(keyword, left, targets)
         if score.score in _SHARES and right.value > 1:
-            advice = values.advise_percent_sign(right)
-            raise values.wrong(right, f"`{score.score}`", "at most 1", advice)
+            hint = values.advise_percent_sign(right)
+            raise values.wrong(right, f"`{score.score}`", "at most 1", hint)
         if score.score != "r2":
             values.read_non_negative(right, f"`{score.score}`")
         name = str(score)
