@@ -1,7 +1,8 @@
 """Kernels that only run a graph forwards, to predict or to score.
 
 Each lane of a vector is an example. So no lane is wasted on a narrow layer, and a frame's columns
-are read where they lie.
+are read where they lie. A picture is work enough to fill the vectors by itself, so a graph with
+windows takes its examples one at a time, and one alone costs no more than it must.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
-from nnspec.graph.evaluation import Columns, example_count
+from nnspec.graph.evaluation import Columns, count_multiplications, example_count
 from nnspec.support.resources import overlapped
 
 T = TypeVar("T")
@@ -36,8 +37,18 @@ ARRAYS = (
     *("registers", "weights", "votes", "sources", "rows", "results"),
     *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
 )
-# A column in `sources` is its address, the distance between its values, and the place of its type.
-_TYPES = {np.dtype(dtype): place for place, dtype in enumerate(DTYPES.values())}
+_READABLE = {**DTYPES, "i8": np.uint8}
+_TYPES = {np.dtype(dtype): place for place, dtype in enumerate(_READABLE.values())}
+
+
+class _Strip(NamedTuple):
+    """A row of the array `sources`: neighbouring units of an input that one array holds."""
+
+    address: Any
+    type: Any  # its place in `_READABLE`
+    units: Any
+    unit_step: Any
+    example_step: Any
 
 
 class ForwardKernel:
@@ -46,18 +57,24 @@ class ForwardKernel:
     def __init__(self, graph: Graph, dtype: np.dtype[Any]) -> None:
         processor = jit.host()
         kind = "float" if dtype == np.float32 else "double"
-        lanes = Lanes(kind, 1, processor.vector_bits // BITS[kind], processor.accumulators)
-        layout = Layout(lanes, Batching(BLOCK_VECTORS, BLOCK_VECTORS), many_examples=True)
+        width, vectors = processor.vector_bits // BITS[kind], BLOCK_VECTORS
+        lanes = Lanes(kind, 1, width, processor.accumulators)
+        if any(isinstance(step, op.Windowed) for step in graph.order):
+            lanes, vectors = replace(lanes, units=width, copies=1), 1
+        layout = Layout(lanes, Batching(vectors, vectors), many_examples=True)
         memory = Memory(Code(), lanes, ARRAYS)
         with memory.function("run"), flush_denormals(memory.code, processor.triple):
-            _ForwardEmitter(graph, layout, memory).emit()
+            emitter = _ForwardEmitter(graph, layout, memory)
+            emitter.emit()
+        self.rearranged = np.concatenate([np.arange(0), *emitter.rearranged])
         self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
         self.function = jit.load(self.kernel.module, processor).function("run")
-        self.block = BLOCK_VECTORS * lanes.copies
+        self.block = vectors * lanes.copies
         ends = np.cumsum([x.size for x in graph.outputs.values()]).tolist()
         self.spans = dict(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
         self.width = ends[-1]
-        self.work = layout.weight_space + 20 * sum(x.size for x in graph.order)
+        steps = (x for x in graph.order if not isinstance(x, op.Weights))
+        self.work = sum(count_multiplications(x) + 20 * x.size for x in steps)
 
     def bind(self, weights: Floats, votes: Floats | None) -> BoundKernel:
         return BoundKernel(self, np.atleast_2d(weights), votes)
@@ -69,8 +86,10 @@ class BoundKernel:
     def __init__(self, owner: ForwardKernel, members: Floats, votes: Floats | None) -> None:
         self.owner, layout = owner, owner.kernel.layout
         flat, addresses = owner.kernel.places
-        weights = np.zeros((len(members), layout.weight_space), DTYPES[layout.lanes.kind])
-        weights[:, addresses] = members[:, flat]
+        # The spare row lets a vector be read from any of the last member's weights.
+        space = max(layout.weight_space, layout.lanes.units)
+        weights = np.zeros((len(members) + 1, space), DTYPES[layout.lanes.kind])[:-1]
+        weights[:, addresses] = np.hstack([members, members[:, owner.rearranged]])[:, flat]
         self.shared = {"weights": weights, "votes": np.array(1 if votes is None else votes, float)}
         self.step = owner.block * max(1, TASK_WORK // (owner.work * len(members) * owner.block))
         self._idle: list[KernelArrays] = []
@@ -118,7 +137,7 @@ class BoundKernel:
         owner, columns = self.owner, list(map(_as_readable_types, columns))
         return {
             "columns": columns,  # held, since `sources` has only their addresses
-            "sources": np.concatenate([_column_descriptors(x) for x in columns]),
+            "sources": np.array([strip for x in columns for strip in _list_strips(x)], np.int64),
             "rows": np.arange(0) if rows is None else np.ascontiguousarray(rows, np.int64),
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
@@ -145,17 +164,14 @@ def _as_readable_types(columns: Columns) -> Columns:
     return readable(columns) if isinstance(columns, np.ndarray) else list(map(readable, columns))
 
 
-def _column_descriptors(columns: Columns) -> Array:
-    """Returns each column's address, stride and type code, as a row of the array `sources`."""
+def _list_strips(columns: Columns) -> list[_Strip]:
+    def describe(array: Array, units: int) -> _Strip:
+        steps = array.strides[0] // array.itemsize, array.strides[-1] // array.itemsize
+        return _Strip(array.ctypes.data, _TYPES[array.dtype], units, *steps)
 
-    def describe(array: Array) -> tuple[int, int, int]:
-        return array.ctypes.data, array.strides[-1] // array.itemsize, _TYPES[array.dtype]
-
-    if not isinstance(columns, np.ndarray):
-        return np.array([describe(column) for column in columns], np.int64)
-    table = np.full((len(columns), 3), describe(columns), np.int64)
-    table[:, 0] += np.arange(len(columns)) * columns.strides[0]
-    return table
+    if isinstance(columns, np.ndarray):
+        return [describe(columns, len(columns))] if len(columns) else []
+    return [describe(column, 1) for column in columns]
 
 
 class _ForwardEmitter:
@@ -164,11 +180,8 @@ class _ForwardEmitter:
     def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
         self.layout, self.memory, self.code = layout, memory, memory.code
         self.copies = layout.lanes.copies
-        # Inputs of one name are read once, however many times the graph declares them.
-        done = op.rewritten(
-            graph.outputs.values(),
-            lambda step: graph.inputs[step.name] if isinstance(step, op.Input) else lowered(step),
-        )
+        self.graph, self.rearranged = graph, list[Indexes]()
+        done = op.rewritten(graph.outputs.values(), self._rewrite)
         self.outputs = [done[step] for step in graph.outputs.values()]
         order = op.walk(self.outputs)
         self.inputs: list[op.Operation] = list(graph.inputs.values())
@@ -183,11 +196,23 @@ class _ForwardEmitter:
             self.passes.append(PassEmitter(layout, memory, kept, given=areas))
             areas = areas | {step: self.passes[-1].areas[step] for step in kept}
 
+    def _rewrite(self, step: op.Operation) -> op.Operation:
+        if isinstance(step, op.Input):  # those of one name are read once
+            return self.graph.inputs[step.name]
+        if not (isinstance(step, op.Take) and isinstance(step.source, op.Weights)):
+            return lowered(step)
+        if step.is_tiling and step.source.size % self.layout.lanes.units == 0:
+            return step
+        # The weights are fixed, so these are rearranged once, and addressed from the array's end.
+        self.rearranged.insert(0, step.source.parameter.start + step.places)
+        start = -sum(map(len, self.rearranged))
+        return op.Weights(step.name, step.size, parameter=op.Parameter("", (step.size,), start))
+
     def emit(self) -> None:
-        code, memory = self.code, self.memory
+        code, memory, vectors = self.code, self.memory, self.layout.batching.block
         before, member, after = self.passes
-        block = Block(memory.plain("rows", "i64"), 0, BLOCK_VECTORS)
-        size = BLOCK_VECTORS * self.copies
+        block = Block(memory.plain("rows", "i64"), 0, vectors)
+        size = vectors * self.copies
         for position in code.range(memory.count("first"), memory.count("last"), size):
             for row in block.rows():
                 self._read_inputs(row, code.index(position + row * self.copies))
@@ -208,7 +233,7 @@ class _ForwardEmitter:
                 for unit in code.range(0, output.size):
                     for row in block.rows():
                         place = memory.count("pitch") * unit + row * self.copies
-                        results.put(place, after.view(output, row).vector(unit))
+                        results.put(place, after.view(output, row).each(unit))
                 results = results.moved(memory.count("pitch") * output.size)
 
     def _read_inputs(self, row: Index, position: Value) -> None:
@@ -220,19 +245,48 @@ class _ForwardEmitter:
         with code.when(is_chosen):
             examples.value = memory.plain("rows", "i64").gather(wanted)
         in_a_row = ~is_chosen & (position + self.copies <= count)
-        sources = memory.plain("sources", "i64", stride=3)
+        sources = memory.plain("sources", "i64", stride=len(_Strip._fields))
+        number, done = Cell(code.index(0)), Cell(code.index(0))
+
+        def has_more(units: int) -> Value:
+            return done.value < units
+
         for operation in self.inputs:
-            area = self.passes[0].view(operation, row)
-            for unit in code.range(0, operation.size):
-                source = sources.row(unit)
-                step, is_plain = source.each(1), in_a_row & source.each(1).equals(1)
-                for place, kind in enumerate(DTYPES):
-                    column = Buffer(replace(source, kind="ptr").each(0), kind)
-                    with code.when(source.each(2).equals(place)):
-                        with code.when(is_plain):
-                            area.put(unit, column.load(position, self.copies))
-                            for ahead in range(0, self.copies, 512 // BITS[kind]):
-                                column.prefetch(position + BLOCK_VECTORS * self.copies + ahead)
-                        with code.when(~is_plain):
-                            area.put(unit, column.gather(examples.value * step))
-            sources = sources.row(operation.size)
+            area, done.value = self.passes[0].view(operation, row), code.index(0)
+            with code.repeat(partial(has_more, operation.size)):
+                fields = sources.row(number.value)
+                strip = _Strip(*map(fields.each, range(len(_Strip._fields))))
+                for place, kind in enumerate(_READABLE):
+                    with code.when(strip.type.equals(place)):
+                        array = Buffer(replace(fields, kind="ptr").each(0), kind)
+                        is_run = in_a_row & strip.example_step.equals(1)
+                        self._read_strip(
+                            strip, array, area.moved(done.value), examples.value, is_run
+                        )
+                done.value += strip.units
+                number.value += 1
+
+    def _read_strip(
+        self, strip: _Strip, array: Buffer, area: Buffer, examples: Value, is_run: Value
+    ) -> None:
+        """Copies a strip's units, a vector at a time where those of a vector lie side by side."""
+        code, width = self.code, self.layout.lanes.type.width
+
+        def put(unit: Index, values: Value) -> None:
+            area.put(unit, values.to("i32") if array.kind == "i8" else values)
+
+        if self.copies == 1:
+            array = array.moved(examples * strip.example_step)
+            copied = strip.unit_step.equals(1).choose(strip.units - strip.units % width, 0)
+            for unit in code.range(0, copied, width):
+                put(unit, array.load(unit, width))
+        else:
+            first, copied = examples.lane(0), is_run.choose(strip.units, 0)
+            for unit in code.range(0, copied):
+                column = array.moved(unit * strip.unit_step)
+                put(unit, column.load(first, width))
+                for ahead in range(0, width, 512 // BITS[array.kind]):
+                    column.prefetch(first + BLOCK_VECTORS * width + ahead)
+        places = examples * (0 if self.copies == 1 else strip.example_step)
+        for unit in code.range(copied, strip.units):
+            put(unit, array.moved(unit * strip.unit_step).gather(places))

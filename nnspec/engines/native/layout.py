@@ -213,7 +213,7 @@ class Layout:
         along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
         width = self._panel_width(columns, along_inputs and passes_back)
-        if connection.one_hot and self.many_examples:
+        if connection.one_hot and self.many_examples and self.lanes.units == 1:
             width = columns
         lanes = replace(self.lanes, kind=self.kind(owner))
         matrix = Matrix(0, rows, columns, lanes, width)
