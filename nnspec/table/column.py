@@ -16,7 +16,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import dates
-from nnspec.table.labels import MISSING, TRUTHS, Labels, label_matcher
+from nnspec.table.labels import MISSING, TRUTHS, make_label_finder
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import (
     EXACT,
@@ -53,7 +53,7 @@ class Places:
     @staticmethod
     def within(file: str, lines: Sequence[int] | Indexes) -> Places:
         numbers = lines if isinstance(lines, range) else np.asarray(lines, np.int64)
-        return Places((file,), numbers, np.broadcast_to(np.int8(0), len(lines)))
+        return Places((file,), numbers, np.zeros(len(lines), np.int8))
 
     def take(self, rows: Rows) -> Places:
         lines = self.lines
@@ -66,6 +66,19 @@ class Places:
 
     def span(self, row: int, column: int = 0) -> Span:
         return Span(self.files[self.file_indexes[row]], int(self.lines[row]), column)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column's categories, as declared or else sorted, and each row's index or MISSING."""
+
+    names: tuple[str, ...]
+    indexes: Indexes
+    counts: Indexes  # of the rows in each category
+
+    @property
+    def present(self) -> tuple[str, ...]:
+        return tuple(compress(self.names, self.counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +109,8 @@ class Column(ABC):
     @cached_property
     def sampled_cell_type(self) -> str | None:
         """Returns `number`, `date`, `time` or `word` for most of a sample of cells, or None."""
-        rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
-        sample = self.excerpt(np.unique(rows)).as_text()
+        rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS).tolist()
+        sample = self.excerpt(np.array(sorted({*rows}))).as_text()  # np.unique imports np.ma
         words = sample.vocabulary
         is_unread = np.isnan(words.reading.values) & (sample.non_missing_counts > 0)
         others = [text for text in compress(words.spellings, is_unread) if not is_measure(text)]
@@ -223,10 +236,10 @@ class Column(ABC):
         return self.as_text().sorted_labels
 
     def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
-        """Gives each row's index among a model's categories, as `LabelMatcher` finds it."""
-        text, matcher = self.as_text(), label_matcher(tuple(categories), any_case)
+        """Gives each row's index among a model's categories, or MISSING, or UNSEEN."""
+        text, find = self.as_text(), make_label_finder(tuple(categories), any_case)
         words, indexes = text.vocabulary, np.zeros(len(text.vocabulary.spellings), np.int32)
-        indexes[text.used] = [matcher.find(words.spellings[at], words.missing) for at in text.used]
+        indexes[text.used] = [find(words.spellings[at], words.missing) for at in text.used]
         return indexes.take(text.cells)
 
 

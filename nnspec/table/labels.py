@@ -1,62 +1,45 @@
-"""A column's categories, and which of a model's categories a cell's spelling stands for."""
+"""Which of a model's categories a cell's spelling stands for."""
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
-from itertools import compress
 
 import numpy as np
 
-from nnspec.arrays import Indexes
-from nnspec.table.numerals import ABSENT, EXACT, plain_number
+from nnspec.table.numerals import ABSENT, EXACT, plain_number, widened
 
 MISSING, UNSEEN = -1, -2  # in place of a category's index
 TRUTHS = {"false": 0.0, "true": 1.0}
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """A column's categories, as declared or else sorted, and each row's index or MISSING."""
+@lru_cache(128)
+def make_label_finder(labels: tuple[str, ...], any_case: bool) -> Callable[..., int]:
+    """Returns a function from a spelling to its label's index, or else MISSING or UNSEEN.
 
-    names: tuple[str, ...]
-    indexes: Indexes
-    counts: Indexes  # of the rows in each category
-
-    @property
-    def present(self) -> tuple[str, ...]:
-        return tuple(compress(self.names, self.counts))
-
-
-class LabelMatcher:
-    """Finds the category that a spelling stands for, such as `1` for `1.0` or `true` for `TRUE`.
-
-    With `any_case`, `Yes` stands for `yes`, and `1` and `0` for `true` and `false`. A rule lapses
-    if it would make two of the categories one.
+    `1.0` stands for `1`, and `TRUE` for `true`. With `any_case`, so does `Yes` for `yes`, and `1`
+    for `true`. A rule lapses if it would make two of the labels one.
     """
+    values = [plain_number(label) for label in labels]
+    are_numbers = not np.isnan(values).any()
+    by_spelling = {label: index for index, label in enumerate(labels)}
+    for index, value in enumerate(values) if are_numbers else ():
+        # The label 0.10000000149011612 is a single-precision 0.1, with all its double's digits.
+        if len(labels[index]) > 10 and value % 1 and float(np.float32(value)) == value:
+            by_spelling.setdefault(str(widened(np.array([value], np.float32))[0]), index)
+    by_value = {_label_value(label): index for index, label in enumerate(labels)}
+    by_value = by_value if len(by_value) == len(labels) else {}
+    for word, number in TRUTHS.items() if any_case else ():
+        if (place := by_value.get(word, by_value.get(number))) is not None:
+            by_value = {word: place, number: place} | by_value
+    by_folded_case = index_casefolded_labels(labels) if any_case else {}
 
-    def __init__(self, categories: Sequence[str], any_case: bool) -> None:
-        self._are_numbers = not any(np.isnan(plain_number(name)) for name in categories)
-        self._by_spelling = {name: index for index, name in enumerate(categories)}
-        for index, name in enumerate(categories) if self._are_numbers else ():
-            self._by_spelling.setdefault(_shorten_single_precision(name), index)
-        by_value = {_label_value(name): index for index, name in enumerate(categories)}
-        self._by_value = by_value = by_value if len(by_value) == len(categories) else {}
-        for word, number in TRUTHS.items() if any_case else ():
-            if (place := by_value.get(word, by_value.get(number))) is not None:
-                self._by_value = {word: place, number: place} | self._by_value
-        self._by_folded_case = index_casefolded_labels(categories) if any_case else {}
-
-    def find(self, spelling: str, missing: Container[str]) -> int:
-        """Returns the index of the spelling's category, or else MISSING or UNSEEN."""
-        if spelling in self._by_spelling:
-            return self._by_spelling[spelling]
-        if spelling in missing or (self._are_numbers and spelling.lower() in ABSENT):
+    def find(spelling: str, missing: Container[str]) -> int:
+        if spelling in by_spelling:
+            return by_spelling[spelling]
+        if spelling in missing or (are_numbers and spelling.lower() in ABSENT):
             return MISSING
-        in_other_case = self._by_folded_case.get(spelling.casefold(), UNSEEN)
-        return self._by_value.get(_label_value(spelling), in_other_case)
+        return by_value.get(_label_value(spelling), by_folded_case.get(spelling.casefold(), UNSEEN))
 
-
-label_matcher = lru_cache(128)(LabelMatcher)  # every call of a model asks for the same ones
+    return find
 
 
 def _label_value(spelling: str) -> object:
@@ -67,13 +50,6 @@ def _label_value(spelling: str) -> object:
     if abs(value) >= EXACT:
         return spelling.removesuffix(".0")
     return spelling if np.isnan(value) else value
-
-
-def _shorten_single_precision(numeral: str) -> str:
-    """Returns 0.1 for 0.10000000149011612, its value in single precision; others are unchanged."""
-    is_long = len(numeral) > 10 and (value := plain_number(numeral)) % 1
-    is_single = is_long and float(np.float32(value)) == value
-    return str(float(str(np.float32(value)))) if is_single else numeral
 
 
 def index_casefolded_labels(labels: Sequence[str]) -> dict[str, int]:
