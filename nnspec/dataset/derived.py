@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Array, Floats
 from nnspec.dataset.timeline import Lookback, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
@@ -195,14 +195,18 @@ def operand_values(operand: Operand, column: Column) -> Floats:
     return np.where(codes == MISSING, np.nan, codes == 0)
 
 
+def mark_failed_rows(is_missing: Array, gaps_in_sources: Sequence[Array] | Array) -> Array:
+    """Marks the rows in which a formula's result is missing, though none of its sources is."""
+    return np.asarray(is_missing & ~np.any(gaps_in_sources, axis=0))
+
+
 def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict[str, Diagnostic]:
     """Returns a warning for each made column whose formula fails in one of `rows`, by name."""
     warnings = {}
     for made in (made for made in derived if isinstance(made, Calculated)):
-        failed: Indexes = np.flatnonzero(table[made.name].missing & rows)
-        for name in made.sources if len(failed) else ():
-            failed = failed[~table[name].take(failed).missing]
-        if len(failed):
+        is_missing = table[made.name].missing & rows
+        gaps = [table[name].missing for name in made.sources] if is_missing.any() else []
+        if len(failed := np.flatnonzero(mark_failed_rows(is_missing, gaps))):
             names = list(dict.fromkeys(made.sources))[:_MOST_SHOWN]
             texts = {name: table[name].take(failed[:1]).texts()[0] for name in names}
             cells = [f"`{brief(name)}` is {brief(text)}" for name, text in texts.items()]

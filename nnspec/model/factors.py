@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
+from nnspec.dataset import Lineage
 from nnspec.dataset.derived import calculate_offsets, evaluate_formula, formula_of, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import category_codes
@@ -33,7 +34,7 @@ class InputSlots:
 
     def __init__(self, encoding: Encoding, made: Sequence[MadeColumn]) -> None:
         self._encoding, raw, self.made = encoding, encoding.raw, made
-        self._by_name = {column.name: column for column in made}
+        self._by_name = (lineage := Lineage(made)).by_name
         formulas = [column for column in made if isinstance(column, Calculated)]
         letters = [f"{window.column}[{at:+}]" for window in raw.windows for at in window.offsets]
         self._fields = [*raw.number_fields, *raw.category_fields]
@@ -53,7 +54,7 @@ class InputSlots:
         for slot, name in enumerate(self.columns):
             self.slots.setdefault(name, []).append(slot)
         inputs = [field.name for field in encoding.fields if field.kind != "string"]
-        self.names = self._sources_of([*inputs, *letters])  # the columns that are not made
+        self.names = lineage.origins([*inputs, *letters])  # the columns that are not made
         # The slots of the dates' offsets from UTC, each with a name for its cell.
         offset_slots = (slot for operand, slot in places.items() if operand.part == "offset")
         self.offsets = {slot: f"offset({self.columns[slot]})" for slot in offset_slots}
@@ -62,14 +63,6 @@ class InputSlots:
         while isinstance(made := self._by_name.get(name), Derived):
             name = made.source
         return name
-
-    def _sources_of(self, names: Sequence[str]) -> list[str]:
-        visited, waiting = dict[str, None](), list(names)[::-1]
-        while waiting:
-            if (name := waiting.pop()) not in visited:
-                visited[name] = None
-                waiting += self._by_name[name].sources[::-1] if name in self._by_name else ()
-        return [name for name in visited if name not in self._by_name]
 
     def read(self, table: Table) -> list[Array]:
         """Returns the slots' arrays, from rows that already have their made columns."""
@@ -96,6 +89,14 @@ class InputSlots:
         for made, operands in self.formulas:
             self._update_made_slots(slots, made, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
+
+    def mark_gaps(self, slots: Floats) -> Array:
+        """Marks the slots' missing numbers and labels. A date with no offset from UTC is no gap."""
+        gaps: Array = np.isnan(slots)
+        for slot in self._coders:
+            gaps[slot] = slots[slot] == len(self._fields[slot].categories)
+        gaps[list(self.offsets)] = False
+        return gaps
 
     def shuffle(
         self, slots: Sequence[Array], names: Iterable[str], rows: Indexes, donors: Indexes

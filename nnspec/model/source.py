@@ -69,6 +69,11 @@ class Source:
         """The `Lineage` that traces each made column back to the data's original columns."""
         return Lineage(self.data.derived)
 
+    @property
+    def is_series(self) -> bool:
+        """Whether the rows follow each other in time, so that one with no target is a forecast."""
+        return bool(self.data.time or self.forecast or self.lineage.max_lag)
+
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
         """Returns a copy whose `plan` records a blend: each candidate's name, shares and plan."""
         recorded = ((name, dict(shares), _record_plan(plan)) for name, shares, plan in parts)

@@ -41,9 +41,9 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
     """
     if type(data) is np.ndarray and data.shape[1:] == (len(names),) and len(data):
         return frozenset(), data.T
-    if type(data) is list and {*map(type, data)} == {dict}:
+    if type(data) is list and len(data) * len(names) <= MOST_CELLS and {*map(type, data)} == {dict}:
         header = frozenset().union(*data)
-        if not header.issuperset(names) or len(data) * len(names) > MOST_CELLS:
+        if not header.issuperset(names):
             raise NeedsTableError
         return header, list(zip(*(map(row.get, names) for row in data), strict=True))
     if type(data) is not dict:

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import nnspec
+from nnspec.engines.runner import AdaptiveRunner
 from nnspec.model import model as model_module
 from nnspec.table import table_from
 from tests.model.cases import new_rows, rows_of, trained
@@ -47,14 +48,16 @@ def outcome(model, data):
 
 
 def assert_as_table(model, data, monkeypatch):
-    """Returns whether the rows were answered with no table."""
-    tables = []
+    """Returns whether the rows were answered with no table. None is ever answered twice."""
+    tables, answered, begin_job = [], [], AdaptiveRunner.begin_job
     with monkeypatch.context() as patch:
         patch.setattr(
             model_module, "table_from", lambda *a, **k: tables.append(1) or table_from(*a, **k)
         )
+        patch.setattr(AdaptiveRunner, "begin_job", lambda *a: answered.append(1) or begin_job(*a))
         direct = outcome(model, data)
         is_direct = not tables
+        assert len(answered) <= 1
         patch.setitem(vars(model), "_literal_reader", None)
         assert direct == outcome(model, data)
     return is_direct
@@ -122,6 +125,34 @@ def test_only_a_cell_that_needs_no_context_and_no_report_skips_the_table(
     assert assert_as_table(dated, row | change, monkeypatch) == is_direct
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("count", [9, 600])
+def test_several_unusual_rows_among_others_are_reported_at_their_own_lines(
+    dated, form, count, monkeypatch
+):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    rows = [{"x": 0.5, "z": 0.1, "day": "2021-04-03", "town": "Bern", "open": "yes"}] * count
+    for at, change in {2: {"x": 90.0}, 4: {"town": "Rome"}, 6: {"x": -1.01}}.items():
+        rows[at] = rows[at] | change
+    assert_as_table(dated, FORMS[form](rows), monkeypatch)
+    with pytest.warns(nnspec.SpecWarning) as caught:
+        dated.predict(FORMS[form](rows))
+    faults = {x.message.diagnostic.code: x.message.diagnostic for x in caught}
+    assert faults.keys() == {"far-value", "unseen-category", "not-computable"}
+    assert faults["not-computable"].span.line == 7
+
+
+@pytest.mark.parametrize(("target", "is_reported"), [(None, True), (1.0, False)])
+def test_a_usual_gap_is_reported_only_in_a_row_to_forecast(target, is_reported, monkeypatch):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    steps = np.arange(60)
+    data = {"t": steps, "x": np.where(steps % 4, np.cos(steps), np.nan), "y": np.sin(steps)}
+    model = nnspec.compile("time t; predict y; inputs x" + UNTRAINED, data=data).run().model
+    rows = [{"t": 60, "x": 0.5, "y": None}, {"t": 61, "x": None, "y": target}]
+    assert_as_table(model, rows, monkeypatch)
+    assert ("to forecast" in str(outcome(model, rows)[1])) == is_reported
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -150,6 +181,16 @@ def test_a_frame_of_floats_needs_no_table_in_any_order(run_text, dtype, count, m
     assert assert_as_table(model, frame[["b", "predicted_y", "a"]], monkeypatch)
     for other in (frame[["b", "y"]], frame[:0], frame * 1000, frame * np.inf):
         assert not assert_as_table(model, other, monkeypatch)
+
+
+@pytest.mark.parametrize("units", [{"x": None, "y": "kg"}, {"x": "cm", "y": "kg"}])
+def test_a_line_of_units_is_skipped_as_a_table_skips_it(run_text, write, units, monkeypatch):
+    lines = "".join(f"{x},{x % 7 / 2}\n" for x in range(30))
+    write("rows.csv", f"x,y\n{units['x'] or ''},kg\n{lines}")
+    model = run_text('data csv("rows.csv", subheaders = 1); predict y' + UNTRAINED).model
+    rows = [units, {"x": 900, "y": 1}]
+    assert_as_table(model, rows, monkeypatch)
+    assert len(outcome(model, rows)[0]["predicted_y"]) == 1
 
 
 def test_a_code_for_a_gap_stays_in_the_callers_array(run_text, write):

@@ -7,40 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
-from nnspec.dataset.derived import operand_values
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.dataset.derived import mark_failed_rows, operand_values
 from nnspec.encoding import Field, Surprises
 from nnspec.encoding.raw import category_codes
-from nnspec.engines.runner import Inputs
-from nnspec.graph.evaluation import example_count
+from nnspec.engines.runner import Forward
 from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Prediction, Titles, name_outputs, prediction_columns
 from nnspec.plan import Operand
-from nnspec.table import Style, table_from
-from nnspec.table.literals import (
-    CellCache,
-    Cells,
-    NeedsTableError,
-    gather_cells,
-    read_date,
-    require_numbers,
-    short_array_to_list,
-)
+from nnspec.table import Style, literals, table_from
+from nnspec.table.literals import CellCache, Cells, NeedsTableError
 from nnspec.wording import tidy
 
 
 class PlainValuePredictor:
-    """Predicts straight from Python's values, as a fast path that builds no table."""
+    """Predicts straight from Python's values, without the fixed cost of making a table.
 
-    def __init__(self, model: ModelParts) -> None:
-        """Raises `NeedsTableError` for a model whose rows are read together, as a series' are."""
+    It decides no warning itself, but gives `report` the data, the suspect rows and their answers.
+    """
+
+    def __init__(self, model: ModelParts, report: Callable[[Any, Indexes, Forward], None]) -> None:
+        """Prepares each column's reader, or raises `NeedsTableError` if the model needs tables."""
         source, made = model.source, model.prediction_data.derived
-        if model.encoding.windows or source.lineage.max_lag:
+        numeric = model.spelling.styles.keys() & model.columns
+        # A table skips a line of units, which shows here only as text in place of a number.
+        hides_units = not all(any(map(cells.get, numeric)) for cells in source.subheaders)
+        if model.encoding.windows or source.lineage.max_lag or hides_units:
             raise NeedsTableError
         self._model, self._slots = model, InputSlots(model.encoding, made)
-        self._expects_no_gaps = bool(source.data.time or source.forecast)  # in rows to forecast
+        self._report, self._is_series = report, source.is_series
         places = {name: place for place, name in enumerate(model.columns)}
         self._places = [places.get(name, 0) for name in self._slots.columns]
         self._numbers: list[int] = []  # the slots whose cells go in as they are
@@ -52,20 +49,24 @@ class PlainValuePredictor:
                 self._numbers.append(slot)
         categories = model.encoding.raw.category_fields
         self._makes_codes = any(source.lineage.original(x.name) is None for x in categories)
+        self._reads_dates = any(model.spelling.styles[name].is_date for name in numeric)
         self._titles = lru_cache(16)(self._name_output_columns)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
     def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
         """Returns the answers and `predict`'s columns, or None if the data needs a table."""
+        if self._reads_dates and type(data) is list and len(data) > literals.MOST_ROWS:
+            return None  # a table parses many dates at once
         try:
-            header, columns = gather_cells(data, self._model.columns)
-            inputs = self._read_inputs(columns)
-        except NeedsTableError:
+            header, columns = literals.gather_cells(data, self._model.columns)
+            slots = self._read_slots(columns)
+        except (NeedsTableError, OverflowError):  # an integer may be too large for a double
             return None
         predictor = self._model.predictor
-        outputs = predictor.service.begin_job(example_count(inputs))(inputs)
-        if np.count_nonzero(outputs["unusual"]):
-            return None
+        outputs = predictor.service.begin_job(slots.shape[1])(self._slots.inputs(slots))
+        if len(rows := self._find_suspect_rows(slots, outputs["unusual"][0])):
+            answered = {name: values[:, rows] for name, values in outputs.items()}
+            self._report(data, rows, Forward(lambda *_: answered, len(rows), is_compiled=False))
         answers, added = read_answers(outputs, predictor.decoded), []
         for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
             added += prediction_columns(*titled, None)
@@ -75,41 +76,33 @@ class PlainValuePredictor:
         taken = (tidy(str(name)) for name in header.union(self._model.columns))
         return name_outputs(self._model.encoding.targets, taken)
 
-    def _read_inputs(self, columns: list[Cells] | Array) -> Inputs:
+    def _read_slots(self, columns: list[Cells] | Array) -> Floats:
         options = self._model.source.options
         if self._takes_arrays and isinstance(columns, np.ndarray) and columns.dtype.kind == "f":
             slots = columns
         else:
-            columns = columns if isinstance(columns, list) else short_array_to_list(columns)
+            columns = (
+                columns if isinstance(columns, list) else literals.short_array_to_list(columns)
+            )
             cells = list(map(columns.__getitem__, self._places))
-            require_numbers(list(map(cells.__getitem__, self._numbers)))
+            literals.require_numbers(list(map(cells.__getitem__, self._numbers)))
             for slot, read in self._readers.items():
                 cells[slot] = read(cells[slot])
-            try:
-                slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)
-            except OverflowError:
-                raise NeedsTableError from None
+            slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)
         if options.missing:
             slots = slots.copy()  # it may be the caller's array
             slots[self._numbers] = options.without_codes(slots[self._numbers])
-        inputs = self._slots.inputs(slots)
-        if (self._slots.formulas or self._expects_no_gaps) and self._has_bad_values(slots, inputs):
-            raise NeedsTableError
-        return inputs
+        return slots
 
-    def _has_bad_values(self, slots: Floats, inputs: Inputs) -> bool:
-        """Tells whether a number is infinite, a formula failed, or a row to forecast has a gap."""
-        layout, fields = self._slots, self._model.encoding.raw.category_fields
-        if not (self._expects_no_gaps or self._makes_codes) and np.isfinite(slots).all():
-            return False
-        gaps, first_code = np.isnan(slots), len(inputs["numbers"])
-        for slot, field in enumerate(fields, first_code):
-            gaps[slot] = slots[slot] == len(field.categories)
-        gaps[list(layout.offsets)] = False
-        if np.isinf(slots).any() or (self._expects_no_gaps and gaps.any()):
-            return True
-        results = ((gaps[layout.slots[x.name]], gaps[operands]) for x, operands in layout.formulas)
-        return bool(gaps.any()) and any((made & ~read.any(axis=0)).any() for made, read in results)
+    def _find_suspect_rows(self, slots: Floats, grades: Floats) -> Indexes:
+        """Returns the rows graded as unusual, or with an infinity or a gap that may be reported."""
+        formulas = self._slots.formulas
+        if self._is_series or self._makes_codes or (formulas and not np.isfinite(slots).all()):
+            gaps = self._slots.mark_gaps(slots)
+            grades = grades + (np.isinf(slots) | (self._is_series & gaps)).any(axis=0)
+            for made, operands in formulas if gaps.any() else ():
+                grades += mark_failed_rows(gaps[self._slots.slots[made.name][0]], gaps[operands])
+        return grades.nonzero()[0]
 
     def _choose_reader(self, name: str, reader: Field | Operand) -> Callable[[Cells], Any] | None:
         """Returns a function from a column's cells to numbers, or None if they are numbers."""
@@ -131,8 +124,8 @@ class PlainValuePredictor:
             raise NeedsTableError
         if not style.is_date:
             return None
-        missing = options.vocabulary(()).missing
-        return CellCache(lambda cells: [read_date(x, style, missing)[is_offset] for x in cells])
+        read = partial(literals.read_date, known=style, missing=options.vocabulary(()).missing)
+        return CellCache(lambda cells: [read(cell)[is_offset] for cell in cells])
 
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
         """Returns the codes of new labels, read through a table so that both paths agree."""

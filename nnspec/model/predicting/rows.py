@@ -104,8 +104,9 @@ class RowPredictor:
         self, chunks: Iterable[Table], forward: Forward, surprises: Surprises
     ) -> Iterator[Answered]:
         """Yields each chunk with its answers, as soon as no later row can change them."""
-        tail: list[Table] = []
+        table: Table | None = None
         for group in self._group_chunks(chunks, surprises):
+            tail = [self._last_history_rows(table)] if table and self._lineage.max_lag else []
             table = join([*tail, *(spelt for _, spelt in group)])
             fields, ahead = self._make_columns(table, forward, surprises.report)
             start = sum(map(len, tail))
@@ -114,7 +115,6 @@ class RowPredictor:
                 part = fields if len(chunk) == len(table) else fields.take(rows)
                 steps = None if ahead is None else ahead[rows]
                 yield self._answer_chunk(chunk, part, steps, forward, surprises)
-            tail = [self._last_history_rows(table)] if self._lineage.max_lag else []
 
     def _answer_chunk(
         self, chunk: Table, fields: Table, ahead: Ahead, forward: Forward, surprises: Surprises
@@ -137,8 +137,8 @@ class RowPredictor:
         self, surprises: Surprises, chunk: Table, fields: Table, unusual: Indexes, blanks: Indexes
     ) -> None:
         """Adds the rows' unusual values to `surprises`, and every gap in a row to forecast."""
-        source, is_future = self.model.source, np.zeros(len(chunk), bool)
-        if source.data.time or source.forecast or source.lineage.max_lag:
+        is_future = np.zeros(len(chunk), bool)
+        if self.model.source.is_series:
             gaps = [chunk[name].missing for name in self.model.target_columns if name in chunk]
             is_future = np.any(gaps, axis=0) if gaps else ~is_future
         is_unusual = np.zeros(len(chunk), bool)
