@@ -53,7 +53,8 @@ def target_classes(
     by_character: bool = False,
 ) -> tuple[str, ...]:
     """Lists a target's classes in their units' order, and refuses others in held-out files."""
-    column, training = dataset.table[name], dataset.table[name].take(dataset.main_rows)
+    column, rows = dataset.table[name], dataset.main_rows
+    training = column if len(rows) == len(column) else column.take(rows)
     if by_character:
         column, training = split_characters(column), split_characters(training)
     classes = training.labels().present

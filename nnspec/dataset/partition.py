@@ -119,7 +119,7 @@ def _draw_held_out_rows(plan: Plan, dataset: Dataset, rows: Indexes, count: int)
         held = _draw_groups_by_stratum(repeats, _assign_strata(plan, dataset, rows), count, random)
     else:
         held = _draw_stratified(_assign_strata(plan, dataset, rows), count, random)
-    return rows[~held], rows[held]
+    return rows.compress(~held), rows.compress(held)  # much quicker than indexing by a random mask
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
@@ -151,9 +151,8 @@ def _deal_rotating_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int
         turns = _assign_groups_to_folds(repeats, _assign_strata(plan, dataset, rows), count, random)
     else:
         turns = np.empty(len(rows), np.intp)
-        turns[_shuffle_within_strata(_assign_strata(plan, dataset, rows), random)] = (
-            np.arange(len(rows)) % count
-        )
+        order = _shuffle_within_strata(_assign_strata(plan, dataset, rows), random)
+        turns[order] = np.arange(len(rows)) % count
     return [rows[turns == turn] for turn in range(count)]
 
 

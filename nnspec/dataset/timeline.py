@@ -252,8 +252,8 @@ def _undo_daylight_saving(
 def _is_night_of_clock_change(clocks: Floats) -> Array:
     """Marks the times from 23:00 on a Saturday to 04:00, in a month when clocks may change."""
     later = clocks + HOUR
-    is_night = (weekday(later) == 6) & (hour(later) < 5)
-    return np.asarray(is_night & np.isin(to_civil(later)[1], _CHANGING_MONTHS))
+    is_night: Array = (weekday(later) == 6) & (hour(later) < 5)
+    return is_night & np.isin(to_civil(later)[1], _CHANGING_MONTHS) if is_night.any() else is_night
 
 
 def _spacing_error(table: Table, time: Time, earlier: int, row: int, is_repeat: bool) -> SpecError:

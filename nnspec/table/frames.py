@@ -137,7 +137,7 @@ def _names_and_series(data: Any, names: Sequence[str] | None) -> tuple[list[Any]
         return data.column_names, data.columns
     if hasattr(data, "columns"):
         return list(data.columns), [data[name] for name in data.columns]
-    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+    if isinstance(data, list) and data and all(issubclass(x, Mapping) for x in {*map(type, data)}):
         keys = list(dict.fromkeys(chain.from_iterable(data)))
         return keys, [[row.get(key) for row in data] for key in keys]
     array = _to_array(data)
@@ -357,7 +357,8 @@ def _column_from_array(name: str, array: Any, places: Places, declared: list[Any
 def _as_numbers(objects: Any) -> Any:
     """Returns objects as floats if all are numbers or gaps, with `True` as 1; else unchanged."""
     cells = objects.tolist()
-    kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
+    all_kinds = set(map(type, cells))
+    kinds = {kind for kind in all_kinds if kind.__name__ not in _NOTHING}
     are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
     if not (kinds - {bool} and are_numbers) or np.timedelta64 in kinds:
         return objects
@@ -367,7 +368,8 @@ def _as_numbers(objects: Any) -> Any:
     narrow = next((kind for kind in _NARROW if kind in kinds), None)
     if narrow and len(kinds) > 1:
         return np.array([float(cell_to_text(+x if type(x) is bool else x) or "nan") for x in cells])
-    return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells], narrow)
+    cells = cells if kinds == all_kinds else [x if type(x) in kinds else np.nan for x in cells]
+    return np.fromiter(cells, narrow or float, len(cells))
 
 
 def cell_to_text(cell: Any) -> str:

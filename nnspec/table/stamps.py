@@ -19,7 +19,7 @@ from nnspec.table.numerals import EXACT, digits_to_numbers, group_by_digit_patte
 
 TURNING_YEAR = 40  # where nothing else decides, 39 is 2039 and 40 is 1940
 _LEAST_PERIODS = 0.95  # of a column's spellings; with fewer, the likes of 2005Q2 are codes
-_LONGEST = 64
+_LONGEST, _LONGEST_DAY = 64, 32  # characters of a date, with its time and without
 _ENGLISH = "january february march april may june july august september october november december"
 _OTHER_LANGUAGES = (
     "januar februar marz april mai juni juli august september oktober november dezember",
@@ -304,7 +304,7 @@ def _parse_day(
         return None
 
     text = text.replace(" de ", " ")
-    for form, patterns in _FORMS.items():
+    for form, patterns in _FORMS.items() if len(text) <= _LONGEST_DAY else ():
         for pattern in patterns:
             if reading := read(pattern, form):
                 return *reading[:2], [reading[2]] * len(orders)

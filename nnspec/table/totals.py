@@ -95,7 +95,7 @@ def _are_subtotal_rows(table: Table, is_marked: Array, are_labelled: bool) -> bo
     The marks may be for the table's first rows only.
     """
     rows, plain = np.flatnonzero(is_marked)[:_MOST_SUMMARIES], np.flatnonzero(~is_marked)
-    cuts = np.unique([0, *plain.searchsorted(np.flatnonzero(is_marked)), len(plain)])
+    cuts = np.array(sorted({0, *plain.searchsorted(np.flatnonzero(is_marked)), len(plain)}))
     places = cuts.searchsorted(plain.searchsorted(rows))
     # Each row may sum up the run above it, the run below it, or all the rows.
     runs = [

@@ -192,7 +192,8 @@ def _stamp(path: str) -> tuple[int, int]:
 
 def _find_separator(sample: list[str]) -> str:
     """Finds the separator that gives most lines the same number of cells."""
-    trials = {separator: _split_sample(sample, separator) for separator in _SEPARATORS}
+    text = "".join(sample)
+    trials = {x: _split_sample(text, x) if x in text + SPACES else [] for x in _SEPARATORS}
     shares = {separator: _agreement(rows) for separator, rows in trials.items()}
     best = max(_SEPARATORS[:-1], key=shares.__getitem__)
     if not shares[best] and _is_spaced_table(trials[" "]):
@@ -204,11 +205,11 @@ def _find_separator(sample: list[str]) -> str:
     return best if shares[best] else ","
 
 
-def _split_sample(sample: list[str], separator: str) -> list[list[str]]:
+def _split_sample(sample: str, separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
     # The sample may end inside a cell; a real fault is reported when the file is read.
     with suppress(SpecError):
-        for block in blocks(filter(None, ["".join(sample).encode()]), separator, ""):
+        for block in blocks(filter(None, [sample.encode()]), separator, ""):
             rows += [cells for _, cells in block.records() if not is_blank(cells)]
     return rows
 

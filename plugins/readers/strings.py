@@ -82,7 +82,7 @@ def batch_of(
             if np.count_nonzero(np.isfinite(values)) + column.null_count < len(values):
                 raise ValueError("a word has passed for a number")
             numerals[at] = Numerals(options.without_codes(values), None, is_proven=False)
-            empty &= np.isnan(values)
+            empty &= empty.any() and np.isnan(values)
             continue
         if empty.any():
             doubtful = column if empty.all() else column.filter(arrow.from_numpy(empty))
