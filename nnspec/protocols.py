@@ -147,6 +147,10 @@ class LayerPlugin(Protocol):
 class WrongShape(ValueError):
     """Raised by a layer that cannot take its inputs. The message follows the layer's name."""
 
+    def __init__(self, message: str, advice: str | None = None) -> None:
+        super().__init__(message)
+        self.advice = advice
+
 
 @runtime_checkable
 class Optimiser(Protocol):

@@ -104,7 +104,7 @@ class Add:
 
     def start(self, shape: Shape, random: Generator) -> State:
         if shape[0] == 1:
-            raise WrongShape("has one source; name those to add after `from`")
+            raise WrongShape("has only one source", "name those to add: `layer add from a, b`")
         return {}
 
     def forward(self, x: Value, p: State) -> Value:
@@ -130,7 +130,8 @@ def _slide(x: Value, size: tuple[int, int], stride: tuple[int, int]) -> Value:
     """Returns the windows of a picture, as down × across × height × width × channels."""
     if size[0] > x.shape[0] or size[1] > x.shape[1]:
         window, picture = describe_shape(size), describe_shape(x.shape)
-        raise WrongShape(f"has a window of {window}, which does not fit in {picture}")
+        advice = "use a smaller `size`, fewer pools, or `padding = same` in the convolutions"
+        raise WrongShape(f"has a window of {window}, which does not fit in {picture}", advice)
     windows = sliding_window_view(x, size, axis=(0, 1))
     return windows[:: stride[0], :: stride[1]].transpose(0, 1, 3, 4, 2)
 

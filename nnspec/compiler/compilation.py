@@ -14,6 +14,7 @@ from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.problem.data import read_data
 from nnspec.compiler.problem.lets import build_columns
+from nnspec.compiler.problem.picture import SHAPE, declare_picture
 from nnspec.compiler.problem.posing import Problem, pose
 from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
 from nnspec.compiler.recipe.expansion import find_recipe, merge_with_recipe, wants_recipe
@@ -198,6 +199,9 @@ class Compilation:
         """The spec's loaded rows and split, with its candidates, which are not yet planned."""
         context, roles = self._read_context_and_roles()
         candidates = Candidates.of(context.settings, self.registry)
+        if roles and any(SHAPE in settings for settings in candidates.settings):
+            for choice in probes(candidates.dimensions):
+                declare_picture(context, roles, candidates.choose(choice))
         if recipe := self.recipe if wants_recipe(self.settings) else None:
             context.default("recipe", None)
         if isinstance(recipe, str):

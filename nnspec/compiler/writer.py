@@ -33,7 +33,7 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
         list(writer.decisions()),
         _write_block("encode", writer.encodings()),
         _write_block("split", _lines(writer.split())),
-        _write_block("network", map(writer.layer, range(len(plan.layers)))),
+        _write_block("network", [*writer.shape(), *map(writer.layer, range(len(plan.layers)))]),
         _write_block("train", _lines(writer.train())),
         [writer.stop(), *(f"expect {condition.text}" for condition in plan.expect)],
     ]
@@ -50,7 +50,7 @@ def blend_to_spec(
     texts = [*first.opening(), *first.decisions(), block_text("split", _lines(first.split()))]
     texts += [block_text("train", common), *(f"expect {x.text}" for x in first.plan.expect)]
     for (name, writer), train in zip(writers.items(), trains, strict=True):
-        layers = []
+        layers = writer.shape()
         for index, layer in enumerate(writer.plan.layers):
             line, settings = writer.layer_line(index), _lines(writer.layer_settings(layer))
             layers.append(block_text(line, settings) if settings else line)
@@ -173,6 +173,10 @@ class SpecWriter:
             return _write_percentage(part.share)
         return "declared" if part.declared else str(part.count)
 
+    def shape(self) -> list[str]:
+        """Returns the `shape` line, if the inputs have one."""
+        return [f"shape {_value(self.plan.input_shape)}"] if self.plan.input_shape else []
+
     def layer(self, index: int) -> str:
         layer, line = self.plan.layers[index], self.layer_line(index)
         settings = _lines(self.layer_settings(layer))
@@ -183,7 +187,9 @@ class SpecWriter:
     def layer_line(self, index: int) -> str:
         layer = self.plan.layers[index]
         if layer.plugin:
-            line = f"layer {self.call(layer.plugin)}"
+            line = " ".join(
+                ["layer", *map(self.call, filter(None, [layer.plugin, layer.function]))]
+            )
         elif layer.function:
             line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
         else:

@@ -73,13 +73,18 @@ SETTINGS = {
         "seed": Help("Fixes the partition", "seed 1"),
     },
     "network": {
+        "shape": Help(
+            "The inputs' height, width and channels",
+            "shape [28, 28, 3]",
+            ", or `shape [1, 500, 3]` for a signal",
+        ),
         "hidden": Help(
             "A hidden layer", "hidden 4 tanh", ", then perhaps `as NAME` and `from SOURCES`"
         ),
         "layer": Help(
             "A layer that a plugin defines",
             "layer layer_norm",
-            ", then perhaps `as NAME` and `from SOURCES`",
+            ", then perhaps a function, `as NAME` and `from SOURCES`",
         ),
         "output": Help("The output layer", "output softmax", ", then perhaps `from SOURCES`"),
         "init": _INIT,
@@ -132,7 +137,7 @@ SETTINGS = {
     "candidate": {name: STATEMENTS[name] for name in ("encode", "network", "train", "stop")},
 }
 
-# What a plugin's layer takes of those. Its plugin shapes and starts its own parameters.
+# What a plugin's layer takes of those, if the plugin starts its own parameters.
 PLUGIN_LAYER_SETTINGS = ("dropout", "pace", "freeze", "l1")
 
 # The fixed words that may follow a setting.

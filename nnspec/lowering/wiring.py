@@ -1,6 +1,6 @@
 """Turns the plan's layers into a network with every size known."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import starmap
@@ -29,7 +29,7 @@ def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[
     network = Network(encoding.input_size, (), plan.input_shape)
     for planned_layer in plan.layers:
         name, function = planned_layer.name, planned_layer.function
-        sources = _locate_sources(planned_layer.sources, encoding.input_size, encoding.input_units)
+        sources = locate_sources(planned_layer.sources, encoding)
         if call := planned_layer.plugin:
             plugin = registry.create("layer", call)
             steps, shape = trace_layer(plugin, network.source_shapes(sources))
@@ -44,11 +44,12 @@ def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[
         yield layer
 
 
-def _locate_sources(
-    sources: Iterable[planned.LayerSource], inputs: int, units: Mapping[str, range]
+def locate_sources(
+    sources: Iterable[planned.LayerSource], encoding: Encoding
 ) -> tuple[LayerSource, ...]:
     """Returns a layer's sources as layer names and ranges of input units, merging neighbours."""
     runs: list[LayerSource] = []
+    inputs, units = encoding.input_size, encoding.input_units
     for source in sources:
         if source.kind == "layer":
             runs.append(source.name)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from nnspec.graph.windows import describe_shape
 from nnspec.model.parts import ModelParts
+from nnspec.network.layers import Layer, Network
 from nnspec.plan import Decision
 from nnspec.wording import counted
 
@@ -19,11 +21,8 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     """Returns what the model reads, its layers and what it predicts, as titles and texts."""
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_list_names(model.columns)} ({counted(network.inputs, 'unit')})")]
-    for layer in network.layers:
-        if layer.plugin:
-            facts.append((layer.name, f"{layer.size} {layer.plugin}"))
-        else:
-            facts.append((layer.name, ", ".join(f"{x.size} {x.name}" for x in layer.heads)))
+    facts += [("shape", describe_shape(network.input_shape))] if network.input_shape else []
+    facts += [(layer.name, _describe_layer(network, layer)) for layer in network.layers]
     for target in model.encoding.targets:
         facts.append(("predicts", f"{target.name}: {_list_names(target.classes) or 'a number'}"))
         if target.decision:
@@ -53,6 +52,14 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]
         f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(caption)}</caption>'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )
+
+
+def _describe_layer(network: Network, layer: Layer) -> str:
+    text = ", ".join(f"{head.size} {head.name}" for head in layer.heads)
+    if layer.plugin:
+        text = " ".join([describe_shape(layer.shape), layer.plugin, *(x.name for x in layer.heads)])
+    is_counted = network.count(layer) and any(other.axes for other in network.layers)
+    return f"{text}; {counted(network.count(layer), 'parameter')}" if is_counted else text
 
 
 def _list_names(names: Sequence[str]) -> str:

@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import Any, get_type_hints
 
 from nnspec.diagnostics import error, nearest
 from nnspec.support.serialise import Schema, schema_of
-from nnspec.wording import joined, spelt
+from nnspec.wording import joined, snake_case, spelt
 
 _NOUNS = {
     "boolean": ("`true` or `false`", "truth values"),
@@ -88,8 +87,7 @@ class Plugin:
 
     @cached_property
     def name(self) -> str:
-        word_starts = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
-        return re.sub(word_starts, "_", self.definition.__name__).lower()
+        return snake_case(self.definition.__name__)
 
     @cached_property
     def description(self) -> str:

@@ -19,6 +19,7 @@ from nnspec.graph.windows import Shape, describe_shape
 from nnspec.protocols import LayerPlugin, LayerTraits, WrongShape
 from nnspec.tracing.formulas import code_of, plugin_name
 from nnspec.tracing.tensor import Tape
+from nnspec.wording import snake_case
 
 MOST_PARAMETERS = 50_000_000  # of one layer
 MOST_VALUES = 10_000_000  # that one example's pass through a layer works out
@@ -48,8 +49,9 @@ def arrange_inputs(plugin: LayerPlugin, shapes: Sequence[Shape]) -> Indexes:
     for other in (shape for shape in shapes if shape[kept] != shapes[0][kept]):
         first, second = describe_shape(shapes[0]), describe_shape(other)
         needs = "one shape" if traits.stacked else "shapes that differ only in their channels"
-        message = f"the sources of `{plugin_name(plugin)}` need {needs}, not {first} and {second}"
-        raise error("wrong-shape", message)
+        message = f"the sources of {_describe(plugin)} need {needs}, not {first} and {second}"
+        advice = "with `padding = same`, a convolution keeps its picture's height and width"
+        raise error("wrong-shape", message, help=advice if shapes[0][:-1] != other[:-1] else None)
     parts = list(map(np.reshape, np.split(places, np.cumsum(sizes)[:-1]), shapes))
     if not traits.stacked:
         return np.concatenate(parts, axis=-1)
@@ -177,10 +179,14 @@ class _LimitedGenerator(np.random.Generator):
         return checked
 
 
+def _describe(plugin: LayerPlugin) -> str:
+    return f"the layer `{snake_case(plugin_name(plugin))}`"
+
+
 @contextmanager
 def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
     """Turns what goes wrong in a method into an error at the line of the plugin that it was on."""
-    layer, code = f"the layer `{plugin_name(plugin)}`", code_of(getattr(plugin, method))
+    layer, code = _describe(plugin), code_of(getattr(plugin, method))
     try:
         with np.errstate(all="ignore"):
             yield
@@ -195,7 +201,7 @@ def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
         message = f"{layer} does not compile: {fault}"
         raise error("untraced-formula", message, place, WHAT_COMPILES) from fault
     except WrongShape as fault:
-        raise error("wrong-shape", f"{layer} {fault}") from fault
+        raise error("wrong-shape", f"{layer} {fault}", help=fault.advice) from fault
     except Exception as fault:
         kind = "" if isinstance(fault, ValueError) else f"{type(fault).__name__}: "
         message = f"`{method}` of {layer} failed: {kind}{str(fault).strip()}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
+from nnspec.graph.windows import describe_shape
 from nnspec.lowering.weights import absent_weights
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import Plan, PlannedInput
@@ -128,10 +129,12 @@ class _PlanText:
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         is_plain = all(list(x) == ["weights", "biases"] for x in network.parameters.values())
         noun = "weights and biases" if is_plain else "parameters"
+        is_plain &= not any(layer.axes for layer in network.layers)
         members = 1 if self.plan.train.keep == "best" else self.plan.train.restarts
         count = members * (network.weight_count - absent_weights(self.plan, network))
         sizes = f"{members:,} networks of {sizes}" if members > 1 else sizes
         yield f"{sizes}; {count:,} {noun}", None
+        yield from ((line, "network.shape") for line in self.writer.shape())
         for index, layer in enumerate(self.plan.layers):
             keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
             wired, line = network.layers[index], self.writer.layer_line(index)
@@ -154,9 +157,13 @@ class _PlanText:
 
 
 def describe_layer(network: Network, layer: Layer) -> str:
-    """Says how many inputs and units a layer has, and the shape of each parameter."""
+    """Says what a layer takes and gives, and its parameters: their number, or else each shape."""
     parameters = network.parameters[layer.name]
-    shapes = (f"{name} {' × '.join(map(str, x.shape)) or 1}" for name, x in parameters.items())
+    if any(other.axes for other in network.layers):
+        sources = " and ".join(map(describe_shape, network.source_shapes(layer.sources)))
+        count = counted(network.count(layer), "parameter") if parameters else "no parameters"
+        return f"{sources} to {describe_shape(layer.shape)}; {count}"
+    shapes = (f"{name} {describe_shape(x.shape) or 1}" for name, x in parameters.items())
     sizes = f"{counted(network.fan_in(layer), 'input')} to {counted(layer.size, 'unit')}"
     return f"{sizes}; {', '.join(shapes) or 'no parameters'}"
 

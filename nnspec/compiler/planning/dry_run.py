@@ -12,8 +12,9 @@ import numpy as np
 from nnspec.compiler.common.settings import LAYER
 from nnspec.compiler.context import BlockValues, Context, SkipCheck, locate_errors_at, need
 from nnspec.compiler.planning import continuing
-from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
+from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer, states_network
 from nnspec.compiler.planning.planner import Draft
+from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
 from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_linearity, wire
 from nnspec.compiler.problem.split import FEW_ROWS
@@ -116,7 +117,9 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     _check_output_size(need(draft.lines)[-1].value, encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
-    network, inherited = _build_or_inherit_network(context, plan, encoding, layers)
+    draft.input_shape = fit_input_shape(context, need(draft.input_shape), dataset, encoding)
+    plan = replace(plan, input_shape=draft.input_shape)
+    network, inherited = _build_or_inherit_network(context, plan, dataset, encoding, layers)
     fitted = Fitted(rows, encoding, network, fitter, inherited)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train)
     _check_parameter_sizes(run)
@@ -140,14 +143,14 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
 
 
 def _build_or_inherit_network(
-    context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
+    context: Context, plan: Plan, dataset: Dataset, encoding: Encoding, layers: list[StatedLayer]
 ) -> tuple[Network, InheritedNetwork | None]:
     if (earlier := context.earlier) is None:
-        return wire(context, plan, encoding, layers), None
+        return wire(context, plan, dataset, encoding, layers), None
     if not context.settings.states(LAYER):
         network = continuing.add_activation_derivatives(earlier.network)
         return network, InheritedNetwork(earlier.committee.members, network)
-    network = wire(context, plan, encoding, layers)
+    network = wire(context, plan, dataset, encoding, layers)
     continuing.check_layers(layers, network, earlier)
     return network, InheritedNetwork(earlier.committee.members, None)
 
@@ -226,7 +229,8 @@ def _check_parameter_sizes(run: DryRun) -> None:
         message = f"the restarts have {total:,} weights, and the limit is {MAX_TOTAL_WEIGHTS:,}"
         raise error("too-large", message, run.place("restarts"), "use fewer, or smaller layers")
     for declared, layer in run.pairs:
-        check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
+        if declared.layer.has_matrix:
+            check_hand_set(run.context, declared, *network.parameters[layer.name]["weights"].shape)
         for name in () if network.count(layer) else ("freeze weights", "pace", "l1"):
             declared.block.idle(name, "on a layer with no parameters")
 
@@ -356,7 +360,7 @@ def _warn_of_architecture(run: DryRun, weights: int) -> None:
         advice = "leave it out with `ignore`"
         context.warn("unread-input", message, context.place("network"), advice)
     split, rows = run.plan.split, run.examples
-    is_declared = "network" in context.settings and run.layers[0].setting.origin != "recipe"
+    is_declared = states_network(context.settings) and run.layers[0].setting.origin != "recipe"
     is_judged = split.validation or split.test or split.folds
     is_by_hand = all(layer.weights for layer in run.plan.layers)
     if is_declared and weights > rows and not (is_judged or is_by_hand or _is_toy_table(run)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import LAYER, Setting
+from nnspec.compiler.common.settings import LAYER, Setting, Settings
 from nnspec.compiler.common.values import repeated
 from nnspec.compiler.context import BlockValues, Context, SkipCheck, need, require_value
 from nnspec.compiler.settings.calls import StatedCall, find_named_plugin
@@ -49,6 +49,11 @@ class StatedLayer:
         return self.setting.line
 
 
+def states_network(settings: Settings) -> bool:
+    """Tells whether there is a `network` block that says more than the shape of the inputs."""
+    return "network" in settings and settings.within("network").keys() != {"shape"}
+
+
 def list_layers(context: Context, single_layer: bool) -> list[Setting]:
     """Lists the layers, the output last, with those that the spec leaves to the defaults."""
     layers = context.settings.all(LAYER)
@@ -61,7 +66,7 @@ def list_layers(context: Context, single_layer: bool) -> list[Setting]:
         line = Statement(context.place("network"), bare_word(keyword))
         return Setting(LAYER, line, "default", LayerLine(None, calls))
 
-    if "network" not in context.settings and not single_layer:
+    if not states_network(context.settings) and not single_layer:
         layers = [context.default("network.hidden", make_default("hidden", "tanh"))]
     outputs = [layer for layer in layers if layer.line.keyword.key == "output"]
     if outputs[1:]:

@@ -4,9 +4,11 @@ from nnspec.compiler.context import BlockValues, Context, need, require_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
 from nnspec.compiler.planning.encode import assign_encoders, plan_inputs
 from nnspec.compiler.planning.layers import StatedLayer
+from nnspec.compiler.planning.shapes import plan_input_shape
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
 from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.graph.windows import Shape
 from nnspec.plan import Plan, PlannedInput, Target, Train
 from nnspec.wording import listing
 
@@ -30,6 +32,7 @@ class Draft:
             step(lambda: column_checks.check_implicit_inputs(context, problem, need(roles), encode))
             step(column_checks.check_missing_value_codes, context, problem, roles, kinds, encode)
         self.inputs = step(self._plan_inputs)
+        self.input_shape = step(self._plan_input_shape)
         self.layers = step(self._plan_layers)
         self.targets = step(self._plan_targets)
 
@@ -56,7 +59,7 @@ class Draft:
             expect=tuple(require_value(x).condition for x in context.settings.all("expect")),
             defaults=tuple(sorted(context.defaults)),
             forecast=self.forecast,
-            input_shape=picture.shape if (picture := need(self.problem.dataset).picture) else (),
+            input_shape=need(self.input_shape),
         )
 
     def _plan_column_roles(self) -> ColumnRoles:
@@ -73,6 +76,9 @@ class Draft:
         inputs = plan_inputs(context, need(self.roles), encode, self.is_by_hand)
         column_checks.check_values(context, self.problem, inputs, self.kinds or {}, encode)
         return inputs
+
+    def _plan_input_shape(self) -> Shape:
+        return plan_input_shape(self.context, need(self.problem.dataset), need(self.roles).inputs)
 
     def _plan_layers(self) -> list[StatedLayer]:
         """Returns the planned layers. `from categories` selects inputs by their encoded kind."""

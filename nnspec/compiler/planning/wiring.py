@@ -1,14 +1,18 @@
 """Wires the stated layers within the limits, and finds what training can do with each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from nnspec.compiler.context import Context, cite_caller_in_errors
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
+from nnspec.compiler.planning.shapes import advise_on_sources
 from nnspec.compiler.settings.layers import MAX_UNITS
-from nnspec.diagnostics import error
+from nnspec.dataset import Dataset
+from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
@@ -16,17 +20,22 @@ from nnspec.formula.node import Node, variables
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
 from nnspec.graph.operations import Input, Map, MatMul, Pooling, Reduce
+from nnspec.graph.windows import describe_shape
 from nnspec.lowering import wire_layers
-from nnspec.network.layers import Head, Layer, Network
+from nnspec.lowering.wiring import locate_sources
+from nnspec.network.layers import Head, Layer, LayerSource, Network
 from nnspec.plan import Plan, PlannedLayer
-from nnspec.wording import counted
+from nnspec.protocols import LayerTraits
+from nnspec.wording import counted, joined
 
 MAX_WEIGHTS = 50_000_000
 
 Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
 
 
-def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLayer]) -> Network:
+def wire(
+    context: Context, plan: Plan, dataset: Dataset, encoding: Encoding, stated: list[StatedLayer]
+) -> Network:
     """Builds the network, checking the size limits before each plugin makes its parameters."""
     network = Network(encoding.input_size, (), plan.input_shape)
     layers = wire_layers(plan, encoding, context.registry)
@@ -35,12 +44,41 @@ def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLa
             _check_weight_count(network, stated)
             _check_unit_limit(declared, declared.layer.plugin.arguments.get("units"))
         with cite_caller_in_errors(declared.line.span):
-            layer = next(layers)
+            try:
+                layer = next(layers)
+            except SpecError as fault:
+                traits = LayerTraits.of(context.create("layer", declared.layer.plugin))
+                if not (traits.shaped or traits.stacked):
+                    raise
+                sources = locate_sources(declared.layer.sources, encoding)
+                advise = partial(_add_shape_advice, traits, network, sources, dataset, encoding)
+                raise SpecError(*map(advise, fault.diagnostics)) from fault
         if declared.layer.plugin:
             _check_unit_limit(declared, layer.size)
         network = replace(network, layers=(*network.layers, layer))
     _check_weight_count(network, stated)
     return network
+
+
+def _add_shape_advice(
+    traits: LayerTraits,
+    network: Network,
+    sources: Sequence[LayerSource],
+    dataset: Dataset,
+    encoding: Encoding,
+    fault: Diagnostic,
+) -> Diagnostic:
+    """Returns the error of a layer that works with shapes, with advice on those of its sources."""
+    if fault.code not in ("wrong-shape", "plugin-failed"):
+        return fault
+    names = (f"`{source}`" if isinstance(source, str) else "the input" for source in sources)
+    shapes = map(describe_shape, network.source_shapes(sources))
+    given = joined([f"{name} is {shape}" for name, shape in zip(names, shapes, strict=True)], "and")
+    advice = fault.help
+    if len(sources) == 1 and not traits.stacked:
+        advice = advise_on_sources(network, sources, dataset, encoding) or advice
+    is_told = fault.code == "wrong-shape" and len(sources) == 1
+    return replace(fault, help=advice if is_told else "; ".join(filter(None, [given, advice])))
 
 
 def _check_unit_limit(declared: StatedLayer, units: object) -> None:
@@ -61,19 +99,21 @@ def _check_weight_count(network: Network, stated: list[StatedLayer]) -> None:
 def check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
     """Checks that the weights, biases, mask and paces that the spec sets fit the layer's size."""
     layer, block = declared.layer, declared.block
+    unit, source = ("filter", "weight") if layer.plugin else ("unit", "source")
+    order = "by row, column and channel" if layer.plugin else "in the order of `from`"
     matrices = {"weights": layer.weights, "mask": layer.mask}
     wrong = {name: x for name, x in matrices.items() if x and np.shape(x) != (units, fan_in)}
     for name, rows in wrong.items():
         has = f"{counted(len(rows), 'row')} of {len(rows[0])}"
-        needs = f"{counted(units, 'unit')} with {counted(fan_in, 'source')} each"
-        advice = "give each unit a row, with a number for each source in the order of `from`"
+        needs = f"{counted(units, unit)} with {counted(fan_in, source)} each"
+        advice = f"give each {unit} a row, with a number for each {source} {order}"
         message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
         context.error("wrong-size", message, block.line(name).values[0].span, advice)
     for name, numbers in (("biases", layer.biases), ("pace", layer.pace)):
         if isinstance(numbers, tuple) and len(numbers) != units:
-            has, needs = counted(len(numbers), "number"), counted(units, "unit")
+            has, needs = counted(len(numbers), "number"), counted(units, unit)
             message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
-            advice = "give one for each unit"
+            advice = f"give one for each {unit}"
             context.error("wrong-size", message, block.line(name).values[0].span, advice)
     if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
         message = "the mask removes connections whose weights are set, so those stay 0"

@@ -106,6 +106,9 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
     key = columns.raw, names, roles.target_columns, made, validation, test
     with locate_errors_at(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
+    if (picture := columns.table.picture) and picture != dataset.table.picture:  # by `shape`
+        marked = partial(replace, dataset, table=replace(dataset.table, picture=picture))
+        dataset = context.memo.cached("marked", (dataset, picture), marked)
     if (positions := context.terms.positions) is not None:
         trim = partial(dataset.only, positions)
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)

@@ -1,6 +1,6 @@
 """The lines of `network`: each layer's size and plugins, and the values of its settings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.values import setting_name
@@ -11,6 +11,7 @@ from nnspec.language.advice import hidden_lines, means_hidden
 from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
 from nnspec.language.vocabulary import PLUGIN_LAYER_SETTINGS, SETTINGS, example
 from nnspec.plan import Call, Matrix
+from nnspec.protocols import LayerTraits
 from nnspec.registry import Plugin
 from nnspec.wording import brief
 
@@ -28,11 +29,8 @@ class LayerLine:
 def read_layer(context: Context, line: Statement) -> LayerLine:
     """Reads a `hidden`, `layer` or `output` line."""
     if line.keyword.key == "layer":
-        has_function = line.values[1:] and find_named_plugin(context, "activation", line.values[-1])
-        head = replace(line, values=line.values[:-1]) if has_function else line
-        plugin = StatedCall(_read_layer_plugin(context, head), line.values[0])
-        functions = read_calls(context, "activation", line.values[-1:]) if has_function else []
-        return LayerLine(None, [plugin, *functions])
+        plugin = StatedCall(_read_layer_plugin(context, line), line.values[0])
+        return LayerLine(None, [plugin, *read_calls(context, "activation", line.values[1:])])
     _refuse_layer_plugin_as_activation(context, line)
     sizes = (x for x in line.values[:1] if isinstance(x, Number) or values.is_word(x, "auto"))
     size = next(sizes, None)
@@ -90,37 +88,65 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
 
 
 def _refuse_extra_values(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
-    for extra in (other for other in line.values if other is not value):
-        message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
+    """Refuses whatever stands on a `layer` line besides its plugin and then a function."""
+    extras = [other for other in line.values if other is not value]
+    if value is line.values[0] and extras and _may_be_function(context, plugin, extras[0]):
+        del extras[0]
+    for extra in extras:
+        message = f"`layer` takes a plugin and then a function, but `{brief(extra)}` is beside them"
         advice = f"its arguments stand in brackets: `{plugin.signature}`"
         if find_named_plugin(context, "layer", extra):
             advice = f"give each a line of its own: `layer {brief(value)}; layer {brief(extra)}`"
         elif find_named_plugin(context, "activation", extra):
-            advice = f"a function belongs to a `hidden` line: `hidden 4 {brief(extra)}`"
+            advice = f"one function follows the plugin: `layer {brief(value)} {brief(extra)}`"
         elif isinstance(extra, Number) or not plugin.parameters:
             advice = f"write `{_suggest_layer_line(plugin, value, line)}`"
         raise error("extra-value", message, extra.span, advice)
 
 
+def _may_be_function(context: Context, plugin: Plugin, value: Value) -> bool:
+    """Tells whether the value after a layer's plugin is an activation, or may be a misspelt one."""
+    if find_named_plugin(context, "activation", value):
+        return True
+    name = value.name if isinstance(value, Invocation) else value
+    is_other = (
+        find_named_plugin(context, "layer", value) or str(name) in plugin.schema["properties"]
+    )
+    return isinstance(name, Word) and not is_other
+
+
 def plugin_layer_lines(context: Context, line: Statement) -> list[Statement]:
     """Returns the settings in a `layer` line's block that apply, and reports the others."""
-    kept = []
+    plugin = find_named_plugin(context, "layer", line.values[0]) if line.values else None
+    if plugin is None:  # which is reported
+        return list(line.block)
+    kept, takes_all = [], LayerTraits.of(plugin.definition).initialised
     for setting in line.block:
         name = setting_name(setting)
         if name == "freeze" and any(values.is_word(value, "biases") for value in setting.values):
             name = "freeze biases"
         elif name == "pace" and any(isinstance(value, List) for value in setting.values):
             name = "pace [...]"
-        if name in PLUGIN_LAYER_SETTINGS:
+        is_argument = name in plugin.schema["properties"] and name not in SETTINGS["layer"]
+        if name in PLUGIN_LAYER_SETTINGS or (takes_all and not is_argument):
             kept.append(setting)
             continue
         advice = "it takes `dropout`, one `pace`, `freeze weights` and `l1`"
-        plugin = find_named_plugin(context, "layer", line.values[0]) if line.values else None
-        if plugin and name in plugin.schema["properties"]:
+        if name in plugin.schema["properties"]:
             advice = f"its arguments stand in brackets: `{plugin.signature}`"
-        message = f"a plugin's layer takes no `{name if ' ' in name else setting.keyword}`"
+        message = f"`{plugin.name}` takes no setting `{name if ' ' in name else setting.keyword}`"
         context.error("misplaced", message, setting.span, advice)
     return kept
+
+
+def read_shape(value: Value, what: str) -> tuple[int, int, int]:
+    """Reads a height, a width and a number of channels, which is 1 if it is left out."""
+    if not (isinstance(value, List) and len(value.items) in (2, 3)):
+        advice = "a grey picture is `[28, 28]`, one in colour `[28, 28, 3]`, a signal `[1, 500, 3]`"
+        raise values.wrong(value, what, "a list of the height, the width and the channels", advice)
+    sizes = [values.whole(item, f"each item of {what}", most=MAX_UNITS) for item in value.items]
+    height, width, channels = (*sizes, 1)[:3]
+    return height, width, channels
 
 
 def read_biases(value: Value, what: str) -> tuple[float, ...] | None:

@@ -187,6 +187,7 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "train.average": lambda value, what: values.share(value, what) or None,
     "train.budget": values.positive,
     **{f"train.{name}": partial(values.word, choices=CHOICES[name]) for name in _WORD_SETTINGS},
+    "network.shape": layers.read_shape,
     "layer.weights": values.matrix,
     "layer.biases": layers.read_biases,
     "layer.mask": layers.read_mask,
