@@ -44,6 +44,13 @@ class TimeSeriesTable:
     table: Table
     timeline: Timeline
     rows: Indexes  # where each of the dataset's rows is in it
+    filled: Sequence[str]  # the columns behind the targets whose gaps a lag fills
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any of the `rows` comes just after a period whose target is unknown."""
+        gaps = (_periods_since_known(self.table[name], self.timeline) for name in self.filled)
+        return any(periods[self.rows].any() for periods in gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +140,8 @@ def load_dataset(
         times = whole[data.time.column].take(rows).numbers()
         rows = rows[np.lexsort((series, times, files[rows]))]
     usable = whole if kept.all() and not data.time else whole.take(rows)
-    in_time = TimeSeriesTable(whole, timeline, rows) if timeline else None
+    filled = filled_target_sources(lineage, targets)
+    in_time = TimeSeriesTable(whole, timeline, rows, filled) if timeline else None
     return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
 
 
@@ -218,7 +226,7 @@ def _mark_usable_rows(
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     lacking = np.any([table[name].missing for name in targets], axis=0)
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
-    if timeline and (names := _filled_target_sources(Lineage(data.derived), targets)):
+    if timeline and (names := filled_target_sources(Lineage(data.derived), targets)):
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
         gaps = [_periods_since_known(table[name], timeline) for name in names]
         is_stale = np.max(gaps, axis=0) > LONG_GAP
@@ -227,14 +235,14 @@ def _mark_usable_rows(
     return kept, notes
 
 
-def _filled_target_sources(lineage: Lineage, targets: Sequence[str]) -> list[str]:
+def filled_target_sources(lineage: Lineage, targets: Sequence[str]) -> list[str]:
     return [name for name in lineage.origins(targets, present=True) if name in lineage.filled]
 
 
 def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
     """Returns a mask of the rows whose lagged target is missing, as no earlier value is known."""
     lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
-    lagged = set(_filled_target_sources(lineage, targets))
+    lagged = set(filled_target_sources(lineage, targets))
     for made in lineage.lagging_columns:
         if made.operation == "lag" and lagged.issuperset(lineage.origins([made.name])):
             marked |= table[made.name].missing

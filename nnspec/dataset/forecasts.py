@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset.dataset import time_columns
+from nnspec.dataset.dataset import filled_target_sources, time_columns
 from nnspec.dataset.derived import Lineage, count_lag_steps, derive_columns
 from nnspec.dataset.levels import TargetInversion, levels_of
 from nnspec.dataset.timeline import Lookback, Timeline, advance_times
@@ -15,6 +15,7 @@ from nnspec.plan import Data, Derived
 from nnspec.table import Column, NumberColumn, Places, Table, join
 
 MOST_STEPS = 10_000
+LONGEST_FORECAST_GAP = 30  # a longer gap takes the last known value
 
 # By step: the columns that later steps look back at, and each origin's row in them.
 Past = dict[int, tuple[Table, Indexes]]
@@ -56,12 +57,14 @@ class Forecaster:
 
         Each origin goes on for its count of steps, through any periods that have no row. Unless it
         `reads_ahead`, it sees no later cell of a target or of a held column, save in the first
-        rows of a series, which have too little before them to be forecast.
+        rows of a series, which have too little before them to be forecast. An origin in a gap
+        starts where the gap does, at a step of 0 or less, which is not yielded.
         """
         past: Past = {}
         depth, needed = self._lineage.max_lag, set(self._needed_columns)
-        for step in range(1, counts.max(initial=0) + 1):
-            live = np.flatnonzero((step <= counts) & (origins + step >= 0))
+        firsts = 1 - self._count_gap_periods(series, origins)
+        for step in range(firsts.min(initial=1), counts.max(initial=0) + 1):
+            live = np.flatnonzero((firsts <= step) & (step <= counts) & (origins + step >= 0))
             if not len(live):
                 continue
             members, periods = series[live], origins[live] + step
@@ -85,9 +88,20 @@ class Forecaster:
                     sources[name] = _fill_gaps(known[name], partial(earlier, known[name], before))
             past[step] = Table(tuple(sources.values()), real.places), places
             past.pop(step - depth, None)
-            columns = (made[x.name] if x.name in needed else x for x in real.columns)
-            ahead = replace(real, columns=tuple(columns))
-            yield step, rows[~is_absent], ahead.take(~is_absent) if is_absent.any() else ahead
+            if step > 0:
+                columns = (made[x.name] if x.name in needed else x for x in real.columns)
+                ahead = replace(real, columns=tuple(columns))
+                yield step, rows[~is_absent], ahead.take(~is_absent) if is_absent.any() else ahead
+
+    def _count_gap_periods(self, series: Indexes, origins: Indexes) -> Indexes:
+        """Counts the periods of gap up to each origin, or 0 where they cannot be forecast."""
+        if not (names := filled_target_sources(self._lineage, self.targets)):
+            return np.zeros_like(origins)
+        is_known = ~np.any([self.table[name].missing for name in names], axis=0)
+        rows = self.timeline.among(is_known).latest(series, origins)
+        lasts = np.where(rows < 0, -1, self.timeline.periods[rows])
+        earliest = np.maximum(origins - LONGEST_FORECAST_GAP, self._lineage.max_lag - 1)
+        return np.where(lasts >= earliest, origins - lasts, 0)
 
     def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:
         """Returns a copy of each of `rows`, with its time moved forward to the given period."""
@@ -112,11 +126,12 @@ class Forecaster:
         made: Derived,
     ) -> Column:
         """Returns a lag's values: real data up to the forecast's start, and forecasts after it."""
-        if step - made.steps in past:
-            table, places = past[step - made.steps]
-            return _pick_cells(table[made.source], places[live], column.places)
-        cells = self._lookback.earlier(self.table[made.source], made, series, periods, seen)
-        return replace(cells, places=column.places)
+        read_real = partial(self._lookback.earlier, self.table[made.source], made, series, periods)
+        if step - made.steps not in past:
+            return replace(read_real(seen), places=column.places)
+        table, places = past[step - made.steps]
+        cells = _pick_cells(table[made.source], places[live], column.places)
+        return cells if step > made.steps else _fill_gaps(cells, partial(read_real, seen))
 
     def _forecast_targets(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
         """Returns the targets and their source columns: real where `is_seen`, else forecast."""

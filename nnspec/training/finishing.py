@@ -77,10 +77,12 @@ def build_result(
     evaluation = Evaluation(model, compiled.dataset, column, held_out)
     with until_halted(halt):
         result = replace(result, baselines=_score_baselines(result, evaluation, parts))
-    if not (series and (result.plan.forecast or reports_mase(model))):
+    if not (series and (evaluation.steps or reports_mase(model))):
         return result
     with until_halted(halt):
         return _with_forecast_scores(result, model, evaluation, test_part, parts)
+    if not result.plan.forecast:
+        return result
     # One step's scores must not pass for those of several.
     scores = {part: scores for part, scores in result.scores.items() if part != test_part}
     rows = {part: rows for part, rows in result.rows.items() if part != test_part}
@@ -138,7 +140,7 @@ def _with_forecast_scores(
         evaluation = replace(evaluation, model=model)
     for part in parts:
         groups = [result.rows[part]]
-        if (steps := plan.forecast) and part == test_part:
+        if (steps := evaluation.steps) and part == test_part:
             scores[part] = scores[part] | evaluation.score(model.predictor, groups, steps)[0]
             for name, by_part in result.baselines.items():
                 by_part[part] |= evaluation.score(evaluation.baselines[name], groups, steps)[0]

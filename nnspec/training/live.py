@@ -134,12 +134,11 @@ class LiveRun:
         return with_diagnostics(result, (), self.compiled.registry)
 
     def scores(self, weights: Floats) -> ScoresByPart:
-        """Returns the scores at these weights, and builds a whole model only for a forecast."""
-        if self.plan.forecast:
+        """Returns the scores at these weights. It builds a whole model only to forecast."""
+        series, halt = self.compiled.dataset.series, self._scheduler.halt
+        if self.plan.forecast or (series and series.has_gaps):
             return self.result(weights).scores
-        return select_ensemble(
-            [self._as_trained_plan(weights)], self._scheduler.halt, "test"
-        ).scores
+        return select_ensemble([self._as_trained_plan(weights)], halt, "test").scores
 
     def calibrated_weights(self, weights: Floats) -> Floats:
         """Returns the weights with any calibration folded in, as a saved model would have them."""

@@ -158,10 +158,8 @@ def test_a_column_that_is_not_known_ahead_is_not_read_ahead():
 
 def test_a_missing_period_is_a_gap(shops, result):
     gone = (shops.month == "2012-05-31") & (shops.city == "Oslo")
-    without, blank = (
-        answers(result.model, shops[~gone]),
-        answers(result.model, emptied(shops, gone)),
-    )
+    without = answers(result.model, shops[~gone])
+    blank = answers(result.model, emptied(emptied(shops, gone, "price").ffill(), gone))
     assert without.to_numpy() == pytest.approx(blank[~gone].to_numpy(), nan_ok=True)
     filled = table_of(SALES, shops[~gone])["lag(sales, 2)"].numbers()
     assert np.isclose(filled, shops.sales[[27, 29]].mean()).sum() == 1

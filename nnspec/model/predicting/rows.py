@@ -216,18 +216,23 @@ class RowPredictor:
     ) -> tuple[Table, Indexes]:
         """Returns the table with later rows' inputs forecast, and each row's steps ahead."""
         series, periods = timeline.series, timeline.periods
-        last = timeline.among(self._mark_known_rows(table)).last_periods
+        last = (known := timeline.among(self._mark_known_rows(table))).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
         self._warn_of_wide_time_steps(table, timeline, report)
         ahead[self._mark_unanswerable(table, timeline, last, ahead, report)] = 0
-        if ahead.max() < 2:
+        # A row after a gap is forecast through it, whether or not its own target is known.
+        after_gaps = np.flatnonzero((ahead == 1) & (known.rows_at(series, periods - 1) < 0))
+        after_gaps = after_gaps if self._fed_back and self._lineage.filled else after_gaps[:0]
+        if ahead.max() < 2 and not len(after_gaps):
             return table, ahead
         counts = np.zeros_like(last)
         np.maximum.at(counts, series, ahead)
         unfinished = np.flatnonzero(counts > 1)
         forecaster = make_forecaster(self.model.predictor, forward, self.data, table, timeline)
-        origins, lengths = last[unfinished], counts[unfinished]
-        steps = list(forecaster.steps(unfinished, origins, lengths, reads_ahead=True))
+        owners = np.append(unfinished, series[after_gaps])
+        origins = np.append(last[unfinished], periods[after_gaps] - 1)
+        lengths = np.append(counts[unfinished], ahead[after_gaps])
+        steps = list(forecaster.steps(owners, origins, lengths, reads_ahead=True))
         order, rows = np.arange(len(table)), np.concatenate([rows for _, rows, _ in steps])
         self._warn_of_absent_periods(int(lengths.sum()) - len(rows), report)
         order[rows] = len(table) + np.arange(len(rows))

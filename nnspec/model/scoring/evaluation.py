@@ -49,12 +49,18 @@ class Evaluation:
         """The model's baselines that can answer these rows, by name."""
         return self.model.baselines.usable_predictors(self.naive) if self.model.baselines else {}
 
+    @property
+    def steps(self) -> int | None:
+        """How many steps ahead rows are scored: `forecast`, else 1 if there are gaps, else None."""
+        if not self.dataset.series or self.model.encoding.windows:
+            return None
+        return self.model.source.forecast or (1 if self.dataset.series.has_gaps else None)
+
     def score_all(self, by: str | None = None) -> PartScores:
         """Returns the model's scores on every row, with `baselines`, and `groups` by a column."""
         table = self.dataset.table
         named = {} if by is None else _split_by_value(table[by])
-        groups = [np.arange(len(table)), *named.values()]
-        steps = self.model.source.forecast if self.dataset.series else None
+        groups, steps = [np.arange(len(table)), *named.values()], self.steps
         whole, *others = parts = self.score(self.model.predictor, groups, steps)
         rivals = {name: self.score(x, groups, steps) for name, x in self.baselines.items()}
         for place, scores in enumerate(parts):
@@ -104,7 +110,7 @@ class Evaluation:
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
         parts = scorer.summarise(whole, sums)
-        for group, scores in enumerate(parts):
+        for group, scores in enumerate(parts if self.model.source.forecast else ()):
             scores["steps"] = [{"step": n, **step[group]} for n, step in enumerate(by_step, 1)]
             if group in levels.by_group:
                 scores["levels"] = levels.by_group[group]
