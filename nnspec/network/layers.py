@@ -10,11 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Units
 from nnspec.formula import Formula, Untraced
 from nnspec.graph import Operation, Parameter
-from nnspec.graph.builder import apply, batch_mean, detached, elementwise, join, part, softmax, tile
+from nnspec.graph.builder import (
+    apply,
+    batch_mean,
+    detached,
+    elementwise,
+    join,
+    part,
+    softmax,
+    take,
+    tile,
+)
 from nnspec.graph.operations import Connection, Dense, Dropout, Input, MatMul, Slice, Weights
 from nnspec.graph.views import View, reduced
 from nnspec.graph.windows import Shape
@@ -152,6 +162,16 @@ class Network:
     def source_shapes(self, sources: Iterable[LayerSource]) -> list[Shape]:
         return list(map(self.shape_of, sources))
 
+    def arrange_channels(self, layer: Layer) -> Indexes:
+        """Returns the inputs of a layer that has moments, as positions × the moments' channels."""
+        assert layer.moments
+        [channels] = self.parameters[layer.name][layer.moments.means].shape
+        places, shapes = np.arange(self.fan_in(layer)), self.source_shapes(layer.sources)
+        if sum(shape[-1] for shape in shapes) != channels:  # its sources are stacked, or flattened
+            return places.reshape(-1, channels)
+        spans = zip(self.source_spans(layer), shapes, strict=True)
+        return np.hstack([places[span].reshape(-1, shape[-1]) for (_, span), shape in spans])
+
     def width(self, source: LayerSource) -> int:
         return self.sizes[source] if isinstance(source, str) else len(source)
 
@@ -234,7 +254,8 @@ class _ForwardPass:
             x = self._join_sources(layer)
             values = {name: self.network.values[array] for name, array in arrays.items()}
             if by_batch and layer.moments:
-                measured, running = _measure_moments(layer.name, layer.moments, x, values)
+                joined = take(x, self.network.arrange_channels(layer).ravel())
+                measured, running = _measure_moments(layer.name, layer.moments, joined, values)
                 values, moments = values | measured, {arrays[k]: v for k, v in running.items()}
             net = self._copy_steps(layer, x, values)
         else:

@@ -10,22 +10,26 @@ from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.views.maths import split_subscripts
 from nnspec.views.numbering import NumberedDense
-from nnspec.views.trace.blocks import Block, Calculation, Givens, Heading, Prose, WorkedTable
+from nnspec.views.trace.blocks import Block, Calculation, Givens, Grid, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
-from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
+from nnspec.views.trace.flow import StepFlow
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
+from nnspec.views.trace.plugin_layers import build_plugin_graphs
+from nnspec.views.trace.walkthrough import WHOLE, choose_limit
 from nnspec.wording import visible
 
-_NOTATION = Notation(digits=4, limit=10)
+DIGITS = 4
 
 
 class LiveTrace:
     """The trace of one update, shown for one `row` of its batch at a time."""
 
     def __init__(self, scene: Scene, step: Step) -> None:
-        numbering = scene.numbering
-        self._flow = StepFlow(scene.run.source, numbering, build_plugin_graphs(numbering), step)
+        numbering, network = scene.numbering, scene.run.setup.task.network
+        plugins = build_plugin_graphs(network, numbering)
+        self._flow = StepFlow(scene.run.source, numbering, plugins, step)
+        self._write = Notation(DIGITS, choose_limit(network, WHOLE))
         self.step, self.row = step, 0
 
     @property
@@ -47,23 +51,23 @@ class LiveTrace:
         return {"title": title, "blocks": blocks, "last": self.is_at_last_row}
 
     def _explain_row(self) -> Iterator[Block]:
-        flow, limit = self._flow, _NOTATION.limit
+        flow, limit = self._flow, self._write.limit
         network = flow.task.network
         if max(network.inputs, *network.sizes.values()) > limit:
             yield Prose(f"Only the first {limit} units and terms are shown.")
-        yield from ForwardWorkings(flow, _NOTATION, self.row).write_out()
+        yield from ForwardWorkings(flow, self._write, self.row).write_out()
         if not self.step.epoch:
             return
-        yield from BackwardWorkings(flow, _NOTATION, self.row).write_out()
+        yield from BackwardWorkings(flow, self._write, self.row).write_out()
         if self.is_at_last_row:
             yield Heading(3, "Update")
-            yield from UpdateWorkings(flow, _NOTATION).write_out()
+            yield from UpdateWorkings(flow, self._write).write_out()
         else:
             yield Prose("The weights change after the batch's last row.")
 
     def _list_highlights(self) -> Iterator[tuple[str, Json]]:
         """Yields each symbol of the trace, with the unit and the weights to highlight for it."""
-        numbering, limit = self._flow.numbering, _NOTATION.limit
+        numbering, limit = self._flow.numbering, self._write.limit
         for layer in numbering.layers:
             for index, q in enumerate(layer.units[:limit]):
                 feeding = []
@@ -91,6 +95,9 @@ def _block_json(block: Block, marks: dict[str, Json]) -> Json:
                 "formulas": list(map(split_subscripts, formulas)),
                 "lines": [_line_json(line, marks) for line in lines],
             }
+        case Grid(caption, rows):
+            grid = [list(map(split_subscripts, row)) for row in rows]
+            return {"caption": visible(caption), "grid": grid}
 
 
 def _line_json(line: Calculation, marks: dict[str, Json]) -> Json:

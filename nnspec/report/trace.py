@@ -6,7 +6,7 @@ from functools import partial
 
 from nnspec.views.maths import SUBSCRIPT, to_plain_text, translate_maths
 from nnspec.views.text import Phrases, Styled
-from nnspec.views.trace.blocks import Block, Calculation, Givens, Heading, Prose, WorkedTable
+from nnspec.views.trace.blocks import Block, Calculation, Givens, Grid, Heading, Prose, WorkedTable
 from nnspec.wording import visible
 
 
@@ -28,6 +28,11 @@ def render_terminal(blocks: Iterable[Block]) -> Iterator[Phrases]:
                     working = f"{to_plain_text(line.working)} = " if line.working else ""
                     start = f"    {to_plain_text(line.symbol):{width}} = {working}"
                     yield [start, Styled(line.value or "_" * 12, "bold")]
+            case Grid(caption, rows):
+                yield [Styled(visible(caption), "cyan")]
+                cells = [[to_plain_text(cell) or "_" * 8 for cell in row] for row in rows]
+                width = max(len(cell) for row in cells for cell in row)
+                yield from (["  ", *(f"  {cell:>{width}}" for cell in row)] for row in cells)
         yield []
 
 
@@ -55,6 +60,10 @@ def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:
                 yield from (f"{maths(formula)}\n" for formula in formulas)
                 yield from ("| Quantity | Working | Value |", "|---|---|--:|") if lines else ()
                 yield from (f"| {' | '.join(_format_calculation(line, maths))} |" for line in lines)
+            case Grid(caption, rows):
+                yield from (f"**{escape_words(caption)}**", "")
+                yield from ("|" + " |" * len(rows[0]), "|" + "--:|" * len(rows[0]))
+                yield from (f"|{'|'.join(maths(cell) or ' ' for cell in row)}|" for row in rows)
         yield ""
 
 
@@ -88,6 +97,7 @@ _LATEX_MATHS = {
     "δ": r"\delta ",
     "η": r"\eta ",
     "μ": r"\mu ",
+    "σ": r"\sigma ",
     "τ": r"\tau ",
     "²": "^2",
 }
@@ -113,6 +123,13 @@ def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
                     for line in lines:
                         yield " & ".join(_format_calculation(line, _maths_to_latex)) + r" \\ \hline"
                     yield r"\end{longtable}"
+            case Grid(caption, rows):
+                yield f"\\textbf{{{_escape_latex(caption)}}} \\\\*"
+                yield f"\\begin{{tabular}}{{|{'r|' * len(rows[0])}}} \\hline"
+                for row in rows:
+                    cells = (_maths_to_latex(cell) or r"\hspace{1.2cm}" for cell in row)
+                    yield " & ".join(cells) + r" \\ \hline"
+                yield r"\end{tabular}"
         yield ""
     yield r"\end{document}"
 

@@ -171,7 +171,8 @@ class Evaluator:
 def record_forward_pass(evaluator: Evaluator, rows: Indexes, weights: Floats) -> Step:
     """Makes one forward pass, and records it as a step of epoch 0 that changes nothing."""
     examples, chosen = evaluator.examples, evaluator.examples.of_rows(rows)
-    engine = NumpyEngine(evaluator.task, examples, weights, observed=True)
+    task = replace(evaluator.task, by_batch=frozenset())  # as a model, it uses its running moments
+    engine = NumpyEngine(task, examples, weights, observed=True)
     engine.loss_and_gradient(chosen)
     layers, (inputs, targets) = engine.signals(len(chosen)), examples.write_out(chosen)
     loss = evaluator.score(Committee.of([weights]), {"train": rows})["train"]["loss"]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, zip_longest
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding import Encoding
 from nnspec.graph import Parameter
+from nnspec.graph.operations import Convolution, Slice, Take, Weights, Windowed
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import PlannedLayer
 from nnspec.views.maths import verbatim
@@ -31,24 +33,9 @@ class NumberedLayer:
 
     @property
     def function(self) -> str:
-        """The name of the layer's plugin or, for a dense layer, of its transfer functions."""
-        if not self.layer.plugin:
-            return ", ".join(dict.fromkeys(head.name for head in self.layer.heads))
-        return self.layer.plugin
-
-
-@dataclass(frozen=True, eq=False)
-class NumberedDense(NumberedLayer):
-    """A numbered dense layer, with each weight's index in the network's flat weight vector."""
-
-    layer: Layer
-    weights: Indexes  # units × sources
-    biases: Indexes | None
-    wired: Array  # units × sources: false where the mask leaves a connection out
-
-    def columns(self, unit: int) -> Indexes:
-        """Returns the columns of the weight matrix that the mask leaves connected to a unit."""
-        return np.flatnonzero(self.wired[unit])
+        """The names of the layer's plugin and of its transfer functions."""
+        functions = ", ".join(dict.fromkeys(head.name for head in self.layer.heads))
+        return f"{self.layer.plugin} {functions}".strip()
 
     @property
     def settings(self) -> dict[str, tuple[str, range]]:
@@ -62,10 +49,45 @@ class NumberedDense(NumberedLayer):
     def learned(self, unit: int) -> dict[str, int]:
         """Returns the index in the flat weights of each of a unit's learned settings, by name."""
         return {
-            setting: self.parameters[name].start + units.index(unit)
+            setting: int(np.take(self.parameters[name].places, units.index(unit), mode="wrap"))
             for name, (setting, units) in self.settings.items()
             if unit in units
         }
+
+    @cached_property
+    def sliding(self) -> Windowed | None:
+        """The step that makes the layer a convolution or a pool: its only one with windows."""
+        steps = [step for step in self.layer.steps if isinstance(step, Windowed)]
+        is_shaped = len(steps) == 1 and (steps[0].windows.taps > 1 or len(self.layer.shape) == 3)
+        return steps[0] if is_shaped else None
+
+    @cached_property
+    def kernels(self) -> Indexes | None:
+        """A convolution's places in the flat weights, as filters × height × width × channels."""
+        if not isinstance(step := self.sliding, Convolution):
+            return None
+        source = step.sources[1]
+        places = np.arange(source.size).reshape(-1, step.filters).T
+        while isinstance(source, Take | Slice):
+            places = source.places[places] if isinstance(source, Take) else source.start + places
+            source = source.source
+        if not isinstance(source, Weights):
+            return None
+        start = self.parameters[source.parameter.name].start
+        return start + places.reshape(step.filters, *step.windows.size, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedDense(NumberedLayer):
+    """A numbered dense layer, with each weight's index in the network's flat weight vector."""
+
+    weights: Indexes  # units × sources
+    biases: Indexes | None
+    wired: Array  # units × sources: false where the mask leaves a connection out
+
+    def columns(self, unit: int) -> Indexes:
+        """Returns the columns of the weight matrix that the mask leaves connected to a unit."""
+        return np.flatnonzero(self.wired[unit])
 
 
 @dataclass(frozen=True)
@@ -75,7 +97,7 @@ class Weight:
     symbol: str  # as mathematics, such as w_{13}
     name: str  # in words, such as "a → hidden1[2]"
     place: int
-    unit: int | None = None  # within a dense layer
+    units: Sequence[int] = ()  # within its layer: those that use it, unless a plugin's steps do
     source: int | None = None  # the number of the unit that a connection leaves
     setting: str | None = None
 
@@ -135,20 +157,21 @@ class Numbering:
         parameters = ((x, name, array) for x in self.layers for name, array in x.parameters.items())
         layer, name, parameter = next(x for x in parameters if place < x[2].stop)
         place, index = int(place), int(place) - parameter.start
+        setting, units = layer.settings.get(name, (None, range(len(layer.units))))
         if not isinstance(layer, NumberedDense):
             element = subscript(parameter.shape, index)
             words = f"{label(name)}{element} of {label(layer.name)}"
-            return Weight(verbatim(name) + element, words, place)
+            sharing = units[index :: parameter.stop - parameter.start] if setting else ()
+            return Weight(verbatim(setting or name) + element, words, place, sharing, None, setting)
         if name == "weights":
             unit, column = divmod(index, len(layer.sources))
             p, q = int(layer.sources[column]), layer.units[unit]
             words = f"{self.name_unit(p)} → {self.name_unit(q)}"
-            return Weight(f"w_{{{p}{',' * (self.count > 9)}{q}}}", words, place, unit, p)
-        setting, units = layer.settings.get(name, (None, range(len(layer.units))))
+            return Weight(f"w_{{{p}{',' * (self.count > 9)}{q}}}", words, place, [unit], p)
         q = layer.units[units[index]]
         symbol = f"{verbatim(setting)}[{q}]" if setting else f"b_{{{q}}}"
         words = f"{label(setting or 'bias')} of {self.name_unit(q)}"
-        return Weight(symbol, words, place, units[index], setting=setting)
+        return Weight(symbol, words, place, [units[index]], setting=setting)
 
     def onward(self, number: int) -> Iterator[tuple[int, int]]:
         """Yields (index in the flat weights, destination unit) for each weight from a unit."""

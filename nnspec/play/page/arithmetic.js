@@ -55,10 +55,14 @@ function choose(number) {
   announce("marks", lines[chosen]?.marks ?? { places: [] });
 }
 
-function block({ heading, prose, caption, givens, formulas, lines }) {
+function block({ heading, prose, caption, givens, grid, formulas, lines }) {
   if (heading) return element("h3", {}, heading);
   if (prose) return element("p", { className: "prose" }, prose);
   if (givens) return element("p", {}, element("b", {}, `${caption}: `), ...maths(givens));
+  if (grid) {
+    const rows = grid.map((row) => element("tr", {}, ...row.map((cell) => element("td", {}, ...maths(cell)))));
+    return [element("h4", {}, caption), element("table", {}, ...rows)];
+  }
   const written = formulas.map((each) => element("p", { className: "formula" }, ...maths(each)));
   return [element("h4", {}, caption), ...written, ...lines.map(line)];
 }

@@ -40,11 +40,22 @@ class WorkedTable:
     lines: list[Calculation]
 
 
-Block = Heading | Prose | Givens | WorkedTable
+@dataclass(frozen=True)
+class Grid:
+    """One channel of a picture, a feature map or a kernel, with its values in their places."""
+
+    caption: str
+    rows: list[list[str]]
+    is_given: bool = False  # so that a worksheet leaves it filled in
+
+
+Block = Heading | Prose | Givens | WorkedTable | Grid
 
 
 def blank_out_answers(block: Block) -> Block:
     """Returns the block with its workings and values blanked out, for a student's worksheet."""
+    if isinstance(block, Grid) and not block.is_given:
+        return replace(block, rows=[[""] * len(row) for row in block.rows])
     if not isinstance(block, WorkedTable):
         return block
     return replace(block, lines=[Calculation(line.symbol, "", "") for line in block.lines])

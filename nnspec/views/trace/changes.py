@@ -1,7 +1,7 @@
 """How one step changes the weights."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Prose, WorkedTable
 from nnspec.views.trace.elements import GroupWorkings, difference_formula
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
+from nnspec.views.trace.grids import write_kernels
+from nnspec.views.trace.moments import MomentWorkings
 from nnspec.views.trace.notation import Notation, bracket_sum
 
 # The new weights that textbooks write with deltas. Any other is shown by its own traced formula.
@@ -61,10 +63,13 @@ class UpdateWorkings:
             if free := [weight for weight in weights if self.task.free[weight.place]]:
                 yield from self._tabulate_changes(layer, free)
                 yield self._tabulate_new_weights(layer, free)
+                yield from write_kernels(self.write, layer, self.step.after, is_given=False)
                 if self.task.average:
                     yield self._tabulate_weight_averages(layer, free, 1 - self.task.average)
-            elif layer.parameters:
+            elif layer.parameters and layer.name not in self.flow.moments:
                 yield Prose(f"The weights of {layer.name} are frozen.")
+            if layer.name in self.flow.moments:
+                yield MomentWorkings(self.flow, self.write, layer).tabulate_running()
 
     def _tabulate_changes(self, layer: NumberedLayer, weights: list[Weight]) -> Iterator[Block]:
         formulas = list(dict.fromkeys(self._write_update_rule(layer, weight) for weight in weights))
@@ -108,15 +113,15 @@ class UpdateWorkings:
         total, term = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
         if weight.setting:
             term = f"{verbatim(weight.setting)}[q]"
-            pull = f"{total}e_{{q}} × ∂f/∂{term}"
+            pull = f"{'Σ ' if weight.units[1:] else total}e_{{q}} × ∂f/∂{term}"
         elif isinstance(layer, NumberedDense):
             pull = f"{total}δ_{{q}} o_{{p}}"
         else:
-            term, result = "w", "f" if layer.name in self.task.dropout else "o"
+            term, result = "w", self.flow.name_result(layer)
             pull = f"Σ δ_{{q}} × ∂{result}_{{q}}/∂w"
         pull = f"c × {pull}" if self.task.clip else pull
         decays = any(self.task.penalties[x.name].decay for x in layer.parameters.values())
-        is_bias = weight.unit is not None and weight.source is None and not weight.setting
+        is_bias = weight.units and weight.source is None and not weight.setting
         if self.task.weight_decays[weight.place] or (is_bias and decays):
             pull += f" − decay × {term}"
         if not self.is_delta_rule:
@@ -145,30 +150,19 @@ class UpdateWorkings:
 
     def _write_loss_slope(self, layer: NumberedLayer, weight: Weight) -> str:
         """Returns the arithmetic for −∂loss/∂weight, as a sum over the batch's examples."""
-        write, flow, unit = self.write, self.flow, weight.unit
-        if unit is None or not isinstance(layer, NumberedDense):
-            return self._write_plugin_slope(layer, weight.place)
+        write, flow, rows = self.write, self.flow, range(len(self.step.rows))
+        if not weight.units:
+            factors = flow.chain_to_weight(layer, weight.place, write.limit)
+            return write.chain_rule(*factors, has_more=len(rows) > write.limit)
         if weight.setting:
-            slope = derive_by_setting(flow.head_of(layer, unit)[1], weight.setting)
-            rows = range(len(self.step.rows))
-            errors = (flow.unit_error(layer, unit, row) for row in rows)
-            slopes = (slope(**flow.transfer_arguments(layer, unit, row))["slope"] for row in rows)
-            return write.products(errors, slopes)
-        deltas = flow.delta[:, layer.units[unit]]
+            slope = derive_by_setting(flow.head_of(layer, weight.units[0])[1], weight.setting)
+            uses = [(layer, unit, row) for row in rows for unit in weight.units]
+            slopes = (slope(**flow.transfer_arguments(*use))["slope"] for use in uses)
+            return write.products(starmap(flow.unit_error, uses), slopes)
+        deltas = flow.delta[:, layer.units[weight.units[0]]]
         if weight.source is None:
             return write.sum(map(write.factor, deltas))
         return write.products(deltas, flow.output[:, weight.source])
-
-    def _write_plugin_slope(self, layer: NumberedLayer, place: int) -> str:
-        write, flow, rows = self.write, self.flow, range(len(self.step.rows))
-        parameter = next(x for x in layer.parameters.values() if place < x.stop)
-        terms: list[str] = []
-        for row in rows[: write.limit]:
-            if (slopes := flow.slopes(layer, row)) is None:
-                return ""
-            by_weight = slopes[parameter.name][place - parameter.start]
-            terms += write.chain_rule(flow.delta[row, layer.units], by_weight)
-        return write.sum(chain(terms or ["0"], ["…"] * (len(rows) > write.limit)))
 
     def _learning_rate_at(self, place: int) -> float:
         return self.flow.rate * float(self.task.pace[place])

@@ -8,9 +8,11 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.formula import Formula, Node
+from nnspec.formula.infix import ATOM, SUM, Expression
 from nnspec.formula.node import apply, constant, substitute, variable, walk
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
+from nnspec.graph.builder import zeros
 from nnspec.graph.views import factors
 from nnspec.tracing.optimisers import NOISE, ScopedUpdate
 from nnspec.views.maths import verbatim
@@ -21,14 +23,17 @@ from nnspec.views.trace.notation import Notation
 
 MOST_OPERATIONS, MOST_STEPS = 80, 12  # a longer calculation is shown by its answers alone
 
+_BORDER = zeros(1)  # of a padded picture
+
 Element = tuple[Operation, int]
 
 
 class ArrayElementWorkings:
     """Writes out the arithmetic behind single elements of a graph's arrays, for one example.
 
-    Each sum, maximum and product of matrices on the way is a step τ, with lines of its own. `name`
-    gives the symbol for an element of an input or a parameter.
+    Each sum, maximum and product of matrices on the way is a step τ, with lines of its own. But a
+    graph's only convolution or pool is written out in the line that reads it. `name` gives the
+    symbol for an element of an input or a parameter.
     """
 
     def __init__(
@@ -41,7 +46,11 @@ class ArrayElementWorkings:
     ) -> None:
         self.write, self._name_input_element = write, name
         results = [x for x in graph.outputs.values() if isinstance(x, op.Map)]
-        steps = (x for x in graph.order if _gets_own_line(x) and x not in results)
+        windowed = [x for x in graph.order if isinstance(x, op.Windowed)]
+        self._in_place = windowed[0] if len(windowed) == 1 else None
+        steps = (
+            x for x in graph.order if _gets_own_line(x) and x not in (*results, self._in_place)
+        )
         self._steps = {x: number for number, x in enumerate(steps, 1)}
         self.is_short = len(graph.order) <= MOST_OPERATIONS and len(self._steps) <= MOST_STEPS
         columns = {key: np.reshape(x, (-1, 1)).astype(float) for key, x in inputs.items()}
@@ -59,29 +68,62 @@ class ArrayElementWorkings:
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return
-        element = _find_source_element(*element)
+        element = find_source_element(*element)
         if less:
             function, terms = "", [difference_formula(self._expand(element), self._expand(less))]
         elif element in self._written:
             function, terms = "", [self._make_variable(element)]
         else:
             function, terms = self._split_into_terms(element)
-        for needed in [self._elements[x] for x in walk(terms) if x.operation == "variable"]:
+        read = self._find_leaves(terms)
+        windows = {
+            x: self._split_into_terms(at) for x, at in read.items() if at[0] is self._in_place
+        }
+        leaves = self._find_leaves([*terms, *(x for _, taps in windows.values() for x in taps)])
+        for needed in leaves.values():
             step = needed[0]
             is_new = step in self._steps and needed not in self._written
             if is_new and self._counts[step] < self.write.limit:
                 self._counts[step] += 1
                 step_symbol = self._write_symbol(needed)
                 yield from self.work_out(step_symbol, needed, self._read_value(needed))
-        leaves = {x: self._elements[x] for x in walk(terms) if x.operation == "variable"}
-        names = {node: self._write_symbol(x) for node, x in leaves.items()}
+        names = {
+            node: "" if node in windows else self._write_symbol(x) for node, x in leaves.items()
+        }
         values = {node.value: self._read_value(x) for node, x in leaves.items()}
-        numbers = [self.write.fill_in(Formula({"term": x}), "term", values) for x in terms]
-        formula = self._join_terms(function, [self.write.in_symbols(x, names) for x in terms])
+
+        def in_numbers(term: Node, spelt: Mapping[Node, Expression]) -> str:
+            return self.write.fill_in(Formula({"term": term}), "term", values, spelt=spelt)
+
+        def in_symbols(term: Node, spelt: Mapping[Node, Expression]) -> str:
+            return self.write.in_symbols(term, names, spelt)
+
+        working, formula = (
+            self._write_terms(spell, function, terms, windows) for spell in (in_numbers, in_symbols)
+        )
         if not less and element[0].sources:
             self._written.setdefault(element, symbol)
-        line = self.write.line(symbol, self._join_terms(function, numbers), value)
+        line = self.write.line(symbol, working, value)
         yield line, formula and f"{symbol} = {formula}"
+
+    def _find_leaves(self, terms: list[Node]) -> dict[Node, Element]:
+        return {x: self._elements[x] for x in walk(terms) if x.operation == "variable"}
+
+    def _write_terms(
+        self,
+        spell: Callable[[Node, Mapping[Node, Expression]], str],
+        function: str,
+        terms: list[Node],
+        windows: Mapping[Node, tuple[str, list[Node]]],
+    ) -> str:
+        """Writes a function of terms, with each window's own terms in the place of its result."""
+        # A window goes in last, since its length is no reason to drop the formula around it.
+        gaps = {x: Expression(f"\1{x.value}\1", ATOM if windows[x][0] else SUM) for x in windows}
+        text = self._join_terms(function, [spell(term, gaps) for term in terms])
+        for node, (reduction, taps) in windows.items():
+            window = self._join_terms(reduction, [spell(tap, {}) for tap in taps])
+            text = window and text.replace(gaps[node].text, window)
+        return text
 
     def _join_terms(self, function: str, terms: list[str]) -> str:
         if not all(terms):
@@ -105,13 +147,25 @@ class ArrayElementWorkings:
                 apply("multiply", self._expand((left.source, a)), self._expand((right.source, b)))
                 for a, b in zip(across.tolist(), down.tolist(), strict=True)
             ]
+        if isinstance(operation, op.Convolution):
+            (picture, kernels), filters = operation.sources, operation.filters
+            position, kernel = divmod(index, filters)
+            places = operation.windows.places[position].ravel()[:most]
+            weights = (self._expand((kernels, n * filters + kernel)) for n in range(len(places)))
+            pixels = (self._expand((picture, place)) for place in places.tolist())
+            return "", [apply("multiply", *pair) for pair in zip(weights, pixels, strict=True)]
+        if isinstance(operation, op.Pooling):
+            position, channel = divmod(index, operation.windows.channels)
+            places = operation.windows.places[position, :most, channel]
+            function = "" if operation.reduction == "sum" else operation.reduction
+            return function, [self._expand((operation.source, place)) for place in places.tolist()]
         if isinstance(operation, op.Map):
             return "", [self._expand_elementwise(operation, index)]
         return "", [self._expand(element)]
 
     def _expand(self, element: Element) -> Node:
         """Returns an element's formula in terms of inputs, parameters and earlier results."""
-        operation, index = element = _find_source_element(*element)
+        operation, index = element = find_source_element(*element)
         if isinstance(operation, op.Constant):
             return constant(operation.values[index])
         has_symbol = operation in self._steps or element in self._written
@@ -162,23 +216,29 @@ def _gets_own_line(operation: Operation) -> bool:
     """Tells whether an operation is a reduction, a matrix product or a computed scalar."""
     if isinstance(operation, op.Map):
         return operation.size == 1 and operation.node.varies and bool(operation.node.arguments)
-    return isinstance(operation, op.Reduce | op.MatMul)
+    return isinstance(operation, op.Reduce | op.MatMul | op.Windowed)
 
 
-def _find_source_element(operation: Operation, index: int) -> Element:
-    """Follows an element back through slices and joins, to the operation that computed it."""
+def find_source_element(operation: Operation, index: int) -> Element:
+    """Follows an element back through slices, joins and borders, to where it was computed."""
     match operation:
         case op.Slice():
-            return _find_source_element(operation.source, operation.start + index)
+            return find_source_element(operation.source, operation.start + index)
         case op.Take():
-            return _find_source_element(operation.source, int(operation.places[index]))
+            return find_source_element(operation.source, int(operation.places[index]))
         case op.Map() if operation.node.operation == "variable":
             source = operation.operands[operation.node.value]
-            return _find_source_element(source, index % source.size)
+            return find_source_element(source, index % source.size)
+        case op.Pad(shape=shape, margins=(top, _, left, _)):
+            row, column, channel = np.unravel_index(index, operation.padded_shape)
+            if not (0 <= row - top < shape[0] and 0 <= column - left < shape[1]):
+                return _BORDER, 0
+            within = np.ravel_multi_index((row - top, column - left, channel), shape)
+            return find_source_element(operation.source, int(within))
         case op.Join():
             for source in operation.sources:
                 if index < source.size:
-                    return _find_source_element(source, index)
+                    return find_source_element(source, index)
                 index -= source.size
     return operation, index
 

@@ -1,78 +1,35 @@
 """One step's numbers by unit: the engine's signals, and the slopes that lie between them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from nnspec.arrays import Floats, batches
+from nnspec.arrays import Floats, Indexes
 from nnspec.engines import Step
 from nnspec.engines.update_rule import CLIPPING
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Graph, Operation
-from nnspec.graph.builder import zeros
-from nnspec.graph.gradients import gradients
-from nnspec.graph.operations import Input, Weights, rewritten
+from nnspec.graph.operations import Input
 from nnspec.network.layers import Head
 from nnspec.training.recording import TraceContext
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering
-
-_MOST_CELLS = 2**20  # that one pass back through a plugin layer holds
-
-
-class PluginGraphs:
-    """A plugin layer's forward and gradient graphs, separate from the rest of the network."""
-
-    def __init__(self, placed: NumberedLayer) -> None:
-        def use_network_weights(leaf: Operation) -> Operation:
-            if isinstance(leaf, Weights):
-                return replace(leaf, parameter=placed.parameters[leaf.parameter.name])
-            return leaf
-
-        assert placed.layer.plugin
-        last = placed.layer.steps[-1]
-        self.output = rewritten([last], use_network_weights)[last]
-        self.forward = Graph({"output": self.output})
-        leaves = [x for x in self.forward.order if isinstance(x, Input | Weights)]
-        x = self.forward.inputs["x"]
-        slopes = gradients(self.output, Input("seed", last.size), x)
-        self._gradients = {leaf: slopes.get(leaf) or zeros(leaf.size) for leaf in leaves}
-        self._to_inputs = Graph({"x": self._gradients[x]})
-        self._to_all = Graph({str(n): leaf for n, leaf in enumerate(self._gradients.values())})
-
-    def backpropagate(self, inputs: Floats, deltas: Floats, weights: Floats) -> Floats:
-        """Returns examples × inputs: the layer's deltas, propagated back to its inputs."""
-        sums, graph = np.empty(inputs.shape), self._to_inputs
-        for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // _count_cells(graph))):
-            values = graph.values({"x": inputs[rows].T, "seed": deltas[rows].T}, weights)
-            sums[rows] = values[graph.outputs["x"]].T
-        return sums
-
-    def slopes(self, inputs: Floats, weights: Floats) -> dict[str | None, Floats] | None:
-        """Returns the layer's Jacobians by parameter name, and by its inputs under None.
-
-        Each is elements × units. The result is None for a large layer, which has too many.
-        """
-        size = self.output.size
-        if size * _count_cells(self._to_all) > _MOST_CELLS:
-            return None
-        values = self._to_all.values({"x": inputs[:, None], "seed": np.eye(size)}, weights)
-        jacobians: dict[str | None, Floats] = {}
-        for leaf, gradient in self._gradients.items():
-            name = leaf.parameter.name if isinstance(leaf, Weights) else None
-            jacobians[name] = np.broadcast_to(values[gradient], (leaf.size, size))
-        return jacobians
+from nnspec.views.trace.plugin_layers import PluginGraphs, Slopes, Values
 
 
-def build_plugin_graphs(numbering: Numbering) -> dict[str, PluginGraphs]:
-    return {x.name: PluginGraphs(x) for x in numbering.layers if not isinstance(x, NumberedDense)}
+@dataclass(frozen=True, eq=False)
+class BatchMoments:
+    """What a layer that normalises by its batch measured, and the errors of those measures."""
 
-
-def _count_cells(graph: Graph) -> int:
-    return sum(operation.size for operation in graph.order)
+    columns: Indexes  # positions × channels, among the layer's inputs
+    samples: Floats  # each channel's inputs in the whole batch, as count × channels
+    means: Floats
+    variances: Floats
+    mean_errors: Floats  # −∂E/∂mean
+    variance_errors: Floats
 
 
 class StepFlow:
@@ -102,7 +59,9 @@ class StepFlow:
             self.kept[:, numbering.layers[number].units] = kept
         self.passed_back: dict[str, Floats] = {}  # by each plugin layer, to each of its sources
         self.error = np.zeros(shape, order="F")  # −∂E/∂f of a hidden unit, before its dropout
-        self._slopes: dict[tuple[str, int], dict[str | None, Floats] | None] = {}
+        self.moments: dict[str, BatchMoments] = {}
+        self.forward_weights = self.weights.copy()  # with the batch's moments for the running ones
+        self._values: dict[tuple[str, int], Values] = {}
         for layer in reversed(numbering.layers):
             self._backpropagate(layer)
         # The learning rate is after the schedule, and before each weight's pace.
@@ -119,21 +78,60 @@ class StepFlow:
         hidden = layer.sources > self.task.network.inputs
         if isinstance(layer, NumberedDense):
             back = self.delta[:, layer.units] @ self.weights[layer.weights[:, hidden]]
-        else:  # an engine works out no delta that no weight needs
-            deltas = self.delta[:, layer.units] = self.error[:, layer.units]
-            back = self.plugins[layer.name].backpropagate(self.inputs(layer), deltas, self.weights)
-            self.passed_back[layer.name], back = back, back[:, hidden]
+        else:
+            self.passed_back[layer.name] = self._backpropagate_plugin(layer)
+            back = self.passed_back[layer.name][:, hidden]
         np.add.at(self.error.T, layer.sources[hidden], back.T)
+
+    def _backpropagate_plugin(self, layer: NumberedLayer) -> Floats:
+        """Sets a plugin layer's deltas, and returns the errors that it passes to its inputs."""
+        plugin, units, inputs = self.plugins[layer.name], layer.units, self.inputs(layer)
+        # An engine works out no delta that no weight needs.
+        deltas = plugin.find_deltas(self.net[:, units], self.error[:, units], self.weights)
+        self.delta[:, units] = deltas
+        if not (layer.layer.moments and layer.name in self.task.by_batch and self.step.epoch):
+            return plugin.backpropagate(inputs, deltas, self.weights)[0]
+        columns = self.task.network.arrange_channels(layer.layer)
+        samples = inputs[:, columns].reshape(-1, columns.shape[1])
+        means, variances = samples.mean(axis=0), samples.var(axis=0)
+        for name, measured in zip(layer.layer.moments[:2], (means, variances), strict=True):
+            layer.parameters[name].view(self.forward_weights)[:] = measured
+        back, *errors = plugin.backpropagate(inputs, deltas, self.forward_weights)
+        by_mean, by_variance = (error.sum(axis=0) for error in errors)
+        back[:, columns] += (by_mean + 2 * (inputs[:, columns] - means) * by_variance) / len(
+            samples
+        )
+        moments = BatchMoments(columns, samples, means, variances, by_mean, by_variance)
+        self.moments[layer.name] = moments
+        return back
 
     def inputs(self, layer: NumberedLayer) -> Floats:
         return self.output[:, layer.sources]
 
-    def slopes(self, layer: NumberedLayer, row: int) -> dict[str | None, Floats] | None:
-        """Returns a plugin layer's Jacobians for one row, or None if the layer is too large."""
-        if (layer.name, row) not in self._slopes:
-            inputs = self.output[row, layer.sources]
-            self._slopes[layer.name, row] = self.plugins[layer.name].slopes(inputs, self.weights)
-        return self._slopes[layer.name, row]
+    def name_result(self, layer: NumberedLayer) -> str:
+        """Returns the symbol for what a plugin gives: "net", "f" before dropout, and else "o"."""
+        return "net" if layer.layer.heads else "f" if layer.name in self.task.dropout else "o"
+
+    def values_within(self, layer: NumberedLayer, row: int) -> Values:
+        """Returns the value of each of a plugin layer's steps for one row."""
+        if (layer.name, row) not in self._values:
+            graph, inputs = self.plugins[layer.name].forward, self.output[row, layer.sources, None]
+            self._values[layer.name, row] = graph.values({"x": inputs}, self.forward_weights)
+        return self._values[layer.name, row]
+
+    def slopes(self, layer: NumberedLayer, row: int, leaf: Operation, index: int) -> Slopes:
+        """Returns a plugin layer's slopes, for one row, by an element of its inputs or weights."""
+        return self.plugins[layer.name].differentiate(self.values_within(layer, row), leaf, index)
+
+    def chain_to_weight(self, layer: NumberedLayer, place: int, most: int) -> tuple[Floats, Floats]:
+        """Returns the deltas that reach a plugin's weight in the first rows, and their slopes."""
+        parameter = next(x for x in layer.parameters.values() if place < x.stop)
+        leaf, deltas, slopes = self.task.network.values[parameter], [], []
+        for row in range(min(len(self.step.rows), most)):
+            units, values = self.slopes(layer, row, leaf, place - parameter.start)
+            deltas.append(self.delta[row, layer.units.start + units])
+            slopes.append(values)
+        return np.concatenate(deltas), np.concatenate(slopes)
 
     def errors_passed_back_by_plugins(self, number: int, row: int) -> Iterator[float]:
         """Yields the part of unit `number`'s error that each plugin layer it feeds passes back."""
@@ -141,7 +139,7 @@ class StepFlow:
             if layer.name in self.passed_back:
                 yield from self.passed_back[layer.name][row, layer.sources == number]
 
-    def transfer_arguments(self, layer: NumberedDense, unit: int, row: int) -> dict[str, float]:
+    def transfer_arguments(self, layer: NumberedLayer, unit: int, row: int) -> dict[str, float]:
         """Returns a unit's net input `x` and its learned settings, by name, for one row."""
         learned = {f"setting:{name}": self.weights[at] for name, at in layer.learned(unit).items()}
         return {"x": self.net[row, layer.units[unit]], **learned}
@@ -157,12 +155,12 @@ class StepFlow:
         scale = criterion.share * self.recording.row_weight(self.step, row)
         return -scale * np.broadcast_to(slopes, values.shape), scale
 
-    def head_of(self, layer: NumberedDense, unit: int) -> tuple[int, Head, slice]:
+    def head_of(self, layer: NumberedLayer, unit: int) -> tuple[int, Head, slice]:
         """Returns the head that a unit belongs to, as (index, head, slice of units)."""
         spans = enumerate(layer.layer.spans())
         return next((index, head, span) for index, (head, span) in spans if unit < span.stop)
 
-    def unit_error(self, layer: NumberedDense, unit: int, row: int) -> float:
+    def unit_error(self, layer: NumberedLayer, unit: int, row: int) -> float:
         """Returns −∂loss/∂f for one row, where f is a unit's output before any dropout."""
         if layer is not self.numbering.layers[-1]:
             return float(self.error[row, layer.units[unit]])

@@ -1,8 +1,8 @@
 """Numbers, sums and traced formulas, written out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,11 @@ class Notation:
     def products(self, left: Iterable[Any], right: Iterable[Any]) -> str:
         return self.sum(map(self.product, left, right))
 
-    def chain_rule(self, deltas: Floats, slopes: Floats) -> Iterator[str]:
-        """Yields "delta × slope" as text for each unit whose slope is not 0."""
-        return map(self.product, deltas[slopes != 0], slopes[slopes != 0])
+    def chain_rule(self, deltas: Floats, slopes: Floats, has_more: bool = False) -> str:
+        """Writes the sum of each delta × its slope. One too long to show whole omits its zeros."""
+        kept = deltas * slopes != 0 if len(deltas) > self.limit else np.full(len(deltas), True)
+        terms = map(self.product, deltas[kept], slopes[kept]) if kept.any() else ["0"]
+        return self.sum(chain(terms, ["…"] * has_more))
 
     def line(self, symbol: str, working: str, value: Any) -> Calculation:
         """Returns the calculation `symbol = working = value`, omitting a trivial working."""
@@ -67,9 +69,14 @@ class Notation:
         return Givens(caption, [f"{letter}_{{{q}}} = {self.number(x)}" for q, x in shown])
 
     def fill_in(
-        self, formula: Formula, output: str, values: Mapping[str, Any], known: Iterable[Node] = ()
+        self,
+        formula: Formula,
+        output: str,
+        values: Mapping[str, Any],
+        known: Iterable[Node] = (),
+        spelt: Mapping[Node, Expression] = {},
     ) -> str:
-        """Returns a formula as text, with numbers in place of variables and `known` nodes."""
+        """Returns a formula as text, with numbers for variables and `known` nodes not `spelt`."""
         root, given = formula.outputs[output], {**formula.settings, **values}
         earlier = set(known) - {root}
 
@@ -83,7 +90,7 @@ class Notation:
 
         def write(node: Node, terms: list[Expression]) -> Expression:
             if node in earlier or not terms:
-                return Expression(self.factor(results[node]))
+                return spelt.get(node) or Expression(self.factor(results[node]))
             if node.operation == "where":
                 return terms[1] if results[node.arguments[0]] else terms[2]
             return _write_primitive(node, terms)
@@ -104,12 +111,14 @@ class Notation:
         text = "" if branches and not always else self.in_symbols(root, names)
         return [f"{symbol} = {text}"] if text else []
 
-    def in_symbols(self, root: Node, names: Mapping[Node, str]) -> str:
+    def in_symbols(
+        self, root: Node, names: Mapping[Node, str], spelt: Mapping[Node, Expression] = {}
+    ) -> str:
         """Returns a formula as text with its variables' names, or "" if it is too long."""
 
         def write(node: Node, terms: list[Expression]) -> Expression:
             if node in names and not (node is root and terms):
-                return Expression(names[node])
+                return spelt.get(node) or Expression(names[node])
             if node.operation == "variable":
                 kind, _, given = node.value.partition(":")  # as in `setting:rate`
                 return Expression(verbatim(given) if given else kind)

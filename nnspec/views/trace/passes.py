@@ -1,7 +1,9 @@
 """One example's forward and backward passes. The answers are the engine's, the workings ours."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,18 @@ from nnspec.formula import Formula, Node, sigmoid
 from nnspec.formula.node import variable
 from nnspec.formula.tracer import symbol
 from nnspec.graph import Operation, computed
-from nnspec.graph.operations import Weights
+from nnspec.graph.operations import Input, Pooling, Weights
 from nnspec.network.layers import Head
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer
 from nnspec.views.trace.blocks import Block, Calculation, WorkedTable
-from nnspec.views.trace.elements import ArrayElementWorkings
+from nnspec.views.trace.elements import ArrayElementWorkings, find_source_element
 from nnspec.views.trace.encoded import EncodingWorkings
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
+from nnspec.views.trace.grids import write_grids
+from nnspec.views.trace.moments import MomentWorkings
 from nnspec.views.trace.notation import Notation, bracket_sum
+from nnspec.views.trace.plugin_layers import find_winners
 
 # The slopes that textbooks write in terms of the output.
 _X: Any = symbol("x")
@@ -38,15 +43,16 @@ class RowWorkings:
         self.output, self.net = flow.output[row], flow.net[row]
         self.delta, self.kept = flow.delta[row], flow.kept[row]
 
-    def list_heads(self, layer: NumberedDense) -> list[tuple[Head, range]]:
+    def list_heads(self, layer: NumberedLayer) -> list[tuple[Head, range]]:
         return [(head, layer.units[span]) for head, span in layer.layer.spans()][: self.write.limit]
 
-    def transfer_arguments(self, layer: NumberedDense, q: int) -> dict[str, float]:
+    def transfer_arguments(self, layer: NumberedLayer, q: int) -> dict[str, float]:
         return self.flow.transfer_arguments(layer, q - layer.units.start, self.row)
 
-    def plugin_output_letter(self, layer: NumberedLayer) -> str:
-        """Returns the letter for a plugin layer's outputs: "f" if dropout follows, and else "o"."""
-        return "f" if layer.name in self.task.dropout else "o"
+    def write_grids(self, caption: str, layer: NumberedLayer, values: Floats) -> Iterator[Block]:
+        """Yields a shaped layer's part of the units' values, as a grid for each channel."""
+        picture = values[layer.units].reshape(layer.layer.shape)
+        return write_grids(self.write, f"{caption} {layer.name}", picture)
 
 
 class ForwardWorkings(RowWorkings):
@@ -56,32 +62,50 @@ class ForwardWorkings(RowWorkings):
         step, outputs = self.step, self.numbering.layers[-1].units
         row = EncodingWorkings(self.flow.recording, self.write, step.rows[[self.row]])
         yield from row.write_out(step.inputs[self.row], step.targets[self.row], outputs)
+        if math.prod(shape := self.task.network.input_shape) == len(step.inputs[self.row]):
+            yield from write_grids(self.write, "The picture", step.inputs[self.row].reshape(shape))
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:
                 caption = f"Dropout's multipliers in {layer.name}"
                 yield self.write.givens(caption, "m", layer.units, self.kept[layer.units])
-            if isinstance(layer, NumberedDense):
-                for head, units in self.list_heads(layer):
-                    yield self._tabulate_head(layer, head, units)
-            else:
+            if layer.name in self.flow.moments and not self.row:
+                yield MomentWorkings(self.flow, self.write, layer).tabulate_measures()
+            for head, units in self.list_heads(layer):
+                yield self._tabulate_head(layer, head, units)
+            if not layer.layer.heads:
                 yield self._tabulate_plugin(layer)
+            yield from self._write_winners(layer)
+            yield from self.write_grids("Feature map of", layer, self.output)
 
-    def work_out_plugin_units(self, layer: NumberedLayer) -> Iterator[tuple[Calculation, str]]:
-        """Yields the worked calculations, with formulas, for a plugin layer's first units."""
+    def work_out_plugin_units(
+        self, layer: NumberedLayer
+    ) -> Iterator[list[tuple[Calculation, str]]]:
+        """Yields the worked calculations, with formulas, for each of a plugin's first units."""
+        flow, measured = self.flow, {}
+        if layer.name in flow.moments:
+            measured = MomentWorkings(flow, self.write, layer).name_measures()
 
         def name(operation: Operation, index: int) -> str:
             if isinstance(operation, Weights):
-                return self.numbering.weight(operation.parameter.start + index).symbol
+                place = operation.parameter.start + index
+                return measured.get(place) or self.numbering.weight(place).symbol
             return f"o_{{{layer.sources[index]}}}"
 
-        plugin, inputs = self.flow.plugins[layer.name], {"x": self.output[layer.sources]}
-        elements = ArrayElementWorkings(self.write, plugin.forward, inputs, self.flow.weights, name)
+        plugin, inputs = flow.plugins[layer.name], {"x": self.output[layer.sources]}
+        weights = flow.forward_weights
+        elements = ArrayElementWorkings(self.write, plugin.forward, inputs, weights, name)
         for unit, q in enumerate(layer.units[: self.write.limit]):
-            result = f"{self.plugin_output_letter(layer)}_{{{q}}}"
-            yield from elements.work_out(result, (plugin.output, unit), self.net[q])
+            result = f"{flow.name_result(layer)}_{{{q}}}"
+            yield list(elements.work_out(result, (plugin.net, unit), self.net[q]))
+
+    def _work_out_nets(self, layer: NumberedLayer, units: range) -> list[list[Calculation]]:
+        """Returns the lines that lead to the net input of each of the first units."""
+        if isinstance(layer, NumberedDense):
+            return [[self._work_out_net(layer, q)] for q in units[: self.write.limit]]
+        return [[line for line, _ in unit] for unit in self.work_out_plugin_units(layer)]
 
     def _tabulate_plugin(self, layer: NumberedLayer) -> WorkedTable:
-        formulas, lines = [], [line for line, _ in self.work_out_plugin_units(layer)]
+        formulas, lines = [], list(chain(*self._work_out_nets(layer, layer.units)))
         if layer.name in self.task.dropout:
             formulas.append("o_{q} = m_{q} f_{q}")
             for q in layer.units[: self.write.limit]:
@@ -89,15 +113,32 @@ class ForwardWorkings(RowWorkings):
                 lines.append(self.write.line(f"o_{{{q}}}", working, self.output[q]))
         return WorkedTable(f"Outputs of {layer.name}", formulas, lines)
 
-    def _tabulate_head(self, layer: NumberedDense, head: Head, units: range) -> WorkedTable:
-        lines = []
-        for q in units[: self.write.limit]:
-            lines += [self._work_out_net(layer, q), self._work_out_output(layer, head, units, q)]
-        bias = "" if layer.biases is None else " + b_{q}"
-        formulas = [f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}", *self._write_transfer(layer, head)]
+    def _tabulate_head(self, layer: NumberedLayer, head: Head, units: range) -> WorkedTable:
+        lines, formulas = [], self._write_transfer(layer, head)
+        for q, net in zip(units, self._work_out_nets(layer, units), strict=False):
+            lines += [*net, self._work_out_output(layer, head, units, q)]
+        if isinstance(layer, NumberedDense):
+            bias = "" if layer.biases is None else " + b_{q}"
+            formulas.insert(0, f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}")
         return WorkedTable(f"Net inputs and outputs of {layer.name} ({head.name})", formulas, lines)
 
-    def _write_transfer(self, layer: NumberedDense, head: Head) -> list[str]:
+    def _write_winners(self, layer: NumberedLayer) -> Iterator[Block]:
+        """Yields grids of the unit that is largest in each window, if the layer pools by that."""
+        if not (isinstance(layer.sliding, Pooling) and layer.sliding.reduction == "max"):
+            return
+        values = self.flow.values_within(layer, self.row)
+        pooling = next(step for step in values if isinstance(step, Pooling))
+
+        def name_winner(place: int) -> str:
+            source, index = find_source_element(pooling.source, place)
+            if isinstance(source, Input):
+                return f"o_{{{layer.sources[index]}}}"
+            return self.write.number(values[pooling.source][place, 0])
+
+        winners = find_winners(pooling, values).reshape(*pooling.windows.grid, -1)
+        yield from write_grids(self.write, f"Winners in {layer.name}", winners, name_winner)
+
+    def _write_transfer(self, layer: NumberedLayer, head: Head) -> list[str]:
         symbol = "f(net_{q})" if layer.name in self.task.dropout else "o_{q}"
         dropout = ["o_{q} = m_{q} f(net_{q})"] if layer.name in self.task.dropout else []
         if head.function is None:
@@ -118,7 +159,7 @@ class ForwardWorkings(RowWorkings):
         return self.write.line(f"net_{{{q}}}", " + ".join(filter(None, terms)), self.net[q])
 
     def _work_out_output(
-        self, layer: NumberedDense, head: Head, units: range, q: int
+        self, layer: NumberedLayer, head: Head, units: range, q: int
     ) -> Calculation:
         write = self.write
         if head.function is None:
@@ -144,13 +185,13 @@ class BackwardWorkings(RowWorkings):
             yield self._tabulate_deltas(last, units, write_delta)
             yield from self._tabulate_settings(last, head, units)
         for layer in reversed(hidden):
-            if isinstance(layer, NumberedDense):
-                write_delta = partial(self._write_hidden_delta, layer)
-                yield self._tabulate_deltas(layer, layer.units, write_delta)
-                yield from self._tabulate_settings(layer, layer.layer.heads[0], layer.units)
-            else:
-                write_delta = partial(self._write_hidden_error, layer)
-                yield self._tabulate_deltas(layer, layer.units, write_delta)
+            yield self._tabulate_deltas(
+                layer, layer.units, partial(self._write_hidden_delta, layer)
+            )
+            yield from self.write_grids("Map of the deltas of", layer, self.delta)
+            for head in layer.layer.heads:
+                yield from self._tabulate_settings(layer, head, layer.units)
+            if layer.layer.plugin:
                 yield from self._tabulate_plugin_errors(layer)
 
     def _tabulate_deltas(
@@ -165,17 +206,23 @@ class BackwardWorkings(RowWorkings):
 
     def _tabulate_plugin_errors(self, layer: NumberedLayer) -> Iterator[Block]:
         """Yields a table of the errors that a plugin layer propagates back to hidden units."""
-        write, lines = self.write, []
-        for column in np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]:
-            slopes, deltas = self.flow.slopes(layer, self.row), self.delta[layer.units]
-            working = write.sum(write.chain_rule(deltas, slopes[None][column])) if slopes else ""
-            value = self.flow.passed_back[layer.name][self.row, column]
+        flow, write, lines = self.flow, self.write, []
+        columns = np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]
+        if not len(columns):
+            return
+        formula = f"back_{{p}} = Σ δ_{{q}} × ∂{flow.name_result(layer)}_{{q}}/∂o_{{p}}"
+        if moments := layer.name in flow.moments and MomentWorkings(flow, write, layer):
+            formula += moments.SHARE_OF_ERRORS
+            yield from () if self.row else [moments.tabulate_errors()]
+        for column in columns:
+            units, slopes = flow.slopes(layer, self.row, flow.plugins[layer.name].inputs, column)
+            working = write.chain_rule(self.delta[layer.units.start + units], slopes)
+            working += moments.write_share_of_errors(self.row, column) if moments else ""
+            value = flow.passed_back[layer.name][self.row, column]
             lines.append(write.line(f"back_{{{layer.sources[column]}}}", working, value))
-        if lines:
-            formula = f"back_{{p}} = Σ δ_{{q}} × ∂{self.plugin_output_letter(layer)}_{{q}}/∂o_{{p}}"
-            yield WorkedTable(f"Passed back by {layer.name}", [formula], lines)
+        yield WorkedTable(f"Passed back by {layer.name}", [formula], lines)
 
-    def _tabulate_settings(self, layer: NumberedDense, head: Head, units: range) -> Iterator[Block]:
+    def _tabulate_settings(self, layer: NumberedLayer, head: Head, units: range) -> Iterator[Block]:
         """Yields a table of each unit's error, and its derivative by each learned setting."""
         if not head.learned:
             return
@@ -209,9 +256,11 @@ class BackwardWorkings(RowWorkings):
             return _write_product(("m_{q}", write.factor(self.kept[q])), error)
         return error
 
-    def _write_hidden_delta(self, layer: NumberedDense, q: int) -> Written:
-        head, error = layer.layer.heads[0], self._write_hidden_error(layer, q)
-        if head.function is not None:
+    def _write_hidden_delta(self, layer: NumberedLayer, q: int) -> Written:
+        error = self._write_hidden_error(layer, q)
+        if not layer.layer.heads:
+            return error
+        if (head := layer.layer.heads[0]).function is not None:
             return _write_product(self._write_transfer_slope(layer, head, q), error)
         errors = self.flow.error[self.row, layer.units]
         outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
@@ -255,7 +304,7 @@ class BackwardWorkings(RowWorkings):
         numbers = f"{factor(outputs[unit])} × ({factor(errors[unit])} − ({mean}))"
         return "f(net_{q}) × (e_{q} − Σ f(net_{k}) e_{k})", numbers
 
-    def _write_transfer_slope(self, layer: NumberedDense, head: Head, q: int) -> Written:
+    def _write_transfer_slope(self, layer: NumberedLayer, head: Head, q: int) -> Written:
         assert head.function is not None
         value = head.function.outputs["value"] if isinstance(head.function, Formula) else None
         if layer.name not in self.task.dropout and value in _SLOPES:

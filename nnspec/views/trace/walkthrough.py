@@ -1,41 +1,54 @@
 """A recording as a document, or as JSON."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
+from nnspec.graph.windows import describe_shape
 from nnspec.model.raw_weights import RawLayer, unscaled_json, unscaled_layers
+from nnspec.network.layers import Network
 from nnspec.training.recording import Recording
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
 from nnspec.views.trace.blocks import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
 from nnspec.views.trace.encoded import describe_encoding, encoding_formulas_json, example_cells_json
-from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
+from nnspec.views.trace.flow import StepFlow
+from nnspec.views.trace.grids import describe_windows, write_kernels
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
+from nnspec.views.trace.plugin_layers import build_plugin_graphs
 from nnspec.wording import spelt_call
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
+WHOLE_PICTURE = 100  # units, of a network whose layers keep a picture's shape
+
+
+def choose_limit(network: Network, otherwise: int) -> int:
+    """Returns the most units and terms to show: all of a small network's, or else `otherwise`."""
+    whole = WHOLE_PICTURE if any(len(layer.shape) == 3 for layer in network.layers) else WHOLE
+    return whole if _measure_width(network) <= whole else otherwise
 
 
 def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
     """Yields headings, prose and worked tables that show the recorded steps' arithmetic."""
-    write = Notation(digits, limit or (WHOLE if _measure_width(recording) <= WHOLE else SAMPLE))
+    write = Notation(digits, limit or choose_limit(recording.task.network, SAMPLE))
+    most_rows = limit or min(write.limit, WHOLE)
     yield Heading(1, f"Trace of {recording.name}")
     for number, flow in enumerate(_replay_steps(recording), 1):
         if number == 1:
             yield from _introduce_network(recording, write, flow)
         step, trains = flow.step, flow.step.epoch > 0
         yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
-        for row, example in enumerate(step.rows[: write.limit]):
+        for row, example in enumerate(step.rows[:most_rows]):
             yield Heading(3, recording.describe(example))
             for direction in (ForwardWorkings, BackwardWorkings) if trains else (ForwardWorkings,):
                 yield from direction(flow, write, row).write_out()
-        if (hidden := len(step.rows) - write.limit) > 0:
+        if (hidden := len(step.rows) - most_rows) > 0:
             yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
         if trains:
             yield Heading(3, "Update")
@@ -46,7 +59,7 @@ def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> I
 
 def _replay_steps(recording: Recording) -> Iterator[StepFlow]:
     numbering = Numbering(recording.encoding, recording.task.network, recording.plan.layers)
-    plugins = build_plugin_graphs(numbering)
+    plugins = build_plugin_graphs(recording.task.network, numbering)
     return (StepFlow(recording, numbering, plugins, step) for step in recording.steps())
 
 
@@ -65,10 +78,15 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
     )
     if first.plugins:
         yield Prose(
-            "A plugin layer has no net inputs, so its deltas are by its outputs before any "
-            "dropout. Its parameters' elements are counted from 1 along each axis."
+            "A plugin layer with no transfer function has no net inputs, so its deltas are by its "
+            "outputs before any dropout. A parameter's elements are counted from 1 along each axis."
         )
-    if _measure_width(recording) > write.limit:
+    if any(len(layer.layer.shape) == 3 for layer in numbering.layers):
+        yield Prose(
+            "The units of a picture or a feature map count row by row, with each position's "
+            "channels together. A sum that is too long to show whole leaves out its terms of 0."
+        )
+    if _measure_width(recording.task.network) > write.limit:
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
@@ -83,6 +101,7 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
         if equations:
             caption = f"Starting weights of {layer.name} ({_name_units(layer.units)})"
             yield Givens(caption, equations)
+        yield from write_kernels(write, layer, values, is_given=True)
         if layer.name in raw:
             yield _write_unscaled_weights(layer, raw[layer.name], write)
 
@@ -104,9 +123,14 @@ def _introduce_plugin(
     """Yields a description of a plugin layer: which units it reads, and its formulas."""
     runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
     reads = write.sum((_name_units(range(run[0], run[-1] + 1)) for run in runs), ", ")
-    yield Prose(f"{layer.name} is {call}, from {reads} to {_name_units(layer.units)}.")
+    shape = f", as {describe_shape(layer.layer.axes)}" if layer.layer.axes else ""
+    call = " ".join([call, *(head.name for head in layer.layer.heads)])
+    yield Prose(f"{layer.name} is {call}, from {reads} to {_name_units(layer.units)}{shape}.")
+    yield from describe_windows(layer)
     workings = ForwardWorkings(first, write, 0).work_out_plugin_units(layer)
-    every = [formula for _, formula in workings]
+    # Every position of a shaped layer has much the same formulas as its first.
+    shown = islice(workings, layer.layer.shape[-1] + 1)
+    every = [formula for _, formula in chain(*shown)]
     if formulas := list(filter(None, every)):
         yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
         if not all(every):
@@ -115,9 +139,8 @@ def _introduce_plugin(
         yield Prose("Its formula is too long to write out, so only its answers are shown.")
 
 
-def _measure_width(recording: Recording) -> int:
+def _measure_width(network: Network) -> int:
     """Returns the largest number of units, sources or weights along one side of any layer."""
-    network = recording.task.network
     sides = (side for parameter in network.values for side in as_matrix(parameter.places).shape)
     return int(max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers)))
 
@@ -168,7 +191,12 @@ def _layer_json(flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats])
     }
     if layer.layer.plugin:
         fields |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
-    else:
+    if layer.layer.axes:
+        fields["shape"] = list(layer.layer.axes)
+    if moments := flow.moments.get(layer.name):
+        fields |= {"batch_means": moments.means.tolist()}
+        fields |= {"batch_variances": moments.variances.tolist()}
+    if layer.layer.heads:
         fields["nets"] = flow.net[:, layer.units].tolist()
     fields["outputs"] = flow.output[:, layer.units].tolist()
     fields["deltas"] = if_trained(flow.delta[:, layer.units])
