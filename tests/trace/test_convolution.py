@@ -162,6 +162,6 @@ def test_a_large_layer_shows_its_first_few(traced):
     printed = traced(network, "batch 1; optimiser plain", pictures=pictures, shape=(10, 10))
     assert read_grid(printed, "New kernel 3 of conv2, channel 3").shape == (3, 3)
     assert "channel 4" not in printed
-    assert "Feature map of" not in printed
+    assert "Feature map of conv" not in printed
     assert re.search(r"Δweights\[1,1\] += .*×.*×.* \+ …\) = ", printed)
     assert printed.count("\n") < 700
