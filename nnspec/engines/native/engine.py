@@ -15,7 +15,7 @@ from nnspec.engines.allowance import allowance, check_halt
 from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Kernel, KernelArrays
-from nnspec.engines.native.epochs import EpochEmitter
+from nnspec.engines.native.epochs import MOST_TOTALS, EpochEmitter
 from nnspec.engines.native.jit import Library
 from nnspec.engines.native.scoped import GroupUpdate
 from nnspec.engines.update_rule import Update
@@ -39,7 +39,7 @@ class NativeEngine:
         self._assist = library.function("assist") if epochs.team.is_used else None
         self._assistants = threads - 1 if self._assist else 0
         task, allocate, space = self.task, self.arrays.allocate, kernel.layout.weight_space
-        allocate("losses", epochs.batching.chunk, np.float64)
+        allocate("totals", MOST_TOTALS * epochs.batching.chunk // epochs.batching.block, np.float64)
         allocate("team", team.SIZE, np.int64)
         spare = kernel.layout.lanes.units  # a vector may be read from any element of a parameter
         for name in dict.fromkeys(["weights", "kept", "gradients", epochs.scored]):

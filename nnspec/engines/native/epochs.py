@@ -30,6 +30,7 @@ from nnspec.graph.evaluation import count_multiplications
 from nnspec.graph.operations import Convolution, Weights, rewritten
 from nnspec.network.layers import BATCH_SIZE
 
+MOST_TOTALS = 100  # that a kernel measures; each has its own code
 CURVES = ("epoch", "train", "validation")
 
 
@@ -193,7 +194,7 @@ class EpochEmitter:
     def _run_chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
         """Emits a chunk's forward and backward passes, and returns the sum of its losses."""
         code, size, kind = self.code, self.batching.block, self.layout.lanes.kind
-        losses = self.memory.plain("losses", "double", copies=self.networks)
+        losses = self.memory.plain("totals", "double", copies=self.networks)
 
         schedule = self.training.schedule
 
@@ -210,16 +211,14 @@ class EpochEmitter:
             if stages.start <= schedule.times[self.graph.loss][0] < stages.stop:
                 losses.put(item, loss)
 
-        blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
         key = code.constant(0, WORD) if key is None else key
         values = (chunk.position, chunk.count, batch, key)
-        is_shared = self.is_shared and self.batching.chunk > size
         # Every block must arrive before a mean over the batch can be taken.
         stages = schedule.stages[self.forward]
         meetings = [number for number, stage in enumerate(stages) if stage.means]
         for first, last in pairwise([0, *meetings, len(stages)]):
             self.training.average(stages[first].means, chunk.count)
-            self.team.each(blocks, partial(work, slice(first, last)), *values, shared=is_shared)
+            blocks = self._share_blocks(chunk.count, partial(work, slice(first, last)), *values)
         total = Cell(losses.each(0))
         for item in code.range(1, blocks):
             total.value += losses.each(item)
@@ -237,17 +236,36 @@ class EpochEmitter:
         measuring = PassEmitter(self.layout, memory, [], summed)
         columns = ["first", "rows", *names]
         table = memory.registers(*(f"{part}:{name}" for part in parts for name in columns))
+        results = memory.plain("totals", "double", len(summed), self.networks)
+
+        def measure(item: Index, first: Index, count: Index) -> None:
+            slot = item * size
+            rows = 1 if size == 1 else code.smaller(size, count - slot)
+            block = Block(
+                memory.plain("rows", "i32"), first + slot, rows, slot, weights=self.scored
+            )
+            sums = measuring.emit(block)
+            for place, term in enumerate(summed):
+                results.row(item).put(place, sums[term])
+
         for part in code.range(0, len(parts)):
             registers = replace(table, stride=len(columns)).row(part)
             first, count = (registers.load(place, 1).to("i64") for place in (0, 1))
             for place in code.range(2, len(columns)):
                 registers.put(place, self._zero())
-            for start in self._range_until_halted(0, count, size):
-                rows = 1 if size == 1 else code.smaller(size, count - start)
-                block = Block(memory.plain("rows", "i32"), first + start, rows, weights=self.scored)
-                sums = measuring.emit(block)
-                for place, term in enumerate(summed, 2):
-                    registers.put(place, registers.each(place) + sums[term])
+            for start in self._range_until_halted(0, count, self.batching.chunk):
+                rows = code.smaller(self.batching.chunk, count - start)
+                for item in code.range(0, self._share_blocks(rows, measure, first + start, rows)):
+                    for place in code.range(0, len(summed)):
+                        total = registers.each(place + 2) + results.row(item).each(place)
+                        registers.put(place + 2, total)
+
+    def _share_blocks(self, examples: Index, work: Callable[..., None], *values: Index) -> Index:
+        """Emits `work(number, *values)` for each block of a chunk, and returns their count."""
+        size, chunk = self.batching.block, self.batching.chunk
+        blocks = 1 if chunk == size else (examples + size - 1) // size
+        self.team.each(blocks, work, *values, shared=self.is_shared and chunk > size)
+        return blocks
 
     def _decide_stop(self, stopping: StopFormula) -> None:
         code, memory, lanes = self.code, self.memory, self.layout.lanes

@@ -14,7 +14,7 @@ from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Kernel
 from nnspec.engines.native.engine import NativeEngine
-from nnspec.engines.native.epochs import EpochEmitter
+from nnspec.engines.native.epochs import MOST_TOTALS, EpochEmitter
 from nnspec.engines.native.ir import BITS, Code
 from nnspec.engines.native.layout import DTYPES, Batching, Layout, count_examples_that_fit
 from nnspec.engines.native.memory import Lanes, Memory, flush_denormals
@@ -25,14 +25,13 @@ from nnspec.graph.operations import Windowed, walk
 from nnspec.protocols import BatchOptimiser
 
 ARRAYS = (
-    *("registers", "halt", "team", "clock", "rows", "order", "bounds", "curves", "losses"),
+    *("registers", "halt", "team", "clock", "rows", "order", "bounds", "curves", "totals"),
     *("weights", AVERAGE, "kept", "gradients", "paces"),
     *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
 )
 TINY_WEIGHTS = 400
 LEAST_SHARED_STEPS = 500  # in an epoch of all the restarts; fewer seldom repay a longer compile
 MOST_SHARED = 8  # kernels of one plan, whose folds may differ in their categories
-MOST_TOTALS = 100  # that a kernel measures; each has its own code
 
 # Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
 Entry = StopFormula | Literal["present", "gradient"]
