@@ -4,16 +4,17 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 from zipfile import BadZipFile
 
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error, nearest
 from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
-from nnspec.support.files import files_in
-from nnspec.table import Table, table_from
+from nnspec.support.files import walk
+from nnspec.table import Picture, Table, table_from
 from nnspec.table.formats import check_format
 from nnspec.table.text import unpacked_file_name
 from nnspec.wording import as_string, spelt
@@ -28,6 +29,13 @@ class Reader(Protocol):
 
     def read(self) -> Any:
         """Returns a `Table`, or whatever `table_from` takes, such as a frame or a dict."""
+
+
+@runtime_checkable
+class PictureReader(Protocol):
+    """A reader that can read new pictures as those of the training data were read."""
+
+    def matching(self, trained: Picture) -> Reader: ...
 
 
 def path_of(call: Call) -> str | None:
@@ -69,7 +77,7 @@ def _can_read(plugin: Plugin, file: Path) -> bool:
     # An archive of several files is refused only on reading, since some plugin may claim it.
     with _report_read_errors(file), suppress(SpecError):
         if file.is_dir():
-            claims = traits.folders
+            claims = traits.folders(file) if callable(traits.folders) else traits.folders
         else:
             claims = _suffix(file) in traits.suffixes
             claims = claims or _suffix(unpacked_file_name(file)) in traits.suffixes
@@ -97,8 +105,8 @@ def create_plugin(kind: str, call: Call, registry: Registry, folder: Path) -> An
     is_reader = plugin is not None and kind == "reader"
     for name, file in files.items():
         if plugin and is_reader and ReaderTraits.of(plugin.definition).folders and _is_folder(file):
-            for inner in files_in(file):  # a link among them may lead where no spec may read
-                registry.locate(folder, str(Path(call.arguments[name], inner.relative_to(file))))
+            # A link within it may lead where no spec may read.
+            walk(file, partial(_locate_within, registry, folder, call.arguments[name]))
             continue
         _check_file(file, call.arguments[name])
         if plugin and is_reader and plugin.origin == BUILT_IN and name == "path":
@@ -106,6 +114,10 @@ def create_plugin(kind: str, call: Call, registry: Registry, folder: Path) -> An
                 check_format(file, plugin.name)
     located = {name: str(file) for name, file in files.items()}
     return registry.create(kind, Call(call.name, {**call.arguments, **located}))
+
+
+def _locate_within(registry: Registry, folder: Path, parent: str, name: str) -> Path:
+    return registry.locate(folder, str(Path(parent, name)))
 
 
 def _is_folder(path: Path) -> bool:
@@ -145,8 +157,14 @@ def _path_for_errors(call: Call, registry: Registry, folder: Path) -> Path:
     return registry.locate(folder, path) if path else Path(f"<{call.name}>")
 
 
-def read(call: Call, registry: Registry, folder: Path) -> Table:
+def _create_reader(call: Call, registry: Registry, folder: Path, like: Picture | None) -> Reader:
     reader: Reader = create_plugin("reader", call, registry, folder)
+    return reader.matching(like) if like and isinstance(reader, PictureReader) else reader
+
+
+def read(call: Call, registry: Registry, folder: Path, like: Picture | None = None) -> Table:
+    """Reads a whole file. Any pictures are read `like` those of the training data."""
+    reader = _create_reader(call, registry, folder, like)
     with _report_read_errors(_path_for_errors(call, registry, folder)):
         return table_from(reader.read())
 
@@ -157,9 +175,10 @@ def read_chunks(
     folder: Path,
     optional: Sequence[str] = (),
     rows: int = CHUNK_ROWS,
+    like: Picture | None = None,
 ) -> Iterator[Table]:
     """Yields a file as tables of `rows` rows. A headerless file may lack `optional` columns."""
-    chunks = _read_raw_chunks(call, registry, folder, rows)
+    chunks = _read_raw_chunks(call, registry, folder, rows, like)
     try:
         yield next(chunks)
     except SpecError as fault:
@@ -168,12 +187,14 @@ def read_chunks(
         if fault.diagnostics[0].code != "column-count" or needed == list(columns):
             raise
         shorter = Call(call.name, {**call.arguments, "columns": needed})
-        chunks = _read_raw_chunks(shorter, registry, folder, rows)
+        chunks = _read_raw_chunks(shorter, registry, folder, rows, like)
     yield from chunks
 
 
-def _read_raw_chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
-    reader = create_plugin("reader", call, registry, folder)
+def _read_raw_chunks(
+    call: Call, registry: Registry, folder: Path, rows: int, like: Picture | None
+) -> Iterator[Table]:
+    reader = _create_reader(call, registry, folder, like)
     stream = ReaderTraits.of(reader).chunks
     with _report_read_errors(_path_for_errors(call, registry, folder)):
         yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import time
+import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,9 @@ _FOREIGN_ENDINGS = re.compile(
     r"|[ct]sv|arff|xlsx?|ods|parquet|gz|zip|tar)",
     re.IGNORECASE,
 )
+_BOOKKEEPING = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
+_DIGITS = re.compile(r"\d+")
+_MOST_LISTED = 20  # files of a folder that have a digest each
 
 
 def check_destination(path: Path, inputs: Iterable[Path] = (), *, replace: bool = True) -> None:
@@ -103,26 +108,71 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 def digests(paths: Iterable[Path], began: float) -> dict[Path, str | None]:
-    """Gives the SHA-256 of files just read, or None for any changed since the time `began`."""
-    return {file: _digest(file, began) for path in paths for file in files_in(path)}
+    """Gives the SHA-256 of files just read, or None for any changed since the time `began`.
+
+    A folder of many files has one digest, of their names and digests.
+    """
+    by_path: dict[Path, str | None] = {}
+    for path in paths:
+        by_file = {file: _digest(file, began) for file in files_in(path)}
+        if len(by_file) > _MOST_LISTED:
+            start = len(path.parts)
+            lines = "".join(f"{x}  {'/'.join(file.parts[start:])}\n" for file, x in by_file.items())
+            digest = hashlib.sha256(os.fsencode(lines)).hexdigest()
+            by_file = {path: digest if all(by_file.values()) else None}
+        by_path |= by_file
+    return by_path
 
 
 def files_in(path: Path) -> list[Path]:
-    """Lists the file itself, or all the files under a folder, with `part-2` before `part-10`.
-
-    Names that start with `.` or `_` are other programs' bookkeeping, and are passed over.
-    """
+    """Lists the file itself, or all the files that `walk` finds under a folder."""
     if not os.path.isdir(path):  # noqa: PTH112 (which raises for some names)
         return [path] if os.path.isfile(path) else []  # noqa: PTH113
-    files = []
-    for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
-        files += [Path(folder, name) for name in names if name[0] not in "._"]
-    return sorted(filter(Path.is_file, files), key=_with_padded_numbers)
+    return [path / name for name, is_file in walk(path).items() if is_file]
 
 
-def _with_padded_numbers(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
+def walk(root: Path, check_link: Callable[[str], object] = lambda _: None) -> dict[str, bool]:
+    """Maps the relative name of each entry under a folder to whether it is a file that exists.
+
+    The order is that of the names, with `part-2` before `part-10`. Hidden entries are passed over,
+    and a folder is listed itself only if it cannot be opened. `check_link` is given each link's
+    name before it is followed. No link leads back up the tree, or to a folder a second time.
+    """
+    is_file: dict[str, bool] = {}
+    waiting, visited = deque([""]), set[Path]()
+    while waiting:
+        folder = waiting.popleft()
+        real = (root / folder).resolve()
+        above = (root / parent for parent in Path(folder).parents)
+        if real in visited or any(parent.resolve().is_relative_to(real) for parent in above):
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
+        except OSError:
+            is_file[folder.rstrip("/")] = False
+            continue
+        for entry in (entry for entry in entries if not is_hidden(entry.name)):
+            name, is_link = folder + entry.name, entry.is_symlink()
+            if is_link:
+                check_link(name)
+            if entry.is_dir(follow_symlinks=False):
+                waiting.appendleft(f"{name}/")
+            elif is_link and os.path.isdir(entry):  # noqa: PTH112
+                waiting.append(f"{name}/")  # last, so that a folder is known by its own name
+            else:
+                is_file[name] = os.path.isfile(entry) if is_link else entry.is_file()  # noqa: PTH113
+    return {name: is_file[name] for name in sorted(is_file, key=lambda x: (pad_numbers(x), x))}
+
+
+def is_hidden(name: str) -> bool:
+    """Tells whether a file or a folder is hidden, or is what a file manager leaves behind."""
+    return name.startswith(".") or name.lower() in _BOOKKEEPING
+
+
+def pad_numbers(name: str) -> str:
+    """Returns a key that sorts names by their numbers' values, however an accent is stored."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), unicodedata.normalize("NFC", name))
 
 
 def _digest(path: Path, began: float) -> str | None:

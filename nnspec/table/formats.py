@@ -9,6 +9,10 @@ from nnspec.table.text import open_bytes, unpacked_file_name
 
 _START = 2**10  # bytes
 _CONTROLS = re.compile(rb"[\0-\x08]")
+PICTURE_SIGNATURE = (
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP"
+    rb"|\0.{3}ftyp(hei[cx]|mif1|avif)|P[56]\n(#[^\n]*\n)*\d+ \d+\s(255|65535)\s"
+)
 
 
 class Format(NamedTuple):
@@ -69,12 +73,7 @@ _FORMATS = (
         rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml\s|!doctype html|(html|table)[\s>]))",
         advice="download the raw file itself, or open this in a spreadsheet and save it as CSV",
     ),
-    Format(
-        "an image",
-        rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP",
-        ".heic .avif",
-        advice="put the images' pixels in one array, with a row for each, and save it as `.npz`",
-    ),
+    Format("a picture", PICTURE_SIGNATURE, reader="images"),
     Format("sound or video", rb"RIFF.{4}(WAVE|AVI )|ID3[\x02-\x04]|OggS\0|fLaC\0|\0.{3}ftyp"),
     Format("a tar archive", rb".{257}ustar(\0|  \0)", advice=_UNPACK),
     Format("a 7z or RAR archive", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", advice=_UNPACK),

@@ -1,6 +1,16 @@
 """Pictures as the rows of a table, with a column for each pixel's channel."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.diagnostics import Span, error
+from nnspec.table.column import NumberColumn, Places
+from nnspec.table.limits import MOST_UNITS
+
+_ROWS_TURNED = 256  # at a time, so that the cache holds what is read
 
 
 @dataclass(frozen=True)
@@ -9,3 +19,37 @@ class Picture:
 
     shape: tuple[int, int, int]  # the height, the width and the channels
     columns: tuple[str, ...]  # row by row, with channels last
+
+
+def spell_shape(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def check_picture_size(shape: tuple[int, ...], span: Span, advice: str | None = None) -> None:
+    """Refuses a picture with more values than a network may have inputs."""
+    if (count := math.prod(shape)) > MOST_UNITS:
+        finding = f"a picture of {spell_shape(shape)} has {count:,} values"
+        raise error("too-large", f"{finding}, and the limit is {MOST_UNITS:,}", span, advice)
+
+
+def make_pixel_columns(pictures: Array, places: Places) -> tuple[tuple[NumberColumn, ...], Picture]:
+    """Makes the columns `x1`, `x2`... of an array of pictures × height × width [× channels].
+
+    The cells keep the array's type, so that bytes stay bytes.
+    """
+    count, height, width, channels = (*pictures.shape, 1)[:4]
+    by_column = np.empty((height * width * channels, count), pictures.dtype)
+    for start in range(0, count, _ROWS_TURNED):
+        block = pictures[start : start + _ROWS_TURNED]
+        by_column[:, start : start + len(block)] = block.reshape(len(block), -1).T
+    columns = tuple(NumberColumn(f"x{at}", cells, places) for at, cells in enumerate(by_column, 1))
+    return columns, Picture((height, width, channels), tuple(column.name for column in columns))
+
+
+def check_same_shape(picture: Picture | None, trained: Picture | None, span: Span) -> None:
+    """Refuses pictures whose shape is not that of the training pictures."""
+    if picture and trained and picture.shape != trained.shape:
+        ours, theirs = spell_shape(picture.shape), spell_shape(trained.shape)
+        message = f"the pictures are {ours}, and the training pictures are {theirs}"
+        advice = "give them the same height, width and channels, in that order"
+        raise error("picture-size", message, span, advice)

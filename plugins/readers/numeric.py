@@ -13,8 +13,9 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.diagnostics import Span, error
 from nnspec.protocols import FilePath
-from nnspec.table import NumberColumn, Picture, Places, Table, numbered
+from nnspec.table import NumberColumn, Places, Table, numbered
 from nnspec.table.numerals import plain_number
+from nnspec.table.pictures import check_picture_size, make_pixel_columns
 from nnspec.table.table import check_column_count
 from nnspec.table.text import open_bytes, read_lines, unpacked_file_name
 from nnspec.wording import counted, shown
@@ -137,10 +138,11 @@ class Idx:
     def read(self) -> Table:
         images = _idx_array(self.path)
         places = Places.within(self.path, np.arange(len(images)) + 1)
-        table = _table(numbered("x", images[0].size), images.reshape(len(images), -1), places)
-        if images.ndim in (3, 4):
-            height, width, channels = (*images.shape[1:], 1)[:3]
-            table = replace(table, picture=Picture((height, width, channels), table.names))
+        if images.ndim > 2:
+            pixels, picture = make_pixel_columns(images, places)
+            table = Table(pixels, places, picture=picture)
+        else:
+            table = _table(numbered("x", images[0].size), images.reshape(len(images), -1), places)
         if self.labels is None:
             return table
         labels = _idx_array(self.labels)
@@ -160,7 +162,10 @@ def _idx_array(path: str) -> Array:
             raise error("bad-format", "the file is not in the IDX format", Span(path))
         rows, *sides = (int.from_bytes(file.read(4)) for _ in range(magic[3]))
         width, dtype = math.prod(sides), np.dtype(_IDX_TYPES[magic[2]])
-        check_column_count(min(width, 10**15), Span(path))
+        if len(sides) in (2, 3):
+            check_picture_size(tuple(sides), Span(path))
+        else:
+            check_column_count(min(width, 10**15), Span(path))
         content = file.read()
     if not content or len(content) != rows * width * dtype.itemsize:
         items = f"{rows:,} items of {counted(width, 'value')}"

@@ -79,12 +79,15 @@ class Parquet(CellOptions):
             return [Path(self.path)], ()
         files, others = [], []
         for file in files_in(Path(self.path)):
+            *folders, name = file.relative_to(self.path).parts
+            if name[0] == "_" or any(x[0] == "_" and "=" not in x for x in folders):
+                continue  # Spark's and Hive's own records
             if file.suffix.lower() in self.suffixes or first_bytes(file, 5) == b"PAR1\x15":
                 files.append(file)
             else:
                 others.append(file.name)
         if not files:
-            message = f"`{self.path}` is a folder, and holds no Parquet file"
+            message = f"`{self.path}` is a folder, and holds no Parquet file or picture"
             advice = f"name one of its files: {listed(others)}" if others else None
             raise error("not-a-table", message, help=advice)
         message = f"only the folder's Parquet files are read, and not {listed(others)}"
