@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -212,6 +213,37 @@ class Decorrelate:
 
 
 @dataclass(frozen=True)
+class Pixels:
+    """Standardises a picture's columns alike, with one mean and one deviation for each channel.
+
+    The columns take turns among the `channels`.
+    """
+
+    kind: ClassVar = "number"
+    together: ClassVar = True
+    channels: Annotated[int, {"minimum": 1}] = 1
+
+    def encode_input(self, *samples: Sample) -> Sequence[Affine]:
+        if len(samples) % self.channels:
+            raise ValueError(f"{len(samples):,} columns do not make {self.channels:,} channels")
+        scalings = [_pool_scaling(samples[at :: self.channels]) for at in range(self.channels)]
+        return [Affine.scaling(x.name, *scaling) for x, scaling in zip(samples, cycle(scalings))]
+
+
+def _pool_scaling(samples: Sequence[Sample]) -> tuple[float, float]:
+    """Returns the centre and the weight that standardise all the samples' numbers as one."""
+    known = [sample for sample in samples if not sample.gaps.all()] or samples
+    counts = [len(sample.cells) for sample in known]
+    means = [sample.cells.sum(dtype=np.float64) / len(sample.cells) for sample in known]
+    mean = float(np.average(means, weights=counts))
+    extremes = np.array([end for sample in known for end in (sample.low, sample.high)])
+    if Sample("", extremes).is_constant:
+        return mean, 0.0
+    squares = sum(np.square(sample.numbers - mean).sum() for sample in known)
+    return mean, float(np.sqrt(sum(counts) / squares))
+
+
+@dataclass(frozen=True)
 class Hill:
     """For a target: a Gaussian bump over the units, from `low` at the first to `high` at the last.
 
@@ -241,4 +273,4 @@ class Hill:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Raw, Minmax, Standard, Positive, Log, Relative, Robust, Bins, Decorrelate, Hill]
+    return [Raw, Minmax, Standard, Positive, Log, Relative, Robust, Bins, Decorrelate, Pixels, Hill]

@@ -42,6 +42,8 @@ def check_inputs(
 ) -> list[Diagnostic]:
     """Reports `unasked` inputs that leak a target or, if none does, inputs that sum to a target."""
     table = dataset.table
+    if not unasked and table.picture:
+        return []
     table = table if len(dataset.main_rows) == len(table) else table.take(dataset.main_rows)
     refusals = {}
     for name, objection in find_unfit_inputs(table, inputs, unasked, targets).items():

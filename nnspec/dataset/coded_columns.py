@@ -29,13 +29,14 @@ def coded_columns(
     table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
 ) -> list[MissingCodeColumn]:
     """Finds used columns with codes such as -999. `targets` maps each target to its source."""
-    coded = []
+    coded, inputs = [], [name for name in inputs if name not in table.pixels]
     for name, origin in targets.items():
-        if codes := missing_codes(table[origin]):
+        if origin not in table.pixels and (codes := missing_codes(table[origin])):
             coded.append(MissingCodeColumn(origin, codes, table[origin], name, True))
     reported, derived = {column.name for column in coded}, lineage.of(inputs).derived
     names = dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)])
-    judged = [name for name in names if lineage.original(name) not in {None, *reported}]
+    exempt = {None, *reported, *table.pixels}
+    judged = [name for name in names if lineage.original(name) not in exempt]
     found = map_over_rows(input_missing_codes, [table[name] for name in judged], len(table))
     # For each column, the columns with codes that it is or is made from.
     behind: dict[str, dict[str, list[float]]] = {name: {} for name in names}

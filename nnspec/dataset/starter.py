@@ -26,6 +26,7 @@ from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
+from nnspec.table.pictures import spell_shape
 from nnspec.wording import as_column, as_string, counted, escaped, listed
 
 _TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
@@ -33,6 +34,8 @@ _TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
 _CHOICES = {
     "several-sheets": "# Other sheets hold data too.",
     "unequal-arrays": "# The file has other arrays too.",
+    "picture-size": "# The pictures have several sizes. This gives them one height and width.",
+    "too-large": "# The pictures are large. This gives them a smaller height and width.",
     "transposed": "# The arrays have a column for each example.",
 }
 _NOTES_TO_QUOTE = ("encoding", "wide-arrays", "partly-labelled")
@@ -140,7 +143,7 @@ def _missing_code_paragraphs(coded: Sequence[MissingCodeColumn]) -> list[list[st
 
 
 def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[list[str]]:
-    others = [name for name in table.names if name not in targets]
+    others = [name for name in table.names if name not in targets and name not in table.pixels]
     ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
     fit = [name for name in others if name not in ignored]
     refusals = find_unfit_inputs(table, fit, fit, targets)
@@ -149,14 +152,18 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     terms = find_summed_targets(table, inputs, inputs, targets, Lineage(()))[1]
     ignored |= {name: f"is a term of a sum that gives `{terms[name]}` exactly" for name in terms}
     inputs = [name for name in inputs if name not in terms]
-    if not inputs:
+    described = list(_describe_columns([table[name] for name in inputs])) if inputs else []
+    if picture := table.picture:
+        pixels = f"{picture.columns[0]}..{picture.columns[-1]}"
+        described.insert(0, f"#   {pixels}  the pixels of a picture, {spell_shape(picture.shape)}")
+    if not described:
         cause = _join_column_reasons(ignored) or f"the file has only {listed(targets)}"
         advice = "a network learns from columns of numbers, dates or categories"
         raise error("no-inputs", f"no column is left to predict from: {cause}", table.span, advice)
     reasons = [f"# {name} {ignored[name]}." for name in others if name in ignored]
     groups = [name for name, refusal in refusals.items() if refusal.groups]
     return [
-        ["# The inputs:", *_describe_columns([table[name] for name in inputs])],
+        ["# The inputs:", *described],
         [*reasons, write_ignore_line([name for name in others if name in ignored])]
         if ignored
         else [],
@@ -192,6 +199,9 @@ def _likely_targets(table: Table) -> list[str]:
     """Guesses the targets: those the reader marks, else by name, else by the column's position."""
     if table.outputs:
         return list(table.outputs)
+    if table.picture and all(x in table.pixels or x in table.auxiliary for x in table.names):
+        advice = "put each class's pictures in a folder of its own, or give `idx` its `labels`"
+        raise error("no-target", "the pictures have no labels", table.span, advice)
     unfit = {}
     for column in table.columns:
         if reason := _why_unfit(table, column) or ("is a date" if column.style.is_date else None):

@@ -27,10 +27,15 @@ class Sample:
     """A column's values in the training rows, which are all that an encoder is fitted to."""
 
     name: str
-    numbers: Floats = field(default_factory=lambda: np.empty(0))  # without the missing ones
+    cells: Array = field(default_factory=lambda: np.empty(0))  # the numbers, in any type
     categories: tuple[str, ...] = ()  # in order; of a target, its classes
     gaps: Array = field(default_factory=lambda: np.empty(0, bool))  # for each row
     noun: str = "number"  # or "date" or "time", which are counted in days
+
+    @property
+    def numbers(self) -> Floats:
+        """The numbers as doubles, without the missing ones."""
+        return np.asarray(self.cells, np.float64)
 
     @property
     def has_gaps(self) -> bool:
@@ -38,15 +43,18 @@ class Sample:
 
     @cached_property
     def low(self) -> float:
-        return float(self.numbers.min())
+        return float(self.cells.min())
 
     @cached_property
     def high(self) -> float:
-        return float(self.numbers.max())
+        return float(self.cells.max())
 
     @cached_property
     def median(self) -> float:
-        half = len(self.numbers) // 2
+        half = len(self.cells) // 2
+        if self.cells.dtype == np.uint8:  # counting bytes is quicker than parting them
+            middle = [(len(self.cells) - 1) // 2, half]
+            return float(np.bincount(self.cells).cumsum().searchsorted(middle, "right").mean())
         parted = np.partition(self.numbers, half)  # np.median asks for two places, and is slower
         return float(parted[half] + (parted[half] if len(parted) % 2 else parted[:half].max())) / 2
 
@@ -68,7 +76,7 @@ class Sample:
 
     def quantiles(self, shares: Sequence[float] | Floats) -> list[float]:
         """Interpolates quantiles as `np.quantile` does, from one sort for all the encoders."""
-        position = np.asarray(shares) * (len(self.numbers) - 1)
+        position = np.asarray(shares) * (len(self.cells) - 1)
         below, above = (self._sorted[side(position).astype(int)] for side in (np.floor, np.ceil))
         return [float(value) for value in below + (above - below) * (position % 1)]
 

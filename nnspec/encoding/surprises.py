@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Surprises:
     codes: dict[str, float] = field(default_factory=dict)  # far values that seem to mean a gap
     examples: dict[str, list[str]] = field(default_factory=dict)
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
+    picture: Field | None = None  # stands for all the pixels, which are counted as one column
 
     def report(self, fault: Diagnostic) -> None:
         """Records a warning, unless it repeats an earlier one apart from its "where" clause."""
@@ -42,8 +43,16 @@ class Surprises:
 
     def add(self, table: Table, are_forecast: bool = False) -> None:
         """Counts the rows' unusual values. In rows that `are_forecast`, every gap counts."""
-        for known in self.encoding.fields:
-            column = table[known.name]
+        pixels = [x for x in self.encoding.raw.number_fields if x.name in table.pixels]
+        if pixels and self.picture is None:
+            low, high = min(x.low for x in pixels), max(x.high for x in pixels)
+            name = f"{pixels[0].name}..{pixels[-1].name}"
+            self.picture = replace(pixels[0], name=name, low=low, high=high)
+        for stored in self.encoding.fields:
+            column, is_pixel = table[stored.name], stored.name in table.pixels
+            known = (
+                self.picture if self.picture and is_pixel and stored.kind == "number" else stored
+            )
             if known.kind == "number":
                 values = column.numbers(known.style)
                 if known.floor is not None and (is_low := values <= known.floor).any():
@@ -104,7 +113,8 @@ class Surprises:
         return notes
 
     def _message_and_advice(self, kind: str, name: str, count: int) -> tuple[str, str]:
-        known = next((field for field in self.encoding.fields if field.name == name), None)
+        fields = filter(None, [*self.encoding.fields, self.picture])
+        known = next((field for field in fields if field.name == name), None)
         values = f"`{name}` has {counted(count, 'value')}"
         if kind == "unseen-category" or known is None:
             advice = "were given a neutral code" if known else "equal no label in the spec"

@@ -39,7 +39,8 @@ class TypicalRow:
             hours = table[factors.columns[slot]].take(rows).offsets()
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
                 cells[name] = _lower_median(hours)
-        levels = {name: pair for name in names if (pair := binary_values(fields.get(name)))}
+        plain = (name for name in names if name not in table.pixels)
+        levels = {name: pair for name in plain if (pair := binary_values(fields.get(name)))}
         read = {name: _read_binary_column(table[name].take(rows), levels[name]) for name in levels}
         states = {name: state for name, state in read.items() if state is not None}
         # Rows with a gap say nothing of dummies, but too few others would show some by chance.

@@ -81,9 +81,9 @@ class Folder:
         return written
 
     def find(self, name: str) -> Path | None:
-        """Returns the path of a file that a spec names, or None if it is absent or forbidden."""
+        """Returns the file or the folder that a spec names, or None if absent or forbidden."""
         with suppress(SpecError, OSError):
-            if (path := self.locate(self.home, name)).is_file():
+            if (path := self.locate(self.home, name)).exists():
                 return path
         return None
 
@@ -91,7 +91,7 @@ class Folder:
         """Copies the files that a spec names, so that it finds them from another folder."""
         for name in find_strings(text):
             source = self.find(name)
-            if source and source.stat().st_size <= MOST_COPIED_BYTES:
+            if source and source.is_file() and source.stat().st_size <= MOST_COPIED_BYTES:
                 place = (destination / name).resolve()
                 if place.is_relative_to(destination.resolve()) and not place.exists():
                     place.parent.mkdir(parents=True, exist_ok=True)

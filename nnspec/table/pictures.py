@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,10 @@ class Picture:
 
     shape: tuple[int, int, int]  # the height, the width and the channels
     columns: tuple[str, ...]  # row by row, with channels last
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.columns)
 
 
 def spell_shape(shape: tuple[int, ...]) -> str:

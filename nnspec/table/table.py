@@ -59,6 +59,11 @@ class Table:
     def span(self) -> Span:
         return Span(self.places.files[0])
 
+    @property
+    def pixels(self) -> frozenset[str]:
+        """The names of the pixels' columns, which are not judged one by one."""
+        return self.picture.names if self.picture else frozenset()
+
     @cached_property
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}

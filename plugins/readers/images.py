@@ -95,10 +95,10 @@ class _PictureReader:
             notes.append(_make_note("no-class", f"{message}: {listed(strays, 3)}", self.path))
             files = [file for file in files if file.label]
         table = self._read_table(files, has_labels=bool(files[0].label))
-        if len({file.part for file in files}) > 1 and not self.trained:
+        if len({file.part for file in files}) > 1:
             table = replace(table, parts=np.array([file.part for file in files], np.int8))
             message = "the folders' names say which pictures train, and which are held out"
-            notes.append(_make_note("declared-parts", message, self.path))
+            notes += [] if self.trained else [_make_note("declared-parts", message, self.path)]
         return replace(table, notes=(*notes, *table.notes))
 
     def chunks(self, rows: int) -> Iterator[Table]:

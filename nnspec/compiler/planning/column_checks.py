@@ -20,6 +20,7 @@ def check_implicit_inputs(
     """Reports misleading inputs, such as a target's copy, among those the spec does not name."""
     columns, data, dataset = need(context.columns), need(problem.data), need(problem.dataset)
     split, asked = problem.split or Split(), {*roles.named, *encode.asked, *time_columns(data)}
+    asked |= dataset.table.pixels
     if "category" in encode.groups and encode.groups["category"].traits.by_character:
         asked |= {name for name in roles.inputs if columns[name].kind == "category"}
     names = tuple(name for name in roles.inputs if name not in asked)
@@ -70,7 +71,8 @@ def check_values(
     data, dataset = need(problem.data), need(problem.dataset)
     windows = find_strings(context, inputs)
     kinds = {name: x.kind for x in inputs for name in x.columns if name not in windows}
-    key = tuple((kinds if windows else kinds | targets).items())
+    kinds, pixels = kinds if windows else kinds | targets, dataset.table.pixels
+    key = tuple((name, kind) for name, kind in kinds.items() if name not in pixels)
     check = partial(_diagnose_columns, dataset, key)
     findings, constants = context.memo.cached("values", check.args, check)
     context.report(*findings)

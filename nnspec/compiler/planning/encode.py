@@ -10,8 +10,9 @@ from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import InputEncoder, TargetEncoder
 from nnspec.language.tree import Value
-from nnspec.plan import Kind, PlannedInput
+from nnspec.plan import Call, Kind, PlannedInput
 from nnspec.protocols import EncoderTraits
+from nnspec.table import Picture
 
 
 class EncoderLine:
@@ -157,20 +158,25 @@ def plan_inputs(
     inherited_categories = {field.name for field in fields if field.kind == "category"}
     inputs: dict[object, PlannedInput] = {}
     used: dict[EncoderLine, list[str]] = {}
+    pixels = None if by_hand or context.begun else _plan_pixels(context, roles, encode)
+    unstated_pixels = set(pixels.columns if pixels else ())
     for name in roles.inputs:
         kind = columns[name].kind
         encoders = encode.named.get(name) or encode.groups.get(kind)
         if encoders is None or not encoders.setting.is_stated:
             context.default(f"encode.{name}", None)
+        if pixels and name in unstated_pixels:
+            inputs[Picture] = pixels
+            continue
         if encoders is None:
             kind = "category" if name in inherited_categories else kind
             inputs[name] = PlannedInput((name,), kind, (defaults[kind],))
             continue
         used.setdefault(encoders, []).append(name)
-        if encoders.traits.together:
-            inputs[encoders] = PlannedInput(tuple(used[encoders]), encoders.kind, encoders.calls)
-        else:
-            inputs[name] = PlannedInput((name,), encoders.kind, encoders.calls)
+        key = encoders if encoders.traits.together else name
+        inputs[key] = PlannedInput((name,), encoders.kind, encoders.calls)
+    for line in (line for line in used if line.traits.together):
+        inputs[line] = replace(inputs[line], columns=tuple(used[line]))
     context.attempt_all(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
     unnamed = {columns[name].kind for name in roles.inputs if name not in encode.named}
     for value in encode.selectors:
@@ -178,6 +184,17 @@ def plan_inputs(
             advice = "remove it; a target is encoded by its name"
             context.idle(value, str(value), "here, because it selects no input", advice)
     return tuple(inputs.values())
+
+
+def _plan_pixels(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> PlannedInput | None:
+    """Returns one input of all the pixels for which the spec states no encoder, if any."""
+    picture, group = need(context.columns).raw.picture, encode.groups.get("number")
+    if picture is None or (group and group.setting.is_stated):
+        return None
+    names = tuple(x for x in roles.inputs if x in picture.names and x not in encode.named)
+    channels = picture.shape[2] if names == picture.columns else 1
+    call = Call("pixels", {"channels": channels})
+    return PlannedInput(names, "number", (call,)) if names else None
 
 
 def _check_inputs(context: Context, encoders: EncoderLine, names: list[str]) -> EncoderLine:

@@ -25,6 +25,8 @@ MOST_EXAMPLES, MOST_CLASS_CELLS = 100_000, 1_000_000
 EXAMPLES_EACH = 100
 # unless the numbers and indexes would exceed these.
 MOST_CELLS, MOST_AXES = 20_000_000, 2_500
+# Of pictures it takes this many pixels, or this many rows if that is more.
+MOST_PIXELS, FEWEST_PICTURES = 6_000_000, 1_500
 
 
 def fit_baselines(
@@ -40,9 +42,13 @@ def fit_baselines(
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual = actual_values_at(plain, table, rows)
     weights = example_weights(plain, table, rows, weight_column)
-    sample = _sample_rows(plain, rows, len(actual))
-    inputs = plain.inputs(table.take(sample))
-    regression = Regression(inputs, example_weights(plain, table, sample, weight_column))
+    is_picture = any(field.name in table.pixels for field in plain.fields)
+    sample = _sample_rows(plain, rows, len(actual), is_picture)
+    regression = Regression(
+        plain.inputs(table.take(sample), np.float32 if is_picture else np.float64),
+        example_weights(plain, table, sample, weight_column),
+        standardises=not is_picture,  # a pixel that is seldom lit would weigh too much
+    )
     sampled = actual if sample is rows else actual_values_at(plain, table, sample)
     numbers = [target.kind == "number" and target.name not in losses for target in plain.targets]
     is_needed, nothing = not has_target_as_input(plain), np.zeros(plain.input_size + 1)
@@ -67,7 +73,7 @@ def fit_baselines(
     return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), links)
 
 
-def _sample_rows(encoding: Encoding, rows: Indexes, examples: int) -> Indexes:
+def _sample_rows(encoding: Encoding, rows: Indexes, examples: int, is_picture: bool) -> Indexes:
     """Returns the rows to fit the linear baseline to: all, or a random sample if too many."""
     units, classes = encoding.units, target_slices(encoding.targets)[-1].stop
     needed = EXAMPLES_EACH * max([classes, *map(len, units.codes)])
@@ -75,6 +81,8 @@ def _sample_rows(encoding: Encoding, rows: Indexes, examples: int) -> Indexes:
     most = min(most, MOST_CELLS // max(1, units.numbers.size + units.indexes.size))
     if units.numbers.size > MOST_AXES:
         most = MOST_AXES
+    if is_picture:
+        most = min(most, max(FEWEST_PICTURES, MOST_PIXELS // encoding.input_size))
     if examples <= most:
         return rows
     count = max(1, len(rows) * most // examples)

@@ -29,12 +29,15 @@ class Regression:
     row for each input unit, and then the biases.
     """
 
-    def __init__(self, inputs: Encoded, sample_weights: Floats | None) -> None:
+    def __init__(
+        self, inputs: Encoded, sample_weights: Floats | None, standardises: bool = True
+    ) -> None:
         self.count, self.units = len(inputs.numbers), inputs.units("")
         sample_weights = np.ones(self.count) if sample_weights is None else sample_weights
         self.sample_weights = sample_weights / sample_weights.mean()
-        self.centre = self.sample_weights @ inputs.numbers / self.count
-        squares, self.directions, self.coordinates = self._principal_axes(inputs.numbers)
+        numbers = inputs.numbers
+        self.centre = self.sample_weights.astype(numbers.dtype) @ numbers / self.count
+        squares, self.directions, self.coordinates = self._principal_axes(numbers, standardises)
         coded = len(self.units.coded)
         # The bias is an axis too. The last one takes the examples that have no unit in a code.
         self.indexes = np.where(inputs.indexes < 0, coded, inputs.indexes).T.astype(np.intp, "C")
@@ -126,26 +129,28 @@ class Regression:
         for penalty, (errors, weights) in zip(PENALTIES, fits, strict=True):
             yield (errors.sum() + penalty * np.square(weights[:, :-1]).sum()) / probes
 
-    def _principal_axes(self, numbers: Floats) -> tuple[Floats, Floats, Floats]:
+    def _principal_axes(self, numbers: Floats, standardises: bool) -> tuple[Floats, Floats, Floats]:
         """Returns the principal axes' sums of squares, directions and example coordinates."""
-        is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
-        standard = numbers - self.centre
-        scale = np.sqrt(self.sample_weights @ np.square(standard) / self.count)
-        scale[is_indicator | (numbers == numbers[0]).all(axis=0)] = 1
-        roots = np.sqrt(self.sample_weights)
-        standard /= scale
+        standard, scale = numbers - self.centre, np.ones_like(self.centre)
+        if standardises:
+            is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
+            scale = np.sqrt(self.sample_weights @ np.square(standard) / self.count)
+            scale[is_indicator | (numbers == numbers[0]).all(axis=0)] = 1
+            standard /= scale
+        roots = np.sqrt(self.sample_weights).astype(numbers.dtype)
         standard *= roots[:, None]
         tall = len(standard) >= standard.shape[1]
         products = standard.T @ standard if tall else standard @ standard.T
         check_halt()
         squares, vectors = np.linalg.eigh(products)
         check_halt()
-        real = squares > 1e-12 * squares.max(initial=1.0)
+        real = squares > max(1e-12, 10 * np.finfo(numbers.dtype).eps) * squares.max(initial=1.0)
         squares, vectors = squares[real], vectors[:, real]
         directions = vectors if tall else standard.T @ vectors / np.sqrt(squares)
         coordinates = directions.T @ standard.T
         coordinates /= roots
-        return squares, directions / scale[:, None], coordinates
+        directions /= scale[:, None]
+        return squares, directions, coordinates
 
     def _fit(
         self,
