@@ -27,6 +27,7 @@ from nnspec.model import Answer
 from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import cell_to_text
+from nnspec.table.pictures import holds_pictures
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
 
@@ -55,7 +56,13 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _validate_inputs(self, X: Any, *, reset: bool) -> Any:
-        """Returns X with names. A frame keeps its text and dates; an array has only numbers."""
+        """Returns X with names. A frame keeps its text and dates; an array is numbers or pixels."""
+        if holds_pictures(X):
+            table = table_from(X)
+            if reset:
+                self.n_features_in_ = len(table.names)
+                vars(self).pop("feature_names_in_", None)
+            return table
         if not hasattr(X, "columns"):
             options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
             series = list(validate_data(self, X, reset=reset, **options).T)

@@ -58,7 +58,8 @@ class ModelOnFile:
         """Reads the rows that can be scored, and prints any notes on them."""
         from nnspec.dataset import read
 
-        dataset = self.model.labelled_dataset(read(*self._choose_reader(), self.folder), by)
+        table = read(*self._choose_reader(), self.folder, self.model.source.picture)
+        dataset = self.model.labelled_dataset(table, by)
         show_diagnostics(map(self.reword_advice, dataset.notes))
         return dataset
 

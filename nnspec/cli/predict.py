@@ -139,10 +139,15 @@ def _write_rows(
             added = add_columns(block)
             if not output:  # from here on, a failure cannot be told as JSON of its own
                 click.get_current_context().meta[shared.OWES_JSON] = False
-            yield block.chunk, added
+            yield _drop_pixels(block.chunk), added
 
     with _answer_rows(job, more) as answered, _open_output(output) as stream:
         write(pair_with_columns(choose(answered)), stream)
+
+
+def _drop_pixels(chunk: Table) -> Table:
+    names = [name for name in chunk.names if name not in chunk.pixels]
+    return chunk.select(names) if chunk.picture else chunk
 
 
 def _holds_answers(job: ModelOnFile, path: Path) -> bool:
@@ -153,11 +158,12 @@ def _holds_answers(job: ModelOnFile, path: Path) -> bool:
     with closing(_read_written_rows(path)) as rows:
         names = list(first := next(rows, {}))
         ending = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))[::-1]
-        given, model = next(job.chunks()).names, job.model
+        chunk, model = next(job.chunks()), job.model
+        given, needed = _drop_pixels(chunk).names, set(model.columns) - chunk.pixels
         known = {*given, *model.columns, *model.target_columns}
         added = list(dropwhile(lambda x: x in known or not x.startswith("predicted_"), ending))
         copied = names[: len(names) - len(added)]
-        has_inputs = tuple(copied) == given or known >= set(copied) >= set(model.columns)
+        has_inputs = tuple(copied) == given or known >= set(copied) >= needed
         if not (added and has_inputs):
             return False
         answered = (row for row in chain([first], rows) if row.get(added[0]))

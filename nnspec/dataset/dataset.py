@@ -19,6 +19,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Column, Picture, Table, join
+from nnspec.table.pictures import check_same_shape
 from nnspec.table.spelling import labels_to_store, match_boolean_spelling, respell_as_labels
 from nnspec.table.totals import refuse_subtotal_rows
 from nnspec.wording import brief, counted, listed
@@ -110,7 +111,9 @@ def load_dataset(
     sources = {Origin.DATA: table}
     for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
         if call:
-            sources[origin] = as_known(read(call, registry, folder).headed_as(table.headings))
+            held_out = read(call, registry, folder, like=table.picture)
+            check_same_shape(held_out.picture, table.picture, held_out.span)
+            sources[origin] = as_known(held_out.headed_as(table.headings))
     for source in sources.values():
         check_date_order(source, data)
     lineage = Lineage(data.derived)

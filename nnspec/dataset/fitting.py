@@ -86,6 +86,7 @@ class Fitter:
         self.train_rows, self._places = train_rows, table.places.take(train_rows)
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
+        self._encoders: dict[Call, Any] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
@@ -94,7 +95,7 @@ class Fitter:
             return self._fit_input_once(source, {} if samples is None else samples)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
-        fields = tuple(field for part, _ in inputs for field in part)
+        fields = _pool_pixel_ranges([field for part, _ in inputs for field in part], self._table)
         forms = tuple(form for _, part in inputs for form in part)
         targets = place_targets(list(map(self._fit_target_once, plan.targets)))
         encoding = Encoding(fields, forms, targets)
@@ -152,7 +153,21 @@ class Fitter:
         return self._targets[key]
 
     def _create_encoder(self, call: Call) -> Any:
-        return create_plugin("encoder", call, self._registry, self._folder)
+        if call not in self._encoders:
+            self._encoders[call] = create_plugin("encoder", call, self._registry, self._folder)
+        return self._encoders[call]
+
+
+def _pool_pixel_ranges(fields: Sequence[Field], table: Table) -> tuple[Field, ...]:
+    """Gives every pixel the range of them all or, if they are bytes, that of a byte."""
+    pixels = [field for field in fields if field.name in table.pixels and field.kind == "number"]
+    if not pixels:
+        return tuple(fields)
+    low, high = min(field.low for field in pixels), max(field.high for field in pixels)
+    if table[pixels[0].name].cells.dtype == np.uint8 and high > 1:
+        low, high = 0.0, 255.0
+    pooled = {field.name: replace(field, low=low, high=high) for field in pixels}
+    return tuple(pooled.get(field.name, field) for field in fields)
 
 
 def _report_encoder_errors(name: str) -> AbstractContextManager[None]:
@@ -216,11 +231,14 @@ def _refuse_negatives(column: Column, encoder: str) -> None:
 
 
 def _sample_numbers(column: Column) -> Sample:
-    values, noun = column.numbers(), column.style.noun
+    values, noun = column.compact_numbers(), column.style.noun
     gaps = np.isnan(values)
     if gaps.all():  # what training never saw filled is a constant, and so has no say
         return Sample(column.name, np.zeros(len(values)), gaps=~gaps, noun=noun)
-    sample = Sample(column.name, values[~gaps] if gaps.any() else values, gaps=gaps, noun=noun)
+    if gaps.any():
+        sample = Sample(column.name, values[~gaps], gaps=gaps, noun=noun)
+    else:  # the marks then take no memory
+        sample = Sample(column.name, values, gaps=np.broadcast_to(False, len(gaps)), noun=noun)
     if max(-sample.low, sample.high) > LARGEST_NUMBER:
         message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
         raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))

@@ -15,9 +15,10 @@ from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan, plan_json
 from nnspec.registry import Registry
-from nnspec.table import Style, Table
+from nnspec.table import Picture, Style, Table
 from nnspec.table.grid import mark_matching_rows
 from nnspec.table.options import GridOptions
+from nnspec.table.pictures import check_same_shape
 from nnspec.table.spelling import as_trained, labels_to_store, respell_as_labels, style_to_store
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
@@ -41,6 +42,7 @@ class Source:
     # All that training had in each column that a formula compares with a label.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that were renamed
+    picture: Picture | None = None  # that each training row held
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -62,6 +64,7 @@ class Source:
             plan.forecast,
             labels={name: known for name, known in labels.items() if known},
             headings=table.headings,
+            picture=table.picture if not table.pixels.isdisjoint(table.names) else None,
         )
 
     @cached_property
@@ -109,6 +112,7 @@ class Source:
 
     def laid_out(self, table: Table) -> Table:
         """Returns the table with training's column names, and without its subheader rows."""
+        check_same_shape(table.picture, self.picture, table.span)
         table = table.headed_as(self.headings)
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
@@ -158,7 +162,7 @@ class StyleReader:
             if (column := table.find(name)) is not None:
                 columns[column.name] = respell_as_labels(column, labels)
         for name, style in self.styles.items():
-            if (column := table.find(name)) is None:
+            if name in table.pixels or (column := table.find(name)) is None:
                 continue
             if style.binary_singles and name in self._source.styles:
                 column = column.in_doubles(as_written=False)
@@ -168,7 +172,8 @@ class StyleReader:
                 columns[column.name] = column.stating(style)
             if surprises and style.is_date and not style.zone:
                 surprises.note_new_utc_offsets(columns[column.name])
-        table = replace(table, columns=tuple(columns.values()))
+        picture = table.picture or self._source.picture
+        table = replace(table, columns=tuple(columns.values()), picture=picture)
         if surprises:
             surprises.count_unseen_in_formulas(table, self._source.labels)
         return table

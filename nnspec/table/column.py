@@ -148,6 +148,10 @@ class Column(ABC):
     def numbers(self, style: Style | None = None) -> Floats:
         """Returns the cells as doubles, with NaN for gaps, read in a model's `style` if given."""
 
+    def compact_numbers(self, style: Style | None = None) -> Array:
+        """Returns the values of `numbers`, but leaves bytes and singles in their own type."""
+        return self.numbers(style)
+
     @abstractmethod
     def loose_numbers(self) -> Floats:
         """Returns the cells as numbers, with NaN instead of an error for any that is not one."""
@@ -279,6 +283,11 @@ class NumberColumn(Column):
             raise error("not-a-number", message, span, "make it a missing value, or a finite one")
         return dates.convert_to_zone(values, self.utc_offsets, style.zone if style else None)[0]
 
+    def compact_numbers(self, style: Style | None = None) -> Array:
+        is_plain = not self.is_date and (style is None or style.noun == "number")
+        is_compact = self.cells.dtype in (np.uint8, np.float32) and not self._has_infinity
+        return self.cells if is_plain and is_compact else self.numbers(style)
+
     def offsets(self, style: Style | None = None) -> Floats | None:
         return dates.convert_to_zone(self.cells, self.utc_offsets, style.zone if style else None)[1]
 
@@ -297,7 +306,7 @@ class NumberColumn(Column):
 
     @cached_property
     def _has_infinity(self) -> bool:
-        return bool(np.isinf(self.cells).any())
+        return self.cells.dtype.kind == "f" and bool(np.isinf(self.cells).any())
 
     def as_text(self) -> TextColumn:
         if self.utc_offsets is not None:

@@ -18,6 +18,7 @@ from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, Tex
 from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import EXACT, exceeds_exact_range, spell
+from nnspec.table.pictures import check_picture_array, holds_pictures, make_pixel_columns
 from nnspec.table.stamps import is_date
 from nnspec.table.table import Table, check_column_names, loosely, numbered
 from nnspec.wording import tidy
@@ -41,10 +42,13 @@ def table_from(
     """Makes a table of a frame, an array, a dictionary of columns or a list of rows.
 
     `names` are for an array's columns, which are otherwise `column1`, `column2`... A frame's named
-    or dated index gives auxiliary columns: all its levels, or those among `levels`.
+    or dated index gives auxiliary columns: all its levels, or those among `levels`. An array of
+    pictures, alone or in a dictionary, gives the pixels `x1`, `x2`...
     """
     if isinstance(data, Table):
         return data
+    if (pictures := _table_of_pictures(data, first_row)) is not None:
+        return pictures
     labels, series = _names_and_series(wrap_single_row(data), names)
     labels = [tidy(str(label)) for label in labels]
     index = _index_levels(data, labels, levels)
@@ -62,6 +66,27 @@ def table_from(
     if _is_arrow(data) and hasattr(data, "schema"):
         return with_saved_index(table, data.schema, len(table))
     return table
+
+
+def _table_of_pictures(data: Any, first_row: int) -> Table | None:
+    """Makes a table of an array of pictures and any columns beside it, if the data has one."""
+    named = data if isinstance(data, Mapping) else {"": data}
+    names = [name for name, values in named.items() if holds_pictures(values)]
+    if not names:
+        return None
+    span, others = Span(_SOURCE), {name: named[name] for name in named if name != names[0]}
+    if names[1:]:
+        raise error("not-a-table", "the data has more than one array of pictures", span)
+    pictures = check_picture_array(named[names[0]], span)
+    places = Places.within(_SOURCE, range(first_row, first_row + len(pictures)))
+    beside = table_from(others, first_row=first_row).columns if others else ()
+    if beside and len(beside[0]) != len(pictures):
+        message = f"there are {len(pictures):,} pictures, and {len(beside[0]):,} rows beside them"
+        raise error("not-a-table", message, span)
+    pixels, picture = make_pixel_columns(pictures, places)
+    if shared := [column.name for column in beside if column.name in picture.names]:
+        raise error("repeated-column", f"a pixel is named `{shared[0]}` too", span, "rename it")
+    return Table((*pixels, *beside), places, picture=picture)
 
 
 def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0) -> Table:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nnspec.diagnostics import Span, error
 from nnspec.table.column import NumberColumn, Places
 from nnspec.table.limits import MOST_UNITS
 
+_MOST_COLOURS = 4
 _ROWS_TURNED = 256  # at a time, so that the cache holds what is read
 
 
@@ -35,6 +37,37 @@ def check_picture_size(shape: tuple[int, ...], span: Span, advice: str | None = 
     if (count := math.prod(shape)) > MOST_UNITS:
         finding = f"a picture of {spell_shape(shape)} has {count:,} values"
         raise error("too-large", f"{finding}, and the limit is {MOST_UNITS:,}", span, advice)
+
+
+def holds_pictures(values: Any) -> bool:
+    """Tells whether this is an array of three or four dimensions, or a list that stacks to one."""
+    is_list = isinstance(values, list | tuple) and len(values) > 0
+    return (
+        getattr(values[0], "ndim", 0) in (2, 3) if is_list else getattr(values, "ndim", 0) in (3, 4)
+    )
+
+
+def check_picture_array(values: Any, span: Span) -> Array:
+    """Returns pictures from Python as one array of numbers, or says why they cannot be."""
+    if isinstance(values, list | tuple) and len({np.shape(picture) for picture in values}) > 1:
+        raise error("picture-size", "the pictures have several shapes", span, "resize them")
+    pictures = np.asarray(values)
+    if np.ma.is_masked(values):
+        pictures = values.astype(np.float64).filled(np.nan)
+    if not pictures.size:
+        raise error("no-rows", "the array holds no pixel", span)
+    if pictures.dtype.kind not in "buif":
+        message = f"an array of {pictures.ndim} dimensions is pictures, and must hold numbers"
+        raise error("not-a-table", message, span, "convert it with `astype(float)`")
+    height, width, channels = (*pictures.shape, 1)[1:4]
+    if min(width, channels) > _MOST_COLOURS and (
+        height == 3 or (height == 1 and width == channels)
+    ):
+        message = f"the pictures are {spell_shape(pictures.shape[1:])}, with their channels first"
+        raise error("picture-size", message, span, "put them last, with `transpose(0, 2, 3, 1)`")
+    check_picture_size(pictures.shape[1:], span)
+    is_usual = pictures.dtype in (np.uint8, np.float32, np.float64)
+    return pictures if is_usual else pictures.astype(np.uint8 if pictures.dtype == bool else float)
 
 
 def make_pixel_columns(pictures: Array, places: Places) -> tuple[tuple[NumberColumn, ...], Picture]:

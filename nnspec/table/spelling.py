@@ -75,9 +75,9 @@ def flag_decimal_comma_file(table: Table) -> Table:
 
 def style_to_store(column: Column) -> Style:
     """Returns the style that a model stores for a training column of numbers, dates or times."""
-    values = column.numbers()
-    # The first few rows usually settle it.
-    has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
+    values = column.compact_numbers()
+    parts = (values[:100], values) if values.dtype.kind == "f" else ()  # a few rows often settle it
+    has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in parts)
     style = replace(column.style, whole=not has_fractions)
     if not style.is_date:
         return style

@@ -35,7 +35,7 @@ from nnspec.registry import load_registry
 from nnspec.support.files import check_destination, write_file
 from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.support.serialise import Codec
-from nnspec.table import Style
+from nnspec.table import Picture, Style
 
 PluginFiles = tuple[str | Path, ...]
 
@@ -97,6 +97,8 @@ def _model_record(model: ModelParts) -> dict[str, Any]:
     plain = {
         **{key: getattr(source.data, key) for key in _OF_THE_DATA},
         **{key: getattr(source, key) for key in _OF_THE_SOURCE},
+        "picture": source.picture
+        and {"shape": source.picture.shape, "columns": source.picture.columns},
         "typical": source.typical.cells,
         "dummies": source.typical.dummies,
         "seen": {"is_complete": seen.is_complete, "spared": seen.spared, "sets": sets},
@@ -225,10 +227,18 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
         seen=seen,
         labels={name: tuple(labels) for name, labels in record["labels"].items()},
         headings=record["headings"],
+        picture=record["picture"] and _restore_picture(record["picture"]),
     )
     _require(source.absent_weights <= network.weight_count, "it lacks more weights than it has")
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
+
+
+def _restore_picture(record: Any) -> Picture:
+    height, width, channels = map(int, record["shape"])
+    is_whole = height * width * channels == len(set(record["columns"])) == len(record["columns"])
+    _require(is_whole, "its picture does not have a column for each pixel")
+    return Picture((height, width, channels), tuple(record["columns"]))
 
 
 def _restore_typical_row(record: Any, encoding: Encoding) -> TypicalRow:
