@@ -1,12 +1,14 @@
 """The compiler's own checks, for a text that changes with every key."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from nnspec.compiler import Compiled, Memo, compile_spec, data_table
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.diagnostics import Diagnostic, Span, SpecError
 from nnspec.editor.cursor import let_names
+from nnspec.graph.windows import describe_shape
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.vocabulary import LAYERS
 from nnspec.registry import Registry
@@ -16,13 +18,21 @@ from nnspec.views.plan import describe_layer
 Columns = Mapping[str, str]  # each column's name, and what it holds
 
 
+class LayerSize(NamedTuple):
+    """A stated layer's line, its sizes in words, and the shape that it gives."""
+
+    span: Span
+    description: str
+    shape: str  # empty in a network without shapes, whose lines show their sizes themselves
+
+
 @dataclass(frozen=True)
 class Analysis:
     """What the compiler finds in one text."""
 
     text: str
     diagnostics: list[Diagnostic]
-    sizes: Mapping[tuple[int, int], str] = field(default_factory=dict)  # by each layer's keyword
+    layers: Sequence[LayerSize] = ()
 
 
 @dataclass
@@ -62,8 +72,8 @@ class Analyser:
         return {**self.memo.cached("columns", table, lambda: _describe_columns(table)), **made}
 
 
-def _describe_layers(compiled: Compiled) -> dict[tuple[int, int], str]:
-    """Gives each stated layer's sizes, by its line and column, unless a search varies them."""
+def _describe_layers(compiled: Compiled) -> list[LayerSize]:
+    """Gives each stated layer's sizes, unless a search varies them."""
     spec, search = parse(compiled.text, compiled.name), compiled.search
     networks = [] if search else [(spec, compiled.fitted.network)]
     varied = {dimension.within for dimension in search.dimensions} if search else set()
@@ -71,11 +81,13 @@ def _describe_layers(compiled: Compiled) -> dict[tuple[int, int], str]:
         if (0, option) not in varied:
             _, fitted = compiled.candidates[str(candidate.values[0])]
             networks.append((replace(spec, statements=candidate.block), fitted.network))
-    sizes = {}
+    sizes = []
     for tree, network in networks:
         spans = [line.span for line in tree.block("network") if line.keyword.key in LAYERS]
         for span, layer in zip(spans, network.layers, strict=False):  # the output may be unstated
-            sizes[span.line, span.column] = f"{layer.name}: {describe_layer(network, layer)}"
+            description = f"{layer.name}: {describe_layer(network, layer)}"
+            shape = describe_shape(layer.shape) if network.input_shape else ""
+            sizes.append(LayerSize(span, description, shape))
     return sizes
 
 

@@ -18,6 +18,7 @@ from nnspec.language.vocabulary import (
     STATEMENTS,
     british,
 )
+from nnspec.protocols import LayerTraits
 from nnspec.registry import Plugin, Registry
 from nnspec.registry.plugin import PluginSetting, alternatives
 from nnspec.wording import as_column, spelt
@@ -84,11 +85,19 @@ class Offers:
             yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
         elif not cursor.words:
             lines = SETTINGS.get(cursor.block, {}) if cursor.block else STATEMENTS
-            if cursor.is_in_plugin_layer:
+            if self._has_few_settings:
                 lines = {name: lines[name] for name in PLUGIN_LAYER_SETTINGS}
             yield from (Offer(name, "keyword", help=str(term)) for name, term in lines.items())
         else:
             yield from self._after_keyword()
+
+    @property
+    def _has_few_settings(self) -> bool:
+        """Whether the cursor is in the block of a layer whose plugin starts its own parameters."""
+        if not (self.cursor.is_in_plugin_layer and self.cursor.stems):
+            return False
+        plugin = self.registry.find("layer", self.cursor.stems[-1])
+        return not LayerTraits.of(plugin and plugin.definition).initialised
 
     def find(self, name: str) -> Offer | None:
         every = list(self)
@@ -115,7 +124,7 @@ class Offers:
             yield from self._in_condition(keyword)
         elif keyword in LAYERS:
             yield from self._in_layer()
-        elif self.cursor.is_in_plugin_layer:
+        elif self._has_few_settings:
             yield from _values(["weights"]) if keyword == "freeze" else self._searches()
         else:
             yield from _values(CHOICES.get(keyword, ()) + _OTHER_WORDS.get(keyword, ()))
@@ -160,12 +169,14 @@ class Offers:
         elif words == ["hidden"]:
             yield Offer("auto", "value", help="Half the sum of the inputs and the outputs.")
             yield from self._searches()
-        elif words == ["layer"] or (cursor.keyword == "layer" and cursor.brackets):
+        elif words == ["layer"] or (
+            cursor.keyword == "layer" and cursor.brackets and not words[2:]
+        ):
             yield from self._plugins("layer")
             yield from self._searches()
         elif words[-1] != "as":
             yield from (Offer(word, "keyword") for word in ("as", "from"))
-            if cursor.keyword != "layer":
+            if cursor.keyword != "layer" or len(words) == 2 or cursor.brackets:
                 yield from self._plugins("activation")
                 yield from self._searches()
 
@@ -195,6 +206,7 @@ class Offers:
 
     def called_plugin(self, call: Bracket) -> Plugin | None:
         kind = "encoder" if self.cursor.block == "encode" else PLUGIN_KINDS.get(self.cursor.keyword)
+        kind = "activation" if kind == "layer" and self.cursor.words[2:] else kind
         name = british(call.call or "")
         return next((p for p in self.registry if (p.kind, british(p.name)) == (kind, name)), None)
 

@@ -88,6 +88,7 @@ def create_server(analyser: Analyser) -> Server:
     triggers = types.CompletionOptions(trigger_characters=["(", ",", ".", '"', ":"])
     server.feature(types.TEXT_DOCUMENT_COMPLETION, triggers)(complete)
     server.feature(types.TEXT_DOCUMENT_HOVER)(hover)
+    server.feature(types.TEXT_DOCUMENT_INLAY_HINT)(show_shapes)
     in_calls = types.SignatureHelpOptions(trigger_characters=["(", ",", "="])
     server.feature(types.TEXT_DOCUMENT_SIGNATURE_HELP, in_calls)(signature_help)
     fixes = types.CodeActionOptions(code_action_kinds=[types.CodeActionKind.QuickFix])
@@ -116,6 +117,9 @@ async def check(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
             if is_current():
                 ls.analyses[uri] = analysis
                 ls.publish(document, analysis.diagnostics)
+                workspace = ls.client_capabilities.workspace
+                if workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support:
+                    ls.workspace_inlay_hint_refresh(None)
 
 
 def forget(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
@@ -166,11 +170,26 @@ def hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
     detail, analysis = offer.detail, ls.analyses.get(document.uri)
     if analysis and analysis.text == document.source:
         column = start - _offset(document, types.Position(params.position.line, 0))
-        detail = analysis.sizes.get((params.position.line + 1, column + 1)) or detail
+        sizes = {(x.span.line, x.span.column): x.description for x in analysis.layers}
+        detail = sizes.get((params.position.line + 1, column + 1)) or detail
     # A column's name is the user's own text, so it stays out of the Markdown.
     heading = f"`{detail}`" if detail and offer.kind != "column" else detail
     text = "\n\n".join(filter(None, [heading, offer.help]))
     return types.Hover(_markdown(text)) if text else None
+
+
+def show_shapes(ls: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
+    """Returns a hint after each layer's line with the shape that the layer gives."""
+    document = ls.document(params.text_document)
+    analysis, hints = ls.analyses.get(document.uri), []
+    layers = analysis.layers if analysis and analysis.text == document.source else ()
+    for span, description, shape in layers:
+        row = span.line - 1
+        if shape and params.range.start.line <= row <= params.range.end.line:
+            before = document.lines[row][: span.column - 1 + span.length].rstrip()
+            place = types.Position(row, document.position_codec.client_num_units(before))
+            hints.append(types.InlayHint(place, shape, tooltip=description, padding_left=True))
+    return hints
 
 
 def signature_help(ls: Server, params: types.SignatureHelpParams) -> types.SignatureHelp | None:

@@ -19,6 +19,17 @@ _OTHER_NAMES = {
     "silu": "swish",
     "hardlim": "step threshold heaviside",
     "elliott": "elliotsig softsign elliot_symmetric",
+    "conv": "conv1d conv2d convolution convolution1d convolution2d convolution2dlayer",
+    "max_pool": "maxpool maxpool1d maxpool2d max_pool1d max_pool2d maxpooling maxpooling1d "
+    "maxpooling2d max_pooling maxpooling2dlayer pool pooling",
+    "average_pool": "avgpool avgpool1d avgpool2d avg_pool avg_pool1d avg_pool2d averagepool "
+    "averagepooling1d averagepooling2d average_pooling mean_pool",
+    "batch_norm": "batchnorm batchnorm1d batchnorm2d batchnormalization batch_normalization bn",
+    "add": "residual sum",
+    "shape": "input_shape reshape image_size",
+    "filters": "out_channels channels",
+    "size": "kernel kernel_size pool_size",
+    "stride": "strides",
     "plain": "sgd gd traingd backprop backpropagation gradient_descent delta_rule learnwh",
     "smoothed_momentum": "traingdm",
     "adaptive": "traingda traingdx vlbp",
@@ -89,6 +100,7 @@ _PART = rf'{_SHARE}|{_WHOLE}|none|declared|from .+|".+"|\w+\(.*\)'
 _ROWS = r"\[ *\[.*\]"
 _SHAPES = {
     "weights mask": _ROWS,
+    "shape": r"\[ *\d+(?: *, *\d+){1,2} *\]",
     "biases": r"\[[^\[]+\]|none",
     "dropout average interval": _SHARE,
     "l1 decay": _AMOUNT,
@@ -122,6 +134,7 @@ _TRANSLATED = {  # our plugins that other tools name otherwise, by the setting t
     "optimiser": "plain smoothed_momentum adaptive rprop lbfgs levenberg_marquardt bayesian",
     "loss": "cross_entropy mse mae",
     "init": "glorot he nguyen_widrow",
+    "layer": "conv max_pool average_pool batch_norm add",
 }
 
 # Other tools' settings that are said in another way here: the reason, the block, the line, the
@@ -169,6 +182,30 @@ _HABITS = {
     "table": ("", None, "data table {{ ... }}", "", ""),
 }
 _HABIT_OF = {name: habit for names, habit in _HABITS.items() for name in names.split()}
+# Other tools' layers that are said in another way here, by their names without `_`, `1d` or `2d`.
+_LAYER_HABITS = {
+    "flatten": "`hidden` and `output` see their sources as one flat vector, so remove this line",
+    "globalaveragepooling globalaveragepool globalavgpool adaptiveavgpool": (
+        "write `layer average_pool(all)`"
+    ),
+    "globalmaxpooling globalmaxpool adaptivemaxpool": "write `layer max_pool(all)`",
+    "concat concatenate cat": "a layer joins its sources itself: name them after its `from`",
+    "zeropadding zeropad pad": "a convolution pads for itself: `layer conv(8, padding = same)`",
+}
+_LAYER_HABIT_OF = {name: text for names, text in _LAYER_HABITS.items() for name in names.split()}
+_ARGUMENT_HABITS = {  # of layers: for an argument that a layer lacks, or whose value is wrong
+    "activation": "a function follows the brackets: `layer conv(8) relu`",
+    "in_channels num_features": "a layer takes that from its source, so remove it",
+    "input_shape": "the inputs' shape has a line of its own: `shape [28, 28, 3]`",
+    "bias use_bias": "to do without biases, end the line with `{ biases none }`",
+    "conv.padding": "`padding = same` adds the zeros that keep the picture's size, such as 1 on "
+    "each side for a `size` of 3; `valid` adds none",
+    "max_pool.stride max_pool.strides average_pool.stride average_pool.strides": (
+        "a pool's tiles do not overlap, so its stride is its `size`"
+    ),
+    "batch_norm.momentum": "it counts its channels for itself, so `layer batch_norm` is enough",
+}
+_ARGUMENT_HABIT_OF = {x: text for names, text in _ARGUMENT_HABITS.items() for x in names.split()}
 _LAYER_NAMES = re.compile(r"hidden.+|dense|layers|neurons|units|nodes")
 _SHARED = {
     "candidate": "close the one before it with `}`",
@@ -188,6 +225,22 @@ def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnos
     if near := nearest(name, known) or translation(name, known, misspelt=True):
         return Diagnostic(code, message, span, f"the nearest name is `{near}`", replacement=near)
     return Diagnostic(code, message, span, f"use {listing(known, 'or')}" if known else None)
+
+
+def advise_on_layer(name: str) -> str | None:
+    """Says what to write for another tool's layer, if it is no layer of its own here."""
+    return _LAYER_HABIT_OF.get(re.sub(r"_|[12]d$", "", name.lower()))
+
+
+def advise_on_layer_argument(layer: str, argument: str) -> str | None:
+    """Says what to write for an argument of a layer that is used as another tool would have it."""
+    name = argument.lower()
+    return _ARGUMENT_HABIT_OF.get(f"{layer}.{name}") or _ARGUMENT_HABIT_OF.get(name)
+
+
+def advise_on_lone_function(function: str) -> str:
+    """Says where an activation belongs that has been given a line of its own."""
+    return f"a function ends its layer's line: `hidden 4 {function}` or `layer conv(8) {function}`"
 
 
 def translation(name: str, known: Collection[str], misspelt: bool = False) -> str | None:
@@ -247,6 +300,8 @@ def _advise(key: str, name: str, rest: str, block: str | None) -> str | None:
         return f"a condition goes on only if the line before ends in `{key}`"
     if block == "candidate" and homes(name) == [None]:
         return _SHARED.get(name, f"all the candidates share it: move `{name}` outside their blocks")
+    if block == "network" and not homes(key) and (advice := _advise_in_network(key, rest)):
+        return advice
     if name == "inputs" and (block == "network" or _NUMBER.match(rest)):
         return _INPUT_LAYER
     if name == "train" and block == "split":
@@ -282,6 +337,17 @@ def _advise(key: str, name: str, rest: str, block: str | None) -> str | None:
         if _fits(name, home, rest):
             return _say_where(f"{name} {rest}", home, block)
     return _say_where(example(name, homes(name)[0]), homes(name)[0], block)
+
+
+def _advise_in_network(key: str, rest: str) -> str | None:
+    """Gives advice on a line of `network` that starts with a function or another tool's layer."""
+    if not rest and (function := _find_function(key)) and function != "softmax":
+        return advise_on_lone_function(function)
+    if layer := translation(key, _TRANSLATED["layer"].split()):
+        return f"write `layer {layer}{rest if rest.startswith('(') else ''}`"
+    if key == "input" and _fits("shape", "network", rest):
+        return f"write `shape {rest}`"
+    return advise_on_layer(key)
 
 
 def _fits(name: str, home: str | None, values: str) -> bool:

@@ -149,6 +149,9 @@ def _advise_in_brackets(situation: Situation) -> str | None:
     found = situation.found.text
     if _is_matlab_matrix(situation):
         return "each row is a list of its own: `[[1, 2], [3, 4]]`"
+    is_product = re.fullmatch(r"\d+(x\d+)+", situation.previous + found)
+    if is_product or (found == "(" and situation.previous in ("=", "(", ",")):
+        return "a list stands in square brackets, with commas: `[3, 5]`"
     if "EQUAL" in situation.accepted and (found == ":" or _starts_value(found)):
         return "name an argument with `=`: `rate = 0.1`"
     if "COMMA" in situation.accepted and _starts_value(found):

@@ -241,7 +241,8 @@ def describe(schema: Schema, plural: bool = False) -> str:
     """Says in words what a schema accepts, such as `a number, at least 0 and below 1`."""
     if "anyOf" in schema:
         shared = {key: schema[key] for key in _BOUNDS if key in schema}
-        return " or ".join(describe(branch | shared, plural) for branch in schema["anyOf"])
+        branches = [describe(branch | shared, plural) for branch in schema["anyOf"]]
+        return ("; or " if sum("," in branch for branch in branches) > 1 else " or ").join(branches)
     if "enum" in schema:
         return joined([f"`{spelt(choice)}`" for choice in schema["enum"]], "or")
     if "type" not in schema:

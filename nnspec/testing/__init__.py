@@ -12,12 +12,15 @@ import numpy as np
 
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.registry import Plugin, Registry, load_registry
+from nnspec.support.serialise import Schema
 from nnspec.testing import layers
 from nnspec.testing.formulas import slope_matches, stays_finite, traces
 from nnspec.testing.runs import descends, engines_agree, repeats_its_rows
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 
 __all__ = ["Finding", "assert_plugin", "check_plugin"]
+
+_COUNT = 4
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,17 @@ def assert_plugin(
 def check_plugin(
     registry: Registry, plugin: Plugin, settings: Mapping[str, Any] | None = None
 ) -> list[Finding]:
-    """Runs the checks for its kind. Settings that are not given take their defaults."""
-    needed = [setting for setting in plugin.parameters if setting.required]
+    """Runs the checks for its kind. Settings that are not given take their defaults.
+
+    A layer's counts that have no default, such as its filters, are given a small number.
+    """
+    required = [x for x in plugin.parameters if x.required and x.name not in (settings or {})]
+    counts = (x for x in required if plugin.kind == "layer" and x.schema.get("type") == "integer")
+    guessed = {x.name: _choose_count(x.schema) for x in counts}
+    needed = [setting for setting in required if setting.name not in guessed]
     if settings is None and needed:
         return [Finding("settings fit", "skipped", f"`{needed[0].name}` has no default to try")]
-    subject = PluginUnderTest(registry, plugin, settings or {})
+    subject = PluginUnderTest(registry, plugin, {**guessed, **(settings or {})})
     findings = [_run(settings_fit, subject)]
     for check in _CHECKS.get(plugin.kind, ()) if findings[0].status == "passed" else ():
         finding = _run(check, subject)
@@ -63,6 +72,10 @@ def settings_fit(subject: PluginUnderTest) -> None:
     plugin = subject.plugin
     if problems := plugin.problems({**plugin.defaults, **subject.settings}):
         raise Failed("; ".join(problem.message for problem in problems))
+
+
+def _choose_count(schema: Schema) -> int:
+    return int(max(schema.get("minimum", 1), min(schema.get("maximum", _COUNT), _COUNT)))
 
 
 def _run(check: Callable[[PluginUnderTest], None], subject: PluginUnderTest) -> Finding:

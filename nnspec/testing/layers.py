@@ -9,16 +9,17 @@ from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
 from nnspec.testing.formulas import EXTREMES, NUDGE
 from nnspec.testing.subject import Failed, PluginUnderTest
-from nnspec.tracing.layers import first_parameters, trace_layer
+from nnspec.tracing.layers import arrange_inputs, first_parameters, trace_layer
 
 
 class _Layer:
     """A layer's graph, in which the inputs are one more parameter, so that they have a gradient."""
 
     def __init__(self, subject: PluginUnderTest) -> None:
-        self.plugin, self.width = subject.create(), subject.width
-        steps = trace_layer(self.plugin, [(self.width,)]).steps
-        self.start = first_parameters(self.plugin, (self.width,), np.random.default_rng(0))
+        self.plugin = subject.create()
+        self.places = arrange_inputs(self.plugin, subject.source_shapes)
+        self.width, steps = self.places.size, trace_layer(self.plugin, subject.source_shapes).steps
+        self.start = first_parameters(self.plugin, self.places.shape, np.random.default_rng(0))
         inputs = Parameter("x", (self.width,), sum(array.size for array in self.start.values()))
         as_weights = Weights("x", self.width, parameter=inputs)
         made = rewritten(steps, lambda step: as_weights if isinstance(step, Input) else step)
@@ -47,11 +48,11 @@ class _Layer:
         *parts, x = np.split(flat.copy(), np.cumsum([v.size for v in self.start.values()], 0, int))
         named = zip(self.start.items(), parts, strict=True)
         p = {name: part.reshape(first.shape) for (name, first), part in named}
-        return np.asarray(self.plugin.forward(x, p), float)
+        return np.asarray(self.plugin.forward(x[self.places], p), float).ravel()
 
 
 def traces(subject: PluginUnderTest) -> None:
-    trace_layer(subject.create(), [(subject.width,)])
+    trace_layer(subject.create(), subject.source_shapes)
 
 
 def gradients_match(subject: PluginUnderTest) -> None:

@@ -1,5 +1,6 @@
 """Checks that put the plugin to work: a reader makes its rows, and others train a small network."""
 
+import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +12,11 @@ from nnspec.arrays import Floats
 from nnspec.dataset import locate_call_files, read
 from nnspec.dataset.repeats import comparison_keys
 from nnspec.diagnostics import SpecWarning
+from nnspec.graph.windows import Shape
 from nnspec.plan import Call
 from nnspec.protocols import FoldRule, LossTraits, OptimiserTraits
 from nnspec.registry import Registry
+from nnspec.table import numbered
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 from nnspec.training.result import Result
 from nnspec.wording import spelt_call
@@ -26,7 +29,7 @@ _DATA = {
     "count": np.round(np.exp(1 + _X / 2 + np.sin(7 * _X) / 3)),
 }
 _SPEC = """
-predict {target}; inputs a, b
+predict {target}; inputs {inputs}
 split {{ validation 25% }}
 network {{ {hidden}; output {output}; init {initialiser} }}
 train {{ precision double; restore last; loss {loss}; optimiser {optimiser}; {other} }}
@@ -35,6 +38,7 @@ stop when {stop}
 _PATIENT = "adam(rate = 0.01, epsilon = 0.001)"  # for gradients of any size
 _USUAL = {
     "target": "side",
+    "inputs": "a, b",
     "hidden": "hidden 3 tanh",
     "output": "sigmoid",
     "initialiser": "uniform(-1, 1)",
@@ -84,9 +88,10 @@ def _loss(result: Result) -> float:
 def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
     parts = _USUAL | {"stop": f"epoch >= {epochs}"} | _write_spec_parts(subject, epochs)
     text = _SPEC.format_map(parts)
+    data = _DATA if parts["inputs"] == _USUAL["inputs"] else _DATA | _draw_pixels(subject)
     files = [file.path for file in subject.registry.files]
     with warnings.catch_warnings(action="ignore", category=SpecWarning):  # the spec is ours
-        result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
+        result = api.compile(text, data=data, plugins=files).run(engine=engine, jobs=1)
     if result.model is None:
         raise Failed(f"training diverges at epoch {result.stopped.epoch}")
     return result
@@ -105,7 +110,7 @@ def _write_spec_parts(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
     if kind == "activation":
         return {"hidden": f"hidden 3 {call}"}
     if kind == "layer":
-        return {"hidden": f"hidden {subject.width} tanh; layer {call}", "optimiser": _PATIENT}
+        return {"optimiser": _PATIENT, **_write_layer_parts(subject.source_shapes, call)}
     if kind == "stopping_rule":
         return {"stop": f"{call} or epoch >= {epochs}"}
     if kind == "loss":
@@ -114,6 +119,28 @@ def _write_spec_parts(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
     if kind in _USUAL:
         return {kind: call}
     return {"other": f"batch 4; {kind} {call}"}
+
+
+def _write_layer_parts(shapes: list[Shape], call: str) -> dict[str, str]:
+    """Writes the layer's line after those of its sources, which learn only through it."""
+    names = [f"source{number}" for number in range(len(shapes))]
+    match shapes[0]:
+        case (units,):
+            source, opening, parts = f"hidden {units} tanh", [], {}
+        case (height, width, channels):
+            source, opening = f"layer conv({channels}, size = 1) tanh", [f"shape {[height, width]}"]
+            parts = {"inputs": f"p1..p{height * width}"}
+        case _:
+            raise Skipped("no built-in layer gives the shape that it takes")
+    lines = [*opening, *(f"{source} as {name} from input" for name in names)]
+    return parts | {"hidden": "; ".join([*lines, f"layer {call} from {', '.join(names)}"])}
+
+
+def _draw_pixels(subject: PluginUnderTest) -> dict[str, Floats]:
+    """Makes the columns of grey pictures for a shaped layer, whose brightness tells the class."""
+    random, count = np.random.default_rng(0), math.prod(subject.source_shapes[0][:2])
+    pixels = _X - np.cos(5 * _X) + random.normal(size=(count, len(_X)))
+    return dict(zip(numbered("p", count), pixels, strict=True))
 
 
 def _choose_target(loss: LossTraits, registry: Registry) -> dict[str, str]:

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from nnspec.diagnostics import SpecError
+from nnspec.graph.windows import Shape, describe_shape
+from nnspec.protocols import LayerTraits
 from nnspec.registry import Plugin, Registry
-from nnspec.tracing.layers import first_parameters, trace_layer
+from nnspec.tracing.layers import arrange_inputs, first_parameters, trace_layer
 
 # The numbers of inputs to offer a layer, since it may take only some. Square pictures come last.
 MOST_PLAIN_WIDTH, MOST_SIDE = 1024, 64
@@ -22,6 +25,14 @@ _WIDTHS: dict[int, None] = dict.fromkeys(
         for channels in range(1, min(64, MOST_SIDE**2 // side**2) + 1)
     ]
 )
+
+# The shapes to offer a `shaped` layer: pictures, signals, and then what other layers may give.
+_SHAPES: list[Shape] = [
+    *((side, side, channels) for side in (6, 8, 12, 16, 28, 32) for channels in (2, 1, 3, 4, 8)),
+    *((1, length, channels) for length in (12, 16, 64) for channels in (2, 1, 3, 4, 8)),
+    *((length, channels) for length in (6, 8) for channels in (4, 8, 3)),
+    (12,),
+]
 
 
 class Failed(Exception):
@@ -42,20 +53,25 @@ class PluginUnderTest:
         return self.plugin.create(self.settings)
 
     @cached_property
-    def width(self) -> int:
-        """Finds a number of inputs for which a layer's own Python gives some output."""
+    def source_shapes(self) -> list[Shape]:
+        """Finds shapes for a layer's sources, from which its own Python gives some output."""
         layer, random = self.create(), np.random.default_rng(0)
-        for width in _WIDTHS:
-            with suppress(Exception):  # the plugin's own, by which it refuses this width
-                start = first_parameters(layer, (width,), random)
-                if np.size(layer.forward(random.uniform(0.1, 1, width), start)):
-                    return width
-        first = next(iter(_WIDTHS))
+        traits = LayerTraits.of(layer)
+        shapes = _SHAPES if traits.shaped else [(width,) for width in _WIDTHS]
+        counts = (2, 3) if traits.stacked else (1,)
+        for shape, count in product(shapes, counts):
+            with suppress(Exception):  # the plugin's own, by which it refuses these inputs
+                given = arrange_inputs(layer, [shape] * count).shape
+                start = first_parameters(layer, given, random)
+                if np.size(layer.forward(random.uniform(0.1, 1, given), start)):
+                    return [shape] * count
+        first = shapes[:1] * counts[0]
         try:
-            trace_layer(layer, [(first,)])
+            trace_layer(layer, first)
         except SpecError as fault:
             tried = f"no number of inputs up to {MOST_PLAIN_WIDTH:,} suits it, nor a square picture"
+            tried = "no small picture or signal suits it" if traits.shaped else tried
             cause = fault.diagnostics[0]
-            message = f"{cause.message} (with {first} inputs; {tried})"
+            message = f"{cause.message} (with {describe_shape(first[0])} inputs; {tried})"
             raise SpecError(replace(cause, message=message)) from None
         return first

@@ -18,12 +18,13 @@ from nnspec.graph.views import View
 from nnspec.graph.windows import Shape, describe_shape
 from nnspec.protocols import LayerPlugin, LayerTraits, WrongShape
 from nnspec.tracing.formulas import code_of, plugin_name
-from nnspec.tracing.tensor import Tape
+from nnspec.tracing.tensor import Tape, TooLarge
 from nnspec.wording import snake_case
 
 MOST_PARAMETERS = 50_000_000  # of one layer
 MOST_VALUES = 10_000_000  # that one example's pass through a layer works out
 MOST_STEPS = 2000
+SMALLER_PICTURES = "use fewer channels, smaller windows or a longer stride, or shrink the pictures"
 WHAT_COMPILES = (
     "`forward` may use element-wise NumPy, `@`, `sum`, `mean`, `var`, `max`, `np.linalg.norm`, "
     "`reshape`, `.T`, slices, `np.pad`, `sliding_window_view` and `np.concatenate`"
@@ -65,13 +66,13 @@ def trace_layer(plugin: LayerPlugin, shapes: Sequence[Shape]) -> TracedLayer:
     """
     random, places = _LimitedGenerator(np.random.PCG64(0)), arrange_inputs(plugin, shapes)
     start = first_parameters(plugin, places.shape, random)
-    # Not at the start itself, where ones and zeros would hide a difference.
-    probe = {name: array + random.uniform(0, 0.1, array.shape) for name, array in start.items()}
-    x = random.uniform(0.1, 1, places.size) * random.choice([-1, 1], places.size)
     with _blaming(plugin, "forward"):
         steps, shape = _record_steps(plugin, places, start)
         if fault := impurity(plugin, "forward", arrays=True):
             raise fault
+        # Not at the start itself, where ones and zeros would hide a difference.
+        probe = {name: array + random.uniform(0, 0.1, array.shape) for name, array in start.items()}
+        x = random.uniform(0.1, 1, places.size) * random.choice([-1, 1], places.size)
         flat = np.concatenate([np.empty(0), *probe.values()], axis=None)
         graph = Graph({"output": steps[-1]})
         outputs = graph.values({"x": x[:, None]}, flat)[steps[-1]][:, 0]
@@ -128,7 +129,8 @@ def _check_traits(traits: LayerTraits, steps: Sequence[Operation], shape: Shape)
 
 def _record_steps(plugin: LayerPlugin, places: Indexes, start: Mapping[str, Floats]) -> TracedLayer:
     inputs = places.size
-    tape, parameters, place = Tape("step", max(MOST_PARAMETERS, inputs)), {}, 0
+    most_elements = max(MOST_VALUES, inputs, *(array.size for array in start.values()))
+    tape, parameters, place = Tape("step", most_elements), {}, 0
     for name, values in start.items():
         weights = Weights(name, values.size, parameter=Parameter(name, values.shape, place))
         parameters[name] = tape.tensor(View.of(weights, *values.shape))
@@ -147,14 +149,14 @@ def _record_steps(plugin: LayerPlugin, places: Indexes, start: Mapping[str, Floa
         raise Untraceable(f"it takes more than {MOST_STEPS} operations; work on whole arrays")
     count = sum(step.size for step in steps if not isinstance(step, Weights))
     if count > MOST_VALUES:
-        raise ValueError(
-            f"it works out {count:,} values for each example, and the limit is {MOST_VALUES:,}"
+        raise _TooMany(
+            f"works out {count:,} values for each example, and the limit is {MOST_VALUES:,}"
         )
     return TracedLayer(tuple(steps), output.shape or (1,))
 
 
 class _TooMany(Exception):
-    """More parameters than a layer may have."""
+    """More parameters or values than a layer may have."""
 
 
 def _check_count(count: int) -> None:
@@ -192,10 +194,14 @@ def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
             yield
     except SpecError:
         raise
-    except (_TooMany, MemoryError) as fault:
-        cause = fault if isinstance(fault, _TooMany) else "needs more memory than there is"
-        place = line_in(code, fault)
-        raise error("too-large", f"{layer} {cause}", place, "use fewer units or inputs") from fault
+    except (_TooMany, TooLarge, MemoryError) as fault:
+        cause = "needs more memory than there is" if isinstance(fault, MemoryError) else fault
+        cause = f"is too large: {fault}" if isinstance(fault, TooLarge) else cause
+        # A picture's size is the spec's doing, and not the plugin's.
+        is_shaped = LayerTraits.of(plugin).shaped
+        place = None if is_shaped else line_in(code, fault)
+        advice = SMALLER_PICTURES if is_shaped else "use fewer units or inputs"
+        raise error("too-large", f"{layer} {cause}", place, advice) from fault
     except Untraceable as fault:
         place = line_in(code, fault)
         message = f"{layer} does not compile: {fault}"

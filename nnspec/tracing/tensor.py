@@ -28,6 +28,10 @@ MOST_OPERATIONS = 500
 MOST_NODES = 1000  # in the formula of one operation
 
 
+class TooLarge(Untraceable):
+    """An array with more elements than the recording allows."""
+
+
 class Tape:
     """The operations of one recording. With `wide`, single numbers are in double precision."""
 
@@ -66,8 +70,8 @@ class Tape:
         return self.given(numbers != 0) if array.dtype == bool else numbers
 
     def check(self, shape: Sequence[int]) -> None:
-        if not 0 < math.prod(shape) <= self.most_elements:
-            raise Untraceable(
+        if not 0 < (size := math.prod(shape)) <= self.most_elements:
+            raise (TooLarge if size else Untraceable)(
                 f"it makes an array of shape {tuple(shape)}, "
                 f"but each must have from 1 to {self.most_elements:,} elements"
             )
@@ -355,6 +359,7 @@ def _pad(
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise Untraceable(f"`pad` with `mode={mode!r}` does not compile")
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    tape.check((widths.sum(axis=1) + array.shape).tolist())
     numbers = np.arange(array.size).reshape(array.shape)
     spare = {"constant_values": array.size} if mode == "constant" else {}
     places = np.pad(numbers, widths, mode, **spare)  # type: ignore[call-overload]

@@ -20,15 +20,17 @@ from nnspec.formula.node import Node, variables
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
 from nnspec.graph.operations import Input, Map, MatMul, Pooling, Reduce
-from nnspec.graph.windows import describe_shape
+from nnspec.graph.windows import Shape, describe_shape
 from nnspec.lowering import wire_layers
 from nnspec.lowering.wiring import locate_sources
 from nnspec.network.layers import Head, Layer, LayerSource, Network
 from nnspec.plan import Plan, PlannedLayer
 from nnspec.protocols import LayerTraits
+from nnspec.tracing.layers import SMALLER_PICTURES
 from nnspec.wording import counted, joined
 
 MAX_WEIGHTS = 50_000_000
+MAX_TOTAL_UNITS = 10_000_000
 
 Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
 
@@ -54,8 +56,13 @@ def wire(
                 advise = partial(_add_shape_advice, traits, network, sources, dataset, encoding)
                 raise SpecError(*map(advise, fault.diagnostics)) from fault
         if declared.layer.plugin:
-            _check_unit_limit(declared, layer.size)
+            _check_unit_limit(declared, layer.size, layer.axes)
         network = replace(network, layers=(*network.layers, layer))
+        if (units := sum(network.sizes.values())) > MAX_TOTAL_UNITS:
+            message = (
+                f"the layers so far have {units:,} units, and the limit is {MAX_TOTAL_UNITS:,}"
+            )
+            raise error("too-large", message, declared.line.span, "use fewer or smaller layers")
     _check_weight_count(network, stated)
     return network
 
@@ -81,10 +88,12 @@ def _add_shape_advice(
     return replace(fault, help=advice if is_told else "; ".join(filter(None, [given, advice])))
 
 
-def _check_unit_limit(declared: StatedLayer, units: object) -> None:
+def _check_unit_limit(declared: StatedLayer, units: object, shape: Shape = ()) -> None:
     if isinstance(units, int) and units > MAX_UNITS:
-        message = f"`{declared.layer.name}` has {units:,} units, and the limit is {MAX_UNITS:,}"
-        raise error("too-large", message, declared.line.span, "use a smaller layer")
+        size = f"{describe_shape(shape)} = {units:,}" if shape else f"{units:,}"
+        message = f"`{declared.layer.name}` has {size} units, and the limit is {MAX_UNITS:,}"
+        advice = SMALLER_PICTURES if shape else "use a smaller layer"
+        raise error("too-large", message, declared.line.span, advice)
 
 
 def _check_weight_count(network: Network, stated: list[StatedLayer]) -> None:

@@ -8,7 +8,7 @@ from nnspec.compiler.common import values
 from nnspec.compiler.context import Context, SkipCheck, locate_errors_at, need
 from nnspec.dataset import file_arguments, takes_path
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.language.advice import unknown
+from nnspec.language.advice import advise_on_layer_argument, unknown
 from nnspec.language.tree import ColumnRange, Invocation, List, Named, Number, String, Value, Word
 from nnspec.language.vocabulary import british
 from nnspec.plan import Call
@@ -39,6 +39,8 @@ def read_call(
     for name in [name for name in given if name not in schemas]:
         fault = unknown("argument", name, given.pop(name)[0], list(schemas))
         message = f"`{plugin.name}` has no argument `{name}`"
+        if kind == "layer" and (habit := advise_on_layer_argument(plugin.name, name)):
+            fault = replace(fault, help=habit, replacement=None)
         context.report(replace(fault, message=message, help=fault.help or "it takes none"))
     arguments = {name: preset[name] for name in schemas if preset and name in preset}
     for name, (_, item) in given.items():
@@ -51,7 +53,8 @@ def read_call(
             is_whole = _takes_only_integers(schemas[problem.argument])
             is_fraction = isinstance(item, Number) and not item.is_whole
             code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
-            context.error(code, problem.message, item.span, problem.help)
+            habit = kind == "layer" and advise_on_layer_argument(plugin.name, problem.argument)
+            context.error(code, problem.message, item.span, habit or problem.help)
         elif context.failures == before:
             context.error("wrong-argument", problem.message, value.span, problem.help)
     if context.failures > before:

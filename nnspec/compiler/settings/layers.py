@@ -6,8 +6,14 @@ from nnspec.compiler.common import values
 from nnspec.compiler.common.values import setting_name
 from nnspec.compiler.context import Context
 from nnspec.compiler.settings.calls import StatedCall, find_named_plugin, read_call, read_calls
-from nnspec.diagnostics import error
-from nnspec.language.advice import hidden_lines, means_hidden
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.language.advice import (
+    advise_on_layer,
+    advise_on_lone_function,
+    hidden_lines,
+    means_hidden,
+    translation,
+)
 from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
 from nnspec.language.vocabulary import PLUGIN_LAYER_SETTINGS, SETTINGS, example
 from nnspec.plan import Call, Matrix
@@ -55,10 +61,11 @@ def _refuse_layer_plugin_as_activation(context: Context, line: Statement) -> Non
 
 
 def _suggest_layer_line(plugin: Plugin, value: Value, line: Statement) -> str:
-    """Returns the `layer` line to suggest for a plugin, with any loose size as its `units`."""
+    """Returns the `layer` line to suggest for a plugin, with any loose size as an argument."""
     sizes = [size for size in line.values if isinstance(size, Number)]
-    if sizes and "units" in plugin.schema["properties"] and isinstance(value, Word):
-        return f"layer {plugin.name}(units = {brief(sizes[0])})"
+    counts = [x.name for x in plugin.parameters if x.name in ("units", "filters", "size")]
+    if sizes and counts and isinstance(value, Word):
+        return f"layer {plugin.name}({counts[0]} = {brief(sizes[0])})"
     return f"layer {brief(value, 60)}"
 
 
@@ -76,11 +83,19 @@ def _read_layer_plugin(context: Context, line: Statement) -> Call:
         message = f"`{function.name}` is an activation, not a layer"
         if function.parameters and isinstance(first, Invocation):  # its numbers are no sizes
             advice = f"write `hidden 4 {brief(first)}`"
+        elif written.removesuffix("()").isidentifier() and function.name != "softmax":
+            advice = advise_on_lone_function(function.name)
         raise error("wrong-kind", message, first.span, advice)
     name = first.name if isinstance(first, Invocation) else first
     if values.is_word(name, *SETTINGS["layer"]):
         advice = f"write `hidden 4 tanh {{ {example(str(name).lower(), 'layer')} }}`"
         raise error("wrong-kind", f"`{name}` is a setting, not a layer", first.span, advice)
+    if habit := advise_on_layer(str(name)):
+        raise error("unknown-layer", f"unknown layer `{brief(name)}`", name.span, habit)
+    ours = translation(str(name), context.registry.names("layer"))
+    if plugin := context.registry.find("layer", ours or ""):
+        message, advice = f"unknown layer `{name}`", f"here it is `{plugin.signature}`"
+        raise SpecError(Diagnostic("unknown-layer", message, name.span, advice, replacement=ours))
     if means_hidden(written):
         message = "`layer` names a plugin, and a plain layer is `hidden`"
         raise error("wrong-value", message, line.span, advice)
@@ -100,7 +115,9 @@ def _refuse_extra_values(context: Context, plugin: Plugin, value: Value, line: S
         elif find_named_plugin(context, "activation", extra):
             advice = f"one function follows the plugin: `layer {brief(value)} {brief(extra)}`"
         elif isinstance(extra, Number) or not plugin.parameters:
-            advice = f"write `{_suggest_layer_line(plugin, value, line)}`"
+            functions = [x for x in line.values if find_named_plugin(context, "activation", x)]
+            words = [_suggest_layer_line(plugin, value, line), *map(brief, functions[:1])]
+            advice = f"write `{' '.join(words)}`"
         raise error("extra-value", message, extra.span, advice)
 
 
