@@ -116,6 +116,12 @@ class BalanceTraits(Traits):
 
 
 @dataclass(frozen=True)
+class MovementTraits(Traits):
+    columns: Sequence[str] = ()  # the picture's; by default, those that have the inputs' shape
+    width: int | None = None  # with it, `columns` are one channel in rows of so many
+
+
+@dataclass(frozen=True)
 class EncoderTraits(Traits):
     together: bool = False  # it is given all the columns of its line at once
     by_character: bool = False  # each character of its column is an example
@@ -259,6 +265,26 @@ class Order(Protocol):
 
     def arrange(self, random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
         """As many indexes as there are training rows. `errors()` measures each row's loss."""
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """How each example's picture moves in one epoch, and what that does to its target.
+
+    `maps` is examples × 2 × 3. The point at x pixels right of the picture's centre and y below it
+    goes to `map @ (x, y, 1)`.
+    """
+
+    maps: Floats
+    retarget: Callable[[Floats], Floats] | None = None  # from the number target's values to the new
+
+
+@runtime_checkable
+class Movement(Protocol):
+    """An augmentation that moves a picture, which the engine then resamples as it trains."""
+
+    def move(self, random: np.random.Generator, count: int, shape: tuple[int, int, int]) -> Moves:
+        """Draws the moves of `count` pictures of this shape. To refuse it, raise ValueError."""
 
 
 def shuffle_rows(random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:

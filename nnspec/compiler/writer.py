@@ -235,7 +235,7 @@ class SpecWriter:
             "schedule": train.schedule and self.call(train.schedule),
             "pace": train.pace and self.call(train.pace),
             "balance": train.balance and self.call(train.balance),
-            "augment": train.augment and self.call(train.augment),
+            "augment": ", ".join(map(self.call, train.augment)),
             "decay": train.decay and _value(train.decay),
             "l1": train.l1 and _value(train.l1),
             "clip": train.clip and _value(train.clip),

@@ -1,6 +1,7 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.arrays import Partition
+from nnspec.dataset.augmentation import only_moves_pictures, prepare_augmentations
 from nnspec.dataset.checks import check_column, check_held_out_repeats, check_inputs, check_mixture
 from nnspec.dataset.dataset import (
     Dataset,
@@ -24,4 +25,4 @@ from nnspec.dataset.reading import (
     takes_path,
 )
 from nnspec.dataset.repeats import are_duplicates_expected, have_conflicting_targets
-from nnspec.dataset.synthetic import Material, prepare_augmenter, weigh_examples
+from nnspec.dataset.synthetic import Material, weigh_examples

@@ -45,10 +45,13 @@ class Balance(Protocol):
 
 
 class Augmentation(Protocol):
+    """Changes any units of the examples. One that only moves a picture is better a `Movement`."""
+
     def prepare(self, material: Material) -> Augmenter:
         """Gives a picklable function that gives fresh inputs and targets for all the examples.
 
-        To refuse the plan, raise ValueError.
+        After another augmentation, it is called in each epoch with the examples that that one
+        made. To refuse the plan, raise ValueError.
         """
 
 
@@ -71,11 +74,3 @@ def weigh_examples(plan: Plan, material: Material, registry: Registry) -> Floats
         if not (mean := weights[material.training].mean()) > 0:
             raise ValueError("every training row has the weight 0")
     return np.asarray(weights / mean, material.examples.dtype)
-
-
-def prepare_augmenter(plan: Plan, material: Material, registry: Registry) -> Augmenter | None:
-    if plan.train.augment is None:
-        return None
-    augmentation: Augmentation = registry.create("augmentation", plan.train.augment)
-    with plugin_refusal("bad-augment", f"`augment {plan.train.augment.name}` cannot be used"):
-        return augmentation.prepare(material)

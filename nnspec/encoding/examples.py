@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -141,6 +141,15 @@ class Encoded:
 
 
 @dataclass(frozen=True, eq=False)
+class Warping:
+    """How the training graph moves each example's picture, so that no moved copy is stored."""
+
+    key: object  # equal for two warpings only if they build the same operations
+    build: Callable[[Units], Operation]  # the inputs' `numbers` after the move
+    arrays: Mapping[str, Floats]  # the graph's further inputs, with a row for each example
+
+
+@dataclass(frozen=True, eq=False)
 class Examples:
     """A table's encoded inputs and targets: an example per row or, with `window`, per character."""
 
@@ -149,6 +158,20 @@ class Examples:
     actual: Floats  # examples × targets, in double: a class's index, or a number in its own units
     starts: Indexes | None = None  # with `window`: where each row's examples begin, then the end
     sample_weights: Floats | None = None  # with `balance`: each example's weight in the loss
+    warping: Warping | None = None  # with `augment`: a move that the inputs have yet to make
+
+    def __getitem__(self, examples: Indexes) -> Examples:
+        """Copies some examples, which then belong to no rows."""
+        weights, warping = self.sample_weights, self.warping
+        return Examples(
+            self.encoded_inputs[examples],
+            self.encoded_targets[examples],
+            self.actual[examples],
+            None,
+            None if weights is None else weights[examples],
+            warping
+            and replace(warping, arrays={k: x[examples] for k, x in warping.arrays.items()}),
+        )
 
     def __len__(self) -> int:
         return len(self.actual)
@@ -173,7 +196,7 @@ class Examples:
         arrays = self.encoded_inputs.arrays("inputs") | self.encoded_targets.arrays("targets")
         if self.sample_weights is not None:
             arrays["sample_weights"] = self.sample_weights[:, None]
-        return arrays | {"actual": self.actual}
+        return {**arrays, "actual": self.actual, **(self.warping.arrays if self.warping else {})}
 
     @property
     def columns(self) -> dict[str, Array]:
@@ -188,10 +211,22 @@ class Examples:
         inputs, targets = (np.ascontiguousarray(units, self.dtype) for units in (inputs, targets))
         return replace(self, encoded_inputs=Encoded.of(inputs), encoded_targets=Encoded.of(targets))
 
+    def build_inputs(self) -> Units:
+        """Builds the input units that a network is given, after any warping."""
+        units = self.encoded_inputs.units("inputs")
+        return replace(units, numbers=self.warping.build(units)) if self.warping else units
+
+    def apply_warping(self) -> Examples:
+        """Returns the examples with their pictures moved, which copies their inputs."""
+        if not self.warping:
+            return self
+        inputs = self.build_inputs().encode(self.columns, self.dtype)
+        return replace(self, encoded_inputs=inputs, warping=None)
+
     def write_out(self, examples: Indexes) -> tuple[Floats, Floats]:
-        """Gives the input units and the target units of a few examples."""
-        inputs, targets = self.encoded_inputs[examples], self.encoded_targets[examples]
-        return inputs.expand_one_hot().numbers, targets.expand_one_hot().numbers
+        """Gives the input units and the target units of a few examples, after any warping."""
+        chosen = self[examples].apply_warping()
+        return chosen.inputs, chosen.targets
 
     def of_rows(self, rows: Indexes) -> Indexes:
         """Gives the indexes of the examples that some rows make, in the rows' order."""

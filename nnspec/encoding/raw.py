@@ -105,7 +105,7 @@ def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawCo
     """Builds the input units of all the forms, keeping those that `one_hot` marks as indexes."""
     starts = accumulate((piece.size for piece in pieces), initial=0)
     spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
-    numbers = _build_dense_units(list(compress(pieces, np.logical_not(one_hot))), raw)
+    numbers = build_dense_units(list(compress(pieces, np.logical_not(one_hot))), raw)
     if not (coded := list(compress(pieces, one_hot))):
         return Units.of(numbers)
     sizes = [piece.size for piece in coded]
@@ -118,7 +118,7 @@ def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawCo
     return Units(numbers, indexes, tuple(compress(spans, one_hot)))
 
 
-def _build_dense_units(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
+def build_dense_units(pieces: Sequence[Piece], raw: Any) -> Operation:
     """Returns the units that are not kept as indexes, in order, computing like forms together."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)

@@ -30,8 +30,7 @@ class TrainingGraph:
     """The forward pass with its dropout, the loss, and the gradients of that loss."""
 
     def __init__(self, task: Task, examples: Examples) -> None:
-        inputs = examples.encoded_inputs.units("inputs")
-        self.layers = task.network.forward(inputs, task.dropout, task.by_batch)
+        self.layers = task.network.forward(examples.build_inputs(), task.dropout, task.by_batch)
         self.moments = {
             x: new for layer in self.layers.values() for x, new in layer.moments.items()
         }

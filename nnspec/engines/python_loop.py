@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,7 +28,14 @@ from nnspec.protocols import BatchOptimiser, Finished, State
 
 USUAL_EPOCHS = 100  # for which a measurement is expected, where `stop` sets no bound
 
-Augment = Callable[[np.random.Generator], tuple[Floats, Floats]]
+
+class Augment(Protocol):
+    """Makes the examples that each epoch trains on."""
+
+    def unchanged(self) -> Examples:
+        """Returns the examples as they are, but in the form that each epoch's have."""
+
+    def __call__(self, random: np.random.Generator) -> Examples: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +207,7 @@ class PythonLoop(EpochLoop):
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
-            self.fed = self.examples.replace_units(*self.augment(random))
+            self.fed = self.augment(random)
             self.engine.feed(self.fed)
         rows, starts = self.job.rows.train[self._row_order(epoch)], self.examples.starts
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))

@@ -222,6 +222,8 @@ def evaluate_operation(
             return matrix.swapaxes(-1, -2) @ sources[0]
         case op.Pad():
             return _pad(step, sources[0])
+        case op.Warp():
+            return _warp(step, *(x.astype(dtype, copy=False) for x in sources))
         case op.Windowed():
             return _apply_to_windows(step, *(x.astype(dtype, copy=False) for x in sources))
         case op.BatchMean():
@@ -285,6 +287,22 @@ def _pad(step: op.Pad, value: Array) -> Array:
         members = [(0, 0)] * (value.ndim - 2)
         picture = np.pad(picture, [*members, (top, bottom), (left, right), (0, 0), (0, 0)])
     return picture.reshape(*value.shape[:-2], step.size, value.shape[-1])
+
+
+def _warp(step: op.Warp, picture: Array, maps: Array) -> Array:
+    (height, width, _), (a, b, c, d, e, f) = step.shape, maps
+    x, y, channel = step.coordinates[..., None]
+    x, y = np.clip(a * x + b * y + c, 0, width - 1), np.clip(d * x + e * y + f, 0, height - 1)
+    left, top = x.astype(np.intp), y.astype(np.intp)
+    pixels, example = _unflatten(picture, *step.shape), np.arange(picture.shape[-1])
+
+    def read_row(row: Indexes) -> Array:
+        first = pixels[row, left, channel, example]
+        second = pixels[row, np.minimum(left + 1, width - 1), channel, example]
+        return np.asarray(first + (second - first) * (x - left))
+
+    upper, lower = read_row(top), read_row(np.minimum(top + 1, height - 1))
+    return np.asarray(upper + (lower - upper) * (y - top))
 
 
 def _apply_to_windows(step: op.Windowed, first: Array, second: Array = NO_WEIGHTS) -> Array:

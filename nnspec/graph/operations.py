@@ -240,6 +240,22 @@ class Pad(Operation):
 
 
 @operation
+class Warp(Operation):
+    """A picture, resampled by the six numbers of the second source. No gradient passes through it.
+
+    The pixel in column x and row y comes from column ax + by + c and row dx + ey + f. Between
+    pixels it is bilinear, and beyond an edge it is the edge.
+    """
+
+    shape: tuple[int, int, int]
+
+    @cached_property
+    def coordinates(self) -> Indexes:
+        """The column, the row and the channel of each element, as three rows."""
+        return np.indices(self.shape).reshape(3, -1)[[1, 0, 2]]
+
+
+@operation
 class Windowed(Operation):
     """An operation that works on each window of a picture. Its results have channels last too."""
 

@@ -243,7 +243,7 @@ class Train:
     decay: float = 0.0  # adds decay × weight to the gradient of each weight, not of the biases
     pace: Call | None = None
     balance: Call | None = None
-    augment: Call | None = None
+    augment: tuple[Call, ...] = ()  # in order
     calibrate: Calibration | None = None  # of each softmax, on the validation rows
     l1: float = 0.0  # after each update, moves each weight up to l1 × its rate towards 0
     clip: float | None = None  # the largest norm of the loss's gradient

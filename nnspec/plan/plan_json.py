@@ -29,13 +29,16 @@ def from_json(data: object) -> Plan:
 
 
 def _migrate(data: Any) -> Any:
-    """Rewrites what stored plans may have: `calibrate` as true or false, and `weekdays`."""
+    """Rewrites the earlier forms of `calibrate`, `weekdays` and `augment` in a stored plan."""
     match data:
         case {"train": {"calibrate": bool(calibrates)} as train}:
             data = {**data, "train": {**train, "calibrate": "temperature" if calibrates else None}}
     match data:
         case {"data": {"time": {"weekdays": list()} as time} as source}:
             data = {**data, "data": {**source, "time": with_open_times(time)}}
+    match data:
+        case {"train": {"augment": None | dict() as call} as train}:
+            data = {**data, "train": {**train, "augment": [call] if call else []}}
     return data
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.compiler import Compiled
-from nnspec.dataset import Dataset, Material, fit_encoding, prepare_augmenter, weigh_examples
+from nnspec.dataset import Dataset, Material, fit_encoding, prepare_augmentations, weigh_examples
 from nnspec.encoding import Encoding
 from nnspec.engines import CompiledTask
 from nnspec.lowering import InheritedNetwork, lower
@@ -60,7 +60,10 @@ def prepare(
     examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
     material = Material(table, encoding, examples, rows)
     examples = replace(examples, sample_weights=weigh_examples(plan, material, registry))
-    augment = prepare_augmenter(plan, material, registry)
+    if plan.train.augment:
+        examples = examples.replace_units(examples.inputs, examples.targets)
+    augment = prepare_augmentations(plan, replace(material, examples=examples), registry)
+    examples = augment.unchanged() if augment else examples
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)
     unseeded = replace(plan, train=replace(plan.train, seed=0))

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +8,6 @@ from nnspec.dataset import (
     add_made_columns,
     fit_encoding,
     folds,
-    prepare_augmenter,
     rotation,
     weigh_examples,
 )
@@ -212,33 +209,6 @@ def test_balance(prepared, registry, refusal):
     )
     compiled = prepared({**classes(1, 1), "w": [1, 3]}, "train { balance rows(w) }")
     assert_allclose(weigh_examples(compiled.plan, material(compiled), registry), [0.5, 1.5])
-
-
-def test_noise_is_fresh_and_spares_categories_and_targets(prepared, registry):
-    compiled = prepared({**classes(200, 200), "c": [*"pq"] * 200}, "train { augment noise(0.5) }")
-    rows, chance = material(compiled), np.random.default_rng(0)
-    draw = pickle.loads(pickle.dumps(prepare_augmenter(compiled.plan, rows, registry)))
-    (first, targets), (second, _) = draw(chance), draw(chance)
-    assert_allclose((first - rows.examples.inputs).std(axis=0), [0.5, 0, 0], atol=0.05)
-    assert (first != second).any() and (targets == rows.examples.targets).all()
-
-
-def test_shift_moves_the_image_and_its_target_the_same_way(prepared, registry):
-    positions = np.arange(60) % 5
-    images = np.tile(np.eye(5)[positions], 2)  # two rows, each with one bright pixel
-    data = {**{f"p{n}": cells for n, cells in enumerate(images.T)}, "y": 10 * positions}
-    text = "encode { numbers: raw; y: raw }\ntrain { augment shift(p0..p9, 5, 2, 10) }"
-    compiled = prepared(data, text, predict="y as number")
-    draw = pickle.loads(
-        pickle.dumps(prepare_augmenter(compiled.plan, material(compiled), registry))
-    )
-    inputs, targets = draw(np.random.default_rng(0))
-    moved = (targets.ravel() / 10).astype(int)
-    assert set(moved - positions) == {-2, -1, 0, 1, 2}
-    assert set(moved) == {0, 1, 2, 3, 4}
-    inner = (positions > 0) & (positions < 4)
-    assert (inputs[inner] == np.tile(np.eye(5)[moved[inner]], 2)).all()
-    assert inputs[(positions == 0) & (moved == 2)][0].tolist() == [1, 1, 1, 0, 0] * 2
 
 
 def test_a_copy_is_found_among_many_targets(compile_text):

@@ -29,9 +29,10 @@ from nnspec.dataset import (
     check_held_out_repeats,
     folds,
     for_validation,
+    only_moves_pictures,
     partition,
     pieces,
-    prepare_augmenter,
+    prepare_augmentations,
     weigh_examples,
 )
 from nnspec.diagnostics import Span, error
@@ -197,17 +198,19 @@ def _try_plugins(run: DryRun) -> None:
         plan = replace(plan, stop=at_epoch(rule.limit))
     context.report(*lower(plan, fitted.encoding, context.registry, fitted.inherited).notes)
     if plan.train.balance or plan.train.augment:
-        encoded = plan.inputs if plan.train.augment else None
+        encoded = (plan.inputs, plan.input_shape) if plan.train.augment else None
         key = fitted.rows, plan.train.balance, plan.train.augment, encoded
         context.memo.cached("synthetic", key, lambda: _try_balance_and_augment(run))
 
 
 def _try_balance_and_augment(run: DryRun) -> None:
-    table, encoding = run.dataset.table, run.fitted.encoding
-    examples = encoding.examples(table, np.float32)
-    material = Material(table, encoding, examples, run.fitted.rows.train)
-    weigh_examples(run.plan, material, run.context.registry)
-    prepare_augmenter(run.plan, material, run.context.registry)
+    plan, registry, encoding = run.plan, run.context.registry, run.fitted.encoding
+    table, rows = run.dataset.table, run.fitted.rows.train
+    if not plan.train.balance and only_moves_pictures(plan, registry):
+        table, rows = table.take(rows[:1]), np.arange(1)
+    material = Material(table, encoding, encoding.examples(table, np.float32), rows)
+    weigh_examples(plan, material, registry)
+    prepare_augmentations(plan, material, registry)
 
 
 def _check_output_size(output: LayerLine, encoding: Encoding) -> None:

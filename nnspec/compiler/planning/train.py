@@ -69,7 +69,8 @@ def complete_train_block(block: BlockValues) -> ChosenOptimiser:
         "restore": traits.restore,
         "decay": 0.0,
         "l1": 0.0,
-        **dict.fromkeys(("clip", "average", "calibrate", "schedule", "pace", "augment", "balance")),
+        **dict.fromkeys(("clip", "average", "calibrate", "schedule", "pace", "balance")),
+        "augment": (),
     }
     for name, default in defaults.items():
         block.take(name, default)

@@ -27,6 +27,7 @@ from nnspec.language.vocabulary import (
     british,
     example,
 )
+from nnspec.plan import Call
 from nnspec.registry import Registry
 
 MAX_RESTARTS = 100_000
@@ -149,6 +150,17 @@ def _read_value(context: Context, setting: Setting) -> Any:
     return (context.attempt(lambda: [read()]) or [NoValue.WRONG])[0]
 
 
+def _read_augmentations(context: Context, line: Statement) -> tuple[Call, ...]:
+    """Reads a list of augmentations, or `none`. Any other words are refused as extra values."""
+    first, *others = line.values
+    is_none = values.is_word(first, "none")
+    if is_none or not all(isinstance(value, Word | Invocation) for value in others):
+        read_sole_value(line)
+    if is_none:
+        return ()
+    return tuple(stated.call for stated in read_calls(context, "augmentation", line.values))
+
+
 def _read_batch(value: Value, what: str) -> int | None:
     if isinstance(value, Word):
         values.word(value, what, ["full"])
@@ -168,6 +180,7 @@ _LINE_READERS: dict[str, Callable[[Context, Statement], Any]] = {
     "stop": read_stop,
     "expect": read_condition,
     "train.loss": lambda context, line: read_calls(context, "loss", line.values),
+    "train.augment": _read_augmentations,
     "split.validation": read_split_part,
     "split.test": read_split_part,
 }

@@ -92,7 +92,8 @@ class KernelCompiler:
             totals = [entry.measured(part) for part in entry.parts]
             decodes = any(not name.startswith("loss") for names in totals for name in names)
             work = entry.formula, totals, decodes and [x.target for x in task.criteria]
-        return task.network, codes, losses, work, self.group_size(entry), self._batching(observed)
+        graph = task.network, codes, examples.warping and examples.warping.key, losses
+        return graph, work, self.group_size(entry), self._batching(observed)
 
     def listing(self, entry: Entry, form: str) -> str:
         module = self.compiled(entry)[0].module
@@ -101,7 +102,7 @@ class KernelCompiler:
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, EpochEmitter]:
         """Writes the kernel's IR, and returns it with the emitter that knows its layout."""
         task, networks = self.task, self.group_size(entry)
-        examples = _empty_like(self._examples_for(entry))  # since a shared kernel outlives its task
+        examples = self._examples_for(entry)[np.arange(0)]  # a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
         order, batching = walk([graph.loss, *graph.needed()]), self._batching(observed)
         room, has_windows = (
@@ -168,10 +169,3 @@ def _choose_entry(task: Task, is_plain: bool, stopping: StopFormula | None) -> E
     totals = {name for part in stopping.parts for name in stopping.measured(part)}
     fits = "gradient" not in totals and len(totals) <= MOST_TOTALS
     return stopping if is_plain and fits else "present"
-
-
-def _empty_like(examples: Examples) -> Examples:
-    none, sample_weights = np.arange(0), examples.sample_weights
-    inputs, targets = examples.encoded_inputs[none], examples.encoded_targets[none]
-    sample_weights = None if sample_weights is None else sample_weights[none]
-    return Examples(inputs, targets, examples.actual[none], None, sample_weights)

@@ -13,6 +13,7 @@ from nnspec.engines.native.memory import Buffer, Memory
 from nnspec.engines.native.products import OneHotCodes, ProductEmitter, emit_matmul
 from nnspec.engines.native.schedule import Loop, Schedule
 from nnspec.engines.native.scope import Scope
+from nnspec.engines.native.warp import emit_warp
 from nnspec.engines.native.windows import WindowEmitter, emit_pad
 from nnspec.formula import Formula
 from nnspec.graph import operations as op
@@ -286,6 +287,10 @@ class _ExampleEmitter:
                 self._emit_strided_reduction(operation, result)
             case op.Pad():
                 emit_pad(operation, self._factor_buffer(operation.source), result, self.lanes)
+            case op.Warp():
+                picture, maps = map(self._factor_buffer, operation.sources)
+                places = self.owner.constant(operation, operation.coordinates, result.kind)
+                emit_warp(operation, picture, maps, places, result, self.lanes)
             case op.MatMul():
                 left, right = map(self._factor_buffer, operation.sources)
                 lanes = replace(self.lanes, kind=result.kind)

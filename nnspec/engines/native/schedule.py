@@ -194,7 +194,7 @@ def _workspace_operands(operation: Operation) -> Iterable[Operation]:
     """Lists the sources that a product reads from the workspace, and not from their table."""
     if isinstance(operation, _PRODUCTS):
         return [x for x in operation.sources if not op.is_indexes(x)]
-    if isinstance(operation, op.MatMul | op.Windowed | op.Pad):  # these read in their own order
+    if isinstance(operation, op.MatMul | op.Windowed | op.Pad | op.Warp):  # in their own order
         return [x for x in operation.sources if not isinstance(x, op.Weights | op.Constant)]
     return operation.sources if isinstance(operation, op.BatchMean) else ()
 
