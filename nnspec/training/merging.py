@@ -102,7 +102,8 @@ class NetworkMerger:
         sources = (*_join_adjacent_ranges(range(unit, unit + 1) for unit in units), *names)
         output = replace(candidates[0].evaluator.network.output, name="output", sources=sources)
         recoders = [layer for layer, _ in self._recoders.values()]
-        self.network = Network(self.encoding.input_size, (*recoders, *hidden, output))
+        shape = max(candidate.evaluator.network.input_shape for candidate in candidates)
+        self.network = Network(self.encoding.input_size, (*recoders, *hidden, output), shape)
         spans = dict(self.network.source_spans(output))
 
         def columns(source: LayerSource) -> Indexes:

@@ -28,6 +28,8 @@ def examples_of(program, rows):
 
 
 def raw(column, row):
+    if column.pixels:
+        return np.reshape([float(row[name] or "nan") for name in column.pixels], column.shape)
     text = row[column.name]
     if column.kind in ("category", "string"):
         return text
@@ -63,6 +65,8 @@ def c(model, rows, folder, precision="double"):
     def literal(value):
         if isinstance(value, str):
             return '"' + "".join(f"\\{byte:03o}" for byte in value.encode()) + '"' if value else "0"
+        if isinstance(value, np.ndarray):
+            return "{" + ", ".join(map(literal, value.ravel().tolist())) + "}"
         return "NAN" if math.isnan(value) else repr(value)
 
     model.export(folder / "net.c", precision)
@@ -101,13 +105,18 @@ def python(model, rows, folder):
         [rows[index], *[rows[:index]] * bool(program.history), *[letter] * (letter is not None)]
         for index, letter in examples_of(program, rows)
     ]
+    if picture := program.picture:
+        for call in calls:
+            cells = {name: x for name, x in call[0].items() if name not in picture.pixels}
+            call[0] = cells | {picture.name: raw(picture, call[0]).tolist()}
     script = """
 import datetime, json, runpy, sys
 predict = runpy.run_path("net.py")["predict"]
 days = lambda moment: (moment - datetime.datetime(1970, 1, 1)).total_seconds() / 86400
 print(json.dumps([list(predict(*call).values()) for call in json.load(sys.stdin)], default=days))
 """
-    command = [sys.executable, "-I", "-S", "-W", "error", "-c", script]  # with no packages at all
+    packages = [] if model.network.input_shape else ["-S"]  # only pictures may need any
+    command = [sys.executable, "-I", *packages, "-W", "error", "-c", script]
     return json.loads(
         subprocess.check_output(command, input=json.dumps(calls).encode(), cwd=folder)
     )
@@ -125,7 +134,8 @@ def equations(model, rows, folder):
         lambda found: f"__{found[1]}" if found[1] else renamed.get(found[0], found[0]),
         code,
     )
-    program, compiled, answers = program_of(model), compile(code, "net.txt", "exec"), []
+    program = program_of(model, by_column=True)
+    compiled, answers = compile(code, "net.txt", "exec"), []
     for index, letter in examples_of(program, rows):
         names = _notation({each.name: each for each in program.columns}, rows, index, letter)
         with np.errstate(all="ignore"):
@@ -169,7 +179,7 @@ def fill_workbook(model, rows, path):
     import openpyxl
 
     model.export(path)
-    book, program = openpyxl.load_workbook(path), program_of(model)
+    book, program = openpyxl.load_workbook(path), program_of(model, by_column=True)
     typed = [(index, None) for index in range(program.history)] + examples_of(program, rows)
     for line, (index, letter) in enumerate(typed, 2):
         for place, column in enumerate(program.columns, 1):
@@ -198,7 +208,7 @@ def read_workbook(model, path):
             return (datetime.fromisoformat(cell.isoformat()) - EPOCH).total_seconds() / 86400
         return cell
 
-    program = program_of(model)
+    program = program_of(model, by_column=True)
     first = len(program.columns) + bool(program.strings)
     count = sum(len(result.titles) for result in program.results)
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:

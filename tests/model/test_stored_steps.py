@@ -157,7 +157,8 @@ def test_an_export_is_refused_if_it_would_hold_far_more_numbers_than_the_model(
 ):
     data = {f"x{n}": np.arange(4.0) ** n for n in range(7)}
     spec = 'predict x6 as number\nnetwork { layer zoo("spread") }\nstop when epoch >= 0'
-    body = 'if self.formula == "spread": return (np.tile(p["g"], (200, 1)) * x).max(0)\n        if '
+    spread = '(np.outer(np.arange(200), p["g"]) * x).max(0)'
+    body = f'if self.formula == "spread": return {spread}\n        if '
     plugin = write("layers.py", LAYERS.replace("if ", body, 1))
     model = run_text(spec, data=data, plugins=[plugin], engine="numpy").model
     model.export(tmp_path / "net.c")

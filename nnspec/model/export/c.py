@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.formula.node import PRIMITIVES
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
+from nnspec.graph.strides import Strides, find_strides
 from nnspec.model.export import steps
+from nnspec.model.export.memory import share_memory
 from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.precision import PrecisionPlan
 from nnspec.model.export.program import program_of
@@ -108,6 +110,8 @@ _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
 RESERVED = (*HELPERS, *_LIBRARY, "row", "answer", "position", "i", "j")
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 MOST_ON_STACK = 2**16  # numbers; half a megabyte, which the stack of any usual thread holds
+FEWEST_SHARED = 256  # numbers, in an array whose memory later steps use again
+_POINTERS = op.Constant | op.Slice | op.Row | steps.ReadPicture
 
 
 def _double_literal(number: float) -> str:
@@ -156,6 +160,35 @@ def _slice_element_code(source: Operation, piece: str, length: int, stride: int)
     return f"{source.name}[({piece} / {stride} * {length} + j) * {stride} + {piece} % {stride}]"
 
 
+def _write_strided_place(strides: Strides) -> str:
+    """Returns the C expression for place number `i` of some strides."""
+    terms = [str(strides.start)] if strides.start else []
+    for axis, (length, step) in enumerate(zip(strides.shape, strides.steps, strict=True)):
+        within = math.prod(strides.shape[axis + 1 :])
+        index = "i" + f" / {within}" * (within > 1) + f" % {length}" * (axis > 0)
+        terms += [index + f" * {step}" * (step != 1)] if step else []
+    return " + ".join(terms) or "0"
+
+
+def _write_position(
+    across: int, channels: int, stride: Sequence[int], margins: Sequence[int]
+) -> Iterator[str]:
+    """Yields the code for Y and X: where in its source the window of element `i` begins."""
+    pixel = f"i / {channels}" if channels > 1 else "i"
+    for name, operator, step, margin in zip("YX", "/%", stride, margins, strict=True):
+        scaled = f"{pixel} {operator} {across}" + f" * {step}" * (step > 1)
+        yield f"const long {name} = {scaled}{f' - {margin}' if margin else ''};"
+
+
+def _write_channel_join(step: steps.ChannelJoin) -> Iterator[str]:
+    start, total = 0, step.size // step.positions
+    for part in step.sources:
+        channels = part.size // step.positions
+        place = f"i / {channels} * {total} + {start} + i % {channels}"
+        yield f"for (long i = 0; i < {part.size}; i++) {step.name}[{place}] = {part.name}[i];"
+        start += channels
+
+
 class _SourceWriter:
     def __init__(self, program: ExportProgram, name: str, precision: PrecisionPlan) -> None:
         self.program, self.name, self.precision = program, name, precision
@@ -163,11 +196,21 @@ class _SourceWriter:
         self.fields = {column: inputs.reserve(column.name) for column in program.columns}
         self.answers = {result: outputs.reserve(result.name) for result in program.results}
         self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
-        arrays = (x for x in program.steps if not isinstance(x, op.Constant | op.Slice | op.Row))
-        self.is_static = sum(step.size for step in arrays) > MOST_ON_STACK
+        arrays = [x for x in program.steps if not isinstance(x, _POINTERS)]
+        self.offsets: dict[Operation, int] = {}  # of the large arrays, in the block of their type
+        self.blocks: dict[str, int] = {}  # the size of each type's
+        for kind in ("double", "float"):
+            large = [x for x in arrays if x.size >= FEWEST_SHARED and self._type(x) == kind]
+            if offsets := share_memory(program, large):
+                self.offsets |= offsets
+                self.blocks[kind] = max(at + step.size for step, at in offsets.items())
+        small = sum(step.size for step in arrays if step not in self.offsets)
+        self.is_static = small + sum(self.blocks.values()) > MOST_ON_STACK
+        self.storage = "static " if self.is_static else ""
 
     def text(self) -> str:
-        lines = [line for step in self.program.steps for line in self._write_step(step)]
+        lines = [f"{self.storage}{x} {x.upper()}S[{size}];" for x, size in self.blocks.items()]
+        lines += [line for step in self.program.steps for line in self._write_step(step)]
         lines += [self._write_answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
         calls = set(_HELPER_CALL.findall(body))
@@ -207,7 +250,8 @@ class _SourceWriter:
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
             kind = "const char *" if column.is_text else f"{self._type(column.name)} "
-            yield f"    {kind}{field}; /* {_quote(column.name)}: {column.description} */"
+            size = f"[{len(column.pixels)}]" if column.pixels else ""
+            yield f"    {kind}{field}{size}; /* {_quote(column.name)}: {column.description} */"
         yield f"}} {self.name}_row;\n\ntypedef struct {{"
         for result, field in self.answers.items():
             kind = "const char *" if result.labels else f"{self._type(result.source)} "
@@ -232,6 +276,12 @@ class _SourceWriter:
                 yield f"const {kind} *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
                 yield from self._write_map(step)
+            case steps.ReadPicture():
+                yield f"const {kind} *const {name} = row->{self.fields[step.column]};"
+            case steps.FixedConvolution():
+                yield from [self._declare_array(step), *self._write_convolution(step)]
+            case steps.ChannelJoin():
+                yield from [self._declare_array(step), *_write_channel_join(step)]
             case steps.CellLeaf() | op.Reduce(size=1):
                 yield f"const {kind} {name}[1] = {{{self._write_scalar(step)}}};"
             case op.Join():
@@ -240,7 +290,10 @@ class _SourceWriter:
                 yield from self._write_loop(step, self._write_element(step))
 
     def _declare_array(self, step: Operation) -> str:
-        return f"{'static ' if self.is_static else ''}{self._type(step)} {step.name}[{step.size}];"
+        kind = self._type(step)
+        if step in self.offsets:
+            return f"{kind} *const {step.name} = {kind.upper()}S + {self.offsets[step]};"
+        return f"{self.storage}{kind} {step.name}[{step.size}];"
 
     def _write_loop(self, step: Operation, body: Iterable[str]) -> list[str]:
         start = f"for (long i = 0; i < {step.size}; i++) {{"
@@ -280,6 +333,14 @@ class _SourceWriter:
                 yield f"{element} = {self._numbers(step, 'BIASES', step.biases)}[i];"
                 yield f"for (long j = 0; j < {source.size}; j++)"
                 yield f"    {element} += {weights}[i * {source.size} + j] * {source.name}[j];"
+            case op.Pad(shape=(height, width, channels), margins=(top, _, left, _)):
+                yield from _write_position(step.padded_shape[1], channels, (1, 1), (top, left))
+                yield f"{element} = Y < 0 || Y >= {height} || X < 0 || X >= {width} ? 0"
+                yield f"    : {step.source.name}[(Y * {width} + X) * {channels} + i % {channels}];"
+            case op.Pooling():
+                yield from self._write_pooling(step)
+            case op.Take() if strides := find_strides(step.places):
+                yield f"{element} = {step.source.name}[{_write_strided_place(strides)}];"
             case op.Take(runs=(firsts, rise)):
                 table = self._table("long", step.name, "FIRSTS", list(map(str, firsts.tolist())))
                 length = step.size // len(firsts)
@@ -300,6 +361,44 @@ class _SourceWriter:
                 stride = rows if step.is_turned else 1
                 yield f"    {element} += {_slice_element_code(left, 'ROW', depth, stride)}"
                 yield f"        * {_slice_element_code(right, 'COLUMN', depth, columns)};"
+
+    def _write_convolution(self, step: steps.FixedConvolution) -> Iterator[str]:
+        """Yields loops whose innermost runs through the filters, which a compiler can vectorise."""
+        windows, (height, width, channels), filters = step.windows, step.shape, step.filters
+        kernels = self._numbers(step, "KERNELS", step.kernels)
+        biases, kind = self._numbers(step, "BIASES", step.biases), self._type(step)
+        wide = windows.size[1]
+        corner = _write_position(windows.grid[1], 1, windows.stride, step.margins[::2])
+        yield f"for (long i = 0; i < {windows.positions}; i++) {{"
+        yield from (f"    {line}" for line in corner)
+        yield f"    {kind} *const SUMS = {step.name} + i * {filters};"
+        yield f"    for (long j = 0; j < {filters}; j++) SUMS[j] = {biases}[j];"
+        yield f"    for (long TAP = 0; TAP < {windows.taps}; TAP++) {{"
+        yield f"        const long ROW = Y + TAP / {wide}, COLUMN = X + TAP % {wide};"
+        if any(step.margins):
+            outside = f"ROW < 0 || ROW >= {height} || COLUMN < 0 || COLUMN >= {width}"
+            yield f"        if ({outside}) continue;"
+        yield f"        for (long C = 0; C < {channels}; C++) {{"
+        place = f"(ROW * {width} + COLUMN) * {channels} + C"
+        yield f"            const {kind} PIXEL = {step.source.name}[{place}];"
+        yield f"            for (long j = 0; j < {filters}; j++)"
+        weight = f"{kernels}[(TAP * {channels} + C) * {filters} + j]"
+        yield f"                SUMS[j] += {weight} * PIXEL;"
+        yield from ("        }", "    }", "}")
+
+    def _write_pooling(self, step: op.Pooling) -> Iterator[str]:
+        windows, element, is_sum = step.windows, f"{step.name}[i]", step.reduction == "sum"
+        (_, width, channels), wide = windows.shape, windows.size[1]
+        yield from _write_position(windows.grid[1], channels, windows.stride, (0, 0))
+        yield f"{element} = {0 if is_sum else '-INFINITY'};"
+        yield f"for (long j = 0; j < {windows.taps}; j++) {{"
+        yield f"    const long PIXEL = (Y + j / {wide}) * {width} + X + j % {wide};"
+        term = f"{step.source.name}[PIXEL * {channels} + i % {channels}]"
+        larger = f"{self._name_for_precision('fmax', step)}({element}, {term})"
+        yield f"    {element} += {term};" if is_sum else f"    {element} = {larger};"
+        yield "}"
+        if isinstance(step, steps.MeanPooling):
+            yield f"{element} /= {windows.taps};"
 
     def _write_map(self, step: op.Map) -> list[str]:
         kind = self._type(step)

@@ -9,7 +9,7 @@ from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.program import program_of
+from nnspec.model.export.program import program_without_loops
 from nnspec.model.export.steps import ExportProgram, ProgramColumn
 from nnspec.model.parts import ModelParts
 from nnspec.table.numerals import plain_number
@@ -42,8 +42,7 @@ DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
 
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model's equations as a text file."""
-    program = program_of(model, RESERVED)
-    program.check_term_count("the equations")
+    program = program_without_loops(model, "the equations", RESERVED)
     equations = _EquationWriter(program).text()
     columns = (line for column in program.columns for line in _describe_column(column))
     lines = [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,22 @@ import numpy as np
 from nnspec.dataset import Lineage
 from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding import Encoding, Field
-from nnspec.encoding.forms import CodeKey, build_batched_units, split_form
+from nnspec.encoding import Affine, Encoding, Field, Gap
+from nnspec.encoding.forms import (
+    CodeKey,
+    Piece,
+    batch_key,
+    build_batched_units,
+    columns_of,
+    split_form,
+)
 from nnspec.encoding.raw import fill_gaps
 from nnspec.formula import Formula
 from nnspec.formula.node import as_number, constant, substitute, variable, variables
 from nnspec.graph import Operation
-from nnspec.graph.builder import apply, elementwise, join, reduce, row
-from nnspec.model.export.steps import Absent, Kind, ProgramColumn, ReadCell, ReadLetter
+from nnspec.graph.builder import apply, elementwise, join, reduce, row, take
+from nnspec.graph.windows import Shape
+from nnspec.model.export.steps import Absent, Kind, ProgramColumn, ReadCell, ReadLetter, ReadPicture
 from nnspec.model.source import Source
 from nnspec.plan import Calculated, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
@@ -66,10 +75,38 @@ class CellInputs:
         self._filled, self._code = cache(self._build_imputed), cache(self._build_label_code)
         self._operand, self._offset = cache(self._read_operand), cache(self._read_utc_offset)
 
-    def units(self) -> Operation:
-        """Builds the network's input units."""
+    def describe_picture(self, pixels: tuple[str, ...], shape: Shape) -> ProgramColumn | None:
+        """Describes some columns as one picture, if they are read alike and serve nothing else."""
+        names = set(pixels)
+        used = [name for made in self.lineage.derived for name in made.sources]
+        used += [name for x in map(columns_of, self.encoding.forms) if len(x) > 1 for name in x]
+        if not names <= self.columns.keys() or not names.isdisjoint(used):
+            return None
+        columns = [self.columns[name] for name in pixels]
+        if len({(x.kind, repr(x.swaps)) for x in columns}) != 1 or columns[0].kind != "number":
+            return None
+        name = "picture"
+        while name in self.columns:
+            name += "_"
+        return replace(columns[0], name=name, pixels=pixels, shape=shape)
+
+    def units(self, picture: ProgramColumn | None = None) -> Operation:
+        """Builds the network's input units. Those of a `picture` are worked out together."""
         pieces = [piece for form in self.encoding.forms for piece in split_form(form)]
-        return join("input", [build_batched_units([piece], self) for piece in pieces])
+        pixels = picture and _Pixels(picture, self.fields)
+
+        def is_pixel(piece: Piece) -> bool:
+            if pixels and isinstance(piece, Affine | Gap):
+                return columns_of(piece)[0] in pixels.places
+            return False
+
+        parts = []
+        for (are_pixels, _), group in groupby(pieces, lambda x: (is_pixel(x), batch_key(x))):
+            if pixels and are_pixels:
+                parts.append(build_batched_units(list(group), pixels))
+            else:
+                parts += [build_batched_units([piece], self) for piece in group]
+        return join("input", parts)
 
     def level(self, level: TargetInversion, forecast: Operation) -> Operation:
         """Builds the operation that recovers a column (say, a price) from its forecast change."""
@@ -240,6 +277,32 @@ class CellInputs:
             for label, index in zip(column.labels, indexes, strict=True)
         ]
         return row(f"{name}_code", [*known, coded.missing, coded.unseen], value)
+
+
+class _Pixels:
+    """Gives the raw values of a picture's columns, from the one array that holds them all."""
+
+    def __init__(self, picture: ProgramColumn, fields: Mapping[str, Field]) -> None:
+        self.places = {name: place for place, name in enumerate(picture.pixels)}
+        raw = ReadPicture("picture", len(picture.pixels), column=picture)
+        is_nan = elementwise("picture_missing", np.isnan, raw)
+        value, self.absent = _apply_reader_options("picture", picture, raw, is_nan)
+        fills = [fields[name].fill for name in picture.pixels]
+        if self.absent is is_nan:  # one formula is the quicker
+            self.filled = elementwise(
+                "filled", lambda x, fill: np.where(x == x, x, fill), value, fills
+            )
+        else:
+            self.filled = elementwise("filled", _replace_where, value, self.absent, fills)
+
+    def numbers(self, names: Sequence[str]) -> Operation:
+        return take(self.filled, [self.places[name] for name in names])
+
+    def gaps(self, names: Sequence[str]) -> Operation:
+        return take(self.absent, [self.places[name] for name in names])
+
+    def codes(self, keys: Sequence[CodeKey]) -> Operation:
+        raise NotImplementedError("a picture has only numbers")
 
 
 def _correct_for_zones(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:

@@ -1,18 +1,20 @@
-"""An ONNX graph with one input for each column."""
+"""An ONNX graph with one input for each column, or one for a whole picture."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper
 
+from nnspec.arrays import Floats
 from nnspec.diagnostics import error
 from nnspec.formula import Node
-from nnspec.formula.node import fold
+from nnspec.formula.node import ZERO, apply, fold, variable
 from nnspec.graph import Operation, operations
+from nnspec.graph.windows import Shape, Windows
 from nnspec.model.export import steps
+from nnspec.model.export.onnx_nodes import Nodes
 from nnspec.model.export.precision import PrecisionPlan
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
@@ -56,10 +58,13 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     if (count := sum(map(_count_constants, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
         raise error("export-limit", message, help="export it as C")
-    graph = _OnnxGraph(program, PrecisionPlan.of(model, program, single))
+    precision = PrecisionPlan.of(model, program, single)
+    if not single and model.committee.members.dtype == np.float32:  # as `predict` works
+        precision = PrecisionPlan.with_single_windows(program)
+    graph = _OnnxGraph(program, precision)
     inputs = [
-        _declare(column.name, column.is_text, graph.kind(column.name), ["rows"], column.description)
-        for column in program.columns
+        _declare(x.name, x.is_text, graph.kind(x.name), ["rows", *x.shape], x.description)
+        for x in program.columns
     ]
     outputs = [graph.output(result) for result in program.results]
     proto = helper.make_model(
@@ -76,6 +81,8 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
 def _count_constants(step: Operation) -> int:
     if isinstance(step, steps.FixedDense):
         return step.weights.size + step.size
+    if isinstance(step, steps.FixedConvolution):
+        return step.kernels.size + step.filters
     return step.size if isinstance(step, operations.Constant | operations.Take) else 0
 
 
@@ -95,52 +102,47 @@ def _declare(
     return helper.make_tensor_value_info(name, kind, shape, doc_string=meaning)
 
 
-class _OnnxGraph:
-    """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant."""
+class _OnnxGraph(Nodes):
+    """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant.
+
+    A picture stays as planes from step to step, until one needs it flat.
+    """
 
     def __init__(self, program: ExportProgram, precision: PrecisionPlan) -> None:
+        super().__init__("_")
         self.program, self.history, self.precision = program, program.history, precision
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self.prefix = "_"
         while any(column.name.startswith(self.prefix) for column in program.columns):
             self.prefix += "_"
-        self.tensors: dict[Operation, str] = {}
+        self.shapes: dict[Operation, Shape] = {}  # of each step's planes, or () if it is flat
+        self._tensors: dict[tuple[Operation, int, Shape], str] = {}
         for step in program.steps:
-            self._kind = self.kind(step)  # of the step that is being written
-            self.tensors[step] = self._add_step(step)
+            if not isinstance(step, operations.Constant):
+                self.number_type = self.kind(step)
+                tensor, self.shapes[step] = self._add_planes(step) or (self._add_flat(step), ())
+                self._tensors[step, self.number_type, self.shapes[step]] = tensor
 
     def kind(self, what: Operation | str) -> int:
         """Returns the ONNX type of a step's numbers, or of a column's."""
         return TensorProto.DOUBLE if self.precision.is_double(what) else TensorProto.FLOAT
 
-    def _cast_source(self, step: Operation) -> str:
-        """Returns a step's tensor, in the precision of the step that reads it."""
-        tensor = self.tensors[step]
-        return tensor if self.kind(step) == self._kind else self._cast(tensor)
-
-    def _cast(self, tensor: str) -> str:
-        return self.op("Cast", tensor, to=self._kind)
-
-    def op(self, operator: str, *inputs: Any, count: int = 1, **attributes: Any) -> str:
-        """Adds a node, and gives the first of its `count` outputs. Numbers become constants."""
-        names = [item if isinstance(item, str) else self._add_constant(item) for item in inputs]
-        outputs = [f"{self.prefix}{operator}{len(self.nodes)}.{n}" for n in range(count)]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
-        return outputs[0]
-
-    def _add_constant(self, values: Any) -> str:
-        name = f"{self.prefix}constant{len(self.constants)}"
-        array = np.asarray(values)
-        if array.dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                array = array.astype(helper.tensor_dtype_to_np_dtype(self._kind))
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
+    def tensor(self, step: Operation, shape: Shape = ()) -> str:
+        """Returns a step's values in the current precision: as planes of a shape, or else flat."""
+        if (key := (step, self.number_type, shape)) not in self._tensors:
+            if isinstance(step, operations.Constant):
+                tensor = self.constant(_arrange_constant(step.values, shape))
+            elif shape == (own := self.shapes[step]):
+                tensor = self.cast(self._tensors[step, self.kind(step), own])
+            elif shape:
+                tensor = self.to_planes(self.tensor(step), shape)
+            else:
+                tensor = self.to_flat(self.tensor(step, own), own)
+            self._tensors[key] = tensor
+        return self._tensors[key]
 
     def output(self, result: ProgramResult) -> ValueInfoProto:
         """Adds the nodes of a result, and returns its declaration."""
-        tensor = self.tensors[result.source]
+        self.number_type = self.kind(result.source)
+        tensor = self.tensor(result.source)
         if result.labels:
             tensor = self.op("Gather", np.array(result.labels, object), self._index(result.source))
         elif not result.by_class:
@@ -151,34 +153,72 @@ class _OnnxGraph:
         meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
         return _declare(result.name, bool(result.labels), self.kind(result.source), shape, meaning)
 
-    def _add_step(self, step: Operation) -> str:
-        op, tensors = self.op, {source: self._cast_source(source) for source in step.sources}
+    def _add_planes(self, step: Operation) -> tuple[str, Shape] | None:
+        """Adds a step if it is best done on planes, and gives them with their shape."""
+        whole = (self.shapes.get(x) for x in step.sources if x.size == step.size)
+        shape: Shape = next(filter(None, whole), ())
         match step:
-            case operations.Constant():
-                return self._add_constant(step.values[None, :])
+            case steps.FixedConvolution(windows=windows, source=source):
+                is_of_tokens = windows == Windows((1, *step.shape[1:])) and not any(step.margins)
+                if self.shapes[source] or not is_of_tokens:
+                    planes = self.convolve(step, self.tensor(source, step.shape))
+                    return planes, (*windows.grid, step.filters)
+            case operations.Pooling(windows=windows):
+                planes = self.pool(step, self.tensor(step.source, windows.shape))
+                return planes, (*windows.grid, windows.channels)
+            case operations.Pad():
+                planes = self.pad(self.tensor(step.source, step.shape), step.margins)
+                return planes, step.padded_shape
+            case steps.ChannelJoin(positions=positions):
+                grids = (self.shapes.get(source, ())[:2] for source in step.sources)
+                grid = next((x for x in grids if x and math.prod(x) == positions), (1, positions))
+                parts = [self.tensor(x, (*grid, x.size // positions)) for x in step.sources]
+                return self.op("Concat", *parts, axis=1), (*grid, step.size // positions)
+            case steps.Normalisation(means=means):
+                [source] = (x for x in step.sources if not isinstance(x, operations.Constant))
+                if shape[2:] != (len(means),):
+                    shape = self._shape_of_flat(step.size, len(means))
+                return self.normalise(step, self.tensor(source, shape)), shape
+            case operations.Map() if shape:
+                return self._add_map(step, shape), shape
+        return None
+
+    def _shape_of_flat(self, size: int, channels: int) -> Shape:
+        """Returns the picture's shape if it fits these values, and else that of a signal."""
+        shape = self.program.picture.shape if self.program.picture else ()
+        fits = shape[2:] == (channels,) and math.prod(shape) == size
+        return shape if fits else (1, size // channels, channels)
+
+    def _add_flat(self, step: Operation) -> str:
+        op, flat = self.op, self.tensor
+        match step:
             case operations.Slice():
                 end = step.start + step.size
-                return op("Slice", tensors[step.source], [step.start], [end], [1])
+                return op("Slice", flat(step.source), [step.start], [end], [1])
             case operations.Take():
-                return op("Gather", tensors[step.source], step.places.astype(np.int32), axis=1)
+                return op("Gather", flat(step.source), step.places.astype(np.int32), axis=1)
             case operations.Join():
-                return op("Concat", *(tensors[source] for source in step.sources), axis=1)
+                return op("Concat", *map(flat, step.sources), axis=1)
             case operations.Row():
                 return op("Gather", step.table, self._index(step.source))
             case steps.FixedDense():
-                product = op("MatMul", tensors[step.source], step.weights.T)
-                return op("Add", product, step.biases)
+                return self._add_dense(step)
+            case steps.FixedConvolution(windows=windows):
+                pixels = self.reshape(flat(step.source), windows.positions, windows.depth)
+                return op("Flatten", op("Add", op("MatMul", pixels, step.kernels), step.biases))
+            case steps.ReadPicture():
+                return op("Flatten", step.column.name)
             case operations.Map():
-                return self._add_map(step, tensors)
+                return self._add_map(step)
             case operations.Reduce(size=1):
-                return self._reduce(step.reduction, tensors[step.source], 1)
+                return self._reduce(step.reduction, flat(step.source), 1)
             case operations.Reduce(size=size, stride=stride, source=source):
-                pieces = self._reshape(tensors[source], size // stride, source.size // size, stride)
-                return self._reshape(self._reduce(step.reduction, pieces, 2), size)
+                pieces = self.reshape(flat(source), size // stride, source.size // size, stride)
+                return self.reshape(self._reduce(step.reduction, pieces, 2), size)
             case operations.MatMul():
-                return self._multiply(step, *(tensors[source] for source in step.sources))
+                return self._multiply(step, *map(flat, step.sources))
         assert isinstance(step, steps.CellLeaf)
-        return op("Unsqueeze", self._cast(self._read(step)), [1])
+        return op("Unsqueeze", self.cast(self._read(step)), [1])
 
     def _read(self, step: steps.CellLeaf) -> str:
         values = self._encode_column(step.column)
@@ -204,38 +244,61 @@ class _OnnxGraph:
         return self.op("Slice", values, [self.history - back], [-back or END])
 
     def _index(self, step: Operation) -> str:
-        return self.op("Reshape", self.op("Cast", self.tensors[step], to=TensorProto.INT64), [-1])
+        return self.op("Reshape", self.op("Cast", self.tensor(step), to=TensorProto.INT64), [-1])
 
-    def _add_map(self, step: operations.Map, tensors: Mapping[Operation, str]) -> str:
+    def _add_dense(self, step: steps.FixedDense) -> str:
+        weights, shape = step.weights, self.shapes[step.source]
+        source = self.tensor(step.source, shape)
+        if shape:  # the weights are put in the planes' order, so that no value has to move
+            source = self.op("Flatten", source)
+            weights = np.moveaxis(weights.reshape(-1, *shape), 3, 1).reshape(weights.shape)
+        return self.op("Add", self.op("MatMul", source, weights.T), step.biases)
+
+    def _read_operand(self, source: Operation, size: int, shape: Shape) -> str:
+        """Returns a Map's source, in a form that ONNX broadcasts as the Map repeats it."""
+        if source.size == size:
+            return self.tensor(source, shape)
+        if source.size in (1, *shape[2:]):
+            return self.tensor(source, shape and (1, 1, source.size))
+        repeated = self.op("Tile", self.tensor(source), [1, size // source.size])
+        return self.to_planes(repeated, shape) if shape else repeated
+
+    def _add_map(self, step: operations.Map, shape: Shape = ()) -> str:
+        varying = {k: x for k, x in step.operands.items() if not isinstance(x, operations.Constant)}
+        whole = {variable(name) for name, x in varying.items() if x.size == step.size}
+
         def visit(node: Node, arguments: list[str]) -> str:
             if node.operation == "variable":
-                return tensors[step.operands[node.value]]
+                return self._read_operand(step.operands[node.value], step.size, shape)
             if node.operation == "constant":
-                return self._add_constant(node.value)
+                return self.constant(node.value)
             if node.operation == "erf":  # which runtimes offer in single precision alone
-                return self._cast(self.op("Erf", self.op("Cast", *arguments, to=TensorProto.FLOAT)))
+                return self.cast(self.op("Erf", self.op("Cast", *arguments, to=TensorProto.FLOAT)))
             if node.operation in COMPOSITES:
                 return COMPOSITES[node.operation](self.op, *arguments)
             return self.op(OPERATORS[node.operation], *arguments)
 
-        tensor = fold([step.node], visit)[step.node]
-        varying = (x for x in step.operands.values() if not isinstance(x, operations.Constant))
-        if any(operand.size == step.size for operand in varying):
-            return tensor
-        rows = self.op("Shape", self._shift_rows(self.program.columns[0].name, 0))
-        return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
+        def write(node: Node) -> str:
+            return fold([node], visit)[node]
 
-    def _reshape(self, tensor: str, *shape: int) -> str:
-        return self.op("Reshape", tensor, [0, *shape])
+        for x in whole:  # a runtime has quick code for these two, and fuses the first with a Conv
+            if step.node is apply("where", apply("less_equal", x, ZERO), ZERO, x):
+                return self.op("Relu", write(x))
+            if self.is_single and (slope := _find_leak(step.node, x)):
+                return self.op("PRelu", write(x), write(slope))
+        if whole:
+            return write(step.node)
+        rows = self.op("Shape", self._shift_rows(self.program.columns[0].name, 0), end=1)
+        return self.op("Expand", write(step.node), self.op("Concat", rows, [step.size], axis=0))
 
     def _multiply(self, step: operations.MatMul, left: str, right: str) -> str:
         count, rows, depth, columns = step.shape
         if step.is_turned:
-            left = self.op("Transpose", self._reshape(left, count, depth, rows), perm=[0, 1, 3, 2])
+            left = self.op("Transpose", self.reshape(left, count, depth, rows), perm=[0, 1, 3, 2])
         else:
-            left = self._reshape(left, count, rows, depth)
-        product = self.op("MatMul", left, self._reshape(right, count, depth, columns))
-        return self._reshape(product, step.size)
+            left = self.reshape(left, count, rows, depth)
+        product = self.op("MatMul", left, self.reshape(right, count, depth, columns))
+        return self.reshape(product, step.size)
 
     def _reduce(self, operation: operations.Reduction, source: str, axis: int) -> str:
         match operation:
@@ -246,4 +309,18 @@ class _OnnxGraph:
             case "second":
                 return self.op("Slice", self.op("TopK", source, [2], count=2), [1], [2], [1])
             case "argmax":
-                return self._cast(self.op("ArgMax", source, axis=1))
+                return self.cast(self.op("ArgMax", source, axis=1))
+
+
+def _arrange_constant(values: Floats, shape: Shape) -> Floats:
+    """Returns a constant as one row: of planes of a shape, or else flat."""
+    return np.moveaxis(values.reshape(1, *shape), 3, 1) if shape else values[None, :]
+
+
+def _find_leak(formula: Node, x: Node) -> Node | None:
+    """Returns the slope below 0 if the formula is a leaky rectifier of `x`, and else None."""
+    if formula.operation == "where" and formula.arguments[:2] == (apply("less", ZERO, x), x):
+        below = formula.arguments[2]
+        if below.operation == "multiply" and x in below.arguments:
+            return below.arguments[below.arguments[0] is x]
+    return None

@@ -40,6 +40,8 @@ class PrecisionPlan:
         if not single:
             return PrecisionPlan()
         columns, encoding = frozenset(columns_needing_double(model)), set(op.walk([program.units]))
+        if program.picture and not columns.isdisjoint(program.picture.pixels):
+            columns |= {program.picture.name}
         decoding = set(_decoding_steps(program)) if double_targets(model) else set[Operation]()
         double = set(decoding)
         for step in program.steps:
@@ -52,6 +54,18 @@ class PrecisionPlan:
                 double.add(step)
         constants = {x for step in double for x in step.sources if isinstance(x, op.Constant)}
         return PrecisionPlan(True, frozenset(double | constants), columns)
+
+    @staticmethod
+    def with_single_windows(program: ExportProgram) -> "PrecisionPlan":
+        """Keeps all in double but the layers from the first to the last that slide windows."""
+        sliding = (x for x in program.steps if isinstance(x, op.Windowed) and x.windows.taps > 1)
+        single = set(op.walk(sliding)) - set(op.walk([program.units]))
+        for step in program.steps:
+            varying = {x for x in step.sources if not isinstance(x, op.Constant)}
+            if isinstance(step, op.Map | op.Windowed) and not single.isdisjoint(varying):
+                single.add(step)
+        names = frozenset(column.name for column in program.columns)
+        return PrecisionPlan(True, frozenset(program.steps) - single, names)
 
     def is_double(self, what: Operation | str) -> bool:
         """Tells whether a step, or a column of this name, is in double precision."""
@@ -137,12 +151,21 @@ def check_single_precision(model: ModelParts) -> None:
     sizes = [len(field.categories) for field in raw.category_fields]
     sizes += [len(window.alphabet) for window in raw.windows for _ in window.offsets]
     codes = [random.integers(max(size, 1), size=PROBES) for size in sizes]
-    inputs = {"numbers": np.array(numbers), "codes": np.array(codes, float)}
+    probes = {"numbers": numbers, "codes": codes}
+    inputs = {name: np.array(rows, float).reshape(-1, PROBES) for name, rows in probes.items()}
     net = network.forward(model.encoding.units)[network.output.name].net
     graph = Graph({"net": net})
+    cuts = range(graph.block_size, PROBES, graph.block_size)
+    blocks = [
+        {k: x[:, rows] for k, x in inputs.items()} for rows in np.split(np.arange(PROBES), cuts)
+    ]
+
+    def evaluate(flat: Floats) -> Floats:
+        values = (graph.values(x, flat, dtype=flat.dtype, outputs_only=True) for x in blocks)
+        return np.hstack([block[net] for block in values])
+
     for member in model.committee.members:
-        exact = graph.values(inputs, member.astype(np.float64), dtype=np.float64)[net]
-        rounded = graph.values(inputs, member.astype(np.float32), dtype=np.float32)[net]
+        exact, rounded = evaluate(member.astype(np.float64)), evaluate(member.astype(np.float32))
         spread = float(np.ptp(exact, axis=-1).max())
         if spread and not np.quantile(np.abs(rounded - exact), 0.9) <= MOST_ERROR * spread:
             message = "single precision would change this model's answers, as its numbers are large"

@@ -1,35 +1,49 @@
 """A whole model as one program: its graph, with each member's weights written into its own copy."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import error
-from nnspec.encoding import Decoded, Output, Units
+from nnspec.encoding import Affine, Decoded, Output, Units
+from nnspec.encoding.forms import columns_of
 from nnspec.formula import Formula, Node, Untraced
 from nnspec.formula.node import ZERO, apply, constant, fold, substitute, variable, variables
 from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
 from nnspec.graph.views import factors
 from nnspec.model.answers import confidence
+from nnspec.model.export import pictures
 from nnspec.model.export.inputs import CellInputs
-from nnspec.model.export.names import UniqueNames
-from nnspec.model.export.steps import CellLeaf, ExportProgram, FixedDense, ProgramResult
+from nnspec.model.export.steps import (
+    CellLeaf,
+    ChannelJoin,
+    ExportProgram,
+    FixedDense,
+    ProgramResult,
+    constant_as_map,
+)
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, name_outputs
 from nnspec.model.predicting.rows import recovered_outputs
 from nnspec.network.committee import Committee
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
+MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no loops
 
 
 def program_of(
-    model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False
+    model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False, by_column: bool = False
 ) -> ExportProgram:
-    """Returns the model as a straight list of steps for export, whose names avoid `taken`."""
+    """Returns the model as a straight list of steps for export, whose names avoid `taken`.
+
+    A model of pictures takes each as one array, unless the format reads `by_column`.
+    """
     for head in (head for layer in model.network.layers for head in layer.heads):
         if isinstance(head.function, Untraced):
             cause = f"the activation `{head.name}` is not a traced formula"
@@ -37,7 +51,9 @@ def program_of(
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.prediction_data, model.encoding.targets
     inputs = CellInputs(model.encoding, model.source, data, reads_text)
-    levels, units = recovered_outputs(model, data), inputs.units()
+    pixels = () if by_column else _find_pixels(model)
+    picture = inputs.describe_picture(pixels, model.network.input_shape)
+    levels, units = recovered_outputs(model, data), inputs.units(picture)
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
@@ -46,17 +62,70 @@ def program_of(
     results = [result for target in titled for result in _target_results(*target)]
     if lacks_past := inputs.lacks_past():
         results = [_blank_if_no_history(result, lacks_past) for result in results]
-    roots = _unroll_committee([units, *(result.source for result in results)], model.committee)
-    _check_broadcast_size(roots, model.committee)
-    names = UniqueNames(taken)
-    steps = op.rewritten(roots, lambda step: replace(step, name=names.reserve(step.name)))
+    moments = {
+        graph.layers[layer.name].net: [
+            model.network.parameters[layer.name][x] for x in layer.moments[:2]
+        ]
+        for layer in model.network.layers
+        if layer.moments
+    }
+    roots = _unroll_committee([units, *(x.source for x in results)], model.committee, moments)
+    steps = op.walk(roots)
+    _check_broadcast_size(steps, model.committee)
     read = {step.column for step in steps if isinstance(step, CellLeaf)}
-    return ExportProgram(
-        (*inputs.columns.values(), *(x for x in inputs.offsets.values() if x in read)),
-        tuple(steps.values()),
-        tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
-        steps[roots[0]],
+    columns = list(inputs.columns.values())
+    if picture:
+        others = inputs.columns.keys() - picture.pixels
+        columns = [picture, *(column for column in columns if column.name in others)]
+    program = ExportProgram(
+        (*columns, *(x for x in inputs.offsets.values() if x in read)),
+        tuple(steps),
+        tuple(replace(x, source=root) for x, root in zip(results, roots[1:], strict=True)),
+        roots[0],
     )
+    return program.rewritten(lambda step: step, taken)
+
+
+def program_without_loops(model: ModelParts, what: str, taken: Iterable[str] = ()) -> ExportProgram:
+    """Returns the program for a format that writes out every element, unless it is too long."""
+    program = program_of(model, by_column=True)
+    if (count := sum(map(_count_terms, program.steps))) > MOST_TERMS:
+        message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
+        raise error("export-limit", message, help="export it as ONNX, C or Python")
+    return program.rewritten(pictures.write_out, taken)
+
+
+def _count_terms(step: Operation) -> int:
+    match step:
+        case op.MatMul(shape=(_, _, depth, _)):
+            return step.size * depth
+        case op.Pooling(windows=windows):
+            return step.size * windows.taps
+        case op.Windowed(windows=windows):
+            return step.size * windows.depth
+        case op.Reduce():
+            return step.source.size
+    return step.size if isinstance(step, op.Map | op.Take | op.Pad | ChannelJoin) else 0
+
+
+def _find_pixels(model: ModelParts) -> tuple[str, ...]:
+    """Returns the columns that make the model's picture, in order, if exports take it whole.
+
+    They do not for flat layers on `idx` data, whose spec says nothing of pictures.
+    """
+    network, reader, encoding = model.network, model.source.reader, model.encoding
+    is_table = reader and reader.name == "idx" and not any(x.axes for x in network.layers)
+    if is_table or not network.input_shape:
+        return ()
+    forms = [form for form in encoding.forms for _ in range(form.size)]
+    for layer in sorted(network.layers, key=lambda layer: not layer.axes):
+        runs = [source for source in layer.sources if isinstance(source, range)]
+        for units in (*runs, chain(*runs)):  # in a blend, there may be a run for each pixel
+            pixels = [forms[unit] for unit in units]
+            are_numbers = all(isinstance(x, Affine) and len(x.columns) == 1 for x in pixels)
+            if are_numbers and len(pixels) == math.prod(network.input_shape):
+                return tuple(columns_of(form)[0] for form in pixels)
+    return ()
 
 
 def _invert_decoded_target(inputs: CellInputs, level: TargetInversion, target: Decoded) -> Decoded:
@@ -76,9 +145,9 @@ def _blank_if_no_history(result: ProgramResult, lacks_past: Operation) -> Progra
     return replace(result, source=source, labels=result.labels and (*result.labels, ""))
 
 
-def _check_broadcast_size(roots: Sequence[Operation], committee: Committee) -> None:
+def _check_broadcast_size(steps: Sequence[Operation], committee: Committee) -> None:
     """Refuses a model whose broadcast parameters would be written out too many times."""
-    constants = sum(step.size for step in op.walk(roots) if isinstance(step, op.Constant))
+    constants = sum(step.size for step in steps if isinstance(step, op.Constant))
     if (count := constants - committee.members.size) > MOST_COPIES:
         cause = f"an export of this model would hold {count:,} copies of its weights"
         message = f"{cause}, and the limit is {MOST_COPIES:,}"
@@ -86,8 +155,15 @@ def _check_broadcast_size(roots: Sequence[Operation], committee: Committee) -> N
         raise error("export-limit", message, help=advice)
 
 
-def _unroll_committee(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
-    """Returns the outputs with the committee unrolled: each member gets its own constant steps."""
+def _unroll_committee(
+    outputs: Sequence[Operation],
+    committee: Committee,
+    moments: Mapping[Operation, Sequence[Parameter]],
+) -> list[Operation]:
+    """Returns the outputs with the committee unrolled: each member gets its own constant steps.
+
+    `moments` has the running means and variances of each step that normalises.
+    """
     order, members = op.walk(outputs), committee.members
     learned = op.learned(order)
     copies: dict[Operation, list[Operation]] = {}
@@ -100,8 +176,11 @@ def _unroll_committee(outputs: Sequence[Operation], committee: Committee) -> lis
             sources = tuple(copies[x][number if x in learned else 0] for x in step.sources)
             prefix = f"member{number + 1}_" if step in learned and len(members) > 1 else ""
             copy = replace(step, name=prefix + step.name, sources=sources)
-            copies[step].append(_simplify(copy, weights))
-    return [_constant_as_map(copies[output][0]) for output in outputs]
+            copy = _simplify(copy, weights)
+            if step in moments:
+                copy = pictures.as_normalisation(copy, *(x.view(weights) for x in moments[step]))
+            copies[step].append(copy)
+    return [constant_as_map(copies[output][0]) for output in outputs]
 
 
 def _unroll_tally(
@@ -127,16 +206,20 @@ def _simplify(step: Operation, flat: Floats) -> Operation:
     match step:
         case op.Dense(connections=connections):
             weights = np.hstack([filled(x.matrix)[:, x.selection] for x in connections])
-            parts = list(map(_constant_as_map, step.sources))
+            parts = list(map(constant_as_map, step.sources))
             source = builder.join(f"{step.name.removesuffix('_net')}_sources", parts)
             biases = filled(step.biases)
             return FixedDense(step.name, step.size, (source,), weights=weights, biases=biases)
         case op.Join():
-            return replace(step, sources=tuple(map(_constant_as_map, step.sources)))
+            return replace(step, sources=tuple(map(constant_as_map, step.sources)))
         case op.MatMul():
             return _as_dense(step) or step
         case op.Map():
             return _simplify_map(step, flat)
+        case op.Take():
+            return pictures.as_channel_join(step)
+        case op.Convolution():
+            return pictures.fix_convolution(step, flat.dtype)
     return step
 
 
@@ -144,11 +227,15 @@ def _fold_constant(step: Operation, flat: Floats) -> Operation:
     return builder.constant(step.name, Graph({"value": step}).values({}, flat)[step])
 
 
-def _constant_as_map(step: Operation) -> Operation:
-    """Wraps a constant in an identity Map, since only a Map or a MatMul may read a constant."""
+def _shorten_constant(step: Operation) -> Operation:
+    """Cuts a constant down to the shortest run that it repeats."""
     if not isinstance(step, op.Constant):
         return step
-    return builder.apply(step.name, Formula({"value": variable("x")}), {"x": step})
+    lengths = np.arange(1, step.size // 2 + 1)
+    for length in lengths[step.size % lengths == 0].tolist():
+        if np.array_equal(step.values[length:], step.values[:-length]):
+            return builder.constant(step.name, step.values[:length])
+    return step
 
 
 def _as_dense(product: op.MatMul) -> Operation | None:
@@ -167,7 +254,7 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
     operands = step.operands
     fixed = {variable(name) for name, x in operands.items() if isinstance(x, op.Constant)}
 
-    def mapped(node: Node, size: int = 0) -> Operation:
+    def mapped(node: Node, size: int = 0) -> op.Map:
         read = {name: operands[name] for name in sorted(variables(node))}
         return builder.apply(step.name, Formula({"value": node}), read, size=size)
 
@@ -182,7 +269,10 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
 
     node = fold([step.node], visit)[step.node]
     same = operands[node.value] if node.operation == "variable" else None
-    return same if same and same.size == step.size else mapped(node, step.size)
+    if same and same.size == step.size:
+        return same
+    operands = {name: _shorten_constant(source) for name, source in operands.items()}
+    return pictures.absorb_map(mapped(node, step.size))
 
 
 def _simplify_sum(node: Node, arguments: list[Node]) -> Node:

@@ -1,4 +1,4 @@
-"""A Python module that needs only the standard library."""
+"""A Python module that needs only the standard library, or NumPy too for a model of pictures."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,8 @@ from nnspec.arrays import Array
 from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
-from nnspec.model.export import steps
+from nnspec.model.export import python_arrays, steps
+from nnspec.model.export.pictures import write_out
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -189,7 +190,11 @@ DIALECT = Dialect(
 
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model as the source of a Python module."""
-    return _ModuleWriter(program_of(model, RESERVED, reads_text=True), name).text().encode()
+    program = program_of(model, reads_text=True)
+    if program.picture or any(layer.axes for layer in model.network.layers):
+        program = program.rewritten(lambda step: step, (*RESERVED, *python_arrays.RESERVED))
+        return _ArrayModuleWriter(program, name).text().encode()
+    return _ModuleWriter(program.rewritten(write_out, RESERVED), name).text().encode()
 
 
 def _words_in(code: str) -> set[str]:
@@ -197,6 +202,10 @@ def _words_in(code: str) -> set[str]:
 
 
 class _ModuleWriter:
+    """Writes a module that works on lists of floats."""
+
+    helpers, element = HELPERS, "{0}[{1}]"
+
     def __init__(self, program: ExportProgram, name: str) -> None:
         self.program, self.name = program, name
         self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
@@ -208,19 +217,22 @@ class _ModuleWriter:
         answers = [f"    {x}," for result in results for x in self._answer_entries(result)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
         used = _words_in(body)
-        for name in reversed(HELPERS):  # each uses only those before it
-            used |= _words_in(HELPERS[name]) if name in used else set()
-        given = [column for column in self.program.columns if not column.date]
-        columns = (f"    {column.name!r}: {column.description!r}," for column in given)
+        for name in reversed(self.helpers):  # each uses only those before it
+            used |= _words_in(self.helpers[name]) if name in used else set()
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
-            "\n".join(["COLUMNS = {", *columns, "}"]),
+            self._write_preamble(),
             f"\n{self._write_signature()}\n{body}\n",
-            *(f"{code}\n" for name, code in HELPERS.items() if name in used),
+            *(f"{code}\n" for name, code in self.helpers.items() if name in used),
             *self.tables.values(),
         ]
         return "\n\n".join(parts) + "\n"
+
+    def _write_preamble(self) -> str:
+        given = [column for column in self.program.columns if not column.date]
+        columns = (f"    {column.name!r}: {column.description!r}," for column in given)
+        return "\n".join(["COLUMNS = {", *columns, "}"])
 
     def _write_signature(self) -> str:
         parameters, lines = ["row"], ["The answers for a mapping of COLUMNS. None is missing."]
@@ -304,7 +316,7 @@ class _ModuleWriter:
 
     def _answer_entries(self, result: ProgramResult) -> Iterator[str]:
         for index, title in enumerate(result.titles):
-            value = f"{result.source.name}[{index}]"
+            value = self.element.format(result.source.name, index)
             if result.labels:
                 labels = f"CLASSES_{self.program.results.index(result) + 1}"
                 self.tables[labels] = f"{labels} = {list(result.labels)!r}"
@@ -321,3 +333,27 @@ class _ModuleWriter:
             inside = "\n".join(f"    [{row.strip(' ,')}]," for row in rows)
         self.tables[name] = f"{name} = [\n{inside}\n]"
         return name
+
+
+class _ArrayModuleWriter(_ModuleWriter):
+    """Writes a module that works on NumPy's arrays, and may take a whole picture."""
+
+    helpers, element = HELPERS | python_arrays.HELPERS, "float({0}[{1}])"
+
+    def _write_preamble(self) -> str:
+        return f"import numpy as np\n\n{super()._write_preamble()}"
+
+    def _write_signature(self) -> str:
+        signature = super()._write_signature()
+        if self.program.columns == (self.program.picture,):
+            signature = signature.replace("a mapping of", "a picture, or a mapping of")
+        return f'@np.errstate(all="ignore")\n{signature}'
+
+    def _write_step(self, step: Operation) -> list[str]:
+        if isinstance(step, steps.ReadPicture):
+            picture = step.column
+            self.tables["PIXELS"] = f"PIXELS = [\n{wrapped(map(repr, picture.pixels), '    ')}\n]"
+            return [f"{step.name} = pixels(row, {picture.name!r}, {picture.shape})"]
+        if isinstance(step, steps.CellLeaf):
+            return [f"{step.name} = np.array({self._write_expression(step)}, float)"]
+        return python_arrays.write_step(step, self.tables)

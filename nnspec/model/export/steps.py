@@ -1,25 +1,41 @@
 """A model's graph as a program that every format can write, with the leaves that read its cells.
 
 A program answers for one example. Its leaves read a row, or one some rows `back`, or a letter
-some way from the current one.
+some way from the current one. A Map's source may be any divisor of its size long, and then repeats,
+as a value for each channel does.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Literal, TypeVar
 
 from nnspec.arrays import Floats
-from nnspec.diagnostics import error
+from nnspec.formula import Formula
 from nnspec.formula.infix import Dialect
-from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Slice, Take, operation
+from nnspec.formula.node import variable
+from nnspec.graph import builder
+from nnspec.graph.operations import (
+    Constant,
+    Map,
+    MatMul,
+    Operation,
+    Pooling,
+    Reduce,
+    Slice,
+    Take,
+    Windowed,
+    operation,
+    rewritten,
+)
 from nnspec.graph.views import factors, members
+from nnspec.graph.windows import Shape, describe_shape
+from nnspec.model.export.names import UniqueNames
 from nnspec.table.dates import Zone
 from nnspec.table.numerals import spell
 
 T = TypeVar("T")
-MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no loops
 
 Kind = Literal["number", "share", "date", "time", "offset", "category", "string"]
 _CASES = {"nan": "NaN", "nat": "NaT"}
@@ -43,6 +59,8 @@ class ProgramColumn:
     takes_truths: bool = False  # `true` and `false` are the numbers 1 and 0
     zone: Zone | None = None  # whose clock a date had in training
     date: str = ""  # the column whose offset from UTC this is
+    pixels: tuple[str, ...] = ()  # the data's columns, if this stands for a whole picture
+    shape: Shape = ()  # of that picture
 
     @property
     def is_text(self) -> bool:
@@ -92,6 +110,8 @@ class ProgramColumn:
     @property
     def description(self) -> str:
         """A phrase that tells the user what to supply, such as "a number"."""
+        if self.pixels:
+            return f"{describe_shape(self.shape)} numbers, row by row with channels last"
         return {
             "number": "a number",
             "share": "a share, as 0.12 for 12%",
@@ -119,6 +139,10 @@ class Absent(CellLeaf):
     """Gives 1 where a cell's number is missing, and else 0."""
 
 
+class ReadPicture(CellLeaf):
+    """Reads all the pixels of a picture, with NaN for a missing one."""
+
+
 @operation
 class ReadLetter(CellLeaf):
     """Gives the code of the character `offset` places away, or of a space outside the string."""
@@ -134,6 +158,46 @@ class FixedDense(Operation):
     biases: Floats
 
 
+@operation
+class FixedConvolution(Windowed):
+    """A Convolution with its numbers filled in. Its windows slide over the source once padded."""
+
+    shape: tuple[int, int, int]  # of the source
+    margins: tuple[int, int, int, int]  # of zeros: top, bottom, left and right
+    kernels: Floats  # depth × filters
+    biases: Floats
+
+    @property
+    def filters(self) -> int:
+        return len(self.biases)
+
+
+class MeanPooling(Pooling):
+    """A Pooling whose sums are divided by the number of pixels in a window."""
+
+
+@operation
+class Normalisation(Map):
+    """A Map that scales and shifts each channel of one source, whose running moments it has."""
+
+    means: Floats
+    variances: Floats
+
+
+@operation
+class ChannelJoin(Operation):
+    """At each of the positions in turn, the channels of every source, one after another."""
+
+    positions: int
+
+
+def constant_as_map(step: Operation) -> Operation:
+    """Wraps a constant in an identity Map, since only a Map or a MatMul may read a constant."""
+    if not isinstance(step, Constant):
+        return step
+    return builder.apply(step.name, Formula({"value": variable("x")}), {"x": step})
+
+
 def titles(step: Operation) -> list[str]:
     """Returns a name for each element of a step."""
     return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
@@ -142,7 +206,11 @@ def titles(step: Operation) -> list[str]:
 def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
     """Returns code for a Map's element `i`: any temporary assignments, and the expression."""
     kept: list[str] = []
-    values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
+    indexes = {step.size: "i", 1: "0"}
+    values = {
+        key: f"{source.name}[{indexes.get(source.size, f'i % {source.size}')}]"
+        for key, source in step.operands.items()
+    }
 
     def keep(expression: str) -> str:
         kept.append(f"T{len(kept) + 1} = {expression}")
@@ -172,15 +240,6 @@ def products(step: MatMul, left: Sequence[T], right: Sequence[T]) -> Iterator[li
     for rows, columns in zip(first.places.tolist(), second.transposed.places.tolist(), strict=True):
         for row, column in product(rows, columns):
             yield [(left[a], right[b]) for a, b in zip(row, column, strict=True)]
-
-
-def _term_count(step: Operation) -> int:
-    match step:
-        case MatMul(shape=(_, _, depth, _)):
-            return step.size * depth
-        case Reduce():
-            return step.source.size
-    return step.size if isinstance(step, Map | Take) else 0
 
 
 @dataclass(frozen=True)
@@ -220,8 +279,20 @@ class ExportProgram:
         """The columns that are read letter by letter."""
         return tuple(column for column in self.columns if column.kind == "string")
 
-    def check_term_count(self, what: str) -> None:
-        """Refuses a program that is too long for a format that writes out every element."""
-        if (count := sum(map(_term_count, self.steps))) > MOST_TERMS:
-            message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
-            raise error("export-limit", message, help="export it as ONNX, C or Python")
+    @property
+    def picture(self) -> ProgramColumn | None:
+        """The input that takes a whole picture in place of its columns, if there is one."""
+        return next((column for column in self.columns if column.pixels), None)
+
+    def rewritten(
+        self, rule: Callable[[Operation], Operation], taken: Iterable[str] = ()
+    ) -> "ExportProgram":
+        """Applies a rule to every step, and gives the steps distinct names that avoid `taken`."""
+        roots = [self.units, *(result.source for result in self.results)]
+        ruled, names = rewritten(roots, rule), UniqueNames(taken)
+        named = rewritten(
+            map(ruled.__getitem__, roots), lambda x: replace(x, name=names.reserve(x.name))
+        )
+        units, *sources = (named[ruled[root]] for root in roots)
+        results = (replace(x, source=y) for x, y in zip(self.results, sources, strict=True))
+        return ExportProgram(self.columns, tuple(named.values()), tuple(results), units)

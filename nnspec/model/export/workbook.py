@@ -9,7 +9,7 @@ from xlsxwriter import Workbook
 
 from nnspec.diagnostics import error
 from nnspec.model.export.cells import MOST_COLUMNS, FormulaCell, RowOfCells, SheetLayout, sheet_name
-from nnspec.model.export.program import program_of
+from nnspec.model.export.program import program_without_loops
 from nnspec.model.parts import ModelParts
 
 MOST_ROWS, LONGEST_TEXT = 1_048_576, 32_767
@@ -25,10 +25,9 @@ Rows = dict[int, list[FormulaCell]]  # by the row's index
 
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model as an Excel file."""
-    layout = SheetLayout(program_of(model))
+    layout = SheetLayout(program_without_loops(model, "a row of the workbook"))
     _check_limit("columns", layout.first_working, MOST_COLUMNS)
     _count_sheets(layout.width)
-    layout.program.check_term_count("a row of the workbook")
     _check_limit("rows", len(layout.lists), MOST_ROWS)
     _check_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
     rows = _make_formula_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
