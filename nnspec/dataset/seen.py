@@ -258,7 +258,8 @@ def _hash_rows(
 
 def _make_rounding_hashers(table: Table, columns: Sequence[str]) -> Iterator[list[RowHasher]]:
     """Yields sets of row keys that round the numeric columns, from the coarsest to the finest."""
-    sample = table.select(columns).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
+    roundable = [x for x in columns if not (x in table.pixels and table[x].cells.dtype == np.uint8)]
+    sample = table.select(roundable).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
     spreads, variety = {}, {}
     for column in sample.columns:
         if column.kind == "number" and column.style.noun == "number":

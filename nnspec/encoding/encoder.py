@@ -53,8 +53,9 @@ class Sample:
     def median(self) -> float:
         half = len(self.cells) // 2
         if self.cells.dtype == np.uint8:  # counting bytes is quicker than parting them
-            middle = [(len(self.cells) - 1) // 2, half]
-            return float(np.bincount(self.cells).cumsum().searchsorted(middle, "right").mean())
+            middle = (len(self.cells) - 1) // 2, half
+            values = np.bincount(self.cells).cumsum().searchsorted(middle, "right")
+            return float(sum(values.tolist()) / 2)
         parted = np.partition(self.numbers, half)  # np.median asks for two places, and is slower
         return float(parted[half] + (parted[half] if len(parted) % 2 else parted[:half].max())) / 2
 

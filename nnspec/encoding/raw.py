@@ -44,7 +44,7 @@ class RawColumns:
         def read_numbers(field: Field) -> Array:
             column = table[field.name]
             is_ready = isinstance(column, NumberColumn) and column.style.noun == field.style.noun
-            return column.cells if is_ready and not checked else column.numbers(field.style)
+            return column.cells if is_ready and not checked else column.compact_numbers(field.style)
 
         numbers = list(map(read_numbers, self.number_fields))
         codes = [category_codes(field, table[field.name]) for field in self.category_fields]

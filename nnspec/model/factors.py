@@ -69,7 +69,8 @@ class InputSlots:
         inputs = self._encoding.raw.read(table, starts := self._encoding.starts(table))
         operands = [operand_values(x, table[x.column]) for x in self._operands]
         operands = operands if starts is None else [np.repeat(x, np.diff(starts)) for x in operands]
-        return [*inputs["numbers"], *inputs["codes"], *operands]
+        numbers = (np.asarray(cells, np.float64) for cells in inputs["numbers"])
+        return [*numbers, *inputs["codes"], *operands]
 
     def read_cells(self, cells: Mapping[str, Cell | None]) -> Floats:
         """Returns one row's slot values, given a cell for each column. None is an unseen label."""

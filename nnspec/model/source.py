@@ -10,7 +10,7 @@ from typing import Any
 
 from nnspec.dataset import Lineage, choose_reader_call
 from nnspec.dataset.seen import SeenRows
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan, plan_json
@@ -157,6 +157,7 @@ class StyleReader:
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""
+        self._check_pixel_count(table)
         columns = {column.name: column for column in table.columns}
         for name, labels in self._labels.items():
             if (column := table.find(name)) is not None:
@@ -177,6 +178,19 @@ class StyleReader:
         if surprises:
             surprises.count_unseen_in_formulas(table, self._source.labels)
         return table
+
+    def _check_pixel_count(self, table: Table) -> None:
+        """Refuses pictures with more pixels than a model reads, if it knows no shape for them."""
+        reader, picture = self._source.reader, table.picture
+        # An earlier format kept no shape for `idx`, whose spec may have left some pixels out.
+        if not picture or self._source.picture or (reader and reader.name == "idx"):
+            return
+        if 0 < (count := len(picture.names & self.styles.keys())) < len(picture.names):
+            message = (
+                f"each picture has {len(picture.names):,} values, and the model reads {count:,}"
+            )
+            advice = "give the pictures the size and the colour of those that it learnt from"
+            raise error("picture-size", message, table.span, advice)
 
 
 def _record_plan(plan: Plan) -> Any:

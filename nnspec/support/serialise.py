@@ -25,6 +25,8 @@ class Codec:
     opaque: tuple[Any, ...] = ()  # classes with their own `to_json` and `from_json`
 
     def dump(self, value: Any) -> Any:
+        if type(value) in _SCALARS:
+            return value
         if type(value) in self.opaque:
             return value.to_json()
         if is_dataclass(value):
@@ -36,7 +38,10 @@ class Codec:
 
     def load(self, data: Any, annotation: Any) -> Any:
         """Rebuilds what `dump` made of a value of this type, or raises ValueError."""
-        options = get_args(annotation) if _is_union(annotation) else (annotation,)
+        options = _list_options(annotation)
+        is_plain = type(data) in _SCALARS and type(data) in options
+        if is_plain and (type(data) not in (int, float) or abs(data) <= sys.float_info.max):
+            return data  # most of a wide model is these, so they come first
         kind = next((option for option in options if self._fits(data, option)), None)
         if kind is None:
             raise ValueError(f"it has a malformed {self.tags.get(options[0], 'value')}")
@@ -90,6 +95,11 @@ def schema_of(annotation: Any) -> Schema:
     if (origin or annotation) in (tuple, list, Sequence):
         return {"type": "array", "items": schema_of(parts[0]) if parts else {}}
     return {"type": _SCALARS[annotation]} if annotation in _SCALARS else {}
+
+
+@cache
+def _list_options(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if _is_union(annotation) else (annotation,)
 
 
 def _is_union(annotation: Any) -> bool:

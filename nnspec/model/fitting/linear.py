@@ -26,7 +26,8 @@ class Regression:
     """Fits linear models of some inputs. Numbers are standardised, and indicators keep their scale.
 
     The `sample_weights` must be above 0, and count as if their mean were 1. A fitted model has a
-    row for each input unit, and then the biases.
+    row for each input unit, and then the biases. Without `standardises`, the numbers keep their
+    scale too, and are overwritten to save memory.
     """
 
     def __init__(
@@ -131,7 +132,8 @@ class Regression:
 
     def _principal_axes(self, numbers: Floats, standardises: bool) -> tuple[Floats, Floats, Floats]:
         """Returns the principal axes' sums of squares, directions and example coordinates."""
-        standard, scale = numbers - self.centre, np.ones_like(self.centre)
+        standard = np.subtract(numbers, self.centre, out=None if standardises else numbers)
+        scale = np.ones_like(self.centre)
         if standardises:
             is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
             scale = np.sqrt(self.sample_weights @ np.square(standard) / self.count)
