@@ -188,10 +188,12 @@ def plan_inputs(
 
 def _plan_pixels(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> PlannedInput | None:
     """Returns one input of all the pixels for which the spec states no encoder, if any."""
-    picture, group = need(context.columns).raw.picture, encode.groups.get("number")
-    if picture is None or (group and group.setting.is_stated):
+    columns = need(context.columns)
+    if (picture := columns.table.picture) is None:
         return None
-    names = tuple(x for x in roles.inputs if x in picture.names and x not in encode.named)
+    stated = {kind for kind, line in encode.groups.items() if line.setting.is_stated}
+    unnamed = (x for x in roles.inputs if x in picture.names and x not in encode.named)
+    names = tuple(name for name in unnamed if columns[name].kind not in stated)
     channels = picture.shape[2] if names == picture.columns else 1
     call = Call("pixels", {"channels": channels})
     return PlannedInput(names, "number", (call,)) if names else None

@@ -109,7 +109,7 @@ def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None
         return None
     read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
     read |= dict.fromkeys(columns.lineage.origins(inputs))
-    names = (name for name in columns.table.names if name not in columns.raw.pixels)
+    names = (name for name in columns.table.names if name not in columns.table.pixels)
     table = columns.table.select([name for name in names if name in read])
     dates = [*time_advice.dates_of(table), *filter(time_advice.is_coded_date, table.columns)]
     return next(filter(time_advice.is_in_order, dates), None)
