@@ -115,7 +115,7 @@ class Fitter:
                 sampled = [self._sample_column_once(name, way, samples) for name in source.columns]
                 if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
-                self._inputs[source] = _fit_input(sampled, encoders)
+                self._inputs[source] = _fit_input(sampled, encoders, self._table.pixels)
         return self._inputs[source]
 
     def _check_lower_bound(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
@@ -187,11 +187,15 @@ def _sample_column(column: Column, way: str) -> Sampled:
     return sample, Field(sample.name, "category", gap_share=_gap_share(sample), commonest=commonest)
 
 
-def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
+def _fit_input(
+    sampled: list[Sampled], encoders: list[Any], pixels: frozenset[str]
+) -> tuple[list[Field], list[Form]]:
+    """Fits the encoders. A number's gaps get a unit too, unless that would break up a picture."""
     samples = [sample for sample, _ in sampled]
     forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
     fields = [x if x.kind == "number" else _add_form_categories(x, forms) for _, x in sampled]
-    return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.gap_share]
+    with_gaps = (x.name for x in fields if x.kind == "number" and x.gap_share)
+    return fields, forms + [Gap(name) for name in with_gaps if name not in pixels]
 
 
 def _add_form_categories(field: Field, forms: list[Form]) -> Field:

@@ -100,7 +100,8 @@ class _PlanText:
         for (encoders, _), members in groups.items():
             columns = [name for member in members for name in member.columns]
             names = self.writer.columns(columns)
-            units = sum(len(self.fitted.encoding.input_units[x.columns[0]]) for x in members)
+            spans = map(self.fitted.encoding.input_units.__getitem__, columns)
+            units = len(set().union(*set(spans)))  # columns that are encoded together share theirs
             yield f"{names}: {encoders}; {counted(units, 'unit')}", f"encode.{columns[0]}"
 
     def describe_targets(self) -> Iterator[Line]:

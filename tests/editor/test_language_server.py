@@ -150,6 +150,16 @@ def test_hover_gives_a_layer_s_sizes_until_the_text_changes(editor):
     assert "units" not in editor.hover(2, 12)
 
 
+def test_hints_and_hover_give_each_layer_s_shape(editor):
+    lines = ["network {", "  shape [1, 3]", "  layer conv(4, size = 2) relu  # edges", "}"]
+    editor.open(START + "\n".join(lines))
+    editor.diagnostics()
+    assert "conv1: 1 × 3 × 1 to 1 × 2 × 4; 12 parameters" in editor.hover(4, 3)
+    everywhere = types.Range(types.Position(0, 0), types.Position(6, 0))
+    [hint] = editor.ask("text_document_inlay_hint", types.InlayHintParams(editor.id, everywhere))
+    assert (hint.label, hint.position) == ("1 × 2 × 4", types.Position(4, lines[2].index("  #")))
+
+
 def test_signature_help_follows_the_argument(editor):
     editor.open(START + "train { optimiser adam(0.1, 0.8, epsilon = 1) }\n")
 

@@ -29,7 +29,14 @@ REGISTRY = load_registry()
         ("network { ", "layer", "dropout"),
         ("network { layer ", "layer_norm", "tanh"),
         ("network { layer choose(scale, ", "layer_norm", "from"),
-        ("network { layer layer_norm ", "from", "tanh"),
+        ("network { layer layer_norm ", "tanh", "scale"),
+        ("network { layer conv(8) relu ", "from", "tanh"),
+        ("network { layer conv(8) leaky_relu(", "slope", "filters"),
+        ("network { layer conv(8, padding = ", "same", "filters"),
+        ("network { layer conv(8) relu { ", "mask", "hidden"),
+        ("network { layer conv(8) { freeze ", "biases", "mask"),
+        ("network { layer conv(8); layer batch_norm { ", "freeze", "init"),
+        ("network { sh", "shape", "dropout"),
         ("network { layer maxout(", "units", "tanh"),
         ("network { layer scale { ", "l1", "mask"),
         ("network { layer scale { freeze ", "weights", "biases"),
@@ -108,9 +115,9 @@ def test_a_candidate_has_the_sizes_of_its_layers_unless_they_are_searched(write,
     text = """data "a.csv"; predict y; inputs x; split { validation 2 }
 candidate a { network { hidden choose(2, 3) tanh } }
 candidate b { network { hidden 5 tanh } }"""
-    assert Analyser(REGISTRY).analyse(text, tmp_path / "a.nn").sizes == {
-        (3, 25): "hidden1: 1 input to 5 units; weights 5 × 1, biases 5"
-    }
+    [(span, description, _)] = Analyser(REGISTRY).analyse(text, tmp_path / "a.nn").layers
+    assert (span.line, span.column) == (3, 25)
+    assert description == "hidden1: 1 input to 5 units; weights 5 × 1, biases 5"
 
 
 def test_made_columns_are_offered_like_the_datas_own(tmp_path):

@@ -18,6 +18,7 @@ def near(loss):
 # the course of training, as in a long run or at the limit of precision, at most a bound is kept.
 RECORDED = {
     "banana": {"epoch": 1, "train.loss": near(0.51365), "train.accuracy": 0.5},
+    "convolution": {},
     "curve_fit": {"train.loss": near(0.0015026), "test.rmse": approx(0.0276, rel=0.02)},
     "delta_rule": {"epoch": 325, "train.loss": near(0.0535), "train.rmse": near(0.14629)},
     "digits": {"epoch": 57, "validation.loss": near(0.090455), "test.accuracy": 355 / 359},

@@ -11,6 +11,7 @@ from nnspec.dataset.checks import note_date_assumptions
 from nnspec.dataset.coded_columns import coded_columns, report_missing_codes
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Kind, PlannedInput, Split
+from nnspec.table import NumberColumn
 from nnspec.wording import as_column, listing
 
 
@@ -71,8 +72,9 @@ def check_values(
     data, dataset = need(problem.data), need(problem.dataset)
     windows = find_strings(context, inputs)
     kinds = {name: x.kind for x in inputs for name in x.columns if name not in windows}
-    kinds, pixels = kinds if windows else kinds | targets, dataset.table.pixels
-    key = tuple((name, kind) for name, kind in kinds.items() if name not in pixels)
+    table, kinds = dataset.table, kinds if windows else kinds | targets
+    sound = {x.name for x in table.columns if x.name in table.pixels and type(x) is NumberColumn}
+    key = tuple((name, kind) for name, kind in kinds.items() if name not in sound)
     check = partial(_diagnose_columns, dataset, key)
     findings, constants = context.memo.cached("values", check.args, check)
     context.report(*findings)
@@ -101,10 +103,10 @@ def _diagnose_columns(
         try:
             with locate_errors_at(dataset.table.span):
                 for finding in check_column(dataset, name, kind):
-                    if finding.code == "constant-column":
-                        constants[name] = finding
-                    else:
+                    if finding.code != "constant-column":
                         findings.append(finding)
+                    elif name not in dataset.table.pixels:
+                        constants[name] = finding
         except SpecError as fault:
             findings += fault.diagnostics
     return findings, constants

@@ -10,7 +10,6 @@ from nnspec.compiler.problem.picture import SHAPE
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
-from nnspec.encoding.forms import Gap
 from nnspec.graph.windows import Shape, describe_shape
 from nnspec.network.layers import LayerSource, Network
 from nnspec.table import Picture
@@ -48,6 +47,9 @@ def plan_input_shape(context: Context, dataset: Dataset, inputs: Sequence[str]) 
         message = f"the shape is {stated}, but the pictures are {describe_shape(picture.shape)}"
         advice = "remove this line, since the data gives the height, the width and the channels"
         raise error("wrong-shape", message, span, advice)
+    if context.earlier and (known := context.earlier.network.input_shape) not in ((), shape):
+        message = f"the shape is {stated}, but {context.earlier.name} takes {describe_shape(known)}"
+        raise error("other-model", message, span, "remove this line, or train afresh")
     if not picture or len(picture.columns) != math.prod(shape):
         has = counted(len(inputs), "input column")
         message = f"a shape of {stated} has {math.prod(shape):,} values, but the data has {has}"
@@ -93,16 +95,12 @@ def advise_on_sources(
 
 def _find_misfit(picture: Picture, encoding: Encoding) -> Misfit | None:
     units, run = encoding.input_units, _write_run(picture.columns)
-    gaps = {form.column for form in encoding.forms if isinstance(form, Gap)}
     categories = {field.name for field in encoding.fields if field.kind != "number"}
     alike = f"write `encode {{ {run}: pixels }}`"
     for name in picture.columns:
-        count, column = len(units.get(name, ())), as_column(name)
+        count = len(units.get(name, ()))
         if name not in units:
             return Misfit(f"`{name}` is not an input", f"write `inputs {run}`")
-        if name in gaps:
-            cause = f"`{name}` has missing values, and so a second unit that marks them"
-            return Misfit(cause, f"fill them in, or write `where not missing({column})`")
         if name in categories and count != 1:
             cause = f"`{name}` is coded as categories, in {counted(count, 'unit')}"
             return Misfit(cause, "give each pixel as a number, and encode it as one")

@@ -82,9 +82,10 @@ def _add_shape_advice(
     shapes = map(describe_shape, network.source_shapes(sources))
     given = joined([f"{name} is {shape}" for name, shape in zip(names, shapes, strict=True)], "and")
     advice = fault.help
-    if len(sources) == 1 and not traits.stacked:
+    is_one = len(sources) == 1 or not any(isinstance(source, str) for source in sources)
+    if is_one and not traits.stacked:
         advice = advise_on_sources(network, sources, dataset, encoding) or advice
-    is_told = fault.code == "wrong-shape" and len(sources) == 1
+    is_told = fault.code == "wrong-shape" and is_one
     return replace(fault, help=advice if is_told else "; ".join(filter(None, [given, advice])))
 
 
