@@ -92,7 +92,7 @@ def test_a_long_table_is_sampled_for_the_linear_model_alone(run_text, monkeypatc
     monkeypatch.setattr(
         baselines,
         "Regression",
-        lambda x, *rest: seen.append(len(x.numbers)) or Regression(x, *rest),
+        lambda x, *rest, **named: seen.append(len(x.numbers)) or Regression(x, *rest, **named),
     )
     x = np.sin(np.arange(400))
     model = run_text("predict y" + UNTRAINED, data={"x": x, "y": 2 * x + 1}, engine="numpy").model

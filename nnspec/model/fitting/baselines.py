@@ -25,8 +25,8 @@ MOST_EXAMPLES, MOST_CLASS_CELLS = 100_000, 1_000_000
 EXAMPLES_EACH = 100
 # unless the numbers and indexes would exceed these.
 MOST_CELLS, MOST_AXES = 20_000_000, 2_500
-# Of pictures it takes this many pixels, or this many rows if that is more.
-MOST_PIXELS, FEWEST_PICTURES = 6_000_000, 1_500
+# Of pictures it takes this many values or, if each has more than so many, that many pictures.
+MOST_PIXELS, MOST_PICTURE_AXES = 6_000_000, 1_500
 
 
 def fit_baselines(
@@ -82,7 +82,8 @@ def _sample_rows(encoding: Encoding, rows: Indexes, examples: int, is_picture: b
     if units.numbers.size > MOST_AXES:
         most = MOST_AXES
     if is_picture:
-        most = min(most, max(FEWEST_PICTURES, MOST_PIXELS // encoding.input_size))
+        size = encoding.input_size
+        most = min(most, MOST_PIXELS // size if size <= MOST_PICTURE_AXES else MOST_PICTURE_AXES)
     if examples <= most:
         return rows
     count = max(1, len(rows) * most // examples)
