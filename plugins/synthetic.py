@@ -71,7 +71,10 @@ def _add_noise(
 ) -> tuple[Floats, Floats]:
     # Drawn in single precision always, so that a seed means the same in both.
     noise = random.standard_normal(examples.inputs.shape, np.float32)
-    return examples.inputs + noise * deviations, examples.targets
+    inputs = noise.astype(examples.dtype, copy=False)
+    inputs *= deviations  # in place, since each copy is as large as all the examples
+    inputs += examples.inputs
+    return inputs, examples.targets
 
 
 @hookimpl

@@ -1,7 +1,6 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.arrays import Partition
-from nnspec.dataset.augmentation import only_moves_pictures, prepare_augmentations
 from nnspec.dataset.checks import check_column, check_held_out_repeats, check_inputs, check_mixture
 from nnspec.dataset.dataset import (
     Dataset,

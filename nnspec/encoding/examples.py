@@ -216,17 +216,13 @@ class Examples:
         units = self.encoded_inputs.units("inputs")
         return replace(units, numbers=self.warping.build(units)) if self.warping else units
 
-    def apply_warping(self) -> Examples:
-        """Returns the examples with their pictures moved, which copies their inputs."""
-        if not self.warping:
-            return self
-        inputs = self.build_inputs().encode(self.columns, self.dtype)
-        return replace(self, encoded_inputs=inputs, warping=None)
-
     def write_out(self, examples: Indexes) -> tuple[Floats, Floats]:
         """Gives the input units and the target units of a few examples, after any warping."""
-        chosen = self[examples].apply_warping()
-        return chosen.inputs, chosen.targets
+        chosen = self[examples]
+        if not self.warping:
+            return chosen.inputs, chosen.targets
+        moved = self.build_inputs().encode(chosen.columns, self.dtype)
+        return moved.expand_one_hot().numbers, chosen.targets
 
     def of_rows(self, rows: Indexes) -> Indexes:
         """Gives the indexes of the examples that some rows make, in the rows' order."""

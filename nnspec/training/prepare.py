@@ -7,10 +7,11 @@ from typing import Any
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.compiler import Compiled
-from nnspec.dataset import Dataset, Material, fit_encoding, prepare_augmentations, weigh_examples
+from nnspec.dataset import Dataset, Material, fit_encoding, weigh_examples
 from nnspec.encoding import Encoding
 from nnspec.engines import CompiledTask
 from nnspec.lowering import InheritedNetwork, lower
+from nnspec.lowering.augmentation import prepare_augmentations
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training.scoring import Evaluator
@@ -62,7 +63,8 @@ def prepare(
     examples = replace(examples, sample_weights=weigh_examples(plan, material, registry))
     if plan.train.augment:
         examples = examples.replace_units(examples.inputs, examples.targets)
-    augment = prepare_augmentations(plan, replace(material, examples=examples), registry)
+    material, may_compile = replace(material, examples=examples), workspace.engine == "native"
+    augment = prepare_augmentations(plan, material, registry, may_compile)
     examples = augment.unchanged() if augment else examples
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)

@@ -1,7 +1,5 @@
 """`augment`: the warp against SciPy, each movement's meaning, and what the engines train on."""
 
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -83,9 +81,9 @@ def draw(compile_text):
         compiled = compile_text(text, data=data, **options).compiled
         rows = np.arange(len(compiled.dataset.table))
         setup = prepare(Workspace.of(compiled, "numpy"), compiled.plan, rows)
-        augment = setup.compiled_task.augment
-        augment = augment if options else pickle.loads(pickle.dumps(augment))
-        return *augment(np.random.default_rng(1)).write_out(rows), setup.encoding
+        return *setup.compiled_task.augment(np.random.default_rng(1)).write_out(
+            rows
+        ), setup.encoding
 
     return draw
 

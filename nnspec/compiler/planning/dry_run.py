@@ -29,10 +29,8 @@ from nnspec.dataset import (
     check_held_out_repeats,
     folds,
     for_validation,
-    only_moves_pictures,
     partition,
     pieces,
-    prepare_augmentations,
     weigh_examples,
 )
 from nnspec.diagnostics import Span, error
@@ -42,6 +40,7 @@ from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import InheritedNetwork, epoch_bound, lower
+from nnspec.lowering.augmentation import only_moves_pictures, prepare_augmentations
 from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import LayerSource, Plan, Target
 from nnspec.protocols import LossTraits

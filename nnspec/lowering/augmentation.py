@@ -16,6 +16,9 @@ from nnspec.diagnostics import plugin_refusal
 from nnspec.encoding import Encoded, Encoding, Examples, Hill
 from nnspec.encoding.examples import Warping
 from nnspec.encoding.warping import MAPS, PIXELS, EncodedPicture
+from nnspec.engines.allowance import override_allowance
+from nnspec.engines.python_loop import USUAL_EPOCHS
+from nnspec.engines.runner import Runner
 from nnspec.graph.evaluation import computed
 from nnspec.graph.windows import describe_shape
 from nnspec.plan import Plan
@@ -45,12 +48,13 @@ class _Rewriting:
         return plain.replace_units(plain.inputs, plain.targets)
 
     def __call__(self, examples: Examples, random: np.random.Generator) -> Examples:
-        examples = examples.apply_warping()
         with _refusal(self.name):
-            augmenter = self.augmenter or self.plugin.prepare(
-                replace(self.material, examples=examples)
-            )
-        return examples.replace_units(*augmenter(random))
+            material = replace(self.material, examples=examples)
+            inputs, targets = (self.augmenter or self.plugin.prepare(material))(random)
+            shapes = np.shape(inputs), np.shape(targets)
+            if shapes != (expected := (examples.inputs.shape, examples.targets.shape)):
+                raise ValueError(f"its inputs and targets have the shapes {shapes}, not {expected}")
+        return examples.replace_units(inputs, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +68,12 @@ class _Moving:
     target: TargetRange | None
 
     def unchanged(self, examples: Examples) -> Examples:
+        if self.target:
+            examples = replace(examples, encoded_targets=Encoded.of(examples.targets))
         return self._with_maps(examples, np.broadcast_to(np.eye(2, 3), (len(examples), 2, 3)))
 
     def __call__(self, examples: Examples, random: np.random.Generator) -> Examples:
-        examples, count = examples.apply_warping(), len(examples)
+        count = len(examples)
         values = self._read_target(examples, self.target.place) if self.target else np.empty(0)
         composed = None
         for name, plugin in self.plugins:
@@ -107,31 +113,48 @@ class _Moving:
         return replace(examples, encoded_targets=Encoded.of(targets), actual=actual)
 
 
-@dataclass(frozen=True, eq=False)
-class Augmentations:
-    """Makes an epoch's examples by a plan's augmentations, and leaves the engine the last warp."""
+Stage = _Rewriting | _Moving
 
-    examples: Examples
-    stages: Sequence[_Rewriting | _Moving]
+
+class Augmentations:
+    """Makes an epoch's examples by a plan's augmentations, in stages.
+
+    A last stage that moves pictures leaves that to the training graph. An earlier one must make a
+    moved copy of the inputs for the next, which it does in machine code if it `may_compile`.
+    """
+
+    def __init__(self, examples: Examples, stages: Sequence[Stage], may_compile: bool) -> None:
+        self.examples, self.stages, self.may_compile = examples, stages, may_compile
+        self._runners: dict[Stage, Runner] = {}
 
     def unchanged(self) -> Examples:
         """Returns the examples as they are, but in the form that each epoch's have."""
         examples = self.examples
         for stage in self.stages:
             examples = stage.unchanged(examples)
-            if isinstance(stage, _Moving) and stage.target:
-                examples = replace(examples, encoded_targets=Encoded.of(examples.targets))
         return examples
 
     def __call__(self, random: np.random.Generator) -> Examples:
         examples = self.examples
-        for stage in self.stages:
+        for stage in self.stages[:-1]:
             examples = stage(examples, random)
-        return examples
+            examples = self._copy_moved(stage, examples) if examples.warping else examples
+        return self.stages[-1](examples, random)
+
+    def _copy_moved(self, stage: Stage, examples: Examples) -> Examples:
+        if stage not in self._runners:
+            self._runners[stage] = Runner({"x": examples.build_inputs().numbers}, examples.dtype)
+        with override_allowance(may_compile=self.may_compile):
+            forward = self._runners[stage].bind(job_examples=len(examples) * USUAL_EPOCHS)
+        numbers = np.empty_like(examples.encoded_inputs.numbers)
+        for rows, outputs in forward.blocks(examples.columns, np.arange(len(examples))):
+            numbers[rows] = outputs["x"].T
+        inputs = replace(examples.encoded_inputs, numbers=numbers)
+        return replace(examples, encoded_inputs=inputs, warping=None)
 
 
 def prepare_augmentations(
-    plan: Plan, material: Material, registry: Registry
+    plan: Plan, material: Material, registry: Registry, may_compile: bool = False
 ) -> Augmentations | None:
     """Prepares the plan's augmentations, if it has any, or raises the error of one that refuses."""
     plugins = [(call.name, registry.create("augmentation", call)) for call in plan.train.augment]
@@ -141,7 +164,7 @@ def prepare_augmentations(
             moves = isinstance(named[1], Movement)
             return _find_picture(MovementTraits.of(named[1]), material, plan) if moves else None
 
-    stages: list[_Rewriting | _Moving] = []
+    stages: list[Stage] = []
     for picture, group in groupby(plugins, find_picture):
         if picture:
             stages.append(_prepare_moving(list(group), picture, material, stages))
@@ -150,7 +173,7 @@ def prepare_augmentations(
             with _refusal(name):
                 augmenter = plugin.prepare(material)
             stages.append(_Rewriting(name, plugin, material, None if stages else augmenter))
-    return Augmentations(material.examples, stages) if stages else None
+    return Augmentations(material.examples, stages, may_compile) if stages else None
 
 
 def only_moves_pictures(plan: Plan, registry: Registry) -> bool:
@@ -167,7 +190,7 @@ def _prepare_moving(
     plugins: Sequence[tuple[str, Movement]],
     picture: EncodedPicture,
     material: Material,
-    earlier: Sequence[_Rewriting | _Moving],
+    earlier: Sequence[Stage],
 ) -> _Moving:
     target, pixels = None, None
     for name, plugin in plugins:
