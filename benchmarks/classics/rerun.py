@@ -37,9 +37,12 @@ SONAR = {
     24: (89.2, 1.4),
 }
 
-# The best of six settings on 30% of the training images, held out for validation. It helps a
-# little on those, and does harm on the test images.
-SHIFT = "augment shift(pixel1..pixel960, width = 32, pixels = 1, target_change = 1)"
+# The best of six and of nine settings, on 30% of the training images that were held out.
+ALVINN_MOVES = {
+    "": "none",
+    ", with `shift`": "shift(pixel1..pixel960, width = 32, pixels = 1, target_change = 1)",
+    ", with `rotate`": "rotate(3, target_change = 0.3, columns = pixel1..pixel960, width = 32)",
+}
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,9 @@ def nettalk(folder: Path) -> Iterator[Row]:
 
 
 def alvinn(folder: Path) -> Iterator[Row]:
-    for title, edits in (("", ()), (", with `shift`", (("^  batch 1$", f"  batch 1\n  {SHIFT}"),))):
-        error, text = spread(run("alvinn", folder, *edits), "mae", 1, 2)
+    for title, call in ALVINN_MOVES.items():
+        edit = "^  batch 1$", f"  batch 1\n  augment {call}"
+        error, text = spread(run("alvinn", folder, edit), "mae", 1, 2)
         yield Row(f"ALVINN, steering error in units{title}", "", text, "≤ 1.7", error <= 1.7)
 
 
