@@ -12,11 +12,13 @@ import pytest
 import nnspec
 from nnspec.diagnostics import SpecError
 from nnspec.engines.runner import Runner
-from nnspec.graph import Graph, builder
-from nnspec.graph.operations import Input
+from nnspec.graph import Graph, Parameter, builder
+from nnspec.graph.operations import Input, Weights, walk
+from nnspec.graph.windows import Windows
 from nnspec.model.export import program
 from nnspec.model.storage import layer_steps
 from nnspec.model.storage.file import pack_model, unpack_model
+from nnspec.network.layers import Layer, Network
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from tests.model.cases import LAYERS, PLUGIN, new_rows, trained
@@ -63,6 +65,9 @@ def altered_array(array, chance):
 def test_altered_steps_are_refused_or_make_a_sound_model(part, tmp_path):
     path, chance, rows, sound = tmp_path / "model", random.Random(0), table_from(new_rows()), []
     trained("layers").save(path)
+    if part == "arrays":  # which only constants and irregular places need
+        steps = [copies(6), step("constant", 6), step("join", 12, 1, 2)]
+        with_steps(path, steps, [1, 0, 0], arrays={"steps.0.2": np.arange(6.0)})
     _, original, tensors = unpack_model(path)
     for _ in range(MUTATIONS):
         record, changed = copy.deepcopy(original), {}
@@ -91,7 +96,7 @@ def sines(count):
     return {"nodes": nodes, "outputs": {"value": count}, "settings": {}}
 
 
-def with_steps(path, steps, firsts=(0,), members=1):
+def with_steps(path, steps, firsts=(0,), members=1, arrays=None):
     """Writes a model whose plugin layer puts two inputs through these steps, the first a Take."""
     trained("perceptron").save(path)
     _, record, tensors = unpack_model(path)
@@ -102,7 +107,8 @@ def with_steps(path, steps, firsts=(0,), members=1):
     tensors["layers.0.weights"] = tensors["layers.0.weights"][..., :2]
     for name in ("layers.0.weights", "layers.0.biases", "votes"):
         tensors[name.replace("0", "1")] = tensors.pop(name).repeat(members, axis=0)
-    path.write_bytes(pack_model(record, tensors | {"steps.0.1": np.array(firsts, np.int32)}))
+    tensors |= {"steps.0.1": np.array(firsts, np.int32), **(arrays or {})}
+    path.write_bytes(pack_model(record, tensors))
     return path
 
 
@@ -197,3 +203,107 @@ print(nnspec.load("model").predict(x)["predicted_y"].tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.splitlines() == [str(fitted.predict(x).tolist())] * 2
+
+
+PICTURES = """predict y
+network {
+    shape [4, 5, 2]
+    layer conv(3, stride = [1, 2], padding = same) prelu
+    layer batch_norm
+    layer max_pool(2)
+}
+train { restarts 2; keep average }
+stop when epoch >= 2
+"""
+PIXELS = {f"p{n}": x for n, x in enumerate(np.random.default_rng(0).normal(size=(40, 12)))}
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    data = PIXELS | {"y": np.arange(12) / 7}
+    return nnspec.compile(PICTURES, data=data).run(engine="numpy", jobs=1).model
+
+
+def test_a_model_of_pictures_loads_whole_and_holds_no_table_of_places(pictures, tmp_path):
+    pictures.save(tmp_path / "model")
+    loaded = nnspec.load(tmp_path / "model")
+    assert np.array_equal(loaded.predict(PIXELS), pictures.predict(PIXELS))
+    assert loaded.network.input_shape == (4, 5, 2)
+    for before, after in zip(pictures.network.layers, loaded.network.layers, strict=True):
+        assert (before.shape, before.moments) == (after.shape, after.moments)
+    assert not [name for name in unpack_model(tmp_path / "model")[2] if name.startswith("steps.")]
+
+
+def test_altered_layers_of_pictures_are_refused_or_make_a_sound_model(pictures, tmp_path):
+    path, chance, sound = tmp_path / "model", random.Random(0), 0
+    pictures.save(path)
+    _, original, tensors = unpack_model(path)
+    for _ in range(MUTATIONS):
+        record = copy.deepcopy(original)
+        alter_record(chance.choice(record["layers"][:3])["steps"], chance)
+        path.write_bytes(pack_model(record, tensors))
+        try:
+            model = nnspec.load(path)
+        except SpecError as fault:
+            assert fault.diagnostics[0].code == "damaged-model"
+        else:
+            sound += len(model.predict(PIXELS)) == 12  # NumPy checks every place and shape
+    assert 0 < sound < MUTATIONS / 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("pad", {"margins": [1, 1, 1, 10**9]}),
+        ("pad", {"shape": [4, 5, 3]}),
+        ("take", {"start": 1}),
+        ("take", {"moves": [-1, 18]}),
+        ("take", {"moves": [1]}),
+        ("take", {"shape": [10**9, 10**9]}),
+        ("convolution", {"window": [7, 3]}),
+        ("convolution", {"strides": [10**9, 2]}),
+        ("convolution", {"shape": [6, 7]}),
+        ("pooling", {"window": [2, 4]}),
+        ("pooling", {"strides": [2, 10**9]}),
+    ],
+)
+def test_windows_and_strides_that_reach_outside_are_refused(kind, change, pictures, tmp_path):
+    pictures.save(path := tmp_path / "model")
+    _, record, tensors = unpack_model(path)
+    steps = (x for layer in record["layers"][:3] for x in layer["steps"])
+    next(x for x in steps if x["type"] == kind).update(change)
+    path.write_bytes(pack_model(record, tensors))
+    assert f"`{kind}` step is malformed" in refusal(path).message
+
+
+def convolution_layer(name, source, side, channels, filters):
+    """Makes the layer of a 3 × 3 convolution that keeps its size, without tracing it."""
+    shape, count = (side, side, channels), 9 * channels * filters
+    kernels = Weights("weights", count, parameter=Parameter("weights", (count,), 0))
+    padded = builder.pad(Input("x", side * side * channels), shape, (1, 1, 1, 1))
+    sums = builder.convolve("step", padded, kernels, Windows(padded.padded_shape, (3, 3)))
+    return Layer(name, (source,), (), "conv", tuple(walk([sums])), (side, side, filters))
+
+
+@pytest.mark.parametrize(
+    ("side", "filters", "members", "is_accepted"),
+    [(64, 128, 5, True), (64, 128, 100, False), (1000, 1, 30, False)],
+)
+def test_large_convolutions_are_affordable_if_their_values_fit(side, filters, members, is_accepted):
+    layers = [convolution_layer("0", range(side * side * 3), side, 3, filters)]
+    layers += [convolution_layer(str(n + 1), str(n), side, filters, filters) for n in range(5)]
+    assert (
+        layer_steps.is_affordable(Network(side * side * 3, tuple(layers)), members) == is_accepted
+    )
+
+
+def test_a_long_transfer_function_counts_as_work(tmp_path):
+    _, record, tensors = unpack_model(path := with_steps(tmp_path / "model", [copies(4)]))
+    formula = sines(3000)
+    formula["nodes"][0][1] = "x"
+    head = {"name": "waves", "size": 10**5, "formula": formula}
+    wide = record["layers"][0] | {"steps": [step("input", 2), copies(10**5)], "heads": [head]}
+    record["layers"].insert(1, wide | {"name": "wide"})
+    tensors = {name.replace("layers.1", "layers.2"): x for name, x in tensors.items()}
+    path.write_bytes(pack_model(record, tensors | {"steps.1.1": tensors["steps.0.1"]}))
+    assert "too much work" in refusal(path).message

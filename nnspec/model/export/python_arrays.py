@@ -25,7 +25,7 @@ HELPERS = {
     "padded": """def padded(source, shape, top, bottom, left, right):
     return np.pad(source.reshape(shape), [(top, bottom), (left, right), (0, 0)]).ravel()""",
     "windows": '''def windows(source, shape, size, stride):
-    """Every window of a picture, as positions × pixels × channels."""
+    """Every window of a picture, as positions by taps by channels."""
     every = np.lib.stride_tricks.sliding_window_view(source.reshape(shape), size, axis=(0, 1))
     chosen = every[:: stride[0], :: stride[1]].transpose(0, 1, 3, 4, 2)
     return chosen.reshape(-1, size[0] * size[1], shape[2])''',

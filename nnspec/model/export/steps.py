@@ -30,7 +30,7 @@ from nnspec.graph.operations import (
     rewritten,
 )
 from nnspec.graph.views import factors, members
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.model.export.names import UniqueNames
 from nnspec.table.dates import Zone
 from nnspec.table.numerals import spell
@@ -111,7 +111,7 @@ class ProgramColumn:
     def description(self) -> str:
         """A phrase that tells the user what to supply, such as "a number"."""
         if self.pixels:
-            return f"{describe_shape(self.shape)} numbers, row by row with channels last"
+            return f"{' by '.join(map(str, self.shape))} numbers, row by row with channels last"
         return {
             "number": "a number",
             "share": "a share, as 0.12 for 12%",

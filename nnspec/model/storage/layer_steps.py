@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array
+from nnspec.arrays import Array, Indexes
 from nnspec.diagnostics import error
 from nnspec.formula import Formula
 from nnspec.formula.node import substitute, variable
 from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
+from nnspec.graph.strides import Strides, find_strides
 from nnspec.graph.windows import Windows
-from nnspec.network.layers import Network
+from nnspec.network.layers import Layer, Network
 from nnspec.tracing.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
 
 MOST_MODEL_VALUES = 5 * MOST_VALUES  # that one example's pass works out, in all the plugin layers
 MOST_WORK = 200_000_000  # element-wise steps for one example, in those layers of all the members
+WORK_PER_WEIGHT = 1000  # the further steps that each of their parameters allows
 
 
 def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dict[str, Array]]:
@@ -36,7 +38,7 @@ def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dic
         records.append({"type": kind, "size": step.size, "sources": sources, **_settings_of(step)})
         if isinstance(step, op.Constant):
             arrays[f"{prefix}{number}"] = step.values
-        elif isinstance(step, op.Take):
+        elif isinstance(step, op.Take) and "rise" in records[-1]:
             arrays[f"{prefix}{number}"] = step.runs[0].astype(np.int32)
     return records, arrays
 
@@ -47,6 +49,8 @@ def _settings_of(step: Operation) -> dict[str, Any]:
             return {"name": step.parameter.name, "shape": list(step.parameter.shape)}
         case op.Slice():
             return {"start": step.start}
+        case op.Take() if strides := find_strides(step.places):
+            return {"start": strides.start, "shape": [*strides.shape], "moves": [*strides.steps]}
         case op.Take():
             return {"rise": step.runs[1]}
         case op.Map():
@@ -71,7 +75,7 @@ def check_savable(records: Iterable[Any], network: Network, members: int) -> Non
         message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
         raise error("too-large", message, help="use fewer units or layers")
     if not is_affordable(network, members):
-        message = f"a saved model's layers may take {MOST_WORK:,} operations for an example"
+        message = "a saved model's layers may not take so much work or memory for an example"
         raise error("too-large", message, help="use fewer units, layers or committee members")
 
 
@@ -84,13 +88,28 @@ def is_within_limits(layers: Iterable[Any]) -> bool:
 
 
 def is_affordable(network: Network, members: int) -> bool:
-    """Tells whether the plugin layers' work for one example is within the limit.
+    """Tells whether the plugin layers' memory and work for one example are within the limits.
 
     A few bytes can ask for a large product or a long formula, and each member repeats them.
+    A convolution uses its weights at every position, so those that the file holds earn more work.
     """
-    layers = (layer for layer in network.layers if layer.plugin)
-    work = sum(Graph({"output": layer.steps[-1]}).work - network.count(layer) for layer in layers)
-    return members * work <= MOST_WORK
+    layers = [layer for layer in network.layers if layer.plugin]
+    graphs = [_graph_of(network, layer) for layer in layers]
+    weights = sum(map(network.count, layers))
+    work = sum(graph.work for graph in graphs) - weights
+    passing = max(
+        (x.cells - layer.size for x, layer in zip(graphs, layers, strict=True)), default=0
+    )
+    windows = (x.windows for graph in graphs for x in graph.order if isinstance(x, op.Windowed))
+    places = sum(x.positions * x.depth for x in windows)  # which the members share
+    held = members * (sum(layer.size for layer in layers) + passing)
+    return max(held, places, members * (work - WORK_PER_WEIGHT * weights)) <= MOST_WORK
+
+
+def _graph_of(network: Network, layer: Layer) -> Graph:
+    """Returns a plugin layer's steps, with any transfer function."""
+    net = layer.steps[-1]
+    return Graph({"output": network.transfer(layer, 0, net) if layer.heads else net})
 
 
 def restore_steps(
@@ -106,7 +125,7 @@ def restore_steps(
         if any(source >= number for source in record["sources"]):
             raise ValueError("a layer's step reads one that does not come before it")
         sources = [steps[int(source)] for source in record["sources"]]
-        has_array = record["type"] in ("constant", "take")
+        has_array = record["type"] in ("constant", "take") and "moves" not in record
         array = tensors.pop(f"{prefix}{number}", None) if has_array else None
         if record["type"] == "weights":
             step = None if sources else _restore_weights(record, parameters)
@@ -139,6 +158,10 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
             return builder.part(source, range(int(start), int(start) + size))
         case {"type": "take", "rise": rise}, [source] if array is not None:
             return _restore_take(source, size, array, int(rise))
+        case {"type": "take", "start": start, "shape": shape, "moves": moves}, [source]:
+            if len(shape) == len(moves) and math.prod(map(int, shape)) == size:
+                strides = Strides(int(start), tuple(map(int, shape)), tuple(map(int, moves)))
+                return _take_if_inside(source, strides.places)
         case {"type": "join"}, [_, *_]:
             return builder.join("step", sources)
         case {"type": "map", "formula": stored}, _ if all(x.size in (1, size) for x in sources):
@@ -157,7 +180,7 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
                 return builder.pad(source, (int(h), int(w), int(c)), margins)
         case {"type": "convolution"}, [picture, kernels]:
             windows = _restore_windows(record, picture)
-            if windows and kernels.size % windows.depth == 0 and kernels in _unvarying(kernels):
+            if windows and kernels.size % windows.depth == 0 and _is_shared(kernels, picture):
                 return builder.convolve("step", picture, kernels, windows)
         case {"type": "pooling", "reduction": reduction}, [picture]:
             if windows := _restore_windows(record, picture):
@@ -165,8 +188,10 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
     return None
 
 
-def _unvarying(step: Operation) -> set[Operation]:
-    return op.unvarying(op.walk([step]))
+def _is_shared(kernels: Operation, picture: Operation) -> bool:
+    """Tells whether the kernels are weights that no example changes, as it does the picture."""
+    fixed = op.unvarying(op.walk([kernels, picture]))
+    return kernels in fixed and picture not in fixed and any(map(op.learns, op.walk([kernels])))
 
 
 def _restore_windows(record: Any, picture: Operation) -> Windows | None:
@@ -174,7 +199,8 @@ def _restore_windows(record: Any, picture: Operation) -> Windows | None:
     match [list(map(int, record.get(key, ()))) for key in ("shape", "window", "strides")]:
         case [height, width, channels], [tall, wide], [down, across]:
             windows = Windows((height, width, channels), (tall, wide), (down, across))
-            fits = windows.picture_size == picture.size and tall <= height and wide <= width
+            is_inside = max(tall, down) <= height and max(wide, across) <= width
+            fits = is_inside and windows.picture_size == picture.size
             if fits and windows.positions * windows.depth <= MOST_PARAMETERS:
                 return windows
     return None
@@ -184,6 +210,10 @@ def _restore_take(source: Operation, size: int, firsts: Array, rise: int) -> Ope
     if firsts.dtype != np.int32 or firsts.ndim != 1 or not 0 < len(firsts) <= size:
         return None
     places = firsts[:, None].astype(np.intp) + rise * np.arange(size // len(firsts))
+    return _take_if_inside(source, places)
+
+
+def _take_if_inside(source: Operation, places: Indexes) -> Operation | None:
     is_inside = places.min() >= 0 and places.max() < source.size
     return builder.take(source, places.ravel()) if is_inside else None
 
