@@ -61,7 +61,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             table = table_from(X)
             if reset:
                 self.n_features_in_ = len(table.names)
-                vars(self).pop("feature_names_in_", None)
+                self.__dict__.pop("feature_names_in_", None)
             return table
         if not hasattr(X, "columns"):
             options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -202,13 +203,24 @@ def _list_pictures(path: Path) -> tuple[list[_File], list[Diagnostic]]:
     if others:
         message = f"only pictures are read, and not {listed(others, 3)}"
         notes.append(_make_note("other-files", message, path))
-    parts, files = _find_part_folders(path, names), []
-    for name in names:
-        *folders, _ = name.split("/")
+    # An unpacked archive often puts one more folder round the classes.
+    wrapper = posixpath.commonpath([posixpath.dirname(name) for name in names])
+    inner = [name.removeprefix(f"{wrapper}/") for name in names]
+    if wrapper and all("/" in name for name in inner):
+        message = f"the classes are taken from the folders within `{_as_text(wrapper)}`"
+        notes.append(_make_note("inner-folder", message, path))
+    else:
+        wrapper, inner = "", names
+    parts, files = _find_part_folders(path / wrapper, inner), []
+    for name, within in zip(names, inner, strict=True):
+        *folders, _ = within.split("/")
         part = parts[folders.pop(0)] if parts and folders else TRAIN
         label = _as_text(folders[0]) if folders else ""
         files.append(_File(path / name, _as_text(name), label, part))
-    return files, [*notes, *_note_missing_classes(path, files, list(parts) or [""])]
+    if empty := _find_empty_classes([path / wrapper / part for part in parts or [""]], files):
+        message = f"a folder with no picture is no class: {listed(empty)}"
+        notes.append(_make_note("empty-class", message, path))
+    return files, notes
 
 
 def _is_picture(folder: Path, name: str) -> bool:
@@ -242,20 +254,10 @@ def _find_part_folders(path: Path, names: Sequence[str]) -> dict[str, int]:
     raise error("ambiguous-folders", message, Span(str(path)), advice)
 
 
-def _note_missing_classes(
-    path: Path, files: Sequence[_File], parts: Sequence[str]
-) -> Iterator[Diagnostic]:
-    """Notes folders with no picture, and a lone folder that may wrap the real classes."""
-    labels = {file.label for file in files}
-    folders = (x for part in parts for x in os.scandir(path / part) if os.path.isdir(x))  # noqa: PTH112
-    if empty := sorted({_as_text(x.name) for x in folders if not is_hidden(x.name)} - labels):
-        message = f"a folder with no picture is no class: {listed(empty)}"
-        yield _make_note("empty-class", message, path)
-    inner = {file.name.split("/")[1] for file in files if file.name.count("/") > 1}
-    if len(labels) == 1 and len(inner) > 1 and parts == [""]:
-        message = f"every picture is under `{files[0].label}`, which makes one class"
-        advice = f"if the classes are within it, add `/{files[0].label}` to the data's path"
-        yield _make_note("one-class", message, path, advice)
+def _find_empty_classes(parents: Sequence[Path], files: Sequence[_File]) -> list[str]:
+    entries = (entry for parent in parents for entry in os.scandir(parent))
+    folders = {_as_text(x.name) for x in entries if not is_hidden(x.name) and os.path.isdir(x)}  # noqa: PTH112
+    return sorted(folders - {file.label for file in files})
 
 
 def _make_name_column(name: str, cells: Sequence[str], places: Places) -> TextColumn:

@@ -12,8 +12,11 @@ import pytest
 from PIL import Image
 
 from nnspec import SpecError
+from nnspec.dataset import choose_reader_call, reading
+from nnspec.play.folder import Folder
 from nnspec.plugins.readers import images
 from nnspec.plugins.readers.images import Images
+from nnspec.registry import Registry
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 8), dtype=np.uint8)
 COLOUR = np.random.default_rng(1).integers(256, size=(6, 8, 3), dtype=np.uint8)
@@ -195,6 +198,22 @@ def test_folders_named_by_numbers_or_as_gaps_are_classes(save_classes, compile_t
     save_classes("d", classes=("10", "2", "1")), save_classes("e", classes=("NA", "null", "train"))
     assert compile_text('data "d"' + SPEC).plan.targets[0].classes == ("1", "2", "10")
     assert compile_text('data "e"' + SPEC).plan.targets[0].classes == ("NA", "null", "train")
+
+
+def test_a_lone_folder_round_the_classes_is_no_class(save_classes, tmp_path):
+    save_classes("d/unpacked/pets"), save_classes("one", classes=["cat"])
+    assert read(tmp_path / "d")["label"].labels().present == ("cat", "dog")
+    assert read(tmp_path / "one")["label"].labels().present == ("cat",)
+
+
+def test_the_live_page_follows_no_link_out_of_its_folder(save_classes, tmp_path):
+    save_classes("root/d"), save_classes("private"), (tmp_path / "tray").mkdir()
+    root = (tmp_path / "root").resolve()
+    registry = Registry(locate=Folder(root, root, tmp_path / "tray").locate)
+    call = choose_reader_call("d", registry, root)
+    assert len(reading.read(call, registry, root)) == 8
+    (root / "d/more").symlink_to(tmp_path / "private")
+    assert refusal(reading.read, call, registry, root).code == "outside-folder"
 
 
 def test_train_and_test_above_the_classes_are_parts(save_classes, compile_text):
