@@ -42,6 +42,8 @@ class EncodedPicture:
         if encoding.windows:
             raise ValueError("the examples of a `window` are not images")
         pixels = {name: pixel for pixel, name in enumerate(columns)}
+        if repeated := [name for pixel, name in enumerate(columns) if pixels[name] != pixel]:
+            raise ValueError(f"`{repeated[0]}` is named twice")
         placed = [
             (form, units)
             for form, units in zip(encoding.forms, encoding.form_units, strict=True)

@@ -122,7 +122,7 @@ SETTINGS = {
         "average": Help("Scores and saves a running mean of the weights", "average 0.99"),
         "pace": Help("A learning rate for each unit", "pace fan_in(0.5)"),
         "balance": Help("Weights the rows", "balance classes", " or `balance rows(column)`"),
-        "augment": Help("Varies the training rows in each epoch", "augment noise(0.1)"),
+        "augment": Help("Varies the training rows in each epoch, in order", "augment noise(0.1)"),
         "budget": Help("The seconds that the recipe aims to take for the whole run", "budget 60"),
         "calibrate": Help("Corrects the probabilities on validation rows", "calibrate temperature"),
     },

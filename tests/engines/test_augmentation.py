@@ -1,5 +1,7 @@
 """`augment`: the warp against SciPy, each movement's meaning, and what the engines train on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -81,9 +83,8 @@ def draw(compile_text):
         compiled = compile_text(text, data=data, **options).compiled
         rows = np.arange(len(compiled.dataset.table))
         setup = prepare(Workspace.of(compiled, "numpy"), compiled.plan, rows)
-        return *setup.compiled_task.augment(np.random.default_rng(1)).write_out(
-            rows
-        ), setup.encoding
+        examples = setup.compiled_task.augment(np.random.default_rng(1))
+        return *examples.write_out(rows), setup.encoding
 
     return draw
 
@@ -232,7 +233,7 @@ def test_both_engines_train_on_what_a_step_shows(start, calls, shape, lines, lay
     step = task.start_in_python(loop.job, observed=True).step()
     assert not np.allclose(step.inputs, task.examples.write_out(step.rows)[0])
     # The same update, with no warping, from the inputs and targets that the step shows.
-    shown = task.examples[step.rows].replace_units(step.inputs, step.targets)
+    shown = replace(step.fed[step.rows], warping=None).replace_units(step.inputs, step.targets)
     loss, _ = NumpyEngine(task.task, shown, step.before).loss_and_gradient(np.arange(8))
     assert step.loss == pytest.approx(loss, 1e-12)
 
@@ -256,6 +257,9 @@ def test_engines_and_jobs_agree_and_scores_are_of_the_plain_rows(run_text):
         ("flip(p0..p10, 4)", (), RAW, "11 columns do not make rows of 4"),
         ("flip(p0..p10)", (3, 4), RAW, "has 12 values"),
         ("shift(pixels = 3)", (3, 4), RAW, "must be below 3"),
+        ("flip([p0, p1, p0], 3)", (), RAW, "`p0` is named twice"),
+        ("shift(2)", (3, 4), RAW, r"as in `shift\(pixels = 2\)`"),
+        ("shift, flip 2", (3, 4), RAW, "`2` is not an augmentation"),
         ("rotate", (1, 4, 3), RAW, "a signal has only a length"),
         ("flip", (12, 1), RAW, "one pixel wide"),
         ("flatten", (3, 4), RAW, "must not flatten"),
@@ -269,7 +273,7 @@ def test_what_cannot_be_moved_is_refused(compile_text, own, calls, shape, lines,
 
 
 def test_a_stored_plan_with_one_augmentation_or_none_is_read(compile_text):
-    for calls in ("shift(p0..p11, 4)", "none"):
+    for calls in ("shift(p0..p11, 4)", "none", "none, noise"):
         plan = compile_text(write_spec(calls), data=as_columns(make_pictures(12))).plan
         record = plan_json.to_json(plan)
         record["train"]["augment"] = next(iter(record["train"]["augment"]), None)

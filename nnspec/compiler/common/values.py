@@ -125,11 +125,12 @@ def read_sole_value(line: Statement, skipped: int = 0) -> Value:
     first, *others = given = line.values[skipped:]
     if others:
         message = f"`{line.keyword}` takes one value, but `{brief(others[0])}` follows it"
-        raise error("extra-value", message, others[0].span, _advise_one_value(line, given))
+        raise error("extra-value", message, others[0].span, advise_one_value(line, given))
     return first
 
 
-def _advise_one_value(line: Statement, given: Sequence[Value]) -> str:
+def advise_one_value(line: Statement, given: Sequence[Value]) -> str:
+    """Says how to mend a line whose first value is followed by one that does not belong."""
     name, (first, second, *_) = british(line.keyword.text), given
     if isinstance(second, Word) and homes(british(second.text)):
         return f"end the setting with a line end or `;` before `{second}`"

@@ -120,8 +120,19 @@ def _bind_arguments(plugin: Plugin, call: Invocation) -> Arguments:
         elif index >= len(positional):
             raise _extra_argument_error(plugin, positional, argument)
         else:
+            _refuse_number_as_columns(plugin, positional[index], argument)
             given[positional[index]] = argument.span, argument
     return given
+
+
+def _refuse_number_as_columns(plugin: Plugin, name: str, argument: Value) -> None:
+    """Refuses an unnamed number that lands on optional columns, since it is meant for another."""
+    numeric = [key for key, value in plugin.defaults.items() if type(value) in (int, float)]
+    is_columns = plugin.schema["properties"][name].get("format") == "columns"
+    if isinstance(argument, Number) and is_columns and name in plugin.defaults and numeric:
+        message = f"without a name, this is the `{name}` of `{plugin.name}`"
+        advice = f"name it, as in `{plugin.name}({numeric[0]} = {argument.text})`"
+        raise error("wrong-argument", message, argument.span, advice)
 
 
 def _extra_argument_error(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:

@@ -14,7 +14,7 @@ from nnspec.compiler.settings.calls import find_named_plugin, read_call, read_ca
 from nnspec.compiler.settings.conditions import read_condition, read_ranking_score, read_stop
 from nnspec.compiler.settings.decide import read_decision
 from nnspec.compiler.settings.split import MAX_FOLDS, read_split_method, read_split_part
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.advice import unknown_setting
 from nnspec.language.tree import Invocation, Statement, Value, Word, nodes_in
 from nnspec.language.vocabulary import (
@@ -29,6 +29,7 @@ from nnspec.language.vocabulary import (
 )
 from nnspec.plan import Call
 from nnspec.registry import Registry
+from nnspec.wording import brief
 
 MAX_RESTARTS = 100_000
 MAX_TRIALS = 100_000
@@ -151,14 +152,18 @@ def _read_value(context: Context, setting: Setting) -> Any:
 
 
 def _read_augmentations(context: Context, line: Statement) -> tuple[Call, ...]:
-    """Reads a list of augmentations, or `none`. Any other words are refused as extra values."""
-    first, *others = line.values
-    is_none = values.is_word(first, "none")
-    if is_none or not all(isinstance(value, Word | Invocation) for value in others):
-        read_sole_value(line)
-    if is_none:
-        return ()
-    return tuple(stated.call for stated in read_calls(context, "augmentation", line.values))
+    """Reads a list of augmentations, in which `none` stands for nothing, as a `choose` may need."""
+    start = 0
+    for place, value in enumerate(line.values):
+        if find_named_plugin(context, "augmentation", value):
+            start = place
+        elif place and not isinstance(value, Word | Invocation):
+            last = replace(line, values=line.values[start : place + 1])
+            message = f"`{brief(value)}` is not an augmentation"
+            advice = values.advise_one_value(last, last.values)
+            raise error("extra-value", message, value.span, advice)
+    written = [value for value in line.values if not values.is_word(value, "none")]
+    return tuple(stated.call for stated in read_calls(context, "augmentation", written))
 
 
 def _read_batch(value: Value, what: str) -> int | None:
