@@ -13,6 +13,7 @@ from nnspec.compiler.common.settings import LAYER
 from nnspec.compiler.context import BlockValues, Context, SkipCheck, locate_errors_at, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer, states_network
+from nnspec.compiler.planning.moments import check_batch_moments
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
@@ -195,7 +196,10 @@ def _try_plugins(run: DryRun) -> None:
     context, plan, fitted = run.context, run.plan, run.fitted
     if rule := find_fold_rule(context, plan.stop):
         plan = replace(plan, stop=at_epoch(rule.limit))
-    context.report(*lower(plan, fitted.encoding, context.registry, fitted.inherited).notes)
+    task = lower(plan, fitted.encoding, context.registry, fitted.inherited)
+    context.report(*task.notes)
+    if task.by_batch:
+        check_batch_moments(task, run.layers, run.train, run.examples)
     if plan.train.balance or plan.train.augment:
         encoded = (plan.inputs, plan.input_shape) if plan.train.augment else None
         key = fitted.rows, plan.train.balance, plan.train.augment, encoded
@@ -321,13 +325,13 @@ def _check_gradient_flow(run: DryRun, free: dict[str, int], optimiser: str) -> N
         flat = [name for name, x in find_linearity(declared.layer, layer).items() if x == "flat"]
         blocker = (flat[0], declared) if flat else blocker
         # A plugin's parameters may come after its flat part, but weights come before a function.
-        is_cut_off = layer.name not in reached or (flat and not declared.layer.plugin)
+        is_cut_off = layer.name not in reached or set(flat) - {layer.plugin}
         if layer.name in reached and not flat:
             reached.update(source for source in layer.sources if isinstance(source, str))
         elif is_cut_off and free[layer.name] and blocker:
             message = f"`{blocker[0]}` has no slope, so `{optimiser}` cannot train `{layer.name}`"
             advice = "use `sigmoid` or, for a single layer, `optimiser perceptron`"
-            if blocker[1].layer.plugin:
+            if (plugin := blocker[1].layer.plugin) and plugin.name == blocker[0]:
                 advice = f"give its `forward` a slope, or freeze `{layer.name}`"
             raise error("no-slope", message, blocker[1].line.span, advice)
 
@@ -350,11 +354,12 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
 def _warn_of_architecture(run: DryRun, weights: int) -> None:
     context, encoding = run.context, run.fitted.encoding
     # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
-    hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
+    hidden = [stated for stated in run.layers[:-1] if stated.layer.has_matrix]
     responses = (find_linearity(stated.layer, layer) for stated, layer in run.pairs[:-1])
     if hidden and all({*response.values()} <= {"linear"} for response in responses):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
-        context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")
+        advice = "end its line with `relu`" if hidden[0].layer.plugin else "use `tanh` or `relu`"
+        context.warn("linear-layers", message, hidden[0].line.span, advice)
     sources = {source for layer in run.plan.layers for source in layer.sources}
     unread = [name for name in encoding.input_units if LayerSource("column", name) not in sources]
     if unread and LayerSource("input") not in sources:
