@@ -31,6 +31,7 @@ Blocks = Iterable[Block]
 
 # Endings that promise another format, besides those that `mimetypes` knows.
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".arff", ".npy", ".pkl")
+_IMAGE_ENDINGS = (".png", ".svg")
 _MOST_NOTES = 10  # on lines that are not rows
 _LONGEST_HEADER = 2**24  # characters
 # The names of the columns that `predict` and `explain` add: by word, by class, and by unit.
@@ -87,20 +88,52 @@ def explain(
     Each row gets the columns of `predict`, then `base` and an `effect_` for each input. Those sum
     to the number predicted, or to the probability of the class predicted. `base` is the model's
     answer for a typical row.
+
+    For a model of pictures, `--row` or a single picture draws a map of the pixels: on the
+    terminal, or in FILE if that ends in .png or .svg.
     """
 
     def add_columns(block: Answered) -> list[Prediction]:
         return [*block.added, *job.model.explainer(block)]
 
-    if output or as_json or row is None:
+    import mimetypes
+
+    is_picture = (mimetypes.guess_type(job.data_file.name)[0] or "").startswith("image/")
+    if output and output.suffix.lower() in _IMAGE_ENDINGS and not as_json:
+        _write_effect_maps(job, row or (1 if is_picture else None), output, force)
+    elif output or as_json or not (row or is_picture):
         choose = (lambda chunks: [_find_row(job, chunks, row)]) if row else iter
         _write_rows(job, output, force, as_json, add_columns, choose)
-        return
-    from nnspec.views.effects import tabulate_effects
+    else:
+        _draw_effects(job, row or 1)
 
-    explainer, terminal = job.model.explainer, console()
+
+def _draw_effects(job: ModelOnFile, row: int) -> None:
+    from nnspec.report.effects import print_effects
+    from nnspec.views.effects import show_effects
+
+    explainer = job.model.explainer
     with _answer_rows(job) as blocks:
-        shared.show_tables(tabulate_effects(explainer, _find_row(job, blocks, row), row), terminal)
+        print_effects(show_effects(explainer, _find_row(job, blocks, row), row), console())
+
+
+def _write_effect_maps(job: ModelOnFile, row: int | None, output: Path, force: bool) -> None:
+    from nnspec.report.effects import is_effect_map, render_effect_maps
+    from nnspec.support.files import check_destination, check_replaceable, write_file
+    from nnspec.views.effects import show_effects
+
+    if not (explainer := job.model.explainer).picture:
+        message = f"cannot write `{output}`: only a model of pictures has a map of its pixels"
+        raise error("destination", message, help="end the name in `.csv` to get the effects")
+    if row is None:
+        message = f"cannot write `{output}`: a map of the pixels shows one row"
+        raise error("destination", message, help="choose it, as in `--row 1`")
+    check_destination(output, job.files)
+    if not force:
+        check_replaceable(output, "an earlier map", is_effect_map)
+    with _answer_rows(job) as blocks:
+        maps = [x for _, x in show_effects(explainer, _find_row(job, blocks, row), row) if x]
+        write_file(output, render_effect_maps(maps, output.suffix.lower()))
 
 
 def _find_row(job: ModelOnFile, blocks: Iterable[Answered], number: int) -> Answered:

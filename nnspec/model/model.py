@@ -10,9 +10,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nnspec.arrays import Indexes
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
-from nnspec.diagnostics import Diagnostic, warn_of
+from nnspec.diagnostics import Diagnostic, error, warn_of
 from nnspec.encoding import Encoding, Surprises
 from nnspec.engines.runner import Forward
 from nnspec.formula import Untraced
@@ -41,7 +43,7 @@ from nnspec.table import Table, numbered, table_from
 from nnspec.table.literals import NeedsTableError
 from nnspec.table.spelling import settled
 from nnspec.table.table import loosely
-from nnspec.wording import counted
+from nnspec.wording import counted, listing
 
 CHUNK_CELLS = 2**19  # of a file's rows and their answers together
 USUAL_CELL_BYTES = 6
@@ -87,6 +89,19 @@ class Model(ModelParts):
     def explain(self, data: Any) -> Any:
         """Returns `base` and each input's effect, which sum to each row's answer."""
         return self._add_columns(data, self.explainer)
+
+    def explain_pixels(self, data: Any, target: str | None = None) -> Floats:
+        """Returns the effects of `explain` as an array of rows × height × width × channels.
+
+        They are those on the first target, unless another is named.
+        """
+        explainer, names = self.explainer, [output.name for output in self.encoding.targets]
+        if target is not None and target not in names:
+            message = f"the model does not predict `{target}`"
+            raise error("unknown-column", message, help=f"it predicts {listing(names)}")
+        place = 0 if target is None else names.index(target)
+        effects = (explainer.explanations(x)[place].effects for x in self._answer_and_warn(data))
+        return np.concatenate(list(map(explainer.arrange_pixels, effects)))
 
     def slopes(self, data: Any) -> Any:
         """Returns how fast each row's answer rises with each number that the model reads."""

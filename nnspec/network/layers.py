@@ -25,7 +25,16 @@ from nnspec.graph.builder import (
     take,
     tile,
 )
-from nnspec.graph.operations import Connection, Dense, Dropout, Input, MatMul, Slice, Weights
+from nnspec.graph.operations import (
+    Connection,
+    Convolution,
+    Dense,
+    Dropout,
+    Input,
+    MatMul,
+    Slice,
+    Weights,
+)
 from nnspec.graph.views import View, reduced
 from nnspec.graph.windows import Shape
 
@@ -143,6 +152,17 @@ class Network:
     def dense(self) -> tuple[Layer, ...]:
         """The layers that no plugin defines."""
         return tuple(layer for layer in self.layers if not layer.plugin)
+
+    @cached_property
+    def picture_layers(self) -> tuple[Layer, ...]:
+        """The layers whose outputs are feature maps: pictures or signals of several positions."""
+        return tuple(x for x in self.layers if len(x.shape) == 3 and x.size > x.shape[2])
+
+    @cached_property
+    def multiplications(self) -> int:
+        """About how many an example takes: one for each weight, at each position that shares it."""
+        steps = (x for layer in self.layers for x in layer.steps if isinstance(x, Convolution))
+        return self.weight_count + sum(step.size * step.windows.depth for step in steps)
 
     @property
     def output(self) -> Layer:

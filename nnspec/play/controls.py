@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,9 @@ class Controls:
         network, differs = run.setup.task.network, weights != run.first_weights
         differs[list(changed)] = True
         marked = network.unpack(differs)
-        layers = [x for x in network.dense if any(x.any() for x in marked[x.name].values())]
+        pairs = zip(network.layers, run.plan.layers, strict=True)
+        stateable = (layer for layer, planned in pairs if planned.has_matrix)
+        layers = [x for x in stateable if any(x.any() for x in marked[x.name].values())]
         if sum(map(network.count, layers)) > MOST_WRITTEN_WEIGHTS:
             message = f"the spec would have to hold over {MOST_WRITTEN_WEIGHTS:,} weights"
             raise error("too-large", message, help="use a smaller network")
@@ -227,7 +230,13 @@ class Controls:
     @property
     def _last_hidden_name(self) -> str:
         lines = self._hidden_lines
-        return str(lines[-1].alias or f"hidden{len(lines)}") if lines else "input"
+        return str(lines[-1].alias or f"hidden{len(lines)}") if lines else self._before_hidden
+
+    @property
+    def _before_hidden(self) -> str:
+        """Names the last of the plugins' layers that come before any hidden one, or the inputs."""
+        layers = takewhile(lambda layer: layer.plugin, self.run.plan.layers if self.run else ())
+        return ["input", *(layer.name for layer in layers)][-1]
 
     def _rename_layer_source(self, old: str, new: str) -> None:
         for number in range(len(self._layer_lines)):

@@ -13,12 +13,15 @@ from nnspec.encoding import Units
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import part
 from nnspec.graph.evaluation import Columns
+from nnspec.graph.windows import describe_shape
 from nnspec.model import Answer
 from nnspec.model.answers import answer_outputs, read_answers
 from nnspec.play.messages import Json
 from nnspec.table.numerals import spell
 from nnspec.training.live import LiveRun
 from nnspec.views import regions
+from nnspec.views.convolution import MOST_LAYERS, show_feature_maps, show_kernels
+from nnspec.views.galleries import Gallery
 from nnspec.views.images import ImageWeights
 from nnspec.views.inputs import ImageInputs, column_from_axis, sample_rows
 from nnspec.views.maths import split_subscripts
@@ -33,6 +36,7 @@ MULTIPLICATIONS = 5e7  # that a frame's grid may take
 MOST_POINTS, MOST_IMAGES = 1000, 24
 MOST_INPUTS, MOST_UNITS = 20, (64, 32, 16, 8)  # that a column shows, as the edges allow
 MOST_EDGES = 6000
+MOST_CHANNELS, MOST_UNITS_BESIDE_MAPS = 6, 16  # that a column shows, in a convolutional network
 THUMBNAIL, THUMBNAIL_ROWS = 24, 48  # points along each axis; rows, where there are no axes
 
 
@@ -45,6 +49,13 @@ def pack_shades(values: Any) -> Json:
     """Packs values from −1 to 1 as bytes from −127 to 127. NaN is −128."""
     steps = np.where(np.isnan(values), -128, np.rint(127 * np.clip(values, -1, 1)))
     return {"shades": b64encode(steps.astype(np.int8).tobytes()).decode()}
+
+
+def pack_gallery(gallery: Gallery) -> Json:
+    count, height, width, channels = gallery.pictures.shape
+    shape = {"count": count, "height": height, "width": width, "channels": channels}
+    look = {"scale": gallery.scale, "isSignal": gallery.is_signal, "across": gallery.across}
+    return shape | look | {"values": pack_shades(gallery.pictures)}
 
 
 class LivePredictor:
@@ -190,21 +201,50 @@ class LiveImages:
 
     def pack(self) -> Json:
         return {
-            "width": self._image.shape[1],
-            "size": math.prod(self._image.shape),
-            "pixels": pack_shades(self._image.read(self._rows)),
+            "pixels": pack_gallery(self._image.show(self._image.read(self._rows))),
             "actual": pack_floats(self._actual),
             "ofUnits": bool(self._filters and isinstance(self._filters.layer, NumberedDense)),
             "layer": self._filters and label(self._filters.layer.name),
         }
 
     def pack_frame(self, weights: Floats) -> Json:
-        filters = pack_shades(self._filters.read(weights) if self._filters else [])
+        filters = self._filters and pack_gallery(self._filters.show(weights))
         return {"predicted": pack_floats(self._answer(weights).value), "filters": filters}
 
 
+class LiveLayers:
+    """A convolutional network's kernels, and its feature maps for the first of the sample rows."""
+
+    def __init__(self, run: LiveRun, numbering: Numbering) -> None:
+        self._network = network = run.setup.task.network
+        row = sample_rows(run.parts[run.judged_part], MOST_IMAGES)[:1]
+        self._columns = run.setup.examples.transposed_at(row)
+        activity, shown = network.forward(run.setup.inputs), network.picture_layers[:MOST_LAYERS]
+        self._runner = Runner({layer.name: activity[layer.name].output for layer in shown})
+        having = [x for x in numbering.layers if show_kernels(network, x, run.first_weights)]
+        self._convolutions = having[:MOST_LAYERS]
+
+    def pack(self) -> Json:
+        return {"hasKernels": bool(self._convolutions)}
+
+    def pack_frame(self, weights: Floats) -> Json:
+        kernels = {x.name: show_kernels(self._network, x, weights) for x in self._convolutions}
+        maps = self.pack_maps(self._runner(self._columns, None, weights))
+        return {"kernels": self._pack_named(kernels), "maps": maps}
+
+    def pack_maps(self, outputs: Mapping[str, Floats]) -> list[Json]:
+        """Packs the feature maps of one row, given its outputs by layer."""
+        return self._pack_named(show_feature_maps(self._network, outputs))
+
+    def _pack_named(self, galleries: Mapping[str, Gallery | None]) -> list[Json]:
+        return [{"name": label(name), **pack_gallery(x)} for name, x in galleries.items() if x]
+
+
 class LiveDiagram:
-    """The network diagram, with each layer's first few units numbered as in the trace."""
+    """The network diagram, with each layer's first few units numbered as in the trace.
+
+    A layer of feature maps is a block of its first channels, from which no edge is drawn.
+    """
 
     def __init__(
         self,
@@ -216,9 +256,15 @@ class LiveDiagram:
     ) -> None:
         setup, self._numbering, self._free = run.setup, numbering, run.setup.task.free
         shown_inputs = numbering.inputs[: 0 if is_image else MOST_INPUTS]
-        for most in MOST_UNITS:
-            self._shown = [shown_inputs, *(layer.units[:most] for layer in numbering.layers)]
-            self._numbers = [number for units in self._shown for number in units]
+        network = setup.task.network
+        self._input_shape, self._blocks = network.input_shape, network.picture_layers
+        for most in [MOST_UNITS_BESIDE_MAPS] if self._blocks else MOST_UNITS:
+            self._shown, self._numbers = [shown_inputs], list(shown_inputs)
+            for layer in numbering.layers:
+                is_block = layer.layer in self._blocks
+                count = min(layer.layer.shape[-1], MOST_CHANNELS) if is_block else most
+                self._shown.append(layer.units[:count])
+                self._numbers += [] if is_block else layer.units[:count]
             if len(edges := numbering.edges(self._numbers)) <= MOST_EDGES:
                 break
         self._sources, self._ends, self.places = edges[:MOST_EDGES].T
@@ -232,20 +278,28 @@ class LiveDiagram:
             examples = examples[np.argsort(setup.examples.actual[examples, target], kind="stable")]
             self._classes = setup.examples.actual[examples, target]
             inputs, self._columns = setup.inputs, setup.examples.transposed_at(examples)
-        activity, layers = setup.task.network.forward(inputs), numbering.layers
+        activity = network.forward(inputs)
         outputs = [inputs.write_out(np.arange(len(shown_inputs)))] if shown_inputs else []
-        outputs += [part(activity[x.name].output, range(len(x.units))[:most]) for x in layers]
+        for layer, units in zip(numbering.layers, self._shown[1:], strict=True):
+            outputs.append(part(activity[layer.name].output, range(len(units))))
         self._runner = Runner({str(number): output for number, output in enumerate(outputs)})
 
     def pack(self) -> Json:
         numbering = self._numbering
         inputs = {"name": "", "title": "inputs", "first": 1, "size": len(numbering.inputs)}
-        columns: list[Json] = [inputs]
+        columns: list[Json] = [inputs | {"shape": describe_shape(self._input_shape)}]
+        places = {layer.name: place for place, layer in enumerate(numbering.layers, 1)}
+        blocks = [layer.name for layer in self._blocks]
         for layer in numbering.layers:
             reads = [] if isinstance(layer, NumberedDense) else layer.sources.tolist()
             columns.append({"name": label(layer.name), "title": label(layer.function)})
             columns[-1] |= {"first": layer.units[0], "size": len(layer.units)}
             columns[-1]["reads"] = [number for number in reads if number in self._numbers]
+            sources = [x if isinstance(x, str) else "" for x in layer.layer.sources]
+            is_block = layer.name in blocks
+            joined = [x for x in sources if x in blocks or (is_block and not x)]
+            columns[-1]["follows"] = [places.get(source, 0) for source in joined]
+            columns[-1]["shape"] = describe_shape(layer.layer.shape) if is_block else ""
         for column, units in zip(columns, self._shown, strict=True):
             column["names"] = list(map(numbering.name_unit, units))
         return {

@@ -8,7 +8,7 @@ from nnspec.arrays import Floats
 from nnspec.engines import Step
 from nnspec.play import pictures
 from nnspec.play.messages import Json
-from nnspec.play.pictures import LiveImages, LiveRegions, LiveScatterPlot, pack_floats, pack_shades
+from nnspec.play.pictures import LiveImages, LiveLayers, LiveRegions, LiveScatterPlot, pack_floats
 from nnspec.training.live import LiveRun
 from nnspec.views.inputs import ImageInputs, place_on_axis
 from nnspec.views.numbering import Numbering
@@ -18,7 +18,7 @@ from nnspec.views.scores import tabulate_confusion, tabulate_parts
 from nnspec.views.surface import TrainingSample
 from nnspec.views.text import label
 
-GRADIENT_ROWS = 300
+GRADIENT_ROWS, GRADIENT_WORK = (16, 300), 1e7  # the fewest and the most, and their multiplications
 MOST_CONFUSED_CLASSES = 40
 SCORING_SHARE = 0.1  # of the time while training; a large table's scores skip some frames
 
@@ -30,7 +30,8 @@ class Scene:
         self.run, self._index, self._target = run, target, run.setup.encoding.targets[target]
         encoding, table, task = run.setup.encoding, run.source.table, run.setup.task
         self.numbering = numbering = Numbering(encoding, task.network, run.setup.plan.layers)
-        self._sample = TrainingSample(task, encoding, table, run.rows.train, GRADIENT_ROWS)
+        affordable = int(np.clip(GRADIENT_WORK / task.network.multiplications, *GRADIENT_ROWS))
+        self._sample = TrainingSample(task, encoding, table, run.rows.train, affordable)
         self.regions: LiveRegions | None = None
         self._surface: Json | None = None
         if fits_in_one_plot(encoding) and [x.kind for x in encoding.fields] != ["category"]:
@@ -38,9 +39,10 @@ class Scene:
         if run.has_two_weights:
             surface = earlier._surface if earlier else None
             self._surface = pictures.loss_surface_json(run, numbering, surface)
-        self._image = image = ImageInputs.find(encoding, table, run.rows.train)
+        self._image = image = ImageInputs.find(encoding, table.picture, table, run.rows.train)
         space = self.regions.space if self.regions else None
         self._diagram = pictures.LiveDiagram(run, target, numbering, space, bool(image))
+        self._layers = LiveLayers(run, numbering) if task.network.picture_layers else None
         self._moving: dict[str, LiveRegions | LiveImages | LiveScatterPlot | None] = {
             "fit": self.regions,
             "images": LiveImages(run, target, image, numbering) if image else None,
@@ -55,6 +57,7 @@ class Scene:
             **{name: picture and picture.pack() for name, picture in self._moving.items()},
             "surface": self._surface,
             "diagram": self._diagram.pack(),
+            "layers": self._layers and self._layers.pack(),
             "palette": PALETTE,
             "target": label(self._target.name),
             "classes": list(map(label, self._target.classes)),
@@ -73,6 +76,7 @@ class Scene:
         return {
             **{name: x and x.pack_frame(answering) for name, x in self._moving.items()},
             "diagram": self._diagram.pack_frame(weights),
+            "layers": self._layers and self._layers.pack_frame(weights),
             **self._scores_json(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
@@ -89,7 +93,8 @@ class Scene:
 
     def batch_row_json(self, step: Step, row: int) -> Json:
         """Returns one batch row's plot position and pixels, and the step's weights, as JSON."""
-        rows, place = step.rows[[row]], None
+        rows, place, image = step.rows[[row]], None, self._image
+        outputs = {name: signals.output[row] for name, signals in step.layers.items()}
         if regions := self.regions:
             places = [place_on_axis(x, self.run.source.table, rows) for x in regions.space.fields]
             actual = self.run.setup.examples.actual[rows, self._index]
@@ -97,7 +102,8 @@ class Scene:
         return {
             "weights": pack_floats(step.before[self._diagram.places]),
             "place": place,
-            "pixels": self._image and pack_shades(self._image.read(rows)),
+            "pixels": image and pictures.pack_gallery(image.show(image.read(rows))),
+            "maps": self._layers and self._layers.pack_maps(outputs),
         }
 
     def _scores_json(self, weights: Floats, is_moving: bool) -> Json:

@@ -8,6 +8,7 @@ from nnspec.compiler import Compiled, Memo, compile_spec
 from nnspec.compiler.context import stamps
 from nnspec.dataset import path_of
 from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.graph.windows import describe_shape
 from nnspec.language.editing import SpecEditor
 from nnspec.play import data
 from nnspec.play.controls import Controls
@@ -136,11 +137,13 @@ class Session:
         """Returns a label for each main setting, by which the page tells pinned runs apart."""
         train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
         call, layers = train.optimiser, network.dense[:-1]
+        plugins = [layer for layer in network.layers if layer.plugin]
         arguments = call.arguments if call else {}
         functions = "/".join(dict.fromkeys(layer.heads[0].name for layer in layers))
         settings = {
             "data": path_of(reader) or reader.name if reader else "typed rows",
             "layers": "-".join(str(layer.size) for layer in layers) or "no hidden layer",
+            "plugins": " ".join(describe_shape(x.shape).replace(" ", "") for x in plugins),
             "activation": functions,
             "optimiser": call.name if call else "",
             **{f"argument {key}": f"{key} {spelt(value)}" for key, value in arguments.items()},

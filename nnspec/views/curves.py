@@ -166,7 +166,7 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
     epochs = [list(path)[at] for at in spaced_indexes(len(path), GRADIENT_EPOCHS)]
     if result.blended or len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
         return
-    affordable = GRADIENT_WORK / (len(epochs) * task.network.weight_count)
+    affordable = GRADIENT_WORK / (len(epochs) * task.network.multiplications)
     rows = int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS))
     sample = TrainingSample(task, result.encoding, result.table, result.rows["train"], rows)
     by_epoch = [sample.measure_gradients(path[epoch]) for epoch in epochs]

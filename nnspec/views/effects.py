@@ -1,7 +1,7 @@
-"""One row's explanation as a table with bars, the largest effect first."""
+"""One row's explanation: a table with bars, the largest effect first, and a map of any pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.factors import Cell
 from nnspec.model.predicting.predictions import Answered
 from nnspec.table import Style, Table
+from nnspec.views.galleries import FILLED, Gallery
+from nnspec.views.inputs import ImageInputs
+from nnspec.views.plots import Axis, Mark, Note, Plot
 from nnspec.views.text import Phrases, Styled, TextTable, label, style_all
 
 MOST_BARS, BAR_WIDTH = 15, 10
@@ -20,8 +23,31 @@ _HEADINGS = ("", "", "effect", "value", "typical")
 _CAPTION = "The base is the answer for the typical values."
 
 
-def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterator[TextTable]:
-    """Yields a table for each target, of how much each column adds to one row's prediction."""
+class EffectMap(NamedTuple):
+    """A row's picture, and what each of its pixels adds to one target's answer."""
+
+    title: str
+    picture: Gallery
+    effects: Gallery  # of a picture's channels together, scaled to reach 1 or −1
+
+    @staticmethod
+    def plot(maps: Sequence["EffectMap"]) -> Plot:
+        """Plots each picture with its effects beside it."""
+        marks: list[Mark] = []
+        for number, (title, picture, effects) in enumerate(maps):
+            top, key = 1.1 * number, f"Effects: {effects.key}"
+            marks += [*picture.draw(0, 0, top), *effects.draw(0, 1, top)]
+            marks += [
+                Note(x, (n + FILLED / 2, top), "above", 4) for n, x in enumerate([title, key])
+            ]
+        x, y = Axis("", (-0.05, 1.95), {}), Axis("", (1.1 * len(maps) - 0.15, -0.15), {})
+        return Plot("images", "", "", marks, x, y, (7, 3.85 * len(maps)), has_spines=False)
+
+
+def show_effects(
+    explainer: Explainer, row: Answered, number: int
+) -> Iterator[tuple[TextTable, EffectMap | None]]:
+    """Yields, for each target, a table of what adds to one row's prediction, and any map of it."""
     targets = explainer.model.encoding.targets
     choices = [int(row.choices(place)[0]) for place in range(len(targets))]
     if max(choices) < 0:
@@ -38,7 +64,10 @@ def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterat
             total = "probability" if row.answers[place].extremes else "strength"
         lines = list(_list_effects(explainer, row.fields, explanation.effects[0]))
         rows = _format_rows(target, float(explanation.base[0]), lines, total)
-        yield TextTable(_HEADINGS, rows, title, _CAPTION, left_columns=2)
+        headings = _HEADINGS if any(line.value for line in lines) else _HEADINGS[:3]
+        table = TextTable(headings, [x[: len(headings)] for x in rows], title, _CAPTION, 2)
+        given = explainer, row.fields, explanation.effects[0]
+        yield table, _map_effects(title, *given) if explainer.picture else None
 
 
 class _Effect(NamedTuple):
@@ -50,8 +79,23 @@ class _Effect(NamedTuple):
     typical: str = ""
 
 
+def _map_effects(title: str, explainer: Explainer, row: Table, effects: Floats) -> EffectMap:
+    first = np.arange(1)
+    image = ImageInputs.find(explainer.model.encoding, explainer.picture, row, first)
+    assert image
+    pixels = explainer.arrange_pixels(effects[None])
+    pixels = pixels if image.is_signal else pixels.sum(axis=3, keepdims=True)
+    picture = image.show(image.read(first))
+    return EffectMap(title, picture, Gallery.of_signed(pixels, image.is_signal))
+
+
 def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator[_Effect]:
     order = np.argsort(-np.abs(effects), kind="stable").tolist()
+    if explainer.picture:
+        pixels, names = explainer.arrange_pixels(effects[None]), explainer.picture.names
+        yield _Effect("pixels that raise it", float(pixels.clip(min=0).sum()))
+        yield _Effect("pixels that lower it", float(pixels.clip(max=0).sum()))
+        order = [place for place in order if explainer.factors.names[place] not in names]
     shown = order if len(order) <= MOST_BARS + 1 else order[:MOST_BARS]
     styles = {field.name: field.style for field in explainer.model.encoding.fields}
     for place in shown:

@@ -1,7 +1,7 @@
 """Pictures of image inputs: those that the model gets wrong or rebuilds, and its weights."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.graph import Parameter
+from nnspec.views.galleries import Gallery
 from nnspec.views.inputs import ImageInputs
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
-from nnspec.views.plots import WIDEST, Note, Plot, Raster, spaced_indexes
+from nnspec.views.plots import WIDEST, Plot, spaced_indexes
 from nnspec.views.subject import Subject
 from nnspec.views.text import label
 from nnspec.wording import brief
@@ -25,7 +26,7 @@ def plot_images(subject: Subject) -> Iterator[Plot]:
     if not (image := subject.image):
         return
     encoding = subject.model.encoding
-    if [(x.name, x.kind) for x in encoding.targets] == [(x.name, x.kind) for x in encoding.fields]:
+    if [(x.name, x.kind) for x in encoding.targets] == [(x.name, x.kind) for x in image.fields]:
         yield _plot_reconstructions(subject, image)
     for index, target in subject.targets:
         if target.classes and not subject.is_autoencoder:
@@ -47,8 +48,9 @@ def _plot_misclassified(subject: Subject, image: ImageInputs, index: int) -> Ite
     caption += f"These {len(shown)} were the surest" if is_cut else "The surest is first"
     caption += ", and each is marked actual → predicted."
     across = math.ceil(len(shown) / math.ceil(math.sqrt(len(shown) / 1.5)))
-    title, images = subject.title_for("Misclassified images", target), image.read(rows[shown])
-    yield _tile_images(title, caption, Raster(images, "Greys", (0, 1)), names, across, inches=5)
+    title = f"Misclassified {'signals' if image.is_signal else 'images'}"
+    gallery = replace(image.show(image.read(rows[shown])), across=across)
+    yield gallery.plot("images", subject.title_for(title, target), caption, 5, names)
 
 
 def _plot_reconstructions(subject: Subject, image: ImageInputs) -> Plot:
@@ -57,19 +59,24 @@ def _plot_reconstructions(subject: Subject, image: ImageInputs) -> Plot:
     shown = spaced_indexes(len(rows), min(2, len(rows) // across) * across)
     outputs = np.column_stack([answer.value[shown] for answer in answers])
     bands = [x.reshape(-1, across, len(answers)) for x in (actual[shown], outputs)]
-    images = Raster(image.scale_to_images(np.stack(bands, axis=1)), "Greys", (0, 1))
+    images = replace(image.show(np.stack(bands, axis=1)), across=across)
     caption = f"Some of {subject.rows_caption}, and under each what the network made of it."
-    return _tile_images("Rebuilt images", caption, images, (), across, inches=5)
+    return images.plot(
+        "images", f"Rebuilt {'signals' if image.is_signal else 'images'}", caption, 5
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class ImageWeights:
     """A parameter whose rows each have a value for every pixel, and so can be shown as images."""
 
+    image: ImageInputs
     layer: NumberedLayer
     name: str
     parameter: Parameter
-    columns: Indexes  # height × width: each pixel's column, or −1 if the layer does not read it
+    columns: (
+        Indexes  # in the image's shape: each pixel's column, or −1 if the layer does not read it
+    )
 
     @classmethod
     def find(cls, numbering: Numbering, image: ImageInputs) -> Self | None:
@@ -79,52 +86,31 @@ class ImageWeights:
             for name, parameter in layer.parameters.items():
                 if parameter.shape[-1:] == layer.sources.shape:
                     # A pixel with several units is shown by its first.
-                    pixels = image.encoding.input_units.values()
+                    pixels = (numbering.encoding.input_units.get(x.name) for x in image.fields)
                     columns = [column.get(units[0] + 1, -1) if units else -1 for units in pixels]
-                    return cls(layer, name, parameter, np.reshape(columns, image.shape))
+                    return cls(image, layer, name, parameter, np.reshape(columns, image.shape))
         return None
 
-    def read(self, weights: Floats) -> Floats:
+    def show(self, weights: Floats) -> Gallery:
         """Returns the parameter's first rows as images, each scaled to reach 1 or −1."""
         rows = as_matrix(self.parameter.view(weights))[:MOST_FILTERS]
         images = np.pad(rows, ((0, 0), (0, 1)))[:, self.columns]
-        reach = np.abs(images).max(axis=(1, 2), keepdims=True)
-        return np.asarray(images / np.where(reach > 0, reach, 1))
+        return Gallery.of_signed(self.image.mix_channels(images), self.image.is_signal)
 
     def plot(self, numbering: Numbering, weights: Floats) -> Plot:
         """Plots the weights as a grid of images, which are named if they are few."""
-        images, layer, shape = self.read(weights), label(self.layer.name), self.parameter.shape
-        count, is_cut = len(images), math.prod(shape[:-1]) > MOST_FILTERS
+        images, layer, shape = self.show(weights), label(self.layer.name), self.parameter.shape
+        count, is_cut = len(images.pictures), math.prod(shape[:-1]) > MOST_FILTERS
         if isinstance(self.layer, NumberedDense):
             title = "What the units look for"
             names = list(map(numbering.name_unit, self.layer.units[:count]))
             some = f"the first {count} units" if is_cut else "each unit"
-            caption = f"The weights from the image to {some} of {layer}: "
-            caption += "blue excites, red inhibits."
+            caption = f"The weights from the inputs to {some} of {layer}: {images.key}."
         else:
             title = f"{label(self.name)} of {layer}, as images"
             names = [label(self.name) + subscript(shape[:-1], row) for row in range(count)]
             some = f"The first {count} rows" if is_cut else "Each row"
-            caption = f"{some}, laid out as the inputs are: blue is positive and red negative."
+            caption = f"{some}, laid out as the inputs are: {images.key}."
         across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
         names, inches = names if count <= 12 else [], min(WIDEST, 2.2 * across)
-        plot = _tile_images(title, caption, Raster(images), names, across, inches)
-        return replace(plot, kind="network")
-
-
-def _tile_images(
-    title: str, caption: str, images: Raster, names: Sequence[str], across: int, inches: float
-) -> Plot:
-    """Plots images in a grid that is `across` images wide, with each one's name above it."""
-    count, height, width = images.values.shape
-    lines = max((name.count("\n") + 1 for name in names), default=0)
-    above = math.ceil(0.2 * lines * width * across / inches)
-    gap = np.array([above + height // 14 + 1, width // 14 + 1])
-    cell = np.add(gap, (height, width))
-    sheet, notes = np.full(cell * (math.ceil(count / across), across), np.nan), []
-    for index, pixels in enumerate(images.values):
-        top, left = cell * divmod(index, across) + gap * (1, 0)
-        sheet[top : top + height, left : left + width] = pixels
-        notes += [Note(names[index], (left + (width - 1) / 2, top - 1), "above")] if names else []
-    size = inches, inches * sheet.shape[0] / sheet.shape[1] + 0.1
-    return Plot("images", title, caption, [*notes, replace(images, values=sheet)], size=size)
+        return replace(images, across=across).plot("network", title, caption, inches, names)

@@ -8,11 +8,18 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
-from nnspec.model.explaining.importance import permutation_importance
+from nnspec.model.explaining.importance import MOST_PATCHES, permutation_importance
+from nnspec.model.explaining.pixels import divide_into_patches
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.typical import binary_values, dummy_prefix
 from nnspec.views import plots
-from nnspec.views.inputs import column_from_axis, make_input_axis, place_on_axis, sample_rows
+from nnspec.views.inputs import (
+    ImageInputs,
+    column_from_axis,
+    make_input_axis,
+    place_on_axis,
+    sample_rows,
+)
 from nnspec.views.plots import PALETTE, Axis, Curve, Dots, Mark, Plot, xy
 from nnspec.views.regions import classes_to_plot, curve_y_values, fits_in_one_plot, name_y_axis
 from nnspec.views.subject import FEWEST_ROWS, Subject
@@ -31,14 +38,13 @@ def plot_input_influence(subject: Subject) -> Iterator[Plot]:
     fields = {field.name: field for field in encoding.fields}
     factors = IndependentInputs(encoding, model.source.data.derived)
     teams = model.source.typical.named_dummy_groups(factors.names)
-    if subject.image and set(factors.names) == fields.keys():
-        by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
-        values = np.reshape([by_pixel[name] for name in fields], subject.image.shape)
-        raster = plots.Raster(values, "Blues", (0, max(values.max(), 1e-9)), key="")
-        caption = f"The rise in loss on {subject.rows_caption} when one pixel is shuffled."
-        yield Plot("inputs", "Importance of each pixel", caption, [raster])
-        return
-    if len(rises) > 1:
+    if (image := subject.image) and {x.name for x in image.fields} <= set(factors.names):
+        by_name = {name: rises[team] for team in teams if team in rises for name in teams[team]}
+        by_name |= rises  # which has a patch's pixels one by one, even if they are dummies
+        yield _plot_pixel_importance(subject, image, [by_name[x.name].mean() for x in image.fields])
+        pixels = {field.name for field in image.fields}
+        rises = {x: rise for x, rise in rises.items() if x in teams and teams[x][0] not in pixels}
+    if len(rises) > (0 if image else 1):
         yield _plot_importance(subject, rises)
     if encoding.windows or fits_in_one_plot(encoding):  # whose picture shows each response
         return
@@ -54,6 +60,22 @@ def plot_input_influence(subject: Subject) -> Iterator[Plot]:
         heights = np.vstack([means[index] for _, means in curves.values()])
         for field, (places, means) in curves.items():
             yield _plot_partial_dependence(subject, field, index, places, means[index], heights)
+
+
+def _plot_pixel_importance(subject: Subject, image: ImageInputs, rises: list[float]) -> Plot:
+    names = [field.name for field in image.fields]
+    values, noun = np.reshape(rises, image.shape).sum(2), "position" if image.is_signal else "pixel"
+    shuffled = f"one {noun} is shuffled"
+    if divide_into_patches(subject.model, names, MOST_PATCHES):
+        shuffled = f"a patch is shuffled, shared among its {noun}s"
+    title = f"Importance of each {noun}"
+    caption = f"The rise in loss on {subject.rows_caption} when {shuffled}."
+    if image.is_signal:
+        curve = Curve(xy(range(1, values.size + 1), values[0]))
+        axes = Axis("position", scale="whole"), Axis("rise in loss", has_grid=True)
+        return Plot("inputs", title, caption, [curve], *axes)
+    raster = plots.Raster(values, "Blues", (0, max(values.max(), 1e-9)), key="")
+    return Plot("inputs", title, caption, [raster])
 
 
 def _dummies_as_category(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:

@@ -8,8 +8,10 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field
-from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
-from nnspec.views.plots import Axis, Limits
+from nnspec.model.explaining.pixels import find_picture
+from nnspec.table import Column, NumberColumn, Picture, Places, Table, TextColumn, Vocabulary
+from nnspec.views.galleries import Gallery
+from nnspec.views.plots import Axis, ColourScale, Limits
 from nnspec.views.text import label
 
 FEWEST_PIXELS = 36
@@ -54,19 +56,27 @@ def make_input_axis(field: Field, limits: Limits | None = None, has_grid: bool =
 
 @dataclass(frozen=True, eq=False)
 class ImageInputs:
-    """Input columns that are the pixels of an image, with the image's height and width."""
+    """Input columns that are the pixels of an image, or the values of a signal."""
 
-    encoding: Encoding
+    fields: tuple[Field, ...]  # row by row, with channels last
     table: Table
-    shape: tuple[int, int]  # its height and width
+    shape: tuple[int, int, int]  # its height, width and channels
+    scale: ColourScale = "Greys"  # of one channel: ink on paper, or else the pixels' own light
 
     @classmethod
-    def find(cls, encoding: Encoding, table: Table, rows: Indexes) -> Self | None:
-        """Returns the inputs as an image if they look like rows of pixels, and else None."""
-        count = len(encoding.fields)
-        if count < FEWEST_PIXELS or any(field.kind != "number" for field in encoding.fields):
+    def find(
+        cls, encoding: Encoding, declared: Picture | None, table: Table, rows: Indexes
+    ) -> Self | None:
+        """Returns the `declared` picture, or else the inputs if they look like rows of pixels."""
+        if picture := find_picture(declared, encoding):
+            by_name = {field.name: field for field in encoding.fields}
+            fields = tuple(by_name[name] for name in picture.columns)
+            is_drawing = np.median([x.fill for x in fields]) == min(x.low for x in fields)
+            return cls(fields, table, picture.shape, "Greys" if is_drawing else "Greys_r")
+        fields, count = tuple(encoding.fields), len(encoding.fields)
+        if count < FEWEST_PIXELS or any(field.kind != "number" for field in fields):
             return None
-        pixels = cls(encoding, table, (1, count)).read(sample_rows(rows, IMAGE_ROWS))[:, 0]
+        pixels = cls(fields, table, (1, count, 1)).read(sample_rows(rows, IMAGE_ROWS))
 
         def pixel_difference(apart: int) -> float:
             return float(np.abs(pixels[:, apart:] - pixels[:, :-apart]).mean())
@@ -75,16 +85,27 @@ class ImageInputs:
         widths = [w for w in range(max(4, int(side / 2)), int(side * 2) + 1) if count % w == 0]
         width = min(widths, key=pixel_difference, default=None)
         is_image = width and pixel_difference(width) < 0.85 * pixel_difference(width // 2)
-        return cls(encoding, table, (count // width, width)) if width and is_image else None
+        return cls(fields, table, (count // width, width, 1)) if width and is_image else None
+
+    @property
+    def is_signal(self) -> bool:
+        return self.shape[0] == 1
 
     def read(self, rows: Indexes) -> Floats:
-        """Returns rows × height × width: each row's scaled image, with missing pixels filled."""
-        fields = self.encoding.fields
-        values = np.column_stack([place_on_axis(field, self.table, rows) for field in fields])
-        return self.scale_to_images(np.where(np.isnan(values), [x.fill for x in fields], values))
+        """Returns rows × pixels, with missing ones filled."""
+        values = np.column_stack([place_on_axis(x, self.table, rows) for x in self.fields])
+        return np.where(np.isnan(values), [field.fill for field in self.fields], values)
 
-    def scale_to_images(self, values: Floats) -> Floats:
-        """Reshapes rows × fields into images, scaled so that training's pixels span 0 to 1."""
-        fields = self.encoding.fields
-        low, high = min(field.low for field in fields), max(field.high for field in fields)
-        return ((values - low) / (high - low or 1)).reshape(-1, *self.shape)
+    def show(self, values: Floats) -> Gallery:
+        """Makes a gallery of rows × pixels, scaled so that those of training span 0 to 1."""
+        pictures = values.reshape(-1, *self.shape)
+        low, high = np.min([x.low for x in self.fields]), np.max([x.high for x in self.fields])
+        if self.is_signal:  # each channel has a range of its own, since their units may differ
+            low, high = pictures.min(axis=(0, 1, 2)), pictures.max(axis=(0, 1, 2))
+        shares = (pictures - low) / np.where(high > low, high - low, 1)
+        return Gallery(self.mix_channels(shares), self.scale, self.is_signal)
+
+    def mix_channels(self, pictures: Floats) -> Floats:
+        """Returns pictures as they can be drawn: the mean of any channels but a colour's three."""
+        is_drawn = self.is_signal or self.shape[2] == 3
+        return pictures if is_drawn else pictures.mean(axis=3, keepdims=True)

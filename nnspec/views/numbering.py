@@ -67,7 +67,7 @@ class NumberedLayer:
         if not isinstance(step := self.sliding, Convolution):
             return None
         source = step.sources[1]
-        places = np.arange(source.size).reshape(-1, step.filters).T
+        places: Indexes = np.arange(source.size).reshape(-1, step.filters).T
         while isinstance(source, Take | Slice):
             places = source.places[places] if isinstance(source, Take) else source.start + places
             source = source.source

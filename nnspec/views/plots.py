@@ -24,7 +24,7 @@ _DASHES = ((), (4, 1.2), (1, 1), (5, 1, 1, 1), (8, 2), (2.5, 2.5))
 
 Limits = tuple[float, float]
 # By their ColorBrewer names. "RdBu" is red below zero and blue above.
-ColourScale = Literal["RdBu", "Blues", "Greys", "viridis"]
+ColourScale = Literal["RdBu", "Blues", "Greys", "Greys_r", "viridis"]
 # In their order of preference: the kinds that may lead a page, and those that may stand beside it.
 PictureKind = Literal["error surface", "regions", "images", "codes", "fit"]
 CurveKind = Literal["lopsided gradients", "training", "candidates"]

@@ -103,7 +103,10 @@ class Subject:
 
     @cached_property
     def image(self) -> ImageInputs | None:
-        return ImageInputs.find(self.model.encoding, self.table, self.rows[self.part])
+        model = self.model
+        return ImageInputs.find(
+            model.encoding, model.source.picture, self.table, self.rows[self.part]
+        )
 
     @cached_property
     def judged(self) -> AnsweredRows:

@@ -10,6 +10,7 @@ from nnspec.arrays import Floats
 from nnspec.model import Model
 from nnspec.model.raw_weights import RawLayer, unscaled_layers
 from nnspec.views import plots
+from nnspec.views.convolution import plot_blocks, plot_feature_maps, plot_kernels
 from nnspec.views.images import ImageWeights
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
 from nnspec.views.plots import Axis, Curves, Dots, Mark, Note, Plot, xy
@@ -34,12 +35,22 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
         return replace(plot, caption=f"{plot.caption}{whose} {notice * reads_inputs}".strip())
 
     is_small = len(weights) <= MOST_DRAWN_WEIGHTS and len(network.layers) <= MOST_DRAWN_LAYERS
-    if is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS:
+    is_small = is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS
+    kernels = {}
+    if network.picture_layers:
+        yield from () if subject.is_blend else plot_blocks(network, numbering)
+        yield extend_caption(plot_feature_maps(subject), False)
+        convolutions = [layer for layer in numbering.layers if layer.kernels is not None]
+        kernels = {x.name: plot_kernels(network, x, weights) for x in convolutions[:MOST_MAPS]}
+        yield from (extend_caption(plot, False) for plot in kernels.values() if plot)
+    elif is_small:
         yield extend_caption(_plot_network_diagram(numbering, weights), True)
+    if is_small:
         yield from _tabulate_layers(subject.model, numbering, notice)
         return
     images = ImageWeights.find(numbering, subject.image) if subject.image else None
-    for layer in () if subject.is_blend else numbering.layers[:MOST_MAPS]:  # many, side by side
+    layers = [x for x in numbering.layers if x.parameters and not kernels.get(x.name)]
+    for layer in () if subject.is_blend else layers[:MOST_MAPS]:  # many, side by side
         values = {name: parameter.view(weights) for name, parameter in layer.parameters.items()}
         if isinstance(layer, NumberedDense):
             if not (images and images.layer is layer):  # whose images are these same weights
@@ -47,9 +58,11 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
                 heatmap = _plot_weight_heatmap(numbering, layer, values["weights"])
                 yield extend_caption(heatmap, reads_inputs)
             values = {name: values[name] for name in layer.settings}
+        listed = {name: array.reshape(()) for name, array in values.items() if array.size == 1}
+        if layer.layer.moments and layer.layer.axes:  # a few numbers for each channel
+            listed, values = values, {}
         yield from (extend_caption(plot, False) for plot in _plot_parameters(layer, values))
-        singles = {name: array.reshape(()) for name, array in values.items() if array.size == 1}
-        yield from _tabulate_parameters(layer, singles)
+        yield from _tabulate_parameters(layer, listed)
     if images:
         yield extend_caption(images.plot(numbering, weights), True)
 

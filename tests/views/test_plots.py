@@ -189,7 +189,7 @@ def test_an_autoencoder_of_images_shows_each_above_its_copy(pixels):
     assert (under - top, same) == (7, left)
 
 
-@pytest.mark.parametrize(("axes", "shape"), [((1, 2), (8, 12)), ((2,), None)])
+@pytest.mark.parametrize(("axes", "shape"), [((1, 2), (8, 12, 1)), ((2,), None)])
 def test_images_are_told_from_other_wide_tables(axes, shape):
     pixels = np.random.default_rng(0).normal(size=(30, 8, 12))
     for axis in axes * 3:

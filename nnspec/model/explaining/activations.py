@@ -14,7 +14,10 @@ from nnspec.wording import listing
 
 
 class ActivationColumns:
-    """Makes the columns `LAYER_1`, `LAYER_2`... for a chunk of rows, a set for each member."""
+    """Makes the columns `LAYER_1`, `LAYER_2`... for a chunk of rows, a set for each member.
+
+    A feature map's are `LAYER_ROW_COLUMN_CHANNEL`.
+    """
 
     def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:
         """Prepares the outputs of these `layers`, or with None of all the hidden ones."""
@@ -29,10 +32,10 @@ class ActivationColumns:
         self._runner = Runner({"units": join("units", [activities[x].output for x in names])})
         count = len(model.committee.members)  # a unit means something else in each member
         self._titles = [
-            f"{owner}{name}_{unit + 1}"
+            "_".join([f"{owner}{name}", *(str(index + 1) for index in place)])
             for owner in ([f"member{number}_" for number in range(count)] if count > 1 else [""])
             for name in names
-            for unit in range(network.sizes[name])
+            for place in np.ndindex(network.shape_of(name))
         ]
         self.width = len(self._titles)  # the columns that it adds
 

@@ -17,6 +17,7 @@ from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
 from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import target_slices
+from nnspec.model.explaining.pixels import divide_into_patches, find_picture
 from nnspec.model.explaining.shapley import Design, design
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
@@ -27,6 +28,7 @@ MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
 PASSES = 4096  # through a network for each row, unless that leaves under
 COALITIONS_EACH = 8  # for each input and member
 MOST_INPUTS = 2000  # that differ; the fit's memory grows with their square
+MOST_PATCHES = 200  # of a large picture; more would only be estimated worse
 _BLOCK_CELLS = 2**18
 _LINEAR_DECODERS = (Linear, Threshold, Winner)
 
@@ -58,7 +60,12 @@ class Explainer:
             self.factors = IndependentInputs(encoding, ())
         self._typical = self.factors.read_cells(self.cells)
         # A category's dummies are one player, so that no coalition has two of them on, or none.
-        self._teams = typical.group_dummies(self.factors.names)
+        names, picture = self.factors.names, find_picture(model.source.picture, encoding)
+        self.picture = picture if picture and picture.names <= set(names) else None
+        self._patches = divide_into_patches(model, names, MOST_PATCHES)
+        pixels = {name for patch in self._patches for name in patch}
+        self._dummies = typical.group_dummies([name for name in names if name not in pixels])
+        self._teams = [*self._dummies, *self._patches]
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
         self._levels = target_slices(model.encoding.targets)
@@ -87,14 +94,27 @@ class Explainer:
         teams = [np.array([unusual[name] for name in team]) for team in self._teams]
         differs = np.array([team.any(axis=0) for team in teams])
         by_team = self._compute_effects(values, differs, places)
+        shares = list(map(_share_among_dummies, teams[: len(self._dummies)]))
+        for patch in self._patches:
+            own = [slots[name][0] for name in patch]
+            shares.append(_share_among_pixels(values[own] - self._typical[own, None]))
         by_name = {
             name: by_team[..., player] * share
             for player, team in enumerate(self._teams)
-            for name, share in zip(team, _share_among_dummies(teams[player]), strict=True)
+            for name, share in zip(team, shares[player], strict=True)
         }
         effects = np.stack([by_name[name] for name in names], axis=-1)
         bases = self._base_values[places]
         return [_make_effects_add_up(block.levels(n), bases[n], effects[n]) for n in numbers]
+
+    def arrange_pixels(self, effects: Floats) -> Floats:
+        """Returns the pixels' part of rows × factors, as rows × height × width × channels."""
+        if self.picture is None:
+            advice = "state its `shape` in `network`, and train it again"
+            raise error("no-picture", "the model's inputs are not a picture", help=advice)
+        places = {name: place for place, name in enumerate(self.factors.names)}
+        chosen = [places[name] for name in self.picture.columns]
+        return effects[:, chosen].reshape(-1, *self.picture.shape)
 
     def _compute_effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
         """Returns the Shapley values, as targets × rows × teams (inputs that change together)."""
@@ -180,6 +200,13 @@ def _share_among_dummies(unusual: Array) -> Floats:
     credited = unusual.copy()
     credited[0] &= ~unusual[1:].any(axis=0)
     return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
+
+
+def _share_among_pixels(changes: Floats) -> Floats:
+    """Returns each pixel's share of its patch's effect, by how far it is from its typical value."""
+    sizes = np.nan_to_num(np.abs(changes))
+    totals = sizes.sum(axis=0)
+    return np.asarray(np.where(totals > 0, sizes / np.where(totals > 0, totals, 1), 1 / len(sizes)))
 
 
 def _branchless_where(present: Array, chosen: Floats, others: Floats) -> Floats:

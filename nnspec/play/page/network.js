@@ -2,7 +2,7 @@
 
 import { alternating, announce, byId, element, figure, on, send, shown } from "./page.js";
 import { INK, MARK, NEGATIVE, POSITIVE, Plot, SOFT, classColour, field, signed } from "./plot.js";
-import { drawImage } from "./pictures.js";
+import { drawImage } from "./galleries.js";
 
 const TALLEST_COLUMN = 16; // units; a wider layer stands in several columns
 const MOST_DRAWN = 700; // edges; of more, only the strongest are drawn
@@ -24,9 +24,9 @@ on("scene", ({ diagram }) => {
   showChosen();
 });
 
-function lay({ diagram: { columns, sources, ends }, images }, { width, height, rem }) {
+function lay({ diagram: { columns, sources, ends }, images, layers }, { width, height, rem }) {
   const room = (names) => Math.min(6.4, 0.8 + 0.5 * Math.max(0, ...names.map((each) => each.length))) * rem;
-  const [left, right, top] = [images ? 0 : room(columns[0].names), room(columns.at(-1).names), 2.3 * rem];
+  const [left, right, top] = [images ? 0.5 * rem : room(columns[0].names), room(columns.at(-1).names), (layers ? 3.3 : 2.3) * rem];
   const strands = columns.map(({ names }, at) => (at ? Math.ceil(names.length / TALLEST_COLUMN) : 1));
   const across = strands.reduce((sum, each) => sum + each);
   const widest = Math.min(3.8 * rem, (0.62 * (width - left - right)) / across);
@@ -65,6 +65,7 @@ export function drawNetwork(scene, frame) {
   if (layout.width !== plot.width || layout.height !== plot.height) layout = lay(scene, plot);
   // A line about a unit uses the weights from before the update.
   const { weights } = shown.marks?.unit && shown.arithmetic?.weights.length === layout.curves.length && !drag ? shown.arithmetic : frame.diagram;
+  drawBlocks(plot, scene.diagram);
   drawEdges(plot, scene.diagram, weights);
   drawUnits(plot, scene, frame);
   const marked = scene.diagram.places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
@@ -85,6 +86,30 @@ export function drawNetwork(scene, frame) {
     plot.text(enlarged.name, place.x, place.y - size / 2 + 0.8 * plot.rem, { colour: INK, bold: true, backed: true });
   }
   if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = isFinite(weights[chosen]) ? +weights[chosen].toPrecision(4) : "";
+}
+
+/** A grey block behind each layer's feature maps, and a line for each layer that reads or feeds one. */
+function drawBlocks(plot, { columns }) {
+  const { middles, sizes, middle, units } = layout;
+  const lines = new Path2D();
+  columns.forEach(({ follows = [], shape, names, first }, column) => {
+    const left = middles[column] - sizes[column] / 2;
+    for (const source of follows) {
+      const start = middles[source] + sizes[source] / 2;
+      for (const y of shape ? [middle] : names.map((_, index) => units.get(first + index).y)) {
+        lines.moveTo(start, middle);
+        if (column - source > 1) lines.bezierCurveTo(start, 1.15 * plot.height, left, 1.15 * plot.height, left, y);
+        else lines.lineTo(left, y);
+      }
+    }
+  });
+  plot.stroke(lines, "#aab2bc", 0.07);
+  columns.forEach(({ shape, names, first }, column) => {
+    if (!shape || !column) return;
+    const [top, bottom] = [0, names.length - 1].map((index) => units.get(first + index).y);
+    const reach = sizes[column] / 2 + 0.2 * plot.rem;
+    Object.assign(plot.pen, { fillStyle: "#e8ebef" }).fillRect(middles[column] - reach, top - reach, 2 * reach, bottom - top + 2 * reach);
+  });
 }
 
 function drawEdges(plot, { sources, places, frozen, columns }, weights) {
@@ -127,10 +152,13 @@ const square = ({ x, y, size }) => [x - size / 2, y - size / 2, size, size];
 /** A unit's outputs, or the weights by which it reads an image. */
 function drawThumbnail(plot, scene, frame, unit, box) {
   const { diagram, images } = scene;
+  const { name, shape } = diagram.columns[unit.column];
+  const maps = shape && (shown.arithmetic?.maps ?? frame.layers?.maps)?.find((each) => each.name === name);
+  if (maps) return drawImage(plot, maps, unit.index, box);
   const length = frame.diagram.thumbnails.length / layout.units.size;
   const outputs = frame.diagram.thumbnails.subarray(unit.order * length, (unit.order + 1) * length);
-  if (images?.ofUnits && images.layer === diagram.columns[unit.column].name) {
-    drawImage(plot, images, (at) => signed(frame.images.filters[unit.index * images.size + at]), box);
+  if (images?.ofUnits && images.layer === name) {
+    drawImage(plot, frame.images.filters, unit.index, box);
   } else if (diagram.thumbnails === "plane") {
     const side = Math.sqrt(length);
     plot.pen.drawImage(layout.sheet, 0, unit.order * side + 0.5, side, side - 1, ...box);
@@ -152,7 +180,7 @@ function drawUnits(plot, scene, frame) {
     drawThumbnail(plot, scene, frame, unit, square(unit));
     if (shown.marks?.unit === number) Object.assign(pen, { strokeStyle: MARK, lineWidth: 0.35 * rem }).strokeRect(...square(unit));
     const size = Math.min(0.9, unit.size / rem / 1.15);
-    if (shown.marks) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, backed: true });
+    if (shown.marks && (!scene.layers || shown.marks.unit === number)) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, backed: true });
     const isOutput = unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN;
     const side = unit.column === 0 ? -1 : +isOutput;
     if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem });
@@ -160,7 +188,7 @@ function drawUnits(plot, scene, frame) {
   if (images) {
     const pixels = shown.arithmetic?.pixels ?? images.pixels;
     const box = square({ x: layout.middles[0], y: layout.middle, size: layout.sizes[0] });
-    drawImage(plot, images, (at) => [[0, 0, 0], pixels[at]], box);
+    drawImage(plot, pixels, 0, box);
     const fan = new Path2D();
     for (const unit of layout.units.values()) {
       if (diagram.columns[unit.column].name !== images.layer || unit.index >= TALLEST_COLUMN) continue;
@@ -169,11 +197,14 @@ function drawUnits(plot, scene, frame) {
     }
     plot.stroke(fan, "#aab2bc", 0.05);
   }
-  diagram.columns.forEach(({ title, size, names }, column) => {
+  diagram.columns.forEach(({ title, size, shape, names }, column) => {
     const most = layout.gap + layout.sizes[column];
     const count = names.length && names.length < size ? `${names.length} of ${size}` : `${size}`;
-    plot.text(count, layout.middles[column], 0.55 * rem, { colour: INK, bold: true, most });
-    plot.text(title, layout.middles[column], 1.5 * rem, { most });
+    // Between feature maps the columns are narrow, so a shape or a count takes two lines.
+    const [, first, rest] = (shape ? shape.replaceAll(" ", "") : count).match(/(.*)((?:×|of ).*)/) ?? [count, count, ""];
+    const lines = scene.layers ? [first, rest] : [count];
+    lines.forEach((line, at) => plot.text(line, layout.middles[column], (0.55 + 0.95 * at) * rem, { colour: INK, bold: true, most }));
+    plot.text(title, layout.middles[column], (0.55 + 0.95 * lines.length) * rem, { most });
   });
 }
 

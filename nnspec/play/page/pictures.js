@@ -2,6 +2,7 @@
 
 import { announce, byId, element, on, send, setText, shown } from "./page.js";
 import { ALARM, INK, MARK, Plot, SOFT, between, classColour, field, pinColour, rem, rgb, signed } from "./plot.js";
+import { drawGalleries, drawGallery } from "./galleries.js";
 
 const MOST_KEYED_CLASSES = 10;
 const CURSOR_STEPS = 40; // of the arrow keys, across the picture
@@ -17,12 +18,14 @@ let plot; // as it was last drawn
 let dotsKey;
 
 on("scene", (scene) => {
-  const { fit, surface, images, agreement, classes } = scene;
+  const { fit, surface, images, layers, agreement, classes } = scene;
   const every = {
     "Error surface": surface && drawSurface,
     [classes.length ? "Decision regions" : "Fitted surface"]: fit?.axes.length === 2 && drawPlane,
     "Fitted curve": fit?.axes.length === 1 && drawCurve,
     Images: images && drawImages,
+    Kernels: layers?.hasKernels && drawKernels,
+    "Feature maps": layers && drawFeatureMaps,
     "Confusion matrix": classes.length && drawConfusion,
     "Predicted and actual": agreement && drawAgreement,
   };
@@ -203,40 +206,20 @@ function drawConfusion({ judged }, { confusion, curves }) {
   confusion.shades.forEach((row, actual) => row.forEach((shade, said) => (table.rows[actual + 1].cells[said + 1].style.background = tint(shade))));
 }
 
-export function drawImage({ pen }, { width, size }, tint, [left, top, wide, high]) {
-  const cell = Math.min(wide / width, (high * width) / size);
-  const box = [left + (wide - cell * width) / 2, top + (high - (cell * size) / width) / 2, cell * width, (cell * size) / width];
-  pen.imageSmoothingEnabled = false;
-  pen.drawImage(field(width, size / width, tint), ...box);
-  pen.imageSmoothingEnabled = true;
-  Object.assign(pen, { strokeStyle: "#aab2bc", lineWidth: 1 }).strokeRect(...box);
-}
-
 function drawImages({ images, classes, judged }, { images: { predicted, filters } }) {
-  const { rem } = plot;
-  const split = filters.length ? 0.48 * plot.height : plot.height;
-  const gallery = (heading, count, top, height, caption, draw) => {
-    const pitchOf = (columns) => Math.min(plot.width / columns, (height - 1.5 * rem) / Math.ceil(count / columns) - caption);
-    const columns = Array.from({ length: count }, (_, at) => at + 1).reduce((best, each) => (pitchOf(each) > pitchOf(best) ? each : best));
-    const pitch = pitchOf(columns);
-    plot.text(heading, plot.width / 2, top + 0.7 * rem, { colour: INK, size: 0.9 });
-    for (let at = 0; at < count; at++) {
-      const left = (plot.width - columns * pitch) / 2 + (at % columns) * pitch;
-      draw(at, [left + 0.05 * pitch, top + 1.5 * rem + Math.floor(at / columns) * (pitch + caption), 0.9 * pitch, 0.9 * pitch]);
-    }
-  };
-  gallery(`Some ${judged} rows, with the network's answers`, predicted.length, 0, split, rem, (at, box) => {
-    drawImage(plot, images, (pixel) => [[0, 0, 0], images.pixels[at * images.size + pixel]], box);
+  const split = filters ? 0.48 * plot.height : plot.height;
+  const heading = `Some ${judged} rows, with the network's answers`;
+  drawGallery(plot, images.pixels, heading, [0, split], (at, box) => {
     const isWrong = classes.length && predicted[at] !== images.actual[at];
     const answer = classes.length ? (classes[predicted[at]] ?? "?") : predicted[at].toPrecision(3);
     const look = { colour: isWrong ? ALARM : INK, bold: isWrong, size: 0.9, most: box[2] };
-    plot.text(isWrong ? `✕ ${answer}` : answer, box[0] + box[2] / 2, box[1] + box[3] + 0.6 * rem, look);
+    plot.text(isWrong ? `✕ ${answer}` : answer, box[0] + box[2] / 2, box[1] + box[3] + 0.6 * plot.rem, look);
   });
-  if (!filters.length) return;
-  gallery(`The weights of ${images.layer}, unit by unit`, filters.length / images.size, split, plot.height - split, 0, (at, box) => {
-    drawImage(plot, images, (pixel) => signed(filters[at * images.size + pixel]), box);
-  });
+  if (filters) drawGallery(plot, filters, `The weights of ${images.layer}, unit by unit`, [split, plot.height - split]);
 }
+
+const drawKernels = (scene, { layers }) => drawGalleries(plot, layers.kernels);
+const drawFeatureMaps = (scene, { layers }) => drawGalleries(plot, shown.arithmetic?.maps ?? layers.maps);
 
 function act(x, y) {
   if (!canvas.hasAttribute("tabindex") || !plot?.box) return;

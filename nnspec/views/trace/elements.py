@@ -156,9 +156,9 @@ class ArrayElementWorkings:
             return "", [apply("multiply", *pair) for pair in zip(weights, pixels, strict=True)]
         if isinstance(operation, op.Pooling):
             position, channel = divmod(index, operation.windows.channels)
-            places = operation.windows.places[position, :most, channel]
+            taps = operation.windows.places[position, :most, channel]
             function = "" if operation.reduction == "sum" else operation.reduction
-            return function, [self._expand((operation.source, place)) for place in places.tolist()]
+            return function, [self._expand((operation.source, place)) for place in taps.tolist()]
         if isinstance(operation, op.Map):
             return "", [self._expand_elementwise(operation, index)]
         return "", [self._expand(element)]

@@ -62,7 +62,7 @@ class PluginGraphs:
     def backpropagate(self, inputs: Floats, deltas: Floats, weights: Floats) -> list[Floats]:
         """Passes each example's deltas back to the inputs, and then to any means and variances."""
         graph = self._back
-        errors = [np.empty((len(inputs), x.size)) for x in graph.outputs.values()]
+        errors: list[Floats] = [np.empty((len(inputs), x.size)) for x in graph.outputs.values()]
         for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // graph.cells)):
             values = graph.values({"x": inputs[rows].T, "seed": deltas[rows].T}, weights)
             for error, output in zip(errors, graph.outputs.values(), strict=True):
