@@ -142,6 +142,18 @@ def test_several_unusual_rows_among_others_are_reported_at_their_own_lines(
     assert faults["not-computable"].span.line == 7
 
 
+@pytest.mark.parametrize(
+    "day",
+    ["3 Apr 2021", "04/13/2021", "03/04/21", "2021Q2", "2021-04-03T10:00+02:00", 18720, None, "?"],
+)
+def test_a_long_list_of_dates_is_read_as_its_table_is(dated, day, monkeypatch):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    row = {"x": 0.5, "z": 0.1, "town": "Bern", "open": "yes"}
+    rows = [row | {"day": f"{1 + at % 28:02}/{1 + at % 11:02}/2021"} for at in range(600)]
+    assert assert_as_table(dated, rows, monkeypatch)
+    assert_as_table(dated, [*rows, row | {"day": day}], monkeypatch)
+
+
 @pytest.mark.parametrize(("target", "is_reported"), [(None, True), (1.0, False)])
 def test_a_usual_gap_is_reported_only_in_a_row_to_forecast(target, is_reported, monkeypatch):
     monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
@@ -213,6 +225,7 @@ def test_a_stamp_with_an_offset_is_read_on_the_clock_of_training(run_text, zone,
     assert assert_as_table(model, {"at": data["at"][30]}, monkeypatch)
     for month, ending in product(("02", "07"), ("", "Z", "+01:00", "+09:00", " CST")):
         assert_as_table(model, {"at": f"2021-{month}-10 10:00{ending}"}, monkeypatch)
+        assert_as_table(model, {"at": [f"2021-{month}-10 10:00{ending}"] * 600}, monkeypatch)
 
 
 @pytest.mark.parametrize("count", [1, 3, 600])

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import mark_failed_rows, operand_values
+from nnspec.diagnostics import SpecError
 from nnspec.encoding import Field, Surprises
 from nnspec.encoding.raw import category_codes
 from nnspec.engines.runner import Forward
@@ -49,18 +50,15 @@ class PlainValuePredictor:
                 self._numbers.append(slot)
         categories = model.encoding.raw.category_fields
         self._makes_codes = any(source.lineage.original(x.name) is None for x in categories)
-        self._reads_dates = any(model.spelling.styles[name].is_date for name in numeric)
         self._titles = lru_cache(16)(self._name_output_columns)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
     def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
         """Returns the answers and `predict`'s columns, or None if the data needs a table."""
-        if self._reads_dates and type(data) is list and len(data) > literals.MOST_ROWS:
-            return None  # a table parses many dates at once
         try:
             header, columns = literals.gather_cells(data, self._model.columns)
             slots = self._read_slots(columns)
-        except (NeedsTableError, OverflowError):  # an integer may be too large for a double
+        except (NeedsTableError, SpecError, OverflowError):  # the last is from a huge integer
             return None
         predictor = self._model.predictor
         outputs = predictor.service.begin_job(slots.shape[1])(self._slots.inputs(slots))
@@ -118,17 +116,19 @@ class PlainValuePredictor:
         style = model.spelling.styles.get(name, Style())
         if is_made or (is_offset and not style.zone):
             return lambda cells: [None] * len(cells)
+        read_column = partial(self._read_through_table, name, reader)
         if is_label:
-            return CellCache(partial(self._read_labels, name, reader))
+            return CellCache(read_column)
         if style.is_time or style.sign == "%" or options.replace:
             raise NeedsTableError
         if not style.is_date:
             return None
         read = partial(literals.read_date, known=style, missing=options.vocabulary(()).missing)
-        return CellCache(lambda cells: [read(cell)[is_offset] for cell in cells])
+        read_few = CellCache(lambda cells: [read(cell)[is_offset] for cell in cells])
+        return lambda cells: (read_few if len(cells) <= literals.MOST_ROWS else read_column)(cells)
 
-    def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
-        """Returns the codes of new labels, read through a table so that both paths agree."""
+    def _read_through_table(self, name: str, reader: Field | Operand, cells: Cells) -> Array:
+        """Returns the numbers for new labels, or for a long column of dates, as a table would."""
         model, surprises = self._model, Surprises(self._model.encoding)
         table = model.source.apply_options(table_from({name: cells}))
         column = model.spelling.read(table, surprises)[name]
@@ -136,4 +136,5 @@ class PlainValuePredictor:
             raise NeedsTableError
         if isinstance(reader, Operand):
             return operand_values(reader, column)
-        return category_codes(reader, column)
+        is_label = reader.kind == "category"
+        return category_codes(reader, column) if is_label else column.numbers(reader.style)
