@@ -28,6 +28,7 @@ from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.explaining.slopes import SlopeColumns
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.literals import PlainValuePredictor
+from nnspec.model.predicting.pictures import PictureArrays, name_pictures
 from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
 from nnspec.model.predicting.rows import RowPredictor
 from nnspec.model.scoring.evaluation import Evaluation
@@ -46,6 +47,7 @@ from nnspec.table.table import loosely
 from nnspec.wording import counted, listing
 
 CHUNK_CELLS = 2**19  # of a file's rows and their answers together
+PICTURE_CHUNK_CELLS = 2**24  # since a pixel is small, and each chunk has a cost for each column
 USUAL_CELL_BYTES = 6
 
 
@@ -82,7 +84,8 @@ class Model(ModelParts):
 
     def predict(self, data: Any) -> Any:
         """Returns the columns that `nnspec predict` adds, as a frame or else a structured array."""
-        if answered := self._literal_reader and self._literal_reader.answer(data):
+        rows = self._picture_arrays.flatten(data)
+        if answered := self._literal_reader and self._literal_reader.answer(rows):
             return as_frame(answered[1], like=data)
         return self._add_columns(data, lambda block: block.added)
 
@@ -173,7 +176,9 @@ class Model(ModelParts):
         yield from reader.answer(chain([first], chunks), forward, surprises)
 
     def _add_columns(self, data: Any, columns_for: Callable[[Answered], list[Prediction]]) -> Any:
-        by_column = zip(*map(columns_for, self._answer_and_warn(data)), strict=True)
+        blocks = self._answer_and_warn(data)
+        added = ([*name_pictures(block.chunk), *columns_for(block)] for block in blocks)
+        by_column = zip(*added, strict=True)
         return as_frame(list(map(join_chunks, by_column)), like=data)
 
     def _answer_and_warn(self, data: Any) -> Iterator[Answered]:
@@ -200,7 +205,7 @@ class Model(ModelParts):
 
     def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
         if isinstance(data, str | PathLike):
-            whole = read(*self._choose_reader(data), Path())
+            whole = read(*self._choose_reader(data), Path(), self.source.picture)
         else:
             names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
             whole = self._make_table(data, names)
@@ -255,6 +260,10 @@ class Model(ModelParts):
         return Explainer(self)
 
     @cached_property
+    def _picture_arrays(self) -> PictureArrays:
+        return PictureArrays(self)
+
+    @cached_property
     def _slopes(self) -> SlopeColumns:
         return SlopeColumns(self)
 
@@ -283,8 +292,9 @@ class Model(ModelParts):
         """
         optional = [name for name in self.target_columns if name not in self.columns]
         width = len(self.columns) + sum(2 + len(x.classes) for x in self.encoding.targets)
-        rows = max(1, CHUNK_CELLS // (width + more))
-        return read_chunks(reader, registry, folder, optional, rows)
+        picture = self.source.picture
+        rows = max(1, (PICTURE_CHUNK_CELLS if picture else CHUNK_CELLS) // (width + more))
+        return read_chunks(reader, registry, folder, optional, rows, picture)
 
     def _choose_reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
         registry = self.registry or Registry()
@@ -294,7 +304,9 @@ class Model(ModelParts):
         self, data: Any, names: tuple[str, ...], levels: Iterable[str] | None = None
     ) -> Table:
         """Makes a table of data in memory. An array with as many columns gets these `names`."""
-        table = table_from(data, levels=levels)
+        table = table_from(self._picture_arrays.stack(data), levels=levels)
+        if table.picture:
+            table = replace(table, notes=self._picture_arrays.check_scale(table))
         is_array = not hasattr(type(data), "columns") and not isinstance(data, Mapping)
         is_numbered = list(table.names) == numbered("column", len(names))
         if is_array and is_numbered and set(names) != set(table.names):

@@ -131,12 +131,12 @@ def files_in(path: Path) -> list[Path]:
     return [path / name for name, is_file in walk(path).items() if is_file]
 
 
-def walk(root: Path, check_link: Callable[[str], object] = lambda _: None) -> dict[str, bool]:
+def walk(root: Path, check: Callable[[str], object] = lambda _: None) -> dict[str, bool]:
     """Maps the relative name of each entry under a folder to whether it is a file that exists.
 
     The order is that of the names, with `part-2` before `part-10`. Hidden entries are passed over,
-    and a folder is listed itself only if it cannot be opened. `check_link` is given each link's
-    name before it is followed. No link leads back up the tree, or to a folder a second time.
+    and a folder is listed itself only if it cannot be opened. `check` is given each name before
+    any link is followed. No link leads back up the tree, or to a folder a second time.
     """
     is_file: dict[str, bool] = {}
     waiting, visited = deque([""]), set[Path]()
@@ -154,8 +154,7 @@ def walk(root: Path, check_link: Callable[[str], object] = lambda _: None) -> di
             continue
         for entry in (entry for entry in entries if not is_hidden(entry.name)):
             name, is_link = folder + entry.name, entry.is_symlink()
-            if is_link:
-                check_link(name)
+            check(name)
             if entry.is_dir(follow_symlinks=False):
                 waiting.appendleft(f"{name}/")
             elif is_link and os.path.isdir(entry):  # noqa: PTH112

@@ -198,7 +198,7 @@ REFUSED = {
     "a.RData": (gzip.compress(b"RDX3\nX\n\0\0\0\3"), "write.csv"),
     "a.rds": (gzip.compress(b"X\n\0\0\0\3"), "write.csv"),
     "a.pdf": (b"%PDF-1.4\n1 0 obj\n", "PDF"),
-    "a.jpg": (b"\xff\xd8\xff\xe0\0\x10JFIF", "image"),
+    "a.jpg": (b"\xff\xd8\xff\xe0\0\x10JFIF", "damaged"),
     "a.xls": (b"<html><table><tr><td>1</td></tr></table></html>", "web page"),
     "a.docx": (zipped({"word/document.xml": ""}), "document"),
     "a.feather": (saved(pd.DataFrame(TABLE).to_feather), "Feather"),

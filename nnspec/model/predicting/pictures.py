@@ -1,0 +1,66 @@
+"""Pictures that Python gives a model: arrays of them, and the names of those in a folder."""
+
+from typing import Any
+
+import numpy as np
+
+from nnspec.diagnostics import Diagnostic
+from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.predictions import Prediction
+from nnspec.table import Table
+from nnspec.table.literals import MOST_ROWS
+
+_BRIGHT = 100  # a pixel above this is on the scale of bytes
+
+
+class PictureArrays:
+    """Prepares arrays of pictures for a model. Other data passes through unchanged."""
+
+    def __init__(self, model: ModelParts) -> None:
+        picture, fields = model.source.picture, model.encoding.raw.number_fields
+        self._shapes: list[tuple[int, ...]] = []  # that one picture may have
+        if picture:
+            self._shapes = [picture.shape, *([picture.shape[:2]] if picture.shape[2] == 1 else [])]
+        self._reads_only_pixels = bool(picture and picture.columns == model.columns)
+        pixels = (field for field in fields if picture and field.name in picture.names)
+        self._brightest = max((field.high for field in pixels), default=0.0)
+
+    def stack(self, data: Any) -> Any:
+        """Returns a lone picture as an array of one."""
+        return data[None] if isinstance(data, np.ndarray) and data.shape in self._shapes else data
+
+    def flatten(self, data: Any) -> Any:
+        """Returns a few pictures as rows of floats, which need no table."""
+        if not (self._reads_only_pixels and type(data) is np.ndarray):
+            return data
+        pictures = self.stack(data)
+        is_plain = pictures.shape[1:] in self._shapes and pictures.dtype.kind in "uif"
+        if not (is_plain and 0 < len(pictures) <= MOST_ROWS) or self._is_too_dim(pictures.max()):
+            return pictures
+        return pictures.reshape(len(pictures), -1).astype(np.float64, copy=False)
+
+    def check_scale(self, table: Table) -> tuple[Diagnostic, ...]:
+        """Warns of pixels from 0 to 1, where the model learnt from bytes."""
+        brightest = 0.0
+        for name in table.picture.columns if table.picture else ():
+            if (brightest := max(brightest, float(table[name].cells.max()))) > 1:
+                break
+        if not self._is_too_dim(brightest):
+            return ()
+        message = f"no pixel is above 1, and the training pixels go up to {self._brightest:g}"
+        advice = "the model scales them itself, so do not divide them by 255"
+        return (Diagnostic("picture-scale", message, None, advice, "warning"),)
+
+    def _is_too_dim(self, brightest: float) -> bool:
+        return 0 < brightest <= 1 and self._brightest > _BRIGHT
+
+
+def name_pictures(chunk: Table) -> list[Prediction]:
+    """Returns `file` and any `label` of pictures read from files, to tell their answers apart."""
+    if not (chunk.picture and "file" in chunk.auxiliary):
+        return []
+    named = {name: chunk[name].labels() for name in chunk.names if name not in chunk.pixels}
+    return [
+        Prediction(name, labels.indexes, labels.names, are_strings=name == "file")
+        for name, labels in named.items()
+    ]

@@ -1,0 +1,127 @@
+"""A model of pictures, given new ones as folders, files and arrays."""
+
+import csv
+import io
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nnspec
+from nnspec.sklearn import SpecClassifier
+
+NETWORK = "network { hidden 3 tanh }\nstop when epoch >= 3\n"
+PICTURES = np.random.default_rng(0).integers(100, size=(12, 3, 4), dtype=np.uint8)
+PICTURES[:, 0] = 0
+PICTURES[6:, 1] += 100
+LABELS = ["cat"] * 6 + ["dog"] * 6
+FILES = [f"{label}/{number}.png" for number, label in enumerate(LABELS)]
+
+
+def save_all(folder, pictures, names=FILES):
+    for name, picture in zip(names, pictures, strict=False):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / name)
+    return folder
+
+
+def rows_of(result):
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+@pytest.fixture
+def model(run_text, tmp_path):
+    """A model of grey pictures, which is also saved as `m`."""
+    save_all(tmp_path / "pets", PICTURES)
+    run_text(f'data "pets"\npredict label\n{NETWORK}', engine="numpy").model.save(tmp_path / "m")
+    return nnspec.load(tmp_path / "m")
+
+
+def test_predict_writes_the_file_any_label_and_no_pixel(model, cli, tmp_path):
+    rows = rows_of(cli("predict", "m", "pets"))
+    added = ["predicted_label", "confidence_label", "label=cat", "label=dog"]
+    assert list(rows[0]) == ["file", "label", *added]
+    assert [row["file"] for row in rows] == FILES
+    strengths = [float(row["label=dog"]) for row in rows]
+    assert np.allclose(strengths, model.predict(PICTURES)["label=dog"], atol=1e-6)
+    save_all(tmp_path / "flat", np.stack([PICTURES] * 3, axis=-1), ["a.bmp"])
+    for data in ("flat", "flat/a.bmp"):
+        [row] = rows_of(cli("predict", "m", data))
+        assert list(row) == ["file", *added] and row["label=dog"] == rows[0]["label=dog"]
+    for data in ("pets", "pets", "flat"):  # earlier answers may be replaced
+        cli("predict", "m", data, "-o", "answers.csv")
+
+
+def test_explain_and_evaluate_take_a_folder(model, cli, cli_json, tmp_path):
+    row = rows_of(cli("explain", "m", "pets"))[0]
+    assert "effect_x12" in row and "x12" not in row
+    from_arrays = model.evaluate({"image": PICTURES, "label": LABELS})["log_loss"]
+    assert cli_json("evaluate", "m", "pets")["log_loss"] == pytest.approx(from_arrays)
+    assert model.evaluate(tmp_path / "pets")["log_loss"] == pytest.approx(from_arrays)
+    assert model.explain(tmp_path / "pets")["file"].tolist() == FILES
+
+
+def test_another_size_is_refused_with_both_and_the_advice_works(model, cli, tmp_path):
+    save_all(tmp_path / "turned", PICTURES.transpose(0, 2, 1))
+    refusal = cli("predict", "m", "turned", status=None).stderr
+    assert "is 4 × 3, and the training pictures are 3 × 4" in refusal
+    assert "--read 'size=[3, 4]'" in refusal
+    assert len(rows_of(cli("predict", "m", "turned", "--read", "size=[3, 4]"))) == 12
+    with pytest.raises(nnspec.SpecError, match=r"4 × 3 × 1, and the training .* 3 × 4 × 1"):
+        model.predict(PICTURES.transpose(0, 2, 1))
+
+
+def test_a_stored_size_resizes_new_pictures(run_text, tmp_path):
+    save_all(tmp_path / "pets", PICTURES)
+    text = f'data images("pets", size = [2, 2])\npredict label\n{NETWORK}'
+    model = run_text(text, engine="numpy").model
+    large = PICTURES[7].repeat(5, axis=0).repeat(3, axis=1)
+    small = np.asarray(Image.fromarray(large).resize((2, 2), Image.Resampling.BICUBIC))
+    answers = model.predict(save_all(tmp_path / "large", [large]))
+    assert answers["label=dog"] == pytest.approx(model.predict(small)["label=dog"])
+
+
+def test_every_form_of_an_array_gives_the_same_answers(model):
+    expected = model.predict(PICTURES)["label=dog"]
+    forms = [PICTURES[..., None], PICTURES.astype(float), list(PICTURES), {"image": PICTURES}]
+    for form in (*forms, PICTURES.reshape(12, -1), PICTURES[0], np.tile(PICTURES, (50, 1, 1))):
+        answers = model.predict(form)["label=dog"][:12]
+        assert np.allclose(answers, expected[: len(answers)], atol=1e-6)
+
+
+def test_pixels_get_one_warning_at_most(model):
+    def messages(pictures):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            model.predict(pictures)
+        return [str(warning.message) for warning in caught]
+
+    assert messages(255 - PICTURES) == []
+    [far] = messages(PICTURES + 1000.0)
+    assert "`x1..x12` has 144 values far outside its training range, 0 to 255" in far
+    [dim] = messages(PICTURES / 255)
+    assert "do not divide them by 255" in dim
+
+
+def test_a_model_that_learnt_from_a_table_needs_pictures_with_its_pixels(run_text):
+    columns = {f"x{at}": cells for at, cells in enumerate(PICTURES.reshape(12, -1).T, 1)}
+    data = {**columns, "label": LABELS}
+    model = run_text(f"predict label\ninputs x1..x12\n{NETWORK}", data=data, engine="numpy").model
+    assert len(model.predict(PICTURES)) == 12
+    with pytest.raises(nnspec.SpecError, match="36 values"):
+        model.predict(np.stack([PICTURES] * 3, axis=-1))
+
+
+def test_init_writes_a_spec_that_checks(cli, tmp_path):
+    save_all(tmp_path / "pets", [*PICTURES[:11], PICTURES[11, :2]])
+    cli("init", "pets", "-o", "pets.nn")
+    text = (tmp_path / "pets.nn").read_text()
+    assert 'data images("pets", size = [3, 4])' in text and "predict label as class" in text
+    assert "warning" not in cli("check", "pets.nn").output
+
+
+def test_an_estimator_takes_pictures():
+    estimator = SpecClassifier(NETWORK, engine="numpy").fit(PICTURES, LABELS)
+    assert estimator.model_.source.picture.shape == (3, 4, 1)
+    expected = estimator.model_.predict(PICTURES)["y=dog"]
+    assert np.allclose(estimator.predict_proba(PICTURES)[:, 1], expected)
