@@ -190,7 +190,7 @@ def _load_starting_model(given: Model | File, plugins: Iterable[Path]) -> Earlie
     source, parts = model.source, (model.encoding, model.network, model.committee, model.plugins)
     data = replace(source.data, reader=source.reader)
     record = source.forecast, source.recorded_plan(), source.seen, source.styles
-    return EarlierModel(name, *parts, data, *record, source.labels, source.headings)
+    return EarlierModel(name, *parts, data, *record, source.labels, source.headings, source.picture)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

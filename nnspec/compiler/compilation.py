@@ -1,12 +1,13 @@
 """One spec through the three stages, to its checked plan, its search and its diagnostics."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from nnspec.compiler.common.columns import StatedTarget
 from nnspec.compiler.common.settings import VARIED, Settings
 from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
 from nnspec.compiler.planning import continuing
@@ -219,14 +220,23 @@ class Compilation:
         if self.dimensions and self.earlier:
             raise continuing.cannot_search_error(context, self.earlier)
         source = context.attempt(read_data, context, self.table)
-        if self.earlier:
-            inherited = inherited_settings(context, self.earlier, source[1] if source else None)
-            context.settings = self.settings.over(inherited)
+        table = source[1] if source else None
+        self._inherit_settings(context, table, ())  # the columns need its `time`
         context.columns = source and context.attempt(build_columns, context, *source)
         predicted = context.attempt(read_targets, context)
         if context.columns:
             context.columns.targets = predicted
+        self._inherit_settings(context, table, predicted or ())
         return context, context.attempt(read_roles, context)
+
+    def _inherit_settings(
+        self, context: Context, table: Table | None, targets: Sequence[StatedTarget]
+    ) -> None:
+        """Lays the spec's settings over those of any starting model."""
+        if self.earlier:
+            context.settings = self.settings
+            inherited = inherited_settings(context, self.earlier, table, targets)
+            context.settings = self.settings.over(inherited)
 
     @property
     def problem(self) -> Problem:

@@ -70,11 +70,11 @@ class CompiledTask:
         Making many jobs in one call is much quicker than making them one by one.
         """
         task, size, train = self.task, self.group_size, self.examples.of_rows(rows.train)
+        randoms = [randomness.generator(seed, restart, Purpose.WEIGHTS) for restart in restarts]
+        weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
         if task.inherited is not None:
-            weights = task.inherited.take(restarts, axis=0, mode="wrap")
-        else:
-            randoms = [randomness.generator(seed, restart, Purpose.WEIGHTS) for restart in restarts]
-            weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
+            inherited = task.inherited.take(restarts, axis=0, mode="wrap")
+            weights = np.where(np.isnan(inherited), weights, inherited)
         known = self._totals_fixed_by_rows(rows)
         ceilings = self._divergence_limits(weights[::size], train)
         groups = (slice(first, first + size) for first in range(0, len(restarts), size))

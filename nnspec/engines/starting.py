@@ -22,6 +22,8 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
     parts = network.unpack(flat).values()
     for layer, start, arrays in zip(network.layers, task.starts, parts, strict=True):
+        if start is None:
+            continue
         learned = {
             name: value
             for number, head in enumerate(layer.heads)

@@ -85,7 +85,7 @@ class Task:
     criteria: tuple[TracedLoss, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' sample weights count in every score
-    starts: tuple[LayerInitialisers, ...]
+    starts: tuple[LayerInitialisers | None, ...]  # None for a layer that is wholly inherited
     dropout: Mapping[str, float]
     by_batch: frozenset[str]  # the layers that normalise by each batch's own moments
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
@@ -103,7 +103,7 @@ class Task:
     validates: bool
     restores_best: bool
     alike_restarts: int  # how many restarts share the same rows
-    inherited: Floats | None = None  # first weights in place of `starts`; restarts take turns
+    inherited: Floats | None = None  # first weights, or NaN for `starts`; restarts take turns
 
     @cached_property
     def free(self) -> Array:

@@ -1,18 +1,20 @@
 """A model that was trained before, from which training goes on."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.dataset import Lineage
 from nnspec.dataset.seen import SeenRows
-from nnspec.encoding import Encoding
+from nnspec.encoding import Encoding, Output
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
-from nnspec.plan import Call, Data, Plan
-from nnspec.table import Column, Style, Table
+from nnspec.plan import Call, Data, Plan, PlannedLayer, Target
+from nnspec.table import Column, Picture, Style, Table
+from nnspec.table.pictures import check_same_shape
 from nnspec.table.spelling import as_amounts, as_flags, is_flag, respell_as_labels
 
 
@@ -32,9 +34,31 @@ class EarlierModel:
     styles: Mapping[str, Style]  # of the columns that its made columns read
     labels: Mapping[str, tuple[str, ...]]  # of those that they compare with a label
     headings: Mapping[str, str]
+    picture: Picture | None
+
+    @cached_property
+    def recorded_layers(self) -> Mapping[str, PlannedLayer]:
+        """The layers as they were planned, by name. A blend's are not on record."""
+        recorded = {layer.name: layer for layer in self.plan.layers} if self.plan else {}
+        return recorded if list(recorded) == list(self.network.sizes) else {}
+
+    def find_namesake(self, target: Target | Output) -> Output | None:
+        """Returns the model's target of the same columns and kind, whatever its classes."""
+        alike = (x for x in self.encoding.targets if x.columns == target.columns)
+        return next((x for x in alike if x.kind == target.kind), None)
+
+    def find_output(self, target: Target | Output) -> Output | None:
+        """Returns the model's target that gives every answer that this one needs, if any does."""
+        known = self.find_namesake(target)
+        return known if known and set(target.classes) <= set(known.classes) else None
+
+    def has_outputs_for(self, targets: Iterable[Target | Output]) -> bool:
+        """Tells whether the model's output layer serves these targets as it is."""
+        return tuple(map(self.find_output, targets)) == self.encoding.targets
 
     def as_known(self, table: Table) -> Table:
         """Returns the table with headings, labels, flags and dates read as in the earlier model."""
+        check_same_shape(table.picture, self.picture, table.span)
         fields, targets = self.encoding.fields, self.encoding.targets
         original = Lineage(self.data.derived).original
         styles = {original(x.name): x.style for x in fields} | dict(self.styles)
@@ -54,15 +78,23 @@ class EarlierModel:
                 return column.stating(Style(zone=style.zone, first_year=style.first_year))
             return as_flags(column) if is_flag(style, largest.get(name, 1.0)) else column
 
-        return table.headed_as(self.headings).changed(filter(None, [*styles, *labels]), respell)
+        table = table.headed_as(self.headings)
+        if self.picture and not table.picture and self.picture.names <= set(table.names):
+            table = replace(table, picture=self.picture)
+        return table.changed(filter(None, [*styles, *labels]), respell)
 
 
 @dataclass(frozen=True, eq=False)
 class InheritedNetwork:
     """Holds the weights, and perhaps the layers, that a task takes from an earlier model."""
 
-    members: Floats  # restarts take them in turn
+    members: Floats  # restarts take them in turn; a weight that starts afresh is NaN
     network: Network | None  # where the spec states no layers
+
+    def list_fresh_layers(self, network: Network) -> list[str]:
+        """Names the layers that have any weight to draw."""
+        layers = network.unpack(self.members[0]).items()
+        return [name for name, arrays in layers if any(np.isnan(x).any() for x in arrays.values())]
 
     def weights(self, plan: Plan, network: Network) -> Floats:
         """Returns the members' weights, with 0 for the connections and biases the plan lacks."""

@@ -50,13 +50,14 @@ def lower(
     bound = plan.epoch_limit if bound is None else bound
     validation = plan.split.validation
     balance = registry.create("balance", train.balance) if train.balance else None
+    fresh = inherited.list_fresh_layers(network) if inherited else network.sizes
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
         criteria=_trace_target_losses(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
         weight_column=BalanceTraits.of(balance).weight_column,
-        starts=() if inherited else tuple(make_start(layer, registry) for layer in plan.layers),
+        starts=tuple(make_start(x, registry) if x.name in fresh else None for x in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         by_batch=frozenset(
             layer.name

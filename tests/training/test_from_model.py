@@ -62,6 +62,17 @@ def test_a_saved_blend_goes_on_as_one_network_under_the_two_line_spec(
     assert moved.scores["train"]["loss"] < still.scores["train"]["loss"]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_saved_blend_takes_a_new_head(write, compile_text):
+    rows = [row | {"side": "pq"[at % 2]} for at, row in enumerate(rows_of(60, 5))]
+    write("more.csv", csv_text(rows))
+    blend, text = trained("blend"), 'data "more.csv"; predict side' + STILL
+    later = compile_text(text, from_model=blend).run(engine="numpy").model
+    hidden = slice(blend.network.parameters["output"]["weights"].start)
+    assert (later.committee.members[:, hidden] == blend.committee.members[:, hidden]).all()
+    assert later.encoding.targets[0].classes == ("p", "q")
+
+
 def test_a_vote_stays_a_vote_and_keeps_a_class_that_the_new_rows_lack():
     x = np.linspace(0, 3, 60, endpoint=False)
     data = {"x": x, "y": np.array([*"abc"])[x.astype(int)]}
@@ -107,11 +118,11 @@ def test_a_budget_sizes_the_training(committee):
 @pytest.mark.parametrize(
     ("text", "change", "message"),
     [
-        ("network { hidden 5 leaky_relu }", {}, "is 5 `leaky_relu` units, but 4"),
+        ("network { hidden 5 leaky_relu }", {}, "is 5 `leaky_relu` units, not 4"),
         ("network { hidden 4 tanh }", {}, "is 4 `tanh` units, but 4 `leaky_relu`"),
         ("network { hidden 4 leaky_relu(0.5) }", {}, "has other settings than in the model"),
-        ("network { hidden 4 leaky_relu from x }", {}, "reads other sources"),
-        ("network { output linear }", {}, "has 1 layer, but the model has 2"),
+        ("network { hidden 4 leaky_relu from x }", {}, "has sources of another size"),
+        ("network { output linear }", {}, "no layer can keep the weights of the model"),
         ("network { hidden choose(4, 8) tanh }", {}, "a search compares networks"),
         ("ignore shop", {}, "the model reads `shop`, which the spec does not"),
         (
@@ -126,12 +137,6 @@ def test_a_budget_sizes_the_training(committee):
 def test_a_mismatch_is_an_error_that_names_it(committee, text, change, message):
     with pytest.raises(SpecError, match=message):
         nnspec.compile(f"predict y; {text}", data=table(1) | change, from_model=committee)
-
-
-def test_a_new_class_is_an_error():
-    model = run("predict y" + STILL, {"x": [1, 2, 3, 4], "y": [*"abab"]}).model
-    with pytest.raises(SpecError, match="`c`, for which the model has no output"):
-        nnspec.compile("predict y", data={"x": [1, 2, 3, 4], "y": [*"abac"]}, from_model=model)
 
 
 def test_new_categories_and_lost_members_are_told(committee):

@@ -9,23 +9,22 @@ from nnspec.compiler.common.settings import LAYER
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.planning.layers import StatedLayer
 from nnspec.compiler.planning.planner import Draft
-from nnspec.dataset import Dataset, Partition
+from nnspec.compiler.problem.picture import SHAPE
+from nnspec.compiler.settings.inherited import has_same_targets
+from nnspec.dataset import Dataset, Partition, target_kind
 from nnspec.dataset.seen import PriorRowUse, RowUse
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field, Threshold, Winner
 from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
-from nnspec.formula import Formula
-from nnspec.formula.derivative import derivative
-from nnspec.formula.tracer import Tracer, symbol
+from nnspec.encoding.targets import place_targets
+from nnspec.graph.windows import describe_shape
 from nnspec.lowering import EarlierModel, epoch_bound
-from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
 from nnspec.table import Column
-from nnspec.wording import brief, counted, joined, listed, listing
+from nnspec.wording import brief, counted, listed, listing
 
 MISMATCH = "other-model"
 FIXED_VALIDATION = Part(share=0.1)  # in place of a rotation, where most rows are used already
-_PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are compared
 _KINDS = {"number": "a number", "category": "a category", "string": "a string in a `window`"}
 
 
@@ -38,16 +37,11 @@ def cannot_search_error(context: Context, earlier: EarlierModel) -> SpecError:
 def inherit_from_model(draft: Draft, earlier: EarlierModel) -> None:
     """Copies the starting model's classes to the draft, and its layers if the spec has none."""
     context, plan = draft.context, draft.assemble()
-    _check_targets(context, plan.targets, earlier)
+    _check_shape(context, plan, earlier)
     _check_lets_match_model(context, plan, earlier)
-    pairs = zip(plan.targets, earlier.encoding.targets, strict=True)
-    targets = [replace(target, classes=known.classes) for target, known in pairs]
+    targets = [_inherit_target(context, target, earlier) for target in plan.targets]
     if not context.settings.states(LAYER):
-        draft.layers = list(_inherit_layers(need(draft.layers)[-1], earlier))
-        output = earlier.network.output.name
-        for number, target in enumerate(targets):
-            function = earlier.plugins.get((output, number), target.function)
-            targets[number] = replace(target, function=function)
+        draft.layers = list(_inherit_layers(context, need(draft.layers)[-1], targets, earlier))
     _report_inherited_settings(context, plan, earlier)
     train, is_still = plan.train, epoch_bound(plan.stop) == 0
     # What is not trained keeps its answers, and the recipe must not calibrate a balance away.
@@ -67,11 +61,12 @@ def inherit_from_model(draft: Draft, earlier: EarlierModel) -> None:
 
 def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierModel) -> None:
     """Says which of the model's settings the spec takes over, and warns of those that it cannot."""
-    known, targets = earlier.plan, earlier.encoding.targets
+    known, is_same = earlier.plan, has_same_targets(need(need(context.columns).targets), earlier)
+    targets = [*filter(None, map(earlier.find_output, plan.targets))]
     stated = {x.short_name for x in context.settings.without("search").entries if x.is_stated}
     settings = {  # what the model has, and what the plan has
-        "loss": (known, plan),
-        "balance": (known and known.train.balance, plan.train.balance),
+        "loss": (is_same and known, plan),
+        "balance": (is_same and known and known.train.balance, plan.train.balance),
         "decide": (any(x.decision for x in targets), any(x.decision for x in plan.targets)),
         "interval": (any(x.interval for x in targets), any(x.interval for x in plan.targets)),
         "where": (earlier.data.where, plan.data.where),
@@ -88,6 +83,8 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
         message = f"the new model will lack the `{name}` that {earlier.name} has"
         needs = {"interval": "validation rows", "forecast": "a sequential split"}
         advice = f"to keep it, the run needs {needs.get(name, 'the columns that it reads')}"
+        if name in ("decide", "interval") and not earlier.has_outputs_for(plan.targets):
+            advice = "with other targets, state it to keep it"
         context.warn("dropped-line", message, context.place("data"), advice)
 
 
@@ -109,24 +106,46 @@ def _adapt_split_to_seen_rows(
     return split
 
 
-def _check_targets(context: Context, targets: Sequence[Target], earlier: EarlierModel) -> None:
-    known, span = earlier.encoding.targets, context.place("predict")
-    ours, theirs = ([target.name for target in side] for side in (targets, known))
-    if ours != theirs:
-        message = f"the spec predicts {listed(ours)}, but {earlier.name} predicts {listed(theirs)}"
-        raise error(MISMATCH, message, span, "predict the same columns, in the same order")
-    for target, other in zip(targets, known, strict=True):
-        if target.kind != other.kind or target.columns != other.columns:
-            kind = "winner" if other.columns[1:] else "class" if other.classes else "number"
-            message = f"{earlier.name} predicts `{target.name}` as a {kind}, and the spec does not"
-            raise error(MISMATCH, message, span, f"add `as {kind}`")
-        if new := [label for label in target.classes if label not in other.classes]:
-            message = f"`{target.name}` has {listed(new)}, for which {earlier.name} has no output"
-            advice = f"its classes are {listed(other.classes, 10)}; to add one, train afresh"
-            raise error(MISMATCH, message, span, advice)
-        if target.decision and not isinstance(other.decoder, Winner | Threshold):
-            message = f"`decide` needs probabilities, and {earlier.name} gives none"
-            raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
+def _inherit_target(context: Context, target: Target, earlier: EarlierModel) -> Target:
+    """Returns the target with the model's classes and function, unless it needs a new head."""
+    if (known := earlier.find_output(target)) is None:
+        _check_new_target(context, target, earlier)
+        return target
+    if target.decision and not isinstance(known.decoder, Winner | Threshold):
+        message = f"`decide` needs probabilities, and {earlier.name} gives none"
+        raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
+    function = target.function
+    if not context.settings.states(LAYER):
+        head = earlier.network.output.name, earlier.encoding.targets.index(known)
+        function = earlier.plugins.get(head, function)
+    return replace(target, classes=known.classes, function=function)
+
+
+def _check_new_target(context: Context, target: Target, earlier: EarlierModel) -> None:
+    """Checks a target that has the name of one of the model's, but another kind or new classes."""
+    columns, span = need(context.columns), context.place("predict")
+    known = next((x for x in earlier.encoding.targets if x.name == target.name), None)
+    if known is None:
+        return
+    is_stated = any(x.alias for x in need(columns.targets) if x.name == target.name)
+    is_alike = earlier.find_namesake(target) is not None
+    if not is_stated and not (is_alike and target_kind(columns[target.name]) != "number"):
+        kind = "winner" if known.columns[1:] else "class" if known.classes else "number"
+        message = f"{earlier.name} predicts `{target.name}` as a {kind}, which it is not here"
+        advice = "correct its cells or, for a new output, add `as class` or `as number`"
+        raise error(MISMATCH, message, span, advice)
+    lost = [label for label in known.classes if label not in target.classes]
+    if is_alike and 0 < len(lost) < len(known.classes):
+        message = f"{earlier.name} knows {listed(lost)}, which the new model will not"
+        advice = "with a new class, the classes are the data's; to keep one, add rows of it"
+        context.warn("dropped-classes", message, span, advice)
+
+
+def _check_shape(context: Context, plan: Plan, earlier: EarlierModel) -> None:
+    if (shape := earlier.network.input_shape) and plan.input_shape != shape:
+        ours, theirs = describe_shape(plan.input_shape), describe_shape(shape)
+        message = f"the shape is {ours}, but {earlier.name} reads pictures of {theirs}"
+        raise error(MISMATCH, message, context.place(SHAPE), "remove this line, or train afresh")
 
 
 def _check_lets_match_model(context: Context, plan: Plan, earlier: EarlierModel) -> None:
@@ -139,41 +158,31 @@ def _check_lets_match_model(context: Context, plan: Plan, earlier: EarlierModel)
         raise error(MISMATCH, message, context.place("let"), "make it so here too, or train afresh")
 
 
-def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
+def _inherit_layers(
+    context: Context, output: StatedLayer, targets: Sequence[Target], earlier: EarlierModel
+) -> Iterator[StatedLayer]:
     """Yields the starting model's layers as planned layers, which only describe the network."""
-    recorded = {layer.name: layer for layer in earlier.plan.layers} if earlier.plan else {}
-    is_recorded = list(recorded) == list(earlier.network.sizes)  # a blend's layers are not
     for layer in earlier.network.layers:
         sources = (
             LayerSource("layer", source) if isinstance(source, str) else LayerSource("input")
             for source in layer.sources
         )
         planned = replace(output.layer, name=layer.name, sources=tuple(dict.fromkeys(sources)))
-        if is_recorded and not layer.plugin:
-            known, shape = recorded[layer.name], (layer.size, earlier.network.fan_in(layer))
+        known = earlier.recorded_layers.get(layer.name)
+        if layer is earlier.network.output and not earlier.has_outputs_for(targets):
+            # From zero, new units send no noise back to the layers that are trained already.
+            planned = replace(planned, init=context.call("initialiser", "zeros"))
+        elif known and not layer.plugin:
+            shape = layer.size, earlier.network.fan_in(layer)
             fits = known.mask and (len(known.mask), *{len(row) for row in known.mask}) == shape
             mask = known.mask if fits else None
             planned = replace(planned, mask=mask, has_biases=known.has_biases)
         if layer.plugin:
-            planned = replace(planned, plugin=Call(layer.plugin))
+            planned = replace(planned, plugin=known.plugin if known else Call(layer.plugin))
         elif layer is not earlier.network.output:
             function = earlier.plugins.get((layer.name, 0), Call(layer.heads[0].name))
             planned = replace(planned, size=layer.size, function=function)
         yield replace(output, untuned=planned)
-
-
-def add_activation_derivatives(network: Network) -> Network:
-    """Gives each saved activation its derivative, which only training needs."""
-
-    def head(saved: Head) -> Head:
-        if not isinstance(saved.function, Formula) or "slope" in saved.function.outputs:
-            return saved
-        value = saved.function.outputs["value"]
-        outputs = {"value": value, "slope": derivative(Tracer(value), symbol("x")).node}
-        return replace(saved, function=Formula(outputs, saved.function.settings))
-
-    layers = (replace(layer, heads=tuple(map(head, layer.heads))) for layer in network.layers)
-    return replace(network, layers=tuple(layers))
 
 
 def reuse_model_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
@@ -191,11 +200,12 @@ def reuse_model_encoding(context: Context, fresh: Encoding, earlier: EarlierMode
         lambda x: _widen_field(context, need(ours.get(x.name)), x, earlier), theirs.values()
     )
     targets = []
-    for target, known in zip(fresh.targets, earlier.encoding.targets, strict=True):
+    for target in fresh.targets:
+        known = earlier.find_output(target) or target
         # The model's positive class stays, however common it is now.
         is_lopsided = target.is_lopsided and target.rarer == known.rarer
         targets.append(replace(known, is_lopsided=is_lopsided, decision=target.decision))
-    return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
+    return Encoding(tuple(fields), earlier.encoding.forms, place_targets(targets))
 
 
 def fit_new_range(
@@ -251,51 +261,3 @@ def _widen_field(context: Context, fresh: Field, known: Field, earlier: EarlierM
         advice = "they share a neutral code; to tell them apart, train afresh"
         context.note("new-category", message, None, advice)
     return replace(known, low=min(known.low, fresh.low), high=max(known.high, fresh.high))
-
-
-def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: EarlierModel) -> None:
-    """Checks that the spec's layers are the model's, whatever they are called."""
-    theirs = earlier.network
-    advice = "state the layers that it was trained with, or state none and they are taken from it"
-    if len(network.layers) != len(theirs.layers):
-        count = counted(len(network.layers), "layer")
-        message = f"the spec has {count}, but {earlier.name} has {len(theirs.layers):,}"
-        raise error(MISMATCH, message, stated[0].line.span, advice)
-    for declared, layer, other in zip(stated, network.layers, theirs.layers, strict=True):
-        if _describe_layer(layer) != _describe_layer(other):
-            cause = f"is {_describe_layer(layer)}, but {_describe_layer(other)}"
-        elif _index_layer_sources(network, layer) != _index_layer_sources(theirs, other):
-            cause = "reads other sources than"
-        elif not _are_layers_alike(layer, other, network.fan_in(layer)):
-            cause = "has other settings than"
-        else:
-            continue
-        message = f"`{layer.name}` {cause} in {earlier.name}"
-        raise error(MISMATCH, message, declared.line.span, advice)
-
-
-def _describe_layer(layer: Layer) -> str:
-    if layer.plugin:
-        return f"a `{layer.plugin}` of {counted(layer.size, 'unit')}"
-    return joined([counted(head.size, f"`{head.name}` unit") for head in layer.heads], "and")
-
-
-def _index_layer_sources(network: Network, layer: Layer) -> list[int | range]:
-    names = list(network.sizes)
-    return [names.index(source) if isinstance(source, str) else source for source in layer.sources]
-
-
-def _are_layers_alike(layer: Layer, other: Layer, fan_in: int) -> bool:
-    if list(layer.parameter_shapes(fan_in).items()) != list(other.parameter_shapes(fan_in).items()):
-        return False
-    if layer.plugin or other.plugin:
-        return True
-    return all(map(_is_same_function, layer.heads, other.heads))
-
-
-def _is_same_function(head: Head, other: Head) -> bool:
-    if head.function is None or other.function is None or head.learned:
-        return True
-    with np.errstate(all="ignore"):
-        ours, theirs = (f.evaluate("value", x=_PROBES) for f in (head.function, other.function))
-    return bool(np.allclose(ours, theirs, equal_nan=True))

@@ -21,7 +21,10 @@ def add_decisions_and_intervals(
     context: Context, dataset: Dataset, targets: list[Target], split: Split | None
 ) -> list[Target]:
     """Gives each target its decision rule or its interval. `split` is None if it is wrong."""
-    if line := context.settings.line("decide"):
+    # A starting model's rule is for its own classes.
+    has_new_classes = context.earlier and not context.earlier.has_outputs_for(targets)
+    is_void = has_new_classes and not context.settings.states("decide")
+    if not is_void and (line := context.settings.line("decide")):
         targets = context.attempt(_add_decision_rule, context, line, dataset, targets) or targets
     if line := context.settings.line("interval"):
         targets = _add_intervals(context, line, targets, split)
@@ -99,9 +102,9 @@ def _match_class(label: Value, target: Target) -> str | None:
 
 def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target: Target) -> str:
     """Returns the starting model's positive class if there is one, and else the rarer class."""
-    for known in context.earlier.encoding.targets if context.earlier else ():
-        if known.name == target.name and known.positive is not None:
-            return known.classes[known.positive]
+    known = context.earlier.find_output(target) if context.earlier else None
+    if known and known.positive is not None:
+        return known.classes[known.positive]
     table = dataset.table.select(target.columns).take(dataset.main_rows)
     counts = count_classes(table, target.columns, target.classes)
     label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())

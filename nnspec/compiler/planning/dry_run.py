@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from nnspec.compiler.common.settings import LAYER
 from nnspec.compiler.context import BlockValues, Context, SkipCheck, locate_errors_at, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer, states_network
@@ -17,6 +16,7 @@ from nnspec.compiler.planning.moments import check_batch_moments
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
+from nnspec.compiler.planning.transfer import inherit_network
 from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_linearity, wire
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule
@@ -146,14 +146,9 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
 def _build_or_inherit_network(
     context: Context, plan: Plan, dataset: Dataset, encoding: Encoding, layers: list[StatedLayer]
 ) -> tuple[Network, InheritedNetwork | None]:
-    if (earlier := context.earlier) is None:
+    if context.earlier is None:
         return wire(context, plan, dataset, encoding, layers), None
-    if not context.settings.states(LAYER):
-        network = continuing.add_activation_derivatives(earlier.network)
-        return network, InheritedNetwork(earlier.committee.members, network)
-    network = wire(context, plan, dataset, encoding, layers)
-    continuing.check_layers(layers, network, earlier)
-    return network, InheritedNetwork(earlier.committee.members, None)
+    return inherit_network(context, plan, dataset, encoding, layers)
 
 
 def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:

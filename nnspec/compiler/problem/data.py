@@ -33,13 +33,14 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         raise error("missing-statement", "the spec has no `data`", Span(context.name), advice)
     if statement.rows is not None:
         return _read_inline_rows(context, statement.rows, statement.span)
-    like = context.earlier.data.reader if context.earlier else None
+    earlier = context.earlier
+    like = earlier.data.reader if earlier else None
     like = like if like and path_of(like) else None
     call = context.reader = choose_reader(context, read_sole_value(statement), like)
-    source = call, context.registry, context.folder
-    key = call, stamps(locate_call_files("reader", *source).values())
+    source, picture = (call, context.registry, context.folder), earlier and earlier.picture
+    key = call, picture, stamps(locate_call_files("reader", *source).values())
     with locate_errors_at(statement.values[0].span):
-        table = context.memo.cached("table", key, lambda: read(*source))
+        table = context.memo.cached("table", key, lambda: read(*source, picture))
     return Data(reader=call), table
 
 

@@ -95,7 +95,11 @@ def read_roles(context: Context) -> ColumnRoles:
         context.idle(value, f"ignore {value}", "on a column that is not an input")
     if context.earlier and not statements[0]:
         inputs = _inherit_inputs(context, context.earlier, list(offered), left_out)
-        return ColumnRoles(targets, inputs, set(inputs), ignored)
+        known = {name for target in context.earlier.encoding.targets for name in target.columns}
+        new = [name for name in predicted if name not in known]
+        _refuse_inherited_giveaways(context, context.earlier, inputs, new)
+        # The inputs were checked for leaks of the model's own targets alone.
+        return ColumnRoles(targets, inputs, set() if new else set(inputs), ignored)
     left_out |= _find_auxiliary_columns(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
@@ -139,6 +143,18 @@ def _inherit_inputs(
         message = f"{earlier.name} does not read {listing(unread, 'or', most=5)}"
         context.note("unread-column", message, None, "to add an input, train afresh")
     return names
+
+
+def _refuse_inherited_giveaways(
+    context: Context, earlier: EarlierModel, inputs: list[str], targets: list[str]
+) -> None:
+    """Refuses a new target that the starting model reads, or that is made only from such."""
+    reads = partial(need(context.columns).lineage.origins, present=True)
+    given = set(reads(inputs)) if targets else set()
+    for target in (name for name in targets if given.issuperset(reads([name]))):
+        message = f"the inputs of {earlier.name} give away the target `{target}`"
+        advice = "predict a column that it does not read, or train afresh"
+        raise error("target-as-input", message, context.place("predict"), advice)
 
 
 def _list_inputs(

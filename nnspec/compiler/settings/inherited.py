@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from nnspec.compiler.common.columns import StatedTarget
 from nnspec.compiler.common.settings import Settings
 from nnspec.compiler.common.values import is_word
 from nnspec.compiler.context import Context
@@ -20,27 +21,46 @@ from nnspec.protocols import BalanceTraits, OptimiserTraits
 from nnspec.table import Table
 
 _DEFAULT_LOSSES = ("cross_entropy", "mse")
+_CLASS_ALIASES = ("class", "winner", None)
 
 
-def inherited_settings(context: Context, earlier: EarlierModel, table: Table | None) -> Settings:
-    """Returns the starting model's settings, except those that need columns the table lacks."""
-    training = (*_inherit_restarts(earlier), *_inherit_objective(context, earlier, table))
-    statements = [statement("train", block=training)]
+def has_same_targets(targets: Sequence[StatedTarget], earlier: EarlierModel) -> bool:
+    """Tells whether the spec predicts the model's columns, in order, and as no other kind."""
+    known = earlier.encoding.targets
+    return len(targets) == len(known) and all(
+        target.columns == other.columns
+        and target.alias in (("number", None) if other.kind == "number" else _CLASS_ALIASES)
+        for target, other in zip(targets, known, strict=True)
+    )
+
+
+def inherited_settings(
+    context: Context, earlier: EarlierModel, table: Table | None, targets: Sequence[StatedTarget]
+) -> Settings:
+    """Returns the starting model's settings, except those that need columns the table lacks.
+
+    Those that concern its answers are left out unless the `targets` are its own.
+    """
+    is_same = has_same_targets(targets, earlier)
+    training = [*_inherit_restarts(earlier, may_vote=is_same)]
+    training += _inherit_objective(context, earlier, table) if is_same else ()
+    statements = [statement("train", block=tuple(training))]
     if table is not None:
-        statements += _inherit_decide_and_interval(context.settings, earlier)
+        statements += _inherit_decide_and_interval(context.settings, earlier) if is_same else ()
         statements += _inherit_time_and_split(context.settings, earlier, table)
         statements += _inherit_encoders(earlier, table)
     return read_settings(statements, context.registry, "model")
 
 
-def _inherit_restarts(earlier: EarlierModel) -> Iterator[Statement]:
+def _inherit_restarts(earlier: EarlierModel, may_vote: bool) -> Iterator[Statement]:
     """Yields the `precision`, `restarts` and `keep` lines that match the model's committee."""
     committee = earlier.committee
     votes = "weighted_vote" if np.ptp(committee.votes) else "vote"
     if committee.members.dtype == np.float64:
         yield statement("precision", "double")
-    if (members := len(committee.members)) > 1 or committee.voting:
-        yield from lines({"restarts": members, "keep": votes if committee.voting else "average"})
+    voting = committee.voting and may_vote
+    if (members := len(committee.members)) > 1 or voting:
+        yield from lines({"restarts": members, "keep": votes if voting else "average"})
 
 
 def _inherit_objective(
