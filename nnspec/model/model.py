@@ -16,7 +16,6 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
 from nnspec.diagnostics import Diagnostic, error, warn_of
 from nnspec.encoding import Encoding, Surprises
-from nnspec.engines.runner import Forward
 from nnspec.formula import Untraced
 from nnspec.lowering.weights import absent_weights
 from nnspec.model.answers import Answer
@@ -152,11 +151,7 @@ class Model(ModelParts):
         return block.answers
 
     def answer_chunks(
-        self,
-        read: Callable[[], Iterable[Table]],
-        surprises: Surprises,
-        file: Path | None = None,
-        forward: Forward | None = None,
+        self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
     ) -> Iterator[Answered]:
         """Yields each chunk that `read` gives, with its answers. `read` may be called twice.
 
@@ -169,7 +164,7 @@ class Model(ModelParts):
             return
         size = file.stat().st_size if file else 0
         expected = max(len(first), size // (USUAL_CELL_BYTES * len(first.names)))
-        forward = forward or self.predictor.service.begin_job(expected)
+        forward = self.predictor.service.begin_job(expected)
         if (reader := self._row_readers.get(first.names)) is None:
             self._row_readers.clear()
             self._row_readers[first.names] = reader = RowPredictor(self, first)
@@ -195,13 +190,6 @@ class Model(ModelParts):
             notes += block.chunk.notes
             yield block
         warn_of([*notes, *surprises.notes()])
-
-    def _report_on_rows(self, data: Any, rows: Indexes, answered: Forward) -> None:
-        """Gives some rows the warnings or the error of a table, reusing the answers they have."""
-        table = self._make_table(data, self.columns, self.columns).take(rows)
-        surprises = Surprises(self.encoding)
-        list(self.answer_chunks(lambda: [table], surprises, forward=answered))
-        warn_of(surprises.notes())
 
     def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
         if isinstance(data, str | PathLike):
@@ -270,7 +258,9 @@ class Model(ModelParts):
     @cached_property
     def _literal_reader(self) -> PlainValuePredictor | None:
         try:
-            return PlainValuePredictor(self, self._report_on_rows)
+            return PlainValuePredictor(
+                self, lambda x: self._make_table(x, self.columns, self.columns)
+            )
         except NeedsTableError:
             return None
 

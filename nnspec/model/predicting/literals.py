@@ -9,27 +9,25 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import mark_failed_rows, operand_values
-from nnspec.diagnostics import SpecError
+from nnspec.diagnostics import SpecError, warn_of
 from nnspec.encoding import Field, Surprises
 from nnspec.encoding.raw import category_codes
-from nnspec.engines.runner import Forward
+from nnspec.engines.runner import Forward, Outputs
 from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Prediction, Titles, name_outputs, prediction_columns
+from nnspec.model.predicting.rows import RowPredictor
 from nnspec.plan import Operand
-from nnspec.table import Style, literals, table_from
+from nnspec.table import Style, Table, literals, table_from
 from nnspec.table.literals import CellCache, Cells, NeedsTableError
 from nnspec.wording import tidy
 
 
 class PlainValuePredictor:
-    """Predicts straight from Python's values, without the fixed cost of making a table.
+    """Predicts straight from Python's values, without the fixed cost of making a table."""
 
-    It decides no warning itself, but gives `report` the data, the suspect rows and their answers.
-    """
-
-    def __init__(self, model: ModelParts, report: Callable[[Any, Indexes, Forward], None]) -> None:
+    def __init__(self, model: ModelParts, make_table: Callable[[Any], Table]) -> None:
         """Prepares each column's reader, or raises `NeedsTableError` if the model needs tables."""
         source, made = model.source, model.prediction_data.derived
         numeric = model.spelling.styles.keys() & model.columns
@@ -38,7 +36,7 @@ class PlainValuePredictor:
         if model.encoding.windows or source.lineage.max_lag or hides_units:
             raise NeedsTableError
         self._model, self._slots = model, InputSlots(model.encoding, made)
-        self._report, self._is_series = report, source.is_series
+        self._make_table, self._is_series = make_table, source.is_series
         places = {name: place for place, name in enumerate(model.columns)}
         self._places = [places.get(name, 0) for name in self._slots.columns]
         self._numbers: list[int] = []  # the slots whose cells go in as they are
@@ -63,12 +61,18 @@ class PlainValuePredictor:
         predictor = self._model.predictor
         outputs = predictor.service.begin_job(slots.shape[1])(self._slots.inputs(slots))
         if len(rows := self._find_suspect_rows(slots, outputs["unusual"][0])):
-            answered = {name: values[:, rows] for name, values in outputs.items()}
-            self._report(data, rows, Forward(lambda *_: answered, len(rows), is_compiled=False))
+            self._report_as_table(data, rows, outputs)
         answers, added = read_answers(outputs, predictor.decoded), []
         for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
             added += prediction_columns(*titled, None)
         return answers, added
+
+    def _report_as_table(self, data: Any, rows: Indexes, outputs: Outputs) -> None:
+        """Gives these rows a table's warnings or error, without running the graph on them again."""
+        table, surprises = self._make_table(data).take(rows), Surprises(self._model.encoding)
+        recall = Forward(lambda *_: {k: v[:, rows] for k, v in outputs.items()}, len(rows), False)
+        list(RowPredictor(self._model, table).answer([table], recall, surprises))
+        warn_of(surprises.notes())
 
     def _name_output_columns(self, header: frozenset[Any]) -> list[Titles]:
         taken = (tidy(str(name)) for name in header.union(self._model.columns))
