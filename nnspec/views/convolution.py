@@ -34,11 +34,8 @@ def show_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Gal
     kernels = weights[layer.kernels[:MOST_KERNELS, ..., :MOST_KERNEL_CHANNELS]]
     count, height, width, channels = kernels.shape
     gallery = Gallery.of_signed(kernels, network.shape_of(layer.layer.sources[0])[0] == 1 == height)
-    if (
-        gallery.is_signal
-        or channels == 1
-        or (channels == 3 and _reads_picture(network, layer.layer))
-    ):
+    is_colour = channels == 3 and _reads_picture(network, layer.layer)
+    if is_colour or channels == 1 or gallery.is_signal:
         return gallery
     by_channel = np.moveaxis(gallery.pictures, 3, 0).reshape(-1, height, width, 1)
     return Gallery(by_channel, gallery.scale, across=count)
@@ -73,7 +70,7 @@ def plot_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Plo
     caption = f"{counted(count, 'kernel')} of {describe_shape(tuple(shape))}"
     if count > MOST_KERNELS or shape[2] > MOST_KERNEL_CHANNELS:
         most = min(count, MOST_KERNELS), min(shape[2], MOST_KERNEL_CHANNELS)
-        caption += ", of which these are the first {}, on {} channels".format(*most)
+        caption += f", of which these are the first {most[0]}, on {counted(most[1], 'channel')}"
     if gallery.across:
         caption += ". Each is a column, with a row for each channel"
     elif gallery.is_signal and shape[2] > 1:
@@ -140,9 +137,7 @@ def plot_blocks(network: Network, numbering: Numbering) -> Iterator[Plot]:
     marks.append(Curves(lines, colour=plots.GREY))
     x = Axis("", (-0.5, len(shapes) - 0.5), {})
     size = max(plots.WIDEST, 1.1 * len(shapes)), 2.1
-    caption = (
-        "Each block is a layer's outputs, as height × width × channels or as a count of units."
-    )
+    caption = "Each block is a layer's outputs: height × width × channels, or a count of units."
     y = Axis("", (-1.2, 0.72), {})
     yield Plot("network", "Diagram", caption, marks, x, y, size, has_spines=False)
 

@@ -13,6 +13,10 @@ from nnspec.views.plots import Axis, ColourScale, Curves, Mark, Note, Plot, Plot
 
 SIGNED: ColourScale = "RdBu"
 FILLED = 0.9  # the share of its cell that a picture takes, each way
+MOST_CURVES, MOST_POINTS = (
+    len(plots.PALETTE),
+    300,
+)  # of a signal: its channels, and the steps of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +93,13 @@ class Gallery:
             yield Curves([frame], 0.5, colour=plots.GREY)
             yield self.rasterise(picture, (left, right, bottom, top))
             return
-        places = left + np.linspace(0, FILLED, picture.shape[1])
-        for channel, values in enumerate(picture[0].T):
+        signal = picture[0, :, :MOST_CURVES]
+        if len(signal) > MOST_POINTS:  # each run of steps keeps its extremes
+            starts = np.linspace(0, len(signal), MOST_POINTS // 2, endpoint=False).astype(int)
+            ends = [extreme.reduceat(signal, starts) for extreme in (np.minimum, np.maximum)]
+            signal = np.stack(ends, axis=1).reshape(MOST_POINTS, -1)
+        places = left + np.linspace(0, FILLED, len(signal))
+        for channel, values in enumerate(signal.T):
             heights = top + FILLED * (high - values) / (high - low)
             yield Curves([plots.xy(places, heights)], colour=plots.nth_colour(channel))
         zero = plots.xy([left, left + FILLED], top + FILLED * high / (high - low))

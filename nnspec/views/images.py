@@ -81,14 +81,15 @@ class ImageWeights:
     @classmethod
     def find(cls, numbering: Numbering, image: ImageInputs) -> Self | None:
         """Returns the first parameter that has a weight for each pixel, or None."""
-        for layer in (x for x in numbering.layers if x.sources.min() in numbering.inputs):
+        # A pixel with several units is shown by its first.
+        spans = (numbering.encoding.input_units.get(field.name) for field in image.fields)
+        pixels = [units[0] + 1 if units else 0 for units in spans]
+        for layer in (x for x in numbering.layers if np.isin(pixels, x.sources).any()):
             column = {number: index for index, number in enumerate(layer.sources.tolist())}
+            columns = np.reshape([column.get(pixel, -1) for pixel in pixels], image.shape)
             for name, parameter in layer.parameters.items():
                 if parameter.shape[-1:] == layer.sources.shape:
-                    # A pixel with several units is shown by its first.
-                    pixels = (numbering.encoding.input_units.get(x.name) for x in image.fields)
-                    columns = [column.get(units[0] + 1, -1) if units else -1 for units in pixels]
-                    return cls(image, layer, name, parameter, np.reshape(columns, image.shape))
+                    return cls(image, layer, name, parameter, columns)
         return None
 
     def show(self, weights: Floats) -> Gallery:

@@ -39,11 +39,10 @@ def plot_input_influence(subject: Subject) -> Iterator[Plot]:
     factors = IndependentInputs(encoding, model.source.data.derived)
     teams = model.source.typical.named_dummy_groups(factors.names)
     if (image := subject.image) and {x.name for x in image.fields} <= set(factors.names):
-        by_name = {name: rises[team] for team in teams if team in rises for name in teams[team]}
-        by_name |= rises  # which has a patch's pixels one by one, even if they are dummies
-        yield _plot_pixel_importance(subject, image, [by_name[x.name].mean() for x in image.fields])
+        by_name = {x: rises[name].mean() for name, team in teams.items() for x in team}
+        yield _plot_pixel_importance(subject, image, [by_name[x.name] for x in image.fields])
         pixels = {field.name for field in image.fields}
-        rises = {x: rise for x, rise in rises.items() if x in teams and teams[x][0] not in pixels}
+        rises = {name: rise for name, rise in rises.items() if teams[name][0] not in pixels}
     if len(rises) > (0 if image else 1):
         yield _plot_importance(subject, rises)
     if encoding.windows or fits_in_one_plot(encoding):  # whose picture shows each response

@@ -49,7 +49,7 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
         yield from _tabulate_layers(subject.model, numbering, notice)
         return
     images = ImageWeights.find(numbering, subject.image) if subject.image else None
-    layers = [x for x in numbering.layers if x.parameters and not kernels.get(x.name)]
+    layers = [layer for layer in numbering.layers if layer.parameters]
     for layer in () if subject.is_blend else layers[:MOST_MAPS]:  # many, side by side
         values = {name: parameter.view(weights) for name, parameter in layer.parameters.items()}
         if isinstance(layer, NumberedDense):
@@ -58,9 +58,13 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
                 heatmap = _plot_weight_heatmap(numbering, layer, values["weights"])
                 yield extend_caption(heatmap, reads_inputs)
             values = {name: values[name] for name in layer.settings}
+        elif kernels.get(layer.name) and layer.kernels is not None:  # which need no second plot
+            places = layer.parameters.items()
+            values = {name: values[name] for name, x in places if x.start not in layer.kernels}
         listed = {name: array.reshape(()) for name, array in values.items() if array.size == 1}
-        if layer.layer.moments and layer.layer.axes:  # a few numbers for each channel
-            listed, values = values, {}
+        if layer.layer.axes:  # a number for each channel is clearer in a table
+            listed |= {name: x for name, x in values.items() if x.shape == layer.layer.axes[-1:]}
+        values = {name: array for name, array in values.items() if name not in listed}
         yield from (extend_caption(plot, False) for plot in _plot_parameters(layer, values))
         yield from _tabulate_parameters(layer, listed)
     if images:

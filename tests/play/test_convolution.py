@@ -73,3 +73,14 @@ def test_a_dragged_weight_keeps_the_kernels_that_were_learned(desk):
     start = desk("weights", places=[place], values=[1.5]).run.first_weights
     assert start[place] == 1.5
     assert start[:10] == pytest.approx(learned[:10], rel=1e-3)
+
+
+def test_the_browser_draws_each_picture_and_the_grids(page):
+    from tests.play.using import expect, press
+
+    page.fill("#spec", SPEC)
+    for tab in ("Kernels", "Feature maps", "Images"):
+        press(page, tab)
+        expect(page.locator("#picture")).to_have_attribute("aria-label", tab)
+    press(page, "Step a row")
+    expect(page.locator("#arithmetic table").first.locator("td")).to_have_count(25)

@@ -101,14 +101,14 @@ def test_the_printed_numbers_are_those_of_a_calculation_by_hand(traced):
 @pytest.mark.parametrize(
     ("network", "train"),
     [
-        ("layer conv(2, size = 2) tanh; layer conv(1, 3, padding = same) prelu", "batch 1"),
+        ("layer conv(2, 2, stride = 2) tanh; layer conv(1, padding = same) prelu", "decay 0.1"),
         ("layer max_pool(2) tanh; layer slide { dropout 30% }; layer average_pool(1)", "batch 2"),
         ("layer slide; layer average_pool(2) softmax; hidden 2 tanh; layer batch_norm", "batch 3"),
-        ("layer conv(2, stride = 2); layer batch_norm relu { dropout 20% }", "batch 3; decay 0.1"),
         (
             "layer conv(1, 4) as a; layer conv(2, 4) tanh as b from input; "
-            "layer batch_norm tanh as c from a, b; layer batch_norm as d; layer add from c, d",
-            "batch 3",
+            "layer batch_norm relu as c from a, b { dropout 20% }; "
+            "layer batch_norm as d; layer add from c, d",
+            "batch 2",
         ),
     ],
 )

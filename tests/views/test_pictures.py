@@ -6,6 +6,7 @@ from PIL import Image
 
 from nnspec.diagnostics import SpecError
 from nnspec.report.html.drawing import render_svg_file
+from nnspec.views.galleries import Gallery
 from nnspec.views.influence import plot_input_influence
 from nnspec.views.plots import BLUE, Curves, Note, Raster
 from nnspec.views.subject import Subject
@@ -63,6 +64,23 @@ def test_a_signals_kernels_are_curves():
     kernel = weights_of(result, "conv1")["weights"].reshape(2, 5, 3)[1]
     assert np.allclose(1 - curves[1].lines[0][:, 1] / 0.45, scaled(kernel)[:, 0])
     assert not marks_of(plots["Feature maps"], Raster)
+
+
+def test_a_long_signal_is_thinned_but_keeps_its_peaks():
+    signal = np.zeros((1, 1, 5000, 1))
+    signal[0, 0, 1234] = 1
+    [points] = next(Gallery(signal, "Greys", is_signal=True).draw(0, 0, 0)).lines
+    assert len(points) <= 300
+    assert points[points[:, 1].argmin()] == pytest.approx([0.9 * 1234 / 5000, 0], abs=0.01)
+
+
+def test_a_layer_that_reads_only_other_columns_is_not_drawn_as_images():
+    data = columns(np.random.default_rng(0).uniform(size=(4, 5, 5))) | {"age": [1.5, 2, 3, 4]}
+    layers = "shape [5, 5]; layer conv(2) as maps from x1..x25; output from maps, age"
+    spec = f"predict y; network {{ {layers} }}; stop when epoch >= 0"
+    result = watched(spec, data | {"y": [0.1, 0.4, 0.2, 0.3]})
+    titles = [x.title for x in show_network(Subject.of_result(result))]
+    assert titles[2:] == ["Kernels of maps", "Parameters of maps", "Weights of output"]
 
 
 def test_a_stated_shape_needs_no_guess():
