@@ -72,6 +72,15 @@ class LayerTraits(Traits):
 
 
 @dataclass(frozen=True)
+class CurvatureSampling:
+    """How the `curvature` that an optimiser's `update` asks for is estimated, before an epoch."""
+
+    sample: int = 500  # the most training examples that are drawn for one estimate
+    gamma: float = 0.01  # each example's share in the running mean
+    every: int = 1  # epochs from one estimate to the next
+
+
+@dataclass(frozen=True)
 class OptimiserTraits(Traits):
     rate: float | None = None  # the setting that schedules and paces scale
     scope: Literal["tensor", "network"] | None = None  # what `update` is given at once
@@ -80,6 +89,7 @@ class OptimiserTraits(Traits):
     second_order: bool = False  # the default precision is double
     least_squares: bool = False  # it takes only a plain squared error
     restore: Literal["best", "last"] = "best"  # the default of `restore`
+    sampling: CurvatureSampling = CurvatureSampling()
 
 
 @dataclass(frozen=True)
@@ -162,7 +172,8 @@ class WrongShape(ValueError):
 class Optimiser(Protocol):
     """A rule for one weight or, with a `scope`, for a whole array of them.
 
-    `update` may also take `loss`, the batch's loss, and `random`, a seeded generator.
+    `update` may also take `loss`, the batch's loss, and `random`, a seeded generator. A rule for
+    one weight that draws nothing may take `curvature`, an estimate of d² loss / d weight².
     """
 
     def start(self) -> State: ...

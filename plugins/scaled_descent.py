@@ -1,12 +1,21 @@
-"""Optimisers that divide each weight's step by the usual size of its gradient."""
+"""Optimisers that divide each weight's step by the usual size of its gradient, or its curvature."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Fraction, NotNegative, Positive, State, Value
+from nnspec.protocols import (
+    Count,
+    CurvatureSampling,
+    Fraction,
+    Keywords,
+    NotNegative,
+    Positive,
+    State,
+    Value,
+)
 
 
 @dataclass(frozen=True)
@@ -118,10 +127,38 @@ class Lion:
         return weight - self.rate * (direction + self.decay * weight), {"mean": mean}
 
 
+@dataclass(frozen=True)
+class StochasticLm:
+    """LeCun's stochastic diagonal Levenberg-Marquardt: a weight's rate is rate / (curvature + mu).
+
+    The curvature is a running mean, in which each example has the share `gamma`. It takes in
+    `sample` random training examples before the first epoch, and again after `every` epochs.
+    """
+
+    rate: Positive = 0.02
+    mu: Positive = 0.1
+    _: KW_ONLY
+    gamma: Annotated[Positive, Keywords(maximum=1)] = 0.01
+    sample: Count = 500
+    every: Count = 1
+
+    @property
+    def sampling(self) -> CurvatureSampling:
+        return CurvatureSampling(self.sample, self.gamma, self.every)
+
+    def start(self) -> State:
+        return {}
+
+    def update(
+        self, weight: Value, gradient: Value, state: State, curvature: Value
+    ) -> tuple[Value, State]:
+        return weight - self.rate / (curvature + self.mu) * gradient, {}
+
+
 def running_mean(mean: Value, latest: Value, smoothing: Value) -> Value:
     return smoothing * mean + (1 - smoothing) * latest
 
 
 @hookimpl
 def nnspec_optimisers() -> Definitions:
-    return [Adagrad, Rmsprop, Adam, Adamw, Lamb, Lion]
+    return [Adagrad, Rmsprop, Adam, Adamw, Lamb, Lion, StochasticLm]

@@ -22,7 +22,7 @@ from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
-from nnspec.graph import Graph
+from nnspec.graph import Graph, Operation
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
 from nnspec.network.layers import BATCH_SIZE
@@ -115,19 +115,10 @@ class NumpyEngine:
         return loss, gradient
 
     def _add_gradient(self, flat: Floats, count: int) -> None:
-        """Adds to `flat` each weight's gradient: d loss / d net × the input that it carries."""
         for learner, gradient in self.training.learners.items():
             by_net = np.broadcast_to(self._values[gradient], (learner.size, count))
-            if direct := biases_or_parameter(learner):
-                flat[direct.start : direct.stop] += by_net.sum(axis=1)
-            for source, connection, matrix in matrix_products(learner):
-                carried = np.broadcast_to(self._values[source], (source.size, count))
-                if not connection.one_hot:
-                    matrix.view(flat)[:, connection.selection] += by_net @ carried.T
-                    continue
-                for code in carried.astype(np.intp):
-                    on = code >= 0
-                    np.add.at(matrix.view(flat).T, connection.columns[code[on]], by_net.T[on])
+            sources = [np.broadcast_to(self._values[x], (x.size, count)) for x in learner.sources]
+            add_weight_gradients(flat, learner, by_net, sources)
 
     def _update(self, gradient: Floats, loss: float, factor: float, key_of: NoiseKeys) -> Floats:
         """Updates the weights and the state, and returns the new weights before any L1 pull."""
@@ -184,6 +175,21 @@ class NumpyEngine:
                 weights[group.places] = results.pop("weight")
                 state |= {k: x + np.zeros_like(self.state[k]) for k, x in results.items()}
         return weights, state
+
+
+def add_weight_gradients(
+    flat: Floats, learner: Operation, by_net: Floats, sources: Sequence[Floats]
+) -> None:
+    """Adds to `flat` each weight's gradient: d loss / d net × the input that it carries."""
+    if direct := biases_or_parameter(learner):
+        flat[direct.start : direct.stop] += by_net.sum(axis=1)
+    for carried, (_, connection, matrix) in zip(sources, matrix_products(learner), strict=True):
+        if not connection.one_hot:
+            matrix.view(flat)[:, connection.selection] += by_net @ carried.T
+            continue
+        for code in carried.astype(np.intp):
+            on = code >= 0
+            np.add.at(matrix.view(flat).T, connection.columns[code[on]], by_net.T[on])
 
 
 def _noise_key(epoch: EpochBatches, position: int, group: int) -> Any:

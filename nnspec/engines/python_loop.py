@@ -15,6 +15,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
 from nnspec.engines.allowance import Halted, check_halt, override_allowance
+from nnspec.engines.curvature import CurvatureEstimator
 from nnspec.engines.engine import AVERAGE, Engine, EpochBatches, Signals
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, arrays_with_prefix
 from nnspec.engines.numpy_engine import NumpyEngine
@@ -23,8 +24,10 @@ from nnspec.engines.randomness import Purpose
 from nnspec.engines.runner import Runner
 from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
 from nnspec.protocols import BatchOptimiser, Finished, State
+from nnspec.tracing.formulas import CURVATURE
 
 USUAL_EPOCHS = 100  # for which a measurement is expected, where `stop` sets no bound
 
@@ -63,15 +66,16 @@ class TotalsMeasurer:
     def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
         self.task, self.examples, self.may_compile = task, examples, may_compile
         self.jacobian = Jacobian(task, examples, may_compile)
+        self._passes = min(task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
+        self.curvature = CurvatureEstimator(task, examples, may_compile, self._passes)
         self._runner = cache(lambda names: Runner(totals.terms(task, examples, names), task.dtype))
 
     def terms_by_example(
         self, names: tuple[str, ...], weights: Floats, rows: Indexes
     ) -> Iterator[dict[str, Floats]]:
         """Yields what each example adds to the named totals, a block of examples at a time."""
-        passes = min(self.task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
         with override_allowance(may_compile=self.may_compile):
-            forward = self._runner(names).bind(weights, job_examples=len(rows) * passes)
+            forward = self._runner(names).bind(weights, job_examples=len(rows) * self._passes)
         return (terms for _, terms in forward.blocks(self.examples.columns, rows))
 
     def totals(self, names: tuple[str, ...], weights: Floats, rows: Indexes) -> dict[str, float]:
@@ -122,6 +126,7 @@ class PythonLoop(EpochLoop):
             self._end_epoch(0.0)
         if self.done:
             return None
+        self._refresh_curvature()
         whole = self._current_batches()
         step = self._record_update(replace(whole, bounds=whole.bounds[self._updates_made :][:2]))
         if self.finished:
@@ -136,6 +141,19 @@ class PythonLoop(EpochLoop):
         if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
             self._epoch_begun = self._make_batches(self.epoch)
         return self._epoch_begun
+
+    def _refresh_curvature(self) -> None:
+        """Takes a new sample into any curvature that the optimiser reads, if one is due now."""
+        update, epoch, job = self.task.update, self.epoch, self.job
+        sampling = update.sampling if isinstance(update, Update) else None
+        if not sampling or self.is_within_epoch or epoch % sampling.every:
+            return
+        state = self.engine.state
+        earlier = state.get(CURVATURE) if epoch else None
+        random = randomness.generator(job.seed, job.restarts[0], Purpose.CURVATURE, epoch)
+        weights, rows = self.engine.weights, self.rows["train"]
+        estimate = self.measurer.curvature.refresh(earlier, weights, rows, sampling, random)
+        self.engine.state = {**state, CURVATURE: estimate.astype(self.task.dtype)}
 
     def _record_update(self, batch: EpochBatches) -> Step:
         """Makes one batch's update, and returns its record with every unit's values."""
@@ -180,6 +198,7 @@ class PythonLoop(EpochLoop):
             return 0.0
         if self._batch_optimiser is not None:
             return self._step_batch_optimiser(epoch)
+        self._refresh_curvature()
         whole = self._current_batches()
         rest = replace(whole, bounds=whole.bounds[self._updates_made :])
         return self._errors_met + self.engine.present(rest)

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     AUGMENT = 2
     DROPOUT = 3  # plus the layer's number
     NOISE = 1000  # for an optimiser; no layer's number is as high
+    CURVATURE = 1001
 
 
 def draw(key: Any, counter: Any) -> Any:

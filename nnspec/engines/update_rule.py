@@ -11,6 +11,7 @@ import numpy as np
 from nnspec.formula import Formula, Node, Untraced
 from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables, walk
 from nnspec.formula.tracer import symbol
+from nnspec.protocols import CurvatureSampling
 from nnspec.tracing.formulas import RATE
 
 
@@ -34,6 +35,7 @@ class Update:
     paced: bool  # whether the rate is a variable of the formula, or one of its settings
     uneven: bool  # whether the rate differs between weights
     ignores_slope: bool
+    sampling: CurvatureSampling | None = None  # if it takes the curvature, which is in its state
 
     @cached_property
     def _dependencies(self) -> dict[str, set[str]]:

@@ -6,8 +6,10 @@ its Dense times the element that it multiplies, which the engines add up over a 
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +29,18 @@ def gradients(output: Operation, seed: Operation, *inputs: Operation) -> dict[Op
 
     `seed` is the output's own.
     """
-    order = walk([output])
+    return propagate({output: seed}, pass_back, inputs)
+
+
+def propagate(
+    seeds: Mapping[Operation, Operation],
+    rule: Callable[[Operation, Operation, int], Operation],
+    inputs: Iterable[Operation] = (),
+) -> dict[Operation, Operation]:
+    """Passes the seeds back by a rule like `pass_back`, and adds up what each operation gets."""
+    order = walk(seeds)
     wanted = {step for step in learned(order, inputs) if not step.detached}
-    terms: defaultdict[Operation, list[Operation]] = defaultdict(list, {output: [seed]})
+    terms = defaultdict(list, {output: [seed] for output, seed in seeds.items()})
     gradient_of = {}
     for step in reversed(order):
         if step in terms:
@@ -37,7 +48,7 @@ def gradients(output: Operation, seed: Operation, *inputs: Operation) -> dict[Op
             gradient_of[step] = elementwise(name, lambda x, *rest: sum(rest, x), *terms[step])
             for place, source in enumerate(step.sources):
                 if source in wanted:
-                    terms[source].append(pass_back(step, gradient_of[step], place))
+                    terms[source].append(rule(step, gradient_of[step], place))
     return gradient_of
 
 
@@ -54,7 +65,12 @@ def _dense(dense: op.Dense, gradient: Operation, place: int) -> Operation:
 
 
 @pass_back.register
-def _map(map: op.Map, gradient: Operation, place: int) -> Operation:
+def pass_back_map(map: op.Map, gradient: Operation, place: int, squared: bool = False) -> Operation:
+    """Multiplies the gradient by the formula's derivative or, if `squared`, by its square."""
+
+    def chain(gradient: Tracer, slope: Tracer) -> Any:
+        return gradient * slope * slope if squared else gradient * slope
+
     source, formula = map.sources[place], map.formula
     name = f"{source.name}_gradient"
     is_x = map.variables[place] == "x"
@@ -62,11 +78,11 @@ def _map(map: op.Map, gradient: Operation, place: int) -> Operation:
         if isinstance(formula, Formula) and formula.outputs["slope"] is ONE:
             return gradient
         slope = replace(map, name=f"{map.name}_slope", output="slope")
-        return elementwise(name, np.multiply, gradient, slope)
+        return elementwise(name, chain, gradient, slope)
     value = formula.outputs[map.output]
     partial = derivative(Tracer(value), symbol(map.variables[place])).node
     # Where the derivative holds the value, as that of exp does, the value is read back.
-    node = (symbol("gradient") * Tracer(substitute(partial, {value: variable("value")}))).node
+    node = chain(symbol("gradient"), Tracer(substitute(partial, {value: variable("value")}))).node
     known = {**map.operands, "gradient": gradient, "value": map}
     read = {key: x for key, x in known.items() if key in variables(node)}
     chained = Formula({"value": node}, formula.settings)

@@ -156,7 +156,9 @@ def _trace_optimiser(
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
-    return Update(formula, start, rate, paced, uneven, traits.ignores_slope)
+    if sampling := tracing.curvature_sampling(optimiser):
+        start[tracing.CURVATURE] = np.zeros(len(pace))
+    return Update(formula, start, rate, paced, uneven, traits.ignores_slope, sampling)
 
 
 def _trace_schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:

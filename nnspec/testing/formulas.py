@@ -109,6 +109,7 @@ def _try_extremes(
         yield inputs, formula(**inputs)
         return
     weight, state = np.ones_like(probes), tracing.start_state(subject.create())
+    state[tracing.CURVATURE] = np.roll(abs(probes), 3)  # so that a gradient meets no curvature
     for gradient in (probes, probes, -probes, np.zeros_like(probes)):
         state = dict(formula(weight=weight, gradient=gradient, loss=1.0, **state))
         weight = state.pop("weight")

@@ -16,11 +16,19 @@ from nnspec.formula.probing import SteadyRandom, Trial, line_across_elements, li
 from nnspec.formula.purity import impurity
 from nnspec.formula.trace import PROBES, Body, settings_of, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
-from nnspec.protocols import ActivationTraits, Loss, Optimiser, OptimiserTraits, StoppingRule
+from nnspec.protocols import (
+    ActivationTraits,
+    CurvatureSampling,
+    Loss,
+    Optimiser,
+    OptimiserTraits,
+    StoppingRule,
+)
 from nnspec.support.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
+CURVATURE = "curvature"  # the engines hold it as a part of the state that no update changes
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -136,7 +144,29 @@ def takes_arrays(optimiser: Any) -> bool:
     draws = "random" in inspect.signature(optimiser.update).parameters
     if draws and not scope:
         _check_elementwise(optimiser)
+    if (draws or scope) and takes_curvature(optimiser):
+        name, other = plugin_name(optimiser), "a `scope`" if scope else "`random`"
+        message = f"`{name}` cannot take `curvature` together with {other}"
+        advice = "`curvature` is given only to a fixed formula of one weight"
+        raise error("broken-plugin", message, line_in(code_of(optimiser)), advice)
     return draws or scope is not None
+
+
+def takes_curvature(optimiser: Optimiser) -> bool:
+    return CURVATURE in inspect.signature(optimiser.update).parameters
+
+
+def curvature_sampling(optimiser: Optimiser) -> CurvatureSampling | None:
+    """Returns how the optimiser's curvature is to be estimated, or None if it takes none."""
+    if not takes_curvature(optimiser):
+        return None
+    match sampling := OptimiserTraits.of(optimiser).sampling:
+        case CurvatureSampling(int(sample), (float() | int()) as gamma, int(every)):
+            if min(sample, every) >= 1 and 0 < gamma <= 1:
+                return sampling
+    message = f"the `sampling` of `{plugin_name(optimiser)}` cannot be `{sampling!r}`"
+    advice = "give a `CurvatureSampling` with whole counts from 1, and a `gamma` above 0, up to 1"
+    raise error("broken-plugin", message, Span(code_of(optimiser).co_filename), advice)
 
 
 def _check_elementwise(optimiser: Optimiser) -> None:
@@ -149,9 +179,11 @@ def _check_elementwise(optimiser: Optimiser) -> None:
             if step == 3:
                 state = {name: _skip_ahead(start[name], value) for name, value in state.items()}
             given = {name: read(f"{name}{step}") for name in ("weight", "gradient")}
+            given[CURVATURE] = abs(read(f"{CURVATURE}{step}"))
             values = {**state, **given, "loss": 1 / (1 + step)}
             state = dict(body(optimiser, values.__getitem__))
             weights.append(state.pop("weight"))
+            state.pop(CURVATURE, None)
         return weights
 
     advice = (
@@ -167,10 +199,12 @@ def _update_body(optimiser: Optimiser) -> Body:
     def body(plugin: Any, read: Read) -> dict[str, Any]:
         extra = {"loss": read("loss")} if "loss" in wanted else {}
         extra |= {"random": SteadyRandom()} if "random" in wanted else {}  # only ever in a trial
+        extra |= {CURVATURE: read(CURVATURE)} if CURVATURE in wanted else {}
         weight, state = plugin.update(
             read("weight"), read("gradient"), _read_state(start, read), **extra
         )
-        return {"weight": weight, **_name_new_state(start, state)}
+        held = {CURVATURE: read(CURVATURE)} if CURVATURE in wanted else {}
+        return {"weight": weight, **_name_new_state(start, state), **held}
 
     return body
 

@@ -40,6 +40,8 @@ VALUES = {
     "adaptive.max_rise": ({"rate": 500}, 100),
     "lion.beta1": ({"rate": 0.3}, 0.1),
     "lion.beta2": ({"rate": 0.3}, 0.1),
+    "stochastic_lm.sample": ({}, 5),
+    "stochastic_lm.every": ({}, 2),
     "rprop.variant": ({}, "rprop+"),
     "rprop.min_step": ({}, 0.09),
     "rprop.max_step": ({}, 0.1),

@@ -73,7 +73,13 @@ def test_a_search_resumes_again_and_again_to_the_same_result(
 
 @pytest.mark.parametrize(
     ("engine", "optimiser"),
-    [("native", "factored"), ("native", "langevin"), ("numpy", "together"), ("numpy", "langevin")],
+    [
+        ("native", "factored"),
+        ("native", "langevin"),
+        ("numpy", "together"),
+        ("numpy", "langevin"),
+        ("native", "stochastic_lm"),
+    ],
 )
 def test_plugin_layers_and_every_kind_of_update_resume_exactly(
     compile_text, blobs, write, tmp_path, halting, engine, optimiser

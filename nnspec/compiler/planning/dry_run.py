@@ -37,6 +37,9 @@ from nnspec.dataset import (
 from nnspec.diagnostics import Span, error
 from nnspec.encoding import Encoding, Output, Winner
 from nnspec.encoding.targets import actual_values
+from nnspec.engines import Task
+from nnspec.engines.curvature import has_curvature
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
@@ -193,12 +196,24 @@ def _try_plugins(run: DryRun) -> None:
         plan = replace(plan, stop=at_epoch(rule.limit))
     task = lower(plan, fitted.encoding, context.registry, fitted.inherited)
     context.report(*task.notes)
+    if isinstance(task.optimiser, Update) and task.optimiser.sampling:
+        _check_losses_bend(run, task)
     if task.by_batch:
         check_batch_moments(task, run.layers, run.train, run.examples)
     if plan.train.balance or plan.train.augment:
         encoded = (plan.inputs, plan.input_shape) if plan.train.augment else None
         key = fitted.rows, plan.train.balance, plan.train.augment, encoded
         context.memo.cached("synthetic", key, lambda: _try_balance_and_augment(run))
+
+
+def _check_losses_bend(run: DryRun, task: Task) -> None:
+    """Refuses a loss from which an optimiser that takes the curvature would get none."""
+    assert run.plan.train.optimiser
+    for target, criterion in zip(run.plan.targets, task.criteria, strict=True):
+        if not has_curvature(criterion):
+            optimiser, loss = run.plan.train.optimiser.name, target.loss.name
+            message = f"`{optimiser}` steps by the loss's curvature, and `{loss}` has none"
+            raise error("conflict", message, run.place("loss"), "write `loss huber`, or use `adam`")
 
 
 def _try_balance_and_augment(run: DryRun) -> None:

@@ -164,6 +164,8 @@ def _choose_entry(task: Task, is_plain: bool, stopping: StopFormula | None) -> E
     """Chooses what one kernel call runs: epochs with stop tests, one epoch, or a gradient."""
     if isinstance(task.optimiser, BatchOptimiser):
         return "gradient"
+    if isinstance(task.optimiser, Update) and task.optimiser.sampling:
+        return "present"
     if stopping is None or stopping.python_rules or not isinstance(task.order, str):
         return "present"
     totals = {name for part in stopping.parts for name in stopping.measured(part)}

@@ -209,7 +209,8 @@ class Layout:
         return flat[order], addresses[order]
 
     def _new_placement(self, owner: Operation, connection: Connection, passes_back: bool) -> Edge:
-        units, inputs, values = owner.size, len(connection.columns), connection.matrix
+        values = connection.matrix
+        units, inputs = values.shape[0], len(connection.columns)
         along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
         width = self._panel_width(columns, along_inputs and passes_back)

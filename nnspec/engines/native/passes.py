@@ -81,6 +81,8 @@ class PassEmitter:
                 layout.biases(operation)
                 for connection in operation.connections:
                     layout.edge(operation, connection, connection.key in sent_back)
+            elif isinstance(operation, op.Transposed):  # no Dense need share its weights
+                layout.edge(operation, operation.connection, passes_back=True)
             if operation in replaced and self.schedule.may_overwrite(
                 replaced[operation], operation
             ):

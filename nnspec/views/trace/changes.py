@@ -11,7 +11,7 @@ from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import variable
 from nnspec.formula.tracer import symbol
-from nnspec.tracing.formulas import RATE, STATE
+from nnspec.tracing.formulas import CURVATURE, RATE, STATE
 from nnspec.tracing.optimisers import ScopedUpdate
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
@@ -51,13 +51,20 @@ class UpdateWorkings:
         self.formula = _add_weight_change_output(formula) if isinstance(formula, Formula) else None
         # Only the state that the formula reads again matters.
         variables = self.formula.variables if self.formula else ()
-        self.state = [name for name in self.step.state_after if name in variables]
+        self.state = [x for x in self.step.state_after if x in variables and x != CURVATURE]
+        self.curvature = self.step.state_before.get(CURVATURE)
 
     def write_out(self) -> Iterator[Block]:
         if self.task.clip:
             yield self._tabulate_clipping(self.task.clip)
         if not self.groups:
             yield from self._tabulate_shared_state()
+        if self.curvature is not None:
+            yield Prose(
+                "A weight's curvature h estimates the second derivative of the loss by it. It is "
+                "passed back like the gradient, with every slope, weight and input squared, and "
+                "is averaged over a sample of the training rows before an epoch begins."
+            )
         for layer in reversed(self.numbering.layers):
             weights = self.numbering.weights(layer, self.write.limit)
             if free := [weight for weight in weights if self.task.free[weight.place]]:
@@ -79,6 +86,11 @@ class UpdateWorkings:
             for group in self.groups:
                 yield from group.write_out(weights, self.call.name)
             return
+        if self.curvature is not None:
+            stated = [
+                f"h({x.symbol}) = {self.write.number(self.curvature[x.place])}" for x in weights
+            ]
+            yield Givens(f"Curvatures in {layer.name}", stated)
         rule = self._work_out_delta_rule if self.is_delta_rule else self._work_out_update
         if not self.is_delta_rule:
             per_weight = [name for name in self.state if np.ndim(self.step.state_after[name])]
@@ -135,7 +147,7 @@ class UpdateWorkings:
             return []
         symbols = {name: _primed_symbol(name) for name in self.state} | {"change": "Δw"}
         names: dict[Node, str] = {self.formula.outputs[name]: symbols[name] for name in self.state}
-        names |= {variable("gradient"): "g", variable("weight"): "w"}
+        names |= {variable("gradient"): "g", variable("weight"): "w", variable(CURVATURE): "h"}
         written = (self.write.equation(self.formula, x, names, symbols[x]) for x in outputs)
         return list(chain.from_iterable(written))
 
@@ -185,6 +197,7 @@ class UpdateWorkings:
         yield self._work_out_gradient(layer, weight)
         if self.formula:
             values = {"weight": self.step.before[place], "gradient": self.flow.gradient[place]}
+            values |= {} if self.curvature is None else {CURVATURE: self.curvature[place]}
             for name in self.state:
                 if np.ndim(self.step.state_after[name]):
                     yield self._work_out_optimiser_state(name, f"({weight.symbol})", place, values)
