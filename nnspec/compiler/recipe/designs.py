@@ -7,6 +7,13 @@ from typing import Self
 
 from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.recipe.facts import NEARLY_EXACT, RecipeFacts
+from nnspec.compiler.recipe.pictures import (
+    ORTHOGONALISING,
+    PRODUCT,
+    ConvolutionalDesign,
+    build_augment,
+    build_slight_moves,
+)
 from nnspec.compiler.settings.supplied import (
     Statements,
     bare_word,
@@ -39,7 +46,6 @@ LOOKUP = 0.3  # likewise, where its input is the category that the example has
 UNIT = 3.0
 PERIODIC = 90.0  # for each example and number
 UPDATE = 0.5  # for each weight and step
-ORTHOGONALISING = 0.35  # for each weight, step and unit of its layer
 NORMAL_EQUATIONS = 0.04  # for each example, output and pair of weights
 WHOLE_STEP = 400_000.0
 
@@ -229,19 +235,23 @@ class FineTuningDesign(GradientDescentDesign):
 
     weights: int = 0
     units: int = 0
+    products: int = 0  # the multiply-adds of its convolutions, for one example
+    moves: bool = False  # whether it learnt from pictures that were moved
 
     def epoch_seconds(self, facts: RecipeFacts) -> float:
-        example = EXAMPLE + UNIT * self.units + WEIGHT * self.weights
+        example = EXAMPLE + UNIT * self.units + WEIGHT * self.weights + PRODUCT * self.products
         updates = UPDATE * self.weights * self._steps_per_epoch(facts)
         return 1e-9 * (example * facts.rows + updates)
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool = True) -> Statements:
         batch = self._batch_size(facts)
         train = {"optimiser": self.optimiser, "schedule": "cosine", "batch": batch}
-        return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
+        augment = build_augment(build_slight_moves(facts) if self.moves else [])
+        stop = statement("stop", test=comparison("epoch", ">=", epochs))
+        return statement("train", block=(*lines(train), *augment)), stop
 
 
-Design = GradientDescentDesign | LeastSquaresDesign
+Design = GradientDescentDesign | LeastSquaresDesign | ConvolutionalDesign
 
 
 def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:

@@ -29,7 +29,7 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
     with suppress(SkipCheck, SpecError):
         facts = gather_recipe_facts(context, need(roles))
     if context.earlier:
-        return make_fine_tuning_recipe(facts, context.earlier.network)
+        return make_fine_tuning_recipe(facts, context.earlier)
     return make_recipe(replace(facts, is_single=facts.is_single or searches))
 
 

@@ -10,7 +10,7 @@ from nnspec.arrays import Array
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns, StatedTarget
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.planning.encode import assign_encoders
+from nnspec.compiler.planning.encode import EncodeBlock, assign_encoders
 from nnspec.compiler.planning.targets import find_target_kinds
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
@@ -20,12 +20,14 @@ from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Part, Split
 from nnspec.support.resources import available_cores, visible_cores
-from nnspec.table import Column
+from nnspec.table import Column, Picture
 
 FEWEST_TO_VALIDATE = 20
 
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
+_PIXEL_ENCODERS = {"pixels", "raw", "minmax", "standard", "robust", "log"}  # of one unit each
+FEWEST_PIXELS = 16
 NEARLY_EXACT = 0.99  # an R²
 MOST_ROWS, MOST_INPUTS = 2000, 200  # to which a line is fitted
 
@@ -47,6 +49,8 @@ class RecipeFacts:
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
     floored: tuple[str, ...] = ()  # those of them that stop at 0, and are no straight line
     dates: tuple[str, ...] = ()  # the inputs that are dates, with no stated encoder
+    picture: Picture | None = None  # that a convolution can read among the inputs
+    beside_picture: tuple[str, ...] = ()  # the other inputs
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     folds: int = 0
@@ -93,6 +97,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     dates = [date for date in dates if not date.missing.all()]
     near_zero = (name for name in plain if has_floor_near_zero(columns[name]))
     states_test = "split.test" in settings
+    picture = _find_picture(columns, inputs, encode)
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers) + sum(_count_date_features(context, x) - 1 for x in dates),
@@ -108,6 +113,8 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         is_nearly_linear=is_small and all(is_nearly_linear(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(name for name in near_zero if not is_nearly_linear(numbers, columns[name])),
+        picture=picture,
+        beside_picture=tuple(x for x in inputs if x not in picture.names) if picture else (),
         is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(states_test or split.folds or declared_share(context, "test")),
         folds=split.folds or 0,
@@ -125,6 +132,23 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
     )
+
+
+def _find_picture(columns: Columns, inputs: Sequence[str], encode: EncodeBlock) -> Picture | None:
+    """Returns the table's picture, if the inputs hold it in order, one unit to a value."""
+    picture = columns.table.picture
+    if (
+        not picture
+        or math.prod(picture.shape[:2]) < FEWEST_PIXELS
+        or picture.columns[0] not in inputs
+    ):
+        return None
+    names, first = picture.columns, inputs.index(picture.columns[0])
+    lines = {encode.named.get(name) or encode.groups.get("number") for name in names}
+    are_scaled = all(not x.calls[1:] and x.calls[0].name in _PIXEL_ENCODERS for x in lines if x)
+    are_whole = all(columns[x].kind == "number" and not columns[x].missing.any() for x in names)
+    is_in_order = tuple(inputs[first : first + len(names)]) == names
+    return picture if are_scaled and are_whole and is_in_order else None
 
 
 def _count_date_features(context: Context, column: Column) -> int:

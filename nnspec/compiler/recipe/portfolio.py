@@ -1,13 +1,14 @@
-"""Which of the recipe's networks a table gets, and how many and how long, for the time at hand."""
+"""Which of the recipe's networks the data gets, and how many and how long, for the time at hand."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from nnspec.compiler.common.settings import NOWHERE
+from nnspec.compiler.context import need
 from nnspec.compiler.problem.split import FEW_ROWS
-from nnspec.compiler.recipe import designs
+from nnspec.compiler.recipe import designs, pictures
 from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.settings.supplied import (
@@ -19,15 +20,16 @@ from nnspec.compiler.settings.supplied import (
     percentage,
     statement,
 )
+from nnspec.graph.operations import Convolution
 from nnspec.language.parser import parse
 from nnspec.language.printer import statement_text
 from nnspec.language.tree import Statement, rewrite
-from nnspec.network.layers import Network
+from nnspec.lowering import EarlierModel
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
-COMPILING_SECONDS = 0.5  # for each candidate
+COMPILING_SECONDS, PICTURE_COMPILING_SECONDS = 0.5, 2.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
 USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
 
@@ -76,6 +78,22 @@ FOR_NUMBERS: Mapping[Design, float] = {
 }
 FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
 
+FOR_CLASSES_IN_PICTURES = pictures.MOVED, pictures.STILL, pictures.ANYWHERE, pictures.MIRRORED
+FOR_NUMBERS_IN_PICTURES = pictures.STILL, pictures.POOLED
+LEAST_EFFORT_TO_COMPARE = 0.6
+FILTERS_BY_EFFORT = (8, 2), (4, 1.5), (0.25, 1), (0, 0.5)  # the least effort for each multiple
+MOST_CONVOLUTIONAL_MEMBERS = 5
+MOST_SECONDS_FOR_PICTURES = 240.0
+MOST_TEST_PICTURES, MOST_VALIDATION_PICTURES = 5000, 2000
+
+
+class Portfolio(NamedTuple):
+    """The designs to train, the restarts of each, and their epochs as a multiple of the usual."""
+
+    chosen: Sequence[Design]
+    members: int
+    length: float
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -102,16 +120,10 @@ class Recipe:
 
 
 def make_recipe(facts: RecipeFacts) -> Recipe:
-    """Returns the recipe for a table: which networks, how many of each, and for how long."""
+    """Returns the recipe for some data: which networks, how many of each, and for how long."""
     validates, seconds = _uses_validation_rows(facts), _find_allowed_seconds(facts)
-    chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
-    effort = _estimate_budget_ratio(facts, chosen, seconds)
-    effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
-    # Half of the effort goes to the networks of each candidate, and half to their epochs.
-    wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
-    most = min(_count_fit_rows(facts), MOST_MEMBERS) if facts.rotates else MOST_MEMBERS
-    members = facts.restarts or min(wanted, most)
-    length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
+    share_out = _share_time_for_pictures if facts.picture else _share_time_for_table
+    chosen, members, length = share_out(facts, seconds, validates and not facts.is_single)
     epochs = {design: _count_epochs(facts, design, length) for design in chosen}
     costs = {design.name: max(1, epochs[design]) * design.epoch_seconds(facts) for design in chosen}
     networks = members * (1 + facts.folds)
@@ -123,11 +135,54 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     )
 
 
-def make_fine_tuning_recipe(facts: RecipeFacts, network: Network) -> Recipe:
+def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
+    chosen = _choose_designs(facts, seconds) if may_choose else [LONE]
+    effort = _estimate_budget_ratio(facts, chosen, seconds)
+    effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
+    # Half of the effort goes to the networks of each candidate, and half to their epochs.
+    wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
+    members = _limit_members(facts, wanted)
+    return Portfolio(chosen, members, min(effort / members, 1 if chosen == [LONE] else LONGEST))
+
+
+def _share_time_for_pictures(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
+    """Gives the time to one network's epochs, then to more candidates, filters and restarts."""
+    order = FOR_NUMBERS_IN_PICTURES if facts.has_amounts else FOR_CLASSES_IN_PICTURES
+    suitable = [design for design in order if design.suits(facts)]
+    if 1 in need(facts.picture).shape[:2]:  # in a spectrum, a peak's place is what matters
+        suitable.sort(key=lambda design: design is not pictures.STILL)
+    chosen = suitable[: facts.trials if may_choose else 1]
+
+    def find_effort() -> float:
+        return _estimate_budget_ratio(facts, chosen, seconds) / (facts.restarts or 1)
+
+    while chosen[1:] and find_effort() < LEAST_EFFORT_TO_COMPARE:
+        chosen.pop()
+    factor = next(factor for least, factor in FILTERS_BY_EFFORT if find_effort() >= least)
+    chosen = [design.scale(factor) for design in chosen]
+    effort = _estimate_budget_ratio(facts, chosen, seconds)
+    members = _limit_members(facts, max(1, min(int(effort), MOST_CONVOLUTIONAL_MEMBERS)))
+    return Portfolio(chosen, members, min(effort / members, LONGEST if facts.budget else 1.5))
+
+
+def _limit_members(facts: RecipeFacts, wanted: int) -> int:
+    most = min(_count_fit_rows(facts), MOST_MEMBERS) if facts.rotates else MOST_MEMBERS
+    return facts.restarts or min(wanted, most)
+
+
+def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe:
     """Returns the recipe for training a network further, with the same split as `make_recipe`."""
-    facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
-    units = sum(network.sizes.values())
-    design = replace(designs.CONTINUED, weights=network.weight_count, units=units)
+    facts, network = replace(facts, is_single=True, restarts=facts.restarts or 1), earlier.network
+    steps = (step for layer in network.layers for step in layer.steps)
+    design = replace(
+        designs.CONTINUED,
+        weights=network.weight_count,
+        units=sum(network.sizes.values()),
+        products=sum(
+            x.size * x.sources[1].size // x.filters for x in steps if isinstance(x, Convolution)
+        ),
+        moves=bool(facts.picture and earlier.plan and earlier.plan.train.augment),
+    )
     affordable = _find_allowed_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
@@ -139,6 +194,9 @@ def _find_allowed_seconds(facts: RecipeFacts) -> float:
     """Returns the core-seconds allowed for one fit, which by default grow with the rows."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
     usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
+    if facts.picture:
+        values = facts.rows * len(facts.picture.columns)
+        usual = min(10 + 0.12 * values**0.4, MOST_SECONDS_FOR_PICTURES)
     usual = max(usual, LEAST_USUAL_SECONDS)
     wanted = facts.budget * each_second if facts.budget else usual
     return float(min(wanted, facts.most_seconds * each_second))
@@ -160,7 +218,8 @@ def _choose_designs(facts: RecipeFacts, seconds: float) -> list[Design]:
 
 def _estimate_budget_ratio(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
     cost = sum((x.usual_epochs(facts) + SCORING_EPOCHS) * x.epoch_seconds(facts) for x in chosen)
-    return max(seconds - COMPILING_SECONDS * len(chosen), seconds / 4) / cost
+    compiling = PICTURE_COMPILING_SECONDS if facts.picture else COMPILING_SECONDS
+    return max(seconds - compiling * len(chosen), seconds / 4) / cost
 
 
 def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
@@ -184,7 +243,9 @@ def _uses_validation_rows(facts: RecipeFacts) -> bool:
 
 
 def _test_share(facts: RecipeFacts) -> float:
-    return TEST_SHARE if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else 0
+    if facts.rows < FEW_ROWS or facts.states_held_out_rows:
+        return 0
+    return min(TEST_SHARE, MOST_TEST_PICTURES / facts.rows) if facts.picture else TEST_SHARE
 
 
 def _count_fit_rows(facts: RecipeFacts) -> int:
@@ -197,6 +258,7 @@ def _build_validation(facts: RecipeFacts, members: int) -> Statement:
     """Builds the `validation` line, with a share that suits the rows, groups and members."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
     turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
+    turns = max(turns, facts.rows // MOST_VALIDATION_PICTURES) if facts.picture else turns
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
         return statement("validation", percentage(0.2))
     turns = max(2, min(turns, _count_fit_rows(facts)))
@@ -213,7 +275,8 @@ def _build_shared_statements(
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
     train = {"restarts": members, "keep": "average", "calibrate": calibration}
     has_line = facts.has_amounts and any(design.name == LINEAR.name for design in chosen)
-    search = block("search", {"keep": "blend", "prefer": has_line and LINEAR.name})
+    keep = "best" if facts.picture else "blend"  # a plain network can be drawn, and built on
+    search = block("search", {"keep": keep, "prefer": has_line and LINEAR.name})
     return (
         encode({column(name): [floor] for name, floor in floors.items()}),
         statement("split", block=(validation, test)),
