@@ -57,7 +57,7 @@ class PluginUnderTest:
         """Finds shapes for a layer's sources, from which its own Python gives some output."""
         layer, random = self.create(), np.random.default_rng(0)
         traits = LayerTraits.of(layer)
-        shapes = _SHAPES if traits.shaped else [(width,) for width in _WIDTHS]
+        shapes: list[Shape] = _SHAPES if traits.shaped else [(width,) for width in _WIDTHS]
         counts = (2, 3) if traits.stacked else (1,)
         for shape, count in product(shapes, counts):
             with suppress(Exception):  # the plugin's own, by which it refuses these inputs

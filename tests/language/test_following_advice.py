@@ -32,7 +32,7 @@ PLACES = {
     "candidate": "candidate one { @ }",
 }
 EXAMPLES = [
-    x.example
+    "shape [1, 2]" if key == "shape" else x.example  # which fits the table
     for name, block in SETTINGS.items()
     if name != "candidate"
     for key, x in block.items()

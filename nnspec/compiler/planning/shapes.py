@@ -54,9 +54,9 @@ def plan_input_shape(context: Context, dataset: Dataset, inputs: Sequence[str]) 
         has = counted(len(inputs), "input column")
         message = f"a shape of {stated} has {math.prod(shape):,} values, but the data has {has}"
         raise error("wrong-shape", message, span, _advise_on_count(inputs, math.prod(shape)))
-    if advice := _advise_channels_last(shape):
+    if reordering := _advise_channels_last(shape):
         message = f"this shape has a height of {shape[0]} and {shape[2]} channels"
-        context.warn("channels-first", message, span, advice)
+        context.warn("channels-first", message, span, reordering)
     return shape
 
 
@@ -96,7 +96,8 @@ def advise_on_sources(
 def _find_misfit(picture: Picture, encoding: Encoding) -> Misfit | None:
     units, run = encoding.input_units, _write_run(picture.columns)
     categories = {field.name for field in encoding.fields if field.kind != "number"}
-    alike = f"write `encode {{ {run}: pixels }}`"
+    channels = f"(channels = {picture.shape[2]})" if picture.shape[2] > 1 else ""
+    alike = f"write `encode {{ {run}: pixels{channels} }}`"
     for name in picture.columns:
         count = len(units.get(name, ()))
         if name not in units:

@@ -53,8 +53,8 @@ def read_call(
             is_whole = _takes_only_integers(schemas[problem.argument])
             is_fraction = isinstance(item, Number) and not item.is_whole
             code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
-            habit = kind == "layer" and advise_on_layer_argument(plugin.name, problem.argument)
-            context.error(code, problem.message, item.span, habit or problem.help)
+            advice = kind == "layer" and advise_on_layer_argument(plugin.name, problem.argument)
+            context.error(code, problem.message, item.span, advice or problem.help)
         elif context.failures == before:
             context.error("wrong-argument", problem.message, value.span, problem.help)
     if context.failures > before:
