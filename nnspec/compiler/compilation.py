@@ -291,11 +291,15 @@ class Compilation:
             candidates={name: (named[name].plan, named[name].fitted) for name in names},
             recipe=posed.recipe,
             with_recipe=self._compile_with_recipe if wants_recipe(self.settings) else None,
-            as_begun=lambda begun: replace(self, begun=begun, recipe=posed.recipe).compiled,
+            # With a fresh memo, so that a table which was joined to another is not held twice.
+            as_begun=replace(self, memo=Memo(), recipe=posed.recipe)._compile_as_begun,
         )
 
     def _compile_with_recipe(self, recipe: Recipe | None) -> Compiled:
         return replace(self, recipe=recipe).compiled
+
+    def _compile_as_begun(self, begun: Plan) -> Compiled:
+        return replace(self, begun=begun).compiled
 
     def _sort(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         """Returns the diagnostics in line order. If there are any errors, only those are kept."""

@@ -17,6 +17,7 @@ from nnspec.graph.operations import Input
 from nnspec.support.resources import map_over_rows
 
 _BLOCKS_IN_A_RUN = 8  # that one thread encodes
+_USUAL_WIDTH = 100  # units; a wider example is the work of several rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,8 @@ class Units:
                     arrays[name][run][block] = values.T
 
         step = _BLOCKS_IN_A_RUN * graph.block_size
-        map_over_rows(encode_run, [slice(at, at + step) for at in range(0, count, step)], count)
+        runs = [slice(at, at + step) for at in range(0, count, step)]
+        map_over_rows(encode_run, runs, count * max(1, self.numbers.size // _USUAL_WIDTH))
         return Encoded(arrays["numbers"], arrays["indexes"], self.codes)
 
 

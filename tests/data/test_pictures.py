@@ -71,6 +71,12 @@ def test_no_pixel_is_judged_as_a_column_is(compile_text):
     assert program.compiled.fitted.encoding.input_size == 9
 
 
+def test_pixels_of_two_values_are_numbers_to_an_autoencoder(compile_text):
+    text = "inputs x1..x4\npredict x1..x4\nnetwork { hidden 2 tanh }"
+    plan = compile_text(text, data=make_pictures(2, 2) > 99).plan
+    assert [target.kind for target in plan.targets] == ["number"] * 4
+
+
 def test_a_black_picture_is_a_row(compile_text):
     pictures = make_pictures(3, 3)
     pictures[[0, -1]] = 0

@@ -112,6 +112,15 @@ def test_a_model_that_learnt_from_a_table_needs_pictures_with_its_pixels(run_tex
         model.predict(np.stack([PICTURES] * 3, axis=-1))
 
 
+def test_training_from_a_model_reads_pictures_as_it_did(model, compile_text, tmp_path):
+    colours = np.random.default_rng(1).integers(256, size=(12, 3, 4, 3), dtype=np.uint8)
+    save_all(tmp_path / "colour", colours)
+    program = compile_text(f'data "colour"\npredict label\n{NETWORK}', from_model=model)
+    assert program.compiled.dataset.picture.shape == (3, 4, 1)
+    with pytest.raises(nnspec.SpecError, match="3 × 4 × 3"):
+        compile_text("predict label", data={"image": colours, "label": LABELS}, from_model=model)
+
+
 def test_init_writes_a_spec_that_checks(cli, tmp_path):
     save_all(tmp_path / "pets", [*PICTURES[:11], PICTURES[11, :2]])
     cli("init", "pets", "-o", "pets.nn")

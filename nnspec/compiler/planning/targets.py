@@ -139,6 +139,8 @@ def _find_target_kind(
         return encoders.kind if encoders else "category"
     if (kind := wanted.get(target.name)) and columns[target.name].kind == "number":
         return context.default("predict.as", kind)
+    if target.name in columns.raw.pixels:
+        return context.default("predict.as", "number")
     table = columns.table
     if target.name not in table:
         table, _, picked = add_made_columns(columns.raw, columns.data_for_columns([target.name]))

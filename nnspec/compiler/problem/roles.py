@@ -116,6 +116,8 @@ def _find_auxiliary_columns(
     """Finds the columns that the data sets apart, such as an index, and the spec does not name."""
     reasons, settled = columns.raw.auxiliary, {*ignored, *time_columns(columns.data)}
     unasked = [x for x in reasons if x in offered and not offered[x] and x not in settled]
+    if columns.raw.picture:  # nobody expects a picture's name to be an input
+        return set(unasked)
     for reason in dict.fromkeys(map(reasons.get, unasked)):
         first, *others = (name for name in unasked if reasons[name] == reason)
         likewise = f"; likewise {listing(others, most=5)}" if others else ""
