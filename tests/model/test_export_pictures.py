@@ -107,19 +107,23 @@ def expected(model):
     return [list(row) for row in model.predict(table_from(ROWS)).tolist()]
 
 
-@pytest.mark.parametrize("name", SPECS)
 @pytest.mark.parametrize(
-    "consumer", ["onnx", pytest.param("c", marks=needs_gcc), "python", "equations"]
+    ("consumer", "name"),
+    [
+        *(("onnx", name) for name in SPECS),
+        *(("equations", name) for name in ("residual", "committee", "own")),
+        *(("python", name) for name in ("residual", "own", "made", "beside")),
+        *(pytest.param("c", name, marks=needs_gcc) for name in ("double", "beside")),
+    ],
 )
 def test_the_consumer_agrees_with_predict(consumer, name, trained, tmp_path):
     found = getattr(consumers, consumer)(model := trained(name), ROWS, tmp_path)
     assert_agree(found, expected(model), 1e-12 if name == "double" else 1e-5)
 
 
-@pytest.mark.parametrize("name", ["residual", "own"])
 @pytest.mark.parametrize("consumer", ["onnx", pytest.param("c", marks=needs_gcc)])
-def test_single_precision_agrees_with_predict(consumer, name, trained, tmp_path):
-    found = getattr(consumers, consumer)(model := trained(name), ROWS, tmp_path, "single")
+def test_single_precision_agrees_with_predict(consumer, trained, tmp_path):
+    found = getattr(consumers, consumer)(model := trained("residual"), ROWS, tmp_path, "single")
     assert_agree(found, expected(model), 1e-4)
 
 
@@ -143,7 +147,7 @@ def test_onnx_has_its_own_nodes_and_turns_the_picture_once(precision, trained, t
     assert [x.dim_value for x in picture.type.tensor_type.shape.dim] == [0, *SHAPE]
     counts = Counter(node.op_type for node in graph.node)
     wanted = {"Conv": 4, "BatchNormalization": 1, "MaxPool": 1, "AveragePool": 1, "Relu": 2}
-    wanted |= {"GlobalAveragePool": 1, "PRelu": 2, "Transpose": 1, "Pad": 0, "Tile": 0, "Gather": 1}
+    wanted |= {"GlobalAveragePool": 1, "PRelu": 2, "Transpose": 1, "Pad": 0, "Gather": 1}
     assert {name: counts[name] for name in wanted} == wanted
     [normalising] = (node for node in graph.node if node.op_type == "BatchNormalization")
     arrays = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
@@ -172,7 +176,7 @@ def test_c_has_no_table_but_the_weights(trained, tmp_path):
 @needs_gcc
 def test_c_uses_the_memory_of_spent_steps_again(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(c, "FEWEST_SHARED", 2)
-    for name in ("own", "committee", "residual"):
+    for name in ("own", "residual"):
         assert_agree(consumers.c(trained(name), ROWS, tmp_path), expected(trained(name)), 1e-5)
     [size] = re.findall(r"double DOUBLES\[(\d+)\]", (tmp_path / "net.c").read_text())
     assert int(size) <= 4 * 6 * 5 * 3

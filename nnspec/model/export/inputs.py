@@ -348,9 +348,13 @@ class ColumnDescriber:
         self.options = options
         self.missing = [tidy(text) for text in self.options.missing]
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
+        self._describe_style = cache(self._describe_number)  # thousands of pixels share one
 
     def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
         """Returns a number column, with the value of each text in `missing` or `replace`."""
+        return replace(self._describe_style(style), name=name, takes_truths=takes_truths)
+
+    def _describe_number(self, style: Style) -> ProgramColumn:
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
@@ -361,8 +365,8 @@ class ColumnDescriber:
                 values[value] = meant
         doubts = _read_number("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        column = ProgramColumn(name, _column_kind(style), spellings=texts, swaps=values, zone=zone)
-        return replace(column, doubts_points=doubts, takes_truths=takes_truths)
+        column = ProgramColumn("", _column_kind(style), spellings=texts, swaps=values, zone=zone)
+        return replace(column, doubts_points=doubts)
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
         """Describes a column of labels, with every spelling that stands for one."""

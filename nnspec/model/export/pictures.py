@@ -139,8 +139,8 @@ def write_out(step: Operation) -> Operation:
             taps = View(step.source, windows.places.swapaxes(1, 2).reshape(step.size, -1))
             if not isinstance(step, MeanPooling):
                 return reduced(name, step.reduction, taps)
-            sums = reduced(f"{name}_sums", "sum", taps)
-            return builder.elementwise(name, np.divide, sums, windows.taps)
+            totals = reduced(f"{name}_sums", "sum", taps)
+            return builder.elementwise(name, np.divide, totals, windows.taps)
     return step
 
 

@@ -24,7 +24,8 @@ from nnspec.wording import listed
 MOST_OFFSET = 1000  # times a value's spread, which leaves it four digits
 ROUNDING = 2.0**-23  # the relative step from one float to the next
 LARGEST = 1e30  # and its inverse the smallest, with room for products
-PROBES, MOST_ERROR = 64, 1e-3  # of the spread of the network's outputs
+FEWEST_PROBES, MOST_PROBES, PROBING_WORK = 8, 64, 2e8  # the last in element-wise steps
+MOST_ERROR = 1e-3  # of the spread of the network's outputs
 
 
 @dataclass(frozen=True)
@@ -147,17 +148,19 @@ def _fits_float32(sizes: Floats) -> bool:
 def check_single_precision(model: ModelParts) -> None:
     """Raises an error if single precision changes the network's outputs on random rows."""
     raw, network, random = model.encoding.raw, model.network, np.random.default_rng(0)
-    numbers = [random.uniform(field.low, field.high, PROBES) for field in raw.number_fields]
-    sizes = [len(field.categories) for field in raw.category_fields]
-    sizes += [len(window.alphabet) for window in raw.windows for _ in window.offsets]
-    codes = [random.integers(max(size, 1), size=PROBES) for size in sizes]
-    probes = {"numbers": numbers, "codes": codes}
-    inputs = {name: np.array(rows, float).reshape(-1, PROBES) for name, rows in probes.items()}
     net = network.forward(model.encoding.units)[network.output.name].net
     graph = Graph({"net": net})
-    cuts = range(graph.block_size, PROBES, graph.block_size)
+    affordable = PROBING_WORK / (graph.work * len(model.committee.members))
+    count = int(np.clip(affordable, FEWEST_PROBES, MOST_PROBES))
+    numbers = [random.uniform(field.low, field.high, count) for field in raw.number_fields]
+    sizes = [len(field.categories) for field in raw.category_fields]
+    sizes += [len(window.alphabet) for window in raw.windows for _ in window.offsets]
+    codes = [random.integers(max(size, 1), size=count) for size in sizes]
+    probes = {"numbers": numbers, "codes": codes}
+    inputs = {name: np.array(rows, float).reshape(-1, count) for name, rows in probes.items()}
+    cuts = range(graph.block_size, count, graph.block_size)
     blocks = [
-        {k: x[:, rows] for k, x in inputs.items()} for rows in np.split(np.arange(PROBES), cuts)
+        {k: x[:, rows] for k, x in inputs.items()} for rows in np.split(np.arange(count), cuts)
     ]
 
     def evaluate(flat: Floats) -> Floats:
