@@ -290,8 +290,8 @@ def _pad(step: op.Pad, value: Array) -> Array:
 
 
 def _warp(step: op.Warp, picture: Array, maps: Array) -> Array:
-    (height, width, _), (a, b, c, d, e, f) = step.shape, maps
-    x, y, channel = step.coordinates[..., None]
+    (height, width, channels), (a, b, c, d, e, f) = step.shape, maps
+    (x, y), channel = step.coordinates[..., None, None], np.arange(channels)[:, None]
     x, y = np.clip(a * x + b * y + c, 0, width - 1), np.clip(d * x + e * y + f, 0, height - 1)
     left, top = x.astype(np.intp), y.astype(np.intp)
     pixels, example = _unflatten(picture, *step.shape), np.arange(picture.shape[-1])
@@ -302,7 +302,7 @@ def _warp(step: op.Warp, picture: Array, maps: Array) -> Array:
         return np.asarray(first + (second - first) * (x - left))
 
     upper, lower = read_row(top), read_row(np.minimum(top + 1, height - 1))
-    return np.asarray(upper + (lower - upper) * (y - top))
+    return np.reshape(upper + (lower - upper) * (y - top), (step.size, -1))
 
 
 def _apply_to_windows(step: op.Windowed, first: Array, second: Array = NO_WEIGHTS) -> Array:

@@ -251,8 +251,8 @@ class Warp(Operation):
 
     @cached_property
     def coordinates(self) -> Indexes:
-        """The column, the row and the channel of each element, as three rows."""
-        return np.indices(self.shape).reshape(3, -1)[[1, 0, 2]]
+        """Each pixel's column, and then each one's row."""
+        return np.indices(self.shape[:2]).reshape(2, -1)[::-1]
 
 
 @operation

@@ -11,7 +11,9 @@ from nnspec import SpecError
 from nnspec.engines.native.forward import ForwardKernel
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph import Graph
+from nnspec.graph.builder import pool
 from nnspec.graph.operations import Input, Warp
+from nnspec.graph.windows import Windows
 from nnspec.plan import plan_json
 from nnspec.training.prepare import Workspace, prepare
 
@@ -100,11 +102,11 @@ def find_shift(picture, moved, reach):
     return next((x, y) for x in steps for y in steps if (shifted(picture, x, y) == moved).all())
 
 
-@pytest.mark.parametrize("shape", [(5, 7, 1), (6, 3, 3), (1, 11, 2), (9, 1, 1)])
+@pytest.mark.parametrize("shape", [(5, 7, 1), (6, 3, 3), (1, 11, 9), (9, 1, 1)])
 def test_a_warp_is_scipys_in_numpy_and_in_machine_code(shape):
     pictures, size = make_pictures(*shape, count=9), np.prod(shape)
     maps = np.eye(2, 3) + np.random.default_rng(1).normal(size=(9, 2, 3)) * [0.5, 0.5, 3]
-    graph = Graph({"x": Warp("x", size, (Input("picture", size), Input("maps", 6)), shape=shape)})
+    warp = Warp("x", size, (Input("picture", size), Input("maps", 6)), shape=shape)
     inputs = {"picture": pictures.reshape(9, -1).T, "maps": maps.reshape(9, 6).T}
     expected = [
         ndimage.affine_transform(
@@ -112,9 +114,12 @@ def test_a_warp_is_scipys_in_numpy_and_in_machine_code(shape):
         ).ravel()
         for picture, ((a, b, c), (d, e, f)) in zip(pictures, maps, strict=True)
     ]
-    assert_allclose(graph(inputs)["x"].T, expected, 1e-12)
-    kernel = ForwardKernel(graph, np.dtype(np.float64)).bind(np.empty(0), None)
-    assert_allclose(kernel(inputs, None)["x"].T, expected, 1e-12)
+    assert_allclose(Graph({"x": warp})(inputs)["x"].T, expected, 1e-12)
+    # Beside a pooling, a kernel's vectors run along the picture, and else along the examples.
+    pooled = pool("pooled", "sum", warp, Windows(shape, (1, 1), (1, 1)))
+    for output, dtype, error in (warp, np.float64, 1e-12), (pooled, np.float32, 1e-5):
+        kernel = ForwardKernel(Graph({"x": output}), np.dtype(dtype)).bind(np.empty(0), None)
+        assert_allclose(kernel(inputs, None)["x"].T, expected, error)
 
 
 def test_shift_moves_a_colour_picture_both_ways_by_whole_pixels(draw):

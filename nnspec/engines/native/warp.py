@@ -1,29 +1,51 @@
-"""The loop that resamples one example's picture under an affine map."""
+"""The loop that resamples one example's picture under an affine map.
 
-from nnspec.engines.native.ir import BOOL, Type, Value
+A vector of pixels finds its places at once. Each lane then loads neighbouring values together,
+which is quicker than a processor's gathers.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from nnspec.engines.native.ir import Value
 from nnspec.engines.native.memory import Buffer, Lanes
 from nnspec.graph import operations as op
+
+Load = Callable[[Buffer], Sequence[Value]]  # from a row's start, to the left and right pixels
 
 
 def emit_warp(
     warp: op.Warp, picture: Buffer, maps: Buffer, places: Buffer, result: Buffer, lanes: Lanes
 ) -> None:
-    """Emits a Warp. `places` holds its `coordinates`, as rows of `warp.size`."""
+    """Emits a Warp. `places` holds its `coordinates`."""
     code, (height, width, channels) = result.pointer.code, warp.shape
-    terms = [maps.each(term).spread(lanes.type.width) for term in range(6)]
-    pitch = width * channels
-    for unit, valid in code.tile_loop(warp.size, lanes.units):
-        x, y, channel = (
-            lanes.only(valid, places.vector(row * warp.size + unit)) for row in range(3)
-        )
-        left, across = _split(terms[0] * x + (terms[1] * y + terms[2]), width)
-        top, down = _split(terms[3] * x + (terms[4] * y + terms[5]), height)
-        corner = (top * pitch + (left * channels + channel)).to("i32")
-        rows = []
-        for row in range(min(2, height)):
-            columns = (picture.moved(row * pitch + x * channels) for x in range(min(2, width)))
-            rows.append(_interpolate([_gather(column, corner) for column in columns], across))
-        result.put(unit, lanes.only(valid, _interpolate(rows, down)))
+    a, b, c, d, e, f = (maps.each(term).spread(lanes.type.width) for term in range(6))
+    pixels, pitch = height * width, width * channels
+    steps = range(0, min(2, width) * channels, channels)
+
+    def blend(load: Load, across: Value, down: Value) -> Value:
+        rows = (load(picture.moved(row * pitch))[:width] for row in range(min(2, height)))
+        return _interpolate([_interpolate(row, across) for row in rows], down)
+
+    for first, valid in code.tile_loop(pixels, lanes.units):
+        x, y = places.vector(first), places.vector(pixels + first)
+        left, across = _split(a * x + (b * y + c), width)
+        top, down = _split(d * x + (e * y + f), height)
+        corners = (top * pitch + left * channels).to("i32")
+        if lanes.units == 1:
+            for channel in code.range(0, channels):
+                load = partial(_load_by_copy, corners + code.index(channel).to("i32"), steps)
+                result.put(first * channels + channel, blend(load, across, down))
+        elif channels == 1:
+            result.put(first, blend(partial(_load_pairs, corners), across, down))
+        else:
+            for lane in range(valid):  # in order, since each pixel's padding covers the next
+                for channel, count in code.tile_loop(channels, lanes.units):
+                    load = partial(_load_runs, corners.lane(lane).to("i64") + channel, steps, count)
+                    values = blend(load, across.lane(lane), down.lane(lane))
+                    result.put((first + lane) * channels + channel, values)
+    result.put(warp.size, code.constant(0, lanes.type))
 
 
 def _split(position: Value, length: int) -> tuple[Value, Value]:
@@ -33,21 +55,28 @@ def _split(position: Value, length: int) -> tuple[Value, Value]:
     return first, within - first
 
 
-def _interpolate(values: list[Value], share: Value) -> Value:
+def _interpolate(values: Sequence[Value], share: Value) -> Value:
     """Mixes two values, in the form that is exact for a share of 0 or 1. A lone value stays."""
     return values[0] * (1 - share) + values[1] * share if values[1:] else values[0]
 
 
-def _gather(buffer: Buffer, indexes: Value) -> Value:
-    """Loads each lane's own element. LLVM uses single loads where a gather would be slower."""
-    code, width = indexes.code, indexes.type.width
-    if buffer.copies > 1:
-        indexes = indexes * buffer.copies + code.literal(range(buffer.copies), "i32")
-    if width == 1:
-        return buffer.gather(indexes)
-    type = Type(buffer.kind, width)
-    addresses = code.emit(
-        Type("ptr", width), f"getelementptr inbounds {buffer.kind}, {buffer.address(0)}, {indexes}"
-    )
-    every_lane, name = code.constant(1, BOOL).spread(width), f"@llvm.masked.gather.{type.suffix}"
-    return code.call(type, f"{name}.v{width}p0", addresses, every_lane, code.constant(0, type))
+def _load_by_copy(corners: Value, steps: range, row: Buffer) -> list[Value]:
+    """Loads the elements at these steps from each copy's own corner."""
+    flat = replace(row, copies=1, start=row.start * row.copies)
+    indexes = corners * row.copies + corners.code.literal(range(row.copies), "i32")
+    return [flat.moved(step * row.copies).gather(indexes) for step in steps]
+
+
+def _load_pairs(corners: Value, row: Buffer) -> list[Value]:
+    """Loads the element at each lane's corner, and the next one."""
+    lanes = corners.type.width
+    pairs = [row.load(corners.lane(lane).to("i64"), 2) for lane in range(lanes)]
+    while pairs[1:]:
+        both = range(2 * pairs[0].type.width)
+        pairs = [x.shuffle(both, y) for x, y in zip(pairs[::2], pairs[1::2], strict=True)]
+    return [pairs[0].shuffle(range(side, 2 * lanes, 2)) for side in (0, 1)]
+
+
+def _load_runs(corner: Value, steps: range, count: int, row: Buffer) -> list[Value]:
+    """Loads `count` channels at each step from one corner, in the narrowest vector for them."""
+    return [row.load(corner + step, 1 << (count - 1).bit_length()) for step in steps]
