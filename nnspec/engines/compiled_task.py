@@ -46,10 +46,8 @@ class CompiledTask:
         shared_kernels: list[Any] | None = None,
     ) -> None:
         self.task, self.augment, self.watch = task, augment, watch
-        # An augmentation may change any unit, so it trains on them all, written out.
         self.examples = examples
-        if augment:
-            self.examples = examples.replace_units(examples.inputs, examples.targets)
+        self._trained = augment.unchanged() if augment else examples  # as the engine is fed them
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(StopFormula, task, watch=watch))
         compiles = engine == "native" and not task.refusals
@@ -103,7 +101,7 @@ class CompiledTask:
             engine = self._native.engine(self._native.entry(None), observed)
             engine.begin(weights)
         else:
-            engine = NumpyEngine(self.task, self.examples, weights, observed)
+            engine = NumpyEngine(self.task, self._trained, weights, observed)
         stopping = self._stopping(len(job.rows.validation) > 0)
         return PythonLoop(stopping, job, self.watch, engine, self.measurer, self.augment)
 
@@ -119,7 +117,7 @@ class CompiledTask:
             from nnspec.engines.native.kernels import KernelCompiler
 
             return KernelCompiler(
-                self.task, self.examples, self.augment is not None, threads, shared
+                self.task, self._trained, self.augment is not None, threads, shared
             )
         except (ImportError, OSError) as fault:
             message = f"machine code cannot run here ({fault}), so the NumPy engine trains"

@@ -61,11 +61,8 @@ def prepare(
     examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
     material = Material(table, encoding, examples, rows)
     examples = replace(examples, sample_weights=weigh_examples(plan, material, registry))
-    if plan.train.augment:
-        examples = examples.replace_units(examples.inputs, examples.targets)
     material, may_compile = replace(material, examples=examples), workspace.engine == "native"
     augment = prepare_augmentations(plan, material, registry, may_compile)
-    examples = augment.unchanged() if augment else examples
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)
     unseeded = replace(plan, train=replace(plan.train, seed=0))
@@ -74,5 +71,5 @@ def prepare(
     kernels = workspace.kernels.get(unseeded)
     engine, watch = workspace.engine, workspace.watch
     compiled_task = CompiledTask(task, examples, engine, augment, watch, threads, kernels)
-    seconds, examples = time.perf_counter() - began, compiled_task.examples
+    seconds = time.perf_counter() - began
     return PreparedPlan(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)

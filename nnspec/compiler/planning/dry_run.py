@@ -223,7 +223,8 @@ def _try_balance_and_augment(run: DryRun) -> None:
         table, rows = table.take(rows[:1]), np.arange(1)
     material = Material(table, encoding, encoding.examples(table, np.float32), rows)
     weigh_examples(plan, material, registry)
-    prepare_augmentations(plan, material, registry)
+    with locate_errors_at(run.context.place("train.augment", "train")):
+        prepare_augmentations(plan, material, registry)
 
 
 def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
