@@ -146,7 +146,7 @@ class EncoderTraits(Traits):
 class ReaderTraits(Traits):
     suffixes: Sequence[str] = ()  # of the files that it is chosen for
     claims: Callable[[Path], bool] | None = None  # accepts a file whatever its suffix
-    folders: bool = False  # it is chosen for a folder, whose files make one table
+    folders: bool | Callable[[Path], bool] = False  # it is chosen for any folder, or for some
     chunks: Callable[[int], Iterator[Any]] | None = None  # tables of so many rows, for streaming
 
 

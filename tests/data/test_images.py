@@ -118,6 +118,17 @@ def test_what_is_transparent_is_white_whatever_hides_under_it(save, tmp_path, si
     assert (pictures == pictures[-1]).all()
 
 
+@pytest.mark.parametrize("size", [None, (12, 16)])
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_photograph_is_turned_upright(save, tmp_path, mode, size):
+    upright, exif = Image.fromarray(COLOUR).resize((201, 150)), Image.Exif()
+    exif[0x0112] = 6
+    save("a/1.jpg", upright.convert(mode).rotate(90, expand=True), "JPEG", exif=exif, quality=98)
+    save("a/2.png", upright)
+    photograph, exact = pixels_of(read(tmp_path, size=size)).astype(float)
+    assert np.abs(photograph - exact).mean() < 3
+
+
 def test_grey_among_colour_gets_three_channels_unless_grey_is_asked_for(save, tmp_path):
     save("a/1.png"), save("a/2.png", COLOUR)
     assert (pixels_of(read(tmp_path))[0] == GREY[..., None]).all()
