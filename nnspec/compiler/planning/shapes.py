@@ -127,7 +127,7 @@ def _advise_on_count(inputs: Sequence[str], count: int) -> str:
     if len(pixels) != count:
         example = f"`shape {write_shape(_guess_shape(len(inputs)))}`"
         return f"name the picture's columns in `inputs`, or give a shape that fits, as in {example}"
-    others = listing([name for name in inputs if name not in set(pixels)], most=3)
+    others = listing(sorted(set(inputs) - set(pixels)), most=3)
     beside = f"give the first layer `from {_write_run(pixels)}`"
     return f"to leave out {others}, write `inputs {_write_run(pixels)}`; or else {beside}"
 
