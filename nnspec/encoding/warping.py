@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding.encoding import Encoding
-from nnspec.encoding.examples import Units
+from nnspec.encoding.examples import Examples, Units
 from nnspec.encoding.forms import Affine, Field
 from nnspec.encoding.raw import build_dense_units
-from nnspec.graph import Operation
+from nnspec.graph import Graph, Operation, computed
 from nnspec.graph.builder import elementwise, join, take
 from nnspec.graph.operations import Input, Warp
 from nnspec.table import Table
@@ -64,8 +64,7 @@ class EncodedPicture:
 
     def is_recoverable(self, table: Table, rows: Indexes) -> bool:
         """Tells whether these rows' pixels can be worked back from their units."""
-        is_scaled = all(form.size == 1 and not form.curve for form in self.forms)
-        if not is_scaled or [x.columns[0] for x in self.forms] != [x.name for x in self.fields]:
+        if not self._is_linear:
             return False
         pairs = zip(self.fields, self.forms, strict=True)
         ignored = (field for field, form in pairs if not form.weights[0][0])
@@ -83,6 +82,21 @@ class EncodedPicture:
             pixels = self._build_pixels(units) if recovers else Input(PIXELS, len(self.fields))
             moved = build_dense_units(self.forms, _MovedPixels(self._warp(pixels), self.fields))
         return _replace_elements(inputs.numbers, np.searchsorted(inputs.plain, self.units), moved)
+
+    def find_given_pixels(self, example: Examples) -> Floats | None:
+        """Returns the pixels that an augmented example stands for, if they can be known."""
+        if self._is_linear:
+            return computed(self._build_pixels, example.write_out(np.arange(1))[0][:, self.units])
+        if example.warping and example.warping.key == self:
+            moved = self._warp(Input(PIXELS, len(self.fields)))
+            return Graph({PIXELS: moved})(example.columns)[PIXELS].T
+        return None
+
+    @property
+    def _is_linear(self) -> bool:
+        """Whether each pixel has one unit, which only scales it."""
+        is_scaled = all(form.size == 1 and not form.curve for form in self.forms)
+        return is_scaled and [x.columns[0] for x in self.forms] == [x.name for x in self.fields]
 
     @cached_property
     def _scalings(self) -> Floats:

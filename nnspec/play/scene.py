@@ -1,10 +1,12 @@
 """All that the page draws of a run: what stays, and a frame for each moment."""
 
 import time
+from contextlib import suppress
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
+from nnspec.encoding.warping import EncodedPicture
 from nnspec.engines import Step
 from nnspec.play import pictures
 from nnspec.play.messages import Json
@@ -102,9 +104,20 @@ class Scene:
         return {
             "weights": pack_floats(step.before[self._diagram.places]),
             "place": place,
-            "pixels": image and pictures.pack_gallery(image.show(image.read(rows))),
+            "pixels": image
+            and pictures.pack_gallery(image.show(self._read_pixels(image, step, rows))),
             "maps": self._layers and self._layers.pack_maps(outputs),
         }
+
+    def _read_pixels(self, image: ImageInputs, step: Step, rows: Indexes) -> Floats:
+        """Returns a row's pixels as the network was given them, after any augmentation."""
+        if self.run.plan.train.augment and step.fed:
+            with suppress(ValueError):  # the pixels are encoded together
+                names = [field.name for field in image.fields]
+                picture = EncodedPicture.of(self.run.setup.encoding, names, image.shape)
+                if (pixels := picture.find_given_pixels(step.fed[rows])) is not None:
+                    return pixels
+        return image.read(rows)
 
     def _scores_json(self, weights: Floats, is_moving: bool) -> Json:
         began, run = time.perf_counter(), self.run

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from nnspec import SpecError
+from nnspec.engines import Halt
 from nnspec.engines.native.forward import ForwardKernel
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph import Graph
@@ -15,6 +16,9 @@ from nnspec.graph.builder import pool
 from nnspec.graph.operations import Input, Warp
 from nnspec.graph.windows import Windows
 from nnspec.plan import plan_json
+from nnspec.play.pictures import pack_gallery
+from nnspec.play.scene import Scene
+from nnspec.training.live import LiveRun
 from nnspec.training.prepare import Workspace, prepare
 
 RAW = "encode { numbers: raw; y: raw }"
@@ -283,3 +287,26 @@ def test_a_stored_plan_with_one_augmentation_or_none_is_read(compile_text):
         record = plan_json.to_json(plan)
         record["train"]["augment"] = next(iter(record["train"]["augment"]), None)
         assert plan_json.from_json(record) == plan
+
+
+def test_a_restored_snapshot_trains_on_to_the_same_weights(start, finish):
+    text, data = write_spec("shift, rotate(9, 1)", (4, 5)), as_columns(make_pictures(4, 5))
+    whole, first = finish(text, data), start(text, data)
+    first.advance(Halt(), 1)
+    second = first.compiled_task.start(first.job)
+    second.restore(first.snapshot())
+    assert second.epoch == 1
+    while not second.done:
+        second.advance(Halt())
+    assert_array_equal(second.weights, whole.weights)
+
+
+@pytest.mark.parametrize("encoder", ["standard", "log"])
+def test_the_live_page_draws_the_picture_that_the_network_was_given(compile_text, own, encoder):
+    pictures = make_pictures(4, 4)
+    text = write_spec("turn", (4, 4), f"encode {{ numbers: {encoder} }}")
+    program = compile_text(text, data=as_columns(pictures), **own)
+    run = LiveRun(program.compiled, program.plan, 0)
+    scene, step = Scene(run, 0, None), run.preview_step()
+    turned = np.rot90(pictures[step.rows[3]], -1).reshape(1, -1)
+    assert scene.batch_row_json(step, 3)["pixels"] == pack_gallery(scene._image.show(turned))
