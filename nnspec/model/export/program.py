@@ -88,11 +88,17 @@ def program_of(
 
 def program_without_loops(model: ModelParts, what: str, taken: Iterable[str] = ()) -> ExportProgram:
     """Returns the program for a format that writes out every element, unless it is too long."""
-    program = program_of(model, by_column=True)
+    program = program_of(model)
+    _check_term_count(program, what)
+    if program.picture:  # only now, since thousands of columns take seconds to write out
+        _check_term_count(program := program_of(model, by_column=True), what)
+    return program.rewritten(pictures.write_out, taken)
+
+
+def _check_term_count(program: ExportProgram, what: str) -> None:
     if (count := sum(map(_count_terms, program.steps))) > MOST_TERMS:
         message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
         raise error("export-limit", message, help="export it as ONNX, C or Python")
-    return program.rewritten(pictures.write_out, taken)
 
 
 def _count_terms(step: Operation) -> int:
