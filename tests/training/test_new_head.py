@@ -99,6 +99,15 @@ def test_two_lines_keep_the_shape_and_the_moments_and_learn_another_target(shape
     assert moved.scores["train"]["rmse"] < still.scores["train"]["rmse"]
 
 
+def test_two_lines_train_harder_for_new_classes_than_for_the_old(shaped):
+    new, old = (
+        nnspec.compile("predict y", data=table(classes, seed=1), from_model=shaped).plan.train
+        for classes in ("de", "ab")
+    )
+    assert (new.optimiser.name, new.restore) == ("muon", "last")
+    assert (old.optimiser.name, old.restore) == ("adam", "best")
+
+
 def test_a_target_keeps_its_units_beside_a_new_one(dense):
     data = table(seed=1) | {"z": np.cos(np.arange(48))}
     later = run(f"predict z, y; {STILL}", data, dense).model

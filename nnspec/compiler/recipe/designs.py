@@ -243,7 +243,7 @@ class FineTuningDesign(GradientDescentDesign):
         updates = UPDATE * self.weights * self._steps_per_epoch(facts)
         return 1e-9 * (example * facts.rows + updates)
 
-    def statements(self, facts: RecipeFacts, epochs: int, validates: bool = True) -> Statements:
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
         batch = self._batch_size(facts)
         train = {"optimiser": self.optimiser, "schedule": "cosine", "batch": batch}
         augment = build_augment(build_slight_moves(facts) if self.moves else [])

@@ -18,7 +18,7 @@ from nnspec.compiler.settings.conditions import join
 from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Part, Split
+from nnspec.plan import Comparison, Condition, Kind, Part, Split
 from nnspec.support.resources import available_cores, visible_cores
 from nnspec.table import Column, Picture
 
@@ -51,6 +51,7 @@ class RecipeFacts:
     dates: tuple[str, ...] = ()  # the inputs that are dates, with no stated encoder
     picture: Picture | None = None  # that a convolution can read among the inputs
     beside_picture: tuple[str, ...] = ()  # the other inputs
+    has_new_outputs: bool = False  # some target or class is new to the model that it starts from
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     folds: int = 0
@@ -115,6 +116,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         floored=tuple(name for name in near_zero if not is_nearly_linear(numbers, columns[name])),
         picture=picture,
         beside_picture=tuple(x for x in inputs if x not in picture.names) if picture else (),
+        has_new_outputs=any(_is_new_to_model(context, x, kinds[x.name]) for x in roles.targets),
         is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(states_test or split.folds or declared_share(context, "test")),
         folds=split.folds or 0,
@@ -131,6 +133,17 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
         allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
+    )
+
+
+def _is_new_to_model(context: Context, target: StatedTarget, kind: Kind) -> bool:
+    if context.earlier is None:
+        return False
+    has_labels = kind == "category" and target.alias != "winner"
+    classes = need(context.columns)[target.name].labels().present if has_labels else ()
+    return not any(
+        (known.columns, known.kind) == (target.columns, kind) and {*classes} <= {*known.classes}
+        for known in context.earlier.encoding.targets
     )
 
 

@@ -19,7 +19,9 @@ from nnspec.compiler.settings.supplied import (
     lines,
     statement,
 )
+from nnspec.graph.operations import Convolution
 from nnspec.language.tree import ColumnRange, Statement, Value
+from nnspec.network.layers import Network
 
 Pair = tuple[int, int]  # down, and then across
 
@@ -62,6 +64,7 @@ class ConvolutionalDesign:
     filters: int = 16  # of the first stage; the next two double them
     moves: Literal["none", "slight", "mirrored"] = "none"
     pools_all: bool = False  # so that it is told what the picture holds, but not where
+    rate: float = 0.01
 
     def suits(self, facts: RecipeFacts) -> bool:
         """Tells whether the targets are classes if it moves pictures, and the picture can move."""
@@ -90,21 +93,26 @@ class ConvolutionalDesign:
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
         """Builds the candidate's `encode`, `network`, `train` and `stop`."""
+        pixels = call("pixels", channels=need(facts.picture).shape[2])
+        return (
+            encode({bare_word("numbers"): [call("robust") if facts.beside_picture else pixels]}),
+            statement("network", block=tuple(self._build_network(facts))),
+            *self._build_training(facts, epochs, validates),
+        )
+
+    def _build_training(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
         # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
         smoothing = round(facts.evenness / 10, 2) if validates and facts.has_classes else 0
         train = {
             "loss": smoothing and call("cross_entropy", smoothing=smoothing),
-            "optimiser": call("muon", rate=0.01, decay=0.1),
+            "optimiser": call("muon", rate=self.rate, decay=0.1),
             "schedule": call("one_cycle", warmup=0.15),
             "batch": self._batch_size(facts),
             "restore": not facts.has_amounts and "last",
         }
         moves = [] if self.moves == "none" else build_slight_moves(facts)
         moves += [call("flip")] if self.moves == "mirrored" else []
-        pixels = call("pixels", channels=need(facts.picture).shape[2])
         return (
-            encode({bare_word("numbers"): [call("robust") if facts.beside_picture else pixels]}),
-            statement("network", block=tuple(self._build_network(facts))),
             statement("train", block=(*lines(train), *build_augment(moves))),
             statement("stop", test=comparison("epoch", ">=", epochs)),
         )
@@ -164,6 +172,30 @@ class ConvolutionalDesign:
 
     def _steps_per_epoch(self, facts: RecipeFacts) -> int:
         return math.ceil(facts.rows / self._batch_size(facts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewHeadDesign(ConvolutionalDesign):
+    """The recipe's training for a saved convolutional network that has new outputs to learn."""
+
+    network: Network
+
+    def epoch_seconds(self, facts: RecipeFacts) -> float:
+        matrices = (array.shape for array in self.network.values if len(array.shape) == 2)
+        step = ORTHOGONALISING * sum(min(shape) * math.prod(shape) for shape in matrices)
+        products = count_convolution_products(self.network) + self.network.weight_count
+        example = PRODUCT * products + UNIT * sum(self.network.sizes.values())
+        return 1e-9 * (example * facts.rows + step * self._steps_per_epoch(facts))
+
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
+        return self._build_training(facts, epochs, validates)
+
+
+def count_convolution_products(network: Network) -> int:
+    """Counts the multiply-adds of a network's convolutions, for one example."""
+    steps = (step for layer in network.layers for step in layer.steps)
+    convolutions = (step for step in steps if isinstance(step, Convolution))
+    return sum(step.windows.positions * step.sources[1].size for step in convolutions)
 
 
 def build_augment(moves: Sequence[Value]) -> Statements:

@@ -11,6 +11,7 @@ from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.recipe import designs, pictures
 from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design
 from nnspec.compiler.recipe.facts import RecipeFacts
+from nnspec.compiler.recipe.pictures import NewHeadDesign
 from nnspec.compiler.settings.supplied import (
     Statements,
     block,
@@ -20,7 +21,6 @@ from nnspec.compiler.settings.supplied import (
     percentage,
     statement,
 )
-from nnspec.graph.operations import Convolution
 from nnspec.language.parser import parse
 from nnspec.language.printer import statement_text
 from nnspec.language.tree import Statement, rewrite
@@ -173,20 +173,25 @@ def _limit_members(facts: RecipeFacts, wanted: int) -> int:
 def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe:
     """Returns the recipe for training a network further, with the same split as `make_recipe`."""
     facts, network = replace(facts, is_single=True, restarts=facts.restarts or 1), earlier.network
-    steps = (step for layer in network.layers for step in layer.steps)
-    design = replace(
+    products = pictures.count_convolution_products(network)
+    moves = bool(facts.picture and earlier.plan and earlier.plan.train.augment)
+    design: Design = replace(
         designs.CONTINUED,
         weights=network.weight_count,
         units=sum(network.sizes.values()),
-        products=sum(
-            x.size * x.sources[1].size // x.filters for x in steps if isinstance(x, Convolution)
-        ),
-        moves=bool(facts.picture and earlier.plan and earlier.plan.train.augment),
+        products=products,
+        moves=moves,
     )
+    if facts.picture and products and facts.has_new_outputs:
+        moves = moves or 1 not in facts.picture.shape[:2]
+        design = NewHeadDesign(
+            "head", moves="slight" if moves else "none", rate=0.003, network=network
+        )
     affordable = _find_allowed_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
-    usual, statements = make_recipe(facts), design.statements(facts, epochs)
+    statements = design.statements(facts, epochs, _uses_validation_rows(facts))
+    usual = make_recipe(facts)
     return replace(usual, candidates=dict.fromkeys(usual.candidates, statements))
 
 
@@ -196,7 +201,7 @@ def _find_allowed_seconds(facts: RecipeFacts) -> float:
     usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
     if facts.picture:
         values = facts.rows * len(facts.picture.columns)
-        usual = min(10 + 0.12 * values**0.4, MOST_SECONDS_FOR_PICTURES)
+        usual = min(20 + 0.112 * values**0.4, MOST_SECONDS_FOR_PICTURES)
     usual = max(usual, LEAST_USUAL_SECONDS)
     wanted = facts.budget * each_second if facts.budget else usual
     return float(min(wanted, facts.most_seconds * each_second))
@@ -257,7 +262,8 @@ def _count_fit_rows(facts: RecipeFacts) -> int:
 def _build_validation(facts: RecipeFacts, members: int) -> Statement:
     """Builds the `validation` line, with a share that suits the rows, groups and members."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
-    turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
+    fewest = 10 if facts.picture else 5
+    turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, fewest), turns)
     turns = max(turns, facts.rows // MOST_VALIDATION_PICTURES) if facts.picture else turns
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
         return statement("validation", percentage(0.2))
