@@ -125,8 +125,8 @@ class _Transfer:
             return
         ours, theirs = _describe_layer(layer), _describe_layer(saved)
         if shapes != _list_parameter_shapes(self.model.network, saved):
-            cause = "has sources of another size" if ours == theirs else f"is {ours}, not {theirs}"
-            self.fresh[name] = f"`{name}` {cause}"
+            why = "has sources of another size" if ours == theirs else f"is {ours}, not {theirs}"
+            self.fresh[name] = f"`{name}` {why}"
             return
         cause = None
         if layer.plugin != saved.plugin or not _have_same_functions(layer.heads, saved.heads):

@@ -37,7 +37,7 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
     like = earlier.data.reader if earlier else None
     like = like if like and path_of(like) else None
     call = context.reader = choose_reader(context, read_sole_value(statement), like)
-    source, picture = (call, context.registry, context.folder), earlier and earlier.picture
+    source, picture = (call, context.registry, context.folder), earlier.picture if earlier else None
     key = call, picture, stamps(locate_call_files("reader", *source).values())
     with locate_errors_at(statement.values[0].span):
         table = context.memo.cached("table", key, lambda: read(*source, picture))

@@ -120,7 +120,7 @@ class ConvolutionalDesign:
     def _build_network(self, facts: RecipeFacts) -> Iterator[Statement]:
         names, others = need(facts.picture).columns, tuple(map(column, facts.beside_picture))
         pixels = (ColumnRange(NOWHERE, column(names[0]), column(names[-1])),) if others else ()
-        normalises, layers = self._batch_size(facts) >= LEAST_NORMALISED_BATCH, []
+        normalises, layers = self._batch_size(facts) >= LEAST_NORMALISED_BATCH, list[Statement]()
         for stage in self._list_stages(facts):
             conv = call("conv", stage.filters, size=stage.size, stride=stage.stride, padding="same")
             settings = lines({"biases": normalises and "none"})
