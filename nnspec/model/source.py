@@ -113,6 +113,10 @@ class Source:
     def laid_out(self, table: Table) -> Table:
         """Returns the table with training's column names, and without its subheader rows."""
         check_same_shape(table.picture, self.picture, table.span)
+        if table.picture and self.picture and table.picture.columns != self.picture.columns:
+            names = dict(zip(table.picture.columns, self.picture.columns, strict=True))
+            columns = tuple(replace(x, name=names.get(x.name, x.name)) for x in table.columns)
+            table = replace(table, columns=columns, picture=self.picture)
         table = table.headed_as(self.headings)
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]

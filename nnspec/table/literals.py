@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -57,6 +57,11 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NeedsTableError
     return frozenset(data), columns
+
+
+def is_read_in_place(cells: object) -> TypeGuard[Array]:
+    """Tells whether it is an array of floats or bytes, which a graph takes as they are."""
+    return isinstance(cells, np.ndarray) and (cells.dtype.kind == "f" or cells.dtype == np.uint8)
 
 
 def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:

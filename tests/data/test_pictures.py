@@ -103,3 +103,14 @@ def test_pixels_are_not_held_to_the_limit_on_columns(write):
 def test_a_wrong_array_is_refused(compile_text, pictures, words):
     with pytest.raises(SpecError, match=words):
         compile_text(SPEC, data={"image": pictures, "label": LABELS})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
+def test_a_model_of_a_stated_shape_takes_pictures_whatever_its_columns_are_called(run_text, dtype):
+    pictures = make_pictures(3, 4)
+    columns = {f"p{at}": x for at, x in enumerate(pictures.reshape(60, 12).T)}
+    text = "predict label as class; network { shape [3, 4]; layer conv(2) }; stop when epoch >= 1"
+    model = run_text(text, data={**columns, "label": LABELS}, engine="numpy").model
+    expected = model.predict(columns)["confidence"]
+    for given in pictures.astype(dtype), {"pixels": pictures.astype(dtype)}:
+        assert model.predict(given)["confidence"] == pytest.approx(expected)

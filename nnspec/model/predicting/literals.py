@@ -80,7 +80,7 @@ class PlainValuePredictor:
 
     def _read_slots(self, columns: list[Cells] | Array) -> Floats:
         options = self._model.source.options
-        if self._takes_arrays and isinstance(columns, np.ndarray) and columns.dtype.kind == "f":
+        if self._takes_arrays and literals.is_read_in_place(columns):
             slots = columns
         else:
             columns = (
@@ -92,7 +92,9 @@ class PlainValuePredictor:
                 cells[slot] = read(cells[slot])
             slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)
         if options.missing:
-            slots = slots.copy()  # it may be the caller's array
+            slots = slots.astype(
+                np.result_type(slots, np.float32)
+            )  # a copy: it may be the caller's array
             slots[self._numbers] = options.without_codes(slots[self._numbers])
         return slots
 

@@ -1,5 +1,6 @@
 """Pictures that Python gives a model: arrays of them, and the names of those in a folder."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Prediction
 from nnspec.table import Table
-from nnspec.table.literals import MOST_ROWS
+from nnspec.table.literals import is_read_in_place
 
 _BRIGHT = 100  # a pixel above this is on the scale of bytes
 
@@ -30,29 +31,27 @@ class PictureArrays:
         return data[None] if isinstance(data, np.ndarray) and data.shape in self._shapes else data
 
     def flatten(self, data: Any) -> Any:
-        """Returns a few pictures as rows of floats, which need no table."""
+        """Returns pictures as rows of floats or bytes, which need no table."""
         if not (self._reads_only_pixels and type(data) is np.ndarray):
             return data
         pictures = self.stack(data)
         is_plain = pictures.shape[1:] in self._shapes and pictures.dtype.kind in "uif"
-        if not (is_plain and 0 < len(pictures) <= MOST_ROWS) or self._is_too_dim(pictures.max()):
+        if not (is_plain and len(pictures)) or self._is_too_dim(pictures.max):
             return pictures
-        return pictures.reshape(len(pictures), -1).astype(np.float64, copy=False)
+        rows = pictures.reshape(len(pictures), -1)
+        return rows if is_read_in_place(rows) else rows.astype(np.float64)
 
     def check_scale(self, table: Table) -> tuple[Diagnostic, ...]:
         """Warns of pixels from 0 to 1, where the model learnt from bytes."""
-        brightest = 0.0
-        for name in table.picture.columns if table.picture else ():
-            if (brightest := max(brightest, float(table[name].cells.max()))) > 1:
-                break
-        if not self._is_too_dim(brightest):
+        pixels = (table[name].cells for name in table.pixels)
+        if not self._is_too_dim(lambda: max(cells.max() for cells in pixels)):
             return ()
         message = f"no pixel is above 1, and the training pixels go up to {self._brightest:g}"
         advice = "the model scales them itself, so do not divide them by 255"
         return (Diagnostic("picture-scale", message, None, advice, "warning"),)
 
-    def _is_too_dim(self, brightest: float) -> bool:
-        return 0 < brightest <= 1 and self._brightest > _BRIGHT
+    def _is_too_dim(self, find_brightest: Callable[[], float]) -> bool:
+        return self._brightest > _BRIGHT and 0 < find_brightest() <= 1
 
 
 def name_pictures(chunk: Table) -> list[Prediction]:
