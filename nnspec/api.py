@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from nnspec.lowering import EarlierModel
 from nnspec.model import Model, load
 from nnspec.plan import Plan
 from nnspec.registry import Registry, load_registry, plugin_files
+from nnspec.report.progress import show_progress
 from nnspec.support import examples
 from nnspec.support.files import check_destination, check_safetensors_name, digests
 from nnspec.table import Table, table_from
@@ -55,14 +57,17 @@ class Program:
         checkpoint: File | None = None,
         watch: bool = False,
         observer: Observer | None = None,
+        progress: bool = True,
     ) -> Result:
         """Trains, with the options of `nnspec run`.
 
         `watch` records weights along the way, for a report. `observer` is called with the progress
-        ten times a second. Divergence and a failed `expect` show in `Result.passed`.
+        ten times a second. Without one, a long run shows its `progress` on a terminal or in a
+        notebook. Divergence and a failed `expect` show in `Result.passed`.
         """
-        with self._start(engine, jobs, cluster, checkpoint, watch) as training:
-            result = training.result(observer)
+        showing = show_progress() if progress and observer is None else nullcontext(observer)
+        with showing as observe, self._start(engine, jobs, cluster, checkpoint, watch) as training:
+            result = training.result(observe)
         if result.interrupted:
             raise Interrupted(result)
         return result

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,11 +20,12 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from nnspec import api
 from nnspec.arrays import Array, Floats
 from nnspec.compiler import Compilation
+from nnspec.compiler.recipe.expansion import wants_recipe
 from nnspec.compiler.settings.reading import read_settings
 from nnspec.compiler.settings.supplied import bare_word, block, call, column, statement
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
 from nnspec.language.printer import spec_text
-from nnspec.language.tree import Statement
+from nnspec.language.tree import Statement, Value
 from nnspec.model import Answer
 from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
@@ -43,12 +46,16 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         engine: str = "native",
         n_jobs: int | None = None,
         plugins: Iterable[api.File] = (),
+        budget: float | None = None,
+        progress: bool = True,
     ) -> None:
         self.spec = spec
         self.random_state = random_state
         self.engine = engine
         self.n_jobs = n_jobs
         self.plugins = plugins
+        self.budget = budget
+        self.progress = progress
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -90,11 +97,12 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         names, implied = _name_targets(spec, list(inputs.names), len(targets), kind)
         if "split" not in spec.settings:  # scikit-learn holds out its own test rows
             implied.append(block("split", {"test": "none"}))
-        weights = {}
+        weights, train = {}, dict[str, object](budget=_check_budget(spec, self.budget))
         if sample_weight is not None:
             [name] = _make_unique(["sample_weight"], [*inputs.names, *names])
-            implied.append(_balance_rows(spec, name))
+            train["balance"] = _balance_rows(spec, name)
             weights = {name: _check_weights(sample_weight, len(inputs))}
+        implied += [block("train", train)] if any(train.values()) else []
         added = list(table_from({**weights, **dict(zip(names, targets, strict=True))}).columns)
         if classes:
             added[-1] = TextColumn(names[0], targets[0], inputs.places, vocabulary=classes)
@@ -103,7 +111,8 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             data = data.take(row_weights > 0)  # or rows of no weight would teach the encoders
         spec = self._complete(spec, implied, data)
         program = api.build_program(spec, self._draw_seed(), files, began)
-        result = program.run(engine=self.engine, jobs=effective_n_jobs(self.n_jobs))
+        jobs = effective_n_jobs(self.n_jobs)
+        result = program.run(engine=self.engine, jobs=jobs, progress=self.progress)
         if result.model is None:
             raise SpecError(*(fault for fault in result.diagnostics if fault.severity == "error"))
         if result.model.history_notes():
@@ -149,7 +158,8 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
     X and y take the place of its `data`. An array's columns are `x1`, `x2`..., and the target is
     `y` unless the spec has a `predict`. After `fit`, `model_` can be saved and exported, and
     `scores_` and `diagnostics_` are those of the run. `sample_weight` weights the rows as
-    `balance rows` does.
+    `balance rows` does. `budget` gives the recipe about so many seconds, and a long `fit` shows
+    its `progress` on a terminal or in a notebook.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -264,10 +274,24 @@ def _check_weights(sample_weight: Any, rows: int) -> Floats:
     return weights
 
 
-def _balance_rows(spec: Compilation, name: str) -> Statement:
-    """Builds the `train` block that weights the rows by this column."""
+def _check_budget(spec: Compilation, budget: Any) -> float | None:
+    if budget is None:
+        return None
+    if not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
+        raise error("wrong-call", "`budget` must be a number of seconds above 0, or None")
+    if "train.budget" in spec.settings:
+        message = "the spec and the estimator both have a `budget`"
+        raise error("wrong-call", message, help="leave one of them out")
+    if not wants_recipe(spec.settings):
+        message = "`budget` sizes the recipe, but the spec states a network or an optimiser"
+        raise error("wrong-call", message, help="write `stop when seconds >= N` in the spec")
+    return float(budget)
+
+
+def _balance_rows(spec: Compilation, name: str) -> Value:
+    """Builds the `balance` that weights the rows by this column."""
     candidates = (candidate.block for candidate in spec.settings.all("candidate"))
     if any("train.balance" in settings for settings in (spec.settings, *candidates)):
         message = "the spec's `balance` and `sample_weight` would both weight the rows"
         raise error("wrong-call", message, help="leave one of them out")
-    return block("train", {"balance": call("rows", column(name))})
+    return call("rows", column(name))

@@ -54,9 +54,9 @@ def _list_sections(
 
 
 @contextmanager
-def progress_bar(console: Console) -> Iterator[Observer]:
+def progress_bar(console: Console, began: float | None = None) -> Iterator[Observer]:
     """Yields a callback that draws training's progress bar, which is erased on exit."""
-    began = time.monotonic()
+    began = time.monotonic() if began is None else began
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     with ExitStack() as stack:
 

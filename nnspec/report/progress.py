@@ -1,0 +1,73 @@
+"""The progress of a long run from Python, on a terminal or in a notebook."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Lock
+
+from nnspec.training import Observer, TrainingStatus
+
+QUIET_SECONDS = 2.0  # a run that ends sooner shows nothing
+
+_drawing = Lock()  # runs on several threads would draw over one another
+
+
+@contextmanager
+def show_progress() -> Iterator[Observer | None]:
+    """Yields an observer that shows one line of progress, or None where nobody would see it."""
+    began, is_notebook = time.monotonic(), _is_in_notebook()
+    if not (is_notebook or _owns_terminal()):
+        yield None
+        return
+    with ExitStack() as stack:
+        draw: Observer | None = None
+
+        def observe(status: TrainingStatus) -> None:
+            nonlocal draw
+            if time.monotonic() - began >= QUIET_SECONDS and _drawing.acquire(blocking=False):
+                stack.callback(_drawing.release)
+                draw = stack.enter_context((_in_notebook if is_notebook else _on_terminal)(began))
+            if draw:
+                draw(status)
+
+        yield observe
+
+
+def _is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _owns_terminal() -> bool:
+    """Tells whether standard error is a terminal, and this process is not one of a pool's."""
+    processes = sys.modules.get("multiprocessing")
+    is_worker = processes is not None and processes.parent_process() is not None
+    return (
+        sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty() and not is_worker
+    )
+
+
+@contextmanager
+def _on_terminal(began: float) -> Iterator[Observer]:
+    from rich.console import Console  # these are slow to import, and a short run needs none
+
+    from nnspec.report.terminal import progress_bar
+
+    with progress_bar(Console(stderr=True), began) as draw:
+        yield draw
+
+
+@contextmanager
+def _in_notebook(began: float) -> Iterator[Observer]:
+    from nnspec.views.summary import describe_progress
+
+    line = sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)
+
+    def draw(status: TrainingStatus) -> None:
+        line.update({"text/plain": describe_progress(status, time.monotonic() - began)}, raw=True)
+
+    try:
+        yield draw
+    finally:
+        line.update({"text/plain": ""}, raw=True)
