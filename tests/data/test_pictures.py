@@ -111,6 +111,6 @@ def test_a_model_of_a_stated_shape_takes_pictures_whatever_its_columns_are_calle
     columns = {f"p{at}": x for at, x in enumerate(pictures.reshape(60, 12).T)}
     text = "predict label as class; network { shape [3, 4]; layer conv(2) }; stop when epoch >= 1"
     model = run_text(text, data={**columns, "label": LABELS}, engine="numpy").model
-    expected = model.predict(columns)["confidence"]
+    expected = model.predict(columns)["confidence_label"]
     for given in pictures.astype(dtype), {"pixels": pictures.astype(dtype)}:
-        assert model.predict(given)["confidence"] == pytest.approx(expected)
+        assert model.predict(given)["confidence_label"] == pytest.approx(expected)
