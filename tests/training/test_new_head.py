@@ -183,6 +183,7 @@ def test_a_new_folder_is_read_as_the_models_pictures_were(tmp_path, compile_text
         engine="numpy"
     )
     assert later.model.network.input_shape == (6, 6, 1)
+    assert not told(later, "unread-column")
     assert kept_layers(later.model, model) == ["conv1"]
     with pytest.raises(SpecError, match="9 × 4, and the training pictures are 6 × 6"):
         compile_text('data images("new", size = [9, 4]); predict label', from_model=model)

@@ -140,7 +140,7 @@ def _inherit_inputs(
         message = f"{earlier.name} reads {listing(left_out, most=5)}, which the spec does not"
         raise error("other-model", message, context.place("ignore"), "take it out of `ignore`")
     sources = columns.lineage.origins([*names, *columns.derived, *time_columns(columns.data)])
-    read = {loosely(name) for name in (*sources, *ignored)}
+    read = {loosely(name) for name in (*sources, *ignored, *columns.raw.auxiliary)}
     if unread := [x for x in offered if x in columns.raw and loosely(x) not in read]:
         message = f"{earlier.name} does not read {listing(unread, 'or', most=5)}"
         context.note("unread-column", message, None, "to add an input, train afresh")
