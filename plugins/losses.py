@@ -107,7 +107,7 @@ class Quantile:
 
     level: Shrinkage = 0.5
     reduction: ClassVar = "mean"
-    encoder: ClassVar = ("standard", "positive", "robust", "minmax", "relative", "raw")
+    encoder: ClassVar = ("standard", "positive", "bounded", "robust", "minmax", "relative", "raw")
     judges: ClassVar = True
 
     def error(self, output: Value, target: Value, units: int) -> Value:

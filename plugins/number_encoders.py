@@ -103,6 +103,23 @@ def _skewness(sample: Sample, standard: Linear) -> float:
 
 
 @dataclass(frozen=True)
+class Bounded:
+    """For a target: as `standard`, but answers and intervals stop at `low` and at `high`."""
+
+    kind: ClassVar = "number"
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if self.low >= self.high:
+            raise ValueError("`low` must be below `high`")
+
+    def encode_target(self, sample: Sample) -> encoding.Bounded:
+        plain = Standard().encode_target(sample)
+        return encoding.Bounded(plain.scale, plain.offset, float(self.low), float(self.high))
+
+
+@dataclass(frozen=True)
 class Log:
     """The logarithm of the number plus `shift`, standardised. Answers are in the user's units."""
 
@@ -273,4 +290,5 @@ class Hill:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Raw, Minmax, Standard, Positive, Log, Relative, Robust, Bins, Decorrelate, Pixels, Hill]
+    scalings = (Raw, Minmax, Standard, Positive, Bounded, Log, Relative, Robust)
+    return [*scalings, Bins, Decorrelate, Pixels, Hill]

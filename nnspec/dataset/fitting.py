@@ -15,7 +15,13 @@ from nnspec.dataset.reading import create_plugin
 from nnspec.diagnostics import error, plugin_refusal
 from nnspec.encoding import Encoding, Output, Sample, Winner
 from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
-from nnspec.encoding.targets import label_error, place_targets, settle_positive, split_characters
+from nnspec.encoding.targets import (
+    check_bounds,
+    label_error,
+    place_targets,
+    settle_positive,
+    split_characters,
+)
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
@@ -219,6 +225,7 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
         if target.encoder and EncoderTraits.of(encoder).nonnegative:
             _refuse_negatives(column, target.encoder.name)
         decoder = encoder.encode_target(_sample_numbers(column))
+        check_bounds(column, decoder)
         return Output(*named, decoder, style=style_to_store(column))
     decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
     are_strings = isinstance(column, TextColumn) and column.vocabulary.are_strings

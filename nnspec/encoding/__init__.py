@@ -2,6 +2,7 @@
 
 from nnspec.encoding.decoders import (
     Bands,
+    Bounded,
     Codebook,
     Decoded,
     Decoder,
@@ -23,6 +24,7 @@ __all__ = [
     "PADDING",
     "Affine",
     "Bands",
+    "Bounded",
     "Codebook",
     "Decoded",
     "Decoder",

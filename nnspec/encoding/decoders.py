@@ -93,6 +93,21 @@ class Floored(Linear):
 
 
 @dataclass(frozen=True)
+class Bounded(Linear):
+    """A linear decoder whose answers stop at `low` and at `high`."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def decode(self, name: str, units: Operation) -> Decoded:
+        return Decoded(self.confine(f"{name}_bounded", super().decode(name, units).value))
+
+    def confine(self, name: str, value: Operation) -> Operation:
+        """Moves a value that lies beyond a bound to that bound."""
+        return elementwise(name, np.clip, value, self.low, self.high, double=True)
+
+
+@dataclass(frozen=True)
 class Exponential:
     """A decoder of a number from one unit that holds log(number + `shift`), scaled."""
 
@@ -272,4 +287,4 @@ def _strength_range(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 
-Decoder = Winner | Threshold | Linear | Floored | Exponential | Bands | Codebook | Hill
+Decoder = Winner | Threshold | Linear | Floored | Bounded | Exponential | Bands | Codebook | Hill

@@ -103,6 +103,8 @@ def _has_valid_decoder(target: Output) -> bool:
             return classes == 2 and off < on
         case decoders.Floored(least=least):
             return not classes and 0 <= least <= LARGEST_NUMBER
+        case decoders.Bounded(low=low, high=high):
+            return not classes and low < high
         case decoders.Linear() | decoders.Exponential():
             return not classes
         case decoders.Bands(levels):

@@ -9,8 +9,10 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
-from nnspec.encoding.decoders import Bands, Decoder
+from nnspec.encoding.decoders import Bands, Bounded, Decoder
+from nnspec.encoding.examples import Units
 from nnspec.encoding.intervals import Interval
+from nnspec.graph import Operation
 from nnspec.plan import Decision
 from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, texts_of_lengths
@@ -47,6 +49,23 @@ class Output:
         if len(self.classes) != 2:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
+
+    def build_interval(self, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
+        """Builds the low and the high end of the interval round the answer `value`."""
+        assert self.interval
+        low, high = self.interval.bounds(self.name, value, inputs)
+        if isinstance(self.decoder, Bounded):
+            low = self.decoder.confine(f"{self.name}_bounded_low", low)
+            high = self.decoder.confine(f"{self.name}_bounded_high", high)
+        return low, high
+
+    def widen_ends(self, value: Floats, ends: Sequence[Floats], steps: Indexes) -> list[Floats]:
+        """Returns an interval's one-step `ends`, widened for forecasts that are `steps` ahead."""
+        assert self.interval
+        wider = self.interval.widen(value, ends, steps)
+        if isinstance(self.decoder, Bounded):
+            return [np.clip(end, self.decoder.low, self.decoder.high) for end in wider]
+        return wider
 
     def widen_interval(self, steps: int) -> Self:
         """Returns a copy whose prediction interval is widened for a forecast `steps` ahead."""
@@ -113,6 +132,18 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
         span = column.span(int(np.isnan(values).argmax()))
         raise error("no-target", f"this row has no `{column.name}`", span)
     return values
+
+
+def check_bounds(column: Column, decoder: Decoder) -> None:
+    """Refuses a target's value that lies beyond its decoder's bounds, if that has any."""
+    if not isinstance(decoder, Bounded):
+        return
+    values, low, high = column.numbers(), decoder.low, decoder.high
+    if len(rows := np.flatnonzero((values < low) | (values > high))):
+        finding = f"it is {values[rows[0]]:.15g} here"
+        message = f"`{column.name}` is `bounded` from {low:.15g} to {high:.15g}, but {finding}"
+        advice = "correct the row, leave it out with `where`, or give `bounded` wider bounds"
+        raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
 
 def split_characters(column: Column, lengths: Indexes | None = None) -> TextColumn:

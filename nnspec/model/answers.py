@@ -84,8 +84,7 @@ class ModelGraph:
         answers = []
         for target, (_, decoded) in zip(self.targets, self._committee_outputs, strict=True):
             if target.interval and isinstance(self.inputs, Units):
-                bounds = target.interval.bounds(target.name, decoded.value, self.inputs)
-                decoded = decoded._replace(bounds=bounds)
+                decoded = decoded._replace(bounds=target.build_interval(decoded.value, self.inputs))
             answers.append(apply_threshold(target, decoded))
         return answers
 

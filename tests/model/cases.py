@@ -250,7 +250,7 @@ SPECS = {
         predict yes
         predict size, spare, when as number
         inputs a, b, c, word
-        encode { yes: binary; word: onehot; spare: positive }
+        encode { yes: binary; word: onehot; spare: positive; size: bounded(2e5, 1.3e6) }
         decide cost(miss = 3, false_alarm = 2, positive = "n")
         interval 80%
         split { validation rotating }

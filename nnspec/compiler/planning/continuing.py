@@ -14,9 +14,9 @@ from nnspec.compiler.settings.inherited import has_same_targets
 from nnspec.dataset import Dataset, Partition, target_kind
 from nnspec.dataset.seen import PriorRowUse, RowUse
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding import Encoding, Field, Threshold, Winner
-from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
-from nnspec.encoding.targets import place_targets
+from nnspec.encoding import Encoding, Field, Output, Threshold, Winner
+from nnspec.encoding.decoders import Bounded, Decoder, Exponential, Floored, Hill, Linear
+from nnspec.encoding.targets import check_bounds, place_targets
 from nnspec.graph.windows import describe_shape
 from nnspec.lowering import EarlierModel, epoch_bound
 from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
@@ -202,10 +202,21 @@ def reuse_model_encoding(context: Context, fresh: Encoding, earlier: EarlierMode
     targets = []
     for target in fresh.targets:
         known = earlier.find_output(target) or target
+        known = replace(known, decoder=_add_stated_bounds(target.decoder, known, earlier))
         # The model's positive class stays, however common it is now.
         is_lopsided = target.is_lopsided and target.rarer == known.rarer
         targets.append(replace(known, is_lopsided=is_lopsided, decision=target.decision))
     return Encoding(tuple(fields), earlier.encoding.forms, place_targets(targets))
+
+
+def _add_stated_bounds(fresh: Decoder, known: Output, earlier: EarlierModel) -> Decoder:
+    """Returns the model's decoder, with the spec's bounds in place of its own if it has any."""
+    if not isinstance(fresh, Bounded):
+        return known.decoder
+    if not isinstance(known.decoder, Linear):
+        message = f"`bounded` cannot join the encoder that {earlier.name} has for `{known.name}`"
+        raise error(MISMATCH, message, help="remove it, or train afresh")
+    return replace(fresh, scale=known.decoder.scale, offset=known.decoder.offset)
 
 
 def fit_new_range(
@@ -228,6 +239,8 @@ def fit_new_range(
             margin = (decoder.high - decoder.low) / 10  # any new sample strays a little
             ends = decoder.low - margin, decoder.high + margin
             _refuse_out_of_range(column.take(rows.train), *ends, earlier)
+        elif isinstance(decoder, Bounded) and trains:
+            check_bounds(column.take(rows.train), decoder)
         elif isinstance(decoder, Floored) and trains:
             least = min(decoder.least, float(column.numbers()[rows.train].min()))
             plain = Linear(decoder.scale, decoder.offset)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.encoding import Affine, Field, Output
+from nnspec.encoding import Affine, Bounded, Field, Output
 from nnspec.formula.node import walk
 from nnspec.graph import Graph, Operation, computed
 from nnspec.graph import operations as op
@@ -113,9 +113,12 @@ def double_targets(model: ModelParts) -> list[str]:
 
 
 def _decoder_needs_double(target: Output) -> bool:
-    units = target.decoder.units
+    decoder, units = target.decoder, target.decoder.units
+    bounds = np.array([decoder.low, decoder.high] if isinstance(decoder, Bounded) else [])
+    if (bounds.clip(-LARGEST, LARGEST).astype(np.float32) != bounds).any():
+        return True  # the nearest float may lie beyond the bound
     probes = np.vstack([np.zeros(units), np.eye(units)])
-    values = computed(lambda x: target.decoder.decode("probe", x).value, probes)
+    values = computed(lambda x: decoder.decode("probe", x).value, probes)
     size = np.abs(values).max()
     return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits_float32(size)
 

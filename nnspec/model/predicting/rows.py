@@ -15,7 +15,7 @@ from nnspec.dataset.levels import TargetInversion, levels_of
 from nnspec.dataset.periods import spell_step
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding import Encoding, Output, Surprises
+from nnspec.encoding import Encoding, Linear, Output, Surprises
 from nnspec.engines.runner import Forward
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.parts import ModelParts
@@ -61,7 +61,8 @@ def recovered_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Ou
             if interval := target.interval:
                 interval = replace(interval, growth=interval.level_growth, floored=False)
             style = model.source.styles.get(level.name, Style())
-            outputs[level] = replace(target, name=level.name, style=style, interval=interval)
+            unbounded = replace(target, decoder=Linear(), interval=interval)
+            outputs[level] = replace(unbounded, name=level.name, style=style)
     return outputs
 
 
@@ -163,7 +164,7 @@ class RowPredictor:
                 report(Diagnostic("not-computable", message, span, advice, "warning"))
         for number, (output, answer) in enumerate(zip(self._outputs, extended, strict=True)):
             if (interval := output.interval) and ahead.max() > 1:
-                bounds = interval.widen(answer.value, answer.bounds, ahead)
+                bounds = output.widen_ends(answer.value, answer.bounds, ahead)
                 extended[number] = replace(answer, bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
                     message = f"a forecast of more than {counted(most, 'step')} has no interval"
