@@ -57,6 +57,11 @@ VALUES = {
     "cross_validated.folds": ({"limit": 30}, 2),
     "cross_validated.limit": ({"folds": 2, "limit": 30}, 1),
 }
+# The layers that need a picture, each with the settings that it must be given.
+ON_PICTURES = {"conv": {"filters": 2}, "max_pool": {}, "average_pool": {}}
+VALUES |= {"conv.filters": ({}, 3), "conv.size": ({}, 2), "conv.stride": ({}, 2)}
+VALUES |= {"max_pool.size": ({}, 3), "average_pool.size": ({}, "all")}
+PICTURES = {"picture": np.random.default_rng(0).normal(size=(20, 6, 6)), "side": DATA["side"]}
 PLUGINS = [plugin for plugin in load_registry() if plugin.kind in PLACES]
 
 
@@ -72,6 +77,9 @@ def another(parameter):
 
 @cache
 def outcome(kind, call):
+    if kind == "layer" and call.partition("(")[0] in ON_PICTURES:
+        spec = f"predict side; network {{ layer {call} }}; stop when epoch >= 2"
+        return nnspec.compile(spec, data=PICTURES).run(engine="numpy").model.committee.members[0]
     parts = USUAL | {key: text.format(call) for key, text in PLACES[kind].items()}
     validates = kind == "stopping_rule" and not call.startswith("cross_validated")
     takes_numbers = call.startswith(("poisson", "quantile"))
@@ -102,7 +110,8 @@ def outcome(kind, call):
     ],
 )
 def test_a_setting_changes_the_weights(plugin, parameter):
-    context, value = VALUES.get(f"{plugin.name}.{parameter.name}", ({}, another(parameter)))
+    context, value = VALUES.get(f"{plugin.name}.{parameter.name}") or ({}, another(parameter))
+    context = ON_PICTURES.get(plugin.name, {}) | context
 
     def trained(settings):
         return outcome(plugin.kind, spelt_call(plugin.name, settings))
@@ -113,5 +122,6 @@ def test_a_setting_changes_the_weights(plugin, parameter):
 
 @pytest.mark.parametrize("kind", ["layer", "optimiser", "initialiser", "loss", "schedule", "order"])
 def test_no_two_plugins_are_the_same(kind):
-    names = [plugin.name for plugin in PLUGINS if plugin.kind == kind]
-    assert len({outcome(kind, name).tobytes() for name in names}) == len(names)
+    names = [x.name for x in PLUGINS if x.kind == kind and x.name != "add"]  # it needs two sources
+    calls = [spelt_call(name, ON_PICTURES.get(name, {})) for name in names]
+    assert len({outcome(kind, call).tobytes() for call in calls}) == len(names)

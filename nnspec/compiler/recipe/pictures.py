@@ -19,7 +19,6 @@ from nnspec.compiler.settings.supplied import (
     lines,
     statement,
 )
-from nnspec.graph.operations import Convolution
 from nnspec.language.tree import ColumnRange, Statement, Value
 from nnspec.network.layers import Network
 
@@ -183,19 +182,11 @@ class NewHeadDesign(ConvolutionalDesign):
     def epoch_seconds(self, facts: RecipeFacts) -> float:
         matrices = (array.shape for array in self.network.values if len(array.shape) == 2)
         step = ORTHOGONALISING * sum(min(shape) * math.prod(shape) for shape in matrices)
-        products = count_convolution_products(self.network) + self.network.weight_count
-        example = PRODUCT * products + UNIT * sum(self.network.sizes.values())
+        example = PRODUCT * self.network.multiplications + UNIT * sum(self.network.sizes.values())
         return 1e-9 * (example * facts.rows + step * self._steps_per_epoch(facts))
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
         return self._build_training(facts, epochs, validates)
-
-
-def count_convolution_products(network: Network) -> int:
-    """Counts the multiply-adds of a network's convolutions, for one example."""
-    steps = (step for layer in network.layers for step in layer.steps)
-    convolutions = (step for step in steps if isinstance(step, Convolution))
-    return sum(step.windows.positions * step.sources[1].size for step in convolutions)
 
 
 def build_augment(moves: Sequence[Value]) -> Statements:

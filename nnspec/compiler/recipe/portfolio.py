@@ -173,7 +173,7 @@ def _limit_members(facts: RecipeFacts, wanted: int) -> int:
 def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe:
     """Returns the recipe for training a network further, with the same split as `make_recipe`."""
     facts, network = replace(facts, is_single=True, restarts=facts.restarts or 1), earlier.network
-    products = pictures.count_convolution_products(network)
+    products = network.multiplications - network.weight_count  # of its convolutions
     moves = bool(facts.picture and earlier.plan and earlier.plan.train.augment)
     design: Design = replace(
         designs.CONTINUED,

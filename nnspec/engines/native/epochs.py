@@ -26,8 +26,7 @@ from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
-from nnspec.graph.evaluation import count_multiplications
-from nnspec.graph.operations import Convolution, Weights, rewritten
+from nnspec.graph.operations import Weights, rewritten
 from nnspec.network.layers import BATCH_SIZE
 
 MOST_TOTALS = 100  # that a kernel measures; each has its own code
@@ -60,9 +59,7 @@ class EpochEmitter:
         self.scored = AVERAGE if task.average else "weights"  # the array that is scored and kept
         orders = self.networks if self.task.order == "shuffled" else 1
         self.order = memory.plain("order", "i32", copies=orders)
-        shared_terms = (x for x in self.training.schedule.order if isinstance(x, Convolution))
-        work = task.network.weight_count + sum(map(count_multiplications, shared_terms))
-        self.is_shared = work * self.batching.chunk >= SHARED_WORK
+        self.is_shared = task.network.multiplications * self.batching.chunk >= SHARED_WORK
 
     def gradient(self) -> None:
         """Emits code that sums the gradient, and the loss as `running`, of `order`'s examples."""
