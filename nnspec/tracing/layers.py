@@ -1,6 +1,7 @@
 """From a layer plugin's NumPy to operations, only where the two visibly agree."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -82,6 +83,14 @@ def trace_layer(plugin: LayerPlugin, shapes: Sequence[Shape]) -> TracedLayer:
             )
         _check_traits(LayerTraits.of(plugin), steps, places.shape)
     return TracedLayer(steps, shape)
+
+
+def measure_layer(plugin: LayerPlugin, shapes: Sequence[Shape]) -> Shape:
+    """Returns the shape that a plugin gives for these sources, without trying it on numbers."""
+    random, places = _LimitedGenerator(np.random.PCG64(0)), arrange_inputs(plugin, shapes)
+    start = first_parameters(plugin, places.shape, random)
+    with _blaming(plugin, "forward"):
+        return _record_steps(plugin, places, start).shape
 
 
 def first_parameters(
@@ -186,11 +195,22 @@ def _describe(plugin: LayerPlugin) -> str:
 
 
 @contextmanager
+def _refusing_huge_arrays() -> Iterator[None]:
+    """Recognises NumPy's errors for a size that it cannot even ask the memory for."""
+    try:
+        yield
+    except (ValueError, OverflowError) as fault:
+        if not re.search("array is too big|Maximum allowed|too large to convert to C", str(fault)):
+            raise
+        raise MemoryError from fault
+
+
+@contextmanager
 def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
     """Turns what goes wrong in a method into an error at the line of the plugin that it was on."""
     layer, code = _describe(plugin), code_of(getattr(plugin, method))
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _refusing_huge_arrays():
             yield
     except SpecError:
         raise

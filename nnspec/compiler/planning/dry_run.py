@@ -17,7 +17,13 @@ from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
 from nnspec.compiler.planning.transfer import inherit_network
-from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_linearity, wire
+from nnspec.compiler.planning.wiring import (
+    check_first_layer,
+    check_hand_set,
+    count_free_weights,
+    find_linearity,
+    wire,
+)
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule
 from nnspec.compiler.settings.layers import LayerLine
@@ -109,6 +115,8 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     divide = partial(_partition_rows, context, plan, dataset)
     rows, fitter = context.memo.cached("split", (dataset, plan.split, strata), divide)
+    if draft.layers and draft.input_shape and not context.earlier:
+        check_first_layer(context, inputs, draft.input_shape, draft.layers)
     with locate_errors_at(context.place("encode", "data")):
         encoding = fitter.encoding(plan, samples)
         if context.earlier:

@@ -14,6 +14,8 @@ from nnspec.plan import Call, Kind, PlannedInput
 from nnspec.protocols import EncoderTraits
 from nnspec.table import Picture
 
+PIXELS = "pixels"  # the default encoder of a picture, which gives each pixel one unit
+
 
 class EncoderLine:
     """The encoders of one line of `encode`, whose units stand side by side."""
@@ -160,8 +162,8 @@ def plan_inputs(
     used: dict[EncoderLine, list[str]] = {}
     pixels = None if by_hand or context.begun else _plan_pixels(context, roles, encode)
     unstated_pixels = set(pixels.columns if pixels else ())
-    for name in roles.inputs:
-        kind = columns[name].kind
+    kinds = {name: columns[name].kind for name in roles.inputs}
+    for name, kind in kinds.items():
         encoders = encode.named.get(name) or encode.groups.get(kind)
         if encoders is None or not encoders.setting.is_stated:
             context.default(f"encode.{name}", None)
@@ -178,7 +180,7 @@ def plan_inputs(
     for line in (line for line in used if line.traits.together):
         inputs[line] = replace(inputs[line], columns=tuple(used[line]))
     context.attempt_all(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
-    unnamed = {columns[name].kind for name in roles.inputs if name not in encode.named}
+    unnamed = {kind for name, kind in kinds.items() if name not in encode.named}
     for value in encode.selectors:
         if unnamed.isdisjoint(group_of(value)):
             advice = "remove it; a target is encoded by its name"
@@ -193,9 +195,9 @@ def _plan_pixels(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> P
         return None
     stated = {kind for kind, line in encode.groups.items() if line.setting.is_stated}
     unnamed = (x for x in roles.inputs if x in picture.names and x not in encode.named)
-    names = tuple(name for name in unnamed if columns[name].kind not in stated)
+    names = tuple(name for name in unnamed if not stated or columns[name].kind not in stated)
     channels = picture.shape[2] if names == picture.columns else 1
-    call = Call("pixels", {"channels": channels})
+    call = Call(PIXELS, {"channels": channels})
     return PlannedInput(names, "number", (call,)) if names else None
 
 

@@ -1,5 +1,6 @@
 """Wires the stated layers within the limits, and finds what training can do with each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from nnspec.compiler.context import Context, cite_caller_in_errors
+from nnspec.compiler.planning.encode import PIXELS
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer
 from nnspec.compiler.planning.shapes import advise_on_sources
 from nnspec.compiler.settings.layers import MAX_UNITS
@@ -24,15 +26,38 @@ from nnspec.graph.windows import Shape, describe_shape
 from nnspec.lowering import wire_layers
 from nnspec.lowering.wiring import locate_sources
 from nnspec.network.layers import Head, Layer, LayerSource, Network
-from nnspec.plan import Plan, PlannedLayer
+from nnspec.plan import Plan, PlannedInput, PlannedLayer
 from nnspec.protocols import LayerTraits
-from nnspec.tracing.layers import SMALLER_PICTURES
+from nnspec.tracing.layers import SMALLER_PICTURES, measure_layer
 from nnspec.wording import counted, joined
 
 MAX_WEIGHTS = 50_000_000
 MAX_TOTAL_UNITS = 10_000_000
 
 Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
+
+
+def check_first_layer(
+    context: Context, inputs: Sequence[PlannedInput], shape: Shape, stated: list[StatedLayer]
+) -> None:
+    """Refuses a first layer that is too large for the picture, before any pixel is encoded."""
+    first, size = stated[0], math.prod(shape)
+    layer, columns = first.layer, sum(len(source.columns) for source in inputs)
+    if not shape or columns != size or [source.kind for source in layer.sources] != ["input"]:
+        return
+    plugin = context.create("layer", layer.plugin)
+    if plugin and LayerTraits.of(plugin).shaped:
+        with cite_caller_in_errors(first.line.span):
+            try:
+                axes = measure_layer(plugin, [shape])
+            except SpecError as fault:
+                if any(x.code == "too-large" for x in fault.diagnostics):
+                    raise
+                return  # `wire` reports it, with advice that needs the encoding
+        _check_unit_limit(first, math.prod(axes), axes if axes[1:] else ())
+    elif layer.size and [call.name for x in inputs for call in x.encoders] == [PIXELS]:
+        dense = Layer(layer.name, (range(size),), (Head(layer.size, "", None),))
+        _check_weight_count(Network(size, (dense,), shape), stated)
 
 
 def wire(
