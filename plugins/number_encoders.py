@@ -244,20 +244,22 @@ class Pixels:
         if len(samples) % self.channels:
             raise ValueError(f"{len(samples):,} columns do not make {self.channels:,} channels")
         scalings = [_pool_scaling(samples[at :: self.channels]) for at in range(self.channels)]
-        return [Affine.scaling(x.name, *scaling) for x, scaling in zip(samples, cycle(scalings))]
+        numbers = [((centre,), ((weight,),), (0.0,)) for centre, weight in scalings]
+        return [Affine((x.name,), *shared) for x, shared in zip(samples, cycle(numbers))]
 
 
 def _pool_scaling(samples: Sequence[Sample]) -> tuple[float, float]:
     """Returns the centre and the weight that standardise all the samples' numbers as one."""
-    known = [sample for sample in samples if not sample.gaps.all()] or samples
-    counts = [len(sample.cells) for sample in known]
-    means = [sample.cells.sum(dtype=np.float64) / len(sample.cells) for sample in known]
-    mean = float(np.average(means, weights=counts))
-    extremes = np.array([end for sample in known for end in (sample.low, sample.high)])
+    known = [x for x in samples if not (x.gaps[0] and x.gaps.all())] or samples
+    cells = [sample.cells for sample in known]
+    count, step = sum(map(len, cells)), 2**16 // len(known[0].gaps) + 1  # a block fits the cache
+    blocks = [cells[start : start + step] for start in range(0, len(cells), step)]
+    mean = float(sum(np.concatenate(block).sum(dtype=np.float64) for block in blocks) / count)
+    extremes = np.array([min(x.low for x in known), max(x.high for x in known)])
     if Sample("", extremes).is_constant:
         return mean, 0.0
-    squares = sum(np.square(sample.numbers - mean).sum() for sample in known)
-    return mean, float(np.sqrt(sum(counts) / squares))
+    squares = sum(np.square(np.concatenate(x, dtype=np.float64) - mean).sum() for x in blocks)
+    return mean, float(np.sqrt(count / squares))
 
 
 @dataclass(frozen=True)

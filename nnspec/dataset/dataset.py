@@ -158,7 +158,7 @@ def _spell_as_training(source: Table, training: Table, lineage: Lineage) -> Tabl
         labels = labels_to_store(training[name]) if name in compared else ()
         return respell_as_labels(match_boolean_spelling(column, training[name]), labels)
 
-    return source.changed(source.names, respelt)
+    return source.changed((name for name in source.names if name not in source.pixels), respelt)
 
 
 def time_columns(data: Data) -> tuple[str, ...]:

@@ -42,6 +42,8 @@ class Lineage:
 
     def origins(self, names: Iterable[str], present: bool = False) -> list[str]:
         """Returns the file's columns that `names` are made from; with `present`, not via lags."""
+        if not self.derived:
+            return list(dict.fromkeys(names))
         visited: dict[str, None] = {}
         waiting = list(names)[::-1]
         while waiting:

@@ -1,8 +1,10 @@
 """What the rows settle: each target's kind and classes, and the fitted encoders."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,14 @@ from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.support.resources import map_over_rows
-from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
+from nnspec.table import MISSING, UNSEEN, Column, NumberColumn, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.spelling import style_to_store
 from nnspec.wording import listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
+_SHORT_COLUMN = 4096  # rows; up to here, the calls for a column cost more than the work in them
+_CELLS_AT_ONCE = 2**20
 
 Sampled = tuple[Sample, Field]  # a category's field is finished once its encoders are fitted
 Samples = dict[Hashable, Sampled]
@@ -96,9 +100,13 @@ class Fitter:
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
+        shared = samples
+        if 0 < len(self.train_rows) <= _SHORT_COLUMN:
+            shared = {} if samples is None else samples
+            self._sample_together([x for x in plan.inputs if x not in self._inputs], shared)
 
         def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
-            return self._fit_input_once(source, {} if samples is None else samples)
+            return self._fit_input_once(source, {} if shared is None else shared)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = _pool_pixel_ranges([field for part, _ in inputs for field in part], self._table)
@@ -109,6 +117,21 @@ class Fitter:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
         return encoding
+
+    def _sample_together(self, inputs: Sequence[PlannedInput], samples: Samples) -> None:
+        """Samples like columns of plain numbers as matrices. Any other is left for its own turn."""
+        alike: defaultdict[Hashable, dict[str, NumberColumn]] = defaultdict(dict)
+        for name in (name for x in inputs if x.kind == "number" for name in x.columns):
+            column = self._table.find(name)
+            if isinstance(column, NumberColumn) and (self, name, "number") not in samples:
+                alike[column.cells.dtype, column.is_date, column.decimal, column.is_time][name] = (
+                    column
+                )
+        step = _CELLS_AT_ONCE // len(self._table) + 1
+        for columns in (list(group.values()) for group in alike.values()):
+            for start in range(0, len(columns) if columns[0].style.noun == "number" else 0, step):
+                for sampled in _sample_block(columns[start : start + step], self.train_rows):
+                    samples[self, sampled[0].name, "number"] = sampled
 
     def _fit_input_once(
         self, source: PlannedInput, samples: Samples
@@ -172,7 +195,11 @@ def _pool_pixel_ranges(fields: Sequence[Field], table: Table) -> tuple[Field, ..
     low, high = min(field.low for field in pixels), max(field.high for field in pixels)
     if table[pixels[0].name].cells.dtype == np.uint8 and high > 1:
         low, high = 0.0, 255.0
-    pooled = {field.name: replace(field, low=low, high=high) for field in pixels}
+    pooled = {
+        x.name: Field(x.name, x.kind, (), x.fill, low, high, x.style, x.gap_share, None, x.floor)
+        for x in pixels
+        if x.low != low or x.high != high
+    }
     return tuple(pooled.get(field.name, field) for field in fields)
 
 
@@ -191,6 +218,22 @@ def _sample_column(column: Column, way: str) -> Sampled:
     labels = column.labels() if way == "string" else symbols
     commonest = labels.names[labels.counts.argmax()] if labels.present else None
     return sample, Field(sample.name, "category", gap_share=_gap_share(sample), commonest=commonest)
+
+
+def _sample_block(columns: Sequence[NumberColumn], rows: Indexes) -> list[Sampled]:
+    """Samples columns of one type and style, except those with a gap or a number out of range."""
+    cells = np.array([column.cells for column in columns]).take(rows, axis=1)
+    if cells.dtype not in (np.uint8, np.float32):
+        cells = cells.astype(np.float64, copy=False)
+    is_plain = np.abs(cells).max(axis=1).astype(np.float64) <= LARGEST_NUMBER
+    cells = cells[is_plain]
+    samples = Sample.of_rows([column.name for column in compress(columns, is_plain)], cells)
+    are_whole = (cells == (cells if cells.dtype == np.uint8 else np.rint(cells))).all(axis=1)
+    styles = [replace(columns[0].style, whole=whole) for whole in (False, True)]
+    return [
+        (x, Field(x.name, "number", (), x.median, x.low, x.high, styles[is_whole]))
+        for x, is_whole in zip(samples, are_whole.tolist(), strict=True)
+    ]
 
 
 def _fit_input(

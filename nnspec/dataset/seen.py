@@ -9,13 +9,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import chain
+from itertools import chain, groupby, islice
 
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.repeats import MIXER, are_duplicates_expected, mix_into_hashes
-from nnspec.table import Column, Table, TextColumn
+from nnspec.table import Column, NumberColumn, Table, TextColumn
 
 SPARE_BITS = 13  # beyond those that number the rows: one new row in 2**13 is a false match
 LONG_GAP = 2**16 - 1  # stands for that much of a longer gap
@@ -31,6 +31,7 @@ _MOST_MERGED = 0.001  # the share of distinct rows that a coarse key may confuse
 _MOST_MISSED = 0.02  # the share of seemingly new rows that may be used ones
 _LONG_WHOLE_NUMBER = 1e5  # which six digits may not hold for long
 _SAMPLE_ROWS = 1000
+_CELLS_AT_ONCE = 2**16
 _COMMON_COPIES, _MOST_RARE_SHARE = 10, 0.05
 
 
@@ -63,7 +64,12 @@ class RowHasher:
 
     def _keys_by_column(self, table: Table) -> Iterator[Array]:
         exact = len(self.columns) - len(self.steps)
-        yield from (_cell_hash_keys(table[name]) for name in self.columns[:exact])
+        most = _CELLS_AT_ONCE // max(1, len(table)) + 1
+        for is_bytes, run in groupby(map(table.__getitem__, self.columns[:exact]), _holds_bytes):
+            if not is_bytes:
+                yield from map(_cell_hash_keys, run)
+            while cells := [column.cells for column in islice(run, most)]:
+                yield from _numeric_hash_keys(np.array(cells), is_timed=False)
         for name, step in zip(self.columns[exact:], self.steps, strict=True):
             yield _floored_hash_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
         if self.is_group:  # an identifier needs all its digits
@@ -302,6 +308,11 @@ def _pick_identifying_columns(
 
 def _count_distinct(hashes: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1
+
+
+def _holds_bytes(column: Column) -> bool:
+    is_bytes = type(column) is NumberColumn and column.cells.dtype.type is np.uint8
+    return is_bytes and column.style.noun == "number"
 
 
 def _cell_hash_keys(column: Column) -> Array:

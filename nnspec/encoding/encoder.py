@@ -32,6 +32,19 @@ class Sample:
     gaps: Array = field(default_factory=lambda: np.empty(0, bool))  # for each row
     noun: str = "number"  # or "date" or "time", which are counted in days
 
+    @staticmethod
+    def of_rows(names: Sequence[str], cells: Array) -> list["Sample"]:
+        """Makes a sample of each row of a matrix without gaps, working out their ranges at once."""
+        ordered = np.sort(cells, kind="stable" if cells.dtype == np.uint8 else None)  # by counting
+        count = cells.shape[1]
+        low, high, *middle = ordered[:, [0, -1, (count - 1) // 2, count // 2]].astype(float).T
+        gaps = np.broadcast_to(False, count)
+        samples = [Sample(name, row, (), gaps) for name, row in zip(names, cells, strict=True)]
+        known = low.tolist(), high.tolist(), (np.add(*middle) / 2).tolist()
+        for sample, least, most, median in zip(samples, *known, strict=True):
+            vars(sample).update(low=least, high=most, median=median)  # fills the caches below
+        return samples
+
     @property
     def numbers(self) -> Floats:
         """The numbers as doubles, without the missing ones."""

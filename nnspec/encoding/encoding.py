@@ -51,8 +51,9 @@ class Encoding:
         spans: dict[str, range] = {}
         for form, units in zip(self.forms, self.form_units, strict=True):
             for name in columns_of(form):
-                spans[name] = range(spans.get(name, units).start, units.stop)
-        return {field.name: spans.get(field.name, range(0)) for field in self.fields}
+                spans[name] = range(spans[name].start, units.stop) if name in spans else units
+        nothing = range(0)
+        return {field.name: spans.get(field.name, nothing) for field in self.fields}
 
     @cached_property
     def windows(self) -> tuple[Window, ...]:

@@ -243,11 +243,12 @@ def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
         centred = elementwise(f"{name}_centred", np.subtract, numbers, first.centres)
         mixed = dense(f"{name}_mixed", np.array(first.weights), np.array(first.offsets), centred)
         return elementwise(name, apply_curve, mixed)
+    names = [piece.columns[0] for piece in pieces for _ in piece.offsets]
     return elementwise(
         name,
         lambda x, centre, weight, offset: apply_curve((x - centre) * weight + offset),
-        raw.numbers(list_keys(lambda piece: piece.columns[0])),
-        for_each_unit(lambda piece: piece.centres[0]),
-        np.concatenate([np.ravel(piece.weights) for piece in pieces]),
-        np.concatenate([piece.offsets for piece in pieces]),
+        raw.numbers(names if len(pieces) > 1 else names[:1]),
+        [piece.centres[0] for piece in pieces for _ in piece.offsets],
+        np.array([weight for piece in pieces for (weight,) in piece.weights]),
+        np.array([offset for piece in pieces for offset in piece.offsets]),
     )

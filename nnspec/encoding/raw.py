@@ -103,11 +103,11 @@ def clip_units(units: Operation) -> Operation:
 
 def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
     """Builds the input units of all the forms, keeping those that `one_hot` marks as indexes."""
-    starts = accumulate((piece.size for piece in pieces), initial=0)
-    spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
     numbers = build_dense_units(list(compress(pieces, np.logical_not(one_hot))), raw)
     if not (coded := list(compress(pieces, one_hot))):
         return Units.of(numbers)
+    starts = accumulate((piece.size for piece in pieces), initial=0)
+    spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
     sizes = [piece.size for piece in coded]
 
     def find_active_unit(code: Any, size: Any, first: Any) -> Any:
@@ -124,10 +124,10 @@ def build_dense_units(pieces: Sequence[Piece], raw: Any) -> Operation:
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     start = 0
     for piece in pieces:
-        key = batch_key(piece)
+        key, stop = batch_key(piece), start + piece.size
         groups[key].append(piece)
-        places[key] += range(start, start + piece.size)
-        start += piece.size
+        places[key] += range(start, stop)
+        start = stop
     clipped = [clip_units(build_batched_units(group, raw)) for group in groups.values()]
     grouped = join("units", clipped)
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped

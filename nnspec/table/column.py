@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import compress, count
 from typing import Any, Literal, Self, cast
 
@@ -40,6 +40,7 @@ _SAMPLE_ROWS, _FEWEST_SAMPLED = 400, 30
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
 _ROUNDED = re.compile(r"\d[eE]|\.\d*[1-9]")  # an exponent or a fraction
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
+_make_style = cache(Style)  # thousands of columns then share one
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,7 +268,7 @@ class NumberColumn(Column):
 
     @property
     def style(self) -> Style:
-        return Style(self.is_date, self.decimal, is_time=self.is_time)
+        return _make_style(self.is_date, self.decimal, is_time=self.is_time)
 
     @property
     def missing(self) -> Array:
@@ -285,7 +286,8 @@ class NumberColumn(Column):
 
     def compact_numbers(self, style: Style | None = None) -> Array:
         is_plain = not self.is_date and (style is None or style.noun == "number")
-        is_compact = self.cells.dtype in (np.uint8, np.float32) and not self._has_infinity
+        stored = self.cells.dtype.type
+        is_compact = stored is np.uint8 or (stored is np.float32 and not self._has_infinity)
         return self.cells if is_plain and is_compact else self.numbers(style)
 
     def offsets(self, style: Style | None = None) -> Floats | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import NoneType
 
 import numpy as np
 
@@ -61,8 +62,10 @@ def _has_decimal_points(table: Table) -> bool:
 
 def has_decimal_commas(table: Table) -> bool:
     def has_commas(column: Column) -> bool:
+        if isinstance(column, NumberColumn):
+            return column.decimal == ","
         words = _vocabulary_if_numeric(column)
-        return "," in "".join(words.spellings) if words else isinstance(column, NumberColumn)
+        return words is not None and "," in "".join(words.spellings)
 
     candidates = (x for x in table.columns if has_commas(x) and x.style.decimal == ",")
     return any(not np.isnan(x.loose_numbers()).all() and x.kind == "number" for x in candidates)
@@ -123,7 +126,9 @@ class _StyleEvidence:
         self._has_commas = self._has_commas or has_decimal_commas(chunk)
         is_open = False
         for name, known in self._known.items():
-            if name not in chunk or known.dates or len(self._possible.get(name, ())) == 1:
+            if type(chunk.find(name)) in (NoneType, NumberColumn):  # neither has spellings
+                continue
+            if known.dates or len(self._possible.get(name, ())) == 1:
                 continue
             suited, differ = _best_styles(chunk[name], known)
             if suited:

@@ -51,7 +51,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.places.lines)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
@@ -59,7 +59,7 @@ class Table:
     def span(self) -> Span:
         return Span(self.places.files[0])
 
-    @property
+    @cached_property
     def pixels(self) -> frozenset[str]:
         """The names of the pixels' columns, which are not judged one by one."""
         return self.picture.names if self.picture else frozenset()
@@ -79,7 +79,8 @@ class Table:
 
     def find(self, name: str) -> Column | None:
         """Finds a column by its exact name, or else ignoring case and outer spaces."""
-        column = self._by_name.get(name, self._by_name.get(self.aliases.get(name, name)))
+        if (column := self._by_name.get(name)) is None:
+            column = self._by_name.get(self.aliases.get(name, name))
         return self._by_loose_name.get(loosely(name)) if column is None else column
 
     def __contains__(self, name: str) -> bool:

@@ -168,7 +168,9 @@ def _list_inputs(
     reads = partial(columns.lineage.origins, present=True)
     answers = {origin: name for name in targets for origin in reads([name])}
     if "inputs" not in context.settings:
-        names = (name for name in columns.table.names if answers.keys().isdisjoint(reads([name])))
+        made = columns.derived.keys()
+        telling = {name for name in made if not answers.keys().isdisjoint(reads([name]))}
+        names = (x for x in columns.table.names if x not in answers and x not in telling)
         return context.default("inputs", dict.fromkeys(names))
     # A target that is made from several columns is given away only by them all.
     copied = _find_copied_targets([pair for pair in listed if pair[0] not in ignored], set(targets))
