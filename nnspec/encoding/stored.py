@@ -37,7 +37,11 @@ store, restore_value = _CODEC.dump, _CODEC.load
 
 def restore_encoding(stored: Any) -> Encoding:
     """Restores an encoding. Raises ValueError for anything that `store` could not have written."""
-    encoding: Encoding = restore_value(stored, Encoding)
+    return check_encoding(restore_value(stored, Encoding))
+
+
+def check_encoding(encoding: Encoding) -> Encoding:
+    """Returns a restored encoding, or raises ValueError if its parts do not fit together."""
     if not all(_check_consistency(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
@@ -62,6 +66,8 @@ def _check_consistency(encoding: Encoding) -> Iterator[bool]:
 
 def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
     match form:
+        case Affine(columns=(column,), centres=(_,), weights=((_,),), offsets=(_,), curve=None):
+            return kinds.get(column) == "number"  # most of a wide model is these
         case Affine(columns, centres, weights, offsets, curve):
             reads_numbers = {kinds.get(name) for name in columns} == {"number"}
             is_matrix = {len(row) for row in weights} == {len(columns)} == {len(centres)}

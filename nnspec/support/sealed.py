@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from nnspec.arrays import Array
+from nnspec.support.runs import fold_runs, unfold_runs
 
 BLANK = b"0" * 64
 
@@ -34,7 +35,8 @@ class NewerFile(Exception):
 
 def seal(key: str, record: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
     """Makes a file's content. `record` must have a `version`, and gains the `checksum`."""
-    whole = {"checksum": BLANK.decode(), **record}
+    folded, runs = fold_runs(dict(record))
+    whole = {"checksum": BLANK.decode(), **folded, **({"runs": runs} if runs else {})}
     text = json.dumps(whole, sort_keys=True, separators=(",", ":"), allow_nan=False)
     # safetensors scrambles an array that is a view.
     arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
@@ -56,6 +58,7 @@ def unseal(
             record = _record((file.metadata() or {}).get(key), newest)
             if record["version"] >= sealed_since:
                 _verify(path, record["checksum"])
+            _unfold(record)
             return record, {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError):
         if looks_ours:
@@ -76,6 +79,13 @@ def _record(text: str | None, newest: int) -> dict[str, Any]:
     if version not in range(1, newest + 1) or "checksum" not in record:
         raise DamagedFile("its record lacks a version or a checksum")
     return dict(record)
+
+
+def _unfold(record: dict[str, Any]) -> None:
+    try:
+        unfold_runs(record, record.pop("runs", []))
+    except ValueError as fault:
+        raise DamagedFile(str(fault)) from None
 
 
 def _finite(spelling: str) -> float:

@@ -34,7 +34,9 @@ class Codec:
             return tag | {part.name: self.dump(getattr(value, part.name)) for part in fields(value)}
         if isinstance(value, Mapping):
             return {key: self.dump(item) for key, item in value.items()}
-        return [self.dump(item) for item in value] if isinstance(value, tuple | list) else value
+        if isinstance(value, tuple | list):
+            return [item if type(item) is str else self.dump(item) for item in value]
+        return value
 
     def load(self, data: Any, annotation: Any) -> Any:
         """Rebuilds what `dump` made of a value of this type, or raises ValueError."""

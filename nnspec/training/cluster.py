@@ -17,7 +17,7 @@ import distributed
 
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, SpecError, error
-from nnspec.encoding.stored import restore_encoding, store
+from nnspec.encoding.column_runs import pack_encoding, unpack_encoding
 from nnspec.engines import CompiledTask, EpochLoop, Halt
 from nnspec.engines.allowance import override_allowance
 from nnspec.engines.epoch_loop import Job, Snapshot
@@ -68,7 +68,9 @@ class Cluster(ExitStack):
         tell: Callable[[Diagnostic], None],
     ) -> None:
         """Trains the loop on a worker for a few seconds, and updates `loop` with the result."""
-        order = WorkOrder(name, setup.plan, setup.train_rows, store(setup.encoding), loop.job)
+        order = WorkOrder(
+            name, setup.plan, setup.train_rows, pack_encoding(setup.encoding), loop.job
+        )
         snapshot = loop.snapshot() if loop.seconds else None
         try:
             future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
@@ -152,7 +154,7 @@ class WorkOrder:
     name: str
     plan: Plan
     rows: Indexes
-    encoding: dict[str, Any]
+    encoding: tuple[dict[str, Any], dict[str, Any]]  # its record and its tensors
     job: Job
 
 
@@ -178,7 +180,7 @@ class WorkerStore(distributed.WorkerPlugin):
             return compiled_task
 
     def _compile_task(self, order: WorkOrder) -> CompiledTask:
-        encoding = restore_encoding(order.encoding)
+        encoding = unpack_encoding(order.encoding[0], dict(order.encoding[1]))
         return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
 
 

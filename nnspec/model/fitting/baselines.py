@@ -70,7 +70,10 @@ def fit_baselines(
             classes = some.astype(np.intp)
             linear += [regression.logistic(classes, count)] if is_needed else [nothing] * count
     links = {name: loss.link for name, loss in losses.items()}
-    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), links)
+    weights = np.column_stack(linear)
+    if is_picture and abs(weights).max() < np.finfo(np.float32).max:  # which halves them on disk
+        weights = weights.astype(np.float32).astype(np.float64)
+    return Baselines(plain, np.concatenate(trivial), weights, links)
 
 
 def _sample_rows(encoding: Encoding, rows: Indexes, examples: int, is_picture: bool) -> Indexes:

@@ -18,7 +18,8 @@ from nnspec.dataset.open_times import are_open_times_valid
 from nnspec.dataset.seen import RowHasher, RowHashSet, RowUse, SeenRows
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.encoding import Encoding
-from nnspec.encoding.stored import restore_encoding, restore_value, store
+from nnspec.encoding.column_runs import narrow_exactly, pack_encoding, unpack_encoding
+from nnspec.encoding.stored import restore_value, store
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, linear_encoding, target_slices
@@ -57,7 +58,9 @@ def save(model: ModelParts, path: Path) -> None:
         tensors |= arrays
     layer_steps.check_savable(layers, model.network, len(model.committee.members))
     check_destination(path)
-    write_file(path, pack_model(_model_record(model) | {"layers": layers}, tensors))
+    encoding, numbers = pack_encoding(model.encoding)
+    whole = _model_record(model) | {"encoding": encoding, "layers": layers}
+    write_file(path, pack_model(whole, tensors | numbers))
 
 
 def pack_model(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
@@ -97,15 +100,13 @@ def _model_record(model: ModelParts) -> dict[str, Any]:
     plain = {
         **{key: getattr(source.data, key) for key in _OF_THE_DATA},
         **{key: getattr(source, key) for key in _OF_THE_SOURCE},
-        "picture": source.picture
-        and {"shape": source.picture.shape, "columns": source.picture.columns},
+        "picture": source.picture,
         "typical": source.typical.cells,
         "dummies": source.typical.dummies,
         "seen": {"is_complete": seen.is_complete, "spared": seen.spared, "sets": sets},
     }
     return {
         **Codec().dump(plain),
-        "encoding": store(model.encoding),
         "voting": model.committee.voting,
         "baselines": baselines and {"links": {k: v.to_json() for k, v in baselines.links.items()}},
         "styles": {name: store(style) for name, style in source.styles.items()},
@@ -146,7 +147,8 @@ def _model_tensors(model: ModelParts) -> dict[str, Array]:
     for index, parameters in enumerate(model.network.unpack(model.committee.members).values()):
         tensors |= {f"layers.{index}.{name}": part.copy() for name, part in parameters.items()}
     if baselines := model.baselines:
-        tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": baselines.linear}
+        linear = narrow_exactly(baselines.linear, np.float32)
+        tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": linear}
     return tensors
 
 
@@ -172,10 +174,17 @@ def restore(path: Path, plugins: PluginFiles) -> ModelParts:
 
 @cache
 def _schema_validator() -> Any:
-    from jsonschema import Draft202012Validator
+    from jsonschema import Draft202012Validator, validators
+
+    def check_items(validator: Any, items: Any, instance: Any, schema: Any) -> Any:
+        """Passes a list of names at once, which the library would descend into one by one."""
+        are_names = isinstance(instance, list) and {*map(type, instance)} == {str}
+        if not (are_names and items == {"type": "string"}):
+            yield from Draft202012Validator.VALIDATORS["items"](validator, items, instance, schema)
 
     schema = files("nnspec.model") / "model.schema.json"
-    return Draft202012Validator(json.loads(schema.read_bytes()))
+    extend: Any = validators.extend
+    return extend(Draft202012Validator, {"items": check_items})(json.loads(schema.read_bytes()))
 
 
 def _require(condition: object, cause: str) -> None:
@@ -184,7 +193,7 @@ def _require(condition: object, cause: str) -> None:
 
 
 def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -> ModelParts:
-    encoding, stored = restore_encoding(record["encoding"]), record["layers"]
+    encoding, stored = unpack_encoding(record["encoding"], tensors), record["layers"]
     seen = _restore_seen_rows(record["seen"], tensors)
     _require(layer_steps.is_within_limits(stored), "its layers' steps are too many or too large")
     layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
@@ -205,7 +214,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     committee = Committee(np.hstack(parts), tensors["votes"].astype(np.float64), record["voting"])
     baselines = None
     if plain:
-        fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
+        fitted = tensors["baselines.trivial"], tensors["baselines.linear"].astype(np.float64)
         links = {k: _restore_formula(v) for k, v in record["baselines"].get("links", {}).items()}
         baselines = Baselines(plain, *fitted, links)
     plugins = {

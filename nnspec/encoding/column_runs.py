@@ -1,0 +1,114 @@
+"""Stores an encoding with each run of like number columns as one record and a few tensors."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnspec.arrays import Array
+from nnspec.encoding.encoding import Encoding
+from nnspec.encoding.forms import Affine, Field, Form
+from nnspec.encoding.stored import check_encoding, restore_value, store
+from nnspec.support.runs import SHORTEST_RUN
+from nnspec.table.limits import MOST_UNITS
+
+_LONGEST_CYCLE = 4  # numbers, as the channels of a picture take turns
+_NUMBERS = {
+    "fields": ("fill", "low", "high", "gap_share"),
+    "forms": ("centres", "weights", "offsets"),
+}
+_MALFORMED = "its runs of columns are malformed or too long"
+
+
+def pack_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Returns an encoding's record, and the tensors that hold the numbers of its runs."""
+    record, tensors = store(replace(encoding, fields=(), forms=())), {}
+    for part, numbers in _NUMBERS.items():
+        room = MOST_UNITS
+        for likeness, group in groupby(getattr(encoding, part), _find_likeness):
+            run = list(group)
+            if likeness is None or not SHORTEST_RUN <= len(run) <= room:
+                record[part] += store(run)
+                continue
+            room -= len(run)
+            for name in numbers:
+                values = np.array([getattr(item, name) for item in run], np.float64).ravel()
+                tensors[f"{part}.{len(record[part])}.{name}"] = _shorten(values)
+            names = [x.name if isinstance(x, Field) else x.columns[0] for x in run]
+            record[part].append({"type": "run", "first": store(run[0]), "columns": names})
+    return record, tensors
+
+
+def _find_likeness(item: Field | Form) -> Hashable:
+    """Returns what the members of a run must share, or None for an item that cannot be in one."""
+    if isinstance(item, Field) and item.kind == "number":
+        return item.style, item.floor, item.categories, item.commonest
+    if isinstance(item, Affine) and len(item.columns) == item.size == 1:
+        return item.curve, item.label
+    return None
+
+
+def _shorten(values: Array) -> Array:
+    """Returns one turn of any short cycle in the numbers, in the narrowest type that is exact."""
+    bits, cycles = values.view(np.uint64), range(1, _LONGEST_CYCLE + 1)
+    values = values[: next((n for n in cycles if (bits[n:] == bits[:-n]).all()), len(values))]
+    return narrow_exactly(values, np.float16, np.float32)
+
+
+def narrow_exactly(values: Array, *dtypes: DTypeLike) -> Array:
+    """Returns the numbers in the first of these types that holds them all, or else as they are."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrower = (values.astype(dtype) for dtype in dtypes)
+        return next((x for x in narrower if (x == values).all()), values)
+
+
+def unpack_encoding(record: Any, tensors: dict[str, Array]) -> Encoding:
+    """Restores and checks an encoding, taking its runs' numbers out of `tensors`."""
+    if not all(isinstance(record.get(part), list) for part in _NUMBERS):
+        raise ValueError("it has a malformed encoding")
+    rest = restore_value(record | {"fields": [], "forms": []}, Encoding)
+    fields = tuple(_restore_items(record, "fields", Field, _repeat_field, tensors))
+    forms = tuple(_restore_items(record, "forms", Form, _repeat_form, tensors))
+    return check_encoding(Encoding(fields, forms, rest.targets))
+
+
+def _restore_items(
+    record: Any, part: str, kind: Any, repeat: Callable[..., Any], tensors: dict[str, Array]
+) -> Iterator[Any]:
+    room = MOST_UNITS
+    for place, item in enumerate(record[part]):
+        match item:
+            case {"type": "run", "first": stored, "columns": list(names)} if len(item) == 3:
+                first, room = restore_value(stored, kind), room - len(names)
+                if room < 0 or {*map(type, names)} != {str} or _find_likeness(first) is None:
+                    raise ValueError(_MALFORMED)
+                arrays = (tensors.pop(f"{part}.{place}.{name}", None) for name in _NUMBERS[part])
+                yield from repeat(first, names, *(_lengthen(x, len(names)) for x in arrays))
+            case _:
+                yield restore_value(item, kind)
+
+
+def _lengthen(values: Array | None, count: int) -> list[float]:
+    is_vector = values is not None and values.ndim == 1 and values.dtype.kind == "f"
+    if values is None or not (is_vector and 0 < len(values) <= count and np.isfinite(values).all()):
+        raise ValueError(_MALFORMED)
+    numbers: list[float] = values.tolist()
+    return (numbers * -(-count // len(numbers)))[:count]
+
+
+def _repeat_field(first: Field, names: Sequence[str], *numbers: list[float]) -> list[Field]:
+    shared = first.commonest, first.floor
+    return [
+        Field(name, first.kind, first.categories, fill, low, high, first.style, gaps, *shared)
+        for name, fill, low, high, gaps in zip(names, *numbers, strict=True)
+    ]
+
+
+def _repeat_form(first: Affine, names: Sequence[str], *numbers: list[float]) -> list[Affine]:
+    return [
+        Affine((name,), (centre,), ((weight,),), (offset,), first.curve, first.label)
+        for name, centre, weight, offset in zip(names, *numbers, strict=True)
+    ]
