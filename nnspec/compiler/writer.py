@@ -13,7 +13,7 @@ from nnspec.dataset.time_advice import write_time_line
 from nnspec.language.formatter import format_spec
 from nnspec.language.printer import block_text, join_statements
 from nnspec.language.vocabulary import numbered
-from nnspec.plan import Calculated, Call, Derived, Matrix, Part, Plan, PlannedLayer, Target, Train
+from nnspec.plan import Call, Derived, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.table.dates import format_date
 from nnspec.wording import as_column, as_string, escaped, wrapped
@@ -77,7 +77,7 @@ class SpecWriter:
         self.positions = {name: position for position, name in enumerate(names)}
         self.predicted = {name for target in plan.targets for name in target.columns}
         made = plan.data.derived
-        self.formulas = {column.name for column in made if isinstance(column, Calculated)}
+        self.formulas = {column.name for column in made if not isinstance(column, Derived)}
         steps = [column for column in made if isinstance(column, Derived)]
         self.lets = [column for column in steps if column.operation == "copy"]
         self.derived = {column.name: column for column in steps if column.operation != "copy"}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnspec.arrays import Array, Partition
+from nnspec.dataset.crosses import CrossedColumn
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.leaks import find_target_summands, find_unfit_inputs, is_sum_a_leak
@@ -150,7 +151,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
         check_category_count(column, distinct)
         if len(dataset.main_rows) < len(column):  # in the other files, `Yes` matches `yes`
             column = respell_as_labels(column, column.take(dataset.main_rows).labels().present)
-        strays = list(warn_of_label_variants(column))
+        # The parts of a cross have warnings of their own.
+        strays = [] if isinstance(column, CrossedColumn) else list(warn_of_label_variants(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays
     message = f"`{name}` {'has the same value' if distinct else 'is empty'} in every row"

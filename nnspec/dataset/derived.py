@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import compress
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats
+from nnspec.dataset.crosses import cross_columns
 from nnspec.dataset.timeline import Lookback, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
-from nnspec.plan import Calculated, Derived, MadeColumn, Operand
+from nnspec.plan import Calculated, Crossed, Derived, MadeColumn, Operand
 from nnspec.table import MISSING, Column, NumberColumn, Places, Table
 from nnspec.wording import brief, joined
 
@@ -60,19 +62,33 @@ class Lineage:
             name = made.source
         return None if made else name
 
+    def find_cross(self, name: str) -> Crossed | None:
+        """Returns the cross that `name` is or copies, if there is one."""
+        while isinstance(made := self.by_name.get(name), Derived) and made.operation == "copy":
+            name = made.source
+        return made if isinstance(made, Crossed) else None
+
     def list_numeric_sources(self) -> list[str]:
-        """Gives the data's columns that a formula or a `change` takes as numbers."""
+        """Gives the data's columns that a formula, a cross or a `change` takes as numbers."""
         names: list[str] = []
         for made in self.derived:
             if isinstance(made, Calculated):
                 names += (operand.column for operand in made.operands if operand.label is None)
+            elif isinstance(made, Crossed):
+                names += compress(made.sources, made.are_numbers)
             elif made.operation == "change":
                 names.append(made.source)
         return list(dict.fromkeys(filter(None, map(self.original, names))))
 
     def compared_labels(self) -> dict[str | None, list[str]]:
-        """Gives the labels that formulas look for in each of the data's columns."""
+        """Gives the labels that formulas look for in each of the data's columns.
+
+        A column whose labels only a cross reads has an empty list.
+        """
         labels: dict[str | None, list[str]] = {}
+        for cross in (made for made in self.derived if isinstance(made, Crossed)):
+            parts = zip(cross.sources, cross.are_numbers, strict=True)
+            labels |= {self.original(name): [] for name, is_number in parts if not is_number}
         for made in (made for made in self.derived if isinstance(made, Calculated)):
             for operand in made.operands:
                 if operand.label is not None:
@@ -136,6 +152,8 @@ def derive_columns(
             continue
         if isinstance(made, Calculated):
             column = _calculate_column(made, find, table.places)
+        elif isinstance(made, Crossed):
+            column = cross_columns(made, list(map(find, made.sources)))
         else:
             source = find(made.source)
             column = earlier(source, made) if earlier and made.steps else source

@@ -108,7 +108,7 @@ def _invert_made_column(
     lineage: Lineage, name: str, known: Collection[str], looked_back: Collection[str]
 ) -> Iterator[tuple[MadeColumn, MadeColumn | None]]:
     """Yields each step that undoes the making of a column, with any lag that the step needs."""
-    while made := lineage.by_name.get(name):
+    while isinstance(made := lineage.by_name.get(name), Derived | Calculated):
         sources = (source for source in made.sources if source not in known)
         origins = {x: set(lineage.origins([x], present=True)).difference(known) for x in sources}
         unknown = [source for source, unknowns in origins.items() if unknowns]

@@ -12,7 +12,7 @@ from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
 from nnspec.dataset.time_advice import advise_writing_lines, write_time_line
 from nnspec.dataset.timeline import SLACK, Lookback, Timeline, distances_between, series_of, spacing
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.plan import Data, Derived, Fill, MadeColumn, Time
+from nnspec.plan import Calculated, Data, Derived, Fill, MadeColumn, Time
 from nnspec.table import Column, Table
 from nnspec.table.dates import HALF_SECOND, weekday
 from nnspec.wording import counted, joined
@@ -116,10 +116,10 @@ def choose_gap_fills(
     def fill_of(name: str) -> Fill:
         if name not in fills:
             made = lineage.by_name.get(name)
-            if made is None:
-                fills[name] = _choose_gap_fill(table[name], name in targets)
-            elif isinstance(made, Derived):
+            if isinstance(made, Derived):
                 fills[name] = fill_of(made.source)
+            elif not isinstance(made, Calculated):
+                fills[name] = _choose_gap_fill(table[name], name in targets)
             else:  # a formula of amounts is an amount, unless it compares or rounds them
                 operations = {node[0] for node in made.formula["nodes"]}
                 last = made.formula["nodes"][made.formula["outputs"]["value"]][0]

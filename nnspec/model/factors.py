@@ -2,7 +2,8 @@
 
 Explanations change the slots of factors: the columns that can each change while the others stay.
 An input is a factor, unless `let` makes it from a column that another input reads too. With
-`speed` and its square as inputs, the one factor is `speed`, and the square follows it.
+`speed` and its square as inputs, the one factor is `speed`, and the square follows it. A cross
+is never a factor: its parts are.
 """
 
 from collections import Counter
@@ -14,12 +15,13 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset import Lineage
+from nnspec.dataset.crosses import Combinations
 from nnspec.dataset.derived import calculate_offsets, evaluate_formula, formula_of, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import category_codes
 from nnspec.graph.revision import Changes
-from nnspec.plan import Calculated, Derived, MadeColumn, Operand
-from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
+from nnspec.plan import Calculated, Crossed, Derived, MadeColumn, Operand
+from nnspec.table import Column, NumberColumn, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.literals import MOST_ROWS, CellCache
 
 Cell = float | str  # a number or a label
@@ -39,16 +41,24 @@ class InputSlots:
         letters = [f"{window.column}[{at:+}]" for window in raw.windows for at in window.offsets]
         self._fields = [*raw.number_fields, *raw.category_fields]
         self._numbers, self._inputs = len(raw.number_fields), len(self._fields) + len(letters)
-        self._operands = list(dict.fromkeys(x for column in formulas for x in column.operands))
+        crosses = {
+            slot: _read_cross(cross, field)
+            for slot, field in enumerate(self._fields)
+            if (cross := lineage.find_cross(field.name))
+        }
+        operands: list[Field | Operand] = [x for column in formulas for x in column.operands]
+        operands += (part for _, parts in crosses.values() for part in parts)
+        self._operands = list(dict.fromkeys(operands))
         self.readers: list[Field | Operand] = [*self._fields, *self._operands]  # with no window
         places = {operand: self._inputs + place for place, operand in enumerate(self._operands)}
         # Each formula's column, with the slots of its operands.
         self.formulas = [(column, [places[x] for x in column.operands]) for column in formulas]
+        self._crosses = [(at, x, [places[y] for y in parts]) for at, (x, parts) in crosses.items()]
         self._coders = {
             slot: CellCache(partial(_numbers_to_codes, self._fields[slot]))
             for slot in range(self._numbers, len(self._fields))
         }
-        read = [*(x.name for x in self._fields), *letters, *(x.column for x in self._operands)]
+        read = [*(x.name for x in self._fields), *letters, *map(_column_of, self._operands)]
         self.columns = list(map(self._original_name, read))  # the factor or formula in each slot
         self.slots: dict[str, list[int]] = {}
         for slot, name in enumerate(self.columns):
@@ -56,7 +66,7 @@ class InputSlots:
         inputs = [field.name for field in encoding.fields if field.kind != "string"]
         self.names = lineage.origins([*inputs, *letters])  # the columns that are not made
         # The slots of the dates' offsets from UTC, each with a name for its cell.
-        offset_slots = (slot for operand, slot in places.items() if operand.part == "offset")
+        offset_slots = (at for x, at in places.items() if getattr(x, "part", None) == "offset")
         self.offsets = {slot: f"offset({self.columns[slot]})" for slot in offset_slots}
 
     def _original_name(self, name: str) -> str:
@@ -67,7 +77,7 @@ class InputSlots:
     def read(self, table: Table) -> list[Array]:
         """Returns the slots' arrays, from rows that already have their made columns."""
         inputs = self._encoding.raw.read(table, starts := self._encoding.starts(table))
-        operands = [operand_values(x, table[x.column]) for x in self._operands]
+        operands = [_read_operand(x, table[_column_of(x)]) for x in self._operands]
         operands = operands if starts is None else [np.repeat(x, np.diff(starts)) for x in operands]
         numbers = (np.asarray(cells, np.float64) for cells in inputs["numbers"])
         return [*numbers, *inputs["codes"], *operands]
@@ -89,6 +99,8 @@ class InputSlots:
         """Works out the made columns' slots, and returns the graph's inputs."""
         for made, operands in self.formulas:
             self._update_made_slots(slots, made, [slots[slot] for slot in operands])
+        for cross, combinations, parts in self._crosses:
+            slots[cross] = combinations.find([slots[slot] for slot in parts])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
 
     def mark_gaps(self, slots: Floats) -> Array:
@@ -108,6 +120,9 @@ class InputSlots:
             if not changed.keys().isdisjoint(operands):
                 values = [changed.get(slot, slots[slot][rows]) for slot in operands]
                 self._update_made_slots(changed, made, values)
+        for cross, combinations, parts in self._crosses:
+            if not changed.keys().isdisjoint(parts):
+                changed[cross] = combinations.find([changed.get(x, slots[x][rows]) for x in parts])
         first, last = self._numbers, self._inputs
         codes = {slot - first: values for slot, values in changed.items() if first <= slot < last}
         return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
@@ -134,9 +149,33 @@ class IndependentInputs(InputSlots):
         super().__init__(encoding, _dependent_columns(inputs, derived))
 
 
+def _read_cross(cross: Crossed, field: Field) -> tuple[Combinations, list[Field | Operand]]:
+    """Returns the combinations that an input knows, and what reads each of their parts."""
+    combinations, exact = Combinations(cross, field.categories), Style(exact_case=True)
+    parts = zip(cross.sources, cross.are_numbers, combinations.labels, strict=True)
+    return combinations, [
+        Operand(name) if is_number else Field(name, "category", labels, style=exact)
+        for name, is_number, labels in parts
+    ]
+
+
+def _column_of(reader: Field | Operand) -> str:
+    return reader.name if isinstance(reader, Field) else reader.column
+
+
+def _read_operand(reader: Field | Operand, column: Column) -> Array:
+    if isinstance(reader, Field):
+        return category_codes(reader, column)
+    return operand_values(reader, column)
+
+
 def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
-    """Returns the made columns that share a source with another input. A lag is never one."""
-    made_in_row = [made for made in derived if isinstance(made, Calculated) or not made.steps]
+    """Returns the crosses, and the made columns that share a source with another input.
+
+    A lag is never one.
+    """
+    made_in_row = [made for made in derived if not (isinstance(made, Derived) and made.steps)]
+    find_cross = Lineage(derived).find_cross
     behind: dict[str, set[str]] = {}
 
     def origins(name: str) -> set[str]:
@@ -147,7 +186,8 @@ def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> 
     factors, shared = set(inputs), []
     readers = Counter(origin for name in factors for origin in origins(name))
     for made in reversed(made_in_row):
-        if made.name in factors and any(readers[origin] > 1 for origin in origins(made.name)):
+        is_shared = made.name in factors and any(readers[x] > 1 for x in origins(made.name))
+        if is_shared or (made.name in factors and find_cross(made.name)):
             sources = set(made.sources) - factors
             readers.subtract(origins(made.name))
             readers.update(origin for name in sources for origin in origins(name))

@@ -39,7 +39,7 @@ class Source:
     typical: TypicalRow = field(default_factory=TypicalRow)
     absent_weights: int = 0  # of each member, which a mask or `biases none` fixes at 0
     seen: SeenRows = SeenRows()  # noqa: RUF009 (frozen)
-    # All that training had in each column that a formula compares with a label.
+    # All that training had in each column that a formula compares with a label, or a cross reads.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that were renamed
     picture: Picture | None = None  # that each training row held
@@ -158,6 +158,8 @@ class StyleReader:
         targets = () if encoding.windows else encoding.targets
         self._labels = {x.name: x.classes for x in targets if x.classes and not x.style.exact_case}
         self._labels |= source.labels
+        compared = source.lineage.compared_labels()  # a cross reports its own unseen values
+        self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""
@@ -180,7 +182,7 @@ class StyleReader:
         picture = table.picture or self._source.picture
         table = replace(table, columns=tuple(columns.values()), picture=picture)
         if surprises:
-            surprises.count_unseen_in_formulas(table, self._source.labels)
+            surprises.count_unseen_in_formulas(table, self._compared)
         return table
 
     def _check_pixel_count(self, table: Table) -> None:

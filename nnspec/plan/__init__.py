@@ -77,7 +77,16 @@ class Calculated:
         return tuple(operand.column for operand in self.operands)
 
 
-MadeColumn = Derived | Calculated
+@dataclass(frozen=True)
+class Crossed:
+    """A category for each combination of some columns, named as it is written: `cross(a, b)`."""
+
+    name: str
+    sources: tuple[str, ...]
+    are_numbers: tuple[bool, ...]  # whether each is told apart by its value, or else by its label
+
+
+MadeColumn = Derived | Calculated | Crossed
 
 
 @dataclass(frozen=True)

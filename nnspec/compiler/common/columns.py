@@ -7,13 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from nnspec.compiler.common.functions import FUNCTIONS
+from nnspec.compiler.common.functions import FUNCTIONS, OTHER_FUNCTIONS
 from nnspec.compiler.common.values import MAX_LAGS, error_with_fix, group_of, whole, wrong
 from nnspec.dataset import Lineage, keep_needed_columns
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.advice import unknown
 from nnspec.language.tree import ColumnRange, Invocation, Named, Number, String, Syntax, Value, Word
-from nnspec.plan import Data, Derived, Kind, MadeColumn
+from nnspec.plan import Crossed, Data, Derived, Kind, MadeColumn
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.table import loosely
@@ -162,7 +162,7 @@ class Columns:
     def _select_lags_or_changes(self, call: Invocation) -> list[str]:
         if call.name.key not in DERIVATIONS:
             fault = unknown("function", call.name.text, call.name.span, DERIVATIONS)
-            if call.name.key in FUNCTIONS:
+            if call.name.key in FUNCTIONS or call.name.key in OTHER_FUNCTIONS:
                 message = f"`{call.name}` stands only in `let` and `where`"
                 advice = f"write `let NAME = {brief(call)}`, and use that name"
                 fault = Diagnostic("misplaced", message, call.name.span, advice)
@@ -173,6 +173,7 @@ class Columns:
     def derive(self, call: Invocation, sources: Mapping[str, Kind]) -> list[str]:
         """Makes the columns that a call of `change`, `lag` or `lags` gives for these sources."""
         operation = call.name.key
+        self.refuse_crosses(sources, call, "cross earlier values instead: `cross(lag(a, 1), b)`")
         if operation == "change":
             if text := [name for name, kind in sources.items() if kind != "number"]:
                 message = f"`change` takes numbers, but `{text[0]}` holds categories"
@@ -185,6 +186,15 @@ class Columns:
             for name in sources
             for step in range(1 if operation == "lags" else steps, steps + 1)
         ]
+
+    def refuse_crosses(self, names: Iterable[str], place: Syntax, advice: str) -> None:
+        """Raises an error if one of the columns is a cross, which only another cross can read."""
+        for name in names:
+            while isinstance(made := self.derived.get(name), Derived):
+                name = made.source
+            if isinstance(made, Crossed):
+                message = f"`{brief(name)}` makes categories that only `cross` can take"
+                raise error("wrong-kind", message, place.span, advice)
 
     def add(self, place: Syntax, made: MadeColumn) -> str:
         if made.name in self.raw or self.derived.get(made.name, made) != made:

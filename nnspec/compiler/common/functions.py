@@ -123,10 +123,11 @@ FUNCTIONS = {
         gives="date",
     ),
 }
-# These look at gaps or at other rows, so the expression's reader works them out itself.
+# These look at gaps or at labels, so the expression's reader works them out itself.
 OTHER_FUNCTIONS = {
     "if": ("if(area > 0, price / area, 0)", "One of two values, by a condition"),
     "missing": ("missing(income)", "1 where the value is missing, else 0"),
+    "cross": ("cross(city, role)", "A category for each combination"),
 }
 CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0}
 

@@ -42,7 +42,7 @@ from nnspec.language.tree import (
     Syntax,
     Word,
 )
-from nnspec.plan import Calculated, Derived, Kind, Noun, Operand
+from nnspec.plan import Calculated, Crossed, Derived, Kind, Noun, Operand
 from nnspec.table import Column
 from nnspec.table.dates import parse_time
 from nnspec.table.limits import LARGEST_NUMBER
@@ -53,6 +53,8 @@ from nnspec.wording import as_column, as_string, brief, counted, escaped, listed
 Holds = Noun | Literal["category"]
 MOST_TERMS = 50_000  # in all of a spec's expressions, where most are counted twice
 TERM_LENGTH = 20  # characters; a longer term counts as several
+MOST_CROSSED = 20  # columns
+FEW_VALUES, MOSTLY_DISTINCT = 20, 0.9  # numbers past both this count and this share do not repeat
 MILLISECONDS = 86_400_000  # of a day
 _HOLDING = {"number": "a number", "date": "a date", "time": "a time", "category": "a category"}
 
@@ -95,7 +97,48 @@ class ExpressionCompiler:
 
     def columns_of(self, expression: Expression) -> list[str]:
         """Adds the columns that a `let` expression gives, and returns their names."""
+        if isinstance(expression, Invocation) and expression.name.key == "cross":
+            return [self._add_cross(expression)]
         return [self._add_column(term, expression) for term in self._read_terms(expression)]
+
+    def _add_cross(self, call: Invocation) -> str:
+        """Adds the column of a `cross`, with any cross among its arguments taken apart."""
+        parts: list[str] = []
+        for argument in cast(Sequence[Expression], call.arguments):
+            for name in self._columns_named(argument) or self.columns_of(argument):
+                inner = self.columns.lineage.find_cross(name)
+                parts += inner.sources if inner else [name]
+        example = OTHER_FUNCTIONS["cross"][0]
+        _check_argument_count(call, range(2, MOST_CROSSED + 1), example, len(parts))
+        terms = list(map(self._read_column, parts))
+        for term in (term for at, term in enumerate(terms) if term.column in parts[:at]):
+            message = f"`{brief(term.text)}` is crossed with itself"
+            raise error("repeated", message, call.span, "name it once")
+        are_numbers = tuple(self._is_crossed_by_value(term, call) for term in terms)
+        name = f"cross({', '.join(term.text for term in terms)})"
+        self.columns.places.setdefault(name, call.span)
+        return self.columns.add(call, Crossed(name, tuple(parts), are_numbers))
+
+    def _is_crossed_by_value(self, term: Term, call: Invocation) -> bool:
+        """Tells whether a part of a cross is a number, and refuses one that does not repeat."""
+        name, text = cast(str, term.column), brief(term.text)
+        if term.holds in ("date", "time"):
+            message = f"`{text}` is {_HOLDING[term.holds]}, and `cross` takes values that repeat"
+            part = f"weekday({text})" if term.holds == "date" else f"floor(24 * {text})"
+            raise error("wrong-kind", message, call.span, f"cross a part of it, such as `{part}`")
+        if (original := self.columns.lineage.original(name)) is None:
+            return True
+        if (earlier := self.context.earlier) and original in {*earlier.labels, *earlier.styles}:
+            return original in earlier.styles
+        column = self.columns.raw[original]
+        if term.holds == "category" or column.has_long_numbers:
+            return False
+        values = column.loose_numbers()[~column.missing]
+        if len(np.unique(values)) > max(FEW_VALUES, MOSTLY_DISTINCT * len(values)):
+            message = f"`{text}` differs in nearly every row, and `cross` takes values that repeat"
+            advice = f"cross it in ranges, as `floor({text} / 10)` makes them"
+            raise error("wrong-kind", message, call.span, advice)
+        return True
 
     def condition(self, expression: Expression) -> str:
         """Adds the column that is true where a `where` holds, and returns its name."""
@@ -211,6 +254,7 @@ class ExpressionCompiler:
 
     def _read_name(self, name: Word | String) -> list[Term]:
         if names := self._columns_named(name):
+            self.columns.refuse_crosses(names, name, "use the columns that it is made from")
             return list(map(self._read_column, names))
         if isinstance(name, Word) and name.key in CONSTANTS:
             return [Term(name.key, traced(CONSTANTS[name.key]))]
@@ -264,7 +308,7 @@ class ExpressionCompiler:
                 return "number"
             name = made.source
         if made:
-            return made.noun
+            return made.noun if isinstance(made, Calculated) else "category"
         column = self.columns.raw[name]
         return column.style.noun if column.kind == "number" else "category"
 
@@ -372,6 +416,9 @@ class ExpressionCompiler:
             labelled = {source for source in sources if self._find_value_type(source) == "category"}
             kinds: dict[str, Kind] = {x: "category" if x in labelled else "number" for x in sources}
             return list(map(self._read_column, self.columns.derive(call, kinds)))
+        if name == "cross":
+            message = "`cross` makes categories, which no formula can take"
+            raise error("wrong-kind", message, call.span, "give it a `let` of its own")
         if name == "missing":
             _check_argument_count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
             return list(map(self._build_missing_test, self._read_terms(arguments[0])))

@@ -21,7 +21,7 @@ from nnspec.graph.gradients import gradients
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, title_prefixes
-from nnspec.plan import Calculated, MadeColumn
+from nnspec.plan import Calculated, Derived, MadeColumn
 from nnspec.table import Table
 
 
@@ -80,6 +80,7 @@ class SlopeColumns:
                 if operand.label is None and operand.part is None:
                     yield operand.column, evaluate_formula(formula, operands)
             return
+        assert isinstance(made, Derived)  # no number is made from a cross
         yield made.source, 1
         for other in self.model.source.data.derived if made.operation == "change" else ():
             if count_lag_steps(other) == 1 and other.sources == made.sources:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.dataset import Lineage
+from nnspec.dataset.crosses import Combinations
 from nnspec.dataset.levels import TargetInversion
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Affine, Encoding, Field, Gap
@@ -29,7 +30,7 @@ from nnspec.graph.builder import apply, elementwise, join, reduce, row, take
 from nnspec.graph.windows import Shape
 from nnspec.model.export.steps import Absent, Kind, ProgramColumn, ReadCell, ReadLetter, ReadPicture
 from nnspec.model.source import Source
-from nnspec.plan import Calculated, Data, Derived, Operand
+from nnspec.plan import Calculated, Crossed, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.labels import TRUTHS, index_casefolded_labels
 from nnspec.table.numerals import ABSENT, plain_number
@@ -64,6 +65,13 @@ class CellInputs:
         self._fields_of: dict[str | None, list[Field]] = {}
         for field in encoding.fields:
             self._fields_of.setdefault(self.lineage.original(field.name), []).append(field)
+        self._crosses: dict[str, tuple[Crossed, Combinations]] = {}  # by the input's name
+        self._crossed_labels: dict[str | None, list[str]] = {}  # by the data's column
+        for field in encoding.fields:
+            if cross := self.lineage.find_cross(field.name):
+                self._crosses[field.name] = cross, (known := Combinations(cross, field.categories))
+                for part, labels in zip(cross.sources, known.labels, strict=True):
+                    self._crossed_labels.setdefault(self.lineage.original(part), []).extend(labels)
         self.columns = {name: self._describe(name) for name in self.lineage.origins(self.fields)}
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
         self.offsets = {
@@ -115,7 +123,7 @@ class CellInputs:
             if isinstance(made, Calculated):
                 known[made.name] = self._calculate_column(made, 0, known)
             else:
-                known[made.name] = known[made.source]
+                known[made.name] = known[made.sources[0]]
         value, absent = known[level.name]
         return elementwise(level.name, lambda x, no: fill_gaps(x, no == 1, np.nan), value, absent)
 
@@ -147,6 +155,7 @@ class CellInputs:
             style = self.source.styles.get(name, [*styles, Style()][0])
             return self.spellings.number(name, style, is_flag(style, largest))
         labels = [label for field in fields for label in field.categories]
+        labels += self._crossed_labels.get(name, [])
         compared = self._compared_labels.get(name, [])
         known = _text_column(compared, GridOptions("")).lookup(labels)
         new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
@@ -164,6 +173,7 @@ class CellInputs:
             return _apply_reader_options(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
             return self._calculate_column(made, back, {})
+        assert isinstance(made, Derived)  # a cross has only a code
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.fill != "none":
             self._unfilled[self._missing_flag(made.source, earlier, no_earlier)] = None
@@ -256,7 +266,33 @@ class CellInputs:
             stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
             stem += str(abs(offset) or "")
             return ReadLetter(stem, 1, column=self.columns[string], offset=offset)
-        coded = ProgramColumn(name, "category", self.fields[name].categories)
+        if name in self._crosses:
+            return self._build_cross_code(name, *self._crosses[name])
+        return self._build_category_code(self.fields[name])
+
+    def _build_cross_code(self, name: str, cross: Crossed, known: Combinations) -> Operation:
+        """Builds the index of a row's combination, by comparing its parts with each known one's."""
+        matches, exact = [], Style(exact_case=True)
+        parts = zip(cross.sources, cross.are_numbers, known.labels, known.parts, strict=True)
+        for part, is_number, labels, values in parts:
+            if is_number:
+                gaps = np.isinf(values)
+                cell = _zero_if_missing(brief(part, 30), *self._raw(part, 0))
+                given = *cell, np.where(gaps, 0, values), gaps.astype(float)
+                matches.append(elementwise(f"{name}_is", _is_same_cell, *given))
+            else:
+                code = self._build_category_code(Field(part, "category", labels, style=exact))
+                matches.append(elementwise(f"{name}_is", np.equal, code, values))
+        hits = elementwise(f"{name}_hits", lambda *flags: sum(flags) == len(flags), *matches)
+        is_known, place = reduce(f"{name}_known", "max", hits), reduce(f"{name}_at", "argmax", hits)
+        if len(known.codes) < known.unseen:
+            place = row(f"{name}_place", known.codes, place)
+        given = place, is_known, known.unseen
+        return elementwise(f"{name}_code", lambda at, hit, no: np.where(hit == 1, at, no), *given)
+
+    def _build_category_code(self, field: Field) -> Operation:
+        name = field.name
+        coded = ProgramColumn(name, "category", field.categories)
         value, absent = self._raw(name, 0)
         if (column := self._category_column(name)) is None:
             numbers = [plain_number(label) for label in coded.labels]
@@ -271,7 +307,7 @@ class CellInputs:
             return elementwise(f"{name}_code", choose, absent, is_known, place)
         if coded.labels == column.labels:
             return value
-        indexes = self.fields[name].indexes(_text_column(column.labels, GridOptions(""))).tolist()
+        indexes = field.indexes(_text_column(column.labels, GridOptions(""))).tolist()
         known = [
             coded.codes.get(label, coded.unseen if index < 0 else index)
             for label, index in zip(column.labels, indexes, strict=True)
@@ -303,6 +339,10 @@ class _Pixels:
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         raise NotImplementedError("a picture has only numbers")
+
+
+def _is_same_cell(value: Any, is_gap: Any, other: Any, is_other_gap: Any) -> Any:
+    return (value == other) & (is_gap == is_other_gap)
 
 
 def _correct_for_zones(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:

@@ -31,7 +31,7 @@ from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Head, Layer, Moments, Network
-from nnspec.plan import Calculated, Call, Data
+from nnspec.plan import Calculated, Call, Crossed, Data, Derived
 from nnspec.registry import load_registry
 from nnspec.support.files import check_destination, write_file
 from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
@@ -369,11 +369,17 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
 
 def _restore_data_settings(record: Any) -> Data:
     data: Data = Codec().load({key: record[key] for key in _OF_THE_DATA}, Data)
-    lineage, made = Lineage(data.derived), set[str]()
+    lineage, made, crosses = Lineage(data.derived), set[str](), set[str]()
     for column in data.derived:
         is_ready = all(name in made or name not in lineage.by_name for name in column.sources)
         _require(is_ready and column.name not in made, "its derived columns are out of order")
         made.add(column.name)
+        if not (isinstance(column, Derived) and column.operation == "copy"):
+            _require(crosses.isdisjoint(column.sources), "a column is made from a cross")
+        if isinstance(column, Crossed) or not crosses.isdisjoint(column.sources):
+            crosses.add(column.name)
+        if isinstance(column, Crossed):
+            _require(len(column.sources) == len(column.are_numbers), "a cross is malformed")
         if isinstance(column, Calculated):
             formula, count = Formula.from_json(column.formula), len(column.operands)
             known = {f"{stem}{number}" for stem in ("x", "gap") for number in range(count)}
