@@ -24,11 +24,14 @@ _MALFORMED = "its runs of columns are malformed or too long"
 
 
 def pack_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Returns an encoding's record, and the tensors that hold the numbers of its runs."""
+    """Returns an encoding's record and tensors, for saving.
+
+    Runs of similar columns are stored once, with their numbers in the tensors.
+    """
     record, tensors = store(replace(encoding, fields=(), forms=())), {}
     for part, numbers in _NUMBERS.items():
         room = MOST_UNITS
-        for likeness, group in groupby(getattr(encoding, part), _find_likeness):
+        for likeness, group in groupby(getattr(encoding, part), _make_column_run_key):
             run = list(group)
             if likeness is None or not SHORTEST_RUN <= len(run) <= room:
                 record[part] += store(run)
@@ -36,14 +39,17 @@ def pack_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]
             room -= len(run)
             for name in numbers:
                 values = np.array([getattr(item, name) for item in run], np.float64).ravel()
-                tensors[f"{part}.{len(record[part])}.{name}"] = _shorten(values)
+                tensors[f"{part}.{len(record[part])}.{name}"] = _compress_repeating_numbers(values)
             names = [x.name if isinstance(x, Field) else x.columns[0] for x in run]
             record[part].append({"type": "run", "first": store(run[0]), "columns": names})
     return record, tensors
 
 
-def _find_likeness(item: Field | Form) -> Hashable:
-    """Returns what the members of a run must share, or None for an item that cannot be in one."""
+def _make_column_run_key(item: Field | Form) -> Hashable:
+    """Returns a key that is equal for fields or forms that can be stored as one run.
+
+    It is None for an item that must be stored alone.
+    """
     if isinstance(item, Field) and item.kind == "number":
         return item.style, item.floor, item.categories, item.commonest
     if isinstance(item, Affine) and len(item.columns) == item.size == 1:
@@ -51,31 +57,38 @@ def _find_likeness(item: Field | Form) -> Hashable:
     return None
 
 
-def _shorten(values: Array) -> Array:
-    """Returns one turn of any short cycle in the numbers, in the narrowest type that is exact."""
+def _compress_repeating_numbers(values: Array) -> Array:
+    """Compresses numbers for storage, keeping one repetition of any short repeating pattern.
+
+    The result has the narrowest type that holds the numbers exactly.
+    """
     bits, cycles = values.view(np.uint64), range(1, _LONGEST_CYCLE + 1)
     values = values[: next((n for n in cycles if (bits[n:] == bits[:-n]).all()), len(values))]
     return narrow_exactly(values, np.float16, np.float32)
 
 
 def narrow_exactly(values: Array, *dtypes: DTypeLike) -> Array:
-    """Returns the numbers in the first of these types that holds them all, or else as they are."""
+    """Casts the numbers to the first of `dtypes` that holds them exactly, if any does."""
     with np.errstate(over="ignore", under="ignore"):
         narrower = (values.astype(dtype) for dtype in dtypes)
         return next((x for x in narrower if (x == values).all()), values)
 
 
 def unpack_encoding(record: Any, tensors: dict[str, Array]) -> Encoding:
-    """Restores and checks an encoding, taking its runs' numbers out of `tensors`."""
+    """Restores and checks an encoding that `pack_encoding` stored, removing its `tensors`."""
     if not all(isinstance(record.get(part), list) for part in _NUMBERS):
         raise ValueError("it has a malformed encoding")
     rest = restore_value(record | {"fields": [], "forms": []}, Encoding)
-    fields = tuple(_restore_items(record, "fields", Field, _repeat_field, tensors))
-    forms = tuple(_restore_items(record, "forms", Form, _repeat_form, tensors))
+    fields = tuple(
+        _restore_fields_or_forms(record, "fields", Field, _repeat_field_for_columns, tensors)
+    )
+    forms = tuple(
+        _restore_fields_or_forms(record, "forms", Form, _repeat_form_for_columns, tensors)
+    )
     return check_encoding(Encoding(fields, forms, rest.targets))
 
 
-def _restore_items(
+def _restore_fields_or_forms(
     record: Any, part: str, kind: Any, repeat: Callable[..., Any], tensors: dict[str, Array]
 ) -> Iterator[Any]:
     room = MOST_UNITS
@@ -83,15 +96,17 @@ def _restore_items(
         match item:
             case {"type": "run", "first": stored, "columns": list(names)} if len(item) == 3:
                 first, room = restore_value(stored, kind), room - len(names)
-                if room < 0 or {*map(type, names)} != {str} or _find_likeness(first) is None:
+                if room < 0 or {*map(type, names)} != {str} or _make_column_run_key(first) is None:
                     raise ValueError(_MALFORMED)
                 arrays = (tensors.pop(f"{part}.{place}.{name}", None) for name in _NUMBERS[part])
-                yield from repeat(first, names, *(_lengthen(x, len(names)) for x in arrays))
+                yield from repeat(
+                    first, names, *(_expand_repeating_numbers(x, len(names)) for x in arrays)
+                )
             case _:
                 yield restore_value(item, kind)
 
 
-def _lengthen(values: Array | None, count: int) -> list[float]:
+def _expand_repeating_numbers(values: Array | None, count: int) -> list[float]:
     is_vector = values is not None and values.ndim == 1 and values.dtype.kind == "f"
     if values is None or not (is_vector and 0 < len(values) <= count and np.isfinite(values).all()):
         raise ValueError(_MALFORMED)
@@ -99,7 +114,9 @@ def _lengthen(values: Array | None, count: int) -> list[float]:
     return (numbers * -(-count // len(numbers)))[:count]
 
 
-def _repeat_field(first: Field, names: Sequence[str], *numbers: list[float]) -> list[Field]:
+def _repeat_field_for_columns(
+    first: Field, names: Sequence[str], *numbers: list[float]
+) -> list[Field]:
     shared = first.commonest, first.floor
     return [
         Field(name, first.kind, first.categories, fill, low, high, first.style, gaps, *shared)
@@ -107,7 +124,9 @@ def _repeat_field(first: Field, names: Sequence[str], *numbers: list[float]) -> 
     ]
 
 
-def _repeat_form(first: Affine, names: Sequence[str], *numbers: list[float]) -> list[Affine]:
+def _repeat_form_for_columns(
+    first: Affine, names: Sequence[str], *numbers: list[float]
+) -> list[Affine]:
     return [
         Affine((name,), (centre,), ((weight,),), (offset,), first.curve, first.label)
         for name, centre, weight, offset in zip(names, *numbers, strict=True)

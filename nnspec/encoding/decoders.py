@@ -58,7 +58,9 @@ class Threshold:
         both = self.off + self.on
         choice = elementwise(f"{name}_class", np.greater_equal, units, both / 2, double=True)
         # The first class has the mirror image of the one unit.
-        strengths = elementwise(f"{name}_strength", _scale, units, [-1, 1], [both, 0])
+        strengths = elementwise(
+            f"{name}_strength", _apply_scale_and_offset, units, [-1, 1], [both, 0]
+        )
         return Decoded(choice, strengths, _strength_range(self))
 
 
@@ -71,11 +73,13 @@ class Linear:
     units = 1
 
     def encode(self, actual: Operation) -> Operation:
-        return elementwise("target", _unscale, actual, self.scale or 1.0, self.offset)
+        return elementwise("target", _undo_scale_and_offset, actual, self.scale or 1.0, self.offset)
 
     def decode(self, name: str, units: Operation) -> Decoded:
         # In single precision, a large offset would swallow the last digits.
-        value = elementwise(f"{name}_value", _scale, units, self.scale, self.offset, double=True)
+        value = elementwise(
+            f"{name}_value", _apply_scale_and_offset, units, self.scale, self.offset, double=True
+        )
         return Decoded(value)
 
 
@@ -88,7 +92,9 @@ class Floored(Linear):
 
     def decode(self, name: str, units: Operation) -> Decoded:
         value = super().decode(name, units).value
-        floor, least = (_level_off, self.least) if self.least > self.TINY else (np.maximum, 0.0)
+        floor, least = (
+            (_level_off_towards_zero, self.least) if self.least > self.TINY else (np.maximum, 0.0)
+        )
         return Decoded(elementwise(f"{name}_positive", floor, value, least, double=True))
 
 
@@ -228,14 +234,14 @@ class Hill:
         return elementwise("target", self._gaussian_bump, range(self.units), centre)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        centre = (self._fit_centre if self.fit else self._find_centre_of_mass)(name, units)
+        centre = (self._fit_hill_centre if self.fit else self._find_centre_of_mass)(name, units)
         within = elementwise(f"{name}_place", np.clip, centre, 0, self.units - 1)
         return Linear(self.scale, self.low).decode(name, within)
 
     def _gaussian_bump(self, unit: Any, centre: Any) -> Any:
         return np.exp(-0.5 * ((unit - centre) / self.deviation) ** 2)
 
-    def _fit_centre(self, name: str, units: Operation) -> Operation:
+    def _fit_hill_centre(self, name: str, units: Operation) -> Operation:
         count = len(self.profiles) - 2  # the first and the last never win
         fit = dense(f"{name}_fit", 2 * self.profiles, -(self.profiles**2).sum(axis=1), units)
         before, inner, after = (part(fit, range(side, side + count)) for side in range(3))
@@ -270,15 +276,15 @@ class Hill:
         )
 
 
-def _scale(x: Any, scale: Any, offset: Any) -> Any:
+def _apply_scale_and_offset(x: Any, scale: Any, offset: Any) -> Any:
     return x * scale + offset
 
 
-def _unscale(x: Any, scale: Any, offset: Any) -> Any:
+def _undo_scale_and_offset(x: Any, scale: Any, offset: Any) -> Any:
     return (x - offset) / scale
 
 
-def _level_off(x: Any, least: Any) -> Any:
+def _level_off_towards_zero(x: Any, least: Any) -> Any:
     """Returns x if it is at least `least`, and else least² / (2 least − x), which tends to 0."""
     return np.maximum(x, least * (least / (2 * least - np.minimum(x, least))))
 

@@ -85,13 +85,15 @@ class Sample:
         return values
 
     @cached_property
-    def _sorted(self) -> Floats:
+    def _sorted_numbers(self) -> Floats:
         return np.sort(self.numbers)
 
     def quantiles(self, shares: Sequence[float] | Floats) -> list[float]:
         """Interpolates quantiles as `np.quantile` does, from one sort for all the encoders."""
         position = np.asarray(shares) * (len(self.cells) - 1)
-        below, above = (self._sorted[side(position).astype(int)] for side in (np.floor, np.ceil))
+        below, above = (
+            self._sorted_numbers[side(position).astype(int)] for side in (np.floor, np.ceil)
+        )
         return [float(value) for value in below + (above - below) * (position % 1)]
 
 

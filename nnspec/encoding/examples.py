@@ -144,7 +144,7 @@ class Encoded:
 
 @dataclass(frozen=True, eq=False)
 class Warping:
-    """How the training graph moves each example's picture, so that no moved copy is stored."""
+    """The settings by which the training graph warps each picture, in place of stored copies."""
 
     key: object  # equal for two warpings only if they build the same operations
     build: Callable[[Units], Operation]  # the inputs' `numbers` after the move

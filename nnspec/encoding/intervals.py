@@ -43,7 +43,7 @@ class Interval:
     def widen(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
         """Returns the one-step `bounds`, widened for forecasts that are `steps` ahead."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
-        ends = _floor_at_zero(low, value) if self.floored else low, high
+        ends = _floor_low_end_at_zero(low, value) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
     def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
@@ -56,11 +56,11 @@ class Interval:
             logarithm = reduce(f"{name}_log_width", "sum", terms)
         low = elementwise(f"{name}_low", _interval_end, value, -self.below, logarithm)
         if self.floored:
-            low = elementwise(f"{name}_floored_low", _floor_at_zero, low, value)
+            low = elementwise(f"{name}_floored_low", _floor_low_end_at_zero, low, value)
         return low, elementwise(f"{name}_high", _interval_end, value, self.above, logarithm)
 
 
-def rise(x: Any, start: Any, end: Any) -> Any:
+def ramp_from_zero_to_one(x: Any, start: Any, end: Any) -> Any:
     return np.clip((x - start) / (end - start), 0, 1)
 
 
@@ -83,13 +83,13 @@ def _gather_one_hot_units(inputs: Units, units: Indexes) -> Operation:
 
 
 def _ramp_term(x: Any, start: Any, end: Any, weight: Any) -> Any:
-    return weight * rise(x, start, end)
+    return weight * ramp_from_zero_to_one(x, start, end)
 
 
 def _interval_end(value: Any, reach: Any, logarithm: Any) -> Any:
     return value + reach * np.exp(logarithm)
 
 
-def _floor_at_zero(low: Any, value: Any) -> Any:
+def _floor_low_end_at_zero(low: Any, value: Any) -> Any:
     """Raises a low end to 0, unless the prediction itself is negative."""
     return np.where(value < 0, low, np.maximum(low, 0))

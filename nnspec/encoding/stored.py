@@ -42,12 +42,12 @@ def restore_encoding(stored: Any) -> Encoding:
 
 def check_encoding(encoding: Encoding) -> Encoding:
     """Returns a restored encoding, or raises ValueError if its parts do not fit together."""
-    if not all(_check_consistency(encoding)):
+    if not all(_run_consistency_checks(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
 
 
-def _check_consistency(encoding: Encoding) -> Iterator[bool]:
+def _run_consistency_checks(encoding: Encoding) -> Iterator[bool]:
     """Yields whether each consistency check passes. After a failure, later checks may raise."""
     kinds = {field.name: field.kind for field in encoding.fields}
     categories = {field.name: field.categories for field in encoding.fields}

@@ -59,58 +59,72 @@ class EncodedPicture:
         """Returns the rows × pixels before encoding, with their gaps filled."""
         pixels = np.empty((len(table), len(self.fields)), dtype)
         for place, field in enumerate(self.fields):
-            pixels[:, place] = _read_column(table, field)
+            pixels[:, place] = _read_gap_filled_column(table, field)
         return pixels
 
-    def is_recoverable(self, table: Table, rows: Indexes) -> bool:
+    def can_recover_pixels(self, table: Table, rows: Indexes) -> bool:
         """Tells whether these rows' pixels can be worked back from their units."""
-        if not self._is_linear:
+        if not self._has_linear_pixel_units:
             return False
         pairs = zip(self.fields, self.forms, strict=True)
         ignored = (field for field, form in pairs if not form.weights[0][0])
-        return all((_read_column(table, field)[rows] == field.fill).all() for field in ignored)
+        return all(
+            (_read_gap_filled_column(table, field)[rows] == field.fill).all() for field in ignored
+        )
 
-    def build_moved(self, inputs: Units, recovers: bool) -> Operation:
-        """Builds `inputs.numbers` with the picture moved by MAPS.
+    def build_warped_inputs(self, inputs: Units, recovers: bool) -> Operation:
+        """Builds the network's numeric inputs, with the picture warped by the input MAPS.
 
-        If it `recovers` the pixels, it works them back from their units; else it reads PIXELS.
+        With `recovers`, the pixels are worked back from their units. Otherwise they are read from
+        the input PIXELS.
         """
         units = inputs.take_numeric_units(np.array(self.units))
-        if recovers and self._is_scaled_alike:
-            moved = self._warp(units)
+        if recovers and self._has_one_scaling_per_channel:
+            moved = self._build_warped_picture(units)
         else:
-            pixels = self._build_pixels(units) if recovers else Input(PIXELS, len(self.fields))
-            moved = build_dense_units(self.forms, _MovedPixels(self._warp(pixels), self.fields))
+            pixels = (
+                self._build_pixels_from_units(units)
+                if recovers
+                else Input(PIXELS, len(self.fields))
+            )
+            moved = build_dense_units(
+                self.forms, _MovedPixels(self._build_warped_picture(pixels), self.fields)
+            )
         return _replace_elements(inputs.numbers, np.searchsorted(inputs.plain, self.units), moved)
 
     def find_given_pixels(self, example: Examples) -> Floats | None:
         """Returns the pixels that an augmented example stands for, if they can be known."""
-        if self._is_linear:
-            return computed(self._build_pixels, example.write_out(np.arange(1))[0][:, self.units])
+        if self._has_linear_pixel_units:
+            return computed(
+                self._build_pixels_from_units, example.write_out(np.arange(1))[0][:, self.units]
+            )
         if example.warping and example.warping.key == self:
-            moved = self._warp(Input(PIXELS, len(self.fields)))
+            moved = self._build_warped_picture(Input(PIXELS, len(self.fields)))
             return Graph({PIXELS: moved})(example.columns)[PIXELS].T
         return None
 
     @property
-    def _is_linear(self) -> bool:
+    def _has_linear_pixel_units(self) -> bool:
         """Whether each pixel has one unit, which only scales it."""
         is_scaled = all(form.size == 1 and not form.curve for form in self.forms)
         return is_scaled and [x.columns[0] for x in self.forms] == [x.name for x in self.fields]
 
     @cached_property
-    def _scalings(self) -> Floats:
+    def _pixel_scalings(self) -> Floats:
         """Gives each pixel's centre, weight and offset, where each has one unit."""
         return np.array([(x.centres[0], x.weights[0][0], x.offsets[0]) for x in self.forms])
 
     @property
-    def _is_scaled_alike(self) -> bool:
-        """Whether each channel has one scaling, so that moving the units moves the pixels."""
-        by_channel = self._scalings.reshape(-1, self.shape[2], 3)
+    def _has_one_scaling_per_channel(self) -> bool:
+        """Whether all the pixels of each channel share one scaling.
+
+        If so, the encoded units can be warped in place of the pixels.
+        """
+        by_channel = self._pixel_scalings.reshape(-1, self.shape[2], 3)
         return bool((by_channel == by_channel[0]).all())
 
-    def _build_pixels(self, units: Operation) -> Operation:
-        centres, weights, offsets = self._scalings.T
+    def _build_pixels_from_units(self, units: Operation) -> Operation:
+        centres, weights, offsets = self._pixel_scalings.T
         # A pixel with the weight 0 is the same in every training row.
         centres = np.where(weights, centres, [field.fill for field in self.fields])
         scales = np.divide(1, weights, out=np.zeros_like(weights), where=weights != 0)
@@ -118,7 +132,7 @@ class EncodedPicture:
             PIXELS, lambda x, a, b, c: (x - a) * b + c, units, offsets, scales, centres
         )
 
-    def _warp(self, picture: Operation) -> Operation:
+    def _build_warped_picture(self, picture: Operation) -> Operation:
         return Warp("moved", picture.size, (picture, MAPS), shape=self.shape)
 
 
@@ -132,13 +146,13 @@ class _MovedPixels:
         return take(self.picture, [self.places[name] for name in names])
 
 
-def _read_column(table: Table, field: Field) -> Floats:
+def _read_gap_filled_column(table: Table, field: Field) -> Floats:
     values = table[field.name].numbers(field.style)
     return np.where(np.isnan(values), field.fill, values)
 
 
 def _replace_elements(source: Operation, places: Indexes, new: Operation) -> Operation:
-    """Builds the source with `new` at these places, copying what lies round them as whole runs."""
+    """Builds a copy of `source` whose elements at `places` are replaced by `new`."""
     first, stop = int(places.min()), int(places.max()) + 1
     between = np.setdiff1d(np.arange(first, stop), places)
 

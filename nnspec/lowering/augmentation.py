@@ -93,7 +93,7 @@ class _Moving:
         arrays = {MAPS.name: _to_source_maps(maps, self.picture.shape).astype(examples.dtype)}
         if self.pixels is not None:
             arrays[PIXELS] = self.pixels
-        build = partial(self.picture.build_moved, recovers=self.pixels is None)
+        build = partial(self.picture.build_warped_inputs, recovers=self.pixels is None)
         return replace(examples, warping=Warping(self.picture, build, arrays))
 
     def _read_target(self, examples: Examples, place: int) -> Floats:
@@ -198,7 +198,7 @@ def _prepare_moving(
         if _draw_moves(name, plugin, random, count, picture.shape)[1]:
             with _refusal(name):
                 target = _find_target_range(material)
-    if not picture.is_recoverable(material.table, material.train_rows):
+    if not picture.can_recover_pixels(material.table, material.train_rows):
         units = set(picture.units)
         if any(isinstance(x, _Rewriting) or units & set(x.picture.units) for x in earlier):
             with _refusal(plugins[0][0]):

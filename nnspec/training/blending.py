@@ -62,10 +62,10 @@ def score_held_out(evaluator: Evaluator, held_out: HeldOutByRestart) -> list[Par
         return [{}]
     if len(apart) == 1:
         return evaluator.score_net_inputs(apart) * 2
-    return evaluator.score_net_inputs([_average_by_example(apart), *apart])
+    return evaluator.score_net_inputs([_average_net_inputs_by_example(apart), *apart])
 
 
-def _average_by_example(parts: Sequence[HeldOutNetInputs]) -> HeldOutNetInputs:
+def _average_net_inputs_by_example(parts: Sequence[HeldOutNetInputs]) -> HeldOutNetInputs:
     """Returns each held-out example's net inputs, averaged over the restarts that held it out."""
     examples = np.unique(np.concatenate([held_out.examples for held_out in parts]))
     totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
@@ -87,9 +87,14 @@ def blend(
     """
     if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
         return []
-    admitted, restarts = _find_blendable(sorted(sound, key=_has_mostly_diverged), held_out, note)
+    admitted, restarts = _find_blendable_candidates(
+        sorted(sound, key=_has_mostly_diverged), held_out, note
+    )
     names, evaluator = [candidate.name for candidate in admitted], most_precise_evaluator(admitted)
-    pooled = [_average_by_example([held_out[x][restart] for restart in restarts]) for x in admitted]
+    pooled = [
+        _average_net_inputs_by_example([held_out[x][restart] for restart in restarts])
+        for x in admitted
+    ]
     common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
     favourite = names.index(preferred) if preferred in names else None
     optimisms = [1.0] * len(admitted)
@@ -114,7 +119,7 @@ def _has_mostly_diverged(candidate: TrainedPlan) -> bool:
     return 2 * diverged > len(candidate.restarts)
 
 
-def _find_blendable(
+def _find_blendable_candidates(
     candidates: Sequence[TrainedPlan],
     held_out: Mapping[TrainedPlan, HeldOutByRestart],
     note: Callable[[Diagnostic], None],
@@ -174,7 +179,10 @@ def choose_blend_shares(
 
 
 def _draw_half_samples(examples: int) -> list[Indexes]:
-    """Returns random half-samples of the example indexes, or all as one if very few or many."""
+    """Returns several random halves of the example indexes.
+
+    With very few or very many examples, it returns one sample that has them all.
+    """
     if examples not in NOISY_EXAMPLES:
         return [np.arange(examples)]
     random = np.random.default_rng(0)

@@ -68,11 +68,11 @@ class Checkpoint:
         self.path, self._engine, self._begun = path, engine, VERSION
         self.notes: list[Diagnostic] = []
         self._set_compiled_spec(compiled)
-        self._spec = compiled.with_recipe and spec_text(_training_statements(compiled.text))
+        self._spec = compiled.with_recipe and spec_text(_parse_training_statements(compiled.text))
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
-            self._read()
-        self._candidates = _search_json(self.compiled)
+            self._load_checkpoint_file()
+        self._candidates = _convert_search_to_json(self.compiled)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
@@ -89,18 +89,19 @@ class Checkpoint:
         encoder_files = _read_encoder_files(compiled, self.plan)
         self._identity = {
             "data": _sha256_hex(_data_digest_items(compiled.dataset), encoder_files),
-            "search": space and [space.trials, *map(_search_dimension_json, space.dimensions)],
+            "search": space
+            and [space.trials, *map(_convert_search_axis_to_json, space.dimensions)],
             "plugins": _sha256_hex(file.source for file in compiled.registry.files),
             "engine": self._engine,
         }
         if inherited := compiled.fitted.inherited:
             self._identity["from"] = _sha256_hex([np.ascontiguousarray(inherited.members)])
 
-    def _compile_again(self, compile_spec: Callable[[], Compiled]) -> None:
+    def _recompile_spec(self, compile_spec: Callable[[], Compiled]) -> None:
         try:
             self._set_compiled_spec(compile_spec())
         except SpecError:
-            raise self._make_error(_ANOTHER_SPEC) from None
+            raise self._make_checkpoint_error(_ANOTHER_SPEC) from None
 
     def resume(self, name: str, loop: EpochLoop) -> None:
         """Restores the loop of this name, if the checkpoint has it."""
@@ -108,7 +109,7 @@ class Checkpoint:
             try:
                 loop.restore({key: array.copy() for key, array in self._loops[name].items()})
             except (KeyError, ValueError, IndexError):
-                raise self._make_error("does not fit the network of this spec") from None
+                raise self._make_checkpoint_error("does not fit the network of this spec") from None
 
     def record(self, name: str, loop: EpochLoop) -> None:
         """Keeps a snapshot of the loop for the next write."""
@@ -148,13 +149,16 @@ class Checkpoint:
         more = {"candidates": self._candidates, "spec": self._spec, "recipe": recipe}
         write_file(self.path, seal(KEY, {**record, **more}, arrays))
 
-    def _read(self) -> None:
+    def _load_checkpoint_file(self) -> None:
         try:
             record, arrays = unseal(self.path, KEY, VERSION, sealed_since=2)
             is_first = record["version"] == 1
             if is_first and record["checksum"] != _sha256_hex(version1.checksum_items(arrays)):
                 raise DamagedFile
-            stored, self._begun = _read_plan(record["plan"], self.compiled), record.get("begun", 1)
+            stored, self._begun = (
+                _restore_stored_plan(record["plan"], self.compiled),
+                record.get("begun", 1),
+            )
             if self._begun < 4:
                 self._restore_data_options(stored)
             self._check_same_data(record["data"], is_first)
@@ -162,16 +166,20 @@ class Checkpoint:
         except SpecError:
             raise
         except OSError as fault:
-            raise self._make_error(f"cannot be read: {fault.strerror or fault}".lower()) from None
+            raise self._make_checkpoint_error(
+                f"cannot be read: {fault.strerror or fault}".lower()
+            ) from None
         except NewerFile:
-            raise self._make_error("was written by a newer nnspec") from None
+            raise self._make_checkpoint_error("was written by a newer nnspec") from None
         except (ForeignFile, DamagedFile, *_MALFORMED):
-            raise self._make_error("is not a checkpoint, or is damaged") from None
+            raise self._make_checkpoint_error("is not a checkpoint, or is damaged") from None
         for name, array in arrays.items():
             loop, _, key = name.partition("|")
             self._loops.setdefault(loop, {})[key] = array
         if is_first:
-            self._loops = {loop: version1.complete(x) for loop, x in self._loops.items()}
+            self._loops = {
+                loop: version1.upgrade_loop_snapshot(x) for loop, x in self._loops.items()
+            }
 
     def _check_same_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
@@ -181,18 +189,20 @@ class Checkpoint:
                 items = version1.data_digest_items(self.compiled.dataset, is_large)
                 known.append(_sha256_hex(items, files))
         if digest not in known:
-            raise self._make_error("is a checkpoint of other data, or of other columns")
+            raise self._make_checkpoint_error("is a checkpoint of other data, or of other columns")
 
     def _restore_data_options(self, stored: Plan) -> None:
         """Recompiles so that dates, gaps and row order are read as when the run began."""
         today = _training_plan_json(self.plan), self._identity["data"]
-        self._compile_again(partial(self.compiled.as_begun, stored))
+        self._recompile_spec(partial(self.compiled.as_begun, stored))
         if (_training_plan_json(self.plan), self._identity["data"]) != today:
             self.notes.append(_KEEPS_READING)
 
     def _check_same_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
         if record.get("from") != self._identity.get("from"):
-            raise self._make_error("is a checkpoint of a run that started from other weights")
+            raise self._make_checkpoint_error(
+                "is a checkpoint of a run that started from other weights"
+            )
         self._restore_recipe(record, stored)
         if self._begun == 1:
             today = self.plan
@@ -200,11 +210,11 @@ class Checkpoint:
             if self.plan != today:
                 self.notes.append(version1.KEEPS_DEFAULTS)
         if stored != plan_json.from_json(_training_plan_json(self.plan)):
-            raise self._make_error(_ANOTHER_SPEC)
+            raise self._make_checkpoint_error(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
-                raise self._make_error(f"is a checkpoint of a run with {difference}")
-        if current := _search_json(self.compiled):
+                raise self._make_checkpoint_error(f"is a checkpoint of a run with {difference}")
+        if current := _convert_search_to_json(self.compiled):
             self._check_same_candidates(record, current)
 
     def _restore_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
@@ -212,31 +222,33 @@ class Checkpoint:
         compiled = self.compiled
         if compiled.with_recipe is None:
             return
-        statements = _training_statements(compiled.text)
+        statements = _parse_training_statements(compiled.text)
         if "spec" not in record:
             recipe = version1.reconstruct_recipe(stored, compiled)
-        elif record["spec"] and _training_statements(record["spec"]) == statements:
+        elif record["spec"] and _parse_training_statements(record["spec"]) == statements:
             recipe = record["recipe"] and Recipe.from_json(record["recipe"])
         else:
             return
         if recipe != compiled.recipe:
-            self._compile_again(partial(compiled.with_recipe, recipe))
+            self._recompile_spec(partial(compiled.with_recipe, recipe))
             self.notes.append(_KEEPS_RECIPE)
 
     def _check_same_candidates(self, record: Mapping[str, Any], current: Mapping[str, Any]) -> None:
         stored = record.get("candidates")  # the earliest searches recorded only their first plan
-        plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
+        plain = _PLAIN_SEARCH | {
+            "by": version1.name_ranking_score(self.plan) if self._begun == 1 else None
+        }
         if (stored["search"] if stored else plain) != current["search"]:
-            raise self._make_error("is a checkpoint of a run with another search")
+            raise self._make_checkpoint_error("is a checkpoint of a run with another search")
         if stored and not _has_same_candidates(record, current, self.compiled):
-            raise self._make_error("is a checkpoint of a run with other candidates")
+            raise self._make_checkpoint_error("is a checkpoint of a run with other candidates")
 
-    def _make_error(self, cause: str) -> SpecError:
+    def _make_checkpoint_error(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
 
 
-def _read_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:
+def _restore_stored_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:
     return version1.with_reader_defaults(plan_json.from_json(record), compiled.registry)
 
 
@@ -248,7 +260,7 @@ def _training_plan_json(plan: Plan) -> dict[str, Any]:
     return plan_json.to_json(trained)
 
 
-def _search_json(compiled: Compiled) -> dict[str, Any] | None:
+def _convert_search_to_json(compiled: Compiled) -> dict[str, Any] | None:
     """Returns JSON of the search's settings and of how each option changes the plan, or None."""
     if (space := compiled.search) is None:
         return None
@@ -271,19 +283,20 @@ def _has_same_candidates(
         return False
     return all(
         theirs == ours
-        or _read_plan(record["plan"] | theirs, compiled) == plan_json.from_json(base | ours)
+        or _restore_stored_plan(record["plan"] | theirs, compiled)
+        == plan_json.from_json(base | ours)
         for theirs, ours in zip(stored["plans"], current["plans"], strict=True)
     )
 
 
-def _training_statements(text: str) -> Spec:
+def _parse_training_statements(text: str) -> Spec:
     """Parses a spec, and returns it with only the statements that affect training."""
     spec = parse(text, "<checkpoint>")
     statements = tuple(x for x in spec.statements if x.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
 
 
-def _search_dimension_json(axis: Dimension) -> list[object]:
+def _convert_search_axis_to_json(axis: Dimension) -> list[object]:
     return [axis.label, list(axis.options), axis.low, axis.high, axis.log, axis.whole]
 
 

@@ -123,28 +123,30 @@ def _format_settings_block(settings: Mapping[str, str], names: Sequence[str]) ->
 
 def with_version1_defaults(compiled: Compiled, stored: Plan) -> Compiled:
     """Returns the compiled spec with version 1's split of the rows and its ranking score."""
-    plan, rows = _with_independent_repeats(compiled.plan), compiled.fitted.rows
+    plan, rows = _with_duplicate_rows_ungrouped(compiled.plan), compiled.fitted.rows
     if plan.split != compiled.plan.split:
         rows = partition(plan, compiled.dataset)
     if space := compiled.search:
-        by, build = space.by or ranking(stored), space.build
-        space = replace(space, by=by, build=lambda choice: _with_independent_repeats(build(choice)))
+        by, build = space.by or name_ranking_score(stored), space.build
+        space = replace(
+            space, by=by, build=lambda choice: _with_duplicate_rows_ungrouped(build(choice))
+        )
     return replace(compiled, plan=plan, search=space, fitted=replace(compiled.fitted, rows=rows))
 
 
-def _with_independent_repeats(plan: Plan) -> Plan:
+def _with_duplicate_rows_ungrouped(plan: Plan) -> Plan:
     """Returns the plan with repeated rows split independently, unless the spec says otherwise."""
     if "split.repeats" in plan.defaults:
         return replace(plan, split=replace(plan.split, repeats="independent"))
     return plan
 
 
-def ranking(plan: Plan) -> str:
+def name_ranking_score(plan: Plan) -> str:
     """Names the score by which version 1 ranked a search's candidates."""
     return fit_score_name({target.kind for target in plan.targets})
 
 
-def complete(snapshot: dict[str, Array]) -> dict[str, Array]:
+def upgrade_loop_snapshot(snapshot: dict[str, Array]) -> dict[str, Array]:
     """Returns a version 1 snapshot of an epoch loop, with `importance` and `running` added.
 
     Version 1 did not weight its losses, and a NaN at epoch 0 shows that a loss is a running one.

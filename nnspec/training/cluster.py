@@ -48,13 +48,13 @@ class Cluster(ExitStack):
         self._awaited: set[Background[Snapshot]] = set()
         with ExitStack() as stack:
             stack.enter_context(_quiet)
-            stack.callback(self._await_threads)
-            self._client = self._connect()
+            stack.callback(self._await_fetching_threads)
+            self._client = self._connect_to_scheduler()
             stack.callback(self._client.close)  # which, unlike `with`, any thread may call
             self._check_workers()
             # The scheduler hands a plugin to each worker once, and to any that joins later.
             self._client.register_plugin(WorkerStore(workspace), name=self._name)
-            stack.callback(self._unregister_store)
+            stack.callback(self._unregister_worker_store)
             self.threads: int = sum(self._client.nthreads().values())
             self.push(stack.pop_all())
 
@@ -73,7 +73,9 @@ class Cluster(ExitStack):
         )
         snapshot = loop.snapshot() if loop.seconds else None
         try:
-            future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
+            future = self._client.submit(
+                _train_loop_on_worker, self._name, order, snapshot, until, pure=False
+            )
             # Fetching the answer may wait too, if the worker that holds it has just left.
             answer, checked = Background(future.result), time.monotonic()
             self._awaited.add(answer)
@@ -103,7 +105,7 @@ class Cluster(ExitStack):
             tell(Diagnostic("cluster", message, help=advice, severity="warning"))
             time.sleep(CENSUS_SECONDS)
 
-    def _connect(self) -> Any:
+    def _connect_to_scheduler(self) -> Any:
         if not self.address.strip():
             raise error("cluster", "the scheduler's address is empty")
         client: Any = distributed.Client
@@ -126,19 +128,19 @@ class Cluster(ExitStack):
             versions["the scheduler"] = self._scheduler_version(package)
             for place, theirs in versions.items():
                 if theirs != ours:
-                    raise _version_error(place, package, ours, theirs)
+                    raise _make_version_mismatch_error(place, package, ours, theirs)
 
     def _scheduler_version(self, package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
             return str(self._client.run_on_scheduler(metadata.version, package))
         return None
 
-    def _await_threads(self) -> None:
+    def _await_fetching_threads(self) -> None:
         """Waits for the threads that fetch workers' answers, which end when the client closes."""
         for answer in list(self._awaited):
             answer.wait(CONNECT_SECONDS)
 
-    def _unregister_store(self) -> None:
+    def _unregister_worker_store(self) -> None:
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.unregister_worker_plugin(self._name)
@@ -171,7 +173,7 @@ class WorkerStore(distributed.WorkerPlugin):
 
     def compiled_task(self, order: WorkOrder) -> CompiledTask:
         if self.version != __version__:  # this worker joined after the others were checked
-            raise _version_error(self._address, "nnspec", self.version, __version__)
+            raise _make_version_mismatch_error(self._address, "nnspec", self.version, __version__)
         with self._lock:
             compiled_task = self._tasks.pop(order.name, None) or self._compile_task(order)
             self._tasks[order.name] = compiled_task
@@ -184,7 +186,9 @@ class WorkerStore(distributed.WorkerPlugin):
         return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
 
 
-def _advance(key: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None) -> Snapshot:
+def _train_loop_on_worker(
+    key: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None
+) -> Snapshot:
     """Trains an order's loop from a snapshot for a few seconds, and returns a new snapshot."""
     plugin = distributed.get_worker().plugins[key]
     assert isinstance(plugin, WorkerStore)
@@ -200,7 +204,7 @@ def _advance(key: str, order: WorkOrder, snapshot: Snapshot | None, until: int |
     return loop.snapshot()
 
 
-def _version_error(place: str, package: str, ours: str, theirs: object) -> SpecError:
+def _make_version_mismatch_error(place: str, package: str, ours: str, theirs: object) -> SpecError:
     has = f"{package} {theirs}" if type(theirs) is str else f"no {package}"
     message = f"{place} has {has}, and this machine has {package} {ours}"
     advice = f'pip install "{package}=={ours}" there'

@@ -24,7 +24,7 @@ def with_diagnostics(result: Result, notes: Iterable[Diagnostic], registry: Regi
     """Returns the result with its `expect` conditions judged, and its notes and warnings added."""
     judged = result.plan.expect if result.model and not result.interrupted else ()
     expectations = tuple(_check_expectation(condition, result) for condition in judged)
-    diagnostics = (*sorted(set(notes), key=str), *_find_warnings(result, registry))
+    diagnostics = (*sorted(set(notes), key=str), *_find_run_warnings(result, registry))
     return replace(result, expectations=expectations, diagnostics=diagnostics)
 
 
@@ -69,7 +69,7 @@ def mark_leaked_parts(
 
 def _check_expectation(condition: Condition, result: Result) -> Expectation:
     names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
-    values = {name: _read_actual_value(name, result) for name in names}
+    values = {name: _read_expectation_value(name, result) for name in names}
 
     def holds(part: Condition) -> bool:
         if isinstance(part, Junction):
@@ -83,7 +83,7 @@ def _check_expectation(condition: Condition, result: Result) -> Expectation:
     return Expectation(condition.text, holds(condition), values)
 
 
-def _read_actual_value(name: str, result: Result) -> float:
+def _read_expectation_value(name: str, result: Result) -> float:
     """Returns the run's value for a name in an `expect`, or NaN, which fails, if it has none."""
     if name == "epoch":
         return result.stopped.epoch
@@ -99,7 +99,7 @@ def _read_actual_value(name: str, result: Result) -> float:
     return float(read_score(scores, score))
 
 
-def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
+def _find_run_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
     advice = _advise_on_divergence(result, registry)
     if result.model is None:
         who = "every restart" if len(result.restarts) > 1 else "training"
@@ -123,7 +123,7 @@ def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
 
 
 def _note_disabled_recipe(result: Result) -> Iterator[Diagnostic]:
-    """Yields a note if a line turned the recipe off and left the hidden layers to a default.
+    """Yields a note that the hidden layers are a default, because a line turned the recipe off.
 
     There is no note if the spec states a hidden layer, or its layers and how they get weights.
     """

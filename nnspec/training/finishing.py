@@ -23,7 +23,7 @@ from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select_ensemble
 
 
-def final_result(
+def build_final_result(
     scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
 ) -> Result:
     """Returns a run's result, with its search's ranking and its restarts' mean scores added."""
@@ -53,7 +53,7 @@ def build_result(
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
     ensemble, series = select_ensemble(candidates, halt, test_part), compiled.dataset.series
-    model = _pack_model(scheduler, merge_plans(candidates), ensemble, scores_only)
+    model = _make_model_from_ensemble(scheduler, merge_plans(candidates), ensemble, scores_only)
     result = Result(
         name=compiled.name,
         text=compiled.text,
@@ -90,7 +90,7 @@ def build_result(
     return replace(result, scores=scores, rows=rows, model=model, baselines={})
 
 
-def _pack_model(
+def _make_model_from_ensemble(
     scheduler: Scheduler, plan: Plan, ensemble: Ensemble, scores_only: bool
 ) -> Model | None:
     """Returns the ensemble as a model, or None if it has no members."""

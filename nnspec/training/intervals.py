@@ -28,7 +28,10 @@ def with_intervals(
     weights = np.ones(len(evaluator.examples)) if given is None else given.astype(float)
     rows = _sample_calibration_rows(members, weights)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])
-    answers, (units, inputs) = _predict(evaluator, members, rows), _read_inputs(evaluator, rows)
+    answers, (units, inputs) = (
+        _predict_with_each_member(evaluator, members, rows),
+        _read_interval_width_inputs(evaluator, rows),
+    )
 
     def add_interval(number: int, target: Output, share: float | None) -> Output:
         if share is None:
@@ -56,7 +59,9 @@ def _sample_calibration_rows(members: Sequence[TrainedNetwork], weights: Floats)
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
-def _predict(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
+def _predict_with_each_member(
+    evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Indexes
+) -> Floats:
     """Returns the members' answers, as members × targets × rows."""
     values = join("values", [answer.value for answer in evaluator.graph.decoded])
     weights = np.array([member.weights for member in members])
@@ -64,7 +69,7 @@ def _predict(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Inde
     return runner(evaluator.columns, rows, weights)["values"]
 
 
-def _read_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
+def _read_interval_width_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
     """Returns the input units that may affect an interval's width, and their values by row."""
     inputs, units = evaluator.inputs, evaluator.inputs.plain
     if inputs.codes:

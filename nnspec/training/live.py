@@ -16,10 +16,10 @@ from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Call, Comparison, Junction, Plan
 from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.ensemble import TrainedPlan
-from nnspec.training.finishing import final_result
+from nnspec.training.finishing import build_final_result
 from nnspec.training.prepare import Workspace
 from nnspec.training.recording import TraceContext
-from nnspec.training.restarts import as_trained_plan, restart_rows, with_epoch_limits
+from nnspec.training.restarts import as_trained_plan, split_rows_for_restarts, with_epoch_limits
 from nnspec.training.result import Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import rows_by_part
@@ -36,7 +36,7 @@ class LiveRun:
         self._scheduler = Scheduler(compiled, Workspace.of(compiled, watch=True))
         rows = compiled.fitted.rows
         self.setup = self._scheduler.prepare(with_epoch_limits(plan, compiled.registry), rows.train)
-        self.rows = restart_rows(compiled.dataset, plan, rows)[restart]
+        self.rows = split_rows_for_restarts(compiled.dataset, plan, rows)[restart]
         self.parts = rows_by_part(self.rows, "test")
         # Whoever watches is still tuning, so test rows serve only where none are for validation.
         self.judged_part = parts_to_judge_by(self.parts.keys() & {"validation"} or self.parts)[0]
@@ -47,7 +47,7 @@ class LiveRun:
 
     def reset(self) -> None:
         """Restarts training from the starting weights."""
-        self._loop, self._is_observed = self._start_loop(observed=False), False
+        self._loop, self._is_observed = self._start_epoch_loop(observed=False), False
         self._loop.advance(self._scheduler.halt, until=0)
         self.first_weights = self.weights
         self.changes: list[int] = []  # the epochs at which the plan was changed
@@ -81,7 +81,7 @@ class LiveRun:
     def advance(self, until: int) -> None:
         """Trains for a short while, but not beyond the epoch `until`."""
         if not self._is_within_epoch:
-            self._switch_loop(observed=False)
+            self._set_unit_recording(observed=False)
         is_followed = self.has_two_weights and len(self.path) < MOST_PATH_POINTS
         last = self.epoch + 1 if is_followed or self._is_observed else until
         self._loop.advance(self._scheduler.halt, last)
@@ -89,7 +89,7 @@ class LiveRun:
 
     def step(self) -> Step | None:
         """Makes one weight update and returns its record, or None if training has ended."""
-        self._switch_loop(observed=True)
+        self._set_unit_recording(observed=True)
         assert isinstance(self._loop, PythonLoop)
         step = self._loop.step()
         self._record_weight_history()
@@ -97,7 +97,7 @@ class LiveRun:
 
     def preview_step(self) -> Step | None:
         """Returns the weight update that `step` would make, without making it."""
-        loop = self._copy_loop(observed=True)
+        loop = self._copy_epoch_loop(observed=True)
         assert isinstance(loop, PythonLoop)
         return loop.step()
 
@@ -110,7 +110,11 @@ class LiveRun:
         is_retuned, has_new_stop = self.plan.train != plan.train, self.plan.stop != plan.stop
         has_ended = self.done and (is_retuned or (has_new_stop and self.has_diverged))
         has_begun = self.epoch > 0 or self._is_within_epoch
-        return has_begun and not has_ended and _fixed_settings(self.plan) == _fixed_settings(plan)
+        return (
+            has_begun
+            and not has_ended
+            and _extract_unchangeable_settings(self.plan) == _extract_unchangeable_settings(plan)
+        )
 
     def continue_from(self, earlier: "LiveRun") -> None:
         """Continues from an earlier run's training state, if its plan and rows allow that."""
@@ -120,16 +124,16 @@ class LiveRun:
         if not self._has_same_rows_as(earlier):  # its file has changed
             return
         self._is_observed = earlier._is_within_epoch
-        self._loop = self._start_loop(self._is_observed)
+        self._loop = self._start_epoch_loop(self._is_observed)
         snapshot = earlier._loop.snapshot()
         if is_changed:
-            snapshot = self._adapt_snapshot(snapshot, earlier)
+            snapshot = self._reset_changed_settings_state(snapshot, earlier)
         self._loop.restore(snapshot)
         self.path, self.changes = earlier.path, earlier.changes + [self.epoch] * is_changed
 
     def result(self, weights: Floats) -> Result:
         """Returns the `Result`, with model and scores, of a run that ended with these weights."""
-        result = final_result(self._scheduler, [self._as_trained_plan(weights)])
+        result = build_final_result(self._scheduler, [self._as_trained_plan(weights)])
         result = replace(result, seconds={"train": self._loop.seconds})
         return with_diagnostics(result, (), self.compiled.registry)
 
@@ -154,7 +158,7 @@ class LiveRun:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
         return all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
 
-    def _adapt_snapshot(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
+    def _reset_changed_settings_state(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
         """Returns an earlier run's snapshot, with the state of each changed setting reset."""
         fresh, old, new = self._loop.snapshot(), earlier.setup.task.update, self.setup.task.update
         renewed = {"ledger:stopped", "finished"}
@@ -168,17 +172,17 @@ class LiveRun:
     def _is_within_epoch(self) -> bool:
         return isinstance(self._loop, PythonLoop) and self._loop.is_within_epoch
 
-    def _start_loop(self, observed: bool) -> EpochLoop:
+    def _start_epoch_loop(self, observed: bool) -> EpochLoop:
         task = self.setup.compiled_task
         return task.start_in_python(self._job, observed) if observed else task.start(self._job)
 
-    def _switch_loop(self, observed: bool) -> None:
-        """Switches to the loop that records each unit's values if `observed`, else the fast one."""
+    def _set_unit_recording(self, observed: bool) -> None:
+        """Turns the recording of each unit's values on or off, by replacing the epoch loop."""
         if observed != self._is_observed:
-            self._loop, self._is_observed = self._copy_loop(observed), observed
+            self._loop, self._is_observed = self._copy_epoch_loop(observed), observed
 
-    def _copy_loop(self, observed: bool) -> EpochLoop:
-        loop = self._start_loop(observed)
+    def _copy_epoch_loop(self, observed: bool) -> EpochLoop:
+        loop = self._start_epoch_loop(observed)
         loop.restore(loop.snapshot() | self._loop.snapshot())
         return loop
 
@@ -187,7 +191,7 @@ class LiveRun:
             self.path[MOST_PATH_POINTS:] = [self._loop.weights[0][self.setup.task.free]]
 
 
-def _fixed_settings(plan: Plan) -> object:
+def _extract_unchangeable_settings(plan: Plan) -> object:
     """Returns the parts of a plan that cannot change while a network trains."""
 
     def shape(condition: Any) -> object:

@@ -83,7 +83,7 @@ class NetworkMerger:
         self._candidates = candidates
         self.encoding = _merge_encodings([candidate.evaluator.encoding for candidate in candidates])
         self._fields = {field.name: field for field in self.encoding.fields}
-        keys = map(_form_key, self.encoding.forms)
+        keys = map(_make_form_equality_key, self.encoding.forms)
         self._units = dict(zip(keys, self.encoding.form_units, strict=True))
         self._recoders: dict[str, tuple[Layer, Floats]] = {}
         hidden: list[Layer] = [
@@ -145,8 +145,8 @@ class NetworkMerger:
 
     def _find_form_source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
         """Returns where the merged network has a form's units: an input range or a layer's name."""
-        stand_in = _covering_form(form, self._fields, self.encoding.windows)
-        units = self._units[_form_key(stand_in)]
+        stand_in = _find_form_covering_units(form, self._fields, self.encoding.windows)
+        units = self._units[_make_form_equality_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
             number = candidate.evaluator.encoding.forms.index(form) + 1
             name = _merged_layer_name(candidate, f"code {number}")
@@ -191,19 +191,23 @@ def _merge_encodings(encodings: Sequence[Encoding]) -> Encoding:
         categories = dict.fromkeys([*fields[field.name].categories, *field.categories])
         fields[field.name] = replace(fields[field.name], categories=tuple(categories))
     windows = [window for encoding in encodings for window in encoding.windows]
-    stand_ins = (_covering_form(form, fields, windows) for x in encodings for form in x.forms)
-    forms = {_form_key(form): form for form in stand_ins}.values()
+    stand_ins = (
+        _find_form_covering_units(form, fields, windows) for x in encodings for form in x.forms
+    )
+    forms = {_make_form_equality_key(form): form for form in stand_ins}.values()
     places = {name: place for place, name in enumerate(fields)}
     ordered = sorted(forms, key=lambda form: (places[columns_of(form)[0]], isinstance(form, Gap)))
     return replace(encodings[0], fields=tuple(fields.values()), forms=tuple(ordered))
 
 
-def _form_key(form: Form) -> str:
+def _make_form_equality_key(form: Form) -> str:
     """Returns a key that is equal for equal forms, whose formulas cannot be hashed."""
     return json.dumps(store(form))
 
 
-def _covering_form(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
+def _find_form_covering_units(
+    form: Form, fields: Mapping[str, Field], windows: Iterable[Window]
+) -> Form:
     """Returns a form whose units include this form's: itself, a wider window or a full one-hot."""
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)

@@ -14,16 +14,16 @@ from nnspec.support.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_fold_scores, summarise_scores
 from nnspec.training.diagnosis import mark_leaked_parts
 from nnspec.training.ensemble import TrainedPlan
-from nnspec.training.finishing import build_result, final_result
+from nnspec.training.finishing import build_final_result, build_result
 from nnspec.training.restarts import count_plan_networks, train_restarts
 from nnspec.training.result import Ranking, Result, RunSummary
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.search import search, trial_count
+from nnspec.training.search import count_search_trials, search
 
 
 def count_networks(compiled: Compiled) -> int:
     """Counts the networks that a run trains, over all its restarts, trials and folds."""
-    plan, trials = compiled.plan, trial_count(compiled.search) if compiled.search else 1
+    plan, trials = compiled.plan, count_search_trials(compiled.search) if compiled.search else 1
     return count_plan_networks(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
 
 
@@ -38,7 +38,7 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
         candidates, ranking = train_candidates(scheduler, "final", compiled.fitted.rows)
         if scores_only:
             return replace(build_result(scheduler, candidates, "test", scores_only), search=ranking)
-        return final_result(scheduler, candidates, ranking)
+        return build_final_result(scheduler, candidates, ranking)
 
     def train_fold(number: int, rows: Partition) -> RunSummary | None:
         if scheduler.halt.is_set():

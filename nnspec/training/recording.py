@@ -11,7 +11,7 @@ from nnspec.engines import Step
 from nnspec.engines.numpy_engine import NumpyEngine, UpdateDetails
 from nnspec.table import Table
 from nnspec.training.prepare import PreparedPlan, Workspace, prepare
-from nnspec.training.restarts import restart_rows, with_epoch_limits
+from nnspec.training.restarts import split_rows_for_restarts, with_epoch_limits
 from nnspec.training.scoring import record_forward_pass
 from nnspec.training.search import describe_first_candidate
 
@@ -56,15 +56,15 @@ class Recording(TraceContext):
         plan = with_epoch_limits(compiled.plan, compiled.registry)
         workspace = Workspace.of(compiled, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
-        first_rows = restart_rows(compiled.dataset, plan, rows)[0]
+        first_rows = split_rows_for_restarts(compiled.dataset, plan, rows)[0]
         self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
         super().__init__(setup, compiled.dataset.table)
         [self._job] = setup.compiled_task.make_jobs(plan.train.seed, [0], first_rows)
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
-            self._note(f"this is {describe_first_candidate(compiled.search)}")
+            self._add_trace_note(f"this is {describe_first_candidate(compiled.search)}")
         if plan.train.restarts > 1:
-            self._note(f"this is the first of {plan.train.restarts} restarts")
+            self._add_trace_note(f"this is the first of {plan.train.restarts} restarts")
 
     def steps(self) -> Iterator[Step]:
         """Yields the updates, or one forward pass if nothing is trained. It may add to `notes`."""
@@ -75,7 +75,7 @@ class Recording(TraceContext):
         if not done:
             yield record_forward_pass(self._setup, self._job.rows.train, self._job.weights[0])
         elif done < self.count:
-            self._note(f"training ends after step {done}")
+            self._add_trace_note(f"training ends after step {done}")
 
-    def _note(self, message: str) -> None:
+    def _add_trace_note(self, message: str) -> None:
         self.notes.append(Diagnostic("trace", message, severity="note"))

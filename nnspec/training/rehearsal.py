@@ -14,7 +14,7 @@ from nnspec.training.ensemble import first_kept
 from nnspec.training.prepare import PreparedPlan, Workspace
 from nnspec.training.procedure import train_candidates
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.search import trial_count
+from nnspec.training.search import count_search_trials
 from nnspec.training.selection import select_ensemble
 
 SECONDS = 1.5  # of the processor's time in training, after which a rehearsal is given up
@@ -22,7 +22,7 @@ MOST_EPOCH_WORK = 5e7  # examples × weights × restarts; more could not end in 
 MOST_CANDIDATES = 12  # each of which may need a kernel of its own
 
 
-class Kept(NamedTuple):
+class KeptNetwork(NamedTuple):
     """The plan and the restart number that `nnspec run` would keep as its model."""
 
     plan: Plan
@@ -37,7 +37,9 @@ class KeptNetworkFinder:
     """
 
     def __init__(self) -> None:
-        self._answers: dict[bool, tuple[object, Kept | None]] = {}  # by whether it is a search
+        self._answers: dict[
+            bool, tuple[object, KeptNetwork | None]
+        ] = {}  # by whether it is a search
         self._slow: list[object] = []
 
     def kept_candidate(
@@ -47,7 +49,7 @@ class KeptNetworkFinder:
         space = compiled.search
         if not (space and space.keep == "best" and all(x.options for x in space.dimensions)):
             return None
-        if not 1 < len(plans) <= trial_count(space) <= MOST_CANDIDATES:
+        if not 1 < len(plans) <= count_search_trials(space) <= MOST_CANDIDATES:
             return None
         kept = self._find_kept_network(compiled, plans, space, recall_only)
         return _without_expect(plans).index(kept.plan) if kept else None
@@ -61,7 +63,7 @@ class KeptNetworkFinder:
 
     def _find_kept_network(
         self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
-    ) -> Kept | None:
+    ) -> KeptNetwork | None:
         question = compiled.dataset.table, _without_expect(plans), space and space.by
         asked, kept = self._answers.get(bool(space), (None, None))
         if asked == question:
@@ -76,7 +78,9 @@ class KeptNetworkFinder:
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
             model = None if scheduler.halt.is_set() else select_ensemble([winner], scheduler.halt)
             if model and model.committee:
-                kept = Kept(replace(winner.plan, expect=()), first_kept(model.restarts).restart)
+                kept = KeptNetwork(
+                    replace(winner.plan, expect=()), first_kept(model.restarts).restart
+                )
         if scheduler.halt.is_set():
             self._slow, kept = [*self._slow[-1:], size], None
         self._answers[bool(space)] = question, kept
@@ -93,11 +97,13 @@ class _TimeLimitedScheduler(Scheduler):
 
     _spent = 0.0
 
-    def _advance(self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None) -> None:
+    def _advance_epoch_loop(
+        self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None
+    ) -> None:
         work = len(setup.examples) * setup.task.network.weight_count * setup.plan.train.restarts
         if work > MOST_EPOCH_WORK or self._spent > SECONDS:
             self.halt.set()
             return
         began = time.thread_time()
-        super()._advance(name, setup, loop, until)
+        super()._advance_epoch_loop(name, setup, loop, until)
         self._spent += time.thread_time() - began

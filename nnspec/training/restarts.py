@@ -21,11 +21,13 @@ def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition)
     """Trains and calibrates a plan's restarts. Any cross-validated stop rule is settled first."""
     settled = plan
     for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
-        epochs = _choose_epochs(scheduler, f"{name}/rule{number}", plan, rule, rows)
+        epochs = _cross_validate_epoch_count(scheduler, f"{name}/rule{number}", plan, rule, rows)
         text = f"{leaf.text} chose {epochs} epochs"
         settled = replace(settled, stop=_with_epoch_limit(settled.stop, leaf, epochs, text))
     setup = scheduler.prepare(settled, rows.train)
-    networks = scheduler.train(name, setup, restart_rows(scheduler.workspace.dataset, plan, rows))
+    networks = scheduler.train(
+        name, setup, split_rows_for_restarts(scheduler.workspace.dataset, plan, rows)
+    )
     return as_trained_plan(plan, setup, networks, scheduler.halt)
 
 
@@ -57,7 +59,7 @@ def with_epoch_limits(plan: Plan, registry: Registry) -> Plan:
     return replace(plan, stop=stop)
 
 
-def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Partition]:
+def split_rows_for_restarts(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Partition]:
     """Returns each restart's split of the rows. The splits differ only if validation rotates."""
     count = plan.train.restarts
     if plan.split.validation is None or not rotates(plan):
@@ -72,7 +74,7 @@ def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Par
     return {restart: turned[restart % turns] for restart in range(count)}
 
 
-def _choose_epochs(
+def _cross_validate_epoch_count(
     scheduler: Scheduler, name: str, plan: Plan, rule: FoldRule, rows: Partition
 ) -> int:
     """Returns the epochs to train for, chosen from a fresh network's best epoch on each fold."""

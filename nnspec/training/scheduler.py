@@ -61,8 +61,8 @@ class WeightsSnapshot:
 
 
 @dataclass(eq=False)
-class ActiveLoop:
-    """An epoch loop in progress, with its latest weights and whether a pause holds it."""
+class ActiveEpochLoop:
+    """An epoch loop that is in progress, with its latest weights and its pause state."""
 
     name: str
     loop: EpochLoop
@@ -89,7 +89,7 @@ class PauseController:
         self._cores, self._changed, self._halt = cores, cores.changed, halt
         self._networks, self._finished = networks, 0
         self._paused, self.has_ended = paused, False
-        self._loops: dict[Position, ActiveLoop] = {}
+        self._loops: dict[Position, ActiveEpochLoop] = {}
         self._candidates: dict[Position, str | None] = {}
         self._last_view: WeightsSnapshot | None = None
         self._since = 0.0
@@ -97,14 +97,14 @@ class PauseController:
     # For the threads that train.
 
     @contextmanager
-    def tracking_loop(self, active: ActiveLoop) -> Iterator[None]:
+    def tracking_loop(self, active: ActiveEpochLoop) -> Iterator[None]:
         """Counts the loop as in progress within a `with` block, and afterwards as finished."""
-        with self._changing_state():
+        with self._lock_for_state_change():
             self._loops[self._cores.position] = active
         try:
             yield
         finally:
-            with self._changing_state():
+            with self._lock_for_state_change():
                 del self._loops[self._cores.position]
                 self._finished += len(active.loop.job.restarts)
                 self._last_view = active.view
@@ -114,36 +114,36 @@ class PauseController:
         with self._changed:
             self._candidates[self._cores.position] = name
 
-    def wait_while_paused(self, active: ActiveLoop) -> int | None:
+    def wait_while_paused(self, active: ActiveEpochLoop) -> int | None:
         """Blocks while the loop is paused. Returns the epoch of its next pause, or None."""
         with self._changed:
             if self._is_pausing and active.is_paused:
-                with self._changing_state():
+                with self._lock_for_state_change():
                     active.is_waiting = True
                 self._changed.wait_for(lambda: not (self._is_pausing and active.is_paused))
-                with self._changing_state():
+                with self._lock_for_state_change():
                     active.is_waiting = False
             return active.allowed if self._paused else None
 
     def end(self) -> None:
-        with self._changing_state():
+        with self._lock_for_state_change():
             self.has_ended = True
 
     # For the handle.
 
     def pause(self) -> None:
-        with self._changing_state():
+        with self._lock_for_state_change():
             self._paused = True
             for active in self._loops.values():
                 active.allowed = 0
         self.step(0)
 
     def resume(self) -> None:
-        with self._changing_state():
+        with self._lock_for_state_change():
             self._paused = False
 
     def cancel(self) -> None:
-        with self._changing_state():
+        with self._lock_for_state_change():
             self._halt.set()
 
     def step(self, epochs: int) -> None:
@@ -195,7 +195,7 @@ class PauseController:
 
     @property
     def _is_fully_paused(self) -> bool:
-        """Whether a pause holds every loop, and no thread is about to begin another."""
+        """Whether every epoch loop is paused, and no thread is about to begin another."""
         all_held = all(x.is_waiting and x.is_paused for x in self._loops.values())
         in_loops = bool(self._loops) and self._cores.innermost == self._loops.keys()
         return self._is_pausing and all_held and in_loops
@@ -204,7 +204,7 @@ class PauseController:
         self._changed.wait_for(lambda: self._is_fully_paused or self.has_ended or not self._paused)
 
     @contextmanager
-    def _changing_state(self) -> Iterator[None]:
+    def _lock_for_state_change(self) -> Iterator[None]:
         """Holds the lock, brings `seconds` up to date, and afterwards wakes those who wait."""
         with self._changed:
             now = time.perf_counter()
@@ -285,30 +285,34 @@ class Scheduler:
             batch, index = place
             loop = task.start(make_jobs(batch)[index], getattr(thread, "loop", None))
             thread.loop = loop
-            return self._run_loop(name, setup, loop)
+            return self._run_epoch_loop_to_end(name, setup, loop)
 
         return [network for trained in self.cores.map(train_loop, loops) for network in trained]
 
-    def _run_loop(self, name: str, setup: PreparedPlan, loop: EpochLoop) -> list[TrainedNetwork]:
+    def _run_epoch_loop_to_end(
+        self, name: str, setup: PreparedPlan, loop: EpochLoop
+    ) -> list[TrainedNetwork]:
         """Advances the loop, from where any checkpoint left it, until it ends or is halted."""
         key = f"{name}/restarts{loop.job.restarts[0]}-{loop.job.restarts[-1]}"
         if self.checkpoint:
             self.checkpoint.resume(key, loop)
-        active = ActiveLoop(name, loop, self._copy_weights(setup, loop))
+        active = ActiveEpochLoop(name, loop, self._take_weights_snapshot(setup, loop))
         with self.pacer.tracking_loop(active):
             while not loop.done:
                 until = self.pacer.wait_while_paused(active)
                 if not self.halt.is_set():
-                    self._advance(name, setup, loop, until)
+                    self._advance_epoch_loop(name, setup, loop, until)
                 # A halt may cut an epoch short, and only whole epochs can be resumed exactly.
                 if self.halt.is_set():
                     break
-                active.view = self._copy_weights(setup, loop)
+                active.view = self._take_weights_snapshot(setup, loop)
                 if self.checkpoint:
                     self.checkpoint.record(key, loop)
             return loop.networks()
 
-    def _advance(self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None) -> None:
+    def _advance_epoch_loop(
+        self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None
+    ) -> None:
         if self._cluster:
             self._cluster.advance(name, setup, loop, until, self.halt, self.note)
             return
@@ -317,7 +321,9 @@ class Scheduler:
             until = frame_end if until is None else min(until, frame_end)
         loop.advance(self.halt, until)
 
-    def _copy_weights(self, setup: PreparedPlan, loop: EpochLoop) -> WeightsSnapshot | None:
+    def _take_weights_snapshot(
+        self, setup: PreparedPlan, loop: EpochLoop
+    ) -> WeightsSnapshot | None:
         if not self._readable:
             return None
         return WeightsSnapshot(setup, loop.job.rows, loop.weights[_furthest_restart_index(loop)])

@@ -42,13 +42,13 @@ def search(
 ) -> tuple[list[TrainedPlan], Ranking]:
     """Trains the candidates. Returns the winner or those of the blend, and the ranking of all."""
     trials = TrialRunner(scheduler, name, space, rows)
-    if grid := _full_grid(space):
+    if grid := _list_all_combinations(space):
         trials.train(grid)
     else:
         assert space.trials is not None
         seed = scheduler.compiled.plan.train.seed
         sampler = ChoiceSampler(space, seed, trials.recorded_choices())
-        for size in _wave_sizes(space.trials):
+        for size in _count_trials_per_wave(space.trials):
             trials.record(choices := sampler.ask(size))
             sampler.tell(trials.train(choices))
             if scheduler.halt.is_set():
@@ -56,7 +56,7 @@ def search(
     return trials.choose()
 
 
-def _full_grid(space: Search) -> list[Choice] | None:
+def _list_all_combinations(space: Search) -> list[Choice] | None:
     """Returns every combination of choices, if the search allows that many."""
     if not all(dimension.options for dimension in space.dimensions):
         return None
@@ -73,13 +73,13 @@ def _is_in_search_space(space: Search, choice: Choice) -> bool:
     )
 
 
-def trial_count(space: Search) -> int:
+def count_search_trials(space: Search) -> int:
     """Counts the candidates that the search trains."""
-    return len(_full_grid(space) or ()) or space.trials or 0
+    return len(_list_all_combinations(space) or ()) or space.trials or 0
 
 
-def _wave_sizes(trials: int) -> Iterator[int]:
-    """Yields the number of trials in each parallel batch, which is the same on any machine."""
+def _count_trials_per_wave(trials: int) -> Iterator[int]:
+    """Yields how many trials to train in each parallel wave. No size depends on the machine."""
     size = max(4, trials // 8)
     return (min(size, trials - done) for done in range(0, trials, size))
 
@@ -125,7 +125,10 @@ class TrialRunner:
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        held_out, preferred = dict(self._leaders.values()), self._find_preferred(self._leaders)
+        held_out, preferred = (
+            dict(self._leaders.values()),
+            self._find_preferred_candidate(self._leaders),
+        )
         if self.space.keep == "blend":
             chosen = blend(held_out, preferred.name if preferred else None, self.scheduler.note)
         else:
@@ -137,7 +140,7 @@ class TrialRunner:
         ranking = Ranking(self.score, tuple(ranked), self.space.keep, self.space.prefer)
         return chosen or list(held_out)[:1], ranking
 
-    def _find_preferred(self, ranked: Iterable[Candidate]) -> Candidate | None:
+    def _find_preferred_candidate(self, ranked: Iterable[Candidate]) -> Candidate | None:
         """Returns the best-ranked candidate that the setting `prefer` names, or None."""
         name = self.space.prefer if self.space.keep == "blend" else None
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
@@ -194,7 +197,7 @@ class TrialRunner:
             leaders = self._leaders | {candidate: networks}
             ranked = sorted(leaders, key=self.standings.__getitem__)
             most = MOST_BLENDED if self.space.keep == "blend" else 1
-            kept = {*ranked[:most], self._find_preferred(ranked)}
+            kept = {*ranked[:most], self._find_preferred_candidate(ranked)}
             self._leaders = {leader: leaders[leader] for leader in ranked if leader in kept}
 
 
@@ -287,11 +290,11 @@ class ChoiceSampler:
                 choice.append(trial.suggest_int(axis.label, low, high, log=axis.log))
             else:
                 drawn = trial.suggest_float(axis.label, axis.low, axis.high, log=axis.log)
-                choice.append(_round_within(drawn, axis.low, axis.high))
+                choice.append(_round_within_range(drawn, axis.low, axis.high))
         return tuple(choice)
 
 
-def _round_within(value: float, low: float, high: float) -> float:
+def _round_within_range(value: float, low: float, high: float) -> float:
     """Rounds a value to three digits, or more in a narrow range, and clips it to the range."""
     scale = min(abs(value), high - low) or high - low
     digits = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(scale))

@@ -5,7 +5,7 @@ from rich.console import Console
 
 from nnspec.diagnostics import SpecError
 from nnspec.report.console import print_lines
-from nnspec.training.restarts import restart_rows
+from nnspec.training.restarts import split_rows_for_restarts
 from nnspec.views.plan import describe_plan
 
 SPEC = """
@@ -169,7 +169,7 @@ def test_a_rotating_share_sets_the_turns_whatever_the_restarts(compiled, restart
     result = compiled(f"""predict species; stop when epoch >= 1; train {{ restarts {restarts} }}
         network {{ hidden 2 tanh }}; split {{ validation rotating 24%; by sequential }}""")
     assert compiled(result.to_spec()).plan.split == result.plan.split
-    rows = restart_rows(result.dataset, result.plan, result.fitted.rows).values()
+    rows = split_rows_for_restarts(result.dataset, result.plan, result.fitted.rows).values()
     assert [own.validation.tolist() for own in rows] == [
         list(range(15 * turn, 15 * turn + 15)) for turn in turns
     ]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nnspec.engines import Halt
-from nnspec.training.checkpoint_version1 import complete
+from nnspec.training.checkpoint_version1 import upgrade_loop_snapshot
 from tests.by_hand import outputs_of
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "numpy"])
@@ -69,7 +69,7 @@ def test_each_point_keeps_its_name_when_a_run_is_resumed_otherwise(
     first, second = (start(text, table(), engine, watch=x) for x in (watched, not watched))
     while first.epoch < 3:
         first._advance(1)
-    second.restore(complete(first.snapshot()))
+    second.restore(upgrade_loop_snapshot(first.snapshot()))
     losses = finished(second).history.losses
     assert np.flatnonzero(np.isfinite(losses["train"])).tolist() == fresh
     assert np.flatnonzero(np.isfinite(losses["running"])).tolist() == running
@@ -81,8 +81,10 @@ def test_a_snapshot_of_version_1_ends_as_it_did_then(start, table, engine):
     record = json.loads((Path(__file__).parent / "snapshot_1.json").read_text())
     data = table() | {"w": np.arange(40.0)}
     first, second = (start(record["spec"], data, engine) for _ in range(2))
-    first.restore(complete({k: np.array(*typed) for k, typed in record["snapshot"].items()}))
-    second.restore(complete(first.snapshot()))
+    first.restore(
+        upgrade_loop_snapshot({k: np.array(*typed) for k, typed in record["snapshot"].items()})
+    )
+    second.restore(upgrade_loop_snapshot(first.snapshot()))
     outcome = finished(second)
     assert (outcome.stopped.epoch, outcome.stopped.kept_epoch) == (
         record["epoch"],

@@ -151,7 +151,7 @@ def test_a_resumed_search_keeps_its_trials_when_optuna_draws_others(
     path, sampler = tmp_path / "saved", optuna.samplers.TPESampler
     with monkeypatch.context() as patch:
         if not is_whole:
-            patch.setattr("nnspec.training.search._wave_sizes", lambda _: [4])
+            patch.setattr("nnspec.training.search._count_trials_per_wave", lambda _: [4])
         first = trials(checkpoint=path)
     monkeypatch.setattr(optuna.samplers, "TPESampler", lambda seed, **x: sampler(seed=99, **x))
     assert trials()[:4] != first[:4]

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.encoding.intervals import PREDICTION, Interval, Ramp, rise
+from nnspec.encoding.intervals import PREDICTION, Interval, Ramp, ramp_from_zero_to_one
 
 FOLDS = 5
 FEWEST_TO_SHAPE = 50  # rows; fewer give every row the same width
@@ -88,7 +88,9 @@ def _fit_width_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]
     if count < FEWEST_TO_SHAPE or not offers:
         return (), np.zeros(count)
     best = sorted(offer[1:] for offer in sorted(offers)[:MOST_RAMPS])
-    heights = np.array([rise(held_out.readings[place], start, end) for place, start, end in best])
+    heights = np.array(
+        [ramp_from_zero_to_one(held_out.readings[place], start, end) for place, start, end in best]
+    )
     means = heights.mean(axis=1)
     heights -= means[:, None]
     folds = np.random.default_rng(0).permutation(count) % FOLDS
@@ -108,7 +110,7 @@ def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]
     for start, end in combinations(knots, 2):
         is_steep = end - start < 1e-3 * (knots[-1] - knots[0])  # rounding would decide its height
         if not is_steep and min(np.sum(values > start), np.sum(values < end)) >= FEWEST_ON_A_RAMP:
-            heights = rise(values, start, end)
+            heights = ramp_from_zero_to_one(values, start, end)
             yield Ramp(unit, start, end), heights - heights.mean()
 
 
