@@ -97,9 +97,18 @@ class Fitter:
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
         self._encoders: dict[Call, Any] = {}
+        self._traits: dict[Call, EncoderTraits] = {}
+        self._latest: dict[Hashable, Encoding] = {}  # kept with all that it has worked out
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """Fits and returns the plan's encoding. `samples` caches columns' rows between calls."""
+        key = plan.inputs, tuple(map(_identify_target, plan.targets))
+        if (encoding := self._latest.get(key)) is None:
+            encoding = self._fit_encoding(plan, samples)
+            self._latest = {key: encoding}
+        return encoding
+
+    def _fit_encoding(self, plan: Plan, samples: Samples | None) -> Encoding:
         shared = samples
         if 0 < len(self.train_rows) <= _SHORT_COLUMN:
             shared = {} if samples is None else samples
@@ -139,7 +148,7 @@ class Fitter:
         if source not in self._inputs:
             with _report_encoder_errors(source.columns[0]):
                 encoders = list(map(self._create_encoder, source.encoders))
-                by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
+                by_character = any(self._find_traits(call).by_character for call in source.encoders)
                 way = "string" if by_character else source.kind
                 sampled = [self._sample_column_once(name, way, samples) for name in source.columns]
                 if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
@@ -149,7 +158,7 @@ class Fitter:
 
     def _check_lower_bound(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
         """Returns the encoders' lower bound, if any, and refuses a number at or below it."""
-        floors = {EncoderTraits.of(self._create_encoder(call)).floor: call.name for call in calls}
+        floors = {self._find_traits(call).floor: call.name for call in calls}
         floor = max((bound for bound in floors if bound is not None), default=None)
         if floor is None:
             return None
@@ -171,7 +180,7 @@ class Fitter:
         return samples[key]
 
     def _fit_target_once(self, target: Target) -> Output:
-        key = target.columns, target.kind, target.classes, target.encoder, target.decision
+        key = _identify_target(target)
         if key not in self._targets:
             column = self._training_cells(target.columns[0])
             with _report_encoder_errors(target.name):
@@ -185,6 +194,16 @@ class Fitter:
         if call not in self._encoders:
             self._encoders[call] = create_plugin("encoder", call, self._registry, self._folder)
         return self._encoders[call]
+
+    def _find_traits(self, call: Call) -> EncoderTraits:
+        if (traits := self._traits.get(call)) is None:
+            traits = self._traits[call] = EncoderTraits.of(self._create_encoder(call))
+        return traits
+
+
+def _identify_target(target: Target) -> Hashable:
+    """Returns the parts of a target on which its fit depends."""
+    return target.columns, target.kind, target.classes, target.encoder, target.decision
 
 
 def _pool_pixel_ranges(fields: Sequence[Field], table: Table) -> tuple[Field, ...]:

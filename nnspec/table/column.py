@@ -260,6 +260,9 @@ class NumberColumn(Column):
     def take(self, rows: Rows, places: Places | None = None) -> Self:
         offsets = None if self.utc_offsets is None else self.utc_offsets[rows]
         places = places or self.places.take(rows)
+        if type(self) is NumberColumn:  # a picture has thousands, for which `replace` is slow
+            meaning = self.is_date, self.decimal, self.is_time, offsets
+            return type(self)(self.name, self.cells[rows], places, self.position, *meaning)
         return replace(self, cells=self.cells[rows], places=places, utc_offsets=offsets)
 
     @property
