@@ -36,12 +36,12 @@ class Answer:
         """Each class's probability for each example, or None if the decoder gives none."""
         if self.strengths is None or self.extremes is None:
             return None
-        graph = _probability_graph(self.extremes, self.strengths.shape[1])
+        graph = _build_probability_graph(self.extremes, self.strengths.shape[1])
         return graph({"strengths": self.strengths.T})["probabilities"].T
 
 
 @lru_cache(16)
-def _probability_graph(extremes: tuple[float, float], classes: int) -> Graph:
+def _build_probability_graph(extremes: tuple[float, float], classes: int) -> Graph:
     strengths = Input("strengths", classes, double=True)
     return Graph({"probabilities": probabilities(extremes, strengths)})
 
@@ -76,20 +76,20 @@ class ModelGraph:
     @property
     def units(self) -> list[Operation]:
         """Each target's output units, averaged over the members."""
-        return [units for units, _ in self._committee_outputs]
+        return [units for units, _ in self._units_and_decoded_answers]
 
     @cached_property
     def decoded(self) -> list[Decoded]:
         """Each target's answer, with its strengths or its interval."""
         answers = []
-        for target, (_, decoded) in zip(self.targets, self._committee_outputs, strict=True):
+        for target, (_, decoded) in zip(self.targets, self._units_and_decoded_answers, strict=True):
             if target.interval and isinstance(self.inputs, Units):
                 decoded = decoded._replace(bounds=target.build_interval(decoded.value, self.inputs))
             answers.append(apply_threshold(target, decoded))
         return answers
 
     @cached_property
-    def _committee_outputs(self) -> list[tuple[Operation, Decoded]]:
+    def _units_and_decoded_answers(self) -> list[tuple[Operation, Decoded]]:
         layer, transfer = self.network.output, self.network.transfer
         nets = (part(self.net, units) for _, units in layer.spans())
         outputs = (transfer(layer, number, net) for number, net in enumerate(nets))
@@ -173,12 +173,14 @@ class Predictor:
     def bind(self, job_examples: float) -> Forward:
         """Returns the function from inputs to answers, tuned for about this many examples."""
         committee = self.committee
-        return self._runner.bind(committee.weights, committee.votes, job_examples=job_examples)
+        return self._answer_runner.bind(
+            committee.weights, committee.votes, job_examples=job_examples
+        )
 
     @cached_property
     def service(self) -> AdaptiveRunner:
-        """The `AdaptiveRunner` that runs repeated predictions, compiling once that would pay."""
-        return AdaptiveRunner(self._runner, self.committee.weights, self.committee.votes)
+        """The runner for repeated predictions. It compiles the graph once that saves time."""
+        return AdaptiveRunner(self._answer_runner, self.committee.weights, self.committee.votes)
 
     def answer(self, table: Table, forward: Forward | None = None) -> tuple[list[Answer], Indexes]:
         """Returns each target's answers, and the rows with values unlike those of training."""
@@ -195,7 +197,7 @@ class Predictor:
         return read_answers(outputs, self.decoded), rows
 
     @cached_property
-    def _runner(self) -> Runner:
+    def _answer_runner(self) -> Runner:
         outputs = answer_outputs(self.decoded)
         if self.graph:
             outputs["unusual"] = self.encoding.raw.grade_unusual_examples(self.encoding.units)

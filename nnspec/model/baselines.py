@@ -38,7 +38,7 @@ Naive = Mapping[str, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
-    """The fitted parameters of the two simple models, constant and linear, that scores compare."""
+    """The fitted parameters of the constant and linear models that a model is compared with."""
 
     encoding: Encoding  # the plain one
     trivial: Floats  # each target's mean, or its classes' shares
@@ -53,7 +53,7 @@ class Baselines:
             count, link = len(target.classes), self.links.get(target.name, _IDENTITY)
             heads.append(Head(count, "softmax", None) if count else Head(1, "link", link))
             plain.append(replace(target, decoder=Winner(count) if count else Linear()))
-        usual = [self.trivial[columns] for columns in target_slices(plain)]
+        usual = [self.trivial[columns] for columns in slice_columns_by_target(plain)]
         constants = [
             apply_threshold(x, x.decoder.decode(x.name, constant("trivial", values, double=True)))
             for x, values in zip(plain, usual, strict=True)
@@ -75,14 +75,14 @@ class Baselines:
         return predictors
 
     def usable_predictors(self, naive: Container[str]) -> dict[str, Predictor]:
-        """Returns the baselines by name, with only those naive forecasts that `naive` names."""
+        """Returns the baselines by name. A naive forecast is included only if `naive` lists it."""
         return {k: v for k, v in self.predictors.items() if k not in NAIVE or k in naive}
 
     def answers(
         self, table: Table, rows: Indexes, naive: Naive | None = None
     ) -> dict[str, list[Answer]]:
         """Returns each baseline's answers for these rows of a labelled table."""
-        inputs = {**labelled_inputs(self.encoding, table), **(naive or {})}
+        inputs = {**read_inputs_for_scoring(self.encoding, table), **(naive or {})}
         examples = find_example_indexes(rows, self.encoding.starts(table))
         return {
             name: read_answers(predictor.bind(len(examples))(inputs, examples), predictor.decoded)
@@ -104,7 +104,7 @@ def has_target_as_input(encoding: Encoding) -> bool:
     return any(name in inputs for target in encoding.targets for name in target.columns)
 
 
-def linear_encoding(encoding: Encoding) -> Encoding:
+def make_encoding_linear(encoding: Encoding) -> Encoding:
     """Returns the encoding with no curves or bins, which would make a linear model nonlinear."""
     forms: list[Form] = []
     for column in encoding.fields:
@@ -119,8 +119,11 @@ def linear_encoding(encoding: Encoding) -> Encoding:
     return replace(encoding, forms=tuple(forms), targets=targets)
 
 
-def target_slices(targets: Sequence[Output]) -> list[slice]:
-    """Returns each target's columns in an array that has one for each number and each class."""
+def slice_columns_by_target(targets: Sequence[Output]) -> list[slice]:
+    """Returns the slice of columns that each target takes in an array of all the targets.
+
+    A number target has one column, and a class target has one for each class.
+    """
     edges = accumulate((len(target.classes) or 1 for target in targets), initial=0)
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
@@ -132,7 +135,7 @@ def actual_values_at(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
     return encoding.actual_values(part)
 
 
-def labelled_inputs(encoding: Encoding, table: Table) -> dict[str, Any]:
+def read_inputs_for_scoring(encoding: Encoding, table: Table) -> dict[str, Any]:
     """Returns what a graph reads to score a table: its raw columns and its actual values."""
     inputs = encoding.raw.read(table, encoding.starts(table))
     return inputs | {"actual": encoding.actual_values(table).T}

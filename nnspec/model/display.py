@@ -20,11 +20,13 @@ def model_html(model: ModelParts) -> str:
 def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     """Returns what the model reads, its layers and what it predicts, as titles and texts."""
     network, members = model.network, len(model.committee.members)
-    facts = [("reads", f"{_list_names(model.columns)} ({counted(network.inputs, 'unit')})")]
+    facts = [("reads", f"{_format_first_names(model.columns)} ({counted(network.inputs, 'unit')})")]
     facts += [("shape", describe_shape(network.input_shape))] if network.input_shape else []
     facts += [(layer.name, _describe_layer(network, layer)) for layer in network.layers]
     for target in model.encoding.targets:
-        facts.append(("predicts", f"{target.name}: {_list_names(target.classes) or 'a number'}"))
+        facts.append(
+            ("predicts", f"{target.name}: {_format_first_names(target.classes) or 'a number'}")
+        )
         if target.decision:
             facts.append(("says", decision_rule_text(target.decision)))
         if interval := target.interval:
@@ -62,6 +64,6 @@ def _describe_layer(network: Network, layer: Layer) -> str:
     return f"{text}; {counted(network.count(layer), 'parameter')}" if is_counted else text
 
 
-def _list_names(names: Sequence[str]) -> str:
+def _format_first_names(names: Sequence[str]) -> str:
     rest = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(names[:MOST_NAMES]) + rest

@@ -59,7 +59,9 @@ class InputSlots:
             for slot in range(self._numbers, len(self._fields))
         }
         read = [*(x.name for x in self._fields), *letters, *map(_column_of, self._operands)]
-        self.columns = list(map(self._original_name, read))  # the factor or formula in each slot
+        self.columns = list(
+            map(self._find_source_column_name, read)
+        )  # the factor or formula in each slot
         self.slots: dict[str, list[int]] = {}
         for slot, name in enumerate(self.columns):
             self.slots.setdefault(name, []).append(slot)
@@ -69,7 +71,7 @@ class InputSlots:
         offset_slots = (at for x, at in places.items() if getattr(x, "part", None) == "offset")
         self.offsets = {slot: f"offset({self.columns[slot]})" for slot in offset_slots}
 
-    def _original_name(self, name: str) -> str:
+    def _find_source_column_name(self, name: str) -> str:
         while isinstance(made := self._by_name.get(name), Derived):
             name = made.source
         return name
@@ -92,7 +94,7 @@ class InputSlots:
                 hours = cells.get(self.offsets[slot])
                 slots[slot] = hours if isinstance(hours, float) else np.nan
             else:
-                slots[slot] = _read_cell(reader, cells[name])
+                slots[slot] = _convert_cell_to_slot_value(reader, cells[name])
         return slots
 
     def inputs(self, slots: Any) -> dict[str, Any]:
@@ -146,7 +148,7 @@ class IndependentInputs(InputSlots):
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
         inputs = [field.name for field in encoding.fields]
-        super().__init__(encoding, _dependent_columns(inputs, derived))
+        super().__init__(encoding, _find_dependent_made_columns(inputs, derived))
 
 
 def _read_cross(cross: Crossed, field: Field) -> tuple[Combinations, list[Field | Operand]]:
@@ -169,7 +171,9 @@ def _read_operand(reader: Field | Operand, column: Column) -> Array:
     return operand_values(reader, column)
 
 
-def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
+def _find_dependent_made_columns(
+    inputs: Sequence[str], derived: Sequence[MadeColumn]
+) -> list[MadeColumn]:
     """Returns the crosses, and the made columns that share a source with another input.
 
     A lag is never one.
@@ -196,7 +200,7 @@ def _dependent_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> 
     return shared[::-1]
 
 
-def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
+def _convert_cell_to_slot_value(reader: Field | Operand, cell: Cell | None) -> float:
     if isinstance(reader, Field) and reader.kind == "category":
         if isinstance(cell, float):
             return float(_numbers_to_codes(reader, [cell])[0])

@@ -48,8 +48,11 @@ def unscaled_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[
     """Returns, by name, each dense layer that reads scaled inputs or gives scaled targets."""
     layers, values = {}, network.unpack(flat.astype(np.float64))
     for layer in network.dense:
-        arrays, targets = values[layer.name], _scaled_targets(encoding, network, layer)
-        parts = list(_unscale_sources(encoding, network, layer, arrays["weights"]))
+        arrays, targets = (
+            values[layer.name],
+            _find_linearly_scaled_targets(encoding, network, layer),
+        )
+        parts = list(_unscale_weights_by_source(encoding, network, layer, arrays["weights"]))
         if not targets and not any(part.is_changed for part in parts):
             continue
         weights = np.hstack([part.weights for part in parts])
@@ -63,15 +66,19 @@ def unscaled_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[
     return layers
 
 
-def weights_json(encoding: Encoding, network: Network, members: Sequence[Floats]) -> dict[str, Any]:
+def convert_weights_to_json(
+    encoding: Encoding, network: Network, members: Sequence[Floats]
+) -> dict[str, Any]:
     """Returns weights as JSON: `layers` of the first member, and `members` if there are several."""
-    layers = [list(_layers_json(encoding, network, flat)) for flat in members]
+    layers = [list(_convert_layers_to_json(encoding, network, flat)) for flat in members]
     encoded = {"inputs": encoded_inputs(encoding), "targets": encoded_targets(encoding)}
     first = {"encoded": encoded, "layers": layers[0] if layers else []}
     return first | {"members": layers} if len(layers) > 1 else first
 
 
-def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
+def _convert_layers_to_json(
+    encoding: Encoding, network: Network, flat: Floats
+) -> Iterator[dict[str, Any]]:
     """Yields each layer's JSON. A plugin's arrays go under `parameters`, so no key can clash."""
     dense, raw = {layer.name for layer in network.dense}, unscaled_layers(encoding, network, flat)
     for name, arrays in network.unpack(flat).items():
@@ -90,7 +97,7 @@ def unscaled_json(layer: RawLayer | None) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _UnscaledSourceWeights:
     """The weights from some of a layer's sources, and what unscaling them adds to its biases."""
 
     names: list[str]
@@ -99,14 +106,16 @@ class _Part:
     is_changed: bool = False
 
 
-def _unscale_sources(
+def _unscale_weights_by_source(
     encoding: Encoding, network: Network, layer: Layer, weights: Floats
-) -> Iterator[_Part]:
+) -> Iterator[_UnscaledSourceWeights]:
     starts = np.array([units.start for units in encoding.form_units])
     for source, span in network.source_spans(layer):
         block = weights[:, span]
         if isinstance(source, str):
-            yield _Part([f"{source}[{unit + 1}]" for unit in range(block.shape[1])], block)
+            yield _UnscaledSourceWeights(
+                [f"{source}[{unit + 1}]" for unit in range(block.shape[1])], block
+            )
             continue
         first, last = np.searchsorted(starts, [source.start, source.stop - 1], side="right") - 1
         for number in range(first, last + 1):
@@ -115,21 +124,23 @@ def _unscale_sources(
             yield _unscale_weights(form, shared - units.start, block[:, shared - source.start])
 
 
-def _unscale_weights(form: Form, units: Indexes, weights: Floats) -> _Part:
+def _unscale_weights(form: Form, units: Indexes, weights: Floats) -> _UnscaledSourceWeights:
     """Converts the weights from these encoded units into weights from the raw columns."""
     if isinstance(form, Affine) and not form.curve:
         raw = weights @ np.array(form.weights)[units]
         shift = weights @ np.array(form.offsets)[units] - raw @ np.array(form.centres)
-        return _Part(list(form.columns), raw, shift, not is_unscaled(form))
+        return _UnscaledSourceWeights(list(form.columns), raw, shift, not is_unscaled(form))
     names: list[str] = np.array(form.names, object)[units].tolist()
     if isinstance(form, OneHot) and (form.off, form.on) != (0, 1):
-        return _Part(names, weights * (form.on - form.off), form.off * weights.sum(axis=1), True)
+        return _UnscaledSourceWeights(
+            names, weights * (form.on - form.off), form.off * weights.sum(axis=1), True
+        )
     if isinstance(form, Affine | Lookup):  # no weight can stand for a curve or a code
         names = [f"{name} (encoded)" for name in names]
-    return _Part(names, weights)
+    return _UnscaledSourceWeights(names, weights)
 
 
-def _scaled_targets(
+def _find_linearly_scaled_targets(
     encoding: Encoding, network: Network, layer: Layer
 ) -> dict[int, tuple[str, Linear]]:
     """Returns, by output unit, each target that is a linear rescaling of that unit's net input."""

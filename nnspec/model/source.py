@@ -47,7 +47,7 @@ class Source:
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
         """Records a plan's data, without the rows typed in the spec or the folders of its files."""
-        record = _record_plan(plan)
+        record = _make_plan_record(plan)
         reader = record["data"]["reader"]
         data = replace(plan.data, reader=None, rows=None)
         lineage = Lineage(data.derived)
@@ -79,7 +79,7 @@ class Source:
 
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
         """Returns a copy whose `plan` records a blend: each candidate's name, shares and plan."""
-        recorded = ((name, dict(shares), _record_plan(plan)) for name, shares, plan in parts)
+        recorded = ((name, dict(shares), _make_plan_record(plan)) for name, shares, plan in parts)
         blend = [{"name": name, "shares": shares, "plan": plan} for name, shares, plan in recorded]
         return replace(self, plan={"blend": blend})
 
@@ -199,19 +199,21 @@ class StyleReader:
             raise error("picture-size", message, table.span, advice)
 
 
-def _record_plan(plan: Plan) -> Any:
-    return _without_folders(plan_json.to_json(replace(plan, data=replace(plan.data, rows=None))))
+def _make_plan_record(plan: Plan) -> Any:
+    return _strip_folders_from_paths(
+        plan_json.to_json(replace(plan, data=replace(plan.data, rows=None)))
+    )
 
 
-def _without_folders(record: Any) -> Any:
+def _strip_folders_from_paths(record: Any) -> Any:
     if isinstance(record, list):
-        return [_without_folders(item) for item in record]
+        return [_strip_folders_from_paths(item) for item in record]
     if not isinstance(record, dict):
         return record
     if record.keys() == {"name", "arguments"}:
         arguments = {key: _strip_folder(key, value) for key, value in record["arguments"].items()}
         return {**record, "arguments": arguments}
-    return {key: _without_folders(item) for key, item in record.items()}
+    return {key: _strip_folders_from_paths(item) for key, item in record.items()}
 
 
 def _strip_folder(key: str, value: Any) -> Any:

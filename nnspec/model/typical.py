@@ -34,7 +34,9 @@ class TypicalRow:
             return TypicalRow()
         factors = IndependentInputs(encoding, derived)
         fields, names = {field.name: field for field in encoding.fields}, factors.names
-        cells = {name: _usual_cell(table[name].take(rows)) for name in names if name not in fields}
+        cells = {
+            name: _find_typical_cell(table[name].take(rows)) for name in names if name not in fields
+        }
         for slot, name in factors.offsets.items():
             hours = table[factors.columns[slot]].take(rows).offsets()
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
@@ -87,7 +89,7 @@ def dummy_prefix(dummies: Sequence[str]) -> str:
     return re.sub(f"[^{_SEPARATORS}]*$", "", start)
 
 
-def _usual_cell(column: Column) -> Cell:
+def _find_typical_cell(column: Column) -> Cell:
     """Returns a column's commonest label, or its median."""
     if column.kind == "category":
         labels = column.labels()
@@ -127,14 +129,19 @@ def _pack_bits(marked: Array) -> int:
 def _find_dummy_groups(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
     """Yields each group of binary columns that one-hot encodes a category."""
     left = {name: rows for name, rows in flags.items() if rows}
-    for find in (_adjacent_groups, _scattered_groups, _common_exclusive_runs, _rare_exclusive_runs):
+    for find in (
+        _find_adjacent_one_hot_groups,
+        _find_scattered_one_hot_groups,
+        _find_runs_round_common_flags,
+        _find_runs_of_exclusive_flags,
+    ):
         for group in list(find(left, every)):
             if group[1:] and all(name in left for name in group):
                 yield tuple(sorted(group, key=lambda name: -flags[name].bit_count()))
                 left = {name: rows for name, rows in left.items() if name not in group}
 
 
-def _adjacent_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _find_adjacent_one_hot_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields the groups of neighbouring flags of which just one is on in every row."""
     run, covered = list[str](), 0
     for name, rows in flags.items():
@@ -146,7 +153,7 @@ def _adjacent_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]
             run, covered = [], 0
 
 
-def _scattered_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _find_scattered_one_hot_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields one-hot groups in any order. Common flags go first, as rare ones fit by chance."""
     names = sorted(flags, key=lambda name: -flags[name].bit_count())
     for start in range(len(names) if len(names) <= _MOST_SCATTERED else 0):
@@ -159,8 +166,11 @@ def _scattered_groups(flags: Mapping[str, int], every: int) -> Iterator[list[str
             yield group
 
 
-def _common_exclusive_runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Yields runs of mutually exclusive binary columns, each around one that is mostly on."""
+def _find_runs_round_common_flags(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Yields runs of adjacent binary columns of which no two are on in the same row.
+
+    Each run grows outwards from a column that is on in most rows.
+    """
     names = list(flags)
     for place, name in enumerate(names):
         if 2 * flags[name].bit_count() > every.bit_count():
@@ -175,7 +185,7 @@ def _common_exclusive_runs(flags: Mapping[str, int], every: int) -> Iterator[lis
                 yield group
 
 
-def _rare_exclusive_runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+def _find_runs_of_exclusive_flags(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
     """Yields runs of adjacent binary columns that are mutually exclusive, and not by chance."""
     runs, run, covered = list[list[str]](), list[str](), 0
     for name, rows in flags.items():

@@ -15,7 +15,7 @@ from nnspec.engines import History, Task, TrainedNetwork
 from nnspec.engines.epoch_loop import Stopped
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
-from nnspec.model.raw_weights import weights_json
+from nnspec.model.raw_weights import convert_weights_to_json
 from nnspec.network.layers import Network
 from nnspec.network.scores import ScoresByPart, parts_to_judge_by, read_score
 from nnspec.plan import Plan
@@ -210,7 +210,7 @@ class Result:
             "diverged": self.diverged,
             "weight_count": self.weight_count,
             "runs": [network.to_json() for network in self.runs],
-            **(weights_json(self.encoding, self.network, members) if weights else {}),
+            **(convert_weights_to_json(self.encoding, self.network, members) if weights else {}),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
             "seconds": self.seconds,
         }

@@ -14,7 +14,7 @@ from nnspec.graph.operations import Map
 from nnspec.model.export import cells, workbook
 from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.program import program_of
-from nnspec.model.predicting.rows import recovered_outputs, with_levels
+from nnspec.model.predicting.rows import append_level_answers, make_recovered_level_outputs
 from nnspec.table import table_from
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
@@ -36,8 +36,11 @@ def narrow_the_sheets(patch):
 def expected(model):
     """What `predict` works out for each example; but nothing for one that looks back at a gap."""
     table, *_ = add_made_columns(table_from(new_rows()), data := model.prediction_data)
-    rows, levels = slice(Lineage(data.derived).max_lag, None), recovered_outputs(model, data)
-    answers = with_levels(levels, model.encoding, table, model.answers(table))
+    rows, levels = (
+        slice(Lineage(data.derived).max_lag, None),
+        make_recovered_level_outputs(model, data),
+    )
+    answers = append_level_answers(levels, model.encoding, table, model.answers(table))
     columns = []
     for target, answer in zip([*model.encoding.targets, *levels.values()], answers, strict=True):
         if target.kind == "number":

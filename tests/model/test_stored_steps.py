@@ -293,7 +293,8 @@ def test_large_convolutions_are_affordable_if_their_values_fit(side, filters, me
     layers = [convolution_layer("0", range(side * side * 3), side, 3, filters)]
     layers += [convolution_layer(str(n + 1), str(n), side, filters, filters) for n in range(5)]
     assert (
-        layer_steps.is_affordable(Network(side * side * 3, tuple(layers)), members) == is_accepted
+        layer_steps.is_plugin_cost_within_limits(Network(side * side * 3, tuple(layers)), members)
+        == is_accepted
     )
 
 

@@ -8,7 +8,7 @@ from nnspec.diagnostics import error, nearest
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windowed_model
 from nnspec.network.layers import Network
 from nnspec.wording import listing
 
@@ -21,7 +21,7 @@ class ActivationColumns:
 
     def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:
         """Prepares the outputs of these `layers`, or with None of all the hidden ones."""
-        refuse_windows(model.encoding, "one set of hidden outputs")
+        refuse_windowed_model(model.encoding, "one set of hidden outputs")
         self.model, network = model, model.network
         hidden = [layer.name for layer in network.layers[:-1]]
         names = hidden if layers is None else [_find_layer(network, hidden, str(x)) for x in layers]

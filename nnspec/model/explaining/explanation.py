@@ -16,12 +16,17 @@ from nnspec.engines.allowance import override_allowance
 from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
 from nnspec.model.answers import ModelGraph
-from nnspec.model.baselines import target_slices
+from nnspec.model.baselines import slice_columns_by_target
 from nnspec.model.explaining.pixels import divide_into_patches, find_picture
-from nnspec.model.explaining.shapley import Design, design
+from nnspec.model.explaining.shapley import CoalitionSample, design
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, title_prefixes
+from nnspec.model.predicting.predictions import (
+    Answered,
+    Prediction,
+    make_title_prefixes,
+    refuse_windowed_model,
+)
 from nnspec.support.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
@@ -40,8 +45,11 @@ class Explanation(NamedTuple):
     effects: Floats  # rows × factors
 
 
-class _Game(NamedTuple):
-    """One model to explain: its Shapley values, times `share`, are added to the inputs' effects."""
+class _ShapleyGame(NamedTuple):
+    """One model whose answers are split among the inputs by Shapley values.
+
+    Those values, times `share`, are added to the inputs' effects.
+    """
 
     forward: Forward
     share: float
@@ -52,7 +60,7 @@ class Explainer:
     """Explains chunks of answered rows. A call returns the columns `base` and `effect_COLUMN`."""
 
     def __init__(self, model: ModelParts) -> None:
-        refuse_windows(model.encoding, "one explanation")
+        refuse_windowed_model(model.encoding, "one explanation")
         self.model, encoding, typical = model, model.encoding, model.source.typical
         self.cells = typical.typical_cells(encoding)
         self.factors = IndependentInputs(encoding, model.source.data.derived)
@@ -68,14 +76,18 @@ class Explainer:
         self._teams = [*self._dummies, *self._patches]
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
-        self._levels = target_slices(model.encoding.targets)
-        self._whole = self._build_runner(model.graph)
+        self._levels = slice_columns_by_target(model.encoding.targets)
+        self._whole = self._build_answer_runner(model.graph)
         self._design = lru_cache(4)(design)
         self._passes = 0
 
     def __call__(self, block: Answered) -> list[Prediction]:
         targets, columns = self.model.encoding.targets, []
-        named = zip(title_prefixes("base", targets), title_prefixes("effect", targets), strict=True)
+        named = zip(
+            make_title_prefixes("base", targets),
+            make_title_prefixes("effect", targets),
+            strict=True,
+        )
         for (base, effect), explanation in zip(named, self.explanations(block), strict=True):
             titles = (f"{effect}_{name}" for name in self.factors.names)
             columns += [(base, explanation.base), *zip(titles, explanation.effects.T, strict=True)]
@@ -94,10 +106,10 @@ class Explainer:
         teams = [np.array([unusual[name] for name in team]) for team in self._teams]
         differs = np.array([team.any(axis=0) for team in teams])
         by_team = self._compute_effects(values, differs, places)
-        shares = list(map(_share_among_dummies, teams[: len(self._dummies)]))
+        shares = list(map(_compute_dummy_effect_shares, teams[: len(self._dummies)]))
         for patch in self._patches:
             own = [slots[name][0] for name in patch]
-            shares.append(_share_among_pixels(values[own] - self._typical[own, None]))
+            shares.append(_compute_pixel_effect_shares(values[own] - self._typical[own, None]))
         by_name = {
             name: by_team[..., player] * share
             for player, team in enumerate(self._teams)
@@ -108,7 +120,10 @@ class Explainer:
         return [_make_effects_add_up(block.levels(n), bases[n], effects[n]) for n in numbers]
 
     def arrange_pixels(self, effects: Floats) -> Floats:
-        """Returns the pixels' part of rows × factors, as rows × height × width × channels."""
+        """Picks the pixels' effects from rows × factors, and arranges them as pictures.
+
+        The result is rows × height × width × channels.
+        """
         if self.picture is None:
             advice = "state its `shape` in `network`, and train it again"
             raise error("no-picture", "the model's inputs are not a picture", help=advice)
@@ -124,23 +139,30 @@ class Explainer:
             raise error("too-large", message, help="`model.slopes` takes any number")
         for players in np.unique(counts[counts > 0]).tolist():
             rows = np.flatnonzero(counts == players)
-            coalitions, games = self._make_games(players, len(rows))
+            coalitions, games = self._make_shapley_games(players, len(rows))
             size = _BLOCK_CELLS // (len(coalitions) * (len(values) + self._levels[-1].stop))
             blocks = list(batches(rows, max(1, size)))
             given = ((values[:, x], differs[:, x], places[:, x]) for x in blocks)
-            work = partial(self._solve_games, games, coalitions)
+            work = partial(self._solve_shapley_games, games, coalitions)
             results = overlapped(work, given) if blocks[1:] else map(work, given)
             for block, result in zip(blocks, results, strict=True):
                 effects[:, block] = result
         return effects
 
-    def _solve_games(
-        self, games: list[_Game], coalitions: Design, rows: tuple[Floats, Array, Indexes]
+    def _solve_shapley_games(
+        self,
+        games: list[_ShapleyGame],
+        coalitions: CoalitionSample,
+        rows: tuple[Floats, Array, Indexes],
     ) -> Floats:
         with override_allowance(count_threads=lambda: 1):  # the blocks of rows share the cores
-            return np.asarray(sum(self._solve_game(game, coalitions, *rows) for game in games))
+            return np.asarray(
+                sum(self._solve_shapley_game(game, coalitions, *rows) for game in games)
+            )
 
-    def _make_games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
+    def _make_shapley_games(
+        self, players: int, rows: int
+    ) -> tuple[CoalitionSample, list[_ShapleyGame]]:
         """Returns the coalitions to try, and the games whose Shapley values sum to the effects."""
         committee = self.model.committee
         members, weights = len(committee.members), committee.weights
@@ -149,7 +171,7 @@ class Explainer:
         coalitions = self._design(players, 2**players if is_exact else count)
         self._passes += rows * len(coalitions)
         forward = self._whole.bind(weights, committee.votes, job_examples=self._passes)
-        whole = _Game(forward, 1, np.arange(players))
+        whole = _ShapleyGame(forward, 1, np.arange(players))
         if is_exact or members == 1:
             return coalitions, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
@@ -157,16 +179,27 @@ class Explainer:
         forwards = map(bind, committee.members)
         # Each member orders the players differently, so that the sampling errors cancel.
         deals = map(np.random.default_rng(0).permutation, [players] * members)
-        games = list(map(_Game, forwards, shares, deals))
+        games = list(map(_ShapleyGame, forwards, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
             # The answer is not quite the members' mean answer, and the rest is one more game.
-            games += [whole, *(_Game(forward, -share, whole.dealt) for forward, share, _ in games)]
+            games += [
+                whole,
+                *(_ShapleyGame(forward, -share, whole.dealt) for forward, share, _ in games),
+            ]
         return coalitions, games
 
-    def _solve_game(
-        self, game: _Game, coalitions: Design, values: Floats, differs: Array, places: Indexes
+    def _solve_shapley_game(
+        self,
+        game: _ShapleyGame,
+        coalitions: CoalitionSample,
+        values: Floats,
+        differs: Array,
+        places: Indexes,
     ) -> Floats:
-        """Returns a game's weighted Shapley values, for rows with equally many atypical inputs."""
+        """Returns one game's Shapley values, weighted by its share.
+
+        The rows must all have the same number of inputs that differ from the typical row.
+        """
         players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
         worths = []  # as targets × rows × coalitions, for as many at once as memory should hold
@@ -187,22 +220,22 @@ class Explainer:
 
     @cached_property
     def _member_runner(self) -> Runner:
-        return self._build_runner(self.model.member_graph)
+        return self._build_answer_runner(self.model.member_graph)
 
-    def _build_runner(self, graph: ModelGraph) -> Runner:
+    def _build_answer_runner(self, graph: ModelGraph) -> Runner:
         """Builds the runner that gives each target's number, or its classes' strengths."""
         levels = join("levels", [answer.strengths or answer.value for answer in graph.decoded])
         return Runner({"levels": levels}, self.model.committee.members.dtype)
 
 
-def _share_among_dummies(unusual: Array) -> Floats:
+def _compute_dummy_effect_shares(unusual: Array) -> Floats:
     """Returns each dummy column's share of its category's effect; the one that is on gets all."""
     credited = unusual.copy()
     credited[0] &= ~unusual[1:].any(axis=0)
     return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
 
 
-def _share_among_pixels(changes: Floats) -> Floats:
+def _compute_pixel_effect_shares(changes: Floats) -> Floats:
     """Returns each pixel's share of its patch's effect, by how far it is from its typical value."""
     sizes = np.nan_to_num(np.abs(changes))
     totals = sizes.sum(axis=0)

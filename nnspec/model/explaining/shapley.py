@@ -16,7 +16,7 @@ _BLOCK_CELLS = 2**20  # of the coalitions that are written out as numbers at onc
 _PIVOTS = 256  # that are eliminated at once
 
 
-class Design:
+class CoalitionSample:
     """A sample of coalitions (subsets of the players), from which Shapley values are fitted.
 
     Each of `halves` (pairs × players) is followed by its complement. The first is empty.
@@ -61,7 +61,7 @@ def _invert_in_place(matrix: Floats) -> Floats:
     return matrix
 
 
-def design(players: int, coalitions: int) -> Design:
+def design(players: int, coalitions: int) -> CoalitionSample:
     """Returns a repeatable sample of about `coalitions` subsets of the players, or all of them."""
     random = np.random.default_rng(0)
     halves, weights = [np.zeros((1, players), bool)], [np.zeros(1)]
@@ -79,7 +79,7 @@ def design(players: int, coalitions: int) -> Design:
         weights.append(np.full(count, shares[0] / count))
         pairs -= count
     stacked, halves = np.vstack(halves), []  # which frees the pieces
-    return Design(stacked, np.concatenate(weights))
+    return CoalitionSample(stacked, np.concatenate(weights))
 
 
 def _draw_coalitions(

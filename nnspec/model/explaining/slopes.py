@@ -20,7 +20,12 @@ from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, title_prefixes
+from nnspec.model.predicting.predictions import (
+    Answered,
+    Prediction,
+    make_title_prefixes,
+    refuse_windowed_model,
+)
 from nnspec.plan import Calculated, Derived, MadeColumn
 from nnspec.table import Table
 
@@ -33,15 +38,17 @@ class SlopeColumns:
 
     def __init__(self, model: ModelParts) -> None:
         self.model, encoding = model, model.encoding
-        refuse_windows(encoding, "slopes")
+        refuse_windowed_model(encoding, "slopes")
         if not encoding.raw.number_fields:
             message = "only a number has a slope, and the model's inputs are all categories"
             raise error("no-numbers", message, help="`model.explain` gives their effects")
-        self._runners = list(map(self._build_runner, encoding.targets, model.member_graph.units))
+        self._runners = list(
+            map(self._build_slope_runner, encoding.targets, model.member_graph.units)
+        )
         lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
         self._made = [made for made in lineage.derived if not count_lag_steps(made)]
         calculated = (made for made in self._made if isinstance(made, Calculated))
-        self._formulas = {made.name: _differentiate(made) for made in calculated}
+        self._formulas = {made.name: _differentiate_made_column(made) for made in calculated}
         factors = IndependentInputs(encoding, model.source.data.derived).names
         self._names = list(dict.fromkeys([*factors, *lineage.origins(factors, present=True)]))
 
@@ -49,7 +56,7 @@ class SlopeColumns:
         encoding, committee = self.model.encoding, self.model.committee
         inputs, columns = encoding.raw.read(block.fields, None), list[tuple[str, Floats]]()
         weights = committee.weights.astype(np.float64)
-        for number, stem in enumerate(title_prefixes("slope", encoding.targets)):
+        for number, stem in enumerate(make_title_prefixes("slope", encoding.targets)):
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
             slopes = self._runners[number](given, None, weights, committee.votes)["slopes"]
@@ -86,7 +93,7 @@ class SlopeColumns:
             if count_lag_steps(other) == 1 and other.sources == made.sources:
                 yield other.name, -1
 
-    def _build_runner(self, target: Output, units: Operation) -> Runner:
+    def _build_slope_runner(self, target: Output, units: Operation) -> Runner:
         """Builds the runner that gives the derivative of a target's answer by each input number."""
         committee, mean = self.model.committee, op.Input("mean", units.size, double=True)
         decoded = target.decoder.decode(target.name, mean)
@@ -102,7 +109,7 @@ class SlopeColumns:
         return Runner({"slopes": committee.mean("slopes", _build_gradient(units, seed, numbers))})
 
 
-def _differentiate(made: Calculated) -> list[Formula]:
+def _differentiate_made_column(made: Calculated) -> list[Formula]:
     """Returns a formula for the made column's derivative with respect to each of its operands."""
     outputs = Formula.from_json(made.formula).outputs
     value = outputs["value"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.model.export.names import to_identifier
-from nnspec.model.export.precision import check_single_precision, precision_notes
+from nnspec.model.export.precision import check_single_precision, note_double_precision_columns
 from nnspec.model.parts import ModelParts
 from nnspec.support.extras import require
 from nnspec.support.files import check_destination, write_file
@@ -19,7 +19,7 @@ LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
 def export(model: ModelParts, path: Path, precision: str = "double") -> list[Diagnostic]:
-    """Writes the format that the file's ending names, and gives any notes on it."""
+    """Writes the model in the format that the file's ending names, and returns any notes."""
     if (module := FORMATS.get(path.suffix.lower())) is None:
         message = f"the ending of `{path.name}` names no format"
         raise error("export-format", message, help=f"end it in one of {', '.join(FORMATS)}")
@@ -42,4 +42,4 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         check_single_precision(model)
     options = {"single": True} if single else {}
     write_file(path, writer.write(model, to_identifier(path.stem), **options))
-    return precision_notes(model) if single else []
+    return note_double_precision_columns(model) if single else []

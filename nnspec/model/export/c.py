@@ -13,7 +13,7 @@ from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.graph.strides import Strides, find_strides
 from nnspec.model.export import steps
-from nnspec.model.export.memory import share_memory
+from nnspec.model.export.memory import assign_memory_offsets
 from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.precision import PrecisionPlan
 from nnspec.model.export.program import program_of
@@ -96,11 +96,13 @@ _TYPED = [*_MATHS, *(name for name, code in HELPERS.items() if "double" in code)
 _TYPED_CALL = re.compile(rf"\b({'|'.join(_TYPED)})\(")
 
 
-def _to_float32(code: str) -> str:
+def _convert_code_to_float32(code: str) -> str:
     return _TYPED_CALL.sub(r"\1f(", code.replace("double", "float").replace("strtod", "strtof"))
 
 
-HELPERS |= {f"{name}f": _to_float32(code) for name, code in HELPERS.items() if name in _TYPED}
+HELPERS |= {
+    f"{name}f": _convert_code_to_float32(code) for name, code in HELPERS.items() if name in _TYPED
+}
 _LIBRARY = [*_MATHS, *(f"{name}f" for name in _MATHS), "isnan", "memcpy"]
 _HELPER_CALL = re.compile(rf"\b({'|'.join(HELPERS)})\(")
 _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
@@ -114,14 +116,14 @@ FEWEST_SHARED = 256  # numbers, in an array whose memory later steps use again
 _POINTERS = op.Constant | op.Slice | op.Row | steps.ReadPicture
 
 
-def _double_literal(number: float) -> str:
+def _format_double_literal(number: float) -> str:
     return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
 
 
-def _single_literal(number: float) -> str:
+def _format_float_literal(number: float) -> str:
     if abs(number) <= _LARGEST_SINGLE:
         return f"{np.float32(number)!s}f"
-    return _double_literal(number * math.inf)
+    return _format_double_literal(number * math.inf)
 
 
 DIALECT = Dialect(
@@ -135,25 +137,27 @@ DIALECT = Dialect(
         "not": "!({0})",
         "where": "({0} ? {1} : {2})",
     },
-    _double_literal,
+    _format_double_literal,
 )
 _CALLS = {name: f"{name}({{0}})" for name in _TYPED if name in PRIMITIVES} | dict(DIALECT.templates)
-SINGLE_DIALECT = Dialect({name: _to_float32(x) for name, x in _CALLS.items()}, _single_literal)
+SINGLE_DIALECT = Dialect(
+    {name: _convert_code_to_float32(x) for name, x in _CALLS.items()}, _format_float_literal
+)
 
 
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Returns the model as C source. `name` prefixes every top-level name, to avoid clashes."""
     program = program_of(model, RESERVED)
-    return _SourceWriter(program, name, PrecisionPlan.of(model, program, single)).text().encode()
+    return _CSourceWriter(program, name, PrecisionPlan.of(model, program, single)).text().encode()
 
 
-def _quote(text: str) -> str:
+def _quote_c_string(text: str) -> str:
     """Returns a string literal, which is also safe inside a comment."""
     escaped = re.sub(rb"[^ !#-)+-.0->@-\[\]-~]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
     return f'"{escaped.decode()}"'
 
 
-def _slice_element_code(source: Operation, piece: str, length: int, stride: int) -> str:
+def _write_slice_element(source: Operation, piece: str, length: int, stride: int) -> str:
     """Returns the C expression for element `j` of the source's strided slice number `piece`."""
     if stride == 1:
         return f"{source.name}[{piece} * {length} + j]"
@@ -161,7 +165,7 @@ def _slice_element_code(source: Operation, piece: str, length: int, stride: int)
 
 
 def _write_strided_place(strides: Strides) -> str:
-    """Returns the C expression for place number `i` of some strides."""
+    """Returns the C expression for the source index of element `i` of a strided selection."""
     terms = [str(strides.start)] if strides.start else []
     for axis, (length, step) in enumerate(zip(strides.shape, strides.steps, strict=True)):
         within = math.prod(strides.shape[axis + 1 :])
@@ -170,10 +174,10 @@ def _write_strided_place(strides: Strides) -> str:
     return " + ".join(terms) or "0"
 
 
-def _write_position(
+def _write_window_origin(
     across: int, channels: int, stride: Sequence[int], margins: Sequence[int]
 ) -> Iterator[str]:
-    """Yields the code for Y and X: where in its source the window of element `i` begins."""
+    """Yields C code that sets Y and X to the corner of the window that element `i` reads."""
     pixel = f"i / {channels}" if channels > 1 else "i"
     for name, operator, step, margin in zip("YX", "/%", stride, margins, strict=True):
         scaled = f"{pixel} {operator} {across}" + f" * {step}" * (step > 1)
@@ -189,7 +193,7 @@ def _write_channel_join(step: steps.ChannelJoin) -> Iterator[str]:
         start += channels
 
 
-class _SourceWriter:
+class _CSourceWriter:
     def __init__(self, program: ExportProgram, name: str, precision: PrecisionPlan) -> None:
         self.program, self.name, self.precision = program, name, precision
         inputs, outputs = UniqueNames(), UniqueNames()
@@ -200,8 +204,10 @@ class _SourceWriter:
         self.offsets: dict[Operation, int] = {}  # of the large arrays, in the block of their type
         self.blocks: dict[str, int] = {}  # the size of each type's
         for kind in ("double", "float"):
-            large = [x for x in arrays if x.size >= FEWEST_SHARED and self._type(x) == kind]
-            if offsets := share_memory(program, large):
+            large = [
+                x for x in arrays if x.size >= FEWEST_SHARED and self._choose_c_type(x) == kind
+            ]
+            if offsets := assign_memory_offsets(program, large):
                 self.offsets |= offsets
                 self.blocks[kind] = max(at + step.size for step, at in offsets.items())
         small = sum(step.size for step in arrays if step not in self.offsets)
@@ -214,30 +220,32 @@ class _SourceWriter:
         lines += [self._write_answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
         calls = set(_HELPER_CALL.findall(body))
-        helpers = [self._add_prefixes(code) for name, code in HELPERS.items() if name in calls]
+        helpers = [
+            self._prefix_helper_calls(code) for name, code in HELPERS.items() if name in calls
+        ]
         parts = [
-            "\n".join(self._declarations()),
+            "\n".join(self._write_header_declarations()),
             f"#ifndef {self.name.upper()}_DECLARATIONS_ONLY",
             _NO_FAST_MATH,
             "#include <math.h>\n#include <stdlib.h>\n#include <string.h>",
             *self.tables.values(),
             *helpers,
-            f"{self._signature()} {{\n{self._add_prefixes(body)}\n}}",
+            f"{self._write_function_signature()} {{\n{self._prefix_helper_calls(body)}\n}}",
             "#endif\n",
         ]
         return "\n\n".join(parts)
 
-    def _type(self, what: Operation | str) -> str:
+    def _choose_c_type(self, what: Operation | str) -> str:
         """Returns the C type of a step's numbers, or of a column's."""
         return "double" if self.precision.is_double(what) else "float"
 
-    def _name_for_precision(self, function: str, step: Operation) -> str:
+    def _name_function_for_precision(self, function: str, step: Operation) -> str:
         return function if self.precision.is_double(step) else f"{function}f"
 
-    def _add_prefixes(self, code: str) -> str:
+    def _prefix_helper_calls(self, code: str) -> str:
         return _HELPER_CALL.sub(lambda call: f"{self.name}_{call[0].upper()}", code)
 
-    def _declarations(self) -> Iterator[str]:
+    def _write_header_declarations(self) -> Iterator[str]:
         yield "/* A neural network exported by nnspec, from raw values to answers. Link with -lm."
         yield f" * To include it as a header, define {self.name.upper()}_DECLARATIONS_ONLY."
         yield " * A missing number is NAN, and a missing category is NULL. Text is UTF-8."
@@ -249,33 +257,39 @@ class _SourceWriter:
             yield " * Its working is too large for a stack, so only one thread may call it at once."
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
-            kind = "const char *" if column.is_text else f"{self._type(column.name)} "
+            kind = "const char *" if column.is_text else f"{self._choose_c_type(column.name)} "
             size = f"[{len(column.pixels)}]" if column.pixels else ""
-            yield f"    {kind}{field}{size}; /* {_quote(column.name)}: {column.description} */"
+            quoted_name = _quote_c_string(column.name)
+            yield f"    {kind}{field}{size}; /* {quoted_name}: {column.description} */"
         yield f"}} {self.name}_row;\n\ntypedef struct {{"
         for result, field in self.answers.items():
-            kind = "const char *" if result.labels else f"{self._type(result.source)} "
+            kind = "const char *" if result.labels else f"{self._choose_c_type(result.source)} "
             size = f"[{result.source.size}]" if result.by_class else ""
             unit = f": {result.unit}" if result.unit else ""
-            yield f"    {kind}{field}{size}; /* {', '.join(map(_quote, result.titles))}{unit} */"
-        yield f"}} {self.name}_answer;\n\n{self._signature()};"
+            quoted_titles = ", ".join(map(_quote_c_string, result.titles))
+            yield f"    {kind}{field}{size}; /* {quoted_titles}{unit} */"
+        yield f"}} {self.name}_answer;\n\n{self._write_function_signature()};"
 
-    def _signature(self) -> str:
+    def _write_function_signature(self) -> str:
         name, position = self.name, "long position, " if self.program.strings else ""
         return f"void {name}_predict(const {name}_row *row, {position}{name}_answer *answer)"
 
     def _write_step(self, step: Operation) -> Iterator[str]:
-        name, size, kind = step.name, step.size, self._type(step)
+        name, size, kind = step.name, step.size, self._choose_c_type(step)
         match step:
             case op.Constant():
-                yield f"const {kind} *const {name} = {self._numbers(step, 'VALUES', step.values)};"
+                array_name = self._declare_number_array(step, "VALUES", step.values)
+                yield f"const {kind} *const {name} = {array_name};"
             case op.Slice():
                 yield f"const {kind} *const {name} = {step.source.name} + {step.start};"
             case op.Row():
-                table, index = self._numbers(step, "TABLE", step.table), step.source.name
+                table, index = (
+                    self._declare_number_array(step, "TABLE", step.table),
+                    step.source.name,
+                )
                 yield f"const {kind} *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
-                yield from self._write_map(step)
+                yield from self._write_map_step(step)
             case steps.ReadPicture():
                 yield f"const {kind} *const {name} = row->{self.fields[step.column]};"
             case steps.FixedConvolution():
@@ -283,14 +297,14 @@ class _SourceWriter:
             case steps.ChannelJoin():
                 yield from [self._declare_array(step), *_write_channel_join(step)]
             case steps.CellLeaf() | op.Reduce(size=1):
-                yield f"const {kind} {name}[1] = {{{self._write_scalar(step)}}};"
+                yield f"const {kind} {name}[1] = {{{self._write_scalar_expression(step)}}};"
             case op.Join():
-                yield from [self._declare_array(step), *self._write_join(step)]
+                yield from [self._declare_array(step), *self._write_join_step(step)]
             case _:
-                yield from self._write_loop(step, self._write_element(step))
+                yield from self._write_loop(step, self._write_element_assignment(step))
 
     def _declare_array(self, step: Operation) -> str:
-        kind = self._type(step)
+        kind = self._choose_c_type(step)
         if step in self.offsets:
             return f"{kind} *const {step.name} = {kind.upper()}S + {self.offsets[step]};"
         return f"{self.storage}{kind} {step.name}[{step.size}];"
@@ -299,42 +313,44 @@ class _SourceWriter:
         start = f"for (long i = 0; i < {step.size}; i++) {{"
         return [self._declare_array(step), start, *(f"    {line}" for line in body), "}"]
 
-    def _write_scalar(self, step: Operation) -> str:
+    def _write_scalar_expression(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
-            helper = self._name_for_precision(f"{step.reduction}_of", step.source)
+            helper = self._name_function_for_precision(f"{step.reduction}_of", step.source)
             return f"{helper}({step.source.name}, {step.source.size})"
         assert isinstance(step, steps.CellLeaf)
         field = self.fields[step.column]
         if isinstance(step, steps.ReadLetter):
             position = f"position + {step.offset}".replace("+ -", "- ")
-            return f"letter_of(row->{field}, {position}, {self._label_arguments(step.column)})"
+            label_arguments = self._write_label_table_arguments(step.column)
+            return f"letter_of(row->{field}, {position}, {label_arguments})"
         cell = f"row[-{step.back}].{field}" if step.back else f"row->{field}"
         if isinstance(step, steps.Absent):
             return f"isnan({cell}) ? 1 : 0"
         if step.column.kind != "category":
             return cell
-        return f"{self._name_for_precision('code_of', step)}({cell}, {self._code_arguments(step)})"
+        lookup_function = self._name_function_for_precision("code_of", step)
+        return f"{lookup_function}({cell}, {self._write_category_lookup_arguments(step)})"
 
-    def _write_join(self, step: op.Join) -> Iterator[str]:
-        start, kind = 0, self._type(step)
+    def _write_join_step(self, step: op.Join) -> Iterator[str]:
+        start, kind = 0, self._choose_c_type(step)
         for part in step.sources:
-            if self._type(part) == kind:
+            if self._choose_c_type(part) == kind:
                 yield f"memcpy({step.name} + {start}, {part.name}, {part.size} * sizeof({kind}));"
             else:
                 yield f"for (long i = 0; i < {part.size}; i++)"
                 yield f"    {step.name}[{start} + i] = ({kind}){part.name}[i];"
             start += part.size
 
-    def _write_element(self, step: Operation) -> Iterator[str]:
+    def _write_element_assignment(self, step: Operation) -> Iterator[str]:
         element = f"{step.name}[i]"
         match step:
             case steps.FixedDense(source=source):
-                weights = self._numbers(step, "WEIGHTS", step.weights)
-                yield f"{element} = {self._numbers(step, 'BIASES', step.biases)}[i];"
+                weights = self._declare_number_array(step, "WEIGHTS", step.weights)
+                yield f"{element} = {self._declare_number_array(step, 'BIASES', step.biases)}[i];"
                 yield f"for (long j = 0; j < {source.size}; j++)"
                 yield f"    {element} += {weights}[i * {source.size} + j] * {source.name}[j];"
             case op.Pad(shape=(height, width, channels), margins=(top, _, left, _)):
-                yield from _write_position(step.padded_shape[1], channels, (1, 1), (top, left))
+                yield from _write_window_origin(step.padded_shape[1], channels, (1, 1), (top, left))
                 yield f"{element} = Y < 0 || Y >= {height} || X < 0 || X >= {width} ? 0"
                 yield f"    : {step.source.name}[(Y * {width} + X) * {channels} + i % {channels}];"
             case op.Pooling():
@@ -342,16 +358,18 @@ class _SourceWriter:
             case op.Take() if strides := find_strides(step.places):
                 yield f"{element} = {step.source.name}[{_write_strided_place(strides)}];"
             case op.Take(runs=(firsts, rise)):
-                table = self._table("long", step.name, "FIRSTS", list(map(str, firsts.tolist())))
+                table = self._declare_constant_array(
+                    "long", step.name, "FIRSTS", list(map(str, firsts.tolist()))
+                )
                 length = step.size // len(firsts)
                 within = f" + i % {length}" if rise else ""
                 yield f"{element} = {step.source.name}[{table}[i / {length}]{within}];"
             case op.Reduce(source=source):
                 length, is_sum = source.size // step.size, step.reduction == "sum"
-                term = _slice_element_code(source, "i", length, step.stride)
+                term = _write_slice_element(source, "i", length, step.stride)
                 yield f"{element} = {0 if is_sum else '-INFINITY'};"
                 yield f"for (long j = 0; j < {length}; j++)"
-                larger = f"{self._name_for_precision('fmax', step)}({element}, {term})"
+                larger = f"{self._name_function_for_precision('fmax', step)}({element}, {term})"
                 yield f"    {element} += {term};" if is_sum else f"    {element} = {larger};"
             case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
                 yield f"const long ROW = i / {columns};"
@@ -359,16 +377,19 @@ class _SourceWriter:
                 yield f"{element} = 0;"
                 yield f"for (long j = 0; j < {depth}; j++)"
                 stride = rows if step.is_turned else 1
-                yield f"    {element} += {_slice_element_code(left, 'ROW', depth, stride)}"
-                yield f"        * {_slice_element_code(right, 'COLUMN', depth, columns)};"
+                yield f"    {element} += {_write_slice_element(left, 'ROW', depth, stride)}"
+                yield f"        * {_write_slice_element(right, 'COLUMN', depth, columns)};"
 
     def _write_convolution(self, step: steps.FixedConvolution) -> Iterator[str]:
         """Yields loops whose innermost runs through the filters, which a compiler can vectorise."""
         windows, (height, width, channels), filters = step.windows, step.shape, step.filters
-        kernels = self._numbers(step, "KERNELS", step.kernels)
-        biases, kind = self._numbers(step, "BIASES", step.biases), self._type(step)
+        kernels = self._declare_number_array(step, "KERNELS", step.kernels)
+        biases, kind = (
+            self._declare_number_array(step, "BIASES", step.biases),
+            self._choose_c_type(step),
+        )
         wide = windows.size[1]
-        corner = _write_position(windows.grid[1], 1, windows.stride, step.margins[::2])
+        corner = _write_window_origin(windows.grid[1], 1, windows.stride, step.margins[::2])
         yield f"for (long i = 0; i < {windows.positions}; i++) {{"
         yield from (f"    {line}" for line in corner)
         yield f"    {kind} *const SUMS = {step.name} + i * {filters};"
@@ -389,20 +410,22 @@ class _SourceWriter:
     def _write_pooling(self, step: op.Pooling) -> Iterator[str]:
         windows, element, is_sum = step.windows, f"{step.name}[i]", step.reduction == "sum"
         (_, width, channels), wide = windows.shape, windows.size[1]
-        yield from _write_position(windows.grid[1], channels, windows.stride, (0, 0))
+        yield from _write_window_origin(windows.grid[1], channels, windows.stride, (0, 0))
         yield f"{element} = {0 if is_sum else '-INFINITY'};"
         yield f"for (long j = 0; j < {windows.taps}; j++) {{"
         yield f"    const long PIXEL = (Y + j / {wide}) * {width} + X + j % {wide};"
         term = f"{step.source.name}[PIXEL * {channels} + i % {channels}]"
-        larger = f"{self._name_for_precision('fmax', step)}({element}, {term})"
+        larger = f"{self._name_function_for_precision('fmax', step)}({element}, {term})"
         yield f"    {element} += {term};" if is_sum else f"    {element} = {larger};"
         yield "}"
         if isinstance(step, steps.MeanPooling):
             yield f"{element} /= {windows.taps};"
 
-    def _write_map(self, step: op.Map) -> list[str]:
-        kind = self._type(step)
-        kept, expression = steps.in_loop(step, DIALECT if kind == "double" else SINGLE_DIALECT)
+    def _write_map_step(self, step: op.Map) -> list[str]:
+        kind = self._choose_c_type(step)
+        kept, expression = steps.write_map_loop_body(
+            step, DIALECT if kind == "double" else SINGLE_DIALECT
+        )
         if step.size == 1 and not kept:
             return [f"const {kind} {step.name}[1] = {{{expression}}};"]
         body = [f"const {kind} {assignment};" for assignment in kept]
@@ -413,39 +436,47 @@ class _SourceWriter:
         if result.by_class:
             return f"memcpy({field}, {source}, sizeof {field});"
         if result.labels:
-            table = self._declare_strings(self.answers[result], "CLASSES", result.labels)
+            table = self._declare_string_array(self.answers[result], "CLASSES", result.labels)
             return f"{field} = {table}[(long){source}[0]];"
         return f"{field} = {source}[0];"
 
-    def _label_arguments(self, column: ProgramColumn) -> str:
-        table = self._declare_strings(self.fields[column], "LABELS", column.labels or [""])
+    def _write_label_table_arguments(self, column: ProgramColumn) -> str:
+        table = self._declare_string_array(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _code_arguments(self, step: steps.CellLeaf) -> str:
+    def _write_category_lookup_arguments(self, step: steps.CellLeaf) -> str:
         column = step.column
         owner, exact = self.fields[column], column.exact_codes
         cases = dict(column.caseless_codes)
         for text, code in column.caseless_codes.items():
             cases |= {} if text.isascii() else {text.upper(): code, text.title(): code}
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
-        spellings = self._declare_strings(owner, "SPELLINGS", [*exact, *cases])
+        spellings = self._declare_string_array(owner, "SPELLINGS", [*exact, *cases])
         every = [*exact.values(), *cases.values(), *values.values()]
-        table = self._table("long", owner, "CODES", list(map(str, every)))
-        numbers = self._numbers(step, "NUMERALS", np.array([*values]), owner) if values else "NULL"
+        table = self._declare_constant_array("long", owner, "CODES", list(map(str, every)))
+        numbers = (
+            self._declare_number_array(step, "NUMERALS", np.array([*values]), owner)
+            if values
+            else "NULL"
+        )
         counts = f"{len(exact)}, {len(exact) + len(cases)}"
         return f"{table}, {spellings}, {counts}, {numbers}, {len(values)}, {column.unseen}"
 
-    def _declare_strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
-        return self._table("char *const", owner, role, [_quote(label) for label in labels])
+    def _declare_string_array(self, owner: str, role: str, labels: Iterable[str]) -> str:
+        return self._declare_constant_array(
+            "char *const", owner, role, [_quote_c_string(label) for label in labels]
+        )
 
-    def _numbers(self, step: Operation, role: str, values: Floats, owner: str = "") -> str:
+    def _declare_number_array(
+        self, step: Operation, role: str, values: Floats, owner: str = ""
+    ) -> str:
         """Declares a C array of `values`, as floats if they are float32, and returns its name."""
-        kind = "float" if values.dtype == np.float32 else self._type(step)
-        literal = _single_literal if kind == "float" else _double_literal
+        kind = "float" if values.dtype == np.float32 else self._choose_c_type(step)
+        literal = _format_float_literal if kind == "float" else _format_double_literal
         items = list(map(literal, values.ravel().tolist()))
-        return self._table(kind, owner or step.name, role, items)
+        return self._declare_constant_array(kind, owner or step.name, role, items)
 
-    def _table(self, kind: str, owner: str, role: str, items: list[str]) -> str:
+    def _declare_constant_array(self, kind: str, owner: str, role: str, items: list[str]) -> str:
         name = f"{self.name}_{role}_{owner}"
         self.tables[name] = f"static const {kind} {name}[] = {{\n{wrapped(items, '    ')}\n}};"
         return name

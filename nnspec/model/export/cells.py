@@ -22,7 +22,7 @@ MOST_COLUMNS = 16_384  # of one sheet
 LONG_FORMULA, MOST_ARGUMENTS = 4000, 200  # Excel takes 8,192 characters and 255 arguments
 
 
-def _literal(number: float) -> str:
+def _format_excel_number(number: float) -> str:
     return repr(number).removesuffix(".0").upper().replace("INF", "9E+307").replace("NAN", "NA()")
 
 
@@ -44,7 +44,7 @@ DIALECT = Dialect(
         "or": "OR({0},{1})",
         "where": "IF({0},{1},{2})",
     },
-    _literal,
+    _format_excel_number,
 )
 REDUCTIONS = {
     "sum": "SUM({0})",
@@ -82,11 +82,11 @@ class SheetLayout:
         self.first_list: dict[ListOwner, int] = {}
         self.places: dict[Operation, Sequence[int]] = {}
         self.width = self.first_working
-        self._place_steps()
+        self._assign_columns_to_steps()
         self._place_constant_lists()
 
-    def _place_steps(self) -> None:
-        """Gives each step its columns. A join's parts stand side by side, to be one range."""
+    def _assign_columns_to_steps(self) -> None:
+        """Assigns sheet columns to each step. A join's parts are adjacent, to form one range."""
         joins = [step for step in self.program.steps if isinstance(step, op.Join)]
         joined = {source for join in joins for source in join.sources}
         for step in self.program.steps:
@@ -107,7 +107,7 @@ class SheetLayout:
         columns = dict(self.places)
         for step in self.program.steps:
             if isinstance(step, op.Slice | op.Take | op.Join):
-                columns[step] = steps.arrange(step, columns)
+                columns[step] = steps.pick_source_elements(step, columns)
         return columns
 
     def _place_constant_lists(self) -> None:
@@ -133,7 +133,9 @@ class SheetLayout:
             elif isinstance(step, op.Row):
                 self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
-    def list_range(self, owner: ListOwner, index: int = 0, span: range | None = None) -> str:
+    def format_constant_list_range(
+        self, owner: ListOwner, index: int = 0, span: range | None = None
+    ) -> str:
         """Returns the cell range of a list of labels or weights on the sheet `Model`."""
         row = self.first_list[owner] + index
         span = span or range(len(self.lists[row][1]))
@@ -146,13 +148,13 @@ def sheet_name(number: int) -> str:
     return f"Working{number + 1}" if number else "Predict"
 
 
-def _find_runs(columns: Sequence[int]) -> list[range]:
+def _find_adjacent_column_runs(columns: Sequence[int]) -> list[range]:
     """Splits `columns` into runs that are adjacent on one sheet, as ranges of list indexes."""
     groups = groupby(range(len(columns)), lambda n: (columns[n] - n, columns[n] // MOST_COLUMNS))
     return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
 
 
-class RowOfCells:
+class RowFormulaWriter:
     """Writes the formulas of one spreadsheet row, which is counted from 1."""
 
     def __init__(self, layout: SheetLayout, row: int, names_sheets: bool = False) -> None:
@@ -163,103 +165,120 @@ class RowOfCells:
         """Returns the row's answer cells, and then those of its intermediate values."""
         working: list[FormulaCell] = []
         for step, places in self.layout.places.items():
-            described = zip(places, steps.titles(step), self._formulas(step), strict=True)
+            described = zip(
+                places, steps.titles(step), self._write_step_formulas(step), strict=True
+            )
             working += (FormulaCell(*cell) for cell in described)
-        return [*self._answer_cells(), *working, *self.kept]
+        return [*self._write_answer_cells(), *working, *self.kept]
 
-    def _address(self, column: int, back: int = 0) -> str:
+    def _format_cell_address(self, column: int, back: int = 0) -> str:
         sheet = f"'{sheet_name(column // MOST_COLUMNS)}'!" if self.names_sheets else ""
-        return sheet + self._local_address(column, back)
+        return sheet + self._format_address_within_sheet(column, back)
 
-    def _local_address(self, column: int, back: int = 0) -> str:
+    def _format_address_within_sheet(self, column: int, back: int = 0) -> str:
         return f"{xl_col_to_name(column % MOST_COLUMNS)}{self.row - back}"
 
-    def _range(self, columns: Sequence[int]) -> str:
-        end = f":{self._local_address(columns[-1])}" if columns[1:] else ""
-        return self._address(columns[0]) + end
+    def _format_cell_range(self, columns: Sequence[int]) -> str:
+        end = f":{self._format_address_within_sheet(columns[-1])}" if columns[1:] else ""
+        return self._format_cell_address(columns[0]) + end
 
-    def _answer_cells(self) -> Iterator[FormulaCell]:
+    def _write_answer_cells(self) -> Iterator[FormulaCell]:
         layout = self.layout
         places, last = count(len(layout.inputs)), len(layout.inputs) - 1
         # With history, a row whose own cells are all empty may be the forecast.
-        given = f"{self._address(0, min(layout.program.history, 1))}:{self._local_address(last)}"
+        first_cell = self._format_cell_address(0, min(layout.program.history, 1))
+        given = f"{first_cell}:{self._format_address_within_sheet(last)}"
         for result in layout.program.results:
             for title, column in zip(result.titles, layout.columns[result.source], strict=True):
-                value = self._address(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")
+                value = self._format_cell_address(column) + (
+                    f"+{DAYS_TO_1970}" if result.is_date else ""
+                )
                 if result.labels:
-                    value = f"INDEX({layout.list_range(result)},1,{value}+1)"
+                    value = f"INDEX({layout.format_constant_list_range(result)},1,{value}+1)"
                 yield FormulaCell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
 
-    def _formulas(self, step: Operation) -> Iterator[str]:
+    def _write_step_formulas(self, step: Operation) -> Iterator[str]:
         layout = self.layout
         match step:
             case steps.CellLeaf():
-                yield self._read(step)
+                yield self._write_input_cell_formula(step)
             case op.Reduce():
-                for piece in steps.pieces(step, layout.columns[step.source]):
-                    yield self._reduce(REDUCTIONS[step.reduction], piece)
+                for piece in steps.group_reduced_elements(step, layout.columns[step.source]):
+                    yield self._write_reduction_formula(REDUCTIONS[step.reduction], piece)
             case op.MatMul():
-                for pairs in steps.products(step, *map(self._terms, step.sources)):
-                    yield self._sum(f"{a}*{b}" for a, b in pairs)
+                for pairs in steps.pair_multiplied_elements(
+                    step, *map(self._write_element_references, step.sources)
+                ):
+                    yield self._write_sum_formula(f"{a}*{b}" for a, b in pairs)
             case op.Row():
-                index = self._address(layout.columns[step.source][0])
+                index = self._format_cell_address(layout.columns[step.source][0])
                 for unit in range(step.size):
-                    yield f"INDEX({layout.list_range(step, unit)},1,{index}+1)"
+                    yield f"INDEX({layout.format_constant_list_range(step, unit)},1,{index}+1)"
             case steps.FixedDense():
-                yield from self._dense_formulas(step)
+                yield from self._write_dense_formulas(step)
             case op.Map():
-                terms = {key: self._terms(source) for key, source in step.operands.items()}
+                terms = {
+                    key: self._write_element_references(source)
+                    for key, source in step.operands.items()
+                }
                 for unit in range(step.size):
                     values = {key: texts[unit % len(texts)] for key, texts in terms.items()}
                     yield DIALECT.write(step.node, values, self._add_helper_cell)
 
-    def _terms(self, step: Operation) -> list[str]:
+    def _write_element_references(self, step: Operation) -> list[str]:
         if isinstance(step, op.Constant):
-            return [_literal(value) for value in step.values.tolist()]
-        return [self._address(column) for column in self.layout.columns[step]]
+            return [_format_excel_number(value) for value in step.values.tolist()]
+        return [self._format_cell_address(column) for column in self.layout.columns[step]]
 
     def _add_helper_cell(self, formula: str) -> str:
         column = self.layout.width + len(self.kept)
         self.kept.append(FormulaCell(column, "part of a formula", formula))
-        return self._address(column)
+        return self._format_cell_address(column)
 
-    def _sum(self, terms: Iterable[str]) -> str:
+    def _write_sum_formula(self, terms: Iterable[str]) -> str:
         total, *rest = terms
         for term in rest:
             total = f"{total if len(total) < LONG_FORMULA else self._add_helper_cell(total)}+{term}"
         return total
 
-    def _reduce(self, template: str, columns: Sequence[int]) -> str:
+    def _write_reduction_formula(self, template: str, columns: Sequence[int]) -> str:
         """Returns the formula that applies a reduction's `template` to these columns."""
         # Only a sum or a maximum is ever of columns that stand apart.
-        parts = [self._range(columns[run.start : run.stop]) for run in _find_runs(columns)]
+        parts = [
+            self._format_cell_range(columns[run.start : run.stop])
+            for run in _find_adjacent_column_runs(columns)
+        ]
         while len(parts) > MOST_ARGUMENTS:
             partial = template.format(",".join(parts[:MOST_ARGUMENTS]))
             parts[:MOST_ARGUMENTS] = [self._add_helper_cell(partial)]
         return template.format(",".join(parts))
 
-    def _dense_formulas(self, step: steps.FixedDense) -> Iterator[str]:
-        columns, weights = self.layout.columns[step.source], self.layout.list_range
-        sources = {run: self._range(columns[run.start : run.stop]) for run in _find_runs(columns)}
+    def _write_dense_formulas(self, step: steps.FixedDense) -> Iterator[str]:
+        columns, weights = self.layout.columns[step.source], self.layout.format_constant_list_range
+        sources = {
+            run: self._format_cell_range(columns[run.start : run.stop])
+            for run in _find_adjacent_column_runs(columns)
+        }
         for unit in range(step.size):
             bias = weights(step, unit, range(len(columns), len(columns) + 1))
             products = (f"SUMPRODUCT({x},{weights(step, unit, run)})" for run, x in sources.items())
-            yield self._sum([bias, *products])
+            yield self._write_sum_formula([bias, *products])
 
-    def _read(self, step: steps.CellLeaf) -> str:
+    def _write_input_cell_formula(self, step: steps.CellLeaf) -> str:
         column, inputs = step.column, self.layout.inputs
-        cell = self._address(inputs.index(column.name), step.back)
+        cell = self._format_cell_address(inputs.index(column.name), step.back)
         if isinstance(step, steps.ReadLetter):
-            place = f"{self._address(len(inputs) - 1)}{step.offset:+}"
+            place = f"{self._format_cell_address(len(inputs) - 1)}{step.offset:+}"
             letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
-            return self._lookup(column, letter, "EXACT({0},{1})")
+            return self._write_category_lookup(column, letter, "EXACT({0},{1})")
         if column.kind == "category":
             # TRIM closes up inner spaces too, so FIND checks those.
             same = "EXACT(TRIM({0}),TRIM({1}))*ISNUMBER(FIND({1},{0}))"
             text = f'SUBSTITUTE({cell},"\u00a0"," ")'
             if not column.caseless_codes.keys().isdisjoint(TRUTHS):  # whose text goes by language
                 text = f'IF(ISLOGICAL({cell}),IF({cell},"TRUE","FALSE"),{text})'
-            return f'IF(TRIM({text})="",{column.codes[""]},{self._lookup(column, text, same)})'
+            category_code = self._write_category_lookup(column, text, same)
+            return f'IF(TRIM({text})="",{column.codes[""]},{category_code})'
         gap = f'TRIM({cell})=""'
         if math.isnan(column.spellings[""]) and math.isnan(column.spellings["?"]):
             gap = f'OR({gap},TRIM({cell})="?")'
@@ -275,13 +294,15 @@ class RowOfCells:
             other = f"IF(ISLOGICAL({cell}),IF({cell},1,0),{spelt})"
         return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},{other}))"
 
-    def _lookup(self, column: ProgramColumn, text: str, same: str) -> str:
+    def _write_category_lookup(self, column: ProgramColumn, text: str, same: str) -> str:
         """Returns a formula for the category code of `text`, avoiding Excel's inexact MATCH."""
         if not column.labels:
             return str(column.unseen)
 
         def find(text: str, first_list: int) -> str:
-            spellings, codes = (self.layout.list_range(column, first_list + n) for n in (0, 1))
+            spellings, codes = (
+                self.layout.format_constant_list_range(column, first_list + n) for n in (0, 1)
+            )
             return f"SUMPRODUCT({same.format(text, spellings)}*({codes}+1))"
 
         lookup = find(text, 1)

@@ -33,11 +33,11 @@ _FUNCTIONS = "column sum abs min max pow sqrt floor exp sin cos tanh erf inf nan
 RESERVED = (*NOTATION, *_FUNCTIONS.split())
 
 
-def _literal(number: float) -> str:
+def _format_number_literal(number: float) -> str:
     return repr(float(number)).removesuffix(".0")
 
 
-DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
+DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _format_number_literal)
 
 
 def write(model: ModelParts, name: str) -> bytes:
@@ -56,21 +56,21 @@ def write(model: ModelParts, name: str) -> bytes:
 
 
 def _describe_column(column: ProgramColumn) -> Iterator[str]:
-    yield f"#   column({_quote(column.name)}): {column.description}"
+    yield f"#   column({_quote_text(column.name)}): {column.description}"
     if any(label.casefold() in column.alike for label in column.labels):
         yield "#     its labels match in any letter case"
-    meanings = [*map(_quote, column.labels), "a missing value", "any other"]
+    meanings = [*map(_quote_text, column.labels), "a missing value", "any other"]
     for text, meant in column.spellings.items():
         if column.kind == "category":
             meaning = meanings[int(meant)]
         else:
-            meaning = "a missing value" if np.isnan(meant) else _literal(meant)
+            meaning = "a missing value" if np.isnan(meant) else _format_number_literal(meant)
         is_plain = text in ("", "?") and meaning == "a missing value"
         if not (is_plain or np.isinf(meant) or plain_number(text) in column.swaps):
-            yield f"#     {_quote(text)} stands for {meaning}"
+            yield f"#     {_quote_text(text)} stands for {meaning}"
 
 
-def _quote(text: str) -> str:
+def _quote_text(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
@@ -87,44 +87,59 @@ class _EquationWriter:
         self.lines += ["", "# Answers"]
         for result in self.program.results:
             for title, term in zip(result.titles, self.terms[result.source], strict=True):
-                value = _call("pick", term, *map(_quote, result.labels)) if result.labels else term
+                value = (
+                    _write_function_call("pick", term, *map(_quote_text, result.labels))
+                    if result.labels
+                    else term
+                )
                 unit = f"  # {result.unit}" if result.unit else ""
-                self.lines.append(f"{_quote(title)} = {value}{unit}")
+                self.lines.append(f"{_quote_text(title)} = {value}{unit}")
         return "\n".join(self.lines)
 
     def _write_step(self, step: Operation) -> Sequence[str]:
         match step:
             case op.Constant():
-                return [_literal(value) for value in step.values.tolist()]
+                return [_format_number_literal(value) for value in step.values.tolist()]
             case op.Slice() | op.Take() | op.Join():
-                return steps.arrange(step, self.terms)
+                return steps.pick_source_elements(step, self.terms)
             case steps.Absent():
-                return [_call("missing", _write_cell(step))]
+                return [_write_function_call("missing", _write_cell_reference(step))]
             case steps.ReadCell() if step.column.kind != "category":
-                return [_write_cell(step)]
+                return [_write_cell_reference(step)]
             case steps.FixedDense():
                 self.lines.append("")
-        for name, expression in zip(steps.titles(step), self._expressions(step), strict=True):
+        for name, expression in zip(
+            steps.titles(step), self._write_step_expressions(step), strict=True
+        ):
             self.lines.append(f"{name} = {expression}")
         return steps.titles(step)
 
-    def _expressions(self, step: Operation) -> Iterator[str]:
+    def _write_step_expressions(self, step: Operation) -> Iterator[str]:
         match step:
             case steps.ReadCell():
-                yield _write_code(_write_cell(step), step.column)
+                yield _write_category_code_call(_write_cell_reference(step), step.column)
             case steps.ReadLetter():
-                yield _write_code(_call("letter", _write_cell(step), str(step.offset)), step.column)
+                yield _write_category_code_call(
+                    _write_function_call("letter", _write_cell_reference(step), str(step.offset)),
+                    step.column,
+                )
             case op.Reduce():
-                for piece in steps.pieces(step, self.terms[step.source]):
-                    yield _call(step.reduction, *piece)
+                for piece in steps.group_reduced_elements(step, self.terms[step.source]):
+                    yield _write_function_call(step.reduction, *piece)
             case op.MatMul():
-                for pairs in steps.products(step, *(self.terms[x] for x in step.sources)):
+                for pairs in steps.pair_multiplied_elements(
+                    step, *(self.terms[x] for x in step.sources)
+                ):
                     yield _write_sum([f"{a} * {b}" for a, b in pairs])
             case op.Row():
                 for options in step.table.T.tolist():
-                    yield _call("pick", *self.terms[step.source], *map(_literal, options))
+                    yield _write_function_call(
+                        "pick", *self.terms[step.source], *map(_format_number_literal, options)
+                    )
             case steps.FixedDense():
-                digits = "{:.10g}".format if step.weights.dtype == np.float32 else _literal
+                digits = (
+                    "{:.10g}".format if step.weights.dtype == np.float32 else _format_number_literal
+                )
                 for weights, bias in zip(step.weights.tolist(), step.biases.tolist(), strict=True):
                     terms = zip(weights, self.terms[step.source], strict=True)
                     products = [f"{digits(weight)} * {term}" for weight, term in terms if weight]
@@ -132,25 +147,29 @@ class _EquationWriter:
             case op.Map():
                 for index in range(step.size):
                     values = {k: self.terms[v][index % v.size] for k, v in step.operands.items()}
-                    yield DIALECT.write(step.node, values, self._add_temporary)
+                    yield DIALECT.write(step.node, values, self._assign_to_temporary)
 
-    def _add_temporary(self, expression: str) -> str:
+    def _assign_to_temporary(self, expression: str) -> str:
         self.kept += 1
         self.lines.append(f"T{self.kept} = {expression}")
         return f"T{self.kept}"
 
 
-def _call(function: str, *arguments: str) -> str:
+def _write_function_call(function: str, *arguments: str) -> str:
     return f"{function}({', '.join(arguments)})"
 
 
-def _write_cell(step: steps.CellLeaf) -> str:
-    name = _quote(step.column.name)
-    return _call("back", name, str(step.back)) if step.back else _call("column", name)
+def _write_cell_reference(step: steps.CellLeaf) -> str:
+    name = _quote_text(step.column.name)
+    return (
+        _write_function_call("back", name, str(step.back))
+        if step.back
+        else _write_function_call("column", name)
+    )
 
 
-def _write_code(value: str, column: ProgramColumn) -> str:
-    return _call("code", value, *map(_quote, column.labels))
+def _write_category_code_call(value: str, column: ProgramColumn) -> str:
+    return _write_function_call("code", value, *map(_quote_text, column.labels))
 
 
 def _write_sum(terms: Sequence[str]) -> str:

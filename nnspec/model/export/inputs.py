@@ -72,19 +72,29 @@ class CellInputs:
                 self._crosses[field.name] = cross, (known := Combinations(cross, field.categories))
                 for part, labels in zip(cross.sources, known.labels, strict=True):
                     self._crossed_labels.setdefault(self.lineage.original(part), []).extend(labels)
-        self.columns = {name: self._describe(name) for name in self.lineage.origins(self.fields)}
+        self.columns = {
+            name: self._describe_input_column(name) for name in self.lineage.origins(self.fields)
+        }
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
         self.offsets = {
             name: ProgramColumn(f"offset({name})", "offset", (), _GAPS, zone=column.zone, date=name)
             for name, column in self.columns.items()
             if column.kind == "date"
         }
-        self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
-        self._filled, self._code = cache(self._build_imputed), cache(self._build_label_code)
+        self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(
+            self._build_value_and_gap_flag
+        )
+        self._filled, self._code = (
+            cache(self._build_gap_filled_number),
+            cache(self._build_label_code),
+        )
         self._operand, self._offset = cache(self._read_operand), cache(self._read_utc_offset)
 
     def describe_picture(self, pixels: tuple[str, ...], shape: Shape) -> ProgramColumn | None:
-        """Describes some columns as one picture, if they are read alike and serve nothing else."""
+        """Returns one picture input that stands for these pixel columns, or None.
+
+        The columns must all be read in the same way, and be used for nothing else.
+        """
         names = set(pixels)
         used = [name for made in self.lineage.derived for name in made.sources]
         used += [name for x in map(columns_of, self.encoding.forms) if len(x) > 1 for name in x]
@@ -101,7 +111,7 @@ class CellInputs:
     def units(self, picture: ProgramColumn | None = None) -> Operation:
         """Builds the network's input units. Those of a `picture` are worked out together."""
         pieces = [piece for form in self.encoding.forms for piece in split_form(form)]
-        pixels = picture and _Pixels(picture, self.fields)
+        pixels = picture and _PictureRawValues(picture, self.fields)
 
         def is_pixel(piece: Piece) -> bool:
             if pixels and isinstance(piece, Affine | Gap):
@@ -121,7 +131,7 @@ class CellInputs:
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
         for made in level.inverses:
             if isinstance(made, Calculated):
-                known[made.name] = self._calculate_column(made, 0, known)
+                known[made.name] = self._build_let_column(made, 0, known)
             else:
                 known[made.name] = known[made.sources[0]]
         value, absent = known[level.name]
@@ -144,7 +154,7 @@ class CellInputs:
         """Builds the codes of these categories or letters."""
         return join("codes", list(map(self._code, keys)))
 
-    def _describe(self, name: str) -> ProgramColumn:
+    def _describe_input_column(self, name: str) -> ProgramColumn:
         for window in self.encoding.windows:
             if window.column == name:
                 return ProgramColumn(name, "string", tuple(window.alphabet))
@@ -157,46 +167,46 @@ class CellInputs:
         labels = [label for field in fields for label in field.categories]
         labels += self._crossed_labels.get(name, [])
         compared = self._compared_labels.get(name, [])
-        known = _text_column(compared, GridOptions("")).lookup(labels)
+        known = _make_text_column(compared, GridOptions("")).lookup(labels)
         new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
         trained = self.source.labels.get(name, ())
         twins = () if index_casefolded_labels(trained) else trained
         any_case = bool(trained) or any(not field.style.exact_case for field in fields)
         return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
 
-    def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
+    def _build_value_and_gap_flag(self, name: str, back: int) -> tuple[Operation, Operation]:
         """Builds operations for a column's value `back` rows earlier, and for its missing flag."""
         if (made := self.lineage.by_name.get(name)) is None:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
-            raw, absent = _read_cell(stem, column, back)
+            raw, absent = _build_cell_read(stem, column, back)
             is_swapped = not self.reads_text and column.kind != "category"
             return _apply_reader_options(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
-            return self._calculate_column(made, back, {})
+            return self._build_let_column(made, back, {})
         assert isinstance(made, Derived)  # a cross has only a code
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.fill != "none":
-            self._unfilled[self._missing_flag(made.source, earlier, no_earlier)] = None
+            self._unfilled[self._build_missing_flag(made.source, earlier, no_earlier)] = None
         if made.operation != "change":
             return earlier, no_earlier
         later, no_later = self._raw(made.source, back)
         change = elementwise(name, np.subtract, later, earlier)
         offsets = *self._offset(made.source, back), *self._offset(made.source, back + made.steps)
         if isinstance(offsets[0], Operation):
-            change = elementwise(name, _correct_for_zones, change, *offsets)
+            change = elementwise(name, _correct_days_for_utc_offsets, change, *offsets)
         return change, elementwise(f"{name}_missing", np.maximum, no_later, no_earlier)
 
-    def _category_column(self, name: str) -> ProgramColumn | None:
+    def _find_category_column(self, name: str) -> ProgramColumn | None:
         """Returns the category column that `name` is, or is a lag of, and else None."""
         column = self.columns.get(self.lineage.original(name) or "")
         return column if column and column.kind == "category" else None
 
-    def _missing_flag(self, name: str, raw: Operation, absent: Operation) -> Operation:
-        if column := self._category_column(name):
+    def _build_missing_flag(self, name: str, raw: Operation, absent: Operation) -> Operation:
+        if column := self._find_category_column(name):
             return elementwise(f"{raw.name}_gap", np.equal, raw, column.missing)
         return absent
 
-    def _calculate_column(
+    def _build_let_column(
         self, made: Calculated, back: int, known: Mapping[str, Known], is_offset: bool = False
     ) -> tuple[Any, Any]:
         """Builds a `let` column's value (or UTC offset) and its flag for a missing value.
@@ -228,13 +238,13 @@ class CellInputs:
         if isinstance(made, Derived) and made.operation != "change":
             return self._offset(made.source, back + made.steps)
         if isinstance(made, Calculated) and "offset" in made.formula["outputs"]:
-            return self._calculate_column(made, back, {}, is_offset=True)
+            return self._build_let_column(made, back, {}, is_offset=True)
         if (column := self.offsets.get(name)) is None:
             return 0.0, 1.0
         if not self.reads_text and column.zone in (None, "utc", "gmt"):
             return 0.0, float(column.zone is None)
         stem = f"{name}_offset" + f"_back{back}" * bool(back)
-        return _zero_if_missing(stem, *_read_cell(stem, column, back))
+        return _zero_if_missing(stem, *_build_cell_read(stem, column, back))
 
     def _read_operand(self, operand: Operand, back: int) -> Known:
         if operand.part == "offset":
@@ -245,17 +255,17 @@ class CellInputs:
             raise error("export-limit", message, help="make the comparison a column of the data")
         if operand.label is None:
             return _zero_if_missing(name, raw, absent)
-        if (column := self._category_column(operand.column)) is None:
+        if (column := self._find_category_column(operand.column)) is None:
             message = f"an export cannot read `{name}` both as a number and as text"
             advice = "name that text in the reader's `missing`"
             if operand.label.lstrip("-").isdigit():
                 advice = "leave it out of the inputs, or encode it with `onehot`"
             raise error("export-limit", message, help=advice)
-        [code] = _text_column([operand.label], GridOptions("")).lookup(column.labels).tolist()
+        [code] = _make_text_column([operand.label], GridOptions("")).lookup(column.labels).tolist()
         is_label = elementwise(f"{name}_is", np.equal, raw, code)
         return is_label, elementwise(f"{name}_missing", np.equal, raw, column.missing)
 
-    def _build_imputed(self, name: str) -> Operation:
+    def _build_gap_filled_number(self, name: str) -> Operation:
         (raw, absent), fill = self._raw(name, 0), self.fields[name].fill
         return elementwise(f"{name}_filled", lambda x, no: fill_gaps(x, no == 1, fill), raw, absent)
 
@@ -294,7 +304,7 @@ class CellInputs:
         name = field.name
         coded = ProgramColumn(name, "category", field.categories)
         value, absent = self._raw(name, 0)
-        if (column := self._category_column(name)) is None:
+        if (column := self._find_category_column(name)) is None:
             numbers = [plain_number(label) for label in coded.labels]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
 
@@ -307,7 +317,7 @@ class CellInputs:
             return elementwise(f"{name}_code", choose, absent, is_known, place)
         if coded.labels == column.labels:
             return value
-        indexes = field.indexes(_text_column(column.labels, GridOptions(""))).tolist()
+        indexes = field.indexes(_make_text_column(column.labels, GridOptions(""))).tolist()
         known = [
             coded.codes.get(label, coded.unseen if index < 0 else index)
             for label, index in zip(column.labels, indexes, strict=True)
@@ -315,7 +325,7 @@ class CellInputs:
         return row(f"{name}_code", [*known, coded.missing, coded.unseen], value)
 
 
-class _Pixels:
+class _PictureRawValues:
     """Gives the raw values of a picture's columns, from the one array that holds them all."""
 
     def __init__(self, picture: ProgramColumn, fields: Mapping[str, Field]) -> None:
@@ -329,7 +339,7 @@ class _Pixels:
                 "filled", lambda x, fill: np.where(x == x, x, fill), value, fills
             )
         else:
-            self.filled = elementwise("filled", _replace_where, value, self.absent, fills)
+            self.filled = elementwise("filled", _replace_where_flagged, value, self.absent, fills)
 
     def numbers(self, names: Sequence[str]) -> Operation:
         return take(self.filled, [self.places[name] for name in names])
@@ -345,12 +355,14 @@ def _is_same_cell(value: Any, is_gap: Any, other: Any, is_other_gap: Any) -> Any
     return (value == other) & (is_gap == is_other_gap)
 
 
-def _correct_for_zones(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:
+def _correct_days_for_utc_offsets(
+    days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any
+) -> Any:
     """Corrects the days between two dates for their offsets from UTC, if both have one."""
     return days - np.where(no_later + no_earlier > 0, 0, later - earlier) / 24
 
 
-def _read_cell(name: str, column: ProgramColumn, back: int) -> tuple[Operation, Operation]:
+def _build_cell_read(name: str, column: ProgramColumn, back: int) -> tuple[Operation, Operation]:
     raw = ReadCell(f"{name}_raw", 1, column=column, back=back)
     return raw, Absent(f"{name}_missing", 1, column=column, back=back)
 
@@ -365,7 +377,9 @@ def _apply_reader_options(
     """Builds a number and whether it is missing, after the reader's `missing` and `replace`."""
     value, gone = raw, absent
     if math.isfinite(blank := column.spellings[""]):
-        value = elementwise(f"{name}_read", lambda x, no: _replace_where(x, no, blank), raw, absent)
+        value = elementwise(
+            f"{name}_read", lambda x, no: _replace_where_flagged(x, no, blank), raw, absent
+        )
         gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
     for old, new in column.swaps.items():
         given = raw, absent, old
@@ -373,11 +387,11 @@ def _apply_reader_options(
         if math.isnan(new):
             gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
         else:
-            value = elementwise(f"{name}_read", _replace_where, value, hit, new)
+            value = elementwise(f"{name}_read", _replace_where_flagged, value, hit, new)
     return value, gone
 
 
-def _replace_where(value: Any, is_named: Any, number: Any) -> Any:
+def _replace_where_flagged(value: Any, is_named: Any, number: Any) -> Any:
     return np.where(is_named == 1, number, value)
 
 
@@ -388,24 +402,26 @@ class ColumnDescriber:
         self.options = options
         self.missing = [tidy(text) for text in self.options.missing]
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
-        self._describe_style = cache(self._describe_number)  # thousands of pixels share one
+        self._describe_style = cache(self._describe_number_column)  # thousands of pixels share one
 
     def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
         """Returns a number column, with the value of each text in `missing` or `replace`."""
         return replace(self._describe_style(style), name=name, takes_truths=takes_truths)
 
-    def _describe_number(self, style: Style) -> ProgramColumn:
+    def _describe_number_column(self, style: Style) -> ProgramColumn:
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
-            texts[text] = meant = _read_number(text, style, self.options)
-            written = _read_number(text, style, GridOptions("", decimal=self.options.decimal))
+            texts[text] = meant = _parse_cell_number(text, style, self.options)
+            written = _parse_cell_number(text, style, GridOptions("", decimal=self.options.decimal))
             value = written if math.isfinite(written) else plain_number(text)
             if math.isfinite(value) and value != meant and not math.isinf(meant):
                 values[value] = meant
-        doubts = _read_number("2.400", style, self.options) != 2.4
+        doubts = _parse_cell_number("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        column = ProgramColumn("", _column_kind(style), spellings=texts, swaps=values, zone=zone)
+        column = ProgramColumn(
+            "", _choose_column_kind(style), spellings=texts, swaps=values, zone=zone
+        )
         return replace(column, doubts_points=doubts)
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
@@ -414,7 +430,7 @@ class ColumnDescriber:
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
-            matches = _text_column(texts, self.options).lookup(labels, any_case).tolist()
+            matches = _make_text_column(texts, self.options).lookup(labels, any_case).tolist()
             return [special.get(index, index) for index in matches]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
@@ -430,20 +446,20 @@ class ColumnDescriber:
         return ProgramColumn(name, "category", labels, spellings=named, alike=alike)
 
 
-def _column_kind(style: Style) -> Kind:
+def _choose_column_kind(style: Style) -> Kind:
     if style.is_date or style.is_time:
         return "date" if style.is_date else "time"
     return "share" if style.sign == "%" else "number"
 
 
-def _text_column(texts: Sequence[str], options: GridOptions) -> TextColumn:
+def _make_text_column(texts: Sequence[str], options: GridOptions) -> TextColumn:
     rows = np.arange(len(texts))
     return options.text_column("", rows, texts, Places.within("", rows))
 
 
-def _read_number(text: str, style: Style, options: GridOptions) -> float:
+def _parse_cell_number(text: str, style: Style, options: GridOptions) -> float:
     """Returns a cell's number: NaN if it is missing, and infinity if it is refused."""
     try:
-        return float(_text_column([text], options).numbers(style)[0])
+        return float(_make_text_column([text], options).numbers(style)[0])
     except SpecError:
         return math.inf

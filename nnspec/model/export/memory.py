@@ -7,8 +7,13 @@ from nnspec.graph import operations as op
 from nnspec.model.export.steps import ExportProgram
 
 
-def share_memory(program: ExportProgram, arrays: Collection[Operation]) -> dict[Operation, int]:
-    """Gives each of these steps the lowest offset in one block that is free while it is needed."""
+def assign_memory_offsets(
+    program: ExportProgram, arrays: Collection[Operation]
+) -> dict[Operation, int]:
+    """Assigns each step's array an offset in one shared block of memory.
+
+    Each gets the lowest offset that is free for as long as its values are needed.
+    """
     last_read = dict.fromkeys(program.steps, 0)
     last_read |= {source: n for n, step in enumerate(program.steps) for source in step.sources}
     last_read |= {result.source: len(program.steps) for result in program.results}

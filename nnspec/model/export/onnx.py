@@ -55,7 +55,7 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Returns the model as an ONNX file, in `single` precision or else in double."""
     program = program_of(model)
-    if (count := sum(map(_count_constants, program.steps))) > MOST_NUMBERS:
+    if (count := sum(map(_count_stored_numbers, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
         raise error("export-limit", message, help="export it as C")
     precision = PrecisionPlan.of(model, program, single)
@@ -63,7 +63,9 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
         precision = PrecisionPlan.with_single_windows(program)
     graph = _OnnxGraph(program, precision)
     inputs = [
-        _declare(x.name, x.is_text, graph.kind(x.name), ["rows", *x.shape], x.description)
+        _declare_graph_tensor(
+            x.name, x.is_text, graph.kind(x.name), ["rows", *x.shape], x.description
+        )
         for x in program.columns
     ]
     outputs = [graph.output(result) for result in program.results]
@@ -73,12 +75,12 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
         ir_version=IR_VERSION,
         producer_name="nnspec",
         producer_version=__version__,
-        doc_string=" ".join(_usage_lines(program)),
+        doc_string=" ".join(_write_usage_lines(program)),
     )
     return bytes(proto.SerializeToString())
 
 
-def _count_constants(step: Operation) -> int:
+def _count_stored_numbers(step: Operation) -> int:
     if isinstance(step, steps.FixedDense):
         return step.weights.size + step.size
     if isinstance(step, steps.FixedConvolution):
@@ -86,7 +88,7 @@ def _count_constants(step: Operation) -> int:
     return step.size if isinstance(step, operations.Constant | operations.Take) else 0
 
 
-def _usage_lines(program: ExportProgram) -> list[str]:
+def _write_usage_lines(program: ExportProgram) -> list[str]:
     lines = ["From raw values to answers. NaN and the empty string are missing values."]
     if program.history:
         lines.append(f"Rows are successive periods. The first {program.history} get no answers.")
@@ -95,7 +97,7 @@ def _usage_lines(program: ExportProgram) -> list[str]:
     return lines
 
 
-def _declare(
+def _declare_graph_tensor(
     name: str, is_text: bool, kind: int, shape: Sequence[str | int], meaning: str
 ) -> ValueInfoProto:
     kind = TensorProto.STRING if is_text else kind
@@ -118,7 +120,10 @@ class _OnnxGraph(Nodes):
         for step in program.steps:
             if not isinstance(step, operations.Constant):
                 self.number_type = self.kind(step)
-                tensor, self.shapes[step] = self._add_planes(step) or (self._add_flat(step), ())
+                tensor, self.shapes[step] = self._add_step_on_planes(step) or (
+                    self._add_step_on_flat_rows(step),
+                    (),
+                )
                 self._tensors[step, self.number_type, self.shapes[step]] = tensor
 
     def kind(self, what: Operation | str) -> int:
@@ -126,10 +131,13 @@ class _OnnxGraph(Nodes):
         return TensorProto.DOUBLE if self.precision.is_double(what) else TensorProto.FLOAT
 
     def tensor(self, step: Operation, shape: Shape = ()) -> str:
-        """Returns a step's values in the current precision: as planes of a shape, or else flat."""
+        """Returns the name of the tensor that holds a step's values in the current precision.
+
+        The tensor is laid out as planes if a `shape` is given, and else as flat rows.
+        """
         if (key := (step, self.number_type, shape)) not in self._tensors:
             if isinstance(step, operations.Constant):
-                tensor = self.constant(_arrange_constant(step.values, shape))
+                tensor = self.constant(_reshape_constant_as_row(step.values, shape))
             elif shape == (own := self.shapes[step]):
                 tensor = self.cast(self._tensors[step, self.kind(step), own])
             elif shape:
@@ -144,17 +152,24 @@ class _OnnxGraph(Nodes):
         self.number_type = self.kind(result.source)
         tensor = self.tensor(result.source)
         if result.labels:
-            tensor = self.op("Gather", np.array(result.labels, object), self._index(result.source))
+            tensor = self.op(
+                "Gather", np.array(result.labels, object), self._add_cast_to_indexes(result.source)
+            )
         elif not result.by_class:
             tensor = self.op("Reshape", tensor, [-1])
         self.nodes.append(helper.make_node("Identity", [tensor], [result.name]))
         rows = "answers" if self.history else "rows"
         shape: list[str | int] = [rows, result.source.size] if result.by_class else [rows]
         meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
-        return _declare(result.name, bool(result.labels), self.kind(result.source), shape, meaning)
+        return _declare_graph_tensor(
+            result.name, bool(result.labels), self.kind(result.source), shape, meaning
+        )
 
-    def _add_planes(self, step: Operation) -> tuple[str, Shape] | None:
-        """Adds a step if it is best done on planes, and gives them with their shape."""
+    def _add_step_on_planes(self, step: Operation) -> tuple[str, Shape] | None:
+        """Adds a step's nodes in picture layout, and returns its tensor's name and shape.
+
+        Returns None if the step is better done on flat rows.
+        """
         whole = (self.shapes.get(x) for x in step.sources if x.size == step.size)
         shape: Shape = next(filter(None, whole), ())
         match step:
@@ -177,19 +192,22 @@ class _OnnxGraph(Nodes):
             case steps.Normalisation(means=means):
                 [source] = (x for x in step.sources if not isinstance(x, operations.Constant))
                 if shape[2:] != (len(means),):
-                    shape = self._shape_of_flat(step.size, len(means))
+                    shape = self._infer_shape_of_flat_values(step.size, len(means))
                 return self.normalise(step, self.tensor(source, shape)), shape
             case operations.Map() if shape:
-                return self._add_map(step, shape), shape
+                return self._add_map_step(step, shape), shape
         return None
 
-    def _shape_of_flat(self, size: int, channels: int) -> Shape:
-        """Returns the picture's shape if it fits these values, and else that of a signal."""
+    def _infer_shape_of_flat_values(self, size: int, channels: int) -> Shape:
+        """Returns the shape in which to view a flat row of `size` values.
+
+        That is the picture's shape if the values fit it, and else that of a one-dimensional signal.
+        """
         shape = self.program.picture.shape if self.program.picture else ()
         fits = shape[2:] == (channels,) and math.prod(shape) == size
         return shape if fits else (1, size // channels, channels)
 
-    def _add_flat(self, step: Operation) -> str:
+    def _add_step_on_flat_rows(self, step: Operation) -> str:
         op, flat = self.op, self.tensor
         match step:
             case operations.Slice():
@@ -200,28 +218,28 @@ class _OnnxGraph(Nodes):
             case operations.Join():
                 return op("Concat", *map(flat, step.sources), axis=1)
             case operations.Row():
-                return op("Gather", step.table, self._index(step.source))
+                return op("Gather", step.table, self._add_cast_to_indexes(step.source))
             case steps.FixedDense():
-                return self._add_dense(step)
+                return self._add_dense_step(step)
             case steps.FixedConvolution(windows=windows):
                 pixels = self.reshape(flat(step.source), windows.positions, windows.depth)
                 return op("Flatten", op("Add", op("MatMul", pixels, step.kernels), step.biases))
             case steps.ReadPicture():
                 return op("Flatten", step.column.name)
             case operations.Map():
-                return self._add_map(step)
+                return self._add_map_step(step)
             case operations.Reduce(size=1):
-                return self._reduce(step.reduction, flat(step.source), 1)
+                return self._add_reduction(step.reduction, flat(step.source), 1)
             case operations.Reduce(size=size, stride=stride, source=source):
                 pieces = self.reshape(flat(source), size // stride, source.size // size, stride)
-                return self.reshape(self._reduce(step.reduction, pieces, 2), size)
+                return self.reshape(self._add_reduction(step.reduction, pieces, 2), size)
             case operations.MatMul():
-                return self._multiply(step, *map(flat, step.sources))
+                return self._add_matrix_product(step, *map(flat, step.sources))
         assert isinstance(step, steps.CellLeaf)
-        return op("Unsqueeze", self.cast(self._read(step)), [1])
+        return op("Unsqueeze", self.cast(self._add_cell_read(step)), [1])
 
-    def _read(self, step: steps.CellLeaf) -> str:
-        values = self._encode_column(step.column)
+    def _add_cell_read(self, step: steps.CellLeaf) -> str:
+        values = self._add_label_encoder(step.column)
         if isinstance(step, steps.ReadLetter):
             before, after = max(-step.offset, 0), max(step.offset, 0)
             padded = self.op("Pad", values, [before, after], step.column.codes[" "])
@@ -230,7 +248,7 @@ class _OnnxGraph(Nodes):
         is_absent = isinstance(step, steps.Absent)
         return self.op("Not", self.op("Equal", values, values)) if is_absent else values
 
-    def _encode_column(self, column: ProgramColumn) -> str:
+    def _add_label_encoder(self, column: ProgramColumn) -> str:
         if not column.is_text:
             return column.name
         texts, codes = list(column.variant_codes), list(column.variant_codes.values())
@@ -243,10 +261,10 @@ class _OnnxGraph(Nodes):
             return values
         return self.op("Slice", values, [self.history - back], [-back or END])
 
-    def _index(self, step: Operation) -> str:
+    def _add_cast_to_indexes(self, step: Operation) -> str:
         return self.op("Reshape", self.op("Cast", self.tensor(step), to=TensorProto.INT64), [-1])
 
-    def _add_dense(self, step: steps.FixedDense) -> str:
+    def _add_dense_step(self, step: steps.FixedDense) -> str:
         weights, shape = step.weights, self.shapes[step.source]
         source = self.tensor(step.source, shape)
         if shape:  # the weights are put in the planes' order, so that no value has to move
@@ -254,8 +272,8 @@ class _OnnxGraph(Nodes):
             weights = np.moveaxis(weights.reshape(-1, *shape), 3, 1).reshape(weights.shape)
         return self.op("Add", self.op("MatMul", source, weights.T), step.biases)
 
-    def _read_operand(self, source: Operation, size: int, shape: Shape) -> str:
-        """Returns a Map's source, in a form that ONNX broadcasts as the Map repeats it."""
+    def _add_broadcast_operand(self, source: Operation, size: int, shape: Shape) -> str:
+        """Returns the tensor of a Map's source, shaped so that ONNX broadcasts it correctly."""
         if source.size == size:
             return self.tensor(source, shape)
         if source.size in (1, *shape[2:]):
@@ -263,13 +281,13 @@ class _OnnxGraph(Nodes):
         repeated = self.op("Tile", self.tensor(source), [1, size // source.size])
         return self.to_planes(repeated, shape) if shape else repeated
 
-    def _add_map(self, step: operations.Map, shape: Shape = ()) -> str:
+    def _add_map_step(self, step: operations.Map, shape: Shape = ()) -> str:
         varying = {k: x for k, x in step.operands.items() if not isinstance(x, operations.Constant)}
         whole = {variable(name) for name, x in varying.items() if x.size == step.size}
 
         def visit(node: Node, arguments: list[str]) -> str:
             if node.operation == "variable":
-                return self._read_operand(step.operands[node.value], step.size, shape)
+                return self._add_broadcast_operand(step.operands[node.value], step.size, shape)
             if node.operation == "constant":
                 return self.constant(node.value)
             if node.operation == "erf":  # which runtimes offer in single precision alone
@@ -284,14 +302,14 @@ class _OnnxGraph(Nodes):
         for x in whole:  # a runtime has quick code for these two, and fuses the first with a Conv
             if step.node is apply("where", apply("less_equal", x, ZERO), ZERO, x):
                 return self.op("Relu", write(x))
-            if self.is_single and (slope := _find_leak(step.node, x)):
+            if self.is_single and (slope := _find_leaky_relu_slope(step.node, x)):
                 return self.op("PRelu", write(x), write(slope))
         if whole:
             return write(step.node)
         rows = self.op("Shape", self._shift_rows(self.program.columns[0].name, 0), end=1)
         return self.op("Expand", write(step.node), self.op("Concat", rows, [step.size], axis=0))
 
-    def _multiply(self, step: operations.MatMul, left: str, right: str) -> str:
+    def _add_matrix_product(self, step: operations.MatMul, left: str, right: str) -> str:
         count, rows, depth, columns = step.shape
         if step.is_turned:
             left = self.op("Transpose", self.reshape(left, count, depth, rows), perm=[0, 1, 3, 2])
@@ -300,7 +318,7 @@ class _OnnxGraph(Nodes):
         product = self.op("MatMul", left, self.reshape(right, count, depth, columns))
         return self.reshape(product, step.size)
 
-    def _reduce(self, operation: operations.Reduction, source: str, axis: int) -> str:
+    def _add_reduction(self, operation: operations.Reduction, source: str, axis: int) -> str:
         match operation:
             case "sum":
                 return self.op("ReduceSum", source, [axis])
@@ -312,12 +330,12 @@ class _OnnxGraph(Nodes):
                 return self.cast(self.op("ArgMax", source, axis=1))
 
 
-def _arrange_constant(values: Floats, shape: Shape) -> Floats:
-    """Returns a constant as one row: of planes of a shape, or else flat."""
+def _reshape_constant_as_row(values: Floats, shape: Shape) -> Floats:
+    """Reshapes a constant as a batch of one row, laid out as planes if `shape` is given."""
     return np.moveaxis(values.reshape(1, *shape), 3, 1) if shape else values[None, :]
 
 
-def _find_leak(formula: Node, x: Node) -> Node | None:
+def _find_leaky_relu_slope(formula: Node, x: Node) -> Node | None:
     """Returns the slope below 0 if the formula is a leaky rectifier of `x`, and else None."""
     if formula.operation == "where" and formula.arguments[:2] == (apply("less", ZERO, x), x):
         below = formula.arguments[2]

@@ -50,7 +50,7 @@ class Nodes:
         return self.op("Cast", tensor, to=self.number_type)
 
     def reshape(self, tensor: str, *shape: int) -> str:
-        """Gives each row a new shape."""
+        """Adds a node that reshapes each row of a tensor, and returns its output's name."""
         return self.op("Reshape", tensor, [0, *shape])
 
     def to_planes(self, flat: str, shape: Sequence[int]) -> str:
@@ -74,7 +74,7 @@ class Nodes:
         windows, (top, bottom, left, right) = step.windows, step.margins
         if self.is_single:
             kernels = step.kernels.reshape(*windows.size, -1, step.filters).transpose(3, 2, 0, 1)
-            geometry = {**_describe_windows(windows), "pads": [top, left, bottom, right]}
+            geometry = {**_make_window_attributes(windows), "pads": [top, left, bottom, right]}
             return self.op("Conv", planes, kernels, step.biases, **geometry)
         # Runtimes offer Conv in single precision alone.
         taps = self.op("Concat", *self._slice_taps(self.pad(planes, step.margins), windows), axis=1)
@@ -86,9 +86,9 @@ class Nodes:
         windows, is_mean = step.windows, isinstance(step, MeanPooling)
         is_global = windows.size == windows.shape[:2]
         if step.reduction == "max":
-            return self.op("MaxPool", planes, **_describe_windows(windows))
+            return self.op("MaxPool", planes, **_make_window_attributes(windows))
         if self.is_single:
-            options = {} if is_global else _describe_windows(windows)
+            options = {} if is_global else _make_window_attributes(windows)
             means = self.op("Global" * is_global + "AveragePool", planes, **options)
             return means if is_mean else self.op("Mul", means, float(windows.taps))
         # Runtimes offer AveragePool in single precision alone.
@@ -123,5 +123,5 @@ class Nodes:
         return self.op("BatchNormalization", planes, *arrays, epsilon=EPSILON)
 
 
-def _describe_windows(windows: Windows) -> dict[str, Any]:
+def _make_window_attributes(windows: Windows) -> dict[str, Any]:
     return {"kernel_shape": windows.size, "strides": windows.stride}

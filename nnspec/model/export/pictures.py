@@ -16,12 +16,15 @@ from nnspec.model.export.steps import (
     FixedConvolution,
     MeanPooling,
     Normalisation,
-    constant_as_map,
+    wrap_constant_in_map,
 )
 
 
-def fix_convolution(step: op.Convolution, precision: np.dtype[np.floating]) -> Operation:
-    """Returns a convolution with its kernels filled in, and with any padding as its own."""
+def embed_convolution_kernels(step: op.Convolution, precision: np.dtype[np.floating]) -> Operation:
+    """Returns a convolution that holds its constant kernels itself.
+
+    A padding step just before it is merged into it.
+    """
     picture, kernels = step.sources
     assert isinstance(kernels, op.Constant)
     shape, margins = step.windows.shape, (0, 0, 0, 0)
@@ -35,18 +38,18 @@ def fix_convolution(step: op.Convolution, precision: np.dtype[np.floating]) -> O
         windows=step.windows,
         shape=shape,
         margins=margins,
-        kernels=_narrow_if_exact(matrix, precision),
+        kernels=_narrow_dtype_if_exact(matrix, precision),
         biases=np.zeros(step.filters, precision),
     )
 
 
-def _narrow_if_exact(values: Floats, precision: np.dtype[np.floating]) -> Floats:
+def _narrow_dtype_if_exact(values: Floats, precision: np.dtype[np.floating]) -> Floats:
     with np.errstate(over="ignore"):
         narrow = values.astype(precision)
     return narrow if np.array_equal(narrow, values) else values
 
 
-def absorb_map(step: op.Map) -> Operation:
+def merge_map_into_previous_step(step: op.Map) -> Operation:
     """Merges a Map into the step before it, if it adds biases or turns a sum into a mean."""
     for name, source in step.operands.items():
         if source.size != step.size:
@@ -66,26 +69,29 @@ def absorb_map(step: op.Map) -> Operation:
             is_sum = step.node.operation == "add" and {*step.node.arguments} == {x, variable(other)}
             if is_sum and isinstance(biases, op.Constant) and source.filters % biases.size == 0:
                 each = np.resize(biases.values, source.filters)
-                each = _narrow_if_exact(each, source.kernels.dtype)
+                each = _narrow_dtype_if_exact(each, source.kernels.dtype)
                 return replace(source, name=step.name, biases=each)
     return step
 
 
-def as_normalisation(step: Operation, means: Floats, variances: Floats) -> Operation:
-    """Marks the last step of a layer with these moments, if it scales and shifts each channel."""
+def recognise_normalisation(step: Operation, means: Floats, variances: Floats) -> Operation:
+    """Returns a layer's last step as a Normalisation with these means and variances.
+
+    A step that does not just scale and shift each channel is returned unchanged.
+    """
     if not isinstance(step, op.Map) or step.size % len(means) or (variances < 0).any():
         return step
     varying = [name for name, x in step.operands.items() if not isinstance(x, op.Constant)]
     if len(varying) != 1 or (source := step.operands[varying[0]]).size != step.size:
         return step
     is_by_channel = all(len(means) % x.size == 0 for x in step.sources if x is not source)
-    if not is_by_channel or _find_degree(step.node, variable(varying[0])) != 1:
+    if not is_by_channel or _find_polynomial_degree(step.node, variable(varying[0])) != 1:
         return step
     formula = {field.name: getattr(step, field.name) for field in fields(op.Map)}
     return Normalisation(**formula, means=means, variances=variances)
 
 
-def _find_degree(formula: Node, x: Node) -> float:
+def _find_polynomial_degree(formula: Node, x: Node) -> float:
     """Returns a formula's degree as a polynomial in `x`, which is infinite if it is not one."""
 
     def visit(node: Node, degrees: list[float]) -> float:
@@ -99,7 +105,7 @@ def _find_degree(formula: Node, x: Node) -> float:
     return fold([formula], visit)[formula]
 
 
-def as_channel_join(step: op.Take) -> Operation:
+def recognise_channel_join(step: op.Take) -> Operation:
     """Recognises a Take that sets the channels of several pictures side by side."""
     join, breaks = step.source, np.flatnonzero(np.diff(step.places) != 1)
     if type(join) is not op.Join or join.size != step.size or not breaks.size:
@@ -107,28 +113,28 @@ def as_channel_join(step: op.Take) -> Operation:
     positions = join.sources[0].size // (int(breaks[0]) + 1)
     if not positions or any(part.size % positions for part in join.sources):
         return step
-    if not np.array_equal(_interleave(join.sources, positions), step.places):
+    if not np.array_equal(_interleave_channel_indexes(join.sources, positions), step.places):
         return step
     return ChannelJoin(step.name, step.size, join.sources, positions=positions)
 
 
-def _interleave(parts: Sequence[Operation], positions: int) -> Indexes:
+def _interleave_channel_indexes(parts: Sequence[Operation], positions: int) -> Indexes:
     ends = np.cumsum([part.size for part in parts])
     places = np.split(np.arange(ends[-1]), ends[:-1])
     return np.hstack([part.reshape(positions, -1) for part in places]).ravel()
 
 
-def write_out(step: Operation) -> Operation:
+def expand_picture_step(step: Operation) -> Operation:
     """Rewrites a step on pictures as the plain steps that pick, multiply and add its elements."""
     name = step.name
     match step:
         case op.Pad():
-            return _write_out_padding(name, step.source, step.shape, step.margins)
+            return _expand_padding_step(name, step.source, step.shape, step.margins)
         case ChannelJoin():
             joined = builder.join(name, step.sources)
-            return builder.take(joined, _interleave(step.sources, step.positions))
+            return builder.take(joined, _interleave_channel_indexes(step.sources, step.positions))
         case FixedConvolution(windows=windows):
-            picture = _write_out_padding(name, step.source, step.shape, step.margins)
+            picture = _expand_padding_step(name, step.source, step.shape, step.margins)
             patches = builder.take(picture, windows.places.ravel())
             factors = patches, builder.constant(f"{name}_kernels", step.kernels)
             shape = 1, windows.positions, windows.depth, step.filters
@@ -144,12 +150,12 @@ def write_out(step: Operation) -> Operation:
     return step
 
 
-def _write_out_padding(
+def _expand_padding_step(
     name: str, picture: Operation, shape: tuple[int, int, int], margins: tuple[int, int, int, int]
 ) -> Operation:
     if not any(margins):
         return picture
-    zero = constant_as_map(builder.constant(f"{name}_border", [0]))
+    zero = wrap_constant_in_map(builder.constant(f"{name}_border", [0]))
     places = np.arange(picture.size).reshape(shape)
     places = np.pad(places, [margins[:2], margins[2:], (0, 0)], constant_values=picture.size)
     return builder.take(builder.join(name, [picture, zero]), places.ravel())

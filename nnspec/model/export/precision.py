@@ -43,7 +43,11 @@ class PrecisionPlan:
         columns, encoding = frozenset(columns_needing_double(model)), set(op.walk([program.units]))
         if program.picture and not columns.isdisjoint(program.picture.pixels):
             columns |= {program.picture.name}
-        decoding = set(_decoding_steps(program)) if double_targets(model) else set[Operation]()
+        decoding = (
+            set(_find_decoding_steps(program))
+            if targets_needing_double(model)
+            else set[Operation]()
+        )
         double = set(decoding)
         for step in program.steps:
             if not decoding.isdisjoint(step.sources):  # as an interval reads the prediction
@@ -51,14 +55,19 @@ class PrecisionPlan:
             follows = step in decoding or (step in encoding and step is not program.units)
             follows |= isinstance(step, op.Slice)
             follows |= isinstance(step, op.Reduce) and step.size == 1
-            if _needs_double(step, columns) or (follows and not double.isdisjoint(step.sources)):
+            if _step_needs_double(step, columns) or (
+                follows and not double.isdisjoint(step.sources)
+            ):
                 double.add(step)
         constants = {x for step in double for x in step.sources if isinstance(x, op.Constant)}
         return PrecisionPlan(True, frozenset(double | constants), columns)
 
     @staticmethod
     def with_single_windows(program: ExportProgram) -> "PrecisionPlan":
-        """Keeps all in double but the layers from the first to the last that slide windows."""
+        """Returns a plan that uses single precision only for the layers that work on pictures.
+
+        Those run from the first layer that slides a window to the last.
+        """
         sliding = (x for x in program.steps if isinstance(x, op.Windowed) and x.windows.taps > 1)
         single = set(op.walk(sliding)) - set(op.walk([program.units]))
         for step in program.steps:
@@ -89,7 +98,10 @@ def columns_needing_double(model: ModelParts) -> list[str]:
 
 
 def _scaling_needs_double(form: Affine, fields: dict[str, Field]) -> bool:
-    """Tells whether a form's scaling cancels most of a float's digits, or its curve has steps."""
+    """Tells whether an input's encoding would be too inexact in single precision.
+
+    It would if its scaling cancels most of a float's digits, or if its curve has steps.
+    """
     read, weights = [fields[name] for name in form.columns], np.array(form.weights)
     if max(np.abs(weights).max(), *(max(-x.low, x.high) for x in read)) > LARGEST:
         return True
@@ -106,7 +118,7 @@ def _scaling_needs_double(form: Affine, fields: dict[str, Field]) -> bool:
     return not (sizes <= MOST_OFFSET).all()
 
 
-def double_targets(model: ModelParts) -> list[str]:
+def targets_needing_double(model: ModelParts) -> list[str]:
     """Returns the number targets that must be decoded in double precision."""
     targets = model.encoding.targets
     return [x.name for x in targets if x.kind == "number" and _decoder_needs_double(x)]
@@ -123,7 +135,7 @@ def _decoder_needs_double(target: Output) -> bool:
     return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits_float32(size)
 
 
-def _decoding_steps(program: ExportProgram) -> Iterator[Operation]:
+def _find_decoding_steps(program: ExportProgram) -> Iterator[Operation]:
     """Yields the element-wise steps that decode the network's outputs into number targets."""
     waiting = {x.source for x in program.results if not x.labels and not x.by_class}
     for step in reversed(program.steps):
@@ -132,7 +144,7 @@ def _decoding_steps(program: ExportProgram) -> Iterator[Operation]:
             yield step
 
 
-def _needs_double(step: Operation, columns: frozenset[str]) -> bool:
+def _step_needs_double(step: Operation, columns: frozenset[str]) -> bool:
     if isinstance(step, CellLeaf):
         numerals = [key for key in step.column.alike if not isinstance(key, str)]
         with np.errstate(over="ignore"):
@@ -179,9 +191,13 @@ def check_single_precision(model: ModelParts) -> None:
             raise error("export-precision", message, help=advice)
 
 
-def precision_notes(model: ModelParts) -> list[Diagnostic]:
+def note_double_precision_columns(model: ModelParts) -> list[Diagnostic]:
     """Returns a note that names any columns which a single-precision export keeps in double."""
-    if not (names := list(dict.fromkeys([*columns_needing_double(model), *double_targets(model)]))):
+    if not (
+        names := list(
+            dict.fromkeys([*columns_needing_double(model), *targets_needing_double(model)])
+        )
+    ):
         return []
     message = f"single precision has too few digits for {listed(names)}, so the export keeps double"
     advice = "that is only for the raw values and their scaling; the network is in single precision"

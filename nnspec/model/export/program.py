@@ -26,11 +26,11 @@ from nnspec.model.export.steps import (
     ExportProgram,
     FixedDense,
     ProgramResult,
-    constant_as_map,
+    wrap_constant_in_map,
 )
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, name_outputs
-from nnspec.model.predicting.rows import recovered_outputs
+from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, name_prediction_columns
+from nnspec.model.predicting.rows import make_recovered_level_outputs
 from nnspec.network.committee import Committee
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
@@ -51,15 +51,17 @@ def program_of(
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.prediction_data, model.encoding.targets
     inputs = CellInputs(model.encoding, model.source, data, reads_text)
-    pixels = () if by_column else _find_pixels(model)
+    pixels = () if by_column else _find_picture_columns(model)
     picture = inputs.describe_picture(pixels, model.network.input_shape)
-    levels, units = recovered_outputs(model, data), inputs.units(picture)
+    levels, units = make_recovered_level_outputs(model, data), inputs.units(picture)
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
-    decoded += [_invert_decoded_target(inputs, level, answers[level.target]) for level in levels]
-    titled = zip(outputs, name_outputs(outputs, inputs.columns), decoded, strict=True)
-    results = [result for target in titled for result in _target_results(*target)]
+    decoded += [
+        _recover_level_from_target(inputs, level, answers[level.target]) for level in levels
+    ]
+    titled = zip(outputs, name_prediction_columns(outputs, inputs.columns), decoded, strict=True)
+    results = [result for target in titled for result in _make_target_results(*target)]
     if lacks_past := inputs.lacks_past():
         results = [_blank_if_no_history(result, lacks_past) for result in results]
     moments = {
@@ -92,7 +94,7 @@ def program_without_loops(model: ModelParts, what: str, taken: Iterable[str] = (
     _check_term_count(program, what)
     if program.picture:  # only now, since thousands of columns take seconds to write out
         _check_term_count(program := program_of(model, by_column=True), what)
-    return program.rewritten(pictures.write_out, taken)
+    return program.rewritten(pictures.expand_picture_step, taken)
 
 
 def _check_term_count(program: ExportProgram, what: str) -> None:
@@ -114,10 +116,10 @@ def _count_terms(step: Operation) -> int:
     return step.size if isinstance(step, op.Map | op.Take | op.Pad | ChannelJoin) else 0
 
 
-def _find_pixels(model: ModelParts) -> tuple[str, ...]:
-    """Returns the columns that make the model's picture, in order, if exports take it whole.
+def _find_picture_columns(model: ModelParts) -> tuple[str, ...]:
+    """Returns the picture's columns in order, if exports take the picture as one array.
 
-    They do not for flat layers on `idx` data, whose spec says nothing of pictures.
+    There are none for flat layers on `idx` data, whose spec says nothing of pictures.
     """
     network, reader, encoding = model.network, model.source.reader, model.encoding
     is_table = reader and reader.name == "idx" and not any(x.axes for x in network.layers)
@@ -134,7 +136,9 @@ def _find_pixels(model: ModelParts) -> tuple[str, ...]:
     return ()
 
 
-def _invert_decoded_target(inputs: CellInputs, level: TargetInversion, target: Decoded) -> Decoded:
+def _recover_level_from_target(
+    inputs: CellInputs, level: TargetInversion, target: Decoded
+) -> Decoded:
     value, *ends = (inputs.level(level, end) for end in (target.value, *(target.bounds or ())))
     if not ends:
         return Decoded(value)
@@ -184,9 +188,11 @@ def _unroll_committee(
             copy = replace(step, name=prefix + step.name, sources=sources)
             copy = _simplify(copy, weights)
             if step in moments:
-                copy = pictures.as_normalisation(copy, *(x.view(weights) for x in moments[step]))
+                copy = pictures.recognise_normalisation(
+                    copy, *(x.view(weights) for x in moments[step])
+                )
             copies[step].append(copy)
-    return [constant_as_map(copies[output][0]) for output in outputs]
+    return [wrap_constant_in_map(copies[output][0]) for output in outputs]
 
 
 def _unroll_tally(
@@ -212,20 +218,20 @@ def _simplify(step: Operation, flat: Floats) -> Operation:
     match step:
         case op.Dense(connections=connections):
             weights = np.hstack([filled(x.matrix)[:, x.selection] for x in connections])
-            parts = list(map(constant_as_map, step.sources))
+            parts = list(map(wrap_constant_in_map, step.sources))
             source = builder.join(f"{step.name.removesuffix('_net')}_sources", parts)
             biases = filled(step.biases)
             return FixedDense(step.name, step.size, (source,), weights=weights, biases=biases)
         case op.Join():
-            return replace(step, sources=tuple(map(constant_as_map, step.sources)))
+            return replace(step, sources=tuple(map(wrap_constant_in_map, step.sources)))
         case op.MatMul():
-            return _as_dense(step) or step
+            return _rewrite_product_as_dense(step) or step
         case op.Map():
             return _simplify_map(step, flat)
         case op.Take():
-            return pictures.as_channel_join(step)
+            return pictures.recognise_channel_join(step)
         case op.Convolution():
-            return pictures.fix_convolution(step, flat.dtype)
+            return pictures.embed_convolution_kernels(step, flat.dtype)
     return step
 
 
@@ -233,7 +239,7 @@ def _fold_constant(step: Operation, flat: Floats) -> Operation:
     return builder.constant(step.name, Graph({"value": step}).values({}, flat)[step])
 
 
-def _shorten_constant(step: Operation) -> Operation:
+def _shorten_repeating_constant(step: Operation) -> Operation:
     """Cuts a constant down to the shortest run that it repeats."""
     if not isinstance(step, op.Constant):
         return step
@@ -244,7 +250,7 @@ def _shorten_constant(step: Operation) -> Operation:
     return step
 
 
-def _as_dense(product: op.MatMul) -> Operation | None:
+def _rewrite_product_as_dense(product: op.MatMul) -> Operation | None:
     """Rewrites the product of a vector and a matrix of finite constants, or returns None."""
     left, right = factors(product)
     for (matrix, places), (vector, _) in ((left, right), (right.transposed, left)):
@@ -277,8 +283,8 @@ def _simplify_map(step: op.Map, flat: Floats) -> Operation:
     same = operands[node.value] if node.operation == "variable" else None
     if same and same.size == step.size:
         return same
-    operands = {name: _shorten_constant(source) for name, source in operands.items()}
-    return pictures.absorb_map(mapped(node, step.size))
+    operands = {name: _shorten_repeating_constant(source) for name, source in operands.items()}
+    return pictures.merge_map_into_previous_step(mapped(node, step.size))
 
 
 def _simplify_sum(node: Node, arguments: list[Node]) -> Node:
@@ -293,7 +299,9 @@ def _simplify_sum(node: Node, arguments: list[Node]) -> Node:
     return apply(node.operation, *arguments) if arguments else node
 
 
-def _target_results(target: Output, titles: Titles, decoded: Decoded) -> Iterator[ProgramResult]:
+def _make_target_results(
+    target: Output, titles: Titles, decoded: Decoded
+) -> Iterator[ProgramResult]:
     name, labels, value, strengths = target.name, target.classes, decoded.value, decoded.strengths
     if target.may_be_ambiguous:
         last, labels = len(labels), (*labels, AMBIGUOUS_LABEL)

@@ -9,7 +9,7 @@ from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import python_arrays, steps
-from nnspec.model.export.pictures import write_out
+from nnspec.model.export.pictures import expand_picture_step
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -170,7 +170,7 @@ REDUCTIONS = {
 }
 
 
-def _literal(number: float) -> str:
+def _format_python_number(number: float) -> str:
     return repr(number).replace("inf", "math.inf").replace("nan", "math.nan")
 
 
@@ -184,7 +184,7 @@ DIALECT = Dialect(
         "divide": "divide({0}, {1})",
         "where": "({1} if {0} else {2})",
     },
-    _literal,
+    _format_python_number,
 )
 
 
@@ -194,14 +194,14 @@ def write(model: ModelParts, name: str) -> bytes:
     if program.picture or any(layer.axes for layer in model.network.layers):
         program = program.rewritten(lambda step: step, (*RESERVED, *python_arrays.RESERVED))
         return _ArrayModuleWriter(program, name).text().encode()
-    return _ModuleWriter(program.rewritten(write_out, RESERVED), name).text().encode()
+    return _ListModuleWriter(program.rewritten(expand_picture_step, RESERVED), name).text().encode()
 
 
-def _words_in(code: str) -> set[str]:
+def _find_words_in_code(code: str) -> set[str]:
     return set(re.findall(r"\w+", code))
 
 
-class _ModuleWriter:
+class _ListModuleWriter:
     """Writes a module that works on lists of floats."""
 
     helpers, element = HELPERS, "{0}[{1}]"
@@ -214,11 +214,11 @@ class _ModuleWriter:
     def text(self) -> str:
         lines = [line for step in self.program.steps for line in self._write_step(step)]
         results = self.program.results
-        answers = [f"    {x}," for result in results for x in self._answer_entries(result)]
+        answers = [f"    {x}," for result in results for x in self._write_answer_entries(result)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
-        used = _words_in(body)
+        used = _find_words_in_code(body)
         for name in reversed(self.helpers):  # each uses only those before it
-            used |= _words_in(self.helpers[name]) if name in used else set()
+            used |= _find_words_in_code(self.helpers[name]) if name in used else set()
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
@@ -249,7 +249,7 @@ class _ModuleWriter:
     def _write_step(self, step: Operation) -> list[str]:
         if not isinstance(step, op.Map):
             return [f"{step.name} = {self._write_expression(step)}"]
-        kept, expression = steps.in_loop(step, DIALECT)
+        kept, expression = steps.write_map_loop_body(step, DIALECT)
         if not kept:
             loop = f" for i in range({step.size})" if step.size > 1 else ""
             return [f"{step.name} = [{expression}{loop}]"]
@@ -310,11 +310,13 @@ class _ModuleWriter:
     def _declare_dict(self, role: str, column: ProgramColumn, entries: Mapping[Any, float]) -> str:
         name = f"{role}_{self.numbers[column]}"
         if name not in self.tables:
-            items = wrapped([f"{key!r}: {_literal(x)}" for key, x in entries.items()], "    ")
+            items = wrapped(
+                [f"{key!r}: {_format_python_number(x)}" for key, x in entries.items()], "    "
+            )
             self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
         return name
 
-    def _answer_entries(self, result: ProgramResult) -> Iterator[str]:
+    def _write_answer_entries(self, result: ProgramResult) -> Iterator[str]:
         for index, title in enumerate(result.titles):
             value = self.element.format(result.source.name, index)
             if result.labels:
@@ -327,15 +329,17 @@ class _ModuleWriter:
 
     def _declare_list(self, name: str, values: Array) -> str:
         if values.ndim == 1:
-            inside = wrapped(list(map(_literal, values.tolist())), "    ")
+            inside = wrapped(list(map(_format_python_number, values.tolist())), "    ")
         else:
-            rows = (wrapped(list(map(_literal, row)), " " * 5) for row in values.tolist())
+            rows = (
+                wrapped(list(map(_format_python_number, row)), " " * 5) for row in values.tolist()
+            )
             inside = "\n".join(f"    [{row.strip(' ,')}]," for row in rows)
         self.tables[name] = f"{name} = [\n{inside}\n]"
         return name
 
 
-class _ArrayModuleWriter(_ModuleWriter):
+class _ArrayModuleWriter(_ListModuleWriter):
     """Writes a module that works on NumPy's arrays, and may take a whole picture."""
 
     helpers, element = HELPERS | python_arrays.HELPERS, "float({0}[{1}])"

@@ -48,7 +48,7 @@ REDUCTIONS = {
 _UNARY = "absolute sqrt floor exp expm1 log log1p sin cos tanh"
 
 
-def _literal(number: float) -> str:
+def _format_numpy_number(number: float) -> str:
     return str(number).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
@@ -62,7 +62,7 @@ DIALECT = Dialect(
         "where": "np.where({0}, {1}, {2})",
         "softplus": "np.logaddexp(0, {0})",
     },
-    _literal,
+    _format_numpy_number,
 )
 
 
@@ -89,7 +89,7 @@ def write_step(step: Operation, tables: dict[str, str]) -> list[str]:
 def _write_expression(step: Operation, tables: dict[str, str]) -> str:
     def declare(role: str, values: Array) -> str:
         name = f"{role}_{step.name}"
-        numbers = wrapped(map(_literal, values.ravel()), "    ")
+        numbers = wrapped(map(_format_numpy_number, values.ravel()), "    ")
         shape = f".reshape{values.shape}" if values.ndim > 1 else ""
         tables[name] = f"{name} = np.array([\n{numbers}\n], np.{values.dtype}){shape}"
         return name
@@ -117,14 +117,14 @@ def _write_expression(step: Operation, tables: dict[str, str]) -> str:
         case op.Pad():
             return _write_padding(names[0], step.shape, step.margins)
         case steps.FixedConvolution():
-            patches = _write_windows(
+            patches = _write_sliding_windows(
                 _write_padding(names[0], step.shape, step.margins), step.windows
             )
             kernels, biases = declare("KERNELS", step.kernels), declare("BIASES", step.biases)
             return f"convolve({patches}, {kernels}, {biases})"
         case op.Pooling():
             way = "mean" if isinstance(step, steps.MeanPooling) else step.reduction
-            return f"{_write_windows(names[0], step.windows)}.{way}(1).ravel()"
+            return f"{_write_sliding_windows(names[0], step.windows)}.{way}(1).ravel()"
         case op.Reduce():
             pieces = f"{names[0]}.reshape(-1, {step.source.size // step.size}, {step.stride})"
             return f"{REDUCTIONS[step.reduction].format(pieces)}.ravel()"
@@ -140,5 +140,5 @@ def _write_padding(source: str, shape: tuple[int, ...], margins: tuple[int, ...]
     return f"padded({source}, {shape}, {', '.join(map(str, margins))})" if any(margins) else source
 
 
-def _write_windows(source: str, windows: Windows) -> str:
+def _write_sliding_windows(source: str, windows: Windows) -> str:
     return f"windows({source}, {windows.shape}, {windows.size}, {windows.stride})"

@@ -85,7 +85,10 @@ class ProgramColumn:
 
     @cached_property
     def variant_codes(self) -> dict[str, int]:
-        """The code of each text, with common letter cases and number spellings listed out."""
+        """The category code of each accepted text, including its common variants.
+
+        The variants are other letter cases and other spellings of numbers.
+        """
         codes = dict(self.exact_codes)
         for key, code in self.caseless_codes.items():
             for text in (key, key.upper(), key.title(), key.capitalize(), _CASES.get(key, key)):
@@ -178,7 +181,7 @@ class MeanPooling(Pooling):
 
 @operation
 class Normalisation(Map):
-    """A Map that scales and shifts each channel of one source, whose running moments it has."""
+    """A Map that scales and shifts each channel, and holds the running means and variances."""
 
     means: Floats
     variances: Floats
@@ -186,12 +189,12 @@ class Normalisation(Map):
 
 @operation
 class ChannelJoin(Operation):
-    """At each of the positions in turn, the channels of every source, one after another."""
+    """A step that concatenates the channels of several pictures, pixel by pixel."""
 
     positions: int
 
 
-def constant_as_map(step: Operation) -> Operation:
+def wrap_constant_in_map(step: Operation) -> Operation:
     """Wraps a constant in an identity Map, since only a Map or a MatMul may read a constant."""
     if not isinstance(step, Constant):
         return step
@@ -203,7 +206,7 @@ def titles(step: Operation) -> list[str]:
     return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
 
 
-def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
+def write_map_loop_body(step: Map, dialect: Dialect) -> tuple[list[str], str]:
     """Returns code for a Map's element `i`: any temporary assignments, and the expression."""
     kept: list[str] = []
     indexes = {step.size: "i", 1: "0"}
@@ -219,7 +222,7 @@ def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
     return kept, dialect.write(step.node, values, keep)
 
 
-def arrange(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence[T]:
+def pick_source_elements(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence[T]:
     """Returns the elements of a Slice, a Take or a Join, picked from its sources' `terms`."""
     if isinstance(step, Slice):
         return terms[step.source][step.start : step.start + step.size]
@@ -228,13 +231,15 @@ def arrange(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence
     return [term for source in step.sources for term in terms[source]]
 
 
-def pieces(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:
+def group_reduced_elements(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:
     """Yields, for each element of a reduction, the source's elements that it reduces."""
     for places in members(step.size, step.source.size // step.size, step.stride).tolist():
         yield [terms[place] for place in places]
 
 
-def products(step: MatMul, left: Sequence[T], right: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
+def pair_multiplied_elements(
+    step: MatMul, left: Sequence[T], right: Sequence[T]
+) -> Iterator[list[tuple[T, T]]]:
     """Yields, for each element of a matrix product, the pairs that it multiplies and adds."""
     first, second = factors(step)
     for rows, columns in zip(first.places.tolist(), second.transposed.places.tolist(), strict=True):

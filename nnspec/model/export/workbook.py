@@ -8,7 +8,13 @@ from typing import Any
 from xlsxwriter import Workbook
 
 from nnspec.diagnostics import error
-from nnspec.model.export.cells import MOST_COLUMNS, FormulaCell, RowOfCells, SheetLayout, sheet_name
+from nnspec.model.export.cells import (
+    MOST_COLUMNS,
+    FormulaCell,
+    RowFormulaWriter,
+    SheetLayout,
+    sheet_name,
+)
 from nnspec.model.export.program import program_without_loops
 from nnspec.model.parts import ModelParts
 
@@ -26,10 +32,10 @@ Rows = dict[int, list[FormulaCell]]  # by the row's index
 def write(model: ModelParts, name: str) -> bytes:
     """Returns the model as an Excel file."""
     layout = SheetLayout(program_without_loops(model, "a row of the workbook"))
-    _check_limit("columns", layout.first_working, MOST_COLUMNS)
+    _check_excel_limit("columns", layout.first_working, MOST_COLUMNS)
     _count_sheets(layout.width)
-    _check_limit("rows", len(layout.lists), MOST_ROWS)
-    _check_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
+    _check_excel_limit("rows", len(layout.lists), MOST_ROWS)
+    _check_excel_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
     rows = _make_formula_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
     if layout.width <= MOST_COLUMNS < _count_columns(rows):  # the parts of long formulas run over
         rows = _make_formula_rows(layout, names_sheets=True)
@@ -44,7 +50,7 @@ def write(model: ModelParts, name: str) -> bytes:
     return stream.getvalue()
 
 
-def _check_limit(what: str, needed: int, most: int) -> None:
+def _check_excel_limit(what: str, needed: int, most: int) -> None:
     if needed > most:
         message = f"a worksheet holds {most:,} {what}, and this model needs {needed:,}"
         raise error("export-limit", message, help=_ADVICE)
@@ -54,7 +60,7 @@ def _make_formula_rows(layout: SheetLayout, names_sheets: bool) -> Rows:
     first = 1 + layout.program.history
     ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
     rows = range(first, first + ready)
-    return {row: RowOfCells(layout, row + 1, names_sheets).cells() for row in rows}
+    return {row: RowFormulaWriter(layout, row + 1, names_sheets).cells() for row in rows}
 
 
 def _count_columns(rows: Rows) -> int:
@@ -68,8 +74,8 @@ def _count_sheets(columns: int) -> int:
     return math.ceil(columns / MOST_COLUMNS)
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
-    _check_limit("characters in a cell", len(text), LONGEST_TEXT)
+def _write_text_cell(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
+    _check_excel_limit("characters in a cell", len(text), LONGEST_TEXT)
     if text.startswith("<r>"):  # XlsxWriter would take it for its own markup
         pieces = [text[:1], text[1:2], text[2:]]
         sheet.write_rich_string(row, column, *([*pieces, style] if style else pieces))
@@ -83,7 +89,7 @@ def _write_predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int
     sheet, program = sheets[0], layout.program
     heading = book.add_format({"bold": True, "bottom": 1})
     faint = book.add_format({"font_color": "#808080"})
-    _format_inputs(book, sheet, layout)
+    _format_input_columns(book, sheet, layout)
     sheet.set_column(len(layout.inputs), layout.first_working - 1, 20)
     sheet.freeze_panes(1, 0)
     patterns = {x.name: DATE if x.is_date else TIME for x in program.results if x.unit}
@@ -96,10 +102,10 @@ def _write_predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int
             number, column = divmod(cell.column, MOST_COLUMNS)
             sheets[number].write_formula(row, column, cell.formula, style, "")
     for column, title in [*enumerate(layout.inputs), *((c.column, c.title) for c in cells)]:
-        _write_text(sheets[column // MOST_COLUMNS], 0, column % MOST_COLUMNS, title, heading)
+        _write_text_cell(sheets[column // MOST_COLUMNS], 0, column % MOST_COLUMNS, title, heading)
 
 
-def _format_inputs(book: Any, sheet: Any, layout: SheetLayout) -> None:
+def _format_input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
     kinds = [column.kind for column in layout.program.columns]
     if layout.program.strings:
         kinds.append("number")  # of the letter
@@ -111,7 +117,10 @@ def _format_inputs(book: Any, sheet: Any, layout: SheetLayout) -> None:
         sheet.set_column(index, index, 14, styles[kind])
     for index, column in enumerate(layout.program.columns):
         if column.kind == "category" and column.labels:
-            choices = {"source": f"={layout.list_range(column)}", "error_type": "warning"}
+            choices = {
+                "source": f"={layout.format_constant_list_range(column)}",
+                "error_type": "warning",
+            }
             sheet.data_validation(1, index, MOST_ROWS - 1, index, {"validate": "list", **choices})
 
 
@@ -119,10 +128,10 @@ def _write_model_sheet(book: Any, layout: SheetLayout) -> None:
     sheet, bold = book.add_worksheet("Model"), book.add_format({"bold": True})
     sheet.set_column(0, 0, 36)
     for row, (title, items) in enumerate(layout.lists):
-        _write_text(sheet, row, 0, title, bold)
+        _write_text_cell(sheet, row, 0, title, bold)
         for column, item in enumerate(items, 1):
             if isinstance(item, str):
-                _write_text(sheet, row, column, item)
+                _write_text_cell(sheet, row, column, item)
             else:
                 sheet.write_number(row, column, item)
 

@@ -12,8 +12,8 @@ from nnspec.model.baselines import (
     actual_values_at,
     example_weights,
     has_target_as_input,
-    linear_encoding,
-    target_slices,
+    make_encoding_linear,
+    slice_columns_by_target,
 )
 from nnspec.model.fitting.linear import Regression
 from nnspec.model.fitting.target_loss import TargetLoss
@@ -37,13 +37,13 @@ def fit_baselines(
     losses: Mapping[str, TargetLoss] | None = None,
 ) -> Baselines:
     """Fits the baselines to the rows that `encoding` was fitted to, under any targets' `losses`."""
-    plain, losses = linear_encoding(encoding), losses or {}
+    plain, losses = make_encoding_linear(encoding), losses or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual = actual_values_at(plain, table, rows)
     weights = example_weights(plain, table, rows, weight_column)
     is_picture = any(field.name in table.pixels for field in plain.fields)
-    sample = _sample_rows(plain, rows, len(actual), is_picture)
+    sample = _sample_linear_baseline_rows(plain, rows, len(actual), is_picture)
     regression = Regression(
         plain.inputs(table.take(sample), np.float32 if is_picture else np.float64),
         example_weights(plain, table, sample, weight_column),
@@ -76,9 +76,11 @@ def fit_baselines(
     return Baselines(plain, np.concatenate(trivial), weights, links)
 
 
-def _sample_rows(encoding: Encoding, rows: Indexes, examples: int, is_picture: bool) -> Indexes:
+def _sample_linear_baseline_rows(
+    encoding: Encoding, rows: Indexes, examples: int, is_picture: bool
+) -> Indexes:
     """Returns the rows to fit the linear baseline to: all, or a random sample if too many."""
-    units, classes = encoding.units, target_slices(encoding.targets)[-1].stop
+    units, classes = encoding.units, slice_columns_by_target(encoding.targets)[-1].stop
     needed = EXAMPLES_EACH * max([classes, *map(len, units.codes)])
     most = max(needed, min(MOST_EXAMPLES, MOST_CLASS_CELLS // classes))
     most = min(most, MOST_CELLS // max(1, units.numbers.size + units.indexes.size))

@@ -68,7 +68,10 @@ def _held_out_error_ratio(held_out: Floats, seen: Floats) -> float:
 
 
 def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
-    """Returns the least value with this share of the weight at or below it, or else the largest."""
+    """Returns the least value that has the share `level` of the weight at or below it.
+
+    If no value has, it returns the largest.
+    """
     order = np.argsort(values)
     place = np.searchsorted(np.cumsum(weights[order]), (level - 1e-12) * weights.sum())
     return float(values[order[min(place, len(values) - 1)]])
@@ -83,7 +86,7 @@ def _fit_width_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]
     offers = [
         (-abs(heights @ pulls) / heights.std(), place, ramp.start, ramp.end)
         for place, (unit, values) in enumerate(zip(held_out.units, held_out.readings, strict=True))
-        for ramp, heights in _candidate_ramps(int(unit), values)
+        for ramp, heights in _propose_width_ramps(int(unit), values)
     ]
     if count < FEWEST_TO_SHAPE or not offers:
         return (), np.zeros(count)
@@ -103,7 +106,7 @@ def _fit_width_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]
     return tuple(ramp for ramp in ramps if ramp.weight), logarithms
 
 
-def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
+def _propose_width_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
     """Yields a Ramp for each usable pair of quantiles, with its centred outputs at `values`."""
     levels = _PREDICTION_KNOTS if unit == PREDICTION else _KNOTS
     knots = np.unique(np.quantile(values, levels, method="nearest")).tolist()
@@ -115,10 +118,11 @@ def _candidate_ramps(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]
 
 
 def _boost_ramp_weights(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
-    """Returns folds × ramps of weights, whose sum is the log of an error's expected size.
+    """Fits the ramps' weights by boosting, and returns them as folds × ramps.
 
-    Each round steps along the ramp that does most for the errors' Laplace likelihood. A new ramp
-    must do more than `chance`, and one that is in use more than one standard error.
+    The weighted ramps add up to the log of an error's expected size. Each round steps along the
+    ramp that does most for the errors' Laplace likelihood. A new ramp must do more than `chance`,
+    and one that is in use more than one standard error.
     """
     folds, counts = np.arange(len(trains)), trains.sum(axis=1, keepdims=True)
     squares = trains @ np.square(heights).T - np.square(trains @ heights.T) / counts + 1e-9

@@ -38,7 +38,9 @@ class Regression:
         self.sample_weights = sample_weights / sample_weights.mean()
         numbers = inputs.numbers
         self.centre = self.sample_weights.astype(numbers.dtype) @ numbers / self.count
-        squares, self.directions, self.coordinates = self._principal_axes(numbers, standardises)
+        squares, self.directions, self.coordinates = self._find_principal_axes(
+            numbers, standardises
+        )
         coded = len(self.units.coded)
         # The bias is an axis too. The last one takes the examples that have no unit in a code.
         self.indexes = np.where(inputs.indexes < 0, coded, inputs.indexes).T.astype(np.intp, "C")
@@ -52,11 +54,11 @@ class Regression:
         """Fits least squares for each column, with a penalty from generalised cross-validation."""
         means = self.sample_weights @ values / self.count
         scales = np.maximum(np.ptp(values, axis=0), 1e-100)  # so that the columns count alike
-        fits = self._ridge_fits(((values - means) / scales).T.copy())
+        fits = self._fit_ridge_for_each_penalty(((values - means) / scales).T.copy())
         best = np.zeros((len(means), len(self.squares)))
         least = last = np.full(len(means), np.inf)
         smallest = self.squares[self.squares > 0].min()
-        freedoms = self._residual_dof()
+        freedoms = self._count_residual_freedoms()
         for penalty, left, (errors, weights) in zip(PENALTIES, freedoms, fits, strict=True):
             # A whole degree of freedom is held back, or a wide table would always be interpolated.
             if (freedom := left - 1) <= 0:
@@ -88,15 +90,17 @@ class Regression:
         start = np.zeros((count, len(self.squares)), np.float32)
         start[:, -1] = np.log(shares)
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
-        return self._to_input_weights(self._fit(loss, start, 1.0, shares, trials))
+        return self._to_input_weights(
+            self._minimise_penalised_loss(loss, start, 1.0, shares, trials)
+        )
 
     def fit_custom_loss(self, loss: Loss, bias: float) -> Floats:
         """Fits a linear model to any loss of one net input, plus half the squared slopes."""
         start = np.zeros((1, len(self.squares)))
         start[:, -1] = bias
-        return self._to_input_weights(self._fit(loss, start, 1.0))
+        return self._to_input_weights(self._minimise_penalised_loss(loss, start, 1.0))
 
-    def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
+    def _fit_ridge_for_each_penalty(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yields, for each penalty, the squared errors and weights of a ridge fit to `wanted`."""
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
@@ -108,14 +112,14 @@ class Regression:
         halves, gradient = self._loss_and_gradient(loss, weights, self.coordinates)
         for penalty in PENALTIES:
             if len(self.indexes):
-                weights = self._fit(loss, weights, penalty)
+                weights = self._minimise_penalised_loss(loss, weights, penalty)
                 yield 2 * self._loss_and_gradient(loss, weights, self.coordinates)[0], weights
             else:  # principal axes alone have a closed form
                 weights = -gradient / (self.squares + penalty)
                 explained = np.square(weights) @ (self.squares + 2 * penalty)
                 yield np.maximum(2 * halves - explained, 0), weights
 
-    def _residual_dof(self) -> Iterator[float]:
+    def _count_residual_freedoms(self) -> Iterator[float]:
         """Yields the degrees of freedom that ridge leaves to the errors, for each penalty."""
         squares = self.squares[:-1]
         if not len(self.indexes) or 10 * len(squares) < self.count:
@@ -126,11 +130,13 @@ class Regression:
         # Girard's estimate: how much of some noise is left unexplained.
         probes = min(16, 1 + PROBE_CELLS // self.count)
         noise = np.random.default_rng(0).choice([-1.0, 1.0], (probes, self.count))
-        fits = self._ridge_fits(noise / np.sqrt(self.sample_weights))
+        fits = self._fit_ridge_for_each_penalty(noise / np.sqrt(self.sample_weights))
         for penalty, (errors, weights) in zip(PENALTIES, fits, strict=True):
             yield (errors.sum() + penalty * np.square(weights[:, :-1]).sum()) / probes
 
-    def _principal_axes(self, numbers: Floats, standardises: bool) -> tuple[Floats, Floats, Floats]:
+    def _find_principal_axes(
+        self, numbers: Floats, standardises: bool
+    ) -> tuple[Floats, Floats, Floats]:
         """Returns the principal axes' sums of squares, directions and example coordinates."""
         standard = np.subtract(numbers, self.centre, out=None if standardises else numbers)
         scale = np.ones_like(self.centre)
@@ -154,7 +160,7 @@ class Regression:
         directions /= scale[:, None]
         return squares, directions, coordinates
 
-    def _fit(
+    def _minimise_penalised_loss(
         self,
         loss: Loss,
         start: Floats,

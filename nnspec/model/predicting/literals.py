@@ -16,7 +16,12 @@ from nnspec.engines.runner import Forward, Outputs
 from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Prediction, Titles, name_outputs, prediction_columns
+from nnspec.model.predicting.predictions import (
+    Prediction,
+    Titles,
+    name_prediction_columns,
+    prediction_columns,
+)
 from nnspec.model.predicting.rows import RowPredictor
 from nnspec.plan import Operand
 from nnspec.table import Style, Table, literals, table_from
@@ -42,7 +47,7 @@ class PlainValuePredictor:
         self._numbers: list[int] = []  # the slots whose cells go in as they are
         self._readers: dict[int, Callable[[Cells], Any]] = {}  # for each of the others
         for slot, name in enumerate(self._slots.columns):
-            if convert := self._choose_reader(name, self._slots.readers[slot]):
+            if convert := self._choose_cell_converter(name, self._slots.readers[slot]):
                 self._readers[slot] = convert
             else:
                 self._numbers.append(slot)
@@ -55,20 +60,23 @@ class PlainValuePredictor:
         """Returns the answers and `predict`'s columns, or None if the data needs a table."""
         try:
             header, columns = literals.gather_cells(data, self._model.columns)
-            slots = self._read_slots(columns)
+            slots = self._read_input_slots(columns)
         except (NeedsTableError, SpecError, OverflowError):  # the last is from a huge integer
             return None
         predictor = self._model.predictor
         outputs = predictor.service.begin_job(slots.shape[1])(self._slots.inputs(slots))
         if len(rows := self._find_suspect_rows(slots, outputs["unusual"][0])):
-            self._report_as_table(data, rows, outputs)
+            self._report_faults_through_table(data, rows, outputs)
         answers, added = read_answers(outputs, predictor.decoded), []
         for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
             added += prediction_columns(*titled, None)
         return answers, added
 
-    def _report_as_table(self, data: Any, rows: Indexes, outputs: Outputs) -> None:
-        """Gives these rows a table's warnings or error, without running the graph on them again."""
+    def _report_faults_through_table(self, data: Any, rows: Indexes, outputs: Outputs) -> None:
+        """Reports the warnings or the error that these rows would get if read as a table.
+
+        The graph is not run on them again.
+        """
         table, surprises = self._make_table(data).take(rows), Surprises(self._model.encoding)
         recall = Forward(lambda *_: {k: v[:, rows] for k, v in outputs.items()}, len(rows), False)
         list(RowPredictor(self._model, table).answer([table], recall, surprises))
@@ -76,9 +84,9 @@ class PlainValuePredictor:
 
     def _name_output_columns(self, header: frozenset[Any]) -> list[Titles]:
         taken = (tidy(str(name)) for name in header.union(self._model.columns))
-        return name_outputs(self._model.encoding.targets, taken)
+        return name_prediction_columns(self._model.encoding.targets, taken)
 
-    def _read_slots(self, columns: list[Cells] | Array) -> Floats:
+    def _read_input_slots(self, columns: list[Cells] | Array) -> Floats:
         options = self._model.source.options
         if self._takes_arrays and literals.is_read_in_place(columns):
             slots = columns
@@ -99,7 +107,10 @@ class PlainValuePredictor:
         return slots
 
     def _find_suspect_rows(self, slots: Floats, grades: Floats) -> Indexes:
-        """Returns the rows graded as unusual, or with an infinity or a gap that may be reported."""
+        """Returns the rows that may need a warning or an error.
+
+        They are graded as unusual, or have an infinity or a gap that may be reported.
+        """
         formulas = self._slots.formulas
         if self._is_series or self._makes_codes or (formulas and not np.isfinite(slots).all()):
             gaps = self._slots.mark_gaps(slots)
@@ -108,7 +119,9 @@ class PlainValuePredictor:
                 grades += mark_failed_rows(gaps[self._slots.slots[made.name][0]], gaps[operands])
         return grades.nonzero()[0]
 
-    def _choose_reader(self, name: str, reader: Field | Operand) -> Callable[[Cells], Any] | None:
+    def _choose_cell_converter(
+        self, name: str, reader: Field | Operand
+    ) -> Callable[[Cells], Any] | None:
         """Returns a function from a column's cells to numbers, or None if they are numbers."""
         model, options = self._model, self._model.source.options
         if isinstance(reader, Field):
@@ -122,7 +135,7 @@ class PlainValuePredictor:
         style = model.spelling.styles.get(name, Style())
         if is_made or (is_offset and not style.zone):
             return lambda cells: [None] * len(cells)
-        read_column = partial(self._read_through_table, name, reader)
+        read_column = partial(self._convert_cells_through_table, name, reader)
         if is_label:
             return CellCache(read_column)
         if style.is_time or style.sign == "%" or options.replace:
@@ -133,7 +146,9 @@ class PlainValuePredictor:
         read_few = CellCache(lambda cells: [read(cell)[is_offset] for cell in cells])
         return lambda cells: (read_few if len(cells) <= literals.MOST_ROWS else read_column)(cells)
 
-    def _read_through_table(self, name: str, reader: Field | Operand, cells: Cells) -> Array:
+    def _convert_cells_through_table(
+        self, name: str, reader: Field | Operand, cells: Cells
+    ) -> Array:
         """Returns the numbers for new labels, or for a long column of dates, as a table would."""
         model, surprises = self._model, Surprises(self._model.encoding)
         table = model.source.apply_options(table_from({name: cells}))

@@ -36,7 +36,7 @@ class PictureArrays:
             return data
         pictures = self.stack(data)
         is_plain = pictures.shape[1:] in self._shapes and pictures.dtype.kind in "uif"
-        if not (is_plain and len(pictures)) or self._is_too_dim(pictures.max):
+        if not (is_plain and len(pictures)) or self._are_pixels_too_dim(pictures.max):
             return pictures
         rows = pictures.reshape(len(pictures), -1)
         return rows if is_read_in_place(rows) else rows.astype(np.float64)
@@ -44,18 +44,18 @@ class PictureArrays:
     def check_scale(self, table: Table) -> tuple[Diagnostic, ...]:
         """Warns of pixels from 0 to 1, where the model learnt from bytes."""
         pixels = (table[name].cells for name in table.pixels)
-        if not self._is_too_dim(lambda: max(cells.max() for cells in pixels)):
+        if not self._are_pixels_too_dim(lambda: max(cells.max() for cells in pixels)):
             return ()
         message = f"no pixel is above 1, and the training pixels go up to {self._brightest:g}"
         advice = "the model scales them itself, so do not divide them by 255"
         return (Diagnostic("picture-scale", message, None, advice, "warning"),)
 
-    def _is_too_dim(self, find_brightest: Callable[[], float]) -> bool:
+    def _are_pixels_too_dim(self, find_brightest: Callable[[], float]) -> bool:
         return self._brightest > _BRIGHT and 0 < find_brightest() <= 1
 
 
 def name_pictures(chunk: Table) -> list[Prediction]:
-    """Returns `file` and any `label` of pictures read from files, to tell their answers apart."""
+    """Returns the output columns that identify pictures read from files: `file` and any `label`."""
     if not (chunk.picture and "file" in chunk.auxiliary):
         return []
     named = {name: chunk[name].labels() for name in chunk.names if name not in chunk.pixels}

@@ -34,16 +34,21 @@ class Titles:
     bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
-def _unique_column_name(wish: str, theirs: Container[str], ours: set[str]) -> str:
-    """Returns `wish`, numbered if it is in `theirs` (lower case) or `ours`; adds it to `ours`."""
+def _reserve_unique_column_name(wish: str, theirs: Container[str], ours: set[str]) -> str:
+    """Returns a column name that is not yet in use, and adds it to `ours`.
+
+    The name is `wish`, with a number if that is in `ours` or in the lower-case `theirs`.
+    """
     titles = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
     ours.add(title := next(x for x in titles if x.casefold() not in theirs and x not in ours))
     return title
 
 
-def name_outputs(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
+def name_prediction_columns(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
     """Names each target's columns. A name that is taken, in any letter case, gets a number."""
-    fresh = partial(_unique_column_name, theirs={name.casefold() for name in taken}, ours=set())
+    fresh = partial(
+        _reserve_unique_column_name, theirs={name.casefold() for name in taken}, ours=set()
+    )
     return [
         Titles(
             fresh(f"predicted_{target.name}"),
@@ -151,16 +156,16 @@ class Answered(NamedTuple):
     def titled(self, columns: Iterable[tuple[str, Floats]]) -> list[Prediction]:
         """Returns (title, values) pairs as output columns, numbering any title that is taken."""
         theirs, ours = {name.casefold() for name in self.chunk.names}, {x.title for x in self.added}
-        claim = partial(_unique_column_name, theirs=theirs, ours=ours)
+        claim = partial(_reserve_unique_column_name, theirs=theirs, ours=ours)
         return [Prediction(claim(wish), values + 0.0) for wish, values in columns]  # never -0
 
 
-def title_prefixes(word: str, targets: Sequence[Output]) -> list[str]:
+def make_title_prefixes(word: str, targets: Sequence[Output]) -> list[str]:
     """Returns a title prefix for each target: `word`, or `word_TARGET` if there are several."""
     return [f"{word}_{target.name}" if len(targets) > 1 else word for target in targets]
 
 
-def refuse_windows(encoding: Encoding, what: str) -> None:
+def refuse_windowed_model(encoding: Encoding, what: str) -> None:
     """Raises an error if the model has a `window`. `what` names the result that was asked for."""
     if encoding.windows:
         message = f"a model with a `window` answers for each letter, so a row has no {what}"
@@ -201,10 +206,16 @@ def prediction_columns(
             Prediction(titles.confidence, answer.confidence),
             *map(Prediction, titles.classes, answer.strengths.T),
         ]
-    return columns if starts is None else _join_letters(columns, list(pairwise(starts.tolist())))
+    return (
+        columns
+        if starts is None
+        else _join_letter_answers_by_row(columns, list(pairwise(starts.tolist())))
+    )
 
 
-def _join_letters(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[Prediction]:
+def _join_letter_answers_by_row(
+    columns: list[Prediction], spans: list[tuple[int, int]]
+) -> list[Prediction]:
     """Joins a window's answers into one string for each row, with its lowest confidence."""
     predicted, letters = columns[0], columns[0].texts()
     between = " " if predicted.labels is None else ""
@@ -261,7 +272,9 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
 
         return type(like)({column.title: column.typed(for_polars) for column in columns})
     arrays = {column.title: column.typed(np.asarray) for column in columns}
-    table = np.empty(len(columns[0].values), _row_type(*((k, v.dtype) for k, v in arrays.items())))
+    table = np.empty(
+        len(columns[0].values), _make_structured_dtype(*((k, v.dtype) for k, v in arrays.items()))
+    )
     for title, values in arrays.items():
         table[title] = values
     return table
@@ -273,5 +286,5 @@ def _base_class_packages(kind: type) -> frozenset[str]:
 
 
 @lru_cache(16)
-def _row_type(*columns: tuple[str, np.dtype[Any]]) -> np.dtype[Any]:
+def _make_structured_dtype(*columns: tuple[str, np.dtype[Any]]) -> np.dtype[Any]:
     return np.dtype(list(columns))

@@ -19,7 +19,11 @@ from nnspec.encoding import Encoding, Linear, Output, Surprises
 from nnspec.engines.runner import Forward
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.predictions import Answered, name_outputs, prediction_columns
+from nnspec.model.predicting.predictions import (
+    Answered,
+    name_prediction_columns,
+    prediction_columns,
+)
 from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
 from nnspec.wording import counted, listed
@@ -39,12 +43,16 @@ def make_forecaster(
 
     def answer(rows: Table) -> Mapping[str, Column]:
         pairs = zip(encoding.targets, predictor.answer(rows, forward)[0], strict=True)
-        return {x.name: _as_column(x, answer, rows) for x, answer in pairs if x.name in targets}
+        return {
+            x.name: _convert_answer_to_column(x, answer, rows)
+            for x, answer in pairs
+            if x.name in targets
+        }
 
     return Forecaster(data, [x.name for x in encoding.fields], targets, answer, table, timeline)
 
 
-def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
+def _convert_answer_to_column(target: Output, answer: Answer, rows: Table) -> Column:
     if target.kind == "number":
         style = target.style
         return NumberColumn("", answer.value, rows.places, 0, style.is_date, None, style.is_time)
@@ -52,7 +60,7 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
     return TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
 
 
-def recovered_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
+def make_recovered_level_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
     """Returns an Output for each column recovered from a target, as a price from its change."""
     targets = {target.name: target for target in model.encoding.targets}
     inputs, outputs = [field.name for field in model.encoding.fields], {}
@@ -66,10 +74,13 @@ def recovered_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Ou
     return outputs
 
 
-def with_levels(
+def append_level_answers(
     levels: Iterable[TargetInversion], encoding: Encoding, table: Table, answers: Sequence[Answer]
 ) -> list[Answer]:
-    """Returns the targets' answers, followed by each level's as recovered from its target's."""
+    """Returns the targets' answers, followed by answers for the columns recovered from them.
+
+    Such a column, or level, may be a price that is recovered from its predicted change.
+    """
     extended, targets = list(answers), [target.name for target in encoding.targets]
     for level in levels:
         made = answers[targets.index(level.target)]
@@ -89,9 +100,9 @@ class RowPredictor:
         self._inputs = [field.name for field in model.encoding.fields]
         self._lineage = lineage = Lineage(data.derived)
         self._of_inputs = lineage.of(self._inputs)
-        self._levels = recovered_outputs(model, data) if lineage.max_lag else {}
+        self._levels = make_recovered_level_outputs(model, data) if lineage.max_lag else {}
         self._outputs = [*model.encoding.targets, *self._levels.values()]
-        self._titles = name_outputs(self._outputs, like.names)
+        self._titles = name_prediction_columns(self._outputs, like.names)
         self._fed_back = self._find_fed_back_columns() if lineage.lagging_columns else []
         targets = [x.name for x in model.encoding.targets if not x.columns[1:]]
         held = find_unknown_ahead(data, self._inputs, targets) if self._fed_back else {}
@@ -109,7 +120,7 @@ class RowPredictor:
         for group in self._group_chunks(chunks, surprises):
             tail = [self._last_history_rows(table)] if table and self._lineage.max_lag else []
             table = join([*tail, *(spelt for _, spelt in group)])
-            fields, ahead = self._make_columns(table, forward, surprises.report)
+            fields, ahead = self._add_made_columns_and_forecasts(table, forward, surprises.report)
             start = sum(map(len, tail))
             for chunk, _ in group:
                 rows = slice(start, start := start + len(chunk))
@@ -125,7 +136,7 @@ class RowPredictor:
         blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
         self._count_unusual_values(surprises, chunk, fields, unusual, blanks)
         if ahead is not None:
-            answers = self._recover_and_widen(fields, ahead, answers, surprises.report)
+            answers = self._add_levels_and_widen_intervals(fields, ahead, answers, surprises.report)
         starts = encoding.starts(fields)
         added = [
             column.blank(blanks)
@@ -150,11 +161,11 @@ class RowPredictor:
         if (is_unusual := is_unusual & ~is_future).any():
             surprises.add(fields.take(np.flatnonzero(is_unusual)))
 
-    def _recover_and_widen(
+    def _add_levels_and_widen_intervals(
         self, fields: Table, ahead: Indexes, answers: Sequence[Answer], report: Report
     ) -> list[Answer]:
         """Appends the levels' answers, and widens each interval for its row's steps ahead."""
-        extended = with_levels(self._levels, self.model.encoding, fields, answers)
+        extended = append_level_answers(self._levels, self.model.encoding, fields, answers)
         for level, answer in zip(self._levels, extended[len(answers) :], strict=True):
             is_lost = np.isnan(answer.value) & (ahead > 0) & fields[level.name].missing
             if is_lost.any():
@@ -196,9 +207,11 @@ class RowPredictor:
         tail = self._last_history_rows(chunk)
         has_gaps = any(tail[name].missing.any() for name in self._lineage.filled)
         is_whole = len(tail) == self._lineage.max_lag and not has_gaps
-        return is_whole and bool(self._mark_known_rows(chunk)[-1])
+        return is_whole and bool(self._mark_rows_with_known_targets(chunk)[-1])
 
-    def _make_columns(self, table: Table, forward: Forward, report: Report) -> tuple[Table, Ahead]:
+    def _add_made_columns_and_forecasts(
+        self, table: Table, forward: Forward, report: Report
+    ) -> tuple[Table, Ahead]:
         if not self.data.derived:
             return table, None
         check_date_order(table, self.data)
@@ -207,20 +220,20 @@ class RowPredictor:
         if timeline:
             if self.data.time and self._lineage.filled:  # training may have had only one year
                 refuse_coded_dates(table[self.data.time.column], self.data.time, True)
-            table, ahead = self._forecast(table, timeline, forward, report)
+            table, ahead = self._forecast_later_inputs(table, timeline, forward, report)
         for fault in uncomputed(table, self._of_inputs.derived, every).values():
             report(fault)
         return table, ahead
 
-    def _forecast(
+    def _forecast_later_inputs(
         self, table: Table, timeline: Timeline, forward: Forward, report: Report
     ) -> tuple[Table, Indexes]:
         """Returns the table with later rows' inputs forecast, and each row's steps ahead."""
         series, periods = timeline.series, timeline.periods
-        last = (known := timeline.among(self._mark_known_rows(table))).last_periods
+        last = (known := timeline.among(self._mark_rows_with_known_targets(table))).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
         self._warn_of_wide_time_steps(table, timeline, report)
-        ahead[self._mark_unanswerable(table, timeline, last, ahead, report)] = 0
+        ahead[self._mark_unanswerable_rows(table, timeline, last, ahead, report)] = 0
         # A row after a gap is forecast through it, whether or not its own target is known.
         after_gaps = np.flatnonzero((ahead == 1) & (known.rows_at(series, periods - 1) < 0))
         after_gaps = after_gaps if self._fed_back and self._lineage.filled else after_gaps[:0]
@@ -239,10 +252,13 @@ class RowPredictor:
         order[rows] = len(table) + np.arange(len(rows))
         return join([table, *(made for _, _, made in steps if len(made))]).take(order), ahead
 
-    def _mark_unanswerable(
+    def _mark_unanswerable_rows(
         self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes, report: Report
     ) -> Array:
-        """Returns a mask of rows that get no answer, and warns of any but a series' first rows."""
+        """Returns a mask of the rows that can get no answer, and warns of them.
+
+        The first rows of a series get no warning.
+        """
         history, periods = self._of_inputs.max_lag, timeline.periods
         is_next = timeline.rows_at(timeline.series, last[timeline.series] + 1)
         is_early = lacks_past(table, self.data, self._fed_back)
@@ -287,8 +303,8 @@ class RowPredictor:
             advice = f"{listed(unknown)} took the values of the row before; give each period a row"
             report(Diagnostic("absent-period", message, None, advice, "warning"))
 
-    def _mark_known_rows(self, table: Table) -> Array:
-        """Marks the rows that have every target which later rows read."""
+    def _mark_rows_with_known_targets(self, table: Table) -> Array:
+        """Returns a mask of the rows that have a value for each target that later rows read."""
         gaps = [table[name].missing for name in self._fed_back]
         empty = np.zeros(len(table), bool) if table.empty is None else table.empty
         return np.asarray(~np.any([empty, *gaps], axis=0))

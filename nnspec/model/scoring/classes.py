@@ -43,9 +43,11 @@ class ClassCounter:
 
     def rank(self, block: slice, strengths: Floats) -> None:
         """Adds a block's strengths to the rank counts behind AUC and average precision."""
-        self._positives = self._positives or self._split_by_class()
+        self._positives = self._positives or self._split_strengths_by_class()
         support = self.weighted.sum(axis=1)
-        classes = np.union1d(_averaged_classes(support), _scored_classes(self._target, support))
+        classes = np.union1d(
+            _choose_classes_to_average(support), _choose_classes_to_score(self._target, support)
+        )
         for index in classes.tolist():
             positives, amounts = self._positives[index]
             if self._weights is None:
@@ -65,14 +67,14 @@ class ClassCounter:
             return math.nan
         if not self._true_strengths:  # they are the same for every example
             return 0.5
-        positive = support[classes := _averaged_classes(support)]
+        positive = support[classes := _choose_classes_to_average(support)]
         wins = self._wins[classes] - positive**2 / 2  # without those within the class
         return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
 
     def average_precision(self) -> float:
         """Returns the mean precision, with each of a class's examples in turn as the threshold."""
         support = self.weighted.sum(axis=1, dtype=float)
-        sought = _scored_classes(self._target, support)
+        sought = _choose_classes_to_score(self._target, support)
         if not (len(sought) and support[sought].all()):
             return math.nan
         if not self._true_strengths:
@@ -86,7 +88,7 @@ class ClassCounter:
 
         return float(np.mean([of_class(index) for index in sought.tolist()]))
 
-    def _split_by_class(self) -> list[tuple[Floats, Floats]]:
+    def _split_strengths_by_class(self) -> list[tuple[Floats, Floats]]:
         """Returns, for each class, the sorted strengths that its examples gave it, and weights."""
         strengths = np.concatenate(self._true_strengths)
         order = np.argsort(strengths)
@@ -109,7 +111,7 @@ def confusion_scores(target: Output, counts: Array, weighted: Floats | None) -> 
         labels |= {"positive": target.classes[target.positive], "sought": target.is_sought}
     confusion = totals.get("weighted_confusion", totals["confusion"])
     support = totals.get("weighted_support", totals["support"]).astype(float)
-    sought, rule = _scored_classes(target, support), target.decision
+    sought, rule = _choose_classes_to_score(target, support), target.decision
     hits, said = confusion.diagonal()[sought], confusion.sum(axis=0)[sought]
     by_class = {
         # Among several, a class that is never said must count against the mean.
@@ -134,11 +136,15 @@ def add_precision_recall(counts: Mapping[str, Array]) -> TargetScores:
     return cast(TargetScores, {name: values.tolist() for name, values in arrays.items()})
 
 
-def _averaged_classes(support: Array) -> Indexes:
+def _choose_classes_to_average(support: Array) -> Indexes:
     """Returns the indexes of the classes to average over: those present, or the second of two."""
     return np.flatnonzero(support)[1 if len(support) == 2 else 0 :]
 
 
-def _scored_classes(target: Output, support: Array) -> Indexes:
+def _choose_classes_to_score(target: Output, support: Array) -> Indexes:
     """Returns the positive class, or else all classes present, for precision and recall."""
-    return _averaged_classes(support) if target.positive is None else np.array([target.positive])
+    return (
+        _choose_classes_to_average(support)
+        if target.positive is None
+        else np.array([target.positive])
+    )

@@ -15,7 +15,7 @@ from nnspec.encoding.examples import find_example_indexes
 from nnspec.engines import Task
 from nnspec.engines.runner import Inputs
 from nnspec.model.answers import Predictor
-from nnspec.model.baselines import NAIVE, Naive, example_weights, labelled_inputs
+from nnspec.model.baselines import NAIVE, Naive, example_weights, read_inputs_for_scoring
 from nnspec.model.fitting.target_loss import loss_of_answers
 from nnspec.model.parts import ModelParts
 from nnspec.model.scoring import forecasts
@@ -51,7 +51,10 @@ class Evaluation:
 
     @property
     def steps(self) -> int | None:
-        """How many steps ahead rows are scored: `forecast`, else 1 if there are gaps, else None."""
+        """The number of steps ahead over which forecasts are scored, or None if they are not.
+
+        It is the `forecast` setting. Without that, it is 1 for a series that has gaps.
+        """
         if not self.dataset.series or self.model.encoding.windows:
             return None
         return self.model.source.forecast or (1 if self.dataset.series.has_gaps else None)
@@ -59,7 +62,7 @@ class Evaluation:
     def score_all(self, by: str | None = None) -> PartScores:
         """Returns the model's scores on every row, with `baselines`, and `groups` by a column."""
         table = self.dataset.table
-        named = {} if by is None else _split_by_value(table[by])
+        named = {} if by is None else _group_rows_by_value(table[by])
         groups, steps = [np.arange(len(table)), *named.values()], self.steps
         whole, *others = parts = self.score(self.model.predictor, groups, steps)
         rivals = {name: self.score(x, groups, steps) for name, x in self.baselines.items()}
@@ -85,17 +88,19 @@ class Evaluation:
         truth, scorer = self._read_truth(groups), self._make_scorer(predictor, task)
         if not steps:
             turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
-            inputs: Inputs = {**self._inputs, **self.naive}
+            inputs: Inputs = {**self._scoring_inputs, **self.naive}
             return scorer.summarise(truth, scorer.compute_totals(truth, inputs, [turn]))
         assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
         series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
         levels = forecasts.UndifferencedRmse(self.model, series)
         reach = forecasts.max_forecast_steps(self.model, series)
-        actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
+        actual, sums, by_step = {"actual": self._scoring_inputs["actual"][:, rows]}, Totals(), []
         has_intervals = any(target.interval for target in scorer.targets)
         whole, by_group = truth, [places[span] for span in truth.spans]
-        for step, (inputs, table) in enumerate(self._inputs_ahead(predictor, series, steps), 1):
+        for step, (inputs, table) in enumerate(
+            self._inputs_by_forecast_step(predictor, series, steps), 1
+        ):
             if step > 1 and (reach < step).any():
                 by_group = [group[reach[group] >= step] for group in by_group]
                 truth = self._read_truth([rows[group] for group in by_group])
@@ -116,7 +121,7 @@ class Evaluation:
                 scores["levels"] = levels.by_group[group]
         return parts
 
-    def _inputs_ahead(
+    def _inputs_by_forecast_step(
         self, predictor: Predictor, series: TimeSeriesTable, steps: int
     ) -> Iterator[tuple[Inputs, Table | None]]:
         """Yields the predictor's inputs for each forecast step, with their table if any."""
@@ -143,7 +148,7 @@ class Evaluation:
         encoding, table, series = self.model.encoding, self.dataset.table, self.dataset.series
         weights = example_weights(encoding, table, np.arange(len(table)), self.weight_column)
         examples = [find_example_indexes(rows, encoding.starts(table)) for rows in groups]
-        truth = Truth(encoding.targets, self._inputs["actual"], examples, weights)
+        truth = Truth(encoding.targets, self._scoring_inputs["actual"], examples, weights)
         if series and forecasts.reports_mase(self.model):
             owners = series.timeline.series[series.rows[truth.examples]]
             for number, target in enumerate(encoding.targets):
@@ -152,8 +157,8 @@ class Evaluation:
         return truth
 
     @cached_property
-    def _inputs(self) -> dict[str, Any]:
-        return labelled_inputs(self.model.encoding, self.dataset.table)
+    def _scoring_inputs(self) -> dict[str, Any]:
+        return read_inputs_for_scoring(self.model.encoding, self.dataset.table)
 
     @cached_property
     def _mase_scales(self) -> Floats:
@@ -163,7 +168,7 @@ class Evaluation:
         return forecasts.mase_scales(self.model, series, later)
 
 
-def _split_by_value(column: Column) -> dict[str, Indexes]:
+def _group_rows_by_value(column: Column) -> dict[str, Indexes]:
     """Returns the rows that have each value, in the values' order. Those with none come last."""
     names = list(column.labels().present)
     if len(names) > MOST_GROUPS:

@@ -17,7 +17,11 @@ from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.baselines import Naive
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.rows import make_forecaster, recovered_outputs, with_levels
+from nnspec.model.predicting.rows import (
+    append_level_answers,
+    make_forecaster,
+    make_recovered_level_outputs,
+)
 from nnspec.plan import Time
 from nnspec.table import Table
 
@@ -58,7 +62,9 @@ def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
 def _undifferenced_answers(model: ModelParts, inputs: Table) -> list[Answer]:
     """Returns the answers for the targets, then for columns recovered from them, such as prices."""
     answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
-    return with_levels(recovered_outputs(model, model.source.data), model.encoding, inputs, answers)
+    return append_level_answers(
+        make_recovered_level_outputs(model, model.source.data), model.encoding, inputs, answers
+    )
 
 
 class UndifferencedRmse:
@@ -66,7 +72,9 @@ class UndifferencedRmse:
 
     def __init__(self, model: ModelParts, series: TimeSeriesTable) -> None:
         self._model = model
-        self._names = [level.name for level in recovered_outputs(model, model.source.data)]
+        self._names = [
+            level.name for level in make_recovered_level_outputs(model, model.source.data)
+        ]
         columns = [series.table[name].numbers() for name in self._names]
         self._actual = [values[series.rows] for values in columns]
         self._naive = naive_forecasts(model, series, columns)
@@ -99,10 +107,12 @@ def naive_forecasts(
     """Yields the naive answers from 1, 2, 3... periods back, for the targets or other `columns`."""
     timeline, history = series.timeline, model.source.lineage.max_lag
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
-    columns = columns or [_target_values(series.table, target) for target in model.encoding.targets]
+    columns = columns or [
+        _read_target_values(series.table, target) for target in model.encoding.targets
+    ]
     values = np.pad(columns, [(0, 0), (0, 1)], constant_values=np.nan)  # for the row -1
     known = [timeline.among(~np.isnan(column)) for column in values]
-    clock, season = _clock_and_season(series, model.source.data.time)
+    clock, season = _find_timeline_and_season(series, model.source.data.time)
     ticks = clock.periods[series.rows]
     for step in count(1):
         seen = np.maximum(periods - step, history - 1)  # as the model does, they see the first rows
@@ -116,7 +126,7 @@ def naive_forecasts(
         yield answers
 
 
-def _clock_and_season(series: TimeSeriesTable, time: Time | None) -> tuple[Timeline, int]:
+def _find_timeline_and_season(series: TimeSeriesTable, time: Time | None) -> tuple[Timeline, int]:
     """Returns a timeline that counts closed periods too, and the periods in a season or else 0.
 
     The season is a week or, for periods of a week or more, a year.
@@ -133,11 +143,15 @@ def _clock_and_season(series: TimeSeriesTable, time: Time | None) -> tuple[Timel
 
 
 def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -> Floats:
-    """Gives each series' mean change over a season, or else over a period, as targets × series.
+    """Returns the divisors of the mean absolute scaled error, as targets × series.
 
-    It reads the rows before those that are held out, or all where a series has too few before.
+    Each is the series' mean change over a season, or else over a period. It comes from the rows
+    before those that are held out, or from all where a series has too few before.
     """
-    timeline, (clock, season) = series.timeline, _clock_and_season(series, model.source.data.time)
+    timeline, (clock, season) = (
+        series.timeline,
+        _find_timeline_and_season(series, model.source.data.time),
+    )
     owners, total = timeline.series, timeline.series.max() + 1
     ends = np.full(total, MOST_PERIODS)
     np.minimum.at(ends, owners[held_out], timeline.periods[held_out])
@@ -145,7 +159,7 @@ def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -
     earlier = [clock.rows_at(owners, clock.periods - season), *earlier] if season > 1 else earlier
     scales = np.full((len(model.encoding.targets), total), np.nan)
     for scale, target in zip(scales, model.encoding.targets, strict=True):
-        values = np.append(_target_values(series.table, target), np.nan)
+        values = np.append(_read_target_values(series.table, target), np.nan)
         is_open = np.ones(total, bool)
         for is_read in (timeline.periods < ends[owners], True):
             for rows in earlier:
@@ -159,7 +173,7 @@ def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -
     return scales
 
 
-def _target_values(table: Table, target: Output) -> Floats:
+def _read_target_values(table: Table, target: Output) -> Floats:
     """Returns each row's number or the index of its class, and NaN where it has none."""
     if target.kind == "number":
         return np.asarray(table[target.name].loose_numbers(), np.float64)
@@ -182,7 +196,10 @@ def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:
     encoding = model.encoding
     if not any(target.interval for target in encoding.targets):
         return encoding
-    levels, real = recovered_outputs(model, model.source.data), series.table.take(series.rows)
+    levels, real = (
+        make_recovered_level_outputs(model, model.source.data),
+        series.table.take(series.rows),
+    )
     outputs = [*encoding.targets, *levels.values()]
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}

@@ -100,7 +100,9 @@ class Scorer:
                 if answer.strengths and not isinstance(answer.strengths, Constant):
                     outputs[f"strengths{number}"] = answer.strengths
                 if answer.strengths and answer.extremes:
-                    chance = _build_probability(actual, answer.strengths, answer.extremes)
+                    chance = _build_true_class_probability(
+                        actual, answer.strengths, answer.extremes
+                    )
                     terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), chance)
             self._terms |= {(name, number): term for name, term in terms.items()}
         outputs |= {f"{name}{number}": term for (name, number), term in self._terms.items()}
@@ -132,7 +134,7 @@ class Scorer:
         }
         counted = dict.fromkeys(number for number, _ in counters)
         ranked = [number for number in counted if f"strengths{number}" in self.runner.graph.outputs]
-        pieces = partial(_run_blocks, truth, inputs, turns)
+        pieces = partial(_run_forward_in_blocks, truth, inputs, turns)
         cells = len(truth.examples) * sum(len(self.targets[number].classes) for number in ranked)
         kept = list(pieces()) if 0 < cells <= KEPT_CELLS else None
         totals: Totals = {}
@@ -144,11 +146,11 @@ class Scorer:
             self._add_to_totals(totals, truth, block, cuts, outputs)
             for number in counted:
                 predicted, strengths = outputs[f"value{number}"], outputs.get(f"strengths{number}")
-                for group, in_group, in_block in _group_slices(truth, block, cuts):
+                for group, in_group, in_block in _slice_block_by_group(truth, block, cuts):
                     some = None if strengths is None else strengths[:, in_block]
                     counters[number, group].count(in_group, predicted[0, in_block], some)
         for block, cuts, outputs in (kept or pieces()) if ranked else ():
-            for group, in_group, in_block in _group_slices(truth, block, cuts):
+            for group, in_group, in_block in _slice_block_by_group(truth, block, cuts):
                 for number in ranked:
                     some = outputs[f"strengths{number}"][:, in_block]
                     counters[number, group].rank(in_group, some)
@@ -232,7 +234,7 @@ def unstack(tree: Any, count: int) -> list[Any]:
     return items if isinstance(items, list) else [items] * count
 
 
-def _run_blocks(
+def _run_forward_in_blocks(
     truth: Truth, inputs: Inputs, turns: Sequence[Turn]
 ) -> Iterator[tuple[slice, Indexes, Outputs]]:
     """Yields each block of the truth's examples, the groups' edges within it, and its outputs."""
@@ -243,14 +245,16 @@ def _run_blocks(
             yield slice(start, start := start + len(block)), cuts, outputs
 
 
-def _group_slices(truth: Truth, block: slice, cuts: Indexes) -> Iterator[tuple[int, slice, slice]]:
+def _slice_block_by_group(
+    truth: Truth, block: slice, cuts: Indexes
+) -> Iterator[tuple[int, slice, slice]]:
     """Yields (group, slice of the group, slice of the block) for each group in the block."""
     for group in np.flatnonzero(np.diff(cuts)).tolist():
         first, last, shift = cuts[group], cuts[group + 1], block.start - truth.edges[group]
         yield group, slice(first + shift, last + shift), slice(first, last)
 
 
-def _build_probability(
+def _build_true_class_probability(
     actual: Operation, strengths: Operation, extremes: tuple[float, float]
 ) -> Operation:
     """Builds the operation that gives the probability assigned to an example's actual class."""

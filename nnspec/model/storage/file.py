@@ -22,7 +22,7 @@ from nnspec.encoding.column_runs import narrow_exactly, pack_encoding, unpack_en
 from nnspec.encoding.stored import restore_value, store
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
-from nnspec.model.baselines import Baselines, linear_encoding, target_slices
+from nnspec.model.baselines import Baselines, make_encoding_linear, slice_columns_by_target
 from nnspec.model.factors import Cell
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
@@ -47,19 +47,19 @@ _OF_THE_SOURCE = ("reader", "forecast", "labels", "subheaders", "headings", "wei
 
 def save(model: ModelParts, path: Path) -> None:
     """Writes the model to a file, unless loading it would be refused."""
-    tensors = _model_tensors(model)
+    tensors = _collect_model_tensors(model)
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise error("not-finite", "the model has weights that are not finite, so it is not saved")
     tensors |= {f"seen.{index}": x.gaps for index, x in enumerate(model.source.seen.sets)}
     layers = []
     for index, layer in enumerate(model.network.layers):
-        record, arrays = _layer_record(layer, index, model.plugins)
+        record, arrays = _make_layer_record(layer, index, model.plugins)
         layers.append(record)
         tensors |= arrays
-    layer_steps.check_savable(layers, model.network, len(model.committee.members))
+    layer_steps.check_network_is_savable(layers, model.network, len(model.committee.members))
     check_destination(path)
     encoding, numbers = pack_encoding(model.encoding)
-    whole = _model_record(model) | {"encoding": encoding, "layers": layers}
+    whole = _make_model_record(model) | {"encoding": encoding, "layers": layers}
     write_file(path, pack_model(whole, tensors | numbers))
 
 
@@ -94,7 +94,7 @@ def _corrupt_file_error(path: Path, cause: str) -> SpecError:
     return error("damaged-model", f"the model is damaged: {cause}", Span(str(path)), advice)
 
 
-def _model_record(model: ModelParts) -> dict[str, Any]:
+def _make_model_record(model: ModelParts) -> dict[str, Any]:
     source, baselines, seen = model.source, model.baselines, model.source.seen
     sets = [{**vars(x.key), "use": x.use.name.lower(), "bits": x.bits} for x in seen.sets]
     plain = {
@@ -116,12 +116,12 @@ def _model_record(model: ModelParts) -> dict[str, Any]:
     }
 
 
-def _layer_record(
+def _make_layer_record(
     layer: Layer, index: int, plugins: Mapping[tuple[str, int], Call]
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Returns a layer's record, and any arrays that belong to its steps."""
     sources = [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources]
-    heads = [_head_record(x, plugins.get((layer.name, n))) for n, x in enumerate(layer.heads)]
+    heads = [_make_head_record(x, plugins.get((layer.name, n))) for n, x in enumerate(layer.heads)]
     steps, arrays = layer_steps.store_steps(layer.steps, f"steps.{index}.")
     moments = layer.moments._asdict() if layer.moments else None
     optional = {"heads": heads, "plugin": layer.plugin, "steps": steps, "shape": list(layer.axes)}
@@ -129,7 +129,7 @@ def _layer_record(
     return {"name": layer.name, "sources": sources, **stated}, arrays
 
 
-def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
+def _make_head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     record = {"name": head.name, "size": head.size}
     if plugin:
         return record | {"name": plugin.name, "plugin_arguments": dict(plugin.arguments)}
@@ -142,7 +142,7 @@ def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     return record | {"softmax": True}
 
 
-def _model_tensors(model: ModelParts) -> dict[str, Array]:
+def _collect_model_tensors(model: ModelParts) -> dict[str, Array]:
     tensors = {"votes": model.committee.votes}
     for index, parameters in enumerate(model.network.unpack(model.committee.members).values()):
         tensors |= {f"layers.{index}.{name}": part.copy() for name, part in parameters.items()}
@@ -187,7 +187,7 @@ def _schema_validator() -> Any:
     return extend(Draft202012Validator, {"items": check_items})(json.loads(schema.read_bytes()))
 
 
-def _require(condition: object, cause: str) -> None:
+def _refuse_file_unless(condition: object, cause: str) -> None:
     if not condition:
         raise ValueError(cause)
 
@@ -195,17 +195,22 @@ def _require(condition: object, cause: str) -> None:
 def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -> ModelParts:
     encoding, stored = unpack_encoding(record["encoding"], tensors), record["layers"]
     seen = _restore_seen_rows(record["seen"], tensors)
-    _require(layer_steps.is_within_limits(stored), "its layers' steps are too many or too large")
+    _refuse_file_unless(
+        layer_steps.are_steps_within_limits(stored), "its layers' steps are too many or too large"
+    )
     layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
     input_shape = tuple(map(int, record.get("input_shape", ())))
     is_picture = len(input_shape) == 3 and math.prod(input_shape) <= encoding.input_size
-    _require(is_picture or not input_shape, "its shape does not fit its inputs")
+    _refuse_file_unless(is_picture or not input_shape, "its shape does not fit its inputs")
     network = Network(encoding.input_size, tuple(layers), input_shape)
     _check_connections(network, encoding)
-    plain = None if record["baselines"] is None else linear_encoding(encoding)
+    plain = None if record["baselines"] is None else make_encoding_linear(encoding)
     _check_tensors(tensors, network, plain)
     members = len(tensors["votes"])
-    _require(layer_steps.is_affordable(network, members), "its layers' steps take too much work")
+    _refuse_file_unless(
+        layer_steps.is_plugin_cost_within_limits(network, members),
+        "its layers' steps take too much work",
+    )
     parts = [
         tensors[f"layers.{index}.{part}"].reshape(members, -1)
         for index, parameters in enumerate(network.parameters.values())
@@ -238,7 +243,9 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
         headings=record["headings"],
         picture=record["picture"] and _restore_picture(record["picture"]),
     )
-    _require(source.absent_weights <= network.weight_count, "it lacks more weights than it has")
+    _refuse_file_unless(
+        source.absent_weights <= network.weight_count, "it lacks more weights than it has"
+    )
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
@@ -246,16 +253,18 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
 def _restore_picture(record: Any) -> Picture:
     height, width, channels = map(int, record["shape"])
     is_whole = height * width * channels == len(set(record["columns"])) == len(record["columns"])
-    _require(is_whole, "its picture does not have a column for each pixel")
+    _refuse_file_unless(is_whole, "its picture does not have a column for each pixel")
     return Picture((height, width, channels), tuple(record["columns"]))
 
 
 def _restore_typical_row(record: Any, encoding: Encoding) -> TypicalRow:
     cells = {name: Codec().load(cell, Cell) for name, cell in record["typical"].items()}
     dummies = [name for group in record["dummies"] for name in group]
-    _require(len(set(dummies)) == len(dummies), "a dummy is in two categories")
+    _refuse_file_unless(len(set(dummies)) == len(dummies), "a dummy is in two categories")
     numbers = (cells.get(field.name, 0.0) for field in encoding.raw.number_fields)
-    _require(all(isinstance(cell, float) for cell in numbers), "a typical number is a label")
+    _refuse_file_unless(
+        all(isinstance(cell, float) for cell in numbers), "a typical number is a label"
+    )
     return TypicalRow(cells, tuple(map(tuple, record["dummies"])))
 
 
@@ -266,7 +275,7 @@ def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
         gaps = tensors.pop(f"seen.{index}", np.empty(0))
         columns, steps = tuple(rows["columns"]), tuple(map(float, rows["steps"]))
         is_sound = gaps.dtype == np.uint16 and gaps.ndim == 1 and len(steps) <= len(columns)
-        _require(is_sound, "its record of its rows is malformed")
+        _refuse_file_unless(is_sound, "its record of its rows is malformed")
         key = RowHasher(columns, steps, float(rows["phase"]), rows["is_group"])
         sets.append(RowHashSet(key, RowUse[rows["use"].upper()], int(rows["bits"]), gaps))
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
@@ -287,22 +296,24 @@ def _restore_layer(record: Any, index: int, tensors: dict[str, Array], files: Pl
 def _restore_head(record: Any, files: PluginFiles) -> Head:
     function, learned = None, tuple(record.get("learned", ()))
     if "plugin_arguments" in record:
-        function = _trace_plugin(Call(record["name"], record["plugin_arguments"]), files)
+        function = _trace_activation_plugin(Call(record["name"], record["plugin_arguments"]), files)
     elif "softmax" not in record:
         function = _restore_formula(record["formula"])
     settings = function.settings if isinstance(function, Formula) else {}
-    _require(all(f"setting:{x}" in settings for x in learned), "a learned setting has no start")
+    _refuse_file_unless(
+        all(f"setting:{x}" in settings for x in learned), "a learned setting has no start"
+    )
     return Head(int(record["size"]), record["name"], function, learned)
 
 
 def _restore_formula(stored: Any) -> Formula:
     formula = Formula.from_json(stored)
-    _require(formula.outputs.keys() == {"value"}, "an activation has no value")
-    _require(formula.variables <= {"x"}, "an activation reads more than its net input")
+    _refuse_file_unless(formula.outputs.keys() == {"value"}, "an activation has no value")
+    _refuse_file_unless(formula.variables <= {"x"}, "an activation reads more than its net input")
     return formula
 
 
-def _trace_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
+def _trace_activation_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
     """Traces an activation, which must be among the plugins that the user installed or named."""
     from nnspec.tracing.formulas import trace_activation
 
@@ -320,34 +331,42 @@ def _check_connections(network: Network, encoding: Encoding) -> None:
     for layer in network.layers:
         for source in layer.sources:
             if isinstance(source, str):
-                _require(source in earlier, "a layer reads one that does not come before it")
+                _refuse_file_unless(
+                    source in earlier, "a layer reads one that does not come before it"
+                )
             else:
                 is_inside = source.start <= source.stop <= network.inputs
-                _require(is_inside, "a layer reads no such input")
-                _require(inside_codes.isdisjoint({source.start, source.stop}), "a code is cut")
-        _require(layer.name not in earlier, "two layers have one name")
-        _require(network.fan_in(layer), "a layer reads nothing")
+                _refuse_file_unless(is_inside, "a layer reads no such input")
+                _refuse_file_unless(
+                    inside_codes.isdisjoint({source.start, source.stop}), "a code is cut"
+                )
+        _refuse_file_unless(layer.name not in earlier, "two layers have one name")
+        _refuse_file_unless(network.fan_in(layer), "a layer reads nothing")
         _check_layer(layer, network.fan_in(layer))
         earlier.add(layer.name)
-    _require(not network.layers[-1].plugin, "it has no output layer")
+    _refuse_file_unless(not network.layers[-1].plugin, "it has no output layer")
     sizes = [len(target.units) for target in encoding.targets]
-    _require([head.size for head in network.output.heads] == sizes, "its outputs fit no targets")
+    _refuse_file_unless(
+        [head.size for head in network.output.heads] == sizes, "its outputs fit no targets"
+    )
 
 
 def _check_layer(layer: Layer, fan_in: int) -> None:
     shapes, own = layer.parameter_shapes(fan_in), replace(layer, heads=()).parameter_shapes(fan_in)
     count = len(own) + sum(len(head.learned) for head in layer.heads)
-    _require(len(shapes) == count, "two parameters of a layer have one name")
-    _require(math.prod(layer.shape) == layer.size, "a layer's shape does not fit its units")
+    _refuse_file_unless(len(shapes) == count, "two parameters of a layer have one name")
+    _refuse_file_unless(
+        math.prod(layer.shape) == layer.size, "a layer's shape does not fit its units"
+    )
     if layer.plugin:
         inputs = [step.size for step in layer.steps if isinstance(step, Input)]
-        _require(inputs == [fan_in], "a layer's steps do not fit its sources")
+        _refuse_file_unless(inputs == [fan_in], "a layer's steps do not fit its sources")
         fits = [head.size for head in layer.heads] in ([], [layer.size])
-        _require(fits, "a layer's function does not fit its steps")
+        _refuse_file_unless(fits, "a layer's function does not fit its steps")
     if layer.moments:
         means, variances = (own.get(name, ()) for name in layer.moments[:2])
         fits = means == variances and len(means) == 1 and fan_in % means[0] == 0
-        _require(fits, "a layer's moments do not fit its sources")
+        _refuse_file_unless(fits, "a layer's moments do not fit its sources")
 
 
 def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encoding | None) -> None:
@@ -356,15 +375,19 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
     for index, parameters in enumerate(network.parameters.values()):
         shapes |= {f"layers.{index}.{name}": (members, *x.shape) for name, x in parameters.items()}
     if plain:
-        width = target_slices(plain.targets)[-1].stop
+        width = slice_columns_by_target(plain.targets)[-1].stop
         shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
     stored = {name: tensor.shape for name, tensor in tensors.items()}
-    _require(stored == shapes, "its tensors do not fit its layers")
+    _refuse_file_unless(stored == shapes, "its tensors do not fit its layers")
     are_floats = all(tensor.dtype in (np.float32, np.float64) for tensor in tensors.values())
-    _require(are_floats, "a tensor is not of single or double precision")
-    _require(all(np.isfinite(x).all() for x in tensors.values()), "a weight is not finite")
+    _refuse_file_unless(are_floats, "a tensor is not of single or double precision")
+    _refuse_file_unless(
+        all(np.isfinite(x).all() for x in tensors.values()), "a weight is not finite"
+    )
     votes = tensors["votes"]
-    _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
+    _refuse_file_unless(
+        votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1"
+    )
 
 
 def _restore_data_settings(record: Any) -> Data:
@@ -372,21 +395,33 @@ def _restore_data_settings(record: Any) -> Data:
     lineage, made, crosses = Lineage(data.derived), set[str](), set[str]()
     for column in data.derived:
         is_ready = all(name in made or name not in lineage.by_name for name in column.sources)
-        _require(is_ready and column.name not in made, "its derived columns are out of order")
+        _refuse_file_unless(
+            is_ready and column.name not in made, "its derived columns are out of order"
+        )
         made.add(column.name)
         if not (isinstance(column, Derived) and column.operation == "copy"):
-            _require(crosses.isdisjoint(column.sources), "a column is made from a cross")
+            _refuse_file_unless(crosses.isdisjoint(column.sources), "a column is made from a cross")
         if isinstance(column, Crossed) or not crosses.isdisjoint(column.sources):
             crosses.add(column.name)
         if isinstance(column, Crossed):
-            _require(len(column.sources) == len(column.are_numbers), "a cross is malformed")
+            _refuse_file_unless(
+                len(column.sources) == len(column.are_numbers), "a cross is malformed"
+            )
         if isinstance(column, Calculated):
             formula, count = Formula.from_json(column.formula), len(column.operands)
             known = {f"{stem}{number}" for stem in ("x", "gap") for number in range(count)}
             outputs = formula.outputs.keys() ^ {"value", "gap"}
             is_sound = outputs in (set(), {"offset", "no_offset"}) and not formula.settings
-            _require(is_sound and formula.variables <= known, "a column's formula is malformed")
-    _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
-    _require(not lineage.of(time_columns(data)).max_lag, "its time is made from earlier rows")
-    _require(data.time is None or are_open_times_valid(data.time), "its open times are malformed")
+            _refuse_file_unless(
+                is_sound and formula.variables <= known, "a column's formula is malformed"
+            )
+    _refuse_file_unless(
+        lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply"
+    )
+    _refuse_file_unless(
+        not lineage.of(time_columns(data)).max_lag, "its time is made from earlier rows"
+    )
+    _refuse_file_unless(
+        data.time is None or are_open_times_valid(data.time), "its open times are malformed"
+    )
     return data

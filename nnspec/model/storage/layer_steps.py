@@ -35,7 +35,14 @@ def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dic
     for step, number in numbers.items():
         sources = [numbers[source] for source in step.sources]
         kind = type(step).__name__.lower()
-        records.append({"type": kind, "size": step.size, "sources": sources, **_settings_of(step)})
+        records.append(
+            {
+                "type": kind,
+                "size": step.size,
+                "sources": sources,
+                **_make_step_settings_record(step),
+            }
+        )
         if isinstance(step, op.Constant):
             arrays[f"{prefix}{number}"] = step.values
         elif isinstance(step, op.Take) and "rise" in records[-1]:
@@ -43,7 +50,7 @@ def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dic
     return records, arrays
 
 
-def _settings_of(step: Operation) -> dict[str, Any]:
+def _make_step_settings_record(step: Operation) -> dict[str, Any]:
     match step:
         case op.Weights():
             return {"name": step.parameter.name, "shape": list(step.parameter.shape)}
@@ -69,17 +76,17 @@ def _settings_of(step: Operation) -> dict[str, Any]:
     return {}
 
 
-def check_savable(records: Iterable[Any], network: Network, members: int) -> None:
+def check_network_is_savable(records: Iterable[Any], network: Network, members: int) -> None:
     """Raises an error if loading would refuse a network, whose layers have these records."""
-    if not is_within_limits(records):
+    if not are_steps_within_limits(records):
         message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
         raise error("too-large", message, help="use fewer units or layers")
-    if not is_affordable(network, members):
+    if not is_plugin_cost_within_limits(network, members):
         message = "a saved model's layers may not take so much work or memory for an example"
         raise error("too-large", message, help="use fewer units, layers or committee members")
 
 
-def is_within_limits(layers: Iterable[Any]) -> bool:
+def are_steps_within_limits(layers: Iterable[Any]) -> bool:
     """Tells whether the steps in these records of layers are few and small enough to restore."""
     steps = [layer.get("steps", ()) for layer in layers]
     values = [sum(x["size"] for x in step if x["type"] != "weights") for step in steps]
@@ -87,14 +94,14 @@ def is_within_limits(layers: Iterable[Any]) -> bool:
     return is_short and max(values) <= MOST_VALUES and sum(values) <= MOST_MODEL_VALUES
 
 
-def is_affordable(network: Network, members: int) -> bool:
+def is_plugin_cost_within_limits(network: Network, members: int) -> bool:
     """Tells whether the plugin layers' memory and work for one example are within the limits.
 
     A few bytes can ask for a large product or a long formula, and each member repeats them.
     A convolution uses its weights at every position, so those that the file holds earn more work.
     """
     layers = [layer for layer in network.layers if layer.plugin]
-    graphs = [_graph_of(network, layer) for layer in layers]
+    graphs = [_build_plugin_layer_graph(network, layer) for layer in layers]
     weights = sum(map(network.count, layers))
     work = sum(graph.work for graph in graphs) - weights
     passing = max(
@@ -106,7 +113,7 @@ def is_affordable(network: Network, members: int) -> bool:
     return max(held, places, members * (work - WORK_PER_WEIGHT * weights)) <= MOST_WORK
 
 
-def _graph_of(network: Network, layer: Layer) -> Graph:
+def _build_plugin_layer_graph(network: Network, layer: Layer) -> Graph:
     """Returns a plugin layer's steps, with any transfer function."""
     net = layer.steps[-1]
     return Graph({"output": network.transfer(layer, 0, net) if layer.heads else net})
@@ -128,7 +135,7 @@ def restore_steps(
         has_array = record["type"] in ("constant", "take") and "moves" not in record
         array = tensors.pop(f"{prefix}{number}", None) if has_array else None
         if record["type"] == "weights":
-            step = None if sources else _restore_weights(record, parameters)
+            step = None if sources else _restore_weights_step(record, parameters)
         else:
             step = _restore_step(record, sources, array)
         if step is None or step.size != record["size"]:
@@ -137,7 +144,9 @@ def restore_steps(
     return tuple(op.walk(steps[-1:]))
 
 
-def _restore_weights(record: Mapping[str, Any], earlier: dict[str, Parameter]) -> Operation | None:
+def _restore_weights_step(
+    record: Mapping[str, Any], earlier: dict[str, Parameter]
+) -> Operation | None:
     if not record.keys() >= {"name", "shape"} or record["name"] in earlier:
         return None
     name, start = record["name"], max((other.stop for other in earlier.values()), default=0)
@@ -157,15 +166,15 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
         case {"type": "slice", "start": start}, [source] if start + size <= source.size:
             return builder.part(source, range(int(start), int(start) + size))
         case {"type": "take", "rise": rise}, [source] if array is not None:
-            return _restore_take(source, size, array, int(rise))
+            return _restore_take_step(source, size, array, int(rise))
         case {"type": "take", "start": start, "shape": shape, "moves": moves}, [source]:
             if len(shape) == len(moves) and math.prod(map(int, shape)) == size:
                 strides = Strides(int(start), tuple(map(int, shape)), tuple(map(int, moves)))
-                return _take_if_inside(source, strides.places)
+                return _build_take_if_in_bounds(source, strides.places)
         case {"type": "join"}, [_, *_]:
             return builder.join("step", sources)
         case {"type": "map", "formula": stored}, _ if all(x.size in (1, size) for x in sources):
-            return _restore_map(Formula.from_json(stored), sources, size)
+            return _restore_map_step(Formula.from_json(stored), sources, size)
         case {"type": "reduce", "reduction": reduction, "stride": stride}, [source]:
             if source.size > size and source.size % size == size % stride == 0:
                 return op.Reduce("step", size, (source,), reduction=reduction, stride=int(stride))
@@ -180,7 +189,11 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
                 return builder.pad(source, (int(h), int(w), int(c)), margins)
         case {"type": "convolution"}, [picture, kernels]:
             windows = _restore_windows(record, picture)
-            if windows and kernels.size % windows.depth == 0 and _is_shared(kernels, picture):
+            if (
+                windows
+                and kernels.size % windows.depth == 0
+                and _are_kernels_shared_weights(kernels, picture)
+            ):
                 return builder.convolve("step", picture, kernels, windows)
         case {"type": "pooling", "reduction": reduction}, [picture]:
             if windows := _restore_windows(record, picture):
@@ -188,8 +201,8 @@ def _restore_step(record: Any, sources: list[Operation], array: Array | None) ->
     return None
 
 
-def _is_shared(kernels: Operation, picture: Operation) -> bool:
-    """Tells whether the kernels are weights that no example changes, as it does the picture."""
+def _are_kernels_shared_weights(kernels: Operation, picture: Operation) -> bool:
+    """Tells whether a convolution's kernels are shared weights, and its picture is per example."""
     fixed = op.unvarying(op.walk([kernels, picture]))
     return kernels in fixed and picture not in fixed and any(map(op.learns, op.walk([kernels])))
 
@@ -206,19 +219,19 @@ def _restore_windows(record: Any, picture: Operation) -> Windows | None:
     return None
 
 
-def _restore_take(source: Operation, size: int, firsts: Array, rise: int) -> Operation | None:
+def _restore_take_step(source: Operation, size: int, firsts: Array, rise: int) -> Operation | None:
     if firsts.dtype != np.int32 or firsts.ndim != 1 or not 0 < len(firsts) <= size:
         return None
     places = firsts[:, None].astype(np.intp) + rise * np.arange(size // len(firsts))
-    return _take_if_inside(source, places)
+    return _build_take_if_in_bounds(source, places)
 
 
-def _take_if_inside(source: Operation, places: Indexes) -> Operation | None:
+def _build_take_if_in_bounds(source: Operation, places: Indexes) -> Operation | None:
     is_inside = places.min() >= 0 and places.max() < source.size
     return builder.take(source, places.ravel()) if is_inside else None
 
 
-def _restore_map(formula: Formula, sources: list[Operation], size: int) -> Operation | None:
+def _restore_map_step(formula: Formula, sources: list[Operation], size: int) -> Operation | None:
     operands = {f"x{n}": source for n, source in enumerate(sources)}
     is_plain = formula.outputs.keys() == {"value"} and not formula.settings
     if not is_plain or formula.outputs["value"].is_boolean or formula.variables != operands.keys():
