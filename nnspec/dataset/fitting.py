@@ -19,9 +19,9 @@ from nnspec.encoding import Encoding, Output, Sample, Winner
 from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.targets import (
     check_bounds,
-    label_error,
+    make_unknown_label_error,
     place_targets,
-    settle_positive,
+    set_decision_and_rarer_class,
     split_characters,
 )
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
@@ -77,7 +77,7 @@ def target_classes(
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
         raise error("one-class", message, dataset.table.span)
     if len(unknown := np.flatnonzero(column.lookup(classes) == UNSEEN)):
-        raise label_error(column, unknown, classes)
+        raise make_unknown_label_error(column, unknown, classes)
     return classes
 
 
@@ -187,7 +187,9 @@ class Fitter:
                 encoder = target.encoder and self._create_encoder(target.encoder)
                 self._check_lower_bound(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
-            self._targets[key] = settle_positive(self._targets[key], target.decision, self._table)
+            self._targets[key] = set_decision_and_rarer_class(
+                self._targets[key], target.decision, self._table
+            )
         return self._targets[key]
 
     def _create_encoder(self, call: Call) -> Any:

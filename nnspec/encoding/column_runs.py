@@ -64,10 +64,10 @@ def _compress_repeating_numbers(values: Array) -> Array:
     """
     bits, cycles = values.view(np.uint64), range(1, _LONGEST_CYCLE + 1)
     values = values[: next((n for n in cycles if (bits[n:] == bits[:-n]).all()), len(values))]
-    return narrow_exactly(values, np.float16, np.float32)
+    return narrow_dtype_losslessly(values, np.float16, np.float32)
 
 
-def narrow_exactly(values: Array, *dtypes: DTypeLike) -> Array:
+def narrow_dtype_losslessly(values: Array, *dtypes: DTypeLike) -> Array:
     """Casts the numbers to the first of `dtypes` that holds them exactly, if any does."""
     with np.errstate(over="ignore", under="ignore"):
         narrower = (values.astype(dtype) for dtype in dtypes)

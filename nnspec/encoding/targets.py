@@ -90,7 +90,7 @@ def place_targets(targets: list[Output]) -> tuple[Output, ...]:
     return tuple(replace(t, start=start) for t, start in zip(targets, starts, strict=False))
 
 
-def settle_positive(target: Output, decision: Decision | None, table: Table) -> Output:
+def set_decision_and_rarer_class(target: Output, decision: Decision | None, table: Table) -> Output:
     """Returns the target with its decision rule and its rarer class set, if it has two classes.
 
     The rarer class only says what the scores are about, and must be the same in every fold.
@@ -126,7 +126,9 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
     else:
         indexes = column.lookup(target.classes)
         if (indexes == UNSEEN).any():
-            raise label_error(column, np.flatnonzero(indexes == UNSEEN), target.classes)
+            raise make_unknown_label_error(
+                column, np.flatnonzero(indexes == UNSEEN), target.classes
+            )
         values = np.where(indexes == MISSING, np.nan, indexes)
     if np.isnan(values).any():
         span = column.span(int(np.isnan(values).argmax()))
@@ -158,7 +160,7 @@ def split_characters(column: Column, lengths: Indexes | None = None) -> TextColu
     return TextColumn(column.name, codes[len(symbols) :], places, column.position, words)
 
 
-def label_error(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
+def make_unknown_label_error(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
     labels = list(dict.fromkeys(column.take(rows).texts()))
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
     option = ReaderOption("replace", [list(pair) for pair in pairs])

@@ -18,7 +18,7 @@ from nnspec.dataset.open_times import are_open_times_valid
 from nnspec.dataset.seen import RowHasher, RowHashSet, RowUse, SeenRows
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.encoding import Encoding
-from nnspec.encoding.column_runs import narrow_exactly, pack_encoding, unpack_encoding
+from nnspec.encoding.column_runs import narrow_dtype_losslessly, pack_encoding, unpack_encoding
 from nnspec.encoding.stored import restore_value, store
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
@@ -147,7 +147,7 @@ def _collect_model_tensors(model: ModelParts) -> dict[str, Array]:
     for index, parameters in enumerate(model.network.unpack(model.committee.members).values()):
         tensors |= {f"layers.{index}.{name}": part.copy() for name, part in parameters.items()}
     if baselines := model.baselines:
-        linear = narrow_exactly(baselines.linear, np.float32)
+        linear = narrow_dtype_losslessly(baselines.linear, np.float32)
         tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": linear}
     return tensors
 
