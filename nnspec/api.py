@@ -249,9 +249,9 @@ def read_spec(path: Path) -> str:
 
 
 def _notebook_html(result: Result) -> str:
-    from nnspec.report.notebook import render_result  # slow to import, and seldom needed
+    from nnspec.report.notebook import render_result_as_html  # slow to import, and seldom needed
 
-    return render_result(result)
+    return render_result_as_html(result)
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> int | None:

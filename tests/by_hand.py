@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnspec.encoding import Encoded, Examples
-from nnspec.engines.totals import terms
+from nnspec.engines.totals import build_example_terms
 from nnspec.formula import softmax
 from nnspec.graph import Graph, computed
 
@@ -27,7 +27,9 @@ def outputs_of(network, weights, inputs):
 
 def loss_at(task, weights, inputs, targets):
     examples = Examples(Encoded.of(inputs), Encoded.of(targets), np.empty((len(inputs), 0)))
-    losses = Graph(terms(task, examples, ["loss"]))(examples.columns, None, weights)["loss"]
+    losses = Graph(build_example_terms(task, examples, ["loss"]))(examples.columns, None, weights)[
+        "loss"
+    ]
     return losses.mean() if task.averaged else losses.sum()
 
 

@@ -48,20 +48,20 @@ def command(
     A spec with `choose` or `candidate` stands for all its candidates. No winner is picked.
     """
     from nnspec.api import MOST_SEED
-    from nnspec.report.comparison import show_comparison
-    from nnspec.report.terminal import progress_bar
+    from nnspec.report.comparison import print_comparison
+    from nnspec.report.terminal import show_progress_bar
     from nnspec.training.comparison import compare
 
     lineup = _line_up(specs, plugins, data_dir, report, force)
     first = _choose_first_seed(lineup) if seed is None else seed
     series = [(first + step) % (MOST_SEED + 1) for step in range(seeds)]
-    with progress_bar(console(stderr=True)) if sys.stderr.isatty() else nullcontext() as draw:
+    with show_progress_bar(console(stderr=True)) if sys.stderr.isatty() else nullcontext() as draw:
         watch = bool(report or as_json)
         comparison = compare(lineup, series, observer=draw, watch=watch, **training)
     if as_json:
         print_json([record.to_json() for record in comparison.records])
     else:
-        show_comparison(comparison, console())
+        print_comparison(comparison, console())
     show_diagnostics(comparison.diagnostics)
     if report:
         from nnspec.report.html.page import render_page

@@ -110,17 +110,19 @@ def explain(
 
 def _draw_effects(job: ModelOnFile, row: int) -> None:
     from nnspec.report.effects import print_effects
-    from nnspec.views.effects import show_effects
+    from nnspec.views.effects import make_effect_tables_and_maps
 
     explainer = job.model.explainer
     with _answer_rows(job) as blocks:
-        print_effects(show_effects(explainer, _find_row(job, blocks, row), row), console())
+        print_effects(
+            make_effect_tables_and_maps(explainer, _find_row(job, blocks, row), row), console()
+        )
 
 
 def _write_effect_maps(job: ModelOnFile, row: int | None, output: Path, force: bool) -> None:
-    from nnspec.report.effects import is_effect_map, render_effect_maps
+    from nnspec.report.effects import is_effect_map_file, render_effect_maps
     from nnspec.support.files import check_destination, check_replaceable, write_file
-    from nnspec.views.effects import show_effects
+    from nnspec.views.effects import make_effect_tables_and_maps
 
     if not (explainer := job.model.explainer).picture:
         message = f"cannot write `{output}`: only a model of pictures has a map of its pixels"
@@ -130,9 +132,13 @@ def _write_effect_maps(job: ModelOnFile, row: int | None, output: Path, force: b
         raise error("destination", message, help="choose it, as in `--row 1`")
     check_destination(output, job.files)
     if not force:
-        check_replaceable(output, "an earlier map", is_effect_map)
+        check_replaceable(output, "an earlier map", is_effect_map_file)
     with _answer_rows(job) as blocks:
-        maps = [x for _, x in show_effects(explainer, _find_row(job, blocks, row), row) if x]
+        maps = [
+            x
+            for _, x in make_effect_tables_and_maps(explainer, _find_row(job, blocks, row), row)
+            if x
+        ]
         write_file(output, render_effect_maps(maps, output.suffix.lower()))
 
 

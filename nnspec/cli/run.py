@@ -157,9 +157,9 @@ def _train(program: Program, printer: _DiagnosticPrinter, **options: Any) -> Res
 
     bar: Any = nullcontext()
     if sys.stderr.isatty():
-        from nnspec.report.terminal import progress_bar
+        from nnspec.report.terminal import show_progress_bar
 
-        bar = progress_bar(printer.screen)
+        bar = show_progress_bar(printer.screen)
     with bar as draw:
 
         def observe(status: TrainingStatus) -> None:

@@ -35,9 +35,11 @@ class TrainingGraph:
             x: new for layer in self.layers.values() for x, new in layer.moments.items()
         }
         net = self.layers[task.network.output.name].net
-        self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
+        self.loss = apply_sample_weight(
+            sum_loss_terms(build_loss_operations(task, examples, net, training=True)), examples
+        )
         self._gradients = gradients(self.loss, SCALE)
-        self.learners = parameter_gradients(self.layers, self._gradients)
+        self.learners = map_learners_to_gradients(self.layers, self._gradients)
 
     @cached_property
     def signals(self) -> dict[str, tuple[Operation, Operation, Operation]]:
@@ -53,14 +55,17 @@ class TrainingGraph:
         return {name: Signals(read(net), read(y), -read(slope)) for name, (net, y, slope) in layers}
 
     def needed(self, observed: bool = False) -> list[Operation]:
-        """Lists the operations that an update reads, and if `observed` those of `signals` too."""
+        """Lists the operations whose values a weight update reads.
+
+        With `observed`, each layer's `signals` are listed too.
+        """
         factors = [x for learner in self.learners for x in learner.sources if not is_indexes(x)]
         shown = [x for layer in self.signals.values() for x in layer] if observed else []
         unread = [x for x in self.learners if x not in self._gradients]  # they still decay
         return [*self.learners.values(), *factors, *unread, *self.moments.values(), *shown]
 
 
-def parameter_gradients(
+def map_learners_to_gradients(
     layers: Mapping[str, LayerValues], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
     """Maps each operation that reads parameters to its gradient; 0 if the loss ignores it."""
@@ -84,7 +89,7 @@ def matrix_products(learner: Operation) -> Iterator[tuple[Operation, Connection,
             yield source, connection, connection.matrix
 
 
-def losses(
+def build_loss_operations(
     task: Task,
     examples: Examples,
     net: Operation,
@@ -94,10 +99,11 @@ def losses(
     committee: Committee = ALONE,
     outputs: Sequence[Operation] = (),
 ) -> list[Operation]:
-    """Returns an example's loss for each group of like targets, or for each target if `apart`.
+    """Builds the operations that give one example's loss.
 
-    `net` has the net inputs of the output layer. Unless it is for `training`, this is the score.
-    `outputs` has each target's output units, if the caller's graph works them out anyway.
+    Targets with the same kind of loss share one operation, unless `apart` is set. `net` has the
+    output layer's net inputs. Without `training`, the loss is the one that is scored. `outputs` has
+    each target's output units, if the caller's graph works them out anyway.
     """
     targets: Units = examples.encoded_targets.units("targets")
     coded = {code.start for code in targets.codes}
@@ -124,11 +130,11 @@ def losses(
     return terms
 
 
-def total(terms: list[Operation]) -> Operation:
+def sum_loss_terms(terms: list[Operation]) -> Operation:
     return elementwise("loss", lambda first, *rest: sum(rest, first), *terms)
 
 
-def weighted(term: Operation, examples: Examples) -> Operation:
+def apply_sample_weight(term: Operation, examples: Examples) -> Operation:
     """Multiplies an example's term by its sample weight, if the examples have any."""
     if examples.sample_weights is None:
         return term

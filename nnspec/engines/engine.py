@@ -36,7 +36,7 @@ class Engine(Protocol):
     state: Mapping[str, Floats]
 
     def begin(self, weights: Floats) -> None:
-        """Sets the first weights, from which any running mean starts too."""
+        """Sets the initial weights, and starts any running average of the weights from them."""
 
     def feed(self, examples: Examples) -> None:
         """Replaces the training examples with others of the same shape."""

@@ -12,7 +12,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, Partition
 from nnspec.engines.allowance import Halt, override_allowance
 from nnspec.engines.engine import AVERAGE
-from nnspec.engines.stopping import StopFormula, met_tests
+from nnspec.engines.stopping import StopFormula, find_met_stop_tests
 from nnspec.engines.task import Task
 from nnspec.formula import Untraced
 from nnspec.network.scores import ScoresByPart
@@ -84,7 +84,7 @@ class Stopped:
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
-    """One restart, as its training left it. Selection then scores it, and may keep it."""
+    """The outcome of training one restart. Selection later scores it, and may keep it."""
 
     restart: int
     rows: Partition
@@ -100,7 +100,7 @@ class TrainedNetwork:
     def history(self) -> History:
         return self.make_history()
 
-    def with_scores(self, scores: ScoresByPart, kept: bool) -> "TrainedNetwork":
+    def copy_with_scores(self, scores: ScoresByPart, kept: bool) -> "TrainedNetwork":
         """Returns a copy with new `scores` and `kept`, more quickly than `replace` would."""
         trained = self.restart, self.rows, self.weights, self.stopped, self.make_history, self.path
         return TrainedNetwork(*trained, scores, kept)
@@ -131,7 +131,7 @@ class EpochLoop(ABC):
 
     @abstractmethod
     def _state_arrays(self) -> Snapshot:
-        """Returns `weights`, `kept`, and the state of the optimiser and the rules."""
+        """Returns the current and kept weights, and the optimiser's and stop rules' state."""
 
     @abstractmethod
     def _restore(self, snapshot: Mapping[str, Array]) -> None: ...
@@ -139,7 +139,7 @@ class EpochLoop(ABC):
     @property
     @abstractmethod
     def weights(self) -> Floats:
-        """A copy of the weights as they stand, or of their running mean if that is kept."""
+        """A copy of the current weights, or of their running average if training keeps one."""
 
     @property
     def done(self) -> bool:
@@ -169,7 +169,7 @@ class EpochLoop(ABC):
     def advance(self, halt: Halt, until: int | None = None) -> None:
         """Trains for a short run of whole epochs, up to epoch `until`. `halt` interrupts it."""
         self._began = time.perf_counter()
-        watched = self._next_recorded_epoch() if self.watch else None
+        watched = self._find_next_epoch_to_record() if self.watch else None
         ends = [end for end in (watched, until) if end is not None]
         most = min(ends) - self._furthest_epoch if ends else None
         if most is None or most > 0:
@@ -179,14 +179,14 @@ class EpochLoop(ABC):
             self._path[self.epoch] = self.weights
         self.seconds = self.clock()
 
-    def _next_recorded_epoch(self) -> int:
+    def _find_next_epoch_to_record(self) -> int:
         """Returns the next epoch at which to record the weights. The gaps grow geometrically."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A loop that was not watched at first is resumed beyond its path's end.
         return max(self._furthest_epoch + 1, last + 1, int(last * growth))
 
-    def _add_thinned_curves(self, curves: Floats) -> None:
+    def _append_thinned_loss_curves(self, curves: Floats) -> None:
         if not len(curves):
             return
         first = int(curves[0, 0].max())
@@ -220,7 +220,7 @@ class EpochLoop(ABC):
         self._restore(snapshot)
         for name, values in self.stop_state.items():
             values[:] = snapshot[f"ledger:{name}"]
-        path = arrays_with_prefix("path:", snapshot)
+        path = select_arrays_with_prefix("path:", snapshot)
         self._path = {int(epoch): weights for epoch, weights in path.items()}
         self._curves, self.seconds = snapshot["curves"], float(snapshot["seconds"][0])
         self.finished = snapshot["finished"].tobytes().decode()
@@ -236,7 +236,7 @@ class EpochLoop(ABC):
         kept, latest = arrays["kept"], arrays.get(AVERAGE, arrays["weights"])
         names = ("train", "validation", "epoch", "kept_epoch", "stopped", "diverged")
         states = np.array([self.stop_state[name] for name in (*names, *self.stopping.verdicts)])
-        recorded, per_row = sorted(self._path.items()), self._row_counts()
+        recorded, per_row = sorted(self._path.items()), self._count_train_and_validation_rows()
         running = self._running if len(self._running) else np.array([not self.stopping.fresh])
         stops: dict[tuple[Any, ...], Stopped] = {}  # since a loop's restarts often end alike
         for index, state in enumerate(states.T.tolist()):
@@ -245,7 +245,7 @@ class EpochLoop(ABC):
             weights = (kept if has_kept else latest)[index]
             kept_epoch = int(kept_epoch) if has_kept else epoch
             ending = epoch, kept_epoch, diverged, ended, *verdicts
-            stopped = stops[ending] = stops.get(ending) or self._describe_stop(*ending)
+            stopped = stops[ending] = stops.get(ending) or self._make_stop_record(*ending)
             path = {min(at, epoch): watched[index] for at, watched in recorded}
             if path and ended and not restores_best:
                 path[epoch] = weights
@@ -255,20 +255,20 @@ class EpochLoop(ABC):
             networks.append(TrainedNetwork(restart, rows, weights, stopped, curves, steps))
         return networks
 
-    def _row_counts(self) -> tuple[float, float] | None:
+    def _count_train_and_validation_rows(self) -> tuple[float, float] | None:
         """Returns the counts of training and validation rows, if the loss is a sum over both."""
         if self.task.averaged or "validation" not in self.stopping.parts:
             return None
         return self.known["train:count"], self.known["validation:count"]
 
-    def _describe_stop(
+    def _make_stop_record(
         self, epoch: int, kept_epoch: int, diverged: float, ended: float, *verdicts: float
     ) -> Stopped:
         if diverged:
             return Stopped(epoch, kept_epoch, "diverged", diverged=True)
         if self.finished:
             return Stopped(epoch, kept_epoch, self.finished)
-        if met := met_tests(self.task.stop, iter(verdicts)):
+        if met := find_met_stop_tests(self.task.stop, iter(verdicts)):
             return Stopped(epoch, kept_epoch, " and ".join(test.text for test in met), met=met)
         if ended:
             reason = f"the default limit of {epoch:,} epochs"
@@ -299,6 +299,6 @@ def _make_history(
     return History(epochs.astype(np.int64), train, validation, rates, running, bool(row_counts))
 
 
-def arrays_with_prefix(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
+def select_arrays_with_prefix(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
     """Returns the snapshot's arrays whose names start with `prefix`, by the rest of the name."""
     return {k.removeprefix(prefix): v for k, v in snapshot.items() if k.startswith(prefix)}

@@ -17,7 +17,13 @@ from nnspec.engines import randomness, totals
 from nnspec.engines.allowance import Halted, check_halt, override_allowance
 from nnspec.engines.curvature import CurvatureEstimator
 from nnspec.engines.engine import AVERAGE, Engine, EpochBatches, Signals
-from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, arrays_with_prefix
+from nnspec.engines.epoch_loop import (
+    SLICE_SECONDS,
+    EpochLoop,
+    Job,
+    Snapshot,
+    select_arrays_with_prefix,
+)
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
 from nnspec.engines.randomness import Purpose
@@ -36,7 +42,7 @@ class Augment(Protocol):
     """Makes the examples that each epoch trains on."""
 
     def unchanged(self) -> Examples:
-        """Returns the examples as they are, but in the form that each epoch's have."""
+        """Returns the examples without augmentation, in the same layout as augmented ones."""
 
     def __call__(self, random: np.random.Generator) -> Examples: ...
 
@@ -68,7 +74,9 @@ class TotalsMeasurer:
         self.jacobian = Jacobian(task, examples, may_compile)
         self._passes = min(task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
         self.curvature = CurvatureEstimator(task, examples, may_compile, self._passes)
-        self._runner = cache(lambda names: Runner(totals.terms(task, examples, names), task.dtype))
+        self._runner = cache(
+            lambda names: Runner(totals.build_example_terms(task, examples, names), task.dtype)
+        )
 
     def terms_by_example(
         self, names: tuple[str, ...], weights: Floats, rows: Indexes
@@ -102,7 +110,7 @@ class PythonLoop(EpochLoop):
         self.examples = self.fed = examples = measurer.examples
         self.rows = {x: examples.of_rows(getattr(job.rows, x)) for x in stopping.parts}
         self.kept = engine.weights.copy()
-        self._key = randomness.restart_key(job.seed, job.restarts[0])
+        self._key = randomness.derive_restart_key(job.seed, job.restarts[0])
         self.stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
         self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
         optimiser = self.task.optimiser
@@ -127,8 +135,10 @@ class PythonLoop(EpochLoop):
         if self.done:
             return None
         self._refresh_curvature()
-        whole = self._current_batches()
-        step = self._record_update(replace(whole, bounds=whole.bounds[self._updates_made :][:2]))
+        whole = self._get_current_epoch_batches()
+        step = self._update_and_record_step(
+            replace(whole, bounds=whole.bounds[self._updates_made :][:2])
+        )
         if self.finished:
             return None
         self._updates_made += 1
@@ -137,13 +147,13 @@ class PythonLoop(EpochLoop):
             self._end_epoch(self._errors_met)
         return step
 
-    def _current_batches(self) -> EpochBatches:
+    def _get_current_epoch_batches(self) -> EpochBatches:
         if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
             self._epoch_begun = self._make_batches(self.epoch)
         return self._epoch_begun
 
     def _refresh_curvature(self) -> None:
-        """Takes a new sample into any curvature that the optimiser reads, if one is due now."""
+        """Updates the curvature estimate, if the optimiser uses one and an update is due."""
         update, epoch, job = self.task.update, self.epoch, self.job
         sampling = update.sampling if isinstance(update, Update) else None
         if not sampling or self.is_within_epoch or epoch % sampling.every:
@@ -155,7 +165,7 @@ class PythonLoop(EpochLoop):
         estimate = self.measurer.curvature.refresh(earlier, weights, rows, sampling, random)
         self.engine.state = {**state, CURVATURE: estimate.astype(self.task.dtype)}
 
-    def _record_update(self, batch: EpochBatches) -> Step:
+    def _update_and_record_step(self, batch: EpochBatches) -> Step:
         """Makes one batch's update, and returns its record with every unit's values."""
         rows = batch.examples[slice(*batch.bounds)]
         before, state = self._copy_weights_and_state()
@@ -186,11 +196,11 @@ class PythonLoop(EpochLoop):
                 running = self._train_epoch(int(self.stop_state["epoch"][0]))
                 if self.finished:
                     break
-                curves.append(self._decide_stop(running))
-        self._add_thinned_curves(np.reshape(curves, (-1, 4, 1)))
+                curves.append(self._run_stop_test(running))
+        self._append_thinned_loss_curves(np.reshape(curves, (-1, 4, 1)))
 
     def _end_epoch(self, running: float) -> None:
-        self._add_thinned_curves(np.reshape(self._decide_stop(running), (1, 4, 1)))
+        self._append_thinned_loss_curves(np.reshape(self._run_stop_test(running), (1, 4, 1)))
 
     def _train_epoch(self, epoch: int) -> float:
         """Trains for the rest of the epoch, and returns the sum of its examples' losses."""
@@ -199,7 +209,7 @@ class PythonLoop(EpochLoop):
         if self._batch_optimiser is not None:
             return self._step_batch_optimiser(epoch)
         self._refresh_curvature()
-        whole = self._current_batches()
+        whole = self._get_current_epoch_batches()
         rest = replace(whole, bounds=whole.bounds[self._updates_made :])
         return self._errors_met + self.engine.present(rest)
 
@@ -215,7 +225,7 @@ class PythonLoop(EpochLoop):
         except Finished as finish:
             self.finished = str(finish)
         finally:
-            self.engine.weights = objective.whole(weights)
+            self.engine.weights = objective.fill_in_frozen_weights(weights)
         if self.finished:
             self.stop_state["stopped"][:] = 1
             if not self.stopping.restores_best:
@@ -228,27 +238,30 @@ class PythonLoop(EpochLoop):
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
             self.fed = self.augment(random)
             self.engine.feed(self.fed)
-        rows, starts = self.job.rows.train[self._row_order(epoch)], self.examples.starts
+        rows, starts = (
+            self.job.rows.train[self._choose_epoch_row_order(epoch)],
+            self.examples.starts,
+        )
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))
         if starts is not None:
             bounds = np.append(0, np.cumsum(starts[rows + 1] - starts[rows]))[bounds]
         return EpochBatches(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
 
-    def _row_order(self, epoch: int) -> Indexes:
+    def _choose_epoch_row_order(self, epoch: int) -> Indexes:
         order, rows = self.task.order, self.job.rows.train
         if order == "fixed":
             return np.arange(len(rows))
         if order == "shuffled":
             key = randomness.epoch_key(self._key, epoch, Purpose.ORDER)
-            return randomness.shuffle(len(rows), key)
+            return randomness.draw_permutation(len(rows), key)
         assert not isinstance(order, str)
         random = randomness.generator(self.job.seed, self.job.restarts[0], Purpose.ORDER, epoch)
         firsts = rows if self.examples.starts is None else self.examples.starts[rows]
         classed = [n for n, x in enumerate(self.task.criteria) if x.target.kind == "category"]
         classes = self.examples.actual[firsts, classed[0]] if classed else np.zeros(len(rows))
-        return order.arrange(random, classes.astype(np.int64), self._training_row_errors)
+        return order.arrange(random, classes.astype(np.int64), self._measure_training_row_errors)
 
-    def _training_row_errors(self) -> Floats:
+    def _measure_training_row_errors(self) -> Floats:
         examples, weights = self.examples, self.engine.weights
         blocks = self.measurer.terms_by_example(("error",), weights, self.rows["train"])
         losses = [terms["error"][0] for terms in blocks]
@@ -257,14 +270,14 @@ class PythonLoop(EpochLoop):
             rows = np.repeat(rows, np.diff(examples.starts)[self.job.rows.train])
         return np.bincount(rows, np.concatenate(losses), len(self.job.rows.train)).astype(float)
 
-    def _decide_stop(self, running: float) -> list[float]:
+    def _run_stop_test(self, running: float) -> list[float]:
         """Runs the stop condition, keeps the best weights, and returns the curves' new point."""
         (weights,), stopping = self.weights, self.stopping
         self._updates_made, self._errors_met = 0, 0.0
         values = {name: float(value[0]) for name, value in self.stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
-        evaluate = partial(self._evaluate, values, weights)
+        evaluate = partial(self._evaluate_score_formula, values, weights)
         for label in stopping.python_rules:
             values[label] = self._rule_says_stop(label, values["epoch"] + 1, evaluate)
         for name, value in evaluate(stopping.formula).items():
@@ -274,12 +287,16 @@ class PythonLoop(EpochLoop):
         rate = float(np.mean((self._optimiser_state or {}).get("rate", np.nan)))
         return [*(self.stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
 
-    def _evaluate(
+    def _evaluate_score_formula(
         self, values: dict[str, float], weights: Floats, formula: Formula
     ) -> dict[str, Any]:
         """Evaluates a formula over the scores, after measuring the totals that it still lacks."""
         for part, rows in self.rows.items():
-            lacking = [x for x in totals.measured(formula, part) if f"{part}:{x}" not in values]
+            lacking = [
+                x
+                for x in totals.list_weight_dependent_totals(formula, part)
+                if f"{part}:{x}" not in values
+            ]
             if "gradient" in lacking:
                 lacking.remove("gradient")
                 gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(rows)[1]
@@ -317,7 +334,7 @@ class PythonLoop(EpochLoop):
 
     def _restore(self, snapshot: Mapping[str, Array]) -> None:
         def plain(prefix: str) -> dict[str, Any]:
-            arrays = arrays_with_prefix(prefix, snapshot).items()
+            arrays = select_arrays_with_prefix(prefix, snapshot).items()
             return {name: value[0] if value.ndim > 1 else value.item() for name, value in arrays}
 
         self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]

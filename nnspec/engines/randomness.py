@@ -57,24 +57,24 @@ def words(values: Any) -> Indexes:
     return np.atleast_1d(values).astype(np.uint32)
 
 
-def restart_key(seed: int, restart: int) -> int:
+def derive_restart_key(seed: int, restart: int) -> int:
     """Returns the key from which a restart's shuffles and dropout are drawn."""
-    return int(_seed_sequence(seed, restart).generate_state(1)[0])
+    return int(_make_seed_sequence(seed, restart).generate_state(1)[0])
 
 
 def generator(seed: int, restart: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
     """Returns NumPy's generator for one restart, purpose and epoch."""
-    return np.random.Generator(np.random.PCG64(_seed_sequence(seed, restart, purpose, epoch)))
+    return np.random.Generator(np.random.PCG64(_make_seed_sequence(seed, restart, purpose, epoch)))
 
 
-def _seed_sequence(seed: int, *counters: int) -> np.random.SeedSequence:
+def _make_seed_sequence(seed: int, *counters: int) -> np.random.SeedSequence:
     """Returns `SeedSequence([seed, *counters])`. NumPy is slow to split a list into words."""
     high, low = divmod(seed, 2**32)
     halves = (low, high) if high else (low,)
     return np.random.SeedSequence(np.array([*halves, *counters], np.uint32))
 
 
-def shuffle(count: int, key: Indexes) -> Indexes:
+def draw_permutation(count: int, key: Indexes) -> Indexes:
     """Returns a random permutation of `range(count)`, the same one that a kernel draws."""
     places = np.arange(count, dtype=np.uint64)
     swaps = draw(key, words(places)).astype(np.uint64) * (places + 1) >> 32

@@ -59,7 +59,7 @@ class Forward:
 
 
 class Runner:
-    """Evaluates named operations. Machine code multiplies in `dtype`, and NumPy in double.
+    """Evaluates a graph's named outputs, by machine code in `dtype` or by NumPy in double.
 
     `weights` are one network's, or have a row for each of several. With `votes` those are the
     members of a committee, which the graph tallies. Without, each output gains an axis of networks.
@@ -84,21 +84,22 @@ class Runner:
     def bind(
         self, weights: Floats = NO_WEIGHTS, votes: Floats | None = None, *, job_examples: float
     ) -> Forward:
-        """Returns the graph with these weights, for a job of about `job_examples` in all.
+        """Returns a function that evaluates the graph with these weights.
 
-        A job that binds several times gives its whole count each time, and so makes one choice.
+        It is compiled if the job's size, `job_examples`, repays that. A job that binds several
+        times passes its whole count each time, so that the choice is always the same.
         """
         networks = len(weights) if weights.ndim > 1 else 1
-        if not (self._repays_compiling(job_examples * networks) and (kernel := self._kernel)):
+        if not (self._is_worth_compiling(job_examples * networks) and (kernel := self._kernel)):
             doubles = weights.astype(np.float64)
             in_numpy = partial(self.graph, weights=doubles, votes=votes, after_block=check_halt)
             return Forward(in_numpy, self._block_size, is_compiled=False)
         if weights.ndim == 1 or votes is not None:
             return Forward(kernel.bind(weights, votes), self._block_size, is_compiled=True)
-        side_by_side = partial(_evaluate_each, [kernel.bind(row, None) for row in weights])
+        side_by_side = partial(_evaluate_each_network, [kernel.bind(row, None) for row in weights])
         return Forward(side_by_side, self._block_size, is_compiled=True)
 
-    def vary_inputs(
+    def prepare_input_variations(
         self, inputs: Inputs, examples: Indexes, weights: Floats, votes: Floats | None, times: int
     ) -> Iterator[tuple[slice, Callable[[Changes], Outputs]]]:
         """Yields each block of examples, with a function from changed inputs to its outputs.
@@ -117,9 +118,9 @@ class Runner:
                 yield block, Revision(graph, some, weights.astype(np.float64), votes)
             else:
                 forward = self.bind(weights, votes, job_examples=len(examples) * times)
-                yield block, partial(_evaluate_changed, forward, some)
+                yield block, partial(_evaluate_with_changed_inputs, forward, some)
 
-    def _repays_compiling(self, examples: float) -> bool:
+    def _is_worth_compiling(self, examples: float) -> bool:
         """Tells whether the job may compile, and NumPy would take longer than compiling does."""
         compiling = _COMPILING + _COMPILING_AN_OPERATION * len(self.graph.order)
         return allowance().may_compile and examples * self.graph.work * _NUMPY_STEP > compiling
@@ -158,7 +159,9 @@ class AdaptiveRunner:
         return self._forward
 
 
-def _evaluate_changed(forward: Forward, inputs: dict[str, Array], changes: Changes) -> Outputs:
+def _evaluate_with_changed_inputs(
+    forward: Forward, inputs: dict[str, Array], changes: Changes
+) -> Outputs:
     """Returns the outputs with these changes to the inputs, and then restores the inputs."""
     units = [(inputs[x][unit], new) for x in inputs for unit, new in changes.get(x, {}).items()]
     bases = [unit.copy() for unit, _ in units]
@@ -170,6 +173,8 @@ def _evaluate_changed(forward: Forward, inputs: dict[str, Array], changes: Chang
     return outputs
 
 
-def _evaluate_each(networks: list[Evaluate], inputs: Inputs, examples: Indexes | None) -> Outputs:
+def _evaluate_each_network(
+    networks: list[Evaluate], inputs: Inputs, examples: Indexes | None
+) -> Outputs:
     outputs = [evaluate(inputs, examples) for evaluate in networks]
     return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}

@@ -51,22 +51,22 @@ class StopFormula:
         self._outputs: dict[str, Any] = {"epoch": self._epoch}
         self._settings: dict[str, float] = {}
         self.verdicts: list[str] = []  # the state that says whether each test of `stop` held
-        met = self._trace_condition(task.stop)
+        met = self._trace_stop_condition(task.stop)
         # A fresh pass over the training rows costs time, so by default the running loss stands in.
-        read = self._make_formula().variables  # `met` reads only what the verdicts do
+        read = self._build_stop_formula().variables  # `met` reads only what the verdicts do
         self.fresh = watch or not task.update
         self.fresh |= any(name.startswith("train:") for name in read)
-        self._trace_decision(met)
+        self._trace_stop_decision(met)
         self.start = dict.fromkeys(self._outputs, 0.0) | self.start
-        self.formula = self._make_formula()
+        self.formula = self._build_stop_formula()
 
     @cached_property
     def score_names(self) -> tuple[str, ...]:
-        return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
+        return ("epoch", "seconds", *totals.list_score_names(self.task, self.parts))
 
     def measured(self, part: str) -> tuple[str, ...]:
         """Names the totals that must be measured each epoch on `part`, such as `train`."""
-        return totals.measured(self.formula, part)
+        return totals.list_weight_dependent_totals(self.formula, part)
 
     def score(self, name: str) -> Any:
         """Returns a score as a formula over the totals, or raises KeyError if there is none."""
@@ -74,23 +74,23 @@ class StopFormula:
             return self._epoch if name == "epoch" else symbol(name)
         if ScoreName.named(name).part not in self.parts:
             raise KeyError(name)
-        return totals.score_formula(self.task, name)
+        return totals.build_score_formula(self.task, name)
 
-    def _make_formula(self) -> Formula:
+    def _build_stop_formula(self) -> Formula:
         nodes = {name: traced(value).node for name, value in self._outputs.items()}
         return Formula(nodes, self._settings)
 
-    def _add_setting(self, name: str, value: float) -> Tracer:
+    def _add_formula_setting(self, name: str, value: float) -> Tracer:
         self._settings[name] = value
         return symbol(name)
 
-    def _trace_decision(self, met: Any) -> None:
+    def _trace_stop_decision(self, met: Any) -> None:
         running = totals.loss_from_total(self.task, "train", symbol("running"))
         train = self.score("train.loss") if self.fresh else running
         validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
         # Written as what must hold, since every comparison with NaN is false.
         healthy = (symbol("broken") == 0) & (abs(train) <= symbol("ceiling"))
-        limit = self._add_setting("limit", self.task.epoch_limit or math.inf)
+        limit = self._add_formula_setting("limit", self.task.epoch_limit or math.inf)
         stopped = met | (self._epoch >= limit) | ~healthy
         improved = healthy & (validation < symbol("best"))
         keep = improved | (self._epoch == 0) if self.restores_best else stopped
@@ -104,18 +104,18 @@ class StopFormula:
             "validation": validation,
         }
 
-    def _trace_condition(self, condition: Condition) -> Any:
+    def _trace_stop_condition(self, condition: Condition) -> Any:
         if isinstance(condition, Junction):
-            tests = map(self._trace_condition, condition.conditions)
+            tests = map(self._trace_stop_condition, condition.conditions)
             return reduce(_JUNCTIONS[condition.operator], tests)
         number = len(self.verdicts)
         self.verdicts.append(f"met{number}")
         if isinstance(condition, Comparison):
-            bound = self._add_setting(f"bound{number}", condition.value)
+            bound = self._add_formula_setting(f"bound{number}", condition.value)
             score = self._require_score(condition.name, condition)
             met = COMPARISONS[condition.operator](score, bound)
         else:
-            met = self._trace_rule(condition, f"rule{number}")
+            met = self._trace_stop_rule(condition, f"rule{number}")
         self._outputs[self.verdicts[number]] = met
         return met
 
@@ -130,14 +130,16 @@ class StopFormula:
             message = f"`{reader.text}` reads the score `{name}`, which this spec does not have"
             raise error("unknown-score", message, help=advice) from None
 
-    def _trace_rule(self, leaf: Rule, label: str) -> Any:
+    def _trace_stop_rule(self, leaf: Rule, label: str) -> Any:
         rule = next(traced_rule for owner, traced_rule in self.task.rules if owner is leaf)
         if isinstance(rule.formula, Untraced):
             self.python_rules[label] = rule
             return symbol(label) != 0
         values = {name: symbol(f"{label}:{name}") for name in rule.start}
         settings = rule.formula.settings.items()
-        values |= {name: self._add_setting(f"{label}:{name}", value) for name, value in settings}
+        values |= {
+            name: self._add_formula_setting(f"{label}:{name}", value) for name, value in settings
+        }
         values |= {x: self._require_score(x, leaf) for x in rule.formula.variables - values.keys()}
         replacements = {variable(name): traced(value).node for name, value in values.items()}
         results = {k: Tracer(substitute(x, replacements)) for k, x in rule.formula.outputs.items()}
@@ -148,11 +150,13 @@ class StopFormula:
         return np.logical_and(called, results["stop"])
 
 
-def met_tests(condition: Condition, verdicts: Iterator[float]) -> tuple[Comparison | Rule, ...]:
+def find_met_stop_tests(
+    condition: Condition, verdicts: Iterator[float]
+) -> tuple[Comparison | Rule, ...]:
     """Returns the tests that made the condition true, given every test's verdict in order."""
     if not isinstance(condition, Junction):
         return (condition,) if next(verdicts) else ()
-    parts = [met_tests(part, verdicts) for part in condition.conditions]
+    parts = [find_met_stop_tests(part, verdicts) for part in condition.conditions]
     if condition.operator == "or":
         return next(filter(None, parts), ())
     return sum(parts, ()) if all(parts) else ()

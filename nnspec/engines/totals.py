@@ -12,7 +12,11 @@ from typing import Any
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding import Examples
-from nnspec.engines.backpropagation import losses, total, weighted
+from nnspec.engines.backpropagation import (
+    apply_sample_weight,
+    build_loss_operations,
+    sum_loss_terms,
+)
 from nnspec.engines.task import Task
 from nnspec.formula import Formula
 from nnspec.formula.tracer import symbol
@@ -26,7 +30,7 @@ PARTS = ("train", "validation")
 FIXED = ("count", "importance", "weight", "spread")  # whatever the network's weights
 
 
-def score_formula(task: Task, name: str) -> Any:
+def build_score_formula(task: Task, name: str) -> Any:
     """Returns a score as a formula over totals, or raises KeyError if the task lacks it."""
     part, score, target, is_mean = ScoreName.named(name)
     if is_mean:  # over the restarts, which no one network can know
@@ -36,27 +40,29 @@ def score_formula(task: Task, name: str) -> Any:
         return loss_from_total(task, part, total) if score == "loss" else total
     targets = [criterion.target.name for criterion in task.criteria] if part in PARTS else []
     numbers = [number for number, other in enumerate(targets) if target in (None, other)]
-    by_target = [_target_scores(task, part, number) for number in numbers]
+    by_target = [_build_target_score_formulas(task, part, number) for number in numbers]
     terms = [formulas[score] for formulas in by_target if score in formulas]
     if not terms:
         raise KeyError(name)
     return sum(terms[1:], terms[0]) / len(terms)
 
 
-def score_names(task: Task, parts: tuple[str, ...]) -> Iterator[str]:
+def list_score_names(task: Task, parts: tuple[str, ...]) -> Iterator[str]:
     has_classes = any(criterion.target.kind == "category" for criterion in task.criteria)
     for part in parts:
         yield from (f"{part}.{x}" for x in scores.EACH_EPOCH if has_classes or x != "accuracy")
         for number, criterion in enumerate(task.criteria):
             prefix = f"{part}.{criterion.target.name}"
-            yield from (f"{prefix}.{score}" for score in _target_scores(task, part, number))
+            yield from (
+                f"{prefix}.{score}" for score in _build_target_score_formulas(task, part, number)
+            )
 
 
 def loss_from_total(task: Task, part: str, total: Any) -> Any:
     return scores.loss(total / symbol(f"{part}:importance"), symbol(f"{part}:count"), task.averaged)
 
 
-def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
+def _build_target_score_formulas(task: Task, part: str, number: int) -> dict[str, Any]:
     def total(what: str) -> Any:
         return symbol(f"{part}:{what}:{number}") / symbol(f"{part}:weight")
 
@@ -68,7 +74,7 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
     return named | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else named
 
 
-def measured(formula: Formula, part: str) -> tuple[str, ...]:
+def list_weight_dependent_totals(formula: Formula, part: str) -> tuple[str, ...]:
     """Names the formula's totals for `part`, such as `train`, that change with the weights."""
     names = (x.removeprefix(f"{part}:") for x in formula.variables if x.startswith(f"{part}:"))
     return tuple(sorted(name for name in names if name.partition(":")[0] not in FIXED))
@@ -77,7 +83,10 @@ def measured(formula: Formula, part: str) -> tuple[str, ...]:
 def fixed_totals(
     task: Task, examples: Examples, part: str, rows: Indexes, wanted: frozenset[str] | None
 ) -> dict[str, float]:
-    """Returns the totals that no epoch changes, such as the row count and any `wanted` spreads."""
+    """Returns the totals that stay the same in every epoch, such as the count of rows.
+
+    A target's spread is included only if it is `wanted`.
+    """
     all_weights = examples.sample_weights
     sample_weights = None if all_weights is None else all_weights[rows].astype(float)
     if sample_weights is not None and not sample_weights.any():
@@ -95,27 +104,36 @@ def fixed_totals(
     return totals
 
 
-def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Operation]:
+def build_example_terms(
+    task: Task, examples: Examples, names: Iterable[str]
+) -> dict[str, Operation]:
     """Returns, for each named total, the operation that gives one example's contribution."""
     network = task.network
     net, output, _ = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
     actual = Input("actual", len(task.criteria), double=True)
-    apart = cache(lambda: losses(task, examples, net, apart=True))
+    apart = cache(lambda: build_loss_operations(task, examples, net, apart=True))
 
     @cache
     def of_target(number: int) -> dict[str, Operation]:
         target = task.criteria[number].target
         units, wanted = part_of(output, target.units), part_of(actual, range(number, number + 1))
         named = scores.terms(target, units, target.decoder.decode(target.name, units), wanted)
-        return {k: weighted(v, examples) if task.weight_column else v for k, v in named.items()}
+        return {
+            k: apply_sample_weight(v, examples) if task.weight_column else v
+            for k, v in named.items()
+        }
 
     def term(name: str) -> Operation:
         what, _, number = name.partition(":")
         if what == "error":  # what training makes of an example, whatever its sample weight
-            return total(losses(task, examples, net, training=True))
+            return sum_loss_terms(build_loss_operations(task, examples, net, training=True))
         if what != "loss":
             return of_target(int(number))[what]
-        loss = apart()[int(number)] if number else total(losses(task, examples, net))
-        return weighted(loss, examples)
+        loss = (
+            apart()[int(number)]
+            if number
+            else sum_loss_terms(build_loss_operations(task, examples, net))
+        )
+        return apply_sample_weight(loss, examples)
 
     return {name: term(name) for name in names}

@@ -16,7 +16,7 @@ from nnspec.views.trace.flow import StepFlow
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.views.trace.plugin_layers import build_plugin_graphs
-from nnspec.views.trace.walkthrough import WHOLE, choose_limit
+from nnspec.views.trace.walkthrough import WHOLE, choose_most_units_to_show
 from nnspec.wording import visible
 
 DIGITS = 4
@@ -29,7 +29,7 @@ class LiveTrace:
         numbering, network = scene.numbering, scene.run.setup.task.network
         plugins = build_plugin_graphs(network, numbering)
         self._flow = StepFlow(scene.run.source, numbering, plugins, step)
-        self._write = Notation(DIGITS, choose_limit(network, WHOLE))
+        self._write = Notation(DIGITS, choose_most_units_to_show(network, WHOLE))
         self.step, self.row = step, 0
 
     @property
@@ -46,11 +46,11 @@ class LiveTrace:
         if len(step.rows) > 1:
             title += f", {self.row + 1:,} of {len(step.rows):,} in its batch"
         title += f", in epoch {step.epoch:,}" if step.epoch else ", forwards only"
-        marks = dict(self._list_highlights())
-        blocks = [_block_json(block, marks) for block in self._explain_row()]
+        marks = dict(self._list_symbol_highlights())
+        blocks = [_trace_block_to_json(block, marks) for block in self._write_out_current_row()]
         return {"title": title, "blocks": blocks, "last": self.is_at_last_row}
 
-    def _explain_row(self) -> Iterator[Block]:
+    def _write_out_current_row(self) -> Iterator[Block]:
         flow, limit = self._flow, self._write.limit
         network = flow.task.network
         if max(network.inputs, *network.sizes.values()) > limit:
@@ -65,7 +65,7 @@ class LiveTrace:
         else:
             yield Prose("The weights change after the batch's last row.")
 
-    def _list_highlights(self) -> Iterator[tuple[str, Json]]:
+    def _list_symbol_highlights(self) -> Iterator[tuple[str, Json]]:
         """Yields each symbol of the trace, with the unit and the weights to highlight for it."""
         numbering, limit = self._flow.numbering, self._write.limit
         for layer in numbering.layers:
@@ -76,12 +76,15 @@ class LiveTrace:
                     feeding = np.append(layer.weights[index, layer.columns(index)], biases).tolist()
                 yield f"net_{{{q}}}", {"unit": q, "places": feeding}
                 yield f"o_{{{q}}}", {"unit": q, "places": []}
-                yield f"δ_{{{q}}}", {"unit": q, "places": [at for at, _ in numbering.onward(q)]}
+                yield (
+                    f"δ_{{{q}}}",
+                    {"unit": q, "places": [at for at, _ in numbering.list_outgoing_weights(q)]},
+                )
             for weight in numbering.weights(layer, limit):
                 yield weight.symbol, {"places": [weight.place]}
 
 
-def _block_json(block: Block, marks: dict[str, Json]) -> Json:
+def _trace_block_to_json(block: Block, marks: dict[str, Json]) -> Json:
     match block:
         case Heading(_, text):
             return {"heading": visible(text)}
@@ -93,14 +96,14 @@ def _block_json(block: Block, marks: dict[str, Json]) -> Json:
             return {
                 "caption": visible(caption),
                 "formulas": list(map(split_subscripts, formulas)),
-                "lines": [_line_json(line, marks) for line in lines],
+                "lines": [_calculation_to_json(line, marks) for line in lines],
             }
         case Grid(caption, rows):
             grid = [list(map(split_subscripts, row)) for row in rows]
             return {"caption": visible(caption), "grid": grid}
 
 
-def _line_json(line: Calculation, marks: dict[str, Json]) -> Json:
+def _calculation_to_json(line: Calculation, marks: dict[str, Json]) -> Json:
     """Returns a line of the trace as JSON, with the unit and the weights that it highlights."""
     in_brackets = line.symbol.partition("(")[2].partition(")")[0]
     named = line.symbol, line.symbol.removeprefix("Δ"), in_brackets

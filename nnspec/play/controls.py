@@ -45,7 +45,7 @@ class Controls:
         """Returns what each control shows, by the control's name."""
         optimiser, arguments = self._read_optimiser()
         layers, train = self._read_hidden_layers(), self.run.plan.train if self.run else None
-        batch = self._read_setting("batch")
+        batch = self._read_train_setting("batch")
         is_full = isinstance(batch, Word) or (batch is None and train and train.batch is None)
         functions = {function for _, function in layers}
         return {
@@ -53,8 +53,12 @@ class Controls:
             "activation": functions.pop() if len(functions) == 1 else "",
             "optimiser": optimiser.name if optimiser else "",
             **{name: arguments.get(name) for name in ARGUMENTS},
-            "batch": "full" if is_full else _number_or(batch, train and train.batch),
-            "decay": _number_or(self._read_setting("decay"), train.decay if train else 0),
+            "batch": "full"
+            if is_full
+            else _get_finite_number_or_default(batch, train and train.batch),
+            "decay": _get_finite_number_or_default(
+                self._read_train_setting("decay"), train.decay if train else 0
+            ),
         }
 
     def set_control(self, name: str, value: Any, layer: int = 0) -> None:
@@ -62,17 +66,17 @@ class Controls:
         if self.editor.spec.first("candidate"):
             raise error("wrong-call", "the controls cannot change a spec that names candidates")
         earlier = self.editor.spec
-        self._write_out_recipe()
+        self._write_recipe_into_spec()
         if name == "layers":
-            self._set_depth(len(self._read_hidden_layers()) + (1 if value > 0 else -1))
+            self._set_hidden_layer_count(len(self._read_hidden_layers()) + (1 if value > 0 else -1))
         elif name == "units":
             self._write_default_layers()
-            self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
+            self.editor.replace(self._hidden_layer_statements[layer].values[0], spelt(value))
             self._remove_invalid_settings()
         elif name == "activation":
             self._write_default_layers()
-            for number in range(len(self._hidden_lines)):
-                self.editor.replace(self._hidden_lines[number].values[-1], spelt(value))
+            for number in range(len(self._hidden_layer_statements)):
+                self.editor.replace(self._hidden_layer_statements[number].values[-1], spelt(value))
         elif name == "optimiser":
             self._set_optimiser(value)
             self._remove_invalid_settings(_OF_UPDATES)
@@ -96,7 +100,7 @@ class Controls:
         while lines := self.editor.lines(block, *names):
             self.editor.remove(lines[0])
 
-    def set_weights(self, start: Floats, changed: Mapping[int, float]) -> None:
+    def write_starting_weights(self, start: Floats, changed: Mapping[int, float]) -> None:
         """Writes starting weights into the spec, for each layer whose weights have changed."""
         run, weights = self.run, start.astype(np.float64)
         assert run
@@ -119,7 +123,7 @@ class Controls:
             self._write_number_encoders(run)
         self._write_default_layers(with_output=network.output in layers)
         for layer in layers:
-            self._write_weights(run, layer, weights, differs)
+            self._write_layer_weights_into_spec(run, layer, weights, differs)
 
     def unset_weights(self, *others: str) -> None:
         """Removes the spec's written weights and biases, and layer settings named in `others`."""
@@ -128,23 +132,25 @@ class Controls:
             is_absent = line.values and isinstance(line.values[0], Word)  # `biases none`
             return line.keyword.key in ("weights", "biases", *others) and not is_absent
 
-        for number in range(len(self._layer_lines)):
-            while lines := list(filter(is_set, (layer := self._layer_lines[number]).block)):
+        for number in range(len(self._layer_statements)):
+            while lines := list(filter(is_set, (layer := self._layer_statements[number]).block)):
                 self._remove_setting(layer, lines[0])
 
     @property
     def has_explicit_weights(self) -> bool:
-        return any(x.keyword.key == "weights" for line in self._layer_lines for x in line.block)
+        return any(
+            x.keyword.key == "weights" for line in self._layer_statements for x in line.block
+        )
 
     @property
-    def _layer_lines(self) -> list[Statement]:
+    def _layer_statements(self) -> list[Statement]:
         return self.editor.lines("network", *LAYERS)
 
     @property
-    def _hidden_lines(self) -> list[Statement]:
+    def _hidden_layer_statements(self) -> list[Statement]:
         return [line for line in self.editor.lines("network", "hidden") if len(line.values) == 2]
 
-    def _read_setting(self, setting: str) -> Value | None:
+    def _read_train_setting(self, setting: str) -> Value | None:
         """Returns a setting of `train`, unless it is unstated or searched."""
         values = [value for line in self.editor.lines("train", setting) for value in line.values]
         return values[0] if values and not is_searched(values[0]) else None
@@ -153,13 +159,18 @@ class Controls:
         """Returns each hidden layer's units and transfer function."""
         dense = self.run.setup.task.network.dense[:-1] if self.run else ()
         planned = [(layer.size, layer.heads[0].name) for layer in dense]
-        if not self._layer_lines:
+        if not self._layer_statements:
             return planned
         layers = []
-        for number, line in enumerate(self._hidden_lines):
+        for number, line in enumerate(self._hidden_layer_statements):
             size, name = planned[number] if number < len(planned) else NEW_LAYER
             plugin = self._find_plugin("activation", line.values[1])
-            layers.append((int(_number_or(line.values[0], size)), plugin.name if plugin else name))
+            layers.append(
+                (
+                    int(_get_finite_number_or_default(line.values[0], size)),
+                    plugin.name if plugin else name,
+                )
+            )
         return layers
 
     def _find_plugin(self, kind: str, call: Value | None) -> Plugin | None:
@@ -168,18 +179,24 @@ class Controls:
 
     def _read_optimiser(self) -> tuple[Plugin | None, dict[str, float]]:
         """Returns the optimiser's plugin, with its rate and its momentum if it has them."""
-        call, planned = self._read_setting("optimiser"), self.run and self.run.plan.train.optimiser
+        call, planned = (
+            self._read_train_setting("optimiser"),
+            self.run and self.run.plan.train.optimiser,
+        )
         plugin = self._find_plugin("optimiser", call)
         plugin = plugin or (self.registry.find("optimiser", planned.name) if planned else None)
         if plugin is None:
             return None, {}
         is_planned = planned and planned.name == plugin.name
         known = plugin.defaults | (dict(planned.arguments) if planned and is_planned else {})
-        arguments, positions = dict(plugin.defaults if call else known), _positional_names(plugin)
+        arguments, positions = (
+            dict(plugin.defaults if call else known),
+            _list_positional_parameter_names(plugin),
+        )
         for index, given in enumerate(call.arguments if isinstance(call, Invocation) else ()):
             name = given.name.key if isinstance(given, Named) else positions.get(index, "")
             value = given.value if isinstance(given, Named) else given
-            arguments[name] = _number_or(value, known.get(name))
+            arguments[name] = _get_finite_number_or_default(value, known.get(name))
         return plugin, {k: x for k in ARGUMENTS if isinstance(x := arguments.get(k), int | float)}
 
     def _set_optimiser(self, name: str) -> None:
@@ -204,8 +221,8 @@ class Controls:
         plugin, arguments = self._read_optimiser()
         if plugin is None:
             raise error("wrong-call", "the spec has no optimiser", help="choose one first")
-        if call := self._read_setting("optimiser"):
-            places = {key: index for index, key in _positional_names(plugin).items()}
+        if call := self._read_train_setting("optimiser"):
+            places = {key: index for index, key in _list_positional_parameter_names(plugin).items()}
             self.editor.put_argument(call, name, spelt(value), places.get(name))
         else:
             planned = self.run.plan.train.optimiser if self.run else None
@@ -214,33 +231,37 @@ class Controls:
             arguments[name] = value
             self.editor.put("train", "optimiser", spelt_call(plugin.name, arguments))
 
-    def _set_depth(self, depth: int) -> None:
+    def _set_hidden_layer_count(self, depth: int) -> None:
         self._write_default_layers(with_output=depth == 0)
-        last = self._last_hidden_name
-        if len(lines := self._hidden_lines) > max(0, depth):
+        last = self._last_hidden_layer_name
+        if len(lines := self._hidden_layer_statements) > max(0, depth):
             self.editor.remove(lines[-1])
         elif lines and len(lines) < depth:
             self.editor.add_after(lines[-1], "hidden {} {}".format(*lines[-1].values))
         elif len(lines) < depth:
             self._add_layer("hidden {} {}".format(*NEW_LAYER))
         if lines:
-            self._rename_layer_source(last, self._last_hidden_name)
+            self._rename_layer_source(last, self._last_hidden_layer_name)
         self._remove_invalid_settings()
 
     @property
-    def _last_hidden_name(self) -> str:
-        lines = self._hidden_lines
-        return str(lines[-1].alias or f"hidden{len(lines)}") if lines else self._before_hidden
+    def _last_hidden_layer_name(self) -> str:
+        lines = self._hidden_layer_statements
+        return (
+            str(lines[-1].alias or f"hidden{len(lines)}")
+            if lines
+            else self._layer_name_before_hidden
+        )
 
     @property
-    def _before_hidden(self) -> str:
-        """Names the last of the plugins' layers that come before any hidden one, or the inputs."""
+    def _layer_name_before_hidden(self) -> str:
+        """The name of what feeds the first hidden layer: a leading plugin layer, or "input"."""
         layers = takewhile(lambda layer: layer.plugin, self.run.plan.layers if self.run else ())
         return ["input", *(layer.name for layer in layers)][-1]
 
     def _rename_layer_source(self, old: str, new: str) -> None:
-        for number in range(len(self._layer_lines)):
-            line = self._layer_lines[number]
+        for number in range(len(self._layer_statements)):
+            line = self._layer_statements[number]
             names = list(map(self.editor.text_of, line.sources))
             redirected = [new if name.lower() == old.lower() else name for name in names]
             if redirected != names:
@@ -255,7 +276,7 @@ class Controls:
                 had_weights = False
 
     def _find_invalid_setting(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
-        owners = [*self._layer_lines, *self.editor.spec.all("train")]
+        owners = [*self._layer_statements, *self.editor.spec.all("train")]
         settings = [(x, line) for x in owners for line in x.block if line.keyword.key in names]
         for fault in self._errors(self.editor.text) if settings else ():
             for owner, line in settings:
@@ -269,7 +290,7 @@ class Controls:
         else:
             self.editor.remove(line)
 
-    def _write_out_recipe(self) -> None:
+    def _write_recipe_into_spec(self) -> None:
         """Writes the displayed network's settings into the spec, if the recipe supplied them."""
         run, editor = self.run, self.editor
         if not (run and "recipe" in run.plan.defaults and run.compiled.text == editor.text):
@@ -292,7 +313,7 @@ class Controls:
             self.editor.add_to("network", line)
 
     def _write_default_layers(self, with_output: bool = False) -> None:
-        if not self._layer_lines:
+        if not self._layer_statements:
             for size, function in self._read_hidden_layers():
                 self._add_layer(f"hidden {size} {function}")
         if with_output and not self.editor.lines("network", "output"):
@@ -314,7 +335,9 @@ class Controls:
             given = {key: x for key, x in call.arguments.items() if x != defaults[key]}
             self.editor.add_to("encode", f"{columns}: {spelt_call(call.name, given)}")
 
-    def _write_weights(self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats) -> None:
+    def _write_layer_weights_into_spec(
+        self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats
+    ) -> None:
         network = run.setup.task.network
         number = network.layers.index(layer)
         planned, slots = run.plan.layers[number], network.parameters[layer.name]
@@ -325,7 +348,7 @@ class Controls:
                 if not (moved := slots[name].view(differs)).any():
                     continue
                 rounded = np.where(moved, rounded, stated)
-            line = self._layer_lines[number]
+            line = self._layer_statements[number]
             rows = ",\n ".join(map(spelt, rounded.tolist()))
             text = f"[{rows}]" if name == "weights" else spelt(rounded.tolist())
             if old := [x for x in line.block if x.keyword.key == name and x.values]:
@@ -351,9 +374,9 @@ def _list_setting_names(part: object, is_optimiser: bool = False) -> Iterator[st
         yield from _list_setting_names(child, is_optimiser)
 
 
-def _positional_names(plugin: Plugin) -> dict[int, str]:
+def _list_positional_parameter_names(plugin: Plugin) -> dict[int, str]:
     return dict(enumerate(x.name for x in plugin.parameters if x.positional))
 
 
-def _number_or(value: Value | None, otherwise: Any) -> Any:
+def _get_finite_number_or_default(value: Value | None, otherwise: Any) -> Any:
     return value.value if isinstance(value, Number) and math.isfinite(value.value) else otherwise

@@ -12,7 +12,7 @@ from pygments.token import STANDARD_TYPES
 from nnspec.diagnostics import error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.language.source import MAX_CHARACTERS, SpecText
-from nnspec.play.folder import Folder, safe_file_name
+from nnspec.play.folder import Folder, make_safe_file_name
 from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listed, shown
 
@@ -68,7 +68,7 @@ class Draft:
         return self.text == self.saved_text
 
 
-class Document:
+class OpenSpecsWithHistory:
     """The specs that one browser tab has opened, with their undo and redo history."""
 
     def __init__(self, version: SpecVersion, folder: Folder, is_file: bool) -> None:
@@ -92,9 +92,9 @@ class Document:
         drafts = dict.fromkeys([self.draft, *reversed(self._drafts)])
         return [SpecVersion(draft.text, draft.name) for draft in drafts if not draft.is_saved]
 
-    def copy(self) -> "Document":
+    def copy(self) -> "OpenSpecsWithHistory":
         """Returns a new document with the current spec, for another browser tab."""
-        copy = Document(self.version, self.folder, is_file=False)
+        copy = OpenSpecsWithHistory(self.version, self.folder, is_file=False)
         copy._command, copy.draft.files = self._command, dict(self.draft.files)
         copy.draft.saved_text = self.draft.saved_text
         return copy
@@ -133,7 +133,7 @@ class Document:
         """Saves the spec and any dropped data that it reads, and returns a notice for the page."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
         draft, text = self.draft, self.draft.text
-        if name not in draft.files and name != safe_file_name(name):
+        if name not in draft.files and name != make_safe_file_name(name):
             advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
             raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
         path = self.folder.home / name
@@ -143,7 +143,7 @@ class Document:
         if name not in draft.files and (path.exists() or path.is_symlink()):
             raise error("destination", f"{shown(name)} exists", help="choose another name")
         check_destination(path)
-        data = self.folder.keep_temporary_files(text)
+        data = self.folder.move_temporary_files_to_home(text)
         write_file(path, text)
         draft.name, draft.files[name] = name, text.encode()
         for alike in (other for other in self._drafts if other.text == text):

@@ -22,7 +22,7 @@ _OF_CELLS = {option.name for option in fields(CellOptions)}  # which suit a file
 
 
 @dataclass(frozen=True)
-class ReadAttempt:
+class DataReadAttempt:
     """The outcome of reading a `data` line: its reader, and its columns or its error."""
 
     call: Call | None
@@ -45,8 +45,10 @@ class DroppedFileRewriter:
         # Of two files with one name, the one that is missing is the one that was asked for.
         strings, spare = sorted(_list_quoted_strings(text), key=self._file_exists), []
         for dropped, name in files.items():
-            key = _file_name_key(dropped)
-            if alike := [string for string in strings if _file_name_key(unquote(string)) == key]:
+            key = _normalise_file_name(dropped)
+            if alike := [
+                string for string in strings if _normalise_file_name(unquote(string)) == key
+            ]:
                 text = self._swap_same_named_file(text, alike[0], name)
             else:
                 spare.append(dropped)
@@ -61,8 +63,8 @@ class DroppedFileRewriter:
         try:
             return SpecEditor(write_starter_spec(name, self.folder.home, self.registry))
         except SpecError as fault:
-            raise _dropped_file_error(
-                name, self._read_without_options(name).fault or fault.diagnostics[0]
+            raise _make_dropped_file_error(
+                name, self._try_reading_without_options(name).fault or fault.diagnostics[0]
             ) from None
 
     def _swap_same_named_file(self, text: str, string: str, name: str) -> str:
@@ -70,34 +72,37 @@ class DroppedFileRewriter:
         if string == find_data_path(text):
             if changed := self._swap_data_file(text, name):
                 return changed
-            if fault := self._read(_find_data_line(swapped)).fault:
-                raise _dropped_file_error(name, fault)
+            if fault := self._try_reading_data_line(_find_data_line(swapped)).fault:
+                raise _make_dropped_file_error(name, fault)
             return swapped
         # The file may need the spec's options, so a fault counts only if the spec meets it too.
-        fault = self._read_without_options(name).fault
+        fault = self._try_reading_without_options(name).fault
         if fault and any(other.message == fault.message for other in self.session.errors(swapped)):
-            raise _dropped_file_error(name, fault)
+            raise _make_dropped_file_error(name, fault)
         return swapped
 
     def _swap_data_file(self, text: str, name: str) -> str | None:
         """Returns the spec with its `data` line reading this file, or None if it does not fit."""
         if not (old := _find_data_line(text)):
             return None
-        path, earlier = find_data_path(text), self._read(old)
+        path, earlier = find_data_path(text), self._try_reading_data_line(old)
         for line in self._propose_data_lines(old, path, name):
-            if (reading := self._read(line)).fault:
+            if (reading := self._try_reading_data_line(line)).fault:
                 continue
             editor = SpecEditor(text)
             editor.replace(next(x for x in editor.spec.statements if x.keyword.key == "data"), line)
             has_same_columns = reading.columns == earlier.columns
-            if has_same_columns or (path and self._suits_new_file(editor.text, earlier)):
+            if has_same_columns or (path and self._spec_suits_dropped_file(editor.text, earlier)):
                 if path and line != old.replace(path, as_string(name)):
                     self.remarks.append(f"The file needs another line than `{brief(old, 200)}`.")
                 return editor.text
         return None
 
-    def _suits_new_file(self, text: str, earlier: ReadAttempt) -> bool:
-        """Tells whether `text` compiles or, if the old file was unreadable, finds its columns."""
+    def _spec_suits_dropped_file(self, text: str, earlier: DataReadAttempt) -> bool:
+        """Tells whether the spec's text works with the dropped file.
+
+        It must compile. If the earlier file was unreadable, it need only find all its columns.
+        """
         codes = {diagnostic.code for diagnostic in self.session.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
 
@@ -105,7 +110,7 @@ class DroppedFileRewriter:
         """Yields `data` lines that may read the file `name`, those most like `old` first."""
         if path:
             yield (swapped := old.replace(path, as_string(name)))
-            if call := self._read(swapped).call:
+            if call := self._try_reading_data_line(swapped).call:
                 options = {**call.arguments, "path": unquote(path)}
                 of_cells = {key: options[key] for key in options if key in _OF_CELLS}
                 for like in (Call(call.name, options), Call(call.name, of_cells)):
@@ -115,14 +120,14 @@ class DroppedFileRewriter:
         with suppress(SpecError):
             yield _find_data_line(write_starter_spec(name, self.folder.home, self.registry))
 
-    def _read(self, line: str) -> ReadAttempt:
+    def _try_reading_data_line(self, line: str) -> DataReadAttempt:
         source = read_source(parse(line), self.folder.home, self.registry, self.session.memo)
         fault = next((x for x in source.diagnostics if x.severity == "error"), None)
         columns = frozenset(map(loosely, source.table.names if source.table is not None else ()))
-        return ReadAttempt(source.reader, columns, fault)
+        return DataReadAttempt(source.reader, columns, fault)
 
-    def _read_without_options(self, name: str) -> ReadAttempt:
-        return self._read(f"data {as_string(name)}")
+    def _try_reading_without_options(self, name: str) -> DataReadAttempt:
+        return self._try_reading_data_line(f"data {as_string(name)}")
 
     def _file_exists(self, string: str) -> bool:
         return self.folder.find(unquote(string)) is not None
@@ -149,11 +154,11 @@ def _list_quoted_strings(text: str) -> list[str]:
     return [token for kind, token in loose_tokens(text) if kind == "STRING"]
 
 
-def _file_name_key(path: str) -> str:
+def _normalise_file_name(path: str) -> str:
     return tidy(PureWindowsPath(path).name).casefold()
 
 
-def _dropped_file_error(name: str, fault: Diagnostic) -> SpecError:
+def _make_dropped_file_error(name: str, fault: Diagnostic) -> SpecError:
     span = fault.span
     line = f", line {span.line:,}" if span and span.line and span.file.endswith(name) else ""
     message = f"the spec is unchanged, for a fault in {shown(name)}{line}: {fault.message}"

@@ -23,7 +23,10 @@ _UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 @dataclass(frozen=True)
 class Folder:
-    """The folders that the live page may read: the working, the spec's and a temporary one."""
+    """Finds and copies the files that the live page may read.
+
+    They lie in the working folder, the spec's folder or a temporary folder.
+    """
 
     root: Path  # in which the command was started; nothing outside it is read
     home: Path  # the spec's own, from which its names start and in which it is saved
@@ -41,7 +44,7 @@ class Folder:
         message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
 
-    def copy_to_temporary(self, source: Path, name: str) -> str:
+    def copy_to_temporary_folder(self, source: Path, name: str) -> str:
         """Copies a file to the temporary folder, and returns its name, numbered if it is taken."""
         stem, dot, endings = name.partition(".")
         for number in count(1):
@@ -59,15 +62,15 @@ class Folder:
         """Returns a bundled example's text, and copies its data to the temporary folder."""
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
-        for data in find_strings(text) & {file.name for file in path.parent.iterdir()}:
-            copy = self.copy_to_temporary(path.parent / data, data)
+        for data in find_quoted_strings(text) & {file.name for file in path.parent.iterdir()}:
+            copy = self.copy_to_temporary_folder(path.parent / data, data)
             text = text.replace(as_string(data), as_string(copy))
         return text
 
-    def keep_temporary_files(self, text: str) -> list[str]:
+    def move_temporary_files_to_home(self, text: str) -> list[str]:
         """Moves a spec's temporary data files to its folder, and returns the new files' names."""
         written = []
-        for name in sorted(self._temporary_file_names & find_strings(text)):
+        for name in sorted(self._temporary_file_names & find_quoted_strings(text)):
             waiting, place = self.tray / name, self.home / name
             if not place.exists():
                 with replacing(place) as draft:
@@ -87,9 +90,9 @@ class Folder:
                 return path
         return None
 
-    def copy_data(self, text: str, destination: Path) -> None:
+    def copy_spec_data_files(self, text: str, destination: Path) -> None:
         """Copies the files that a spec names, so that it finds them from another folder."""
-        for name in find_strings(text):
+        for name in find_quoted_strings(text):
             source = self.find(name)
             if source and source.is_file() and source.stat().st_size <= MOST_COPIED_BYTES:
                 place = (destination / name).resolve()
@@ -105,12 +108,12 @@ class Folder:
         return {file.name for file in self.tray.iterdir()}
 
 
-def find_strings(text: str) -> set[str]:
+def find_quoted_strings(text: str) -> set[str]:
     """Returns the contents of a spec's quoted strings, even if the spec does not parse."""
     return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
 
 
-def safe_file_name(name: str) -> str:
+def make_safe_file_name(name: str) -> str:
     """Returns the name with unsafe characters replaced, and shortened in the middle if long."""
     name = _UNSAFE.sub("_", name)
     if len(name.encode()) <= LONGEST_NAME:

@@ -50,26 +50,35 @@ class ViewSelection:
     def choose(self, menu: str, index: int) -> None:
         if not self._options:
             return
-        self.shown[menu] = index if index in range(self._menu_size(menu)) else 0
+        self.shown[menu] = index if index in range(self._count_menu_options(menu)) else 0
         self._starts_afresh |= menu == "candidate"
-        self.pin_choice(menu)
+        self.pin_menu_choice(menu)
 
-    def pin_choice(self, menu: str) -> None:
-        """Keeps a menu at its present choice when the spec changes, if it has several options."""
-        if self._options and self._menu_size(menu) > 1:
+    def pin_menu_choice(self, menu: str) -> None:
+        """Marks a menu's current option as the user's choice, so that it survives spec edits.
+
+        A menu with only one option is left alone.
+        """
+        if self._options and self._count_menu_options(menu) > 1:
             self._chosen.add(menu)
 
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
         """Returns the run to show, which continues the `earlier` run's training where it can."""
-        self._replace_candidates(list(islice(_list_candidates(compiled), MOST_CANDIDATES)))
+        self._replace_candidate_options(
+            list(islice(_list_candidate_options(compiled), MOST_CANDIDATES))
+        )
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_continue_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
         recalls = goes_on and has_same_rows  # so that moving a slider trains nothing else
-        self._show_kept("candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on)
-        self._show_kept("restart", rehearsals.kept_restart(compiled, self._plan, recalls), goes_on)
-        self._show_kept("target", None, goes_on)
+        self._default_menu_to_kept_option(
+            "candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on
+        )
+        self._default_menu_to_kept_option(
+            "restart", rehearsals.kept_restart(compiled, self._plan, recalls), goes_on
+        )
+        self._default_menu_to_kept_option("target", None, goes_on)
         run = LiveRun(compiled, self._plan, self.shown["restart"])
         if earlier:
             run.continue_from(earlier)
@@ -77,7 +86,10 @@ class ViewSelection:
 
     def menus_json(self) -> Json:
         """Packs each menu's options, as pairs of an index and a text, and the index in view."""
-        restarts = {*range(min(self._menu_size("restart"), MOST_RESTARTS)), self.shown["restart"]}
+        restarts = {
+            *range(min(self._count_menu_options("restart"), MOST_RESTARTS)),
+            self.shown["restart"],
+        }
         names = {
             "candidate": dict(enumerate(option.name for option in self._options)),
             "restart": {number: f"restart {number}" for number in sorted(restarts)},
@@ -94,7 +106,9 @@ class ViewSelection:
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
-        if difference := self._explain_if_not_kept(run) or _explain_difference_from_cli(run):
+        if difference := self._explain_if_network_not_kept(run) or _explain_difference_from_cli(
+            run
+        ):
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = _judge_expectations(run)
@@ -109,7 +123,7 @@ class ViewSelection:
             sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
         return sentences, False
 
-    def _explain_if_not_kept(self, run: LiveRun) -> str | None:
+    def _explain_if_network_not_kept(self, run: LiveRun) -> str | None:
         """Returns a sentence if the network shown may not be the model that `nnspec run` keeps."""
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
@@ -130,12 +144,12 @@ class ViewSelection:
     def _plan(self) -> Plan:
         return self._options[self.shown["candidate"]].plan
 
-    def _menu_size(self, menu: str) -> int:
+    def _count_menu_options(self, menu: str) -> int:
         if menu == "candidate":
             return len(self._options)
         return self._plan.train.restarts if menu == "restart" else len(self._plan.targets)
 
-    def _replace_candidates(self, options: list[CandidateOption]) -> None:
+    def _replace_candidate_options(self, options: list[CandidateOption]) -> None:
         """Replaces the menu's candidates, and selects the one most like that shown before."""
         place = self.shown["candidate"]
         viewed = self._options[place].settings if place in range(len(self._options)) else {}
@@ -145,16 +159,16 @@ class ViewSelection:
 
         self._options, self.shown["candidate"] = options, max(range(len(options)), key=likeness)
 
-    def _show_kept(self, menu: str, kept: int | None, goes_on: bool) -> None:
+    def _default_menu_to_kept_option(self, menu: str, kept: int | None, goes_on: bool) -> None:
         self._kept[menu] = kept
-        if self.shown[menu] not in range(self._menu_size(menu)):
+        if self.shown[menu] not in range(self._count_menu_options(menu)):
             self.shown[menu] = 0
             self._chosen.discard(menu)
         if menu not in self._chosen and not goes_on:
             self.shown[menu] = kept or 0
 
 
-def _list_candidates(compiled: Compiled) -> Iterator[CandidateOption]:
+def _list_candidate_options(compiled: Compiled) -> Iterator[CandidateOption]:
     """Yields the candidates that the spec trains. A searched range gives only its two ends."""
     space = compiled.search
     if space is None:

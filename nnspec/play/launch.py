@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnspec.play.document import START, Document, SpecVersion
-from nnspec.play.folder import Folder, safe_file_name
+from nnspec.play.document import START, OpenSpecsWithHistory, SpecVersion
+from nnspec.play.folder import Folder, make_safe_file_name
 from nnspec.play.relay import BrowserTabs
 from nnspec.play.worker import Worker, handling_exit_signals
 from nnspec.support import examples
@@ -29,7 +29,7 @@ def launch(
 
         load_registry(plugins)  # so that a broken one is an error of the command
     with ExitStack() as stack:
-        stack.enter_context(handling_exit_signals(_raise_interrupt))
+        stack.enter_context(handling_exit_signals(_raise_keyboard_interrupt))
         is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
@@ -37,13 +37,13 @@ def launch(
         worker = stack.enter_context(closing(Worker(folder, plugins)))
         for module in ("starlette", "uvicorn", "websockets"):
             require(module, "play", "the live page")
-        from nnspec.play.server import PageServer, listen_on
+        from nnspec.play.server import PageServer, open_listening_socket
 
-        document = Document(_read_initial_spec(spec, folder, is_file), folder, is_file)
+        document = OpenSpecsWithHistory(_read_initial_spec(spec, folder, is_file), folder, is_file)
         tabs = BrowserTabs(document, worker)
         stack.callback(_back_up_unsaved_specs, tabs, tell)
         stack.callback(tabs.close)
-        yield PageServer(tabs, stack.enter_context(listen_on(port)))
+        yield PageServer(tabs, stack.enter_context(open_listening_socket(port)))
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def write_redirect_page(address: str) -> Iterator[str]:
         yield page.as_uri()
 
 
-def _raise_interrupt() -> None:
+def _raise_keyboard_interrupt() -> None:
     raise KeyboardInterrupt
 
 
@@ -76,7 +76,7 @@ def _back_up_unsaved_specs(tabs: BrowserTabs, tell: Callable[[str], None]) -> No
     documents = (relay.document for relay in reversed(tabs.relays))
     spares = {}
     for text, name in dict.fromkeys(x for document in documents for x in document.unsaved_specs):
-        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), safe_file_name(name) or "play.nn")
+        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), make_safe_file_name(name) or "play.nn")
         write_file(spare, text)
         spares[spare] = text
     # All is written before anything is said, since the terminal may have closed.
@@ -84,7 +84,7 @@ def _back_up_unsaved_specs(tabs: BrowserTabs, tell: Callable[[str], None]) -> No
     for spare, text in spares.items():
         lines.append(f"{'another' if lines else 'the'} spec was not saved, so it is in {spare}")
         try:
-            tabs.folder.copy_data(text, spare.parent)
+            tabs.folder.copy_spec_data_files(text, spare.parent)
         except OSError as fault:
             lines.append(f"its data could not be put beside it: {fault.strerror}")
     for line in lines:

@@ -18,19 +18,19 @@ class Message(NamedTuple):
     text: str
 
 
-def message(kind: str, content: object) -> Message:
+def make_message(kind: str, content: object) -> Message:
     return Message(kind, json.dumps({"kind": kind, "content": content}, allow_nan=False))
 
 
-def content_of(sent: Message) -> Any:
+def parse_message_content(sent: Message) -> Any:
     return json.loads(sent.text)["content"]
 
 
-def notice(text: str, is_fault: bool = False) -> Message:
-    return message("notice", {"text": text, "fault": is_fault})
+def make_notice_message(text: str, is_fault: bool = False) -> Message:
+    return make_message("notice", {"text": text, "fault": is_fault})
 
 
-def error_sentence(fault: SpecError) -> str:
+def format_error_as_sentence(fault: SpecError) -> str:
     """Returns an error and its help as one sentence for the page."""
     diagnostic = fault.diagnostics[0]
     text = visible("; ".join(filter(None, [diagnostic.message, diagnostic.help])))

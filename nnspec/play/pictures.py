@@ -20,15 +20,15 @@ from nnspec.play.messages import Json
 from nnspec.table.numerals import spell
 from nnspec.training.live import LiveRun
 from nnspec.views import regions
-from nnspec.views.convolution import MOST_LAYERS, show_feature_maps, show_kernels
+from nnspec.views.convolution import MOST_LAYERS, make_feature_map_galleries, make_kernel_gallery
 from nnspec.views.galleries import Gallery
 from nnspec.views.images import ImageWeights
-from nnspec.views.inputs import ImageInputs, column_from_axis, sample_rows
+from nnspec.views.inputs import ImageInputs, make_column_from_positions, sample_rows
 from nnspec.views.maths import split_subscripts
 from nnspec.views.numbering import NumberedDense, Numbering
-from nnspec.views.plots import Limits, pad_limits
+from nnspec.views.plots import Limits, find_padded_axis_limits
 from nnspec.views.regions import InputSpace
-from nnspec.views.surface import TrainingSample, contour_levels, find_xy_limits
+from nnspec.views.surface import TrainingSample, choose_contour_levels, find_xy_limits
 from nnspec.views.text import label
 
 GRID, FEWEST_CELLS, LINE, SURFACE_GRID = 100, 24, 240, 72  # points along each axis
@@ -40,12 +40,12 @@ MOST_CHANNELS, MOST_UNITS_BESIDE_MAPS = 6, 16  # that a column shows, in a convo
 THUMBNAIL, THUMBNAIL_ROWS = 24, 48  # points along each axis; rows, where there are no axes
 
 
-def pack_floats(values: Any) -> Json:
+def pack_floats_as_base64(values: Any) -> Json:
     """Returns an array as flat float32 values in base64, which unlike JSON can hold NaN."""
     return {"floats": b64encode(np.asarray(values, "<f4").tobytes()).decode()}
 
 
-def pack_shades(values: Any) -> Json:
+def pack_shades_as_bytes(values: Any) -> Json:
     """Packs values from −1 to 1 as bytes from −127 to 127. NaN is −128."""
     steps = np.where(np.isnan(values), -128, np.rint(127 * np.clip(values, -1, 1)))
     return {"shades": b64encode(steps.astype(np.int8).tobytes()).decode()}
@@ -55,7 +55,7 @@ def pack_gallery(gallery: Gallery) -> Json:
     count, height, width, channels = gallery.pictures.shape
     shape = {"count": count, "height": height, "width": width, "channels": channels}
     look = {"scale": gallery.scale, "isSignal": gallery.is_signal, "across": gallery.across}
-    return shape | look | {"values": pack_shades(gallery.pictures)}
+    return shape | look | {"values": pack_shades_as_bytes(gallery.pictures)}
 
 
 class LivePredictor:
@@ -75,35 +75,46 @@ class LivePredictor:
         return read_answers(self._runner(self._columns, None, weights), self._decoded)[0]
 
 
-class LiveRegions:
+class LiveInputSpacePlot:
     """A plot of the network's predictions: a curve over one input, or regions over two."""
 
-    def __init__(self, run: LiveRun, target: int, earlier: "LiveRegions | None") -> None:
+    def __init__(self, run: LiveRun, target: int, earlier: "LiveInputSpacePlot | None") -> None:
         """Keeps the `earlier` picture's axes if they fit, so that a new point moves no others."""
         encoding, self.target = run.setup.encoding, run.setup.encoding.targets[target]
-        self.space = InputSpace.around(encoding, run.source.table, run.parts)
+        self.space = InputSpace.from_sampled_rows(encoding, run.source.table, run.parts)
         self._actual = self.space.actual[:, target]
-        self._range = (-0.1, 1.1) if self.target.classes else pad_limits(self._actual, 0.15)
+        self._range = (
+            (-0.1, 1.1) if self.target.classes else find_padded_axis_limits(self._actual, 0.15)
+        )
         if earlier and self._can_reuse_axes_of(earlier):
             self.space = replace(self.space, limits=earlier.space.limits)
             self._range = earlier._range
         affordable = int(np.sqrt(MULTIPLICATIONS / run.setup.task.network.weight_count))
-        self._count = int(np.clip(affordable, FEWEST_CELLS, GRID)) if self.space.is_plane else LINE
+        self._count = (
+            int(np.clip(affordable, FEWEST_CELLS, GRID)) if self.space.has_two_inputs else LINE
+        )
         grid = encoding.raw.read(self.space.grid(self._count), None)
         self._answer = LivePredictor(run, target, encoding.units, grid)
-        self._curves = regions.classes_to_plot(self.target)[: regions.MOST_CURVES]
+        self._curves = regions.choose_classes_to_plot(self.target)[: regions.MOST_CURVES]
 
-    def place_rows(self, places: Floats, actual: Floats) -> Floats:
+    def find_row_plot_positions(self, places: Floats, actual: Floats) -> Floats:
         """Returns the x and y at which each row is drawn, given its inputs and its actual value."""
-        heights = regions.actual_y_values(self.target, actual)
-        return places if self.space.is_plane else np.column_stack([places, heights])
+        heights = regions.get_actual_y_values(self.target, actual)
+        return places if self.space.has_two_inputs else np.column_stack([places, heights])
 
     def row_from_click(self, x: float, y: float, number: int) -> dict[str, str]:
         """Returns the cells, by column, of the row that a click at (x, y) adds to the data."""
         axes = zip(self.space.fields, (x, y), self.space.limits, strict=False)
-        columns = [column_from_axis(x, np.array([_round_click(at, ends)])) for x, at, ends in axes]
+        columns = [
+            make_column_from_positions(x, np.array([_round_click_coordinate(at, ends)]))
+            for x, at, ends in axes
+        ]
         classes = self.target.classes
-        actual = classes[number % len(classes)] if classes else spell(_round_click(y, self._range))
+        actual = (
+            classes[number % len(classes)]
+            if classes
+            else spell(_round_click_coordinate(y, self._range))
+        )
         return {column.name: column.texts()[0] for column in columns} | {self.target.name: actual}
 
     def pack(self) -> Json:
@@ -120,27 +131,37 @@ class LiveRegions:
             "axes": axes,
             "range": self._range,
             "count": self._count,
-            "places": list(map(pack_floats, self.place_rows(self.space.places, self._actual).T)),
-            "actual": pack_floats(self._actual),
-            "heldOut": pack_shades(self.space.is_held_out),
+            "places": list(
+                map(
+                    pack_floats_as_base64,
+                    self.find_row_plot_positions(self.space.places, self._actual).T,
+                )
+            ),
+            "actual": pack_floats_as_base64(self._actual),
+            "heldOut": pack_shades_as_bytes(self.space.is_held_out),
             "curves": self._curves,
         }
 
     def pack_frame(self, weights: Floats) -> Json:
         answer, (low, high) = self._answer(weights), self._range
-        if not self.space.is_plane:
-            curves = pack_floats(regions.curve_y_values(answer)[:, self._curves].T)
-            return {"curves": curves, "level": regions.name_y_axis(self.target, answer)}
+        if not self.space.has_two_inputs:
+            curves = pack_floats_as_base64(
+                regions.get_predicted_y_values(answer)[:, self._curves].T
+            )
+            return {"curves": curves, "level": regions.make_y_axis_title(self.target, answer)}
         if answer.confidence is None:
-            return {"values": pack_shades(2 * (answer.value - low) / (high - low) - 1)}
-        return {"classes": pack_floats(answer.value), "confidence": pack_floats(answer.confidence)}
+            return {"values": pack_shades_as_bytes(2 * (answer.value - low) / (high - low) - 1)}
+        return {
+            "classes": pack_floats_as_base64(answer.value),
+            "confidence": pack_floats_as_base64(answer.confidence),
+        }
 
-    def _can_reuse_axes_of(self, earlier: "LiveRegions") -> bool:
+    def _can_reuse_axes_of(self, earlier: "LiveInputSpacePlot") -> bool:
         def suits(places: Floats, limits: Limits) -> bool:
             low, high = np.nanmin(places), np.nanmax(places)
             return bool(limits[0] <= low <= high <= limits[1] and high - low > 0.5 * np.ptp(limits))
 
-        def identify(picture: LiveRegions) -> object:
+        def identify(picture: LiveInputSpacePlot) -> object:
             axes = [(field.name, field.categories) for field in picture.space.fields]
             return axes, picture.target.name, picture.target.kind
 
@@ -151,7 +172,7 @@ class LiveRegions:
         )
 
 
-def _round_click(place: float, limits: Limits) -> float:
+def _round_click_coordinate(place: float, limits: Limits) -> float:
     return round(place, 2 - math.floor(math.log10(limits[1] - limits[0])))
 
 
@@ -165,7 +186,10 @@ def loss_surface_json(run: LiveRun, numbering: Numbering, earlier: Json | None) 
         names = (numbering.weight(place).name for place in places)
         axes = [{"name": name, "ends": ends} for name, ends in zip(names, limits, strict=True)]
         losses = sample.measure_loss_grid(weights, limits, SURFACE_GRID)
-        heights = {"losses": pack_floats(losses), "levels": pack_floats(contour_levels(losses))}
+        heights = {
+            "losses": pack_floats_as_base64(losses),
+            "levels": pack_floats_as_base64(choose_contour_levels(losses)),
+        }
         return {"axes": axes, "places": places, "count": SURFACE_GRID, **heights}
 
     if earlier:
@@ -184,10 +208,13 @@ class LiveScatterPlot:
         self._answer = LivePredictor.of_examples(run, target, examples)
 
     def pack(self) -> Json:
-        return {"actual": pack_floats(self._actual), "ends": pad_limits(self._actual, 0.1)}
+        return {
+            "actual": pack_floats_as_base64(self._actual),
+            "ends": find_padded_axis_limits(self._actual, 0.1),
+        }
 
     def pack_frame(self, weights: Floats) -> Json:
-        return {"predicted": pack_floats(self._answer(weights).value)}
+        return {"predicted": pack_floats_as_base64(self._answer(weights).value)}
 
 
 class LiveImages:
@@ -202,17 +229,17 @@ class LiveImages:
     def pack(self) -> Json:
         return {
             "pixels": pack_gallery(self._image.show(self._image.read(self._rows))),
-            "actual": pack_floats(self._actual),
+            "actual": pack_floats_as_base64(self._actual),
             "ofUnits": bool(self._filters and isinstance(self._filters.layer, NumberedDense)),
             "layer": self._filters and label(self._filters.layer.name),
         }
 
     def pack_frame(self, weights: Floats) -> Json:
         filters = self._filters and pack_gallery(self._filters.show(weights))
-        return {"predicted": pack_floats(self._answer(weights).value), "filters": filters}
+        return {"predicted": pack_floats_as_base64(self._answer(weights).value), "filters": filters}
 
 
-class LiveLayers:
+class LiveConvolutionLayers:
     """A convolutional network's kernels, and its feature maps for the first of the sample rows."""
 
     def __init__(self, run: LiveRun, numbering: Numbering) -> None:
@@ -221,26 +248,28 @@ class LiveLayers:
         self._columns = run.setup.examples.transposed_at(row)
         activity, shown = network.forward(run.setup.inputs), network.picture_layers[:MOST_LAYERS]
         self._runner = Runner({layer.name: activity[layer.name].output for layer in shown})
-        having = [x for x in numbering.layers if show_kernels(network, x, run.first_weights)]
+        having = [x for x in numbering.layers if make_kernel_gallery(network, x, run.first_weights)]
         self._convolutions = having[:MOST_LAYERS]
 
     def pack(self) -> Json:
         return {"hasKernels": bool(self._convolutions)}
 
     def pack_frame(self, weights: Floats) -> Json:
-        kernels = {x.name: show_kernels(self._network, x, weights) for x in self._convolutions}
-        maps = self.pack_maps(self._runner(self._columns, None, weights))
-        return {"kernels": self._pack_named(kernels), "maps": maps}
+        kernels = {
+            x.name: make_kernel_gallery(self._network, x, weights) for x in self._convolutions
+        }
+        maps = self.pack_feature_maps(self._runner(self._columns, None, weights))
+        return {"kernels": self._pack_named_galleries(kernels), "maps": maps}
 
-    def pack_maps(self, outputs: Mapping[str, Floats]) -> list[Json]:
+    def pack_feature_maps(self, outputs: Mapping[str, Floats]) -> list[Json]:
         """Packs the feature maps of one row, given its outputs by layer."""
-        return self._pack_named(show_feature_maps(self._network, outputs))
+        return self._pack_named_galleries(make_feature_map_galleries(self._network, outputs))
 
-    def _pack_named(self, galleries: Mapping[str, Gallery | None]) -> list[Json]:
+    def _pack_named_galleries(self, galleries: Mapping[str, Gallery | None]) -> list[Json]:
         return [{"name": label(name), **pack_gallery(x)} for name, x in galleries.items() if x]
 
 
-class LiveDiagram:
+class LiveNetworkDiagram:
     """The network diagram, with each layer's first few units numbered as in the trace.
 
     A layer of feature maps is a block of its first channels, from which no edge is drawn.
@@ -271,7 +300,7 @@ class LiveDiagram:
         self._kind, self._classes = "rows", np.empty(0)
         self._columns: Mapping[str, Columns]
         if space:
-            self._kind, inputs = "plane" if space.is_plane else "curve", setup.encoding.units
+            self._kind, inputs = "plane" if space.has_two_inputs else "curve", setup.encoding.units
             self._columns = setup.encoding.raw.read(space.grid(THUMBNAIL), None)
         else:
             examples = sample_rows(setup.examples.of_rows(run.rows.train), THUMBNAIL_ROWS)
@@ -305,15 +334,18 @@ class LiveDiagram:
         return {
             "columns": columns,
             "thumbnails": self._kind,
-            "classes": pack_floats(self._classes),
+            "classes": pack_floats_as_base64(self._classes),
             "sources": self._sources.tolist(),
             "ends": self._ends.tolist(),
             "places": self.places.tolist(),
-            "frozen": pack_shades(~self._free[self.places]),
+            "frozen": pack_shades_as_bytes(~self._free[self.places]),
             "symbols": [split_subscripts(numbering.weight(place).symbol) for place in self.places],
         }
 
     def pack_frame(self, weights: Floats) -> Json:
         outputs = np.vstack(list(self._runner(self._columns, None, weights).values()))
         thumbnails = outputs / np.maximum(1, np.abs(outputs).max(axis=1, keepdims=True))
-        return {"weights": pack_floats(weights[self.places]), "thumbnails": pack_shades(thumbnails)}
+        return {
+            "weights": pack_floats_as_base64(weights[self.places]),
+            "thumbnails": pack_shades_as_bytes(thumbnails),
+        }

@@ -22,7 +22,14 @@ from nnspec.play.document import SpecVersion
 from nnspec.play.dropping import DroppedFileRewriter, find_data_path
 from nnspec.play.folder import Folder
 from nnspec.play.following import MENUS, ViewSelection
-from nnspec.play.messages import Command, Json, Message, error_sentence, message, notice
+from nnspec.play.messages import (
+    Command,
+    Json,
+    Message,
+    format_error_as_sentence,
+    make_message,
+    make_notice_message,
+)
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
 from nnspec.training.live import LiveRun
@@ -56,35 +63,35 @@ class WorkerLoop:
     def serve(self, commands: "SimpleQueue[Command]") -> None:
         while True:
             with suppress(Empty):
-                self.obey(commands.get(timeout=self._seconds_until_due))
+                self.obey(commands.get(timeout=self._seconds_until_next_epoch))
                 for _ in range(commands.qsize()):  # a burst of changes is compiled only once
                     self.obey(commands.get())
             self.work()
 
     def obey(self, command: Command) -> None:
         if command["do"] == "confirm":  # that all the commands before it have been obeyed
-            self._send(message("confirmed", None))
+            self._send(make_message("confirmed", None))
             return
-        with self._reporting_errors(is_command=True):
+        with self._show_errors_on_page(is_command=True):
             self._dragged, self._needs_frame = {}, True
-            if not self._try_spec_command(command):
+            if not self._try_spec_editing_command(command):
                 self._is_held &= command["do"] in ("speed", "pause")
-                self._compile()
+                self._compile_current_spec()
                 self._handle_run_command(command)
                 self._is_stale |= command["do"] in ("play", "reset") and self.session.is_outdated
 
     def work(self) -> None:
         """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
-        with self._reporting_errors(is_command=False):
-            self._compile()
+        with self._show_errors_on_page(is_command=False):
+            self._compile_current_spec()
             if self._is_training and self.session.run:
-                self._train(self.session.run)
+                self._train_due_epochs(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
-                self._send_frame(self.session.scene)
-        with self._reporting_errors(is_command=False):
-            self._send(message("state", self._training_state_json()))
+                self._send_frame_to_page(self.session.scene)
+        with self._show_errors_on_page(is_command=False):
+            self._send(make_message("state", self._training_state_json()))
 
-    def _try_spec_command(self, command: Command) -> bool:
+    def _try_spec_editing_command(self, command: Command) -> bool:
         """Carries out a command if it changes the spec, and returns whether it did."""
         session, folder = self.session, self.session.folder
         was_sliding, self._is_sliding = self._is_sliding, False
@@ -96,22 +103,24 @@ class WorkerLoop:
             case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
                 layer, self._is_sliding = command.get("layer", 0), name in ARGUMENTS
                 if not (was_sliding and self._is_sliding):
-                    self._compile()  # what the text leaves unstated is taken from its run
-                session.following.pin_choice("candidate")
+                    self._compile_current_spec()  # its run supplies what the text leaves unstated
+                session.following.pin_menu_choice("candidate")
                 move = partial(Controls.set_control, name=name, value=value, layer=layer)
-                self._rewrite(move, "control", gesture=f"{name}{layer}")
+                self._rewrite_spec_and_report(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.list_examples():
                 session.version = SpecVersion(folder.load_example(name), name)
                 session.following = ViewSelection()
-                self._report_rewrite("example")
+                self._send_rewritten_spec("example")
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
-                self._rewrite(partial(data.use_generated_data, name=name, folder=folder), "data")
+                self._rewrite_spec_and_report(
+                    partial(data.use_generated_data, name=name, folder=folder), "data"
+                )
             case {"do": "files", "files": dict(files), "withSpec": bool(has_spec)}:
                 names = {dropped: str(name) for dropped, name in files.items()}
                 self._use_dropped_files(names, has_spec)
             case {"do": "unset"}:
-                self._rewrite(Controls.unset_weights, "weights")
+                self._rewrite_spec_and_report(Controls.unset_weights, "weights")
             case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
                 session.following.choose(menu, index)
                 self._is_stale = True
@@ -141,23 +150,23 @@ class WorkerLoop:
                 self.is_playing = False
                 self._trace_next_row(scene, to_update=stride == "batch")
             case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
-                self._require_undiverged(run)
+                self._raise_if_run_diverged(run)
                 self._dragged = self._map_weights_by_index([place], [value])
             case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
                 if not command.get("afresh"):
-                    self._require_undiverged(run)
+                    self._raise_if_run_diverged(run)
                 start = run.first_weights if command.get("afresh") else self._weights_in_view(run)
                 changed = self._map_weights_by_index(places, values)
-                set_weights = partial(Controls.set_weights, start=start, changed=changed)
-                self._rewrite(set_weights, "weights", gesture="weights")
+                set_weights = partial(Controls.write_starting_weights, start=start, changed=changed)
+                self._rewrite_spec_and_report(set_weights, "weights", gesture="weights")
                 for menu in MENUS:  # the layers that are not stated must keep their weights
-                    self.session.following.pin_choice(menu)
+                    self.session.following.pin_menu_choice(menu)
                 self.is_playing |= bool(command.get("afresh"))
             case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
-                self._add_point(scene, float(x), float(y), label)
+                self._add_clicked_data_point(scene, float(x), float(y), label)
             case {"do": "model", "spec": spec}, Scene(run=run):
                 self.is_playing = False  # so that the scores in view stay those of the file
-                self._send(message("download", self._pack_model(run, spec)))
+                self._send(make_message("download", self._pack_model(run, spec)))
 
     def _use_dropped_files(self, files: dict[str, str], has_spec: bool) -> None:
         """Makes the spec read the dropped files, or else writes new data lines for the first."""
@@ -167,31 +176,31 @@ class WorkerLoop:
         text, spare = drop.rewrite_for_files(earlier, files)
         if len(spare) < len(files) or has_spec:
             session.version, remarks = session.version._replace(text=text), drop.remarks
-            self._report_rewrite("files" if find_data_path(earlier) or has_spec else "data")
+            self._send_rewritten_spec("files" if find_data_path(earlier) or has_spec else "data")
         elif spare:
             starter = drop.make_starter_spec(files[spare.pop(0)])
             remarks = session.rewrite(partial(data.use_starter_spec, starter=starter))
-            self._report_rewrite("data")
+            self._send_rewritten_spec("data")
         unread = [f"The spec does not read {listing(spare)}."] if spare else []
         self._send_remarks([*remarks, *unread])
 
-    def _rewrite(
+    def _rewrite_spec_and_report(
         self, change: Callable[[Controls], None], cause: str, gesture: str | None = None
     ) -> None:
         remarks = self.session.rewrite(change)
-        self._report_rewrite(cause, gesture)
+        self._send_rewritten_spec(cause, gesture)
         self._send_remarks(remarks)
 
     def _send_remarks(self, sentences: list[str]) -> None:
         if sentences:
-            self._send(notice(visible(" ".join(sentences))))
+            self._send(make_notice_message(visible(" ".join(sentences))))
 
-    def _report_rewrite(self, cause: str, gesture: str | None = None) -> None:
+    def _send_rewritten_spec(self, cause: str, gesture: str | None = None) -> None:
         self._is_stale, self._is_held = True, False
         details = {"edition": self._edition, "cause": cause, "gesture": gesture}
-        self._send(message("rewrite", self.session.version._asdict() | details))
+        self._send(make_message("rewrite", self.session.version._asdict() | details))
 
-    def _compile(self) -> None:
+    def _compile_current_spec(self) -> None:
         session = self.session
         if not self._is_stale:
             return
@@ -199,16 +208,16 @@ class WorkerLoop:
         compiled = None if self._is_held else session.check()
         if compiled:
             self._send(
-                message("check", session.editor_state_json())
+                make_message("check", session.editor_state_json())
             )  # sooner than the kernel is ready
             earlier = session.scene
             session.start(compiled)
             if session.scene is not earlier:
                 self._show_trace(None)
-                self._send(message("scene", session.pack()))
+                self._send(make_message("scene", session.pack()))
                 self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
                 self._epoch_seconds = FRAME_SECONDS
-        self._send(message("check", session.editor_state_json()))
+        self._send(make_message("check", session.editor_state_json()))
 
     @property
     def _is_training(self) -> bool:
@@ -216,13 +225,13 @@ class WorkerLoop:
         return self.is_playing and run is not None and not run.done and not self._dragged
 
     @property
-    def _seconds_until_due(self) -> float:
+    def _seconds_until_next_epoch(self) -> float:
         now = time.perf_counter()
         times = [self._epoch_due] if self._is_training else []
         times += [self._frame_due] if self._needs_frame and self.session.scene else []
         return max(0, min([now + IDLE_SECONDS, *times]) - now)
 
-    def _train(self, run: LiveRun) -> None:
+    def _train_due_epochs(self, run: LiveRun) -> None:
         """Trains the epochs that are due, but no more than fit between two frames."""
         began, first = time.perf_counter(), run.epoch
         if began < self._epoch_due:
@@ -237,11 +246,11 @@ class WorkerLoop:
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
         self._needs_frame, self.is_playing = True, not run.done
 
-    def _send_frame(self, scene: Scene) -> None:
+    def _send_frame_to_page(self, scene: Scene) -> None:
         began, weights = time.perf_counter(), self._weights_in_view(scene.run).copy()
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
-        self._send(message("frame", scene.pack_frame(weights, self._is_training)))
+        self._send(make_message("frame", scene.pack_frame(weights, self._is_training)))
         # Drawing takes at most half of the time. The slack keeps it in step with the epochs.
         self._frame_due = began + max(0.9 * FRAME_SECONDS, 2 * (time.perf_counter() - began))
 
@@ -272,7 +281,7 @@ class WorkerLoop:
         self._arithmetic, scene, content = arithmetic, self.session.scene, None
         if arithmetic and scene:
             content = arithmetic.pack() | scene.batch_row_json(arithmetic.step, arithmetic.row)
-        self._send(message("arithmetic", content))
+        self._send(make_message("arithmetic", content))
 
     def _map_weights_by_index(self, places: list[int], values: list[float]) -> dict[int, float]:
         self._require_valid_spec()
@@ -281,21 +290,21 @@ class WorkerLoop:
             raise error("wrong-call", "that weight is not a number", help="press Reset first")
         return {at: float(x) for at, x in zip(places, values, strict=False) if at in range(count)}
 
-    def _require_undiverged(self, run: LiveRun) -> None:
+    def _raise_if_run_diverged(self, run: LiveRun) -> None:
         if run.has_diverged:
             raise error("wrong-call", "training has diverged", help="press Reset first")
 
-    def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
+    def _add_clicked_data_point(self, scene: Scene, x: float, y: float, label: int) -> None:
         self._require_valid_spec()
         regions, session = scene.regions, self.session
         if not (regions and session.can_add_points):
             raise error("wrong-call", "points cannot be added to this data")
         cells = regions.row_from_click(x, y, label)
         add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
-        self._rewrite(add_point, "point")
+        self._rewrite_spec_and_report(add_point, "point")
 
     def _require_valid_spec(self) -> None:
-        if not self.session.is_valid_and_shown:
+        if not self.session.is_spec_valid_and_shown:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 
     def _pack_model(self, run: LiveRun, spec: str) -> Json:
@@ -310,7 +319,7 @@ class WorkerLoop:
         run, sentences, is_fault = self.session.run, [], False
         if self._is_held:
             sentences.append("Stopped. Change the spec, or press Play to try it again.")
-        elif run and not self.session.is_valid_and_shown:
+        elif run and not self.session.is_spec_valid_and_shown:
             sentences.append("The pictures are those of the last spec that had no error.")
         elif run and run.done:
             sentences, is_fault = self.session.following.describe_ending(run)
@@ -327,7 +336,7 @@ class WorkerLoop:
         }
 
     @contextmanager
-    def _reporting_errors(self, is_command: bool) -> Iterator[None]:
+    def _show_errors_on_page(self, is_command: bool) -> Iterator[None]:
         """Catches any error in the block and shows it on the page, so that the worker survives."""
         try:
             with np.errstate(all="ignore"):
@@ -336,9 +345,11 @@ class WorkerLoop:
             raise
         except SpecError as fault:
             self.is_playing &= is_command
-            self._send(notice(error_sentence(fault), is_fault=True))
+            self._send(make_notice_message(format_error_as_sentence(fault), is_fault=True))
         except Exception as fault:
             self.is_playing = self._needs_frame = False
             traceback.print_exc()
             cause = brief(visible(f"{type(fault).__name__}: {fault}"), 200)
-            self._send(notice(f"That failed with {cause}. The terminal has more.", True))
+            self._send(
+                make_notice_message(f"That failed with {cause}. The terminal has more.", True)
+            )

@@ -7,8 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nnspec.diagnostics import SpecError
-from nnspec.play.document import Document, SpecVersion
-from nnspec.play.messages import Command, Json, Message, content_of, error_sentence, message, notice
+from nnspec.play.document import OpenSpecsWithHistory, SpecVersion
+from nnspec.play.messages import (
+    Command,
+    Json,
+    Message,
+    format_error_as_sentence,
+    make_message,
+    make_notice_message,
+    parse_message_content,
+)
 from nnspec.play.worker import Worker
 
 BUSY_SECONDS = 2.0  # of silence from the worker, after which the page offers to stop it
@@ -27,7 +35,7 @@ _NEEDS_TEXT = ("save", "undo", "redo", "open")  # so they wait for the worker's 
 class PageConnection:
     """One connection from a browser tab, with a record of the messages that it has been sent."""
 
-    relay: "Relay"
+    relay: "TabWorkerRelay"
     is_returning: bool  # the relay's spec is the one that this tab left
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     seen: dict[str, Message] = field(default_factory=dict)
@@ -36,14 +44,14 @@ class PageConnection:
     stroke: int = 0  # the last of its typed texts; until it hears that back, it keeps its own
 
 
-class Relay:
+class TabWorkerRelay:
     """Passes one tab's commands to its worker, and the worker's messages back."""
 
-    def __init__(self, document: Document, worker: Worker) -> None:
+    def __init__(self, document: OpenSpecsWithHistory, worker: Worker) -> None:
         self.document = document
         self.tab: str | None = None  # the last that it served
         self.page: PageConnection | None = None
-        self._shown: dict[str, Message] = {"pins": message("pins", [])}
+        self._shown: dict[str, Message] = {"pins": make_message("pins", [])}
         self._pins: list[Json] = []
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
         self._given = document.draft  # the one that the worker has
@@ -60,7 +68,7 @@ class Relay:
         if self._watching is None:
             self._listen_to_worker()
             self._watching = asyncio.create_task(self._report_busy_worker())
-        self._show_document()
+        self._send_document_to_page()
         return self.page
 
     def close(self) -> None:
@@ -103,7 +111,9 @@ class Relay:
             try:
                 self._run_command(self._waiting.popleft())
             except SpecError as fault:
-                self._show(notice(error_sentence(fault), is_fault=True))
+                self._queue_message_for_page(
+                    make_notice_message(format_error_as_sentence(fault), is_fault=True)
+                )
 
     def _run_command(self, command: Command) -> None:
         match command:
@@ -116,13 +126,13 @@ class Relay:
                 self.document.undo_or_redo(is_undo=way == "undo")
                 self._send_spec_to_worker()
             case {"do": "save", "name": str(name)}:
-                self._show(notice(self.document.save(name)))
-                self._show_document()
+                self._queue_message_for_page(make_notice_message(self.document.save(name)))
+                self._send_document_to_page()
             case {"do": "pin"} if {"scene", "frame"} <= self._shown.keys():
                 self._pin_run_to_compare()
             case {"do": "unpin", "index": int(index)}:
                 del self._pins[index : index + 1]
-                self._show(message("pins", self._pins))
+                self._queue_message_for_page(make_message("pins", self._pins))
             case {"do": name} if name in _PASSED_ON:
                 self._speed = command if name == "speed" else self._speed
                 self._worker.send({**command, "spec": self.document.version.name})
@@ -131,54 +141,62 @@ class Relay:
                     self._worker.send({"do": "confirm"})
 
     def _pin_run_to_compare(self) -> None:
-        scene, frame = (content_of(self._shown[kind]) for kind in ("scene", "frame"))
+        scene, frame = (parse_message_content(self._shown[kind]) for kind in ("scene", "frame"))
         pin = {key: scene[key] for key in _PINNED_OF_SCENE}
         pin["frame"] = {key: frame[key] for key in _PINNED_OF_FRAME}
         kept = self._pins[1 - MOST_PINS :]
         pin["style"] = min(set(range(MOST_PINS)) - {other["style"] for other in kept})
         self._pins = [*kept, pin]
-        self._show(message("pins", self._pins))
+        self._queue_message_for_page(make_message("pins", self._pins))
 
     def _send_spec_to_worker(self, held: bool = False) -> None:
         self._edition += 1
         is_new, self._given = self.document.draft is not self._given, self.document.draft
         details = {"edition": self._edition, "held": held, "new": is_new}
         self._worker.send({"do": "open", **self.document.version._asdict(), **details})
-        self._show_document()
+        self._send_document_to_page()
 
-    def _show_document(self) -> None:
+    def _send_document_to_page(self) -> None:
         if page := self.page:
             details = {"stroke": page.stroke, "returning": page.is_returning}
-            self._show(message("document", self.document.pack() | details))
+            self._queue_message_for_page(make_message("document", self.document.pack() | details))
 
     async def _report_busy_worker(self) -> None:
         while True:
-            self._show(message("busy", time.monotonic() - self._heard > BUSY_SECONDS))
+            self._queue_message_for_page(
+                make_message("busy", time.monotonic() - self._heard > BUSY_SECONDS)
+            )
             await asyncio.sleep(BUSY_SECONDS / 8)
 
     def _listen_to_worker(self) -> None:
         loop, worker, self._heard = asyncio.get_running_loop(), self._worker, time.monotonic()
-        worker.listen(lambda heard: loop.call_soon_threadsafe(self._handle_message, worker, heard))
+        worker.listen(
+            lambda heard: loop.call_soon_threadsafe(self._handle_worker_message, worker, heard)
+        )
 
-    def _handle_message(self, worker: Worker, heard: Message | None) -> None:
+    def _handle_worker_message(self, worker: Worker, heard: Message | None) -> None:
         if worker is not self._worker:
             return
         self._heard = time.monotonic()
         if heard is None and not worker.has_spoken:  # another would fail in the same way
-            self._show(notice("Training could not start. The terminal says why.", is_fault=True))
+            self._queue_message_for_page(
+                make_notice_message(
+                    "Training could not start. The terminal says why.", is_fault=True
+                )
+            )
             self._awaited = 0
             self._run_waiting_commands()
         elif heard is None:
             self._replace_worker("Training ended abruptly, perhaps for lack of memory.")
         elif heard.kind == "rewrite":
-            self._apply_rewrite(content_of(heard))
+            self._apply_spec_rewrite(parse_message_content(heard))
         elif heard.kind == "confirmed":
             self._awaited -= 1
             self._run_waiting_commands()
         else:
-            self._show(heard)
+            self._queue_message_for_page(heard)
 
-    def _apply_rewrite(self, rewrite: Command) -> None:
+    def _apply_spec_rewrite(self, rewrite: Command) -> None:
         if rewrite["edition"] != self._edition:  # the user has typed since
             return
         if rewrite["cause"] == "example":
@@ -186,21 +204,23 @@ class Relay:
             self._given = self.document.draft
         else:
             self.document.edit(rewrite["text"], rewrite["cause"], rewrite["gesture"])
-        self._show_document()
+        self._send_document_to_page()
 
     def _replace_worker(self, cause: str) -> None:
         """Restarts the worker, which does not compile until the user edits or presses Play."""
         self._worker.close()
-        self._worker, self._awaited = self._worker.start_another(), 0
+        self._worker, self._awaited = self._worker.start_replacement_worker(), 0
         self._listen_to_worker()
         self._send_spec_to_worker(held=True)
         if self._speed:
             self._worker.send(self._speed)
-        self._show(notice(f"{cause} Change the spec, or press Play to try it again.", True))
+        self._queue_message_for_page(
+            make_notice_message(f"{cause} Change the spec, or press Play to try it again.", True)
+        )
         self._waiting = deque(x for x in self._waiting if x["do"] in _NEEDS_TEXT)
         self._run_waiting_commands()
 
-    def _show(self, shown: Message) -> None:
+    def _queue_message_for_page(self, shown: Message) -> None:
         if shown.kind == "scene":
             self._shown.pop("frame", None)
         if shown.kind in SHOWN and shown != self._shown.get(shown.kind):
@@ -213,27 +233,31 @@ class Relay:
 class BrowserTabs:
     """Gives each of the browser's tabs a relay, with a spec and a worker of its own."""
 
-    def __init__(self, document: Document, worker: Worker) -> None:
+    def __init__(self, document: OpenSpecsWithHistory, worker: Worker) -> None:
         self.folder, self._first_worker = document.folder, worker
-        self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went
+        self.relays = [
+            TabWorkerRelay(document, worker)
+        ]  # in the order in which tabs last came or went
 
     def attach(self, tab: str) -> PageConnection:
-        """Returns a connection to the tab's own relay, else to an unused one, else to a new one."""
+        """Connects a browser tab to a relay: its own, or else an unused one or a new one."""
         latest_first = self.relays[::-1]
         relay = next((relay for relay in latest_first if relay.tab == tab), None)
         relay = relay or next((relay for relay in latest_first if relay.page is None), None)
-        relay = relay or Relay(latest_first[0].document.copy(), self._first_worker.start_another())
-        self._mark_most_recent(relay)
+        relay = relay or TabWorkerRelay(
+            latest_first[0].document.copy(), self._first_worker.start_replacement_worker()
+        )
+        self._mark_relay_most_recently_used(relay)
         return relay.attach(tab)
 
     def detach(self, page: PageConnection) -> None:
         if page.relay.page is page:  # or the tab has already come back
             page.relay.page = None
-            self._mark_most_recent(page.relay)
+            self._mark_relay_most_recently_used(page.relay)
 
     def close(self) -> None:
         for relay in self.relays:
             relay.close()
 
-    def _mark_most_recent(self, relay: Relay) -> None:
+    def _mark_relay_most_recently_used(self, relay: TabWorkerRelay) -> None:
         self.relays = [*(other for other in self.relays if other is not relay), relay]

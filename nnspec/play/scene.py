@@ -10,9 +10,15 @@ from nnspec.encoding.warping import EncodedPicture
 from nnspec.engines import Step
 from nnspec.play import pictures
 from nnspec.play.messages import Json
-from nnspec.play.pictures import LiveImages, LiveLayers, LiveRegions, LiveScatterPlot, pack_floats
+from nnspec.play.pictures import (
+    LiveConvolutionLayers,
+    LiveImages,
+    LiveInputSpacePlot,
+    LiveScatterPlot,
+    pack_floats_as_base64,
+)
 from nnspec.training.live import LiveRun
-from nnspec.views.inputs import ImageInputs, place_on_axis
+from nnspec.views.inputs import ImageInputs, find_axis_positions
 from nnspec.views.numbering import Numbering
 from nnspec.views.plots import PALETTE
 from nnspec.views.regions import fits_in_one_plot
@@ -34,18 +40,20 @@ class Scene:
         self.numbering = numbering = Numbering(encoding, task.network, run.setup.plan.layers)
         affordable = int(np.clip(GRADIENT_WORK / task.network.multiplications, *GRADIENT_ROWS))
         self._sample = TrainingSample(task, encoding, table, run.rows.train, affordable)
-        self.regions: LiveRegions | None = None
+        self.regions: LiveInputSpacePlot | None = None
         self._surface: Json | None = None
         if fits_in_one_plot(encoding) and [x.kind for x in encoding.fields] != ["category"]:
-            self.regions = LiveRegions(run, target, earlier.regions if earlier else None)
+            self.regions = LiveInputSpacePlot(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
             surface = earlier._surface if earlier else None
             self._surface = pictures.loss_surface_json(run, numbering, surface)
         self._image = image = ImageInputs.find(encoding, table.picture, table, run.rows.train)
         space = self.regions.space if self.regions else None
-        self._diagram = pictures.LiveDiagram(run, target, numbering, space, bool(image))
-        self._layers = LiveLayers(run, numbering) if task.network.picture_layers else None
-        self._moving: dict[str, LiveRegions | LiveImages | LiveScatterPlot | None] = {
+        self._diagram = pictures.LiveNetworkDiagram(run, target, numbering, space, bool(image))
+        self._layers = (
+            LiveConvolutionLayers(run, numbering) if task.network.picture_layers else None
+        )
+        self._moving: dict[str, LiveInputSpacePlot | LiveImages | LiveScatterPlot | None] = {
             "fit": self.regions,
             "images": LiveImages(run, target, image, numbering) if image else None,
             "agreement": None if self._target.classes else LiveScatterPlot(run, target),
@@ -70,11 +78,11 @@ class Scene:
     def pack_frame(self, weights: Floats, is_moving: bool) -> Json:
         """Returns the pictures, curves and scores at these weights, as JSON."""
         run = self.run
-        outcome, sizes = run.network(), self._sample.measure_gradients(weights)
+        outcome, sizes = run.network(), self._sample.measure_layer_gradient_sizes(weights)
         history = outcome.history
         # The answers are the model's, while the diagram shows the weights that are being trained.
         answering = run.calibrated_weights(weights) if any(self._moving.values()) else weights
-        curves = {name: pack_floats(values) for name, values in history.losses.items()}
+        curves = {name: pack_floats_as_base64(values) for name, values in history.losses.items()}
         return {
             **{name: x and x.pack_frame(answering) for name, x in self._moving.items()},
             "diagram": self._diagram.pack_frame(weights),
@@ -82,15 +90,18 @@ class Scene:
             **self._scores_json(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
-                "epochs": pack_floats(history.epoch),
+                "epochs": pack_floats_as_base64(history.epoch),
                 "losses": curves,
                 "measure": history.measure,
                 "diverged": outcome.stopped.diverged,
             },
             "changes": run.changes,
             "kept": outcome.stopped.kept_epoch if run.done else None,
-            "gradients": {"layers": [*map(label, sizes)], "sizes": pack_floats([*sizes.values()])},
-            "path": pack_floats(run.path) if self._surface else None,
+            "gradients": {
+                "layers": [*map(label, sizes)],
+                "sizes": pack_floats_as_base64([*sizes.values()]),
+            },
+            "path": pack_floats_as_base64(run.path) if self._surface else None,
         }
 
     def batch_row_json(self, step: Step, row: int) -> Json:
@@ -98,15 +109,19 @@ class Scene:
         rows, place, image = step.rows[[row]], None, self._image
         outputs = {name: signals.output[row] for name, signals in step.layers.items()}
         if regions := self.regions:
-            places = [place_on_axis(x, self.run.source.table, rows) for x in regions.space.fields]
+            places = [
+                find_axis_positions(x, self.run.source.table, rows) for x in regions.space.fields
+            ]
             actual = self.run.setup.examples.actual[rows, self._index]
-            place = pack_floats(regions.place_rows(np.column_stack(places), actual))
+            place = pack_floats_as_base64(
+                regions.find_row_plot_positions(np.column_stack(places), actual)
+            )
         return {
-            "weights": pack_floats(step.before[self._diagram.places]),
+            "weights": pack_floats_as_base64(step.before[self._diagram.places]),
             "place": place,
             "pixels": image
             and pictures.pack_gallery(image.show(self._read_pixels(image, step, rows))),
-            "maps": self._layers and self._layers.pack_maps(outputs),
+            "maps": self._layers and self._layers.pack_feature_maps(outputs),
         }
 
     def _read_pixels(self, image: ImageInputs, step: Step, rows: Indexes) -> Floats:

@@ -26,8 +26,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.play.document import SpecVersion
-from nnspec.play.folder import MOST_COPIED_BYTES, safe_file_name
-from nnspec.play.messages import error_sentence
+from nnspec.play.folder import MOST_COPIED_BYTES, make_safe_file_name
+from nnspec.play.messages import format_error_as_sentence
 from nnspec.play.relay import BrowserTabs, PageConnection
 from nnspec.play.worker import handling_exit_signals
 
@@ -76,7 +76,7 @@ class AccessGuard:
         return is_local and headers.get("origin") in (None, f"http://{host}") and has_secret
 
 
-def listen_on(port: int) -> socket.socket:
+def open_listening_socket(port: int) -> socket.socket:
     """Opens a socket on this port, or on any free one for 0."""
     try:
         return socket.create_server((LOOPBACK, port))
@@ -86,7 +86,7 @@ def listen_on(port: int) -> socket.socket:
         raise error("port", f"cannot listen on port {port}: {cause}", help=advice) from None
 
 
-class _QuietServer(uvicorn.Server):
+class _SignalAbsorbingServer(uvicorn.Server):
     """A uvicorn server that shuts down on a signal without raising the signal again."""
 
     def capture_signals(self) -> Any:
@@ -123,7 +123,7 @@ class PageServer:
     def run(self) -> None:
         """Serves until Ctrl-C."""
         with suppress(KeyboardInterrupt):  # if it comes while the server starts
-            _QuietServer(self._config).run([self._listener])
+            _SignalAbsorbingServer(self._config).run([self._listener])
 
     async def _serve_socket(self, connection: WebSocket) -> None:
         await connection.accept()
@@ -156,18 +156,18 @@ class PageServer:
                         stream.write(chunk)
                 return JSONResponse(await asyncio.to_thread(self._accept_dropped_file, file))
         except SpecError as fault:
-            return PlainTextResponse(error_sentence(fault), 400)
+            return PlainTextResponse(format_error_as_sentence(fault), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
     def _accept_dropped_file(self, file: Path) -> dict[str, str]:
         if file.suffix.lower() == ".nn":
             return SpecVersion.read(file)._asdict()
-        return {"name": self.tabs.folder.copy_to_temporary(file, file.name)}
+        return {"name": self.tabs.folder.copy_to_temporary_folder(file, file.name)}
 
 
 def _dropped_file_name(request: Request) -> str:
-    name = safe_file_name(request.query_params.get("name") or "dropped")
+    name = make_safe_file_name(request.query_params.get("name") or "dropped")
     if name.lower().endswith(_CODE):
         advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
         raise error("not-a-table", "the page loads no code", help=advice)

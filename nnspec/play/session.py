@@ -40,7 +40,7 @@ class Session:
         return self.scene.run if self.scene else None
 
     @property
-    def is_valid_and_shown(self) -> bool:
+    def is_spec_valid_and_shown(self) -> bool:
         """Whether the spec's current text has no errors and is the text of the run shown."""
         if self.run is None or any(x.severity == "error" for x in self.diagnostics):
             return False
@@ -48,8 +48,8 @@ class Session:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the run is missing, or its spec's text or files have changed since it began."""
-        run = self.run if self.is_valid_and_shown else None
+        """Whether a new run is needed: there is none, or the spec or its files have changed."""
+        run = self.run if self.is_spec_valid_and_shown else None
         return run is None or stamps(run.compiled.files) != self._stamps
 
     def check(self) -> Compiled | None:
@@ -104,7 +104,7 @@ class Session:
                 "locked": bool(controls.editor.spec.first("candidate")),
             }
         return {
-            "diagnostics": list(map(self._diagnostic_json, self.diagnostics)),
+            "diagnostics": list(map(self._diagnostic_to_json, self.diagnostics)),
             "controls": values,
             "menus": {
                 "activation": registry.names("activation"),
@@ -118,7 +118,7 @@ class Session:
         assert self.scene
         return self.scene.pack() | {
             "following": self.following.menus_json(),
-            "settings": self._label_settings(self.scene.run),
+            "settings": self._make_setting_labels(self.scene.run),
             "takesPoints": self.can_add_points,
         }
 
@@ -126,14 +126,16 @@ class Session:
     def can_add_points(self) -> bool:
         """Whether clicking on the picture can add a complete row to the spec's data."""
         regions = self.scene and self.scene.regions
-        if not (self.run and regions and regions.space.is_plane == bool(regions.target.classes)):
+        if not (
+            self.run and regions and regions.space.has_two_inputs == bool(regions.target.classes)
+        ):
             return False
         plan = self.run.plan
         is_own = plan.data.reader is None or path_of(plan.data.reader) is None
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(regions.target.columns)
         return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
 
-    def _label_settings(self, run: LiveRun) -> dict[str, str]:
+    def _make_setting_labels(self, run: LiveRun) -> dict[str, str]:
         """Returns a label for each main setting, by which the page tells pinned runs apart."""
         train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
         call, layers = train.optimiser, network.dense[:-1]
@@ -159,7 +161,7 @@ class Session:
             settings["start"] = f"from {across:.3g}, {up:.3g}"
         return {key: label(value) for key, value in settings.items()}
 
-    def _diagnostic_json(self, diagnostic: Diagnostic) -> Json:
+    def _diagnostic_to_json(self, diagnostic: Diagnostic) -> Json:
         span, use = diagnostic.span, diagnostic.used_at
         place = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
         other = str(span) if span and span.file != self.version.name else ""

@@ -33,7 +33,7 @@ class Worker:
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
 
     def listen(self, hear: Callable[[Message | None], object]) -> None:
-        """Starts a thread that calls `hear` with each message, and last of all with None."""
+        """Starts a thread that calls `hear` with each message, and with None when they end."""
 
         def receive() -> None:
             with suppress(RuntimeError):  # the server's loop has closed
@@ -52,7 +52,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def start_another(self) -> "Worker":
+    def start_replacement_worker(self) -> "Worker":
         """Starts a worker with the same folder and plugins."""
         return Worker(*self._made_from)
 

@@ -16,7 +16,10 @@ _MARGIN = 8
 
 
 def draw_learning_curve(history: History, kept_epoch: int, room: int, whose: str = "") -> Paragraph:
-    """Returns lines of Braille that plot the log loss, or none if it is flat or will not fit."""
+    """Plots the loss on a logarithmic scale, as lines of Braille characters.
+
+    There are no lines if the curve is flat or does not fit.
+    """
     width, curves = min(WIDTH, room - _MARGIN - 16), {}
     for part, losses in history.losses.items():
         if np.count_nonzero(known := np.isfinite(losses) & (losses > 0)) >= 3:
@@ -30,11 +33,11 @@ def draw_learning_curve(history: History, kept_epoch: int, room: int, whose: str
         for part, (epochs, losses) in curves.items()
     }
     labels = {0: f"{10**high:.3g}", HEIGHT - 1: f"{10**low:.3g}"}
-    lines = [list(_draw_text_row(row, labels.get(row, ""), cells)) for row in range(HEIGHT)]
+    lines = [list(_draw_braille_row(row, labels.get(row, ""), cells)) for row in range(HEIGHT)]
     for line, part in zip(lines, cells, strict=False):
         line.append(Styled(f" {part}", STYLES[part]))
     measure = f"{history.measure} of {whose}" if whose else history.measure
-    return [*lines, *_draw_axis(width, last, kept_epoch, measure)]
+    return [*lines, *_draw_epoch_axis(width, last, kept_epoch, measure)]
 
 
 def _rasterise_curve(across: Floats, down: Floats, width: int) -> Array:
@@ -49,7 +52,7 @@ def _rasterise_curve(across: Floats, down: Floats, width: int) -> Array:
     return cells
 
 
-def _draw_text_row(row: int, label: str, cells: Mapping[str, Array]) -> Iterator[Styled]:
+def _draw_braille_row(row: int, label: str, cells: Mapping[str, Array]) -> Iterator[Styled]:
     yield Styled(f"{label:>{_MARGIN}} {'┤' if label else '│'}", "dim")
     for stack in zip(*(characters[row] for characters in cells.values()), strict=True):
         styles = [STYLES[part] for part, dots in zip(cells, stack, strict=True) if dots]
@@ -57,7 +60,7 @@ def _draw_text_row(row: int, label: str, cells: Mapping[str, Array]) -> Iterator
         yield Styled(character, styles[-1]) if styles else Styled(" ")
 
 
-def _draw_axis(width: int, last: int, kept: int, measure: str) -> Iterator[Phrases]:
+def _draw_epoch_axis(width: int, last: int, kept: int, measure: str) -> Iterator[Phrases]:
     rule, end = f"{'':{_MARGIN}} └{'─' * width}", f"{last:,}"
     if kept == last:
         yield [Styled(rule, "dim")]

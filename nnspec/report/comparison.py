@@ -14,17 +14,17 @@ from nnspec.views.text import Styled, TextTable
 _NARROWEST_NAME = 16
 
 
-def show_comparison(comparison: ComparisonResult, console: Console) -> None:
+def print_comparison(comparison: ComparisonResult, console: Console) -> None:
     """Prints each entry's scores, and where the specs differ."""
     print_lines([views.describe_comparison(comparison)], console)
     for table in views.tabulate_spec_scores(comparison):
-        _print_unwrapped(table, console)
+        _print_table_unwrapped(table, console)
     print_section([[Styled(caveat, "dim")] for caveat in views.list_caveats(comparison)], console)
-    for table in views.tabulate_differences(comparison):
+    for table in views.tabulate_spec_differences(comparison):
         print_section(table, console)
 
 
-def _print_unwrapped(table: TextTable, console: Console) -> None:
+def _print_table_unwrapped(table: TextTable, console: Console) -> None:
     """Prints a table without wrapping its numbers. Only the first column may wrap."""
     columns = zip(table.headings, *table.texts, strict=True)
     room, *others = (max(map(cell_len, column)) for column in columns)

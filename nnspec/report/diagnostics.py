@@ -22,14 +22,14 @@ def render(diagnostic: Diagnostic) -> Text:
         if span:
             lines.append(Text.assemble((gutter + arrow, _MARGIN), visible(str(span))))
         if span and span.excerpt:
-            lines += _render_excerpt(span, gutter, colour)
+            lines += _render_source_excerpt(span, gutter, colour)
     if diagnostic.help:
         advice = f"\n{gutter}         ".join(map(visible, diagnostic.help.split("\n")))
         lines.append(Text.assemble((f"{gutter} = ", _MARGIN), ("help: ", "bold"), advice))
     return Text("\n").join(lines)
 
 
-def _render_excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
+def _render_source_excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
     start = max(span.column - 1, 0)
     first = 0 if start < _EXCERPT_WIDTH - 20 else start - _EXCERPT_WIDTH // 2
     last = first + _EXCERPT_WIDTH

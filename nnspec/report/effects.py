@@ -41,7 +41,8 @@ def _draw_effect_map(shown: EffectMap, width: int, has_colours: bool) -> Iterato
     step = math.ceil(picture.shape[1] / max(1, min(MOST_COLUMNS, width // 2 - 2)))
     down = 1 if shown.picture.is_signal else step
     picture, effects = (
-        _shrink(x, down * (1 if has_colours else 2), step) for x in (picture, effects)
+        _shrink_picture_by_averaging(x, down * (1 if has_colours else 2), step)
+        for x in (picture, effects)
     )
     effects /= np.abs(effects).max() or 1
     if not has_colours:
@@ -58,7 +59,7 @@ def _draw_effect_map(shown: EffectMap, width: int, has_colours: bool) -> Iterato
     yield [Styled("Blue raises the answer, and red lowers it.", "dim")]
 
 
-def _shrink(picture: Floats, down: int, across: int) -> Floats:
+def _shrink_picture_by_averaging(picture: Floats, down: int, across: int) -> Floats:
     """Returns the mean of each tile of a picture."""
     for axis, step in enumerate((down, across)):
         tiles = np.split(picture, range(step, picture.shape[axis], step), axis)
@@ -67,7 +68,7 @@ def _shrink(picture: Floats, down: int, across: int) -> Floats:
 
 
 def _draw_in_half_blocks(colours: Floats) -> Iterator[list[Styled]]:
-    """Yields a line for each two rows of red, green and blue pixels."""
+    """Draws an RGB picture in half-block characters, two rows of pixels to a line."""
     rows = [["#{:02x}{:02x}{:02x}".format(*x) for x in row] for row in np.rint(colours).astype(int)]
     rows += [["default"] * len(rows[0])] * (len(rows) % 2)
     for upper, lower in zip(rows[::2], rows[1::2], strict=True):
@@ -86,6 +87,6 @@ def render_effect_maps(maps: list[EffectMap], ending: str) -> bytes:
     return stream.getvalue()
 
 
-def is_effect_map(path: Path) -> bool:
+def is_effect_map_file(path: Path) -> bool:
     """Tells whether a file is one that `render_effect_maps` made."""
     return _TITLE.encode() in first_bytes(path, 2**12)

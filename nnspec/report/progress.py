@@ -17,7 +17,7 @@ _drawing = Lock()  # runs on several threads would draw over one another
 def show_progress() -> Iterator[Observer | None]:
     """Yields an observer that shows one line of progress, or None where nobody would see it."""
     began, is_notebook = time.monotonic(), _is_in_notebook()
-    if not (is_notebook or _owns_terminal()):
+    if not (is_notebook or _may_draw_on_terminal()):
         yield None
         return
     with ExitStack() as stack:
@@ -27,7 +27,11 @@ def show_progress() -> Iterator[Observer | None]:
             nonlocal draw
             if time.monotonic() - began >= QUIET_SECONDS and _drawing.acquire(blocking=False):
                 stack.callback(_drawing.release)
-                draw = stack.enter_context((_in_notebook if is_notebook else _on_terminal)(began))
+                draw = stack.enter_context(
+                    (_show_progress_in_notebook if is_notebook else _show_progress_on_terminal)(
+                        began
+                    )
+                )
             if draw:
                 draw(status)
 
@@ -39,7 +43,7 @@ def _is_in_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def _owns_terminal() -> bool:
+def _may_draw_on_terminal() -> bool:
     """Tells whether standard error is a terminal, and this process is not one of a pool's."""
     processes = sys.modules.get("multiprocessing")
     is_worker = processes is not None and processes.parent_process() is not None
@@ -49,17 +53,17 @@ def _owns_terminal() -> bool:
 
 
 @contextmanager
-def _on_terminal(began: float) -> Iterator[Observer]:
+def _show_progress_on_terminal(began: float) -> Iterator[Observer]:
     from rich.console import Console  # these are slow to import, and a short run needs none
 
-    from nnspec.report.terminal import progress_bar
+    from nnspec.report.terminal import show_progress_bar
 
-    with progress_bar(Console(stderr=True), began) as draw:
+    with show_progress_bar(Console(stderr=True), began) as draw:
         yield draw
 
 
 @contextmanager
-def _in_notebook(began: float) -> Iterator[Observer]:
+def _show_progress_in_notebook(began: float) -> Iterator[Observer]:
     from nnspec.views.summary import describe_progress
 
     line = sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)

@@ -22,12 +22,12 @@ QUIET_SECONDS = 0.4  # a run that ends sooner shows no bar
 def show_result(result: Result, console: Console, weights: bool = False) -> None:
     """Prints how training went and what it scored, and with `weights` the model's parameters."""
     print_lines([summary.describe_model(result)], console)
-    for section in _list_sections(result, console, weights):
+    for section in _list_result_sections(result, console, weights):
         print_section(section, console)
     print_lines(summary.format_winning_spec(result), console)
 
 
-def _list_sections(
+def _list_result_sections(
     result: Result, console: Console, weights: bool
 ) -> Iterator[TextTable | Paragraph]:
     if result.search:
@@ -54,7 +54,7 @@ def _list_sections(
 
 
 @contextmanager
-def progress_bar(console: Console, began: float | None = None) -> Iterator[Observer]:
+def show_progress_bar(console: Console, began: float | None = None) -> Iterator[Observer]:
     """Yields a callback that draws training's progress bar, which is erased on exit."""
     began = time.monotonic() if began is None else began
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from nnspec.views.maths import SUBSCRIPT, to_plain_text, translate_maths
+from nnspec.views.maths import SUBSCRIPT, maths_to_plain_text, translate_maths_markup
 from nnspec.views.text import Phrases, Styled
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Grid, Heading, Prose, WorkedTable
 from nnspec.wording import visible
@@ -19,18 +19,23 @@ def render_terminal(blocks: Iterable[Block]) -> Iterator[Phrases]:
             case Prose(text):
                 yield [visible(text)]
             case Givens(caption, equations):
-                yield [Styled(f"{visible(caption)}: ", "cyan"), to_plain_text(", ".join(equations))]
+                yield [
+                    Styled(f"{visible(caption)}: ", "cyan"),
+                    maths_to_plain_text(", ".join(equations)),
+                ]
             case WorkedTable(caption, formulas, lines):
                 yield [Styled(visible(caption), "cyan")]
-                yield from ([Styled(f"  {to_plain_text(formula)}", "dim")] for formula in formulas)
-                width = max((len(to_plain_text(line.symbol)) for line in lines), default=0)
+                yield from (
+                    [Styled(f"  {maths_to_plain_text(formula)}", "dim")] for formula in formulas
+                )
+                width = max((len(maths_to_plain_text(line.symbol)) for line in lines), default=0)
                 for line in lines:
-                    working = f"{to_plain_text(line.working)} = " if line.working else ""
-                    start = f"    {to_plain_text(line.symbol):{width}} = {working}"
+                    working = f"{maths_to_plain_text(line.working)} = " if line.working else ""
+                    start = f"    {maths_to_plain_text(line.symbol):{width}} = {working}"
                     yield [start, Styled(line.value or "_" * 12, "bold")]
             case Grid(caption, rows):
                 yield [Styled(visible(caption), "cyan")]
-                cells = [[to_plain_text(cell) or "_" * 8 for cell in row] for row in rows]
+                cells = [[maths_to_plain_text(cell) or "_" * 8 for cell in row] for row in rows]
                 width = max(len(cell) for row in cells for cell in row)
                 yield from (["  ", *(f"  {cell:>{width}}" for cell in row)] for row in cells)
         yield []
@@ -46,7 +51,7 @@ def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:
         parts = map(escape_words, SUBSCRIPT.split(text))
         return "".join(f"<sub>{part}</sub>" if n % 2 else part for n, part in enumerate(parts))
 
-    maths = partial(translate_maths, symbols=symbols, names=escape_words)
+    maths = partial(translate_maths_markup, symbols=symbols, names=escape_words)
     for block in blocks:
         match block:
             case Heading(level, text):
@@ -139,11 +144,13 @@ def _escape_latex(text: str) -> str:
 
 
 def _maths_to_latex(text: str) -> str:
-    maths = translate_maths(text, _latex_symbols, lambda name: f"\\textrm{{{_escape_latex(name)}}}")
+    maths = translate_maths_markup(
+        text, _symbols_to_latex, lambda name: f"\\textrm{{{_escape_latex(name)}}}"
+    )
     return f"${maths}$" if text else ""
 
 
-def _latex_symbols(text: str) -> str:
+def _symbols_to_latex(text: str) -> str:
     def name(word: re.Match[str]) -> str:
         return f"\\mathrm{{{_escape_latex(word[0])}}}"
 

@@ -10,7 +10,11 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes, Partition
 from nnspec.encoding import Encoded, Encoding, Examples, Units
 from nnspec.engines import Step, Task, TrainedNetwork
-from nnspec.engines.backpropagation import losses, total, weighted
+from nnspec.engines.backpropagation import (
+    apply_sample_weight,
+    build_loss_operations,
+    sum_loss_terms,
+)
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
@@ -163,8 +167,10 @@ class Evaluator:
 
     def _make_scorer(self, graph: ModelGraph, brief: bool = False) -> Scorer:
         task, examples, targets = self.task, self.examples, self.encoding.targets
-        terms = losses(task, examples, graph.net, committee=graph.committee, outputs=graph.units)
-        loss = weighted(total(terms), examples)
+        terms = build_loss_operations(
+            task, examples, graph.net, committee=graph.committee, outputs=graph.units
+        )
+        loss = apply_sample_weight(sum_loss_terms(terms), examples)
         return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
 
 

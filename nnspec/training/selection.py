@@ -60,7 +60,7 @@ def _score_and_select(
         members = [min(healthy, key=partial(selection_score, "loss", math.inf))]
     kept = set(members)
     restarts = tuple(
-        network.with_scores(scores_of.get(network, {}), network in kept) for network in trained
+        network.copy_with_scores(scores_of.get(network, {}), network in kept) for network in trained
     )
     rows = rows_by_part(first_kept(restarts).rows, test_part)
     takes_turns = rotates(plan) and len(members) > 1

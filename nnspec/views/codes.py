@@ -33,7 +33,7 @@ def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
     is_listed = len(subject.table) <= MOST_LISTED and size != 2 and size <= MOST_LISTED
     if not (has_key or subject.is_autoencoder) or (size < 2 and not is_listed):
         return
-    slider, committees = subject.replay_training(FRAMES if has_slider else 0)
+    slider, committees = subject.make_epoch_slider_and_weights(FRAMES if has_slider else 0)
     rows = sample_rows(np.unique(np.concatenate(list(subject.rows.values()))), MOST_DOTS)
     layers = [layer, output] if is_listed and len(output.units) <= MOST_LISTED else [layer]
     runner = Runner({x.name: model.graph.layers[x.name].output for x in layers})
@@ -50,7 +50,7 @@ def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
     yield replace(plot, caption=plot.caption + whose, slider=slider)
 
 
-def _name_rows(subject: Subject, rows: Indexes) -> list[str]:
+def _make_row_labels(subject: Subject, rows: Indexes) -> list[str]:
     """Returns a label for each row: its inputs if they are short, or else its number."""
     columns = [subject.table[x.name].take(rows).texts() for x in subject.model.encoding.fields]
     names = [", ".join(cell or "?" for cell in cells) for cells in zip(*columns, strict=True)]
@@ -83,7 +83,7 @@ def _plot_activation_grid(
         extent = left, left + width * count, len(rows) - 0.5, -0.5
         marks += [Raster(x, limits=limits, extent=extent, frame=n) for n, x in enumerate(frames)]
         left = extent[1] + 0.5
-    row_names, target = _name_rows(subject, rows), subject.model.encoding.targets[0]
+    row_names, target = _make_row_labels(subject, rows), subject.model.encoding.targets[0]
     if not subject.is_autoencoder:
         pairs = zip(row_names, classes.astype(int), strict=True)
         row_names = [f"{name} → {label(target.classes[index])}" for name, index in pairs]
@@ -114,10 +114,14 @@ def _plot_hidden_scatter(
     marks: list[Mark] = [*plots.make_class_legend(subject.model.encoding.targets[0].classes)]
     caption += " The next layer has to tell the classes apart from these outputs." if marks else ""
     if is_few := len(rows) <= MOST_LISTED:
-        marks += _label_dots(codes[kept], _name_rows(subject, rows), kept)
+        marks += _label_dots(codes[kept], _make_row_labels(subject, rows), kept)
     for frame, points in enumerate(codes):
-        marks += plots.mark_classes(points, classes, 9 if is_few else 5, opacity=0.85, frame=frame)
-    limits = (plots.pad_limits(codes[..., axis], 0.15 if is_few else 0.05) for axis in (0, 1))
+        marks += plots.make_dots_by_class(
+            points, classes, 9 if is_few else 5, opacity=0.85, frame=frame
+        )
+    limits = (
+        plots.find_padded_axis_limits(codes[..., axis], 0.15 if is_few else 0.05) for axis in (0, 1)
+    )
     x, y = (Axis(*axis, has_grid=True) for axis in zip(titles, limits, strict=True))
     return Plot("codes", "Hidden codes", caption, marks, x, y)
 

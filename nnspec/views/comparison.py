@@ -42,11 +42,13 @@ def report_on_comparison(comparison: ComparisonResult) -> Report:
     shared = (f"Note: {visible(x.message.replace('`', ''))}." for x in comparison.lineup.shared)
     caption, title = " ".join([*list_caveats(comparison), *shared]), "On the same rows and seeds"
     tables = [replace(x, title=title, caption=caption) for x in tabulate_spec_scores(comparison)]
-    for table in tabulate_differences(comparison):
+    for table in tabulate_spec_differences(comparison):
         tables.append(replace(table, headings=[], title="Where the specs differ"))
     sections: dict[str, Sequence[Exhibit]] = {
         "Scores": [replace(table, is_wide=True) for table in tables],
-        "Curves": [x for part in ("train", "validation") for x in _plot_losses(comparison, part)],
+        "Curves": [
+            x for part in ("train", "validation") for x in _plot_compared_losses(comparison, part)
+        ],
         "Specs": [CodeListing(visible(spec.name), spec.text) for spec in specs],
     }
     return Report(", ".join(Path(spec.name).name for spec in specs), sections)
@@ -60,7 +62,7 @@ def describe_comparison(comparison: ComparisonResult) -> Phrases:
 
 
 def tabulate_spec_scores(comparison: ComparisonResult) -> Iterator[TextTable]:
-    """Yields a table of the specs' mean scores for each part of the rows that judges them."""
+    """Yields a table of the specs' mean scores for each part of the data that is reported."""
     records = comparison.records
     for part in comparison.judged_parts:
         names = _choose_score_names(comparison, part)
@@ -122,19 +124,23 @@ def list_caveats(comparison: ComparisonResult) -> Iterator[str]:
         yield "Validation rows may choose an epoch or a restart, so their scores can flatter."
 
 
-def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
+def tabulate_spec_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table of the settings in which the specs differ, if there are several specs."""
     specs, rows = comparison.lineup.specs, []
     for spec in specs:
-        statements = (_drop_shared_settings(x, specs) for x in spec.tree.statements)
-        texts = [_write_on_one_line(spec, statement) for statement in statements if statement]
+        statements = (_drop_settings_all_specs_share(x, specs) for x in spec.tree.statements)
+        texts = [
+            _format_statement_on_one_line(spec, statement) for statement in statements if statement
+        ]
         texts += ["the recipe"] if spec.compiled.recipe else []
         rows.append([visible(spec.name), visible("; ".join(texts)) or "-"])
     if len(specs) > 1:
         yield TextTable(["spec", "its own settings"], rows, left_columns=2)
 
 
-def _drop_shared_settings(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
+def _drop_settings_all_specs_share(
+    statement: Statement, specs: Sequence[Compilation]
+) -> Statement | None:
     keyword = statement.keyword.key
     if keyword not in _OF_THE_METHOD or all(statement in x.tree.statements for x in specs):
         return None
@@ -144,12 +150,12 @@ def _drop_shared_settings(statement: Statement, specs: Sequence[Compilation]) ->
     return replace(statement, block=lines) if lines else None
 
 
-def _write_on_one_line(spec: Compilation, statement: Statement) -> str:
+def _format_statement_on_one_line(spec: Compilation, statement: Statement) -> str:
     text = spec_text(replace(spec.tree, statements=(statement,))).strip()
     return re.sub(r"\s*\n\s*", "; ", re.sub(r"(?<=[{,])\s+|\s+(?=})", " ", text))
 
 
-def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
+def _plot_compared_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
     """Yields plots of the compared specs' loss by epoch, on one part of the rows."""
 
     def list_curves(runs: Sequence[RunSummary]) -> list[Floats]:
@@ -160,7 +166,7 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
     for start in range(0, len(records), len(plots.PALETTE)):
         some, marks, bands, extents = records[start:][: len(plots.PALETTE)], list[Mark](), [], []
         for index, record in enumerate(some):
-            style, colour = plots.nth_line_style(index), plots.nth_colour(index)
+            style, colour = plots.get_series_line_style(index), plots.get_series_colour(index)
             medians = xy([], [])
             if finished := list_curves(record.finished):
                 epochs, low, middle, high = summarise_loss_curves(finished)
@@ -175,7 +181,7 @@ def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
                 extents.append(points)
         y = make_loss_axis(f"{PART_NAMES[part]} {some[0].runs[0].history.measure}", extents)
         title = f"{PART_NAMES[part].title()} loss"
-        caption = " ".join(_write_caption(comparison, some))
+        caption = " ".join(_write_loss_plot_caption(comparison, some))
         yield Plot("training", title, caption, marks + bands, EPOCHS, y, (plots.WIDEST, 4.4))
 
 
@@ -190,7 +196,9 @@ def summarise_loss_curves(curves: Sequence[Floats]) -> Floats:
     return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
 
 
-def _write_caption(comparison: ComparisonResult, records: Sequence[EntryResult]) -> Iterator[str]:
+def _write_loss_plot_caption(
+    comparison: ComparisonResult, records: Sequence[EntryResult]
+) -> Iterator[str]:
     if (count := len(comparison.seeds)) > 1:
         yield f"Each line is the median of {count} seeds, in a band from the lowest to the highest."
         yield "A run that has stopped keeps its last loss."

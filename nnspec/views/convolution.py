@@ -24,7 +24,7 @@ MOST_PIXELS = 10_000  # of a feature map; a larger one is thinned
 MOST_BLOCKS = 40
 
 
-def show_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Gallery | None:
+def make_kernel_gallery(network: Network, layer: NumberedLayer, weights: Floats) -> Gallery | None:
     """Returns a convolution's first kernels, unless they are only 1 × 1.
 
     Those that read a colour picture are in colour. Others have a row of pictures for each channel.
@@ -33,16 +33,18 @@ def show_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Gal
         return None
     kernels = weights[layer.kernels[:MOST_KERNELS, ..., :MOST_KERNEL_CHANNELS]]
     count, height, width, channels = kernels.shape
-    gallery = Gallery.of_signed(kernels, network.shape_of(layer.layer.sources[0])[0] == 1 == height)
-    is_colour = channels == 3 and _reads_picture(network, layer.layer)
+    gallery = Gallery.from_signed_values(
+        kernels, network.shape_of(layer.layer.sources[0])[0] == 1 == height
+    )
+    is_colour = channels == 3 and _reads_input_channels(network, layer.layer)
     if is_colour or channels == 1 or gallery.is_signal:
         return gallery
     by_channel = np.moveaxis(gallery.pictures, 3, 0).reshape(-1, height, width, 1)
     return Gallery(by_channel, gallery.scale, across=count)
 
 
-def _reads_picture(network: Network, layer: Layer) -> bool:
-    """Tells whether a layer is given the inputs' own channels, through no other layer's filters."""
+def _reads_input_channels(network: Network, layer: Layer) -> bool:
+    """Tells whether a layer reads the input picture with no convolution in between."""
     while isinstance(source := layer.sources[0], str):
         layer = next(earlier for earlier in network.layers if earlier.name == source)
         if network.count(layer) and not layer.moments:
@@ -50,7 +52,9 @@ def _reads_picture(network: Network, layer: Layer) -> bool:
     return True
 
 
-def show_feature_maps(network: Network, outputs: Mapping[str, Floats]) -> dict[str, Gallery]:
+def make_feature_map_galleries(
+    network: Network, outputs: Mapping[str, Floats]
+) -> dict[str, Gallery]:
     """Returns the first feature maps of the first layers, given one row's outputs of each."""
     galleries = {}
     for layer in network.picture_layers[:MOST_LAYERS]:
@@ -58,13 +62,13 @@ def show_feature_maps(network: Network, outputs: Mapping[str, Floats]) -> dict[s
         step = math.ceil((height * width / MOST_PIXELS) ** (1 if height == 1 else 0.5))
         maps = np.moveaxis(outputs[layer.name].reshape(layer.shape), 2, 0)[:, ::step, ::step, None]
         most = MOST_SIGNALS if height == 1 else MOST_MAPS
-        galleries[layer.name] = Gallery.of_signed(np.nan_to_num(maps[:most]), height == 1)
+        galleries[layer.name] = Gallery.from_signed_values(np.nan_to_num(maps[:most]), height == 1)
     return galleries
 
 
 def plot_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Plot | None:
     """Plots a layer's kernels, or returns None if it has none to show."""
-    if layer.kernels is None or not (gallery := show_kernels(network, layer, weights)):
+    if layer.kernels is None or not (gallery := make_kernel_gallery(network, layer, weights)):
         return None
     count, *shape = layer.kernels.shape
     caption = f"{counted(count, 'kernel')} of {describe_shape(tuple(shape))}"
@@ -84,20 +88,22 @@ def plot_kernels(network: Network, layer: NumberedLayer, weights: Floats) -> Plo
 
 
 def plot_feature_maps(subject: Subject) -> Plot:
-    """Plots what each layer makes of the first row that is judged, in a row of its feature maps."""
+    """Plots each layer's feature maps for the first of the sampled rows."""
     model, row = subject.model, subject.rows[subject.part][:1]
     layers = model.network.picture_layers[:MOST_LAYERS]
     runner = Runner({layer.name: model.graph.layers[layer.name].output for layer in layers})
     raw = model.encoding.raw.read(subject.table.take(row), None)
-    maps = show_feature_maps(model.network, runner(raw, None, model.committee.members[0]))
-    rows = [(_name_block(x.name, x.shape), maps[x.name]) for x in layers]
+    maps = make_feature_map_galleries(model.network, runner(raw, None, model.committee.members[0]))
+    rows = [(_format_layer_block_label(x.name, x.shape), maps[x.name]) for x in layers]
     caption = f"What the layers make of one of {subject.rows_caption}, channel by channel. "
     caption += f"Each map has its own scale: {rows[0][1].key}."
     across = max(len(gallery.pictures) for _, gallery in rows)
     if any(x.shape[2] > across for x in layers) or model.network.picture_layers[MOST_LAYERS:]:
         caption += f" These are the first {across} channels of the first {len(layers)} layers."
     if image := subject.image:
-        rows.insert(0, (_name_block("inputs", image.shape), image.show(image.read(row))))
+        rows.insert(
+            0, (_format_layer_block_label("inputs", image.shape), image.show(image.read(row)))
+        )
     marks = [
         mark
         for top, (_, gallery) in enumerate(rows)
@@ -111,7 +117,7 @@ def plot_feature_maps(subject: Subject) -> Plot:
     return Plot("network", "Feature maps", caption, marks, x, y, size, has_spines=False)
 
 
-def plot_blocks(network: Network, numbering: Numbering) -> Iterator[Plot]:
+def plot_layer_block_diagram(network: Network, numbering: Numbering) -> Iterator[Plot]:
     """Yields a diagram with a block for each layer, unless the layers are too many."""
     if len(network.layers) > MOST_BLOCKS:
         return
@@ -121,7 +127,7 @@ def plot_blocks(network: Network, numbering: Numbering) -> Iterator[Plot]:
     lines = []
     for column, shape in enumerate(shapes):
         marks += [Note(describe_shape(shape), (column, 0.52), "above", size=8)]
-        marks += _draw_block(column, shape, shapes)
+        marks += _draw_layer_block(column, shape, shapes)
     for column, layer in enumerate(network.layers, 1):
         for start in {columns[x] if isinstance(x, str) else 0 for x in layer.sources}:
             along = np.linspace(0, 1, 21)
@@ -142,8 +148,11 @@ def plot_blocks(network: Network, numbering: Numbering) -> Iterator[Plot]:
     yield Plot("network", "Diagram", caption, marks, x, y, size, has_spines=False)
 
 
-def _draw_block(column: int, shape: Shape, shapes: list[Shape]) -> Iterator[Mark]:
-    """Yields a stack of sheets for a picture, or a bar for a vector, sized among the `shapes`."""
+def _draw_layer_block(column: int, shape: Shape, shapes: list[Shape]) -> Iterator[Mark]:
+    """Yields the marks of one layer: a stack of sheets for a picture, or a bar for a vector.
+
+    Its size is relative to the other layers' `shapes`.
+    """
     alike = [other for other in shapes if len(other) == len(shape)]
     longest = max(max(other[:2]) for other in alike)
     height, width = np.maximum(0.08, 0.62 * np.sqrt(np.divide([*shape, 0][:2], longest)))
@@ -156,5 +165,5 @@ def _draw_block(column: int, shape: Shape, shapes: list[Shape]) -> Iterator[Mark
         yield Band(sides, np.full(2, low), np.full(2, high), colour=plots.PALE)
 
 
-def _name_block(name: str, shape: Shape) -> str:
+def _format_layer_block_label(name: str, shape: Shape) -> str:
     return f"{brief(label(name), 16)}\n{describe_shape(shape)}"

@@ -13,10 +13,10 @@ from nnspec.training.result import Ranking
 from nnspec.views import plots
 from nnspec.views.plots import Axis, Curve, Curves, Mark, Plot, VerticalLine, spaced_indexes, xy
 from nnspec.views.scores import main_score_name
-from nnspec.views.subject import finite_weights
+from nnspec.views.subject import collect_finite_weights_by_epoch
 from nnspec.views.summary import name_candidate, tabulate_candidates, wrap_for_legend
 from nnspec.views.surface import TrainingSample
-from nnspec.views.text import TextTable, format_score_name, label, quote_score
+from nnspec.views.text import TextTable, format_score_if_present, format_score_name, label
 from nnspec.wording import visible
 
 EPOCHS = Axis("epoch", scale="whole")
@@ -57,9 +57,9 @@ def tabulate_training(result: Result) -> Iterator[TextTable]:
     """Yields the tables of the restarts, the folds and the candidates, where there are several."""
     keeps_blend = result.search is not None and result.search.keep == "blend"
     if len(result.restarts) > 1:
-        yield _tabulate_runs("restart", result.restarts, has_epochs=not result.blended)
+        yield _tabulate_restarts_or_folds("restart", result.restarts, has_epochs=not result.blended)
     if result.folds:
-        yield _tabulate_runs("fold", result.folds, has_epochs=not keeps_blend)
+        yield _tabulate_restarts_or_folds("fold", result.folds, has_epochs=not keeps_blend)
     if result.search and not keeps_blend:  # whose table is in the summary
         yield replace(tabulate_candidates(result.search, most=None), title="Candidates")
 
@@ -103,7 +103,7 @@ def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> 
         caption += f" At epoch {stopped.epoch:,} it overflowed."
     if "running" in curves:
         caption += " The running loss is that of the epoch's batches, each before its update."
-    x = replace(EPOCHS, limits=plots.pad_limits([0, stopped.epoch]))
+    x = replace(EPOCHS, limits=plots.find_padded_axis_limits([0, stopped.epoch]))
     y = make_loss_axis(history.measure, list(curves.values()), is_whole=stopped.diverged)
     return Plot("training", "Learning curve", caption, marks, x, y)
 
@@ -125,7 +125,9 @@ def _choose_loss_curves(histories: Sequence[History]) -> tuple[str, list[Floats]
     return f"{' or '.join(sorted(names))} loss", [downsample_curve(x, x.train) for x in histories]
 
 
-def _bundle(name: str, curves: Sequence[Floats], colour: str, width: float = 0.9) -> list[Curves]:
+def _make_curve_bundle_marks(
+    name: str, curves: Sequence[Floats], colour: str, width: float = 0.9
+) -> list[Curves]:
     opacity = 0.4 if len(curves) > 20 else 0.9
     return [Curves(curves, width, name=name, colour=colour, opacity=opacity)] if curves else []
 
@@ -138,7 +140,9 @@ def _plot_restart_losses(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     styles = {"kept": (plots.BLUE, 1.4), "diverged": (plots.ORANGE, 1), "others": (plots.GREY, 1)}
     marks = []
     for name, style in styles.items():
-        marks += _bundle(name, [curves[n] for n, fate in enumerate(fates) if fate == name], *style)
+        marks += _make_curve_bundle_marks(
+            name, [curves[n] for n, fate in enumerate(fates) if fate == name], *style
+        )
     x, lengths = EPOCHS, [run.stopped.epoch for run in runs]
     if max(lengths) > 10 * max(np.median(lengths), 10):  # a few long runs must not hide the rest
         x = Axis("epoch", (0, 1.2 * max(lengths)), scale="symlog")
@@ -150,8 +154,11 @@ def _plot_restart_losses(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
 def _plot_candidate_losses(ranking: Ranking) -> Iterator[Plot]:
     measure, curves = _choose_loss_curves([candidate.history for candidate in ranking.candidates])
     names = [wrap_for_legend(name_candidate(x)) for x in ranking.candidates[:MOST_COLOURED]]
-    best = [Curve(curves[n], name=name, **plots.nth_line_style(n)) for n, name in enumerate(names)]
-    marks = [*best, *_bundle("others", curves[MOST_COLOURED:], plots.GREY)]
+    best = [
+        Curve(curves[n], name=name, **plots.get_series_line_style(n))
+        for n, name in enumerate(names)
+    ]
+    marks = [*best, *_make_curve_bundle_marks("others", curves[MOST_COLOURED:], plots.GREY)]
     y = make_loss_axis(measure, curves, all(x.stopped.diverged for x in ranking.candidates))
     (width, height), lines = plots.USUAL_SIZE, sum(name.count("\n") + 1 for name in names)
     size = width, height + 0.15 * max(lines - 3, 0)
@@ -162,21 +169,23 @@ def _plot_candidate_losses(ranking: Ranking) -> Iterator[Plot]:
 
 def plot_gradients(result: Result) -> Iterator[Plot]:
     """Yields a plot of each layer's gradient size by epoch, if several layers train."""
-    path, task = finite_weights(result), result.task
+    path, task = collect_finite_weights_by_epoch(result), result.task
     epochs = [list(path)[at] for at in spaced_indexes(len(path), GRADIENT_EPOCHS)]
     if result.blended or len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
         return
     affordable = GRADIENT_WORK / (len(epochs) * task.network.multiplications)
     rows = int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS))
     sample = TrainingSample(task, result.encoding, result.table, result.rows["train"], rows)
-    by_epoch = [sample.measure_gradients(path[epoch]) for epoch in epochs]
+    by_epoch = [sample.measure_layer_gradient_sizes(path[epoch]) for epoch in epochs]
     layers, sizes = list(map(label, by_epoch[0])), np.array([[*x.values()] for x in by_epoch]).T
     shown = spaced_indexes(len(layers), len(plots.PALETTE))
     curves = [xy(epochs, values)[(values > 0) & (values < LARGEST)] for values in sizes[shown]]
     if len(curves) < 2 or not any(map(len, curves)):
         return
     names = [layers[at] for at in shown]
-    marks = [Curve(x, name=names[n], **plots.nth_line_style(n)) for n, x in enumerate(curves)]
+    marks = [
+        Curve(x, name=names[n], **plots.get_series_line_style(n)) for n, x in enumerate(curves)
+    ]
     remark = _describe_gradient_imbalance(layers[0], layers[-1], sizes[-1] / sizes[0])
     caption = f"The root mean square of the loss's slopes by each layer's weights.{remark}"
     y = make_loss_axis("size of the gradient", curves, is_whole=True)
@@ -196,7 +205,9 @@ def _describe_gradient_imbalance(first: str, last: str, ratios: Floats) -> str:
     return f" That of {first} is about {how} times {side} than that of {last}."
 
 
-def _tabulate_runs(noun: str, runs: Sequence[TrainedNetwork], has_epochs: bool) -> TextTable:
+def _tabulate_restarts_or_folds(
+    noun: str, runs: Sequence[TrainedNetwork], has_epochs: bool
+) -> TextTable:
     """Returns a table with a row for each restart or fold: its scores, and how it stopped."""
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, main_score_name(scores)) for part, scores in scored.items()]
@@ -205,7 +216,7 @@ def _tabulate_runs(noun: str, runs: Sequence[TrainedNetwork], has_epochs: bool) 
     rows = []
     for run in runs:
         cells = [f"{getattr(run, noun)}{' (kept)' if run.kept else ''}"]
-        cells += [quote_score(run.scores.get(part, {}), name) for part, name in columns]
+        cells += [format_score_if_present(run.scores.get(part, {}), name) for part, name in columns]
         ending = f"{run.stopped.kept_epoch:,}", f"{run.stopped.epoch:,}", run.stopped.reason
         rows.append([*cells, *ending] if has_epochs else cells)
     is_long = len(rows) > MOST_OPEN_ROWS

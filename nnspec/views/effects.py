@@ -44,10 +44,13 @@ class EffectMap(NamedTuple):
         return Plot("images", "", "", marks, x, y, (7, 3.85 * len(maps)), has_spines=False)
 
 
-def show_effects(
+def make_effect_tables_and_maps(
     explainer: Explainer, row: Answered, number: int
 ) -> Iterator[tuple[TextTable, EffectMap | None]]:
-    """Yields, for each target, a table of what adds to one row's prediction, and any map of it."""
+    """Yields, for each target, a table of each input's effect on one row's prediction.
+
+    Where the inputs are a picture, a map of the pixels' effects comes with the table.
+    """
     targets = explainer.model.encoding.targets
     choices = [int(row.choices(place)[0]) for place in range(len(targets))]
     if max(choices) < 0:
@@ -62,15 +65,15 @@ def show_effects(
         if target.classes:
             title += f" is {label(target.classes[choice])}"
             total = "probability" if row.answers[place].extremes else "strength"
-        lines = list(_list_effects(explainer, row.fields, explanation.effects[0]))
-        rows = _format_rows(target, float(explanation.base[0]), lines, total)
+        lines = list(_list_column_effects(explainer, row.fields, explanation.effects[0]))
+        rows = _format_effect_rows(target, float(explanation.base[0]), lines, total)
         headings = _HEADINGS if any(line.value for line in lines) else _HEADINGS[:3]
         table = TextTable(headings, [x[: len(headings)] for x in rows], title, _CAPTION, 2)
         given = explainer, row.fields, explanation.effects[0]
-        yield table, _map_effects(title, *given) if explainer.picture else None
+        yield table, _make_effect_map(title, *given) if explainer.picture else None
 
 
-class _Effect(NamedTuple):
+class _ColumnEffect(NamedTuple):
     """One column's contribution to a prediction, with the column's actual and typical values."""
 
     name: str
@@ -79,22 +82,24 @@ class _Effect(NamedTuple):
     typical: str = ""
 
 
-def _map_effects(title: str, explainer: Explainer, row: Table, effects: Floats) -> EffectMap:
+def _make_effect_map(title: str, explainer: Explainer, row: Table, effects: Floats) -> EffectMap:
     first = np.arange(1)
     image = ImageInputs.find(explainer.model.encoding, explainer.picture, row, first)
     assert image
     pixels = explainer.arrange_pixels(effects[None])
     pixels = pixels if image.is_signal else pixels.sum(axis=3, keepdims=True)
     picture = image.show(image.read(first))
-    return EffectMap(title, picture, Gallery.of_signed(pixels, image.is_signal))
+    return EffectMap(title, picture, Gallery.from_signed_values(pixels, image.is_signal))
 
 
-def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator[_Effect]:
+def _list_column_effects(
+    explainer: Explainer, row: Table, effects: Floats
+) -> Iterator[_ColumnEffect]:
     order = np.argsort(-np.abs(effects), kind="stable").tolist()
     if explainer.picture:
         pixels, names = explainer.arrange_pixels(effects[None]), explainer.picture.names
-        yield _Effect("pixels that raise it", float(pixels.clip(min=0).sum()))
-        yield _Effect("pixels that lower it", float(pixels.clip(max=0).sum()))
+        yield _ColumnEffect("pixels that raise it", float(pixels.clip(min=0).sum()))
+        yield _ColumnEffect("pixels that lower it", float(pixels.clip(max=0).sum()))
         order = [place for place in order if explainer.factors.names[place] not in names]
     shown = order if len(order) <= MOST_BARS + 1 else order[:MOST_BARS]
     styles = {field.name: field.style for field in explainer.model.encoding.fields}
@@ -103,15 +108,22 @@ def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator
         column, typical = row[name], explainer.cells[name]
         style, is_number = styles.get(name, column.style), isinstance(typical, float)
         [cell] = column.numbers(style).tolist() if is_number else column.texts()
-        value = "?" if column.missing[0] else _format_cell(cell, style)
-        usual = "(none)" if typical is None or typical == "" else _format_cell(typical, style)
-        yield _Effect(label(name), effect, value, usual)
+        value = "?" if column.missing[0] else _format_input_value(cell, style)
+        usual = (
+            "(none)" if typical is None or typical == "" else _format_input_value(typical, style)
+        )
+        yield _ColumnEffect(label(name), effect, value, usual)
     if rest := order[len(shown) :]:
-        yield _Effect(f"{len(rest):,} more columns", float(effects[rest].sum()))
+        yield _ColumnEffect(f"{len(rest):,} more columns", float(effects[rest].sum()))
 
 
-def _format_rows(target: Output, base: float, lines: list[_Effect], total: str) -> list[Phrases]:
-    """Returns rows for the base, each effect and the total, in equal decimals so they add up."""
+def _format_effect_rows(
+    target: Output, base: float, lines: list[_ColumnEffect], total: str
+) -> list[Phrases]:
+    """Returns table rows for the base value, each column's effect and the total.
+
+    All have the same number of decimals, so that they visibly add up.
+    """
     largest = max(abs(line.effect) for line in lines) or abs(base) or 1.0
     decimals = 3 if target.classes else max(0, 3 - math.floor(math.log10(largest)))
     form = f"z,.{decimals}f" if decimals < 10 and largest < 1e15 else "z.4g"
@@ -120,22 +132,22 @@ def _format_rows(target: Output, base: float, lines: list[_Effect], total: str) 
         text = format(value, form) if target.style.noun == "number" else target.style.spell(value)
         return style_all([name, "", text], "bold")
 
-    def format_effect(line: _Effect) -> Phrases:
-        bar, amount = _draw_bar(line.effect / largest), format(line.effect, f"+{form}")
+    def format_effect(line: _ColumnEffect) -> Phrases:
+        bar, amount = _draw_effect_bar(line.effect / largest), format(line.effect, f"+{form}")
         return [line.name, bar, amount, line.value, Styled(line.typical, "dim")]
 
     answer = base + sum(line.effect for line in lines)
     return [format_total("base", base), *map(format_effect, lines), format_total(total, answer)]
 
 
-def _format_cell(cell: Cell, style: Style) -> str:
+def _format_input_value(cell: Cell, style: Style) -> str:
     if isinstance(cell, str):
         return label(cell)
     digits = 5 if abs(cell) < 1e4 else 10
     return f"{cell:.{digits}g}" if style.noun == "number" else style.spell(cell)
 
 
-def _draw_bar(share: float) -> Styled:
+def _draw_effect_bar(share: float) -> Styled:
     bar = "█" * round(abs(share) * BAR_WIDTH)
     if share < 0:
         return Styled(f"{bar:>{BAR_WIDTH}}│", "red")

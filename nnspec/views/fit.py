@@ -12,10 +12,14 @@ from nnspec.model.baselines import TITLES, example_weights
 from nnspec.network.scores import TargetScores
 from nnspec.views import plots
 from nnspec.views.plots import BLUE, GREY, INK, ORANGE, Axis, Curve, Dots, Mark, Plot, xy
-from nnspec.views.regions import classes_to_plot, fits_in_one_plot
-from nnspec.views.scores import confusion_shares, tabulate_classes, tabulate_confusion
+from nnspec.views.regions import choose_classes_to_plot, fits_in_one_plot
+from nnspec.views.scores import (
+    compute_confusion_shares,
+    tabulate_confusion,
+    tabulate_scores_by_class,
+)
 from nnspec.views.subject import FEWEST_ROWS, Subject
-from nnspec.views.text import TextTable, format_score, label, quote_score
+from nnspec.views.text import TextTable, format_score, format_score_if_present, label
 
 MOST_TABULATED_CLASSES, MOST_NAMED_CLASSES = 12, 60
 MOST_DOTS, MOST_INTERVALS, MOST_STEPS = 5000, 150, 400
@@ -41,7 +45,8 @@ class TargetPredictions:
 
     def write_legend_entry(self, name: str, score: str) -> str:
         """Returns a legend's text for the network or a baseline: its name, and then its `score`."""
-        return f"{TITLES.get(name, name)} {quote_score(self.scores.get(name, {}), score)}".strip()
+        score_text = format_score_if_present(self.scores.get(name, {}), score)
+        return f"{TITLES.get(name, name)} {score_text}".strip()
 
     @property
     def strengths(self) -> dict[str, Floats]:
@@ -68,15 +73,19 @@ def plot_and_tabulate_fit(subject: Subject) -> Iterator[Plot | TextTable]:
         scores = {name: part["targets"][target.name] for name, part in parts.items()}
         judged = TargetPredictions(target, where, actual[:, index], row_weights, answered, scores)
         if target.kind == "number":
-            shown = [_plot_against_actual(judged)] if len(rows) >= fewest and not has_curve else []
+            shown = (
+                [_plot_predicted_against_actual(judged)]
+                if len(rows) >= fewest and not has_curve
+                else []
+            )
             shown += [_plot_residuals(judged)] if len(rows) >= FEWEST_ROWS else []
-            shown += [_plot_intervals(judged)] if target.interval else []
+            shown += [_plot_prediction_intervals(judged)] if target.interval else []
         else:
-            shown = list(_show_classification_fit(judged))
-        yield from (replace(x, title=subject.title_for(x.title, target)) for x in shown)
+            shown = list(_plot_and_tabulate_class_fit(judged))
+        yield from (replace(x, title=subject.add_target_to_title(x.title, target)) for x in shown)
 
 
-def _show_classification_fit(judged: TargetPredictions) -> Iterator[Plot | TextTable]:
+def _plot_and_tabulate_class_fit(judged: TargetPredictions) -> Iterator[Plot | TextTable]:
     present = np.unique(judged.actual[judged.row_weights > 0]).astype(int).tolist()
     can_be_ranked = len(present) > 1 and len(judged.actual) >= FEWEST_RANKED
     scores = judged.scores["network"]
@@ -89,11 +98,13 @@ def _show_classification_fit(judged: TargetPredictions) -> Iterator[Plot | TextT
         yield replace(tabulate_confusion(scores), title="Confusion matrix", caption=caption)
     else:
         key = "share of the actual class"
-        shares = plots.Raster(confusion_shares(scores), "Blues", (0, 1), key=key, gamma=0.5)
+        shares = plots.Raster(compute_confusion_shares(scores), "Blues", (0, 1), key=key, gamma=0.5)
         ticks = dict[float, str](enumerate(classes)) if len(classes) <= MOST_NAMED_CLASSES else None
         x, y = Axis("predicted", ticks=ticks), Axis("actual", ticks=ticks)
         yield Plot("fit", "Confusion matrix", caption, [shares], x, y, (4.3, 3.8))
-        yield replace(tabulate_classes(scores), title="Each class", is_folded=True, is_wide=True)
+        yield replace(
+            tabulate_scores_by_class(scores), title="Each class", is_folded=True, is_wide=True
+        )
     # A ROC must be more than a few points, and than curves that all hug the corner.
     is_graded = len(np.unique(judged.strengths.get("network", ()))) >= FEWEST_STRENGTHS
     aucs = [judged.scores[name].get("auc", 1) for name in judged.strengths if name in judged.scores]
@@ -110,13 +121,13 @@ def count_roc_positives(strengths: Floats, is_positive: Array, weights: Floats) 
     return np.asarray(np.cumsum(sides * weights[order], axis=1)[:, ends])
 
 
-def _mark_trivial_baseline(points: Floats, score: float) -> Curve:
+def _make_trivial_baseline_curve(points: Floats, score: float) -> Curve:
     return Curve(points, 1, plots.DASHED, name=f"trivial {score:.3f}", colour=GREY)
 
 
 def _plot_roc(judged: TargetPredictions, present: list[int]) -> Plot:
     target, marks = judged.target, []
-    classes = present if target.positive is None else classes_to_plot(target)
+    classes = present if target.positive is None else choose_classes_to_plot(target)
     for name, strengths in judged.strengths.items():
         curves = []
         for n in classes:
@@ -125,7 +136,7 @@ def _plot_roc(judged: TargetPredictions, present: list[int]) -> Plot:
         points = xy([0, *RATES], [0, *np.mean(curves, axis=0)])
         entry = judged.write_legend_entry(name, "auc")
         marks.append(Curve(points, name=entry, colour=_COLOURS[name]))
-    marks.append(_mark_trivial_baseline(xy([0, 1], [0, 1]), 0.5))
+    marks.append(_make_trivial_baseline_curve(xy([0, 1], [0, 1]), 0.5))
     meaning = "the mean of each class against the rest"
     if target.positive is not None:
         meaning = f"{label(target.classes[classes[0]])} is the positive class"
@@ -151,7 +162,7 @@ def _plot_precision_recall_and_reliability(judged: TargetPredictions) -> Iterato
         entry = judged.write_legend_entry(model, "average_precision")
         marks.append(Curve(stairs, name=entry, colour=_COLOURS[model]))
     share = np.average(is_positive, weights=weights)
-    marks.append(_mark_trivial_baseline(xy([0, 1], share), share))
+    marks.append(_make_trivial_baseline_curve(xy([0, 1], share), share))
     x, y = (Axis(title, (-0.02, 1.02), has_grid=True) for title in ("recall", "precision"))
     yield Plot("fit", "Precision and recall", caption, marks, x, y)
     if (chances := judged.answers["network"].probabilities) is not None:
@@ -193,23 +204,23 @@ def _plot_reliability(
     return Plot("fit", "Reliability", caption, marks, x, y)
 
 
-def _scatter(x: Floats, y: Floats, model: str = "network", name: str = "") -> Dots:
+def _make_prediction_dots(x: Floats, y: Floats, model: str = "network", name: str = "") -> Dots:
     is_crowded, points = len(x) > 300, xy(x, y)[plots.spaced_indexes(len(x), MOST_DOTS)]
     opacity = (0.8 if model == "network" else 0.45) * (0.7 if is_crowded else 1)
     size = 2.7 if is_crowded else 4
     return Dots(points, size, name=name, colour=_COLOURS[model], opacity=opacity)
 
 
-def _plot_against_actual(judged: TargetPredictions) -> Plot:
+def _plot_predicted_against_actual(judged: TargetPredictions) -> Plot:
     # A baseline's wild guesses must not shrink the rest.
-    limits = plots.pad_limits([judged.actual, judged.answers["network"].value])
+    limits = plots.find_padded_axis_limits([judged.actual, judged.answers["network"].value])
     marks: list[Mark] = [Curve(xy(limits, limits), 0.8, colour=INK)]
     for model in filter(judged.answers.get, _COLOURS):
         name = judged.write_legend_entry(model, "rmse")
-        marks.append(_scatter(judged.actual, judged.answers[model].value, model, name))
+        marks.append(_make_prediction_dots(judged.actual, judged.answers[model].value, model, name))
     caption = f"On {judged.where}, with each one's RMSE."
     if trivial := judged.scores.get("trivial"):
-        caption += f" Always giving the mean scores {quote_score(trivial, 'rmse')}."
+        caption += f" Always giving the mean scores {format_score_if_present(trivial, 'rmse')}."
     titles = f"actual {label(judged.target.name)}", "predicted"
     x, y = (Axis(title, limits, has_grid=True) for title in titles)
     return Plot("fit", "Predicted against actual", caption, marks, x, y)
@@ -217,14 +228,17 @@ def _plot_against_actual(judged: TargetPredictions) -> Plot:
 
 def _plot_residuals(judged: TargetPredictions) -> Plot:
     predicted = judged.answers["network"].value
-    limits = plots.pad_limits(predicted)
-    marks = [Curve(xy(limits, 0), 0.8, colour=INK), _scatter(predicted, judged.actual - predicted)]
+    limits = plots.find_padded_axis_limits(predicted)
+    marks = [
+        Curve(xy(limits, 0), 0.8, colour=INK),
+        _make_prediction_dots(predicted, judged.actual - predicted),
+    ]
     x = Axis(f"predicted {label(judged.target.name)}", limits, has_grid=True)
     caption = "A pattern here is something that the network missed."
     return Plot("fit", "Residuals", caption, marks, x, Axis("actual less predicted", has_grid=True))
 
 
-def _plot_intervals(judged: TargetPredictions) -> Plot:
+def _plot_prediction_intervals(judged: TargetPredictions) -> Plot:
     answer, interval = judged.answers["network"], judged.target.interval
     assert interval
     rows = np.argsort(answer.value)[plots.spaced_indexes(len(answer.value), MOST_INTERVALS)]

@@ -21,9 +21,10 @@ MOST_CURVES, MOST_POINTS = (
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
-    """Pictures from 0 to 1, or from −1 to 1 if `SIGNED`. Three channels are red, green and blue.
+    """A set of pictures to show side by side, such as kernels or feature maps.
 
-    A signal is one row high, and has a curve for each channel.
+    Values run from 0 to 1, or from −1 to 1 if `SIGNED`. Three channels are red, green and blue. A
+    signal is one row high, and has a curve for each channel.
     """
 
     pictures: Floats  # count × height × width × channels
@@ -32,7 +33,7 @@ class Gallery:
     across: int = 0  # the pictures in each row, where the rows mean something
 
     @classmethod
-    def of_signed(cls, values: Floats, is_signal: bool, across: int = 0) -> Self:
+    def from_signed_values(cls, values: Floats, is_signal: bool, across: int = 0) -> Self:
         """Makes a gallery in which each picture is scaled to reach 1 or −1."""
         reach = np.abs(values).max(axis=(1, 2, 3), keepdims=True)
         return cls(values / np.where(reach > 0, reach, 1), SIGNED, is_signal, across)
@@ -101,7 +102,7 @@ class Gallery:
         places = left + np.linspace(0, FILLED, len(signal))
         for channel, values in enumerate(signal.T):
             heights = top + FILLED * (high - values) / (high - low)
-            yield Curves([plots.xy(places, heights)], colour=plots.nth_colour(channel))
+            yield Curves([plots.xy(places, heights)], colour=plots.get_series_colour(channel))
         zero = plots.xy([left, left + FILLED], top + FILLED * high / (high - low))
         yield Curves([zero], 0.5, colour=plots.GREY)
 

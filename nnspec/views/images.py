@@ -11,7 +11,13 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.graph import Parameter
 from nnspec.views.galleries import Gallery
 from nnspec.views.inputs import ImageInputs
-from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
+from nnspec.views.numbering import (
+    NumberedDense,
+    NumberedLayer,
+    Numbering,
+    format_array_index,
+    reshape_to_matrix,
+)
 from nnspec.views.plots import WIDEST, Plot, spaced_indexes
 from nnspec.views.subject import Subject
 from nnspec.views.text import label
@@ -50,7 +56,7 @@ def _plot_misclassified(subject: Subject, image: ImageInputs, index: int) -> Ite
     across = math.ceil(len(shown) / math.ceil(math.sqrt(len(shown) / 1.5)))
     title = f"Misclassified {'signals' if image.is_signal else 'images'}"
     gallery = replace(image.show(image.read(rows[shown])), across=across)
-    yield gallery.plot("images", subject.title_for(title, target), caption, 5, names)
+    yield gallery.plot("images", subject.add_target_to_title(title, target), caption, 5, names)
 
 
 def _plot_reconstructions(subject: Subject, image: ImageInputs) -> Plot:
@@ -94,9 +100,9 @@ class ImageWeights:
 
     def show(self, weights: Floats) -> Gallery:
         """Returns the parameter's first rows as images, each scaled to reach 1 or −1."""
-        rows = as_matrix(self.parameter.view(weights))[:MOST_FILTERS]
+        rows = reshape_to_matrix(self.parameter.view(weights))[:MOST_FILTERS]
         images = np.pad(rows, ((0, 0), (0, 1)))[:, self.columns]
-        return Gallery.of_signed(self.image.mix_channels(images), self.image.is_signal)
+        return Gallery.from_signed_values(self.image.mix_channels(images), self.image.is_signal)
 
     def plot(self, numbering: Numbering, weights: Floats) -> Plot:
         """Plots the weights as a grid of images, which are named if they are few."""
@@ -109,7 +115,7 @@ class ImageWeights:
             caption = f"The weights from the inputs to {some} of {layer}: {images.key}."
         else:
             title = f"{label(self.name)} of {layer}, as images"
-            names = [label(self.name) + subscript(shape[:-1], row) for row in range(count)]
+            names = [label(self.name) + format_array_index(shape[:-1], row) for row in range(count)]
             some = f"The first {count} rows" if is_cut else "Each row"
             caption = f"{some}, laid out as the inputs are: {images.key}."
         across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))

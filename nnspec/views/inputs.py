@@ -26,7 +26,7 @@ def sample_rows(rows: Indexes, most: int) -> Indexes:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def place_on_axis(field: Field, table: Table, rows: Indexes) -> Floats:
+def find_axis_positions(field: Field, table: Table, rows: Indexes) -> Floats:
     """Returns where the rows lie on a field's axis: a number, a category's index, or NaN."""
     column = table[field.name].take(rows)
     if field.kind == "number":
@@ -35,7 +35,7 @@ def place_on_axis(field: Field, table: Table, rows: Indexes) -> Floats:
     return np.where(indexes < 0, np.nan, indexes)
 
 
-def column_from_axis(field: Field, places: Floats) -> Column:
+def make_column_from_positions(field: Field, places: Floats) -> Column:
     """Builds a column from positions on a field's axis: numbers, or categories' indexes."""
     where = Places.within("", np.arange(len(places)))
     if field.kind == "number":
@@ -67,7 +67,10 @@ class ImageInputs:
     def find(
         cls, encoding: Encoding, declared: Picture | None, table: Table, rows: Indexes
     ) -> Self | None:
-        """Returns the `declared` picture, or else the inputs if they look like rows of pixels."""
+        """Returns the input columns that form an image, or None if there are none.
+
+        They are the `declared` picture, or else the inputs if those look like rows of pixels.
+        """
         if picture := find_picture(declared, encoding):
             by_name = {field.name: field for field in encoding.fields}
             fields = tuple(by_name[name] for name in picture.columns)
@@ -93,11 +96,11 @@ class ImageInputs:
 
     def read(self, rows: Indexes) -> Floats:
         """Returns rows × pixels, with missing ones filled."""
-        values = np.column_stack([place_on_axis(x, self.table, rows) for x in self.fields])
+        values = np.column_stack([find_axis_positions(x, self.table, rows) for x in self.fields])
         return np.where(np.isnan(values), [field.fill for field in self.fields], values)
 
     def show(self, values: Floats) -> Gallery:
-        """Makes a gallery of rows × pixels, scaled so that those of training span 0 to 1."""
+        """Makes a gallery from rows of pixels, scaled so that the training pixels span 0 to 1."""
         pictures = values.reshape(-1, *self.shape)
         low, high = np.min([x.low for x in self.fields]), np.max([x.high for x in self.fields])
         if self.is_signal:  # each channel has a range of its own, since their units may differ
@@ -106,6 +109,6 @@ class ImageInputs:
         return Gallery(self.mix_channels(shares), self.scale, self.is_signal)
 
     def mix_channels(self, pictures: Floats) -> Floats:
-        """Returns pictures as they can be drawn: the mean of any channels but a colour's three."""
+        """Averages the pictures' channels into one, unless they are red, green and blue."""
         is_drawn = self.is_signal or self.shape[2] == 3
         return pictures if is_drawn else pictures.mean(axis=3, keepdims=True)

@@ -17,18 +17,20 @@ def verbatim(name: str) -> str:
     return f"{_QUOTE}{visible(name)}{_QUOTE}"
 
 
-def translate_maths(maths: str, symbols: Callable[[str], str], names: Callable[[str], str]) -> str:
+def translate_maths_markup(
+    maths: str, symbols: Callable[[str], str], names: Callable[[str], str]
+) -> str:
     """Rewrites the `verbatim` parts of mathematics with `names`, and the rest with `symbols`."""
     return "".join((names if n % 2 else symbols)(x) for n, x in enumerate(maths.split(_QUOTE)))
 
 
-def to_plain_text(maths: str) -> str:
+def maths_to_plain_text(maths: str) -> str:
     """Writes mathematics without subscripts, as in `w36`."""
 
     def flatten(symbols: str) -> str:
         return visible(SUBSCRIPT.sub(lambda x: x[1] if x[1][0].isdigit() else f"_{x[1]}", symbols))
 
-    return translate_maths(maths, flatten, str)
+    return translate_maths_markup(maths, flatten, str)
 
 
 def split_subscripts(text: str) -> list[str]:

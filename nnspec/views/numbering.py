@@ -55,8 +55,8 @@ class NumberedLayer:
         }
 
     @cached_property
-    def sliding(self) -> Windowed | None:
-        """The step that makes the layer a convolution or a pool: its only one with windows."""
+    def window_operation(self) -> Windowed | None:
+        """The layer's convolution or pooling operation, or None unless it has exactly one."""
         steps = [step for step in self.layer.steps if isinstance(step, Windowed)]
         is_shaped = len(steps) == 1 and (steps[0].windows.taps > 1 or len(self.layer.shape) == 3)
         return steps[0] if is_shaped else None
@@ -64,7 +64,7 @@ class NumberedLayer:
     @cached_property
     def kernels(self) -> Indexes | None:
         """A convolution's places in the flat weights, as filters × height × width × channels."""
-        if not isinstance(step := self.sliding, Convolution):
+        if not isinstance(step := self.window_operation, Convolution):
             return None
         source = step.sources[1]
         places: Indexes = np.arange(source.size).reshape(-1, step.filters).T
@@ -145,7 +145,9 @@ class Numbering:
         """Yields a layer's weights, for up to `limit` units and `limit` sources of each."""
         if not isinstance(layer, NumberedDense):
             for parameter in layer.parameters.values():
-                yield from map(self.weight, as_matrix(parameter.places)[:limit, :limit].flat)
+                yield from map(
+                    self.weight, reshape_to_matrix(parameter.places)[:limit, :limit].flat
+                )
             return
         for unit in range(min(len(layer.units), limit)):
             places = layer.weights[unit, layer.columns(unit)[:limit]].tolist()
@@ -159,7 +161,7 @@ class Numbering:
         place, index = int(place), int(place) - parameter.start
         setting, units = layer.settings.get(name, (None, range(len(layer.units))))
         if not isinstance(layer, NumberedDense):
-            element = subscript(parameter.shape, index)
+            element = format_array_index(parameter.shape, index)
             words = f"{label(name)}{element} of {label(layer.name)}"
             sharing = units[index :: parameter.stop - parameter.start] if setting else ()
             return Weight(verbatim(setting or name) + element, words, place, sharing, None, setting)
@@ -173,7 +175,7 @@ class Numbering:
         words = f"{label(setting or 'bias')} of {self.name_unit(q)}"
         return Weight(symbol, words, place, [units[index]], setting=setting)
 
-    def onward(self, number: int) -> Iterator[tuple[int, int]]:
+    def list_outgoing_weights(self, number: int) -> Iterator[tuple[int, int]]:
         """Yields (index in the flat weights, destination unit) for each weight from a unit."""
         for layer in self.dense:
             for column in np.flatnonzero(layer.sources == number):
@@ -195,11 +197,11 @@ class Numbering:
         return np.array(edges, int).reshape(-1, 3)
 
 
-def subscript(shape: tuple[int, ...], index: int) -> str:
+def format_array_index(shape: tuple[int, ...], index: int) -> str:
     """Returns a flat index as the text of an array position from 1, such as "[2,1]"."""
     return f"[{','.join(str(at + 1) for at in np.unravel_index(index, shape))}]" if shape else ""
 
 
-def as_matrix(array: Array) -> Array:
+def reshape_to_matrix(array: Array) -> Array:
     """Reshapes an array of any shape to a matrix whose rows run along its last axis."""
     return array.reshape(math.prod(array.shape[:-1]), math.prod(array.shape[-1:]))

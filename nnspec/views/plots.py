@@ -155,7 +155,9 @@ class Slider:
     kept: int | None = None  # the position of the model's epoch, unless training diverged
 
     @classmethod
-    def over(cls, recorded: Sequence[int], kept: int | None, most: int = 40) -> Self | None:
+    def from_recorded_epochs(
+        cls, recorded: Sequence[int], kept: int | None, most: int = 40
+    ) -> Self | None:
         """Returns a slider of evenly spaced epochs plus `kept`, or None if fewer than two."""
         epochs = {recorded[at] for at in spaced_indexes(len(recorded), most)}
         if len(ordered := sorted(epochs if kept is None else epochs | {kept})) < 2:
@@ -187,7 +189,7 @@ class Plot:
         return self.size[0] >= WIDEST
 
     @property
-    def still(self) -> Self:
+    def without_slider(self) -> Self:
         """The plot as it is at the kept epoch, without a slider."""
         shown = (None, self.slider.start if self.slider else 0)
         return replace(self, marks=[x for x in self.marks if x.frame in shown], slider=None)
@@ -201,7 +203,7 @@ def xy(x: Any, y: Any) -> Floats:
     return np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y)).astype(float)
 
 
-def pad_limits(values: Any, share: float = 0.05) -> Limits:
+def find_padded_axis_limits(values: Any, share: float = 0.05) -> Limits:
     """Returns axis limits that span the values, with a margin of `share` times their range."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     margin = share * (high - low) or abs(low) or 1
@@ -213,26 +215,32 @@ def spaced_indexes(count: int, most: int) -> Indexes:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def nth_colour(index: int) -> str:
+def get_series_colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def nth_marker(index: int) -> str:
+def get_series_marker(index: int) -> str:
     return _MARKERS[index % len(_MARKERS)]
 
 
-def nth_line_style(index: int) -> dict[str, Any]:
+def get_series_line_style(index: int) -> dict[str, Any]:
     """Returns the `colour` and `dashes` of one of several curves."""
-    return {"colour": nth_colour(index), "dashes": _DASHES[index % len(_DASHES)]}
+    return {"colour": get_series_colour(index), "dashes": _DASHES[index % len(_DASHES)]}
 
 
-def mark_classes(points: Floats, classes: Array, size: float, **style: Any) -> list[Dots]:
+def make_dots_by_class(points: Floats, classes: Array, size: float, **style: Any) -> list[Dots]:
     """Returns a `Dots` mark for each class's points, in that class's colour and marker."""
     groups = {n: points[classes == n] for n in np.unique(classes).astype(int).tolist()}
-    return [Dots(x, size, nth_marker(n), colour=nth_colour(n), **style) for n, x in groups.items()]
+    return [
+        Dots(x, size, get_series_marker(n), colour=get_series_colour(n), **style)
+        for n, x in groups.items()
+    ]
 
 
 def make_class_legend(classes: Sequence[str]) -> list[Dots]:
     """Returns a legend entry for each class, or none if the classes outnumber the colours."""
     names = enumerate(map(label, classes if len(classes) <= len(PALETTE) else ()))
-    return [Dots(xy([], []), 6, nth_marker(n), name=x, colour=nth_colour(n)) for n, x in names]
+    return [
+        Dots(xy([], []), 6, get_series_marker(n), name=x, colour=get_series_colour(n))
+        for n, x in names
+    ]

@@ -14,7 +14,12 @@ from nnspec.model.baselines import actual_values_at
 from nnspec.network.committee import Committee
 from nnspec.table import Table
 from nnspec.views import plots
-from nnspec.views.inputs import column_from_axis, make_input_axis, place_on_axis, sample_rows
+from nnspec.views.inputs import (
+    find_axis_positions,
+    make_column_from_positions,
+    make_input_axis,
+    sample_rows,
+)
 from nnspec.views.plots import Axis, Curve, Curves, Dots, Limits, Mark, Plot, Raster, xy
 from nnspec.views.subject import Subject
 from nnspec.views.summary import name_candidate
@@ -43,28 +48,30 @@ class InputSpace:
     is_held_out: Array
 
     @classmethod
-    def around(cls, encoding: Encoding, table: Table, parts: Mapping[str, Indexes]) -> Self:
+    def from_sampled_rows(
+        cls, encoding: Encoding, table: Table, parts: Mapping[str, Indexes]
+    ) -> Self:
         """Builds the input space from a sample of each part's rows, with axes that span them."""
         samples = {part: sample_rows(rows, MOST_ROWS) for part, rows in parts.items()}
         rows, fields = np.concatenate(list(samples.values())), encoding.fields
-        places = [place_on_axis(field, table, rows) for field in fields]
+        places = [find_axis_positions(field, table, rows) for field in fields]
         is_held_out = ~np.isin(rows, samples.get("train", rows))
         limits = list(map(_choose_axis_limits, fields, places))
         actual = actual_values_at(encoding, table, rows)
         return cls(fields, limits, np.column_stack(places), actual, is_held_out)
 
     @property
-    def is_plane(self) -> bool:
+    def has_two_inputs(self) -> bool:
         return len(self.fields) == 2
 
-    def spaced_values(self, count: int) -> list[Floats]:
+    def make_evenly_spaced_inputs(self, count: int) -> list[Floats]:
         """Returns `count` evenly spaced values along each input's axis."""
         return [np.linspace(*limits, count) for limits in self.limits]
 
     def grid(self, count: int) -> Table:
         """Returns a table of grid points, `count` along each axis, the first varying fastest."""
-        places = (axis.ravel() for axis in np.meshgrid(*self.spaced_values(count)))
-        columns = tuple(map(column_from_axis, self.fields, places))
+        places = (axis.ravel() for axis in np.meshgrid(*self.make_evenly_spaced_inputs(count)))
+        columns = tuple(map(make_column_from_positions, self.fields, places))
         return Table(columns, columns[0].places)
 
 
@@ -72,34 +79,37 @@ def _choose_axis_limits(field: Field, places: Floats) -> Limits:
     if field.kind == "category":
         return -0.49, len(field.categories) - 0.51
     known = np.append(places, [field.low, field.high])
-    return plots.pad_limits(known, 0.25 if len(places) <= 16 else 0.06)
+    return plots.find_padded_axis_limits(known, 0.25 if len(places) <= 16 else 0.06)
 
 
-def classes_to_plot(target: Output) -> list[int]:
+def choose_classes_to_plot(target: Output) -> list[int]:
     """Returns the indexes of the classes to draw curves for. Of two classes, only one is drawn."""
     if len(target.classes) != 2:
         return list(range(len(target.classes) or 1))
     return [target.positive if target.is_sought and target.positive is not None else 1]
 
 
-def curve_y_values(answer: Answer) -> Floats:
-    """Returns y values as rows × curves: probabilities, else strengths, else predictions."""
+def get_predicted_y_values(answer: Answer) -> Floats:
+    """Returns the y values to plot for an answer, as rows × curves.
+
+    They are its probabilities if it has any, else its class strengths, else its predictions.
+    """
     options = (answer.probabilities, answer.strengths, answer.value[:, None])
     return next(heights for heights in options if heights is not None)
 
 
-def name_y_axis(target: Output, answer: Answer) -> str:
+def make_y_axis_title(target: Output, answer: Answer) -> str:
     """Returns the y-axis title for a target's curves, such as "probability of yes"."""
     if not target.classes:
         return label(target.name)
-    whose = f" of {label(target.classes[classes_to_plot(target)[0]])}"
+    whose = f" of {label(target.classes[choose_classes_to_plot(target)[0]])}"
     return ("probability" if answer.extremes else "strength") + whose * (len(target.classes) == 2)
 
 
-def actual_y_values(target: Output, actual: Floats) -> Floats:
+def get_actual_y_values(target: Output, actual: Floats) -> Floats:
     """Returns the y value at which to plot each data row: its number, or 0 or 1 for a class."""
     if len(target.classes) == 2:
-        return np.asarray(actual == classes_to_plot(target)[0], float)
+        return np.asarray(actual == choose_classes_to_plot(target)[0], float)
     return np.full(len(actual), -0.05) if target.classes else actual
 
 
@@ -108,12 +118,12 @@ def plot_input_space(subject: Subject) -> Iterator[Plot]:
     model, result = subject.model, subject.result
     if subject.is_autoencoder or not fits_in_one_plot(model.encoding):
         return
-    space = InputSpace.around(model.encoding, subject.table, subject.rows)
-    grid = space.grid(GRID if space.is_plane else LINE)
+    space = InputSpace.from_sampled_rows(model.encoding, subject.table, subject.rows)
+    grid = space.grid(GRID if space.has_two_inputs else LINE)
     affordable = WORK / (len(grid) * model.network.weight_count)
-    slider, committees = subject.replay_training(int(np.clip(affordable, 4, 40)))
+    slider, committees = subject.make_epoch_slider_and_weights(int(np.clip(affordable, 4, 40)))
     answers = [replace(model, committee=committee).answers(grid) for committee in committees]
-    boundaries, remarks = list(_mark_hidden_boundaries(subject, space, grid, committees)), ""
+    boundaries, remarks = list(_draw_hidden_unit_boundaries(subject, space, grid, committees)), ""
     if boundaries:
         layer = label(model.network.dense[0].name)
         remarks += f" Each dashed line is where the net input of a unit in {layer} is 0."
@@ -125,19 +135,19 @@ def plot_input_space(subject: Subject) -> Iterator[Plot]:
     for index, target in subject.targets[:3]:
         frames, kept = [frame[index] for frame in answers], slider.start if slider else 0
         actual = space.actual[:, index]
-        if space.is_plane:
+        if space.has_two_inputs:
             plot = _plot_over_two_inputs(space, target, actual, frames, kept, boundaries)
         else:
             plot = _plot_fitted_curve(space, target, actual, frames, kept)
-        title = subject.title_for(plot.title, target)
+        title = subject.add_target_to_title(plot.title, target)
         yield replace(plot, title=title, caption=plot.caption + remarks, slider=slider)
 
 
 def _plot_fitted_curve(
     space: InputSpace, target: Output, actual: Floats, frames: list[Answer], kept: int
 ) -> Plot:
-    [x], shown = space.spaced_values(LINE), classes_to_plot(target)[:MOST_CURVES]
-    rows, held_out = xy(space.places[:, 0], actual_y_values(target, actual)), space.is_held_out
+    [x], shown = space.make_evenly_spaced_inputs(LINE), choose_classes_to_plot(target)[:MOST_CURVES]
+    rows, held_out = xy(space.places[:, 0], get_actual_y_values(target, actual)), space.is_held_out
     if target.classes:
         marks: list[Mark] = [*_make_class_dots(target, rows, actual, held_out, 5)]
     else:
@@ -145,13 +155,21 @@ def _plot_fitted_curve(
         marks = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
         hollow: dict[str, Any] = {"colour": "none", "outline": plots.ORANGE, "name": "held out"}
         marks += [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
-    for frame, heights in enumerate(map(curve_y_values, frames)):
+    for frame, heights in enumerate(map(get_predicted_y_values, frames)):
         for n in shown:
-            style = plots.nth_line_style(n) if shown[1:] else {"colour": plots.nth_colour(n)}
+            style = (
+                plots.get_series_line_style(n)
+                if shown[1:]
+                else {"colour": plots.get_series_colour(n)}
+            )
             name = "network" if frame == kept and not target.classes else ""
             marks.append(Curve(xy(x, heights[:, n]), 2, name=name, frame=frame, **style))
-    seen = np.append(rows[:, 1], curve_y_values(frames[kept])[:, shown])  # the finished curve alone
-    y = Axis(name_y_axis(target, frames[kept]), plots.pad_limits(seen), has_grid=True)
+    seen = np.append(
+        rows[:, 1], get_predicted_y_values(frames[kept])[:, shown]
+    )  # the finished curve alone
+    y = Axis(
+        make_y_axis_title(target, frames[kept]), plots.find_padded_axis_limits(seen), has_grid=True
+    )
     caption = "The network's answer for every value of its input."
     return Plot("regions", "Fitted curve", caption, marks, make_input_axis(space.fields[0]), y)
 
@@ -172,7 +190,13 @@ def _plot_over_two_inputs(
         for frame, answer in enumerate(frames):
             borders = _find_zero_contours(space, _measure_class_margins(target, answer))
             marks.append(Curves(borders, 1.2, colour=plots.INK, frame=frame))
-            marks.append(Raster(_as_image(_tint_classes(target, answer)), frame=frame, **image))
+            marks.append(
+                Raster(
+                    _reshape_grid_to_image(_colour_by_predicted_class(target, answer)),
+                    frame=frame,
+                    **image,
+                )
+            )
     else:
         limits = frames[kept].value.min(), frames[kept].value.max()
         groups = {"^": held_out, "o": ~held_out}.items()
@@ -180,7 +204,11 @@ def _plot_over_two_inputs(
         marks += boundaries
         for frame, answer in enumerate(frames):
             image |= {"key": label(target.name) if frame == kept else None, "frame": frame}
-            marks.append(Raster(_as_image(answer.value), "viridis", limits, opacity=0.8, **image))
+            marks.append(
+                Raster(
+                    _reshape_grid_to_image(answer.value), "viridis", limits, opacity=0.8, **image
+                )
+            )
     others = f"; {'hollow ones' if target.classes else 'triangles'} were held out"
     caption = f"Dots are the rows{others if held_out.any() else ''}."
     x, y = map(make_input_axis, space.fields, space.limits, (False, False))
@@ -193,19 +221,21 @@ def _make_class_dots(
 ) -> Iterator[Dots]:
     """Yields the classes' legend, hollow dots for held-out rows, and solid ones for the rest."""
     yield from plots.make_class_legend(target.classes)
-    for dots in plots.mark_classes(points[held_out], actual[held_out], 0.8 * size):
+    for dots in plots.make_dots_by_class(points[held_out], actual[held_out], 0.8 * size):
         yield replace(dots, colour=plots.WHITE, outline=dots.colour)
-    yield from plots.mark_classes(points[~held_out], actual[~held_out], size, outline=plots.WHITE)
+    yield from plots.make_dots_by_class(
+        points[~held_out], actual[~held_out], size, outline=plots.WHITE
+    )
 
 
-def _as_image(values: Floats) -> Floats:
+def _reshape_grid_to_image(values: Floats) -> Floats:
     return values.reshape(GRID, GRID, *values.shape[1:])[::-1]
 
 
-def _tint_classes(target: Output, answer: Answer) -> Floats:
+def _colour_by_predicted_class(target: Output, answer: Answer) -> Floats:
     """Returns each point's red, green and blue: its class's colour, deeper with the confidence."""
     assert answer.confidence is not None
-    colours = [*map(plots.nth_colour, range(len(target.classes))), plots.WHITE]
+    colours = [*map(plots.get_series_colour, range(len(target.classes))), plots.WHITE]
     tints = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]) / 255
     depth = 0.1 + 0.3 * np.clip(answer.confidence, 0, 1)[:, None]
     return np.asarray(np.nan_to_num(1 - depth * (1 - tints[answer.value.astype(int)])))
@@ -221,12 +251,12 @@ def _measure_class_margins(target: Output, answer: Answer) -> list[Floats]:
     return [strengths[:, n] - np.where(strengths[:, n] == top, second, top) for n in winners[1:]]
 
 
-def _mark_hidden_boundaries(
+def _draw_hidden_unit_boundaries(
     subject: Subject, space: InputSpace, grid: Table, committees: list[Committee]
 ) -> Iterator[Curves]:
     """Yields, for each committee, the lines where the first hidden units' net inputs are 0."""
     model = subject.model
-    if not space.is_plane or len(model.network.dense) < 2 or len(model.committee.members) > 1:
+    if not space.has_two_inputs or len(model.network.dense) < 2 or len(model.committee.members) > 1:
         return
     runner = Runner({"net": model.graph.layers[model.network.dense[0].name].net})
     raw = model.encoding.raw.read(grid, None)
@@ -240,12 +270,12 @@ def _mark_hidden_boundaries(
 def _find_zero_contours(space: InputSpace, surfaces: Iterable[Floats]) -> list[Floats]:
     from contourpy import contour_generator  # comes with matplotlib, which the live page may lack
 
-    x, y = space.spaced_values(GRID)
+    x, y = space.make_evenly_spaced_inputs(GRID)
     contours = (contour_generator(x, y, surface.reshape(GRID, GRID)) for surface in surfaces)
-    return [_keep_ends_if_straight(line) for contour in contours for line in contour.lines(0)]
+    return [_simplify_straight_line(line) for contour in contours for line in contour.lines(0)]
 
 
-def _keep_ends_if_straight(line: Any) -> Any:
+def _simplify_straight_line(line: Any) -> Any:
     steps, chord = np.diff(line, axis=0), line[-1] - line[0]
     across, along = steps[:, 0] * chord[1], steps[:, 1] * chord[0]
     is_straight = np.any(line[0] != line[-1]) and np.allclose(across, along, rtol=1e-4, atol=0)

@@ -28,7 +28,7 @@ from nnspec.views.scores import tabulate_forecast_steps, tabulate_parts, tabulat
 from nnspec.views.subject import Subject
 from nnspec.views.surface import plot_error_surface
 from nnspec.views.text import CodeListing, TextTable
-from nnspec.views.weights import show_network
+from nnspec.views.weights import plot_and_tabulate_weights
 from nnspec.wording import visible
 
 MOST_OPEN_FACTS = 30
@@ -61,14 +61,14 @@ _REPORTS: WeakKeyDictionary[Result, Report] = WeakKeyDictionary()
 
 
 @contextmanager
-def _quiet_single_threaded_numpy() -> Iterator[None]:
+def _use_quiet_one_thread_numpy() -> Iterator[None]:
     """Silences overflows, and holds BLAS to one thread, as more only wait on such small arrays."""
     with np.errstate(all="ignore"), ExitStack() as stack:
         limit_blas_threads(stack)
         yield
 
 
-@_quiet_single_threaded_numpy()
+@_use_quiet_one_thread_numpy()
 def report_on_result(result: Result) -> Report:
     """Builds the report on a training run, and caches it for the page and the figures."""
     if result in _REPORTS:
@@ -86,23 +86,26 @@ def report_on_result(result: Result) -> Report:
     return _REPORTS.setdefault(result, replace(report, is_interrupted=result.interrupted))
 
 
-@_quiet_single_threaded_numpy()
+@_use_quiet_one_thread_numpy()
 def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
     """Builds the report on a model. `run` holds its "Training" and "Record" sections, if any."""
     if run is None:
         plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
-        record = _tabulate_digests(subject.digests), CodeListing("Resolved plan", plan)
+        record = _tabulate_file_checksums(subject.digests), CodeListing("Resolved plan", plan)
         run = {"Training": [], "Record": record}
     # For a rare class, how well it is found matters more than the codes.
     is_sought = any(target.is_sought for _, target in subject.targets)
     kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
     regions = list(plot_input_space(subject))
-    has_slider = bool(regions or _find_plot(run["Training"], ["error surface"]))
+    has_slider = bool(regions or _find_plot_of_preferred_kind(run["Training"], ["error surface"]))
     sections: Sections = {
         "Summary": list(_tabulate_score_summary(subject)),
         "Fit": [*regions, *plot_images(subject), *plot_and_tabulate_fit(subject)],
         "Training": run["Training"],
-        "Network": [*plot_codes(subject, not (has_slider or is_sought)), *show_network(subject)],
+        "Network": [
+            *plot_codes(subject, not (has_slider or is_sought)),
+            *plot_and_tabulate_weights(subject),
+        ],
         "Inputs": list(plot_input_influence(subject)),
         "Record": run["Record"],
     }
@@ -112,9 +115,9 @@ def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
 def _assemble_report(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> Report:
     """Builds a report, moving the main plot, the scores and a curve to the top of the page."""
     exhibits = [exhibit for section in sections.values() for exhibit in section]
-    picture = _find_plot(exhibits, kinds or get_args(PictureKind))
+    picture = _find_plot_of_preferred_kind(exhibits, kinds or get_args(PictureKind))
     race: list[PlotKind] = ["candidates"] if picture and picture.kind == "error surface" else []
-    curve = _find_plot(sections["Training"], [*race, *get_args(CurveKind)])
+    curve = _find_plot_of_preferred_kind(sections["Training"], [*race, *get_args(CurveKind)])
     main = picture or curve
     scores = sections["Summary"][0] if main else None
     taken = {id(exhibit) for exhibit in (main, scores, curve)}
@@ -122,7 +125,9 @@ def _assemble_report(name: str, sections: Sections, kinds: Sequence[PlotKind] = 
     return Report(name, {title: x for title, x in rest.items() if x}, main, scores, curve)
 
 
-def _find_plot(exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]) -> Plot | None:
+def _find_plot_of_preferred_kind(
+    exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]
+) -> Plot | None:
     """Returns the plot whose kind comes earliest in `kinds`, or None if none matches."""
     plots = [exhibit for exhibit in exhibits if isinstance(exhibit, Plot)]
     return next((plot for kind in kinds for plot in plots if plot.kind == kind), None)
@@ -165,14 +170,14 @@ def _list_checksums_spec_and_plan(result: Result) -> Iterator[Exhibit]:
             digest.update(json.dumps([column.name, *texts]).encode())
             digest.update(column.cells.astype("<f8").tobytes() if is_binary else b"")
         digests[Path("the rows")] = digest.hexdigest()
-    yield _tabulate_digests(digests)
+    yield _tabulate_file_checksums(digests)
     yield CodeListing("Spec", result.text)
     plans = [(f"Resolved plan of {summary.name_candidate(x)}", x.plan) for x in result.blended]
     for title, plan in plans or [("Resolved plan", result.plan)]:
         yield CodeListing(title, plan_to_spec(plan, result.table.names))
 
 
-def _tabulate_digests(digests: Mapping[Path, str | None]) -> TextTable:
+def _tabulate_file_checksums(digests: Mapping[Path, str | None]) -> TextTable:
     unknown = "unknown: the file changed while it was being read"
     rows = [[visible(path.name), digest or unknown] for path, digest in digests.items()]
     return TextTable(["", "SHA-256"], rows, "Data", is_wide=True)

@@ -16,9 +16,9 @@ from nnspec.views.text import (
     TextTable,
     display_width,
     format_score,
+    format_score_if_present,
     format_score_name,
     label,
-    quote_score,
     style_all,
 )
 
@@ -32,7 +32,7 @@ _MINOR_SCORES = ("width", "mae", "log_loss", "average_precision", "cost")  # the
 
 def main_score_name(scores: PartScores) -> str:
     """Returns the name of a part's most important score, such as "accuracy" or "rmse"."""
-    return _choose_scores(scores)[0]
+    return _choose_score_names_to_show(scores)[0]
 
 
 def tabulate_parts(
@@ -41,14 +41,20 @@ def tabulate_parts(
     """Returns a table with a row of scores for each part, and rows for any baselines on it."""
     first = next(iter(parts.values()))
     caption = _describe_positive_class(first)
-    names = [x for x in ("rows", *_choose_scores(first), "" if caption else "loss") if x in first]
+    names = [
+        x
+        for x in ("rows", *_choose_score_names_to_show(first), "" if caption else "loss")
+        if x in first
+    ]
     rows = []
     for part, scores in parts.items():
-        rows.append(_format_row(label(part), scores, names, "bold" if part in baselines else ""))
+        rows.append(
+            _format_score_row(label(part), scores, names, "bold" if part in baselines else "")
+        )
         for name, title in TITLES.items():
             if name in baselines.get(part, ()):
                 baseline = {**baselines[part][name], "rows": None}
-                rows.append(_format_row(f"  {title}", baseline, names, "dim"))
+                rows.append(_format_score_row(f"  {title}", baseline, names, "dim"))
     if "mase" in names:
         caption += " In MASE each series counts alike; in the others, the largest count most."
     return TextTable(["", *map(format_score_name, names)], rows, caption=caption.strip())
@@ -59,7 +65,7 @@ def tabulate_group_scores(scores: PartScores) -> Iterator[TextTable]:
     targets = list(scores["targets"])
     for name in targets[:MOST_ROWS]:
         groups = scores["groups"].items()
-        table = tabulate_parts({group: _scores_for_target(x, name) for group, x in groups}, {})
+        table = tabulate_parts({group: _select_target_scores(x, name) for group, x in groups}, {})
         headings = [label(scores["by"]), *table.headings[1:]]
         yield TextTable(headings, table.rows, label(name) if targets[1:] else "")
 
@@ -67,7 +73,10 @@ def tabulate_group_scores(scores: PartScores) -> Iterator[TextTable]:
 def tabulate_score_details(
     part: str, scores: PartScores, baselines: Mapping[str, PartScores], width: int
 ) -> Iterator[TextTable]:
-    """Yields a part's tables by forecast step and by target, then confusion matrices or classes."""
+    """Yields the detailed score tables for one part of the data, such as `test`.
+
+    Scores by forecast step and by target come first, then confusion matrices or scores by class.
+    """
     yield from tabulate_forecast_steps(part, scores, baselines)
     yield from tabulate_target_scores(part, scores)
     targets = {name: x for name, x in scores["targets"].items() if "confusion" in x}
@@ -78,8 +87,10 @@ def tabulate_score_details(
         if max(widths) + sum(widths[1:]) <= width:
             yield replace(matrix, title=f"Confusion ({where})")
         else:
-            table = tabulate_classes(target)
-            yield _truncate_rows(replace(table, title=f"Weakest classes ({where})"), "classes")
+            table = tabulate_scores_by_class(target)
+            yield _truncate_table_rows(
+                replace(table, title=f"Weakest classes ({where})"), "classes"
+            )
 
 
 def tabulate_forecast_steps(
@@ -100,7 +111,9 @@ def tabulate_forecast_steps(
     score = main_score_name(scores)
     rivals = {name: baselines[name] for name in TITLES if name in baselines and name != "trivial"}
     scored = {"network": scores, **rivals}.items()
-    columns = {name: [quote_score(step, score) for step in x["steps"]] for name, x in scored}
+    columns = {
+        name: [format_score_if_present(step, score) for step in x["steps"]] for name, x in scored
+    }
     caption = f"The other {part} scores take in all the steps."
     yield tabulate(columns, f"{format_score_name(score)} by steps ahead", caption)
     for level, errors in scores.get("levels", {}).items():
@@ -112,15 +125,20 @@ def tabulate_target_scores(corner: str, scores: PartScores) -> Iterator[TextTabl
     """Yields a table with a row of scores for each target, if there are several."""
     if len(scores["targets"]) == 1:
         return
-    alone = {name: _scores_for_target(scores, name) for name in scores["targets"]}
-    shown = {name: {k: read_score(x, k) for k in _choose_scores(x)} for name, x in alone.items()}
+    alone = {name: _select_target_scores(scores, name) for name in scores["targets"]}
+    shown = {
+        name: {k: read_score(x, k) for k in _choose_score_names_to_show(x)}
+        for name, x in alone.items()
+    }
     order = dict.fromkeys(["accuracy", *SOUGHT_CLASS_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES])
-    names = _drop_minor([name for name in order if any(name in x for x in shown.values())], most=6)
-    rows = [_format_row(label(target), values, names, "") for target, values in shown.items()]
-    yield _truncate_rows(TextTable([corner, *map(format_score_name, names)], rows), "targets")
+    names = _drop_minor_score_names(
+        [name for name in order if any(name in x for x in shown.values())], most=6
+    )
+    rows = [_format_score_row(label(target), values, names, "") for target, values in shown.items()]
+    yield _truncate_table_rows(TextTable([corner, *map(format_score_name, names)], rows), "targets")
 
 
-def confusion_shares(scores: TargetScores) -> Floats:
+def compute_confusion_shares(scores: TargetScores) -> Floats:
     """Returns actual × predicted classes: the share of each class's rows that got each answer."""
     return np.asarray(scores["confusion"] / np.maximum(scores["support"], 1)[:, None])
 
@@ -136,11 +154,11 @@ def tabulate_confusion(scores: TargetScores) -> TextTable:
             cells.append(Styled(f"{count:,}", colour) if count else Styled("·", "dim"))
         rows.append([*cells, *style_all(_format_precision_recall(scores, actual), "dim")])
     headings = ["actual ↓ predicted →", *classes, *["ambiguous"] * bool(scores["ambiguous"])]
-    shades = np.sqrt(confusion_shares(scores)) * (2 * np.eye(len(classes)) - 1)
+    shades = np.sqrt(compute_confusion_shares(scores)) * (2 * np.eye(len(classes)) - 1)
     return TextTable([*headings, *_RATES], rows, shades=shades.tolist())
 
 
-def tabulate_classes(scores: TargetScores) -> TextTable:
+def tabulate_scores_by_class(scores: TargetScores) -> TextTable:
     """Returns a table of the classes, lowest recall first, with each one's commonest error."""
     classes, rows = list(map(label, scores["classes"])), []
     present = [index for index, count in enumerate(scores["support"]) if count]
@@ -157,13 +175,13 @@ def _format_precision_recall(scores: TargetScores, index: int) -> list[str]:
     return [format_score(rate, scores[rate][index]) for rate in _RATES]
 
 
-def _scores_for_target(scores: PartScores, name: str) -> PartScores:
+def _select_target_scores(scores: PartScores, name: str) -> PartScores:
     target = scores["targets"][name]
     values = {x: read_score(target, target_key(x)) for x in OF_A_TARGET if target_key(x) in target}
     return cast(PartScores, values) | {"rows": scores["rows"], "targets": {name: target}}
 
 
-def _choose_scores(scores: PartScores) -> list[str]:
+def _choose_score_names_to_show(scores: PartScores) -> list[str]:
     """Returns the names of the scores to show for a part, the most important first."""
     targets = scores["targets"].values()
     numbers = [target for target in targets if "accuracy" not in target]
@@ -175,10 +193,10 @@ def _choose_scores(scores: PartScores) -> list[str]:
     of_numbers = NUMBER_SCORES if len(targets) == 1 else ("mase", "r2", "coverage")
     names = [name for name in of_classes if any(target_key(name) in x for x in targets)]
     names += [name for name in of_numbers if any(name in target for target in numbers)]
-    return _drop_minor(names, most=5)
+    return _drop_minor_score_names(names, most=5)
 
 
-def _drop_minor(names: list[str], most: int) -> list[str]:
+def _drop_minor_score_names(names: list[str], most: int) -> list[str]:
     """Returns the score names, dropping the least important while there are over `most`."""
     spare = [name for name in _MINOR_SCORES if name in names][: max(0, len(names) - most)]
     return [name for name in names if name not in spare]
@@ -194,11 +212,13 @@ def _describe_positive_class(scores: PartScores) -> str:
     return f'Precision and recall are for the class "{label(targets[0]["positive"])}".'
 
 
-def _format_row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> Phrases:
+def _format_score_row(
+    title: str, scores: Mapping[str, Any], names: Sequence[str], style: str
+) -> Phrases:
     return style_all([title, *(format_score(name, scores.get(name)) for name in names)], style)
 
 
-def _truncate_rows(table: TextTable, noun: str) -> TextTable:
+def _truncate_table_rows(table: TextTable, noun: str) -> TextTable:
     if (rest := len(table.rows) - MOST_ROWS) <= 1:
         return table
     more = [Styled(f"and {rest:,} more {noun}", "dim")]

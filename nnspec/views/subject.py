@@ -82,7 +82,7 @@ class Subject:
         """The targets that get plots of their own, each with its index."""
         return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
 
-    def title_for(self, title: str, target: Output) -> str:
+    def add_target_to_title(self, title: str, target: Output) -> str:
         """Adds the target's name to a plot's title, if the model has several."""
         return f"{title}: {label(target.name)}" if len(self.targets) > 1 else title
 
@@ -115,15 +115,15 @@ class Subject:
         actual = actual_values_at(self.model.encoding, self.table, rows)
         return AnsweredRows(rows, actual, self.model.answers(self.table.take(rows)))
 
-    def replay_training(self, most: int) -> tuple[Slider | None, list[Committee]]:
+    def make_epoch_slider_and_weights(self, most: int) -> tuple[Slider | None, list[Committee]]:
         """Returns a slider over up to `most` recorded epochs, and the weights at each epoch."""
-        path = finite_weights(self.result) if self.result else {}
+        path = collect_finite_weights_by_epoch(self.result) if self.result else {}
         kept, final = self.result.stopped.kept_epoch if self.result else 0, self.model.committee
-        if (slider := Slider.over(list(path), kept, most)) is None:
+        if (slider := Slider.from_recorded_epochs(list(path), kept, most)) is None:
             return None, [final]
         return slider, [final if x == kept else Committee.of([path[x]]) for x in slider.epochs]
 
 
-def finite_weights(result: Result) -> dict[int, Floats]:
+def collect_finite_weights_by_epoch(result: Result) -> dict[int, Floats]:
     """Returns the kept network's recorded weights by epoch, without any that overflowed."""
     return {epoch: weights for epoch, weights in result.kept.path if np.isfinite(weights).all()}

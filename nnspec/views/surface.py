@@ -11,7 +11,7 @@ from nnspec.encoding import Encoding
 from nnspec.engines import Task
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.runner import Runner
-from nnspec.engines.totals import terms
+from nnspec.engines.totals import build_example_terms
 from nnspec.model.baselines import example_weights
 from nnspec.network.scores import loss, scaled
 from nnspec.table import Table
@@ -20,7 +20,7 @@ from nnspec.views import plots
 from nnspec.views.inputs import sample_rows
 from nnspec.views.numbering import Numbering
 from nnspec.views.plots import INK, Axis, Contours, Curve, Dots, Limits, Mark, Note, Plot, Slider
-from nnspec.views.subject import finite_weights
+from nnspec.views.subject import collect_finite_weights_by_epoch
 from nnspec.views.summary import name_candidate, wrap_for_legend
 
 GRID, SEARCH_GRID, LEVELS = 56, 25, 16
@@ -43,7 +43,7 @@ class TrainingSample:
     def measure_loss_grid(self, weights: Floats, limits: Sequence[Limits], count: int) -> Floats:
         """Returns the loss on a `count` × `count` grid of the two free weights' values."""
         task, examples = self.task, self._examples
-        runner = Runner(terms(task, examples, ["loss"]))
+        runner = Runner(build_example_terms(task, examples, ["loss"]))
         x, y = (np.linspace(*ends, count) for ends in limits)
         networks, losses = np.tile(weights.astype(np.float64), (count, 1)), np.empty((count, count))
         for row, height in enumerate(y):
@@ -67,7 +67,7 @@ class TrainingSample:
         nearest = int(np.argmax(np.array(losses) <= min(losses) + 0.01 * np.ptp(losses)))
         return search(points[nearest], reaches[nearest] / 4)[1]
 
-    def measure_gradients(self, weights: Floats) -> dict[str, float]:
+    def measure_layer_gradient_sizes(self, weights: Floats) -> dict[str, float]:
         """Returns the root mean square of each layer's gradient, by the layer's name."""
         task, sizes = self.task, {}
         engine = self._engine = self._engine or NumpyEngine(task, self._examples, weights)
@@ -88,7 +88,7 @@ def find_xy_limits(points: Floats, margin: float, least_span: float) -> list[Lim
     return list(zip(*np.array([points.min(0) - room, points.max(0) + room]).tolist(), strict=True))
 
 
-def contour_levels(losses: Floats) -> Floats:
+def choose_contour_levels(losses: Floats) -> Floats:
     """Returns contour levels at quantiles, which show a narrow valley as clearly as a plateau."""
     known = losses[np.isfinite(losses)]
     return np.unique(np.quantile(known, np.linspace(0, 1, LEVELS) ** 1.5) if len(known) else known)
@@ -105,14 +105,18 @@ class WeightPath(NamedTuple):
 def plot_error_surface(result: Result) -> Iterator[Plot]:
     """Yields a contour plot of the loss with training's paths, if just two weights train."""
     model, free = result.model, np.flatnonzero(result.task.free)
-    if result.blended or len(free) != 2 or not (model or finite_weights(result)):
+    if result.blended or len(free) != 2 or not (model or collect_finite_weights_by_epoch(result)):
         return
-    weights = model.committee.members[0] if model else next(iter(finite_weights(result).values()))
+    weights = (
+        model.committee.members[0]
+        if model
+        else next(iter(collect_finite_weights_by_epoch(result).values()))
+    )
     paths, most = list(_list_weight_paths(result, free)), None if model else DIVERGING_STEPS
     seen = np.vstack([weights[free], *(path.points[:most] for path in paths)])
     limits = find_xy_limits(seen[(np.abs(seen - weights[free]) < FARTHEST).all(axis=1)], 0.25, 1e-3)
     epochs = sorted({epoch for path in paths for epoch in path.epochs.tolist()})
-    slider = Slider.over(epochs, result.stopped.kept_epoch if model else None)
+    slider = Slider.from_recorded_epochs(epochs, result.stopped.kept_epoch if model else None)
     marks: list[Mark] = []
     caption = "Each path starts at a ring"
     caption += ", and its marker shows where it is at this epoch." if slider else "."
@@ -125,10 +129,10 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
         marks += [Note(str(epoch), point, "above", 5) for epoch, point in numbered]
         marks.append(Dots(steps, 5))
         caption += " The first epochs are numbered."
-    marks += _mark_weight_paths(paths, slider)
+    marks += _draw_weight_paths(paths, slider)
     sample = TrainingSample(result.task, result.encoding, result.table, result.rows["train"])
     losses = sample.measure_loss_grid(weights, limits, GRID)
-    if len(levels := contour_levels(losses)) > 1:
+    if len(levels := choose_contour_levels(losses)) > 1:
         across, up = (np.linspace(*ends, GRID) for ends in limits)
         marks.append(Contours(across, up, losses, levels, "training loss"))
     numbering = Numbering(result.encoding, result.network)
@@ -136,16 +140,16 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     yield Plot("error surface", "Error surface", caption, marks, x, y, slider=slider)
 
 
-def _mark_weight_paths(paths: list[WeightPath], slider: Slider | None) -> Iterator[Mark]:
+def _draw_weight_paths(paths: list[WeightPath], slider: Slider | None) -> Iterator[Mark]:
     for n, (_, epochs, points) in enumerate(paths[: len(plots.PALETTE)]):
-        style: dict[str, Any] = {"colour": plots.nth_colour(n), "outline": INK}
+        style: dict[str, Any] = {"colour": plots.get_series_colour(n), "outline": INK}
         for frame, epoch in enumerate(slider.epochs if slider else ()):
             reached = max(int(np.searchsorted(epochs, epoch, side="right")) - 1, 0)
-            yield Dots(points[[reached]], 9, plots.nth_marker(n), frame=frame, **style)
+            yield Dots(points[[reached]], 9, plots.get_series_marker(n), frame=frame, **style)
     yield from (Dots(path.points[:1], 6, outline=INK, colour=plots.WHITE) for path in paths)
     for n, path in enumerate(paths):
         name = wrap_for_legend(path.name) if len(paths) <= len(plots.PALETTE) else ""
-        yield Curve(path.points, 1.3, marker=".", name=name, **plots.nth_line_style(n))
+        yield Curve(path.points, 1.3, marker=".", name=name, **plots.get_series_line_style(n))
 
 
 def _list_weight_paths(result: Result, free: Indexes) -> Iterator[WeightPath]:

@@ -105,6 +105,6 @@ def format_score(score: str, value: float | None) -> str:
     return f"{value:z#.4g}" if value else "0"
 
 
-def quote_score(scores: PartScores | TargetScores, name: str) -> str:
+def format_score_if_present(scores: PartScores | TargetScores, name: str) -> str:
     """Returns the score called `name` as text, or "" if `scores` does not have it."""
     return format_score(name, read_score(scores, name)) if name in scores else ""

@@ -10,9 +10,15 @@ from nnspec.arrays import Floats
 from nnspec.model import Model
 from nnspec.model.raw_weights import RawLayer, unscaled_layers
 from nnspec.views import plots
-from nnspec.views.convolution import plot_blocks, plot_feature_maps, plot_kernels
+from nnspec.views.convolution import plot_feature_maps, plot_kernels, plot_layer_block_diagram
 from nnspec.views.images import ImageWeights
-from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
+from nnspec.views.numbering import (
+    NumberedDense,
+    NumberedLayer,
+    Numbering,
+    format_array_index,
+    reshape_to_matrix,
+)
 from nnspec.views.plots import Axis, Curves, Dots, Mark, Note, Plot, xy
 from nnspec.views.subject import Subject
 from nnspec.views.text import Paragraph, Styled, TextTable, display_width, label
@@ -24,7 +30,7 @@ MOST_MAPS, MOST_NAMED = 9, 24
 MOST_ARRAYS = 6  # of one layer's parameters, that are plotted
 
 
-def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
+def plot_and_tabulate_weights(subject: Subject) -> Iterator[Plot | TextTable]:
     """Yields plots and tables of a model's weights. A committee shows its first member's."""
     network, members = subject.model.network, subject.model.committee.members
     numbering, weights = subject.numbering, members[0]
@@ -38,7 +44,7 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
     is_small = is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS
     kernels = {}
     if network.picture_layers:
-        yield from () if subject.is_blend else plot_blocks(network, numbering)
+        yield from () if subject.is_blend else plot_layer_block_diagram(network, numbering)
         yield extend_caption(plot_feature_maps(subject), False)
         convolutions = [layer for layer in numbering.layers if layer.kernels is not None]
         kernels = {x.name: plot_kernels(network, x, weights) for x in convolutions[:MOST_MAPS]}
@@ -46,7 +52,7 @@ def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
     elif is_small:
         yield extend_caption(_plot_network_diagram(numbering, weights), True)
     if is_small:
-        yield from _tabulate_layers(subject.model, numbering, notice)
+        yield from _tabulate_encoding_and_weights(subject.model, numbering, notice)
         return
     images = ImageWeights.find(numbering, subject.image) if subject.image else None
     layers = [layer for layer in numbering.layers if layer.parameters]
@@ -79,10 +85,12 @@ def _plot_network_diagram(numbering: Numbering, weights: Floats) -> Plot:
     edges = numbering.edges(range(1, numbering.count + 1))
     biases, connections = edges[edges[:, 0] == 0], edges[edges[:, 0] > 0]
     connections = connections[weights[connections[:, 2]] != 0]
-    marks: list[Mark] = [Note(_format_short(weights[x]), places[q], size=6.5) for _, q, x in biases]
+    marks: list[Mark] = [
+        Note(_format_weight_briefly(weights[x]), places[q], size=6.5) for _, q, x in biases
+    ]
     marks += [Note(numbering.name_unit(q), places[q], "left", 15, size=8) for q in columns[0]]
     marks += [Note(numbering.name_unit(q), places[q], "right", 15, size=8) for q in columns[-1]]
-    lines = [_route_edge(columns, places[p], places[q]) for p, q, _ in connections]
+    lines = [_route_connection_line(columns, places[p], places[q]) for p, q, _ in connections]
     values = weights[connections[:, 2]]
     if len(lines) <= MOST_WRITTEN_WEIGHTS:
         for line, value in zip(lines, values, strict=True):
@@ -96,7 +104,7 @@ def _plot_network_diagram(numbering: Numbering, weights: Floats) -> Plot:
             box = plots.Band(sides, np.full(2, -1.02), np.full(2, 0.02), colour=plots.PALE)
             ends = xy(sides[0], (places[layer.sources, 1] - 0.5) / 2)
             pairs = zip(places[layer.sources], ends, strict=True)
-            inputs = [_route_edge(columns, start, end) for start, end in pairs]
+            inputs = [_route_connection_line(columns, start, end) for start, end in pairs]
             marks += [box, Curves(inputs, dashes=plots.DASHED, colour=plots.GREY)]
     if len(numbering.dense) < len(numbering.layers):
         caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
@@ -112,7 +120,7 @@ def _plot_network_diagram(numbering: Numbering, weights: Floats) -> Plot:
     return Plot("network", "Diagram", caption, marks, x, y, size, has_spines=False)
 
 
-def _route_edge(columns: list[range], start: Floats, end: Floats) -> Floats:
+def _route_connection_line(columns: list[range], start: Floats, end: Floats) -> Floats:
     """Returns the points of a connection's line, curved if it skips a layer, to miss the units."""
     if end[0] - start[0] < 1.2:
         return np.array([start, end])
@@ -122,11 +130,13 @@ def _route_edge(columns: list[range], start: Floats, end: Floats) -> Floats:
     return np.asarray(start + along * (end - start) + 4 * along * (1 - along) * [0, bow])
 
 
-def _format_short(value: float) -> str:
+def _format_weight_briefly(value: float) -> str:
     return format(value, "z.2f" if abs(value) < 1 else ".2g" if abs(value) < 10 else ".0f")
 
 
-def _tabulate_layers(model: Model, numbering: Numbering, notice: str) -> Iterator[TextTable]:
+def _tabulate_encoding_and_weights(
+    model: Model, numbering: Numbering, notice: str
+) -> Iterator[TextTable]:
     """Yields a table of the encoding, then tables of each layer's weights, scaled and unscaled."""
     if notice:
         formulas, more = list_encoding_formulas(model.encoding)
@@ -141,7 +151,7 @@ def _tabulate_layers(model: Model, numbering: Numbering, notice: str) -> Iterato
         else:
             yield from _tabulate_parameters(layer, model.network.unpack(weights)[layer.name])
         if layer.name in raw:
-            yield _tabulate_in_data_units(numbering, layer, raw[layer.name])
+            yield _tabulate_unscaled_weights(numbering, layer, raw[layer.name])
 
 
 def _tabulate_dense_layer(numbering: Numbering, layer: NumberedDense, weights: Floats) -> TextTable:
@@ -158,7 +168,9 @@ def _tabulate_dense_layer(numbering: Numbering, layer: NumberedDense, weights: F
     return TextTable(headings, rows, title, is_folded=len(layer.sources) > 8)
 
 
-def _tabulate_in_data_units(numbering: Numbering, layer: NumberedLayer, raw: RawLayer) -> TextTable:
+def _tabulate_unscaled_weights(
+    numbering: Numbering, layer: NumberedLayer, raw: RawLayer
+) -> TextTable:
     units = zip(layer.units, raw.weights, raw.biases, strict=True)
     rows = [[numbering.name_unit(q), *_format_weights([*row, bias])] for q, row, bias in units]
     caption = "These give the same net inputs from the cells as they are."
@@ -174,8 +186,10 @@ def _tabulate_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> 
     tables: dict[str, list[list[str]]] = {}
     for name, array in sorted(values.items(), key=lambda pair: pair[1].ndim < 2):
         rows = tables.setdefault(label(name) if array.ndim > 1 else "Parameters", [])
-        for index, row in enumerate(as_matrix(array)):
-            rows.append([label(name) + subscript(array.shape[:-1], index), *_format_weights(row)])
+        for index, row in enumerate(reshape_to_matrix(array)):
+            rows.append(
+                [label(name) + format_array_index(array.shape[:-1], index), *_format_weights(row)]
+            )
     for title, rows in tables.items():
         width = max(map(len, rows))
         headings = ["", *map(str, range(1, width))] if width > 2 else ["", "value"]
@@ -197,7 +211,9 @@ def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iter
         if len(arrays) > MOST_ARRAYS:
             caption += f" The first {MOST_ARRAYS} of the layer's {len(arrays):,} are shown."
         if array.ndim > 1:
-            yield _plot_heatmap(title, caption, as_matrix(array), Axis("column"), Axis("row"))
+            yield _plot_heatmap(
+                title, caption, reshape_to_matrix(array), Axis("column"), Axis("row")
+            )
             continue
         dots = Dots(xy(range(1, len(array) + 1), array), 1 if len(array) > 1500 else 3)
         noun = "unit" if isinstance(layer, NumberedDense) else "element"
@@ -234,24 +250,26 @@ def format_weights_as_spec(model: Model) -> Iterator[Paragraph]:
         raw = unscaled_layers(model.encoding, model.network, weights)
         for name, parameters in model.network.unpack(weights).items():
             title = visible(name) + (f" of member {number}" if len(members) > 1 else "")
-            yield [[Styled(title, "bold")], [_format_arrays(parameters) or "no parameters"]]
+            yield [[Styled(title, "bold")], [_format_arrays_as_spec(parameters) or "no parameters"]]
             if layer := raw.get(name):
                 gives = f"; gives {', '.join(layer.targets.values())}" if layer.targets else ""
                 sources = visible(f" (from {', '.join(layer.sources)}{gives})")
-                arrays = _format_arrays({"weights": layer.weights, "biases": layer.biases})
+                arrays = _format_arrays_as_spec({"weights": layer.weights, "biases": layer.biases})
                 yield [[Styled(f"{title}, in the data's own units", "bold"), sources], [arrays]]
 
 
-def _format_arrays(arrays: Mapping[str, Floats]) -> str:
+def _format_arrays_as_spec(arrays: Mapping[str, Floats]) -> str:
     named = ((f"{visible(name)} ", values) for name, values in arrays.items())
-    return "\n".join(name + _format_array(values, display_width(name)) for name, values in named)
+    return "\n".join(
+        name + _format_array_as_spec(values, display_width(name)) for name, values in named
+    )
 
 
-def _format_array(values: Floats, indent: int) -> str:
+def _format_array_as_spec(values: Floats, indent: int) -> str:
     """Writes an array in brackets as a spec does, with a line for each row."""
     if not values.ndim:
         return f"{values:.6g}"
     if values.ndim == 1:
         return f"[{', '.join(f'{value:.6g}' for value in values.tolist())}]"
     between = ",\n" + " " * (indent + 1)
-    return f"[{between.join(_format_array(row, indent + 1) for row in values)}]"
+    return f"[{between.join(_format_array_as_spec(row, indent + 1) for row in values)}]"

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nnspec.diagnostics import SpecError
 from nnspec.engines import Halt, randomness
-from nnspec.engines.backpropagation import losses, total
+from nnspec.engines.backpropagation import build_loss_operations, sum_loss_terms
 from nnspec.graph import Graph
 from nnspec.testing import assert_plugin
 
@@ -158,7 +158,9 @@ def test_it_is_the_second_derivative_of_other_losses(start, table, predict, outp
     shares = 1 if loop.examples.sample_weights is None else loop.examples.sample_weights
 
     def loss(layer):
-        return total(losses(loop.task, loop.examples, layer.net, training=True))
+        return sum_loss_terms(
+            build_loss_operations(loop.task, loop.examples, layer.net, training=True)
+        )
 
     above, below = nudged(loop, loss, 1e-4)
     bends = (above + below - 2 * evaluate(loop, loss, loop.job.weights[0]))[:, 0] / 1e-8
@@ -217,7 +219,7 @@ def test_the_engines_agree_where_the_estimate_is_compiled(finish, table, monkeyp
     reference = finish(text, data, "numpy")
     monkeypatch.setattr("nnspec.engines.runner._NUMPY_STEP", 1)
     native = finish(text, data)
-    assert vars(native.measurer.curvature._runner)["_kernel"]
+    assert vars(native.measurer.curvature._curvature_runner)["_kernel"]
     assert native.weights == pytest.approx(reference.weights, abs=1e-11)
 
 

@@ -30,7 +30,9 @@ ORACLES = {
 def natively(name, *arguments):
     dtype = arguments[0].dtype
     lanes = Lanes("float" if dtype == np.float32 else "double", 4)
-    arrays = [np.resize(x, lanes.padded(len(x))) for x in (arguments[0], *arguments)]
+    arrays = [
+        np.resize(x, lanes.round_up_to_whole_vectors(len(x))) for x in (arguments[0], *arguments)
+    ]
     memory = Memory(Code(), lanes, ["result", "a", "b"][: len(arrays)])
     with memory.function("map"):
         for index in memory.code.range(0, len(arrays[0]), lanes.units):

@@ -163,7 +163,7 @@ def test_the_numpy_engine_serves_where_code_cannot_run(finish, table, monkeypatc
 
 def test_shuffles_are_even():
     keys = randomness.draw(randomness.words(7), randomness.words(range(4800)))
-    orders = [randomness.shuffle(4, key) for key in keys[:, None]]
+    orders = [randomness.draw_permutation(4, key) for key in keys[:, None]]
     _, counts = np.unique(orders, axis=0, return_counts=True)
     assert len(counts) == 24
     assert np.square(counts - 200).sum() / 200 < 49.7  # chi-squared, 23 degrees, p = 0.001
@@ -176,22 +176,24 @@ class TestCache:
         return tmp_path / "kernels"
 
     def test_a_kernel_is_built_once(self):
-        assert [cache.fetch("key", lambda code=code: code) for code in (b"a", b"b")] == [b"a", b"a"]
+        assert [
+            cache.load_or_build_kernel("key", lambda code=code: code) for code in (b"a", b"b")
+        ] == [b"a", b"a"]
 
     def test_a_damaged_kernel_is_rebuilt(self, folder):
-        cache.fetch("key", lambda: b"code")
+        cache.load_or_build_kernel("key", lambda: b"code")
         (path,) = folder.iterdir()
         path.write_bytes(path.read_bytes()[:-1])
-        assert cache.fetch("key", lambda: b"again") == b"again"
+        assert cache.load_or_build_kernel("key", lambda: b"again") == b"again"
 
     def test_a_folder_that_cannot_be_made_only_costs_time(self, folder):
         folder.write_text("a file in the way")
-        assert cache.fetch("key", lambda: b"code") == b"code"
+        assert cache.load_or_build_kernel("key", lambda: b"code") == b"code"
 
     def test_it_is_bounded(self, folder, monkeypatch):
         monkeypatch.setattr(cache, "MOST_KERNELS", 4)
         for number in range(20):
-            cache.fetch(str(number), lambda: b"code")
+            cache.load_or_build_kernel(str(number), lambda: b"code")
         assert 2 <= len(list(folder.iterdir())) <= 4
 
 

@@ -5,7 +5,7 @@ from base64 import b64decode
 import numpy as np
 
 import nnspec
-from nnspec.play.messages import content_of
+from nnspec.play.messages import parse_message_content
 from nnspec.play.player import WorkerLoop
 
 
@@ -24,7 +24,7 @@ class Desk:
         return self
 
     def __getitem__(self, kind):
-        return content_of(self.shown[kind])
+        return parse_message_content(self.shown[kind])
 
     def open(self, text):
         return self("open", text=text, name="spec.nn", edition=0, held=False)
@@ -42,7 +42,10 @@ class Desk:
     @property
     def run(self):
         assert not ("notice" in self.shown and self["notice"]["fault"]), self["notice"]
-        assert self.player.session.is_valid_and_shown, (self.text, self["check"]["diagnostics"])
+        assert self.player.session.is_spec_valid_and_shown, (
+            self.text,
+            self["check"]["diagnostics"],
+        )
         return self.player.session.run
 
     def download(self):

@@ -175,9 +175,9 @@ def test_a_file_that_has_changed_is_read_again(desk, write, button):
 
 def test_saving_a_dropped_file_keeps_the_run_and_its_verdict(desk, folder, write):
     write_parts(write)
-    folder.copy_to_temporary(folder.home / "parts.csv", "mine.csv")
+    folder.copy_to_temporary_folder(folder.home / "parts.csv", "mine.csv")
     text = RARE.replace("SETTINGS", "restarts 2").replace("parts", "mine") + "expect epoch > 0"
     desk.open(text)("epoch")("epoch")
-    assert folder.keep_temporary_files(text) == ["mine.csv"]
+    assert folder.move_temporary_files_to_home(text) == ["mine.csv"]
     assert desk("speed", value=1e-3)("play").run.epoch in (2, 3)
     assert "Passed" in desk("speed", value=0).finish()["state"]["status"]

@@ -21,7 +21,7 @@ WRITERS = {
 def test_a_dropped_file_trains(desk, folder, tmp_path, name):
     pytest.importorskip("pyreadstat")
     WRITERS[name](tmp_path / name)
-    files = {name: folder.copy_to_temporary(tmp_path / name, name)}
+    files = {name: folder.copy_to_temporary_folder(tmp_path / name, name)}
     run = desk.open(SPEC)("files", files=files, withSpec=False).run
     assert [each.columns for each in run.plan.inputs] == [("size",)]
 
@@ -33,7 +33,9 @@ FAULTY |= {"new.csv": FAULTY["old.csv"], "held.csv": FAULTY["old.csv"], "empty.c
 
 def drop(desk, path):
     return desk(
-        "files", files={path.name: desk.folder.copy_to_temporary(path, path.name)}, withSpec=False
+        "files",
+        files={path.name: desk.folder.copy_to_temporary_folder(path, path.name)},
+        withSpec=False,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from nnspec.api import compile_file
 from nnspec.diagnostics import SpecError
 from nnspec.play.data import list_examples
-from nnspec.play.document import Document, SpecVersion
+from nnspec.play.document import OpenSpecsWithHistory, SpecVersion
 from tests.play.desk import unpacked
 
 SPEC = """\
@@ -197,7 +197,7 @@ def test_no_file_outside_the_folder_is_read(desk, folder, write, line):
 
 def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write):
     mine = write("root/iris.csv", "mine")
-    document = Document(
+    document = OpenSpecsWithHistory(
         SpecVersion(folder.load_example("iris.nn"), "iris.nn"), folder, is_file=False
     )
     assert document.save("flowers") == "Saved `flowers.nn`, with `iris-2.csv`."
@@ -216,7 +216,7 @@ def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write)
 
 def test_a_dropped_file_says_why_a_column_is_left_out(desk, folder, write):
     rows = "".join(f"{n},{n % 7}.5,{'ab'[n % 3 > 0]}\n" for n in range(1, 41))
-    name = folder.copy_to_temporary(write("mine.csv", f"id,size,class\n{rows}"), "mine.csv")
+    name = folder.copy_to_temporary_folder(write("mine.csv", f"id,size,class\n{rows}"), "mine.csv")
     desk.open(SPEC)("files", files={name: name}, withSpec=False)
     assert [each.columns for each in desk.player.session.run.plan.inputs] == [("size",)]
     assert re.search(r"# id .*\nignore id", desk.text)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nnspec.play.document import Document, SpecVersion
-from nnspec.play.folder import safe_file_name
+from nnspec.play.document import OpenSpecsWithHistory, SpecVersion
+from nnspec.play.folder import make_safe_file_name
 
 BY_HAND = """
 data table { a b y; 0.5 0.1 0.3 }
@@ -91,21 +91,24 @@ def test_a_dropped_file_with_the_specs_name_or_columns_changes_only_the_name(
 ):
     write("root/here.csv", ROWS[: ROWS.index("6.5")])
     desk.open(f"data {written}" + (rest := "\npredict x\ninputs z\nnetwork { output }"))
-    name = folder.copy_to_temporary(write(dropped, ROWS), dropped)
+    name = folder.copy_to_temporary_folder(write(dropped, ROWS), dropped)
     run = desk("files", files={dropped: name}, withSpec=False).run
     assert len(run.source.table) == 30 and desk.text.endswith(rest)
 
 
 def test_a_dropped_file_with_other_columns_is_said_to_be_guessed_at(desk, folder, write):
     desk.open('data "lost.csv"; predict price; ignore z; network { output }')
-    files = {name: folder.copy_to_temporary(write(name, ROWS), name) for name in ("a.csv", "b.csv")}
+    files = {
+        name: folder.copy_to_temporary_folder(write(name, ROWS), name)
+        for name in ("a.csv", "b.csv")
+    }
     desk("files", files={"a.csv": files["a.csv"]}, withSpec=False)
     assert "removed `ignore`" in desk["notice"]["text"] and "guess" in desk["notice"]["text"]
     assert "not read `b.csv`" in desk("files", files=files, withSpec=False)["notice"]["text"]
 
 
 def test_typed_rows_that_other_data_replaces_are_still_unsaved_work(folder):
-    document = Document(SpecVersion("data moons", "a.nn"), folder, is_file=False)
+    document = OpenSpecsWithHistory(SpecVersion("data moons", "a.nn"), folder, is_file=False)
     for text, cause in (
         ("data table { x; 1 }", "type"),
         ("data sine", "data"),
@@ -117,5 +120,5 @@ def test_typed_rows_that_other_data_replaces_are_still_unsaved_work(folder):
 
 @pytest.mark.parametrize("name", ["../a.csv", "12:30\n.csv", ".a.csv", "é" * 300 + ".csv"])
 def test_any_name_of_a_dropped_file_is_made_a_plain_one(folder, write, name):
-    admitted = folder.copy_to_temporary(write("rows.csv", ROWS), safe_file_name(name))
+    admitted = folder.copy_to_temporary_folder(write("rows.csv", ROWS), make_safe_file_name(name))
     assert [path.name for path in folder.tray.glob("*.csv")] == [admitted]

@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
 from nnspec.encoding import Encoded, Examples
-from nnspec.engines.backpropagation import losses
+from nnspec.engines.backpropagation import build_loss_operations
 from nnspec.graph import Graph
 from nnspec.model.baselines import actual_values_at
 from nnspec.network.committee import Committee
@@ -103,7 +103,7 @@ def test_a_committees_loss_is_that_of_its_mean_probability(run_text, output):
         members = np.zeros((3, network.weight_count))
         members[:, -1] = nets  # the last bias
         committee = Committee(members, np.array([1.0, 3.0, 0.0]))
-        [total] = losses(task, examples, net, committee=committee)
+        [total] = build_loss_operations(task, examples, net, committee=committee)
         return Graph({"loss": total})(examples.columns, None, members, committee.votes)["loss"]
 
     assert loss(0, math.log(4), 7) == pytest.approx(-math.log((0.5 + 3 * 0.8) / 4))

@@ -10,7 +10,7 @@ from nnspec.views.regions import plot_input_space
 from nnspec.views.report import report_on_result
 from nnspec.views.subject import Subject
 from nnspec.views.surface import plot_error_surface
-from nnspec.views.weights import show_network
+from nnspec.views.weights import plot_and_tabulate_weights
 
 PLUGINS = """
 from dataclasses import dataclass
@@ -61,7 +61,10 @@ def values_of(subject):
 
 def test_a_small_network_has_a_table_of_every_parameter(subject):
     shown = subject("layer periodic(1, frequencies = 1); hidden 2 prelu; layer odd")
-    pieces, values = {each.title: each for each in show_network(shown)}, values_of(shown)
+    pieces, values = (
+        {each.title: each for each in plot_and_tabulate_weights(shown)},
+        values_of(shown),
+    )
     diagram = pieces["Diagram"]
     assert list(diagram.x.ticks.values())[1:4] == [
         *("periodic1\nperiodic", "hidden1\nprelu", "odd1\nodd")
@@ -78,7 +81,7 @@ def test_a_small_network_has_a_table_of_every_parameter(subject):
 
 
 def test_a_deep_narrow_network_is_drawn(subject):
-    shown = show_network(subject("hidden 2 tanh; " * 23))
+    shown = plot_and_tabulate_weights(subject("hidden 2 tanh; " * 23))
     assert [exhibit.title for exhibit in shown if "own units" not in exhibit.title] == [
         *("Diagram", "Encoding"),
         *(f"Weights of hidden{n}" for n in range(1, 24)),
@@ -87,7 +90,9 @@ def test_a_deep_narrow_network_is_drawn(subject):
 
 
 def test_the_diagram_joins_the_units_that_each_weight_joins(subject):
-    diagram, *_ = show_network(subject("output linear { weights [[2, -1]]; freeze weights }"))
+    diagram, *_ = plot_and_tabulate_weights(
+        subject("output linear { weights [[2, -1]]; freeze weights }")
+    )
     positive, negative = (mark for mark in diagram.marks if isinstance(mark, Curves))
     assert np.array(positive.lines).tolist() == [[[0, -0.25], [1, -0.5]]]
     assert np.array(negative.lines).tolist() == [[[0, -0.75], [1, -0.5]]]
@@ -108,7 +113,7 @@ def test_a_large_network_plots_each_parameter_and_pictures_those_of_pixels(subje
     data = {f"p{n}": own for n, own in enumerate(pixels.reshape(30, -1).T)}
     network = "layer radial_basis(3); layer periodic; hidden 4 prelu"
     shown = subject(network, "predict y", data | {"y": np.arange(30) / 7})
-    marks = {each.title: each.marks for each in show_network(shown)}
+    marks = {each.title: each.marks for each in plot_and_tabulate_weights(shown)}
     values = values_of(shown)
     assert [note.text for note in marks["centres of radial_basis1, as images"][:-1]] == [
         *("centres[1]", "centres[2]", "centres[3]")
@@ -122,7 +127,7 @@ def test_the_boundaries_are_those_of_the_first_dense_layer(subject):
     shown = subject("layer odd; hidden 3 tanh")
     own, hidden, _ = values_of(shown).values()
     [plot] = plot_input_space(shown)
-    [dashes] = (mark for mark in plot.still.marks if isinstance(mark, Curves))
+    [dashes] = (mark for mark in plot.without_slider.marks if isinstance(mark, Curves))
     inputs = 2 * np.vstack(dashes.lines) - 1
     nets = np.tanh(inputs * own[ODD] + own["name"].item()) @ hidden["weights"].T + hidden["biases"]
     assert np.abs(nets).min(axis=1).max() < 0.002 < 0.1 < np.abs(nets).max()

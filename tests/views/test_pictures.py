@@ -10,7 +10,7 @@ from nnspec.views.galleries import Gallery
 from nnspec.views.influence import plot_input_influence
 from nnspec.views.plots import BLUE, Curves, Note, Raster
 from nnspec.views.subject import Subject
-from nnspec.views.weights import show_network
+from nnspec.views.weights import plot_and_tabulate_weights
 from tests.views.test_plots import by_title, marks_of, watched
 
 
@@ -38,7 +38,7 @@ def scaled(values):
 def test_kernels_and_feature_maps_of_a_colour_picture():
     pictures = np.random.default_rng(0).uniform(size=(4, 6, 5, 3))
     result = untrained(pictures, "layer conv(3, size = 2) tanh; layer conv(4, size = [2, 3])")
-    plots = by_title(show_network(Subject.of_result(result)))
+    plots = by_title(plot_and_tabulate_weights(Subject.of_result(result)))
     first = weights_of(result, "conv1")["weights"].reshape(3, 2, 2, 3)
     [sheet] = marks_of(plots["Kernels of conv1"], Raster)
     assert np.allclose(sheet.values[1:3, 3:5], (1 + scaled(first[1])) / 2)
@@ -59,7 +59,7 @@ def test_kernels_and_feature_maps_of_a_colour_picture():
 
 def test_a_signals_kernels_are_curves():
     result = untrained(np.random.default_rng(0).normal(size=(4, 1, 30, 3)), "layer conv(2, 5)")
-    plots = by_title(show_network(Subject.of_result(result)))
+    plots = by_title(plot_and_tabulate_weights(Subject.of_result(result)))
     curves = [x for x in marks_of(plots["Kernels of conv1"], Curves) if x.colour == BLUE]
     kernel = weights_of(result, "conv1")["weights"].reshape(2, 5, 3)[1]
     assert np.allclose(1 - curves[1].lines[0][:, 1] / 0.45, scaled(kernel)[:, 0])
@@ -79,7 +79,7 @@ def test_a_layer_that_reads_only_other_columns_is_not_drawn_as_images():
     layers = "shape [5, 5]; layer conv(2) as maps from x1..x25; output from maps, age"
     spec = f"predict y; network {{ {layers} }}; stop when epoch >= 0"
     result = watched(spec, data | {"y": [0.1, 0.4, 0.2, 0.3]})
-    titles = [x.title for x in show_network(Subject.of_result(result))]
+    titles = [x.title for x in plot_and_tabulate_weights(Subject.of_result(result))]
     assert titles[2:] == ["Kernels of maps", "Parameters of maps", "Weights of output"]
 
 

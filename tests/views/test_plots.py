@@ -16,7 +16,7 @@ from nnspec.views.influence import plot_input_influence
 from nnspec.views.plots import PALETTE, Curves, Dots, Note, Plot, Raster
 from nnspec.views.report import report_on_result
 from nnspec.views.subject import Subject
-from nnspec.views.weights import show_network
+from nnspec.views.weights import plot_and_tabulate_weights
 
 
 def watched(text, data=None):
@@ -38,7 +38,7 @@ def by_title(exhibits):
 
 def marks_of(plot, kind):
     """The plot's marks of one kind, at the kept epoch."""
-    return [mark for mark in plot.still.marks if isinstance(mark, kind)]
+    return [mark for mark in plot.without_slider.marks if isinstance(mark, kind)]
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +197,9 @@ def test_images_are_told_from_other_wide_tables(axes, shape):
     spec = "predict y; network { hidden 2 tanh }; stop when epoch >= 0"
     subject = Subject.of_result(watched(spec, columns(pixels) | {"y": np.arange(30) / 7}))
     assert (subject.image and subject.image.shape) == shape
-    assert ("What the units look for" in by_title(show_network(subject))) == bool(shape)
+    assert ("What the units look for" in by_title(plot_and_tabulate_weights(subject))) == bool(
+        shape
+    )
 
 
 def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():

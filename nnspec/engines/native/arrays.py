@@ -19,13 +19,13 @@ class Kernel:
     """A module of IR, with what Python must know to call it."""
 
     def __init__(self, module: Module, layout: Layout, memory: Memory) -> None:
-        self.module, self.layout, self.constants = module, layout, layout.constants()
+        self.module, self.layout, self.constants = module, layout, layout.collect_constant_arrays()
         self.arrays = {name: place for place, name in enumerate(memory.arrays)}
         self.slots, self.settings = memory.slots, memory.settings
 
     @cached_property
     def places(self) -> tuple[Indexes, Indexes]:
-        return self.layout.places()
+        return self.layout.list_weight_addresses()
 
 
 class KernelArrays:
@@ -70,7 +70,7 @@ class KernelArrays:
         self.set(**self.kernel.settings)
 
     def register(self, name: str) -> Floats:
-        """Returns a view of the named register, or spare zeros if the kernel does not use it."""
+        """Returns a view of the named register, or dummy zeros if the kernel does not use it."""
         slot = self.kernel.slots.get(name)
         return np.zeros(self._registers.shape[1]) if slot is None else self._registers[slot]
 

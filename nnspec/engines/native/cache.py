@@ -15,28 +15,28 @@ MOST_KERNELS = 512
 _CHECKSUM = sha256().digest_size
 
 
-def folder() -> Path:
+def get_cache_folder() -> Path:
     return Path(os.environ.get("NNSPEC_CACHE") or user_cache_path("nnspec"))
 
 
-def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+def load_or_build_kernel(key: str, build: Callable[[], bytes]) -> bytes:
     name = sha256(key.encode()).hexdigest()
-    path = folder() / f"{name}.kernel"
+    path = get_cache_folder() / f"{name}.kernel"
     with suppress(OSError):
         stored = path.read_bytes()
-        if stored[:_CHECKSUM] == _checksum(name, stored[_CHECKSUM:]):
+        if stored[:_CHECKSUM] == _compute_kernel_checksum(name, stored[_CHECKSUM:]):
             with suppress(OSError):
                 path.touch()
             return stored[_CHECKSUM:]
     code = build()
     with suppress(OSError, SpecError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_file(path, _checksum(name, code) + code)
+        write_file(path, _compute_kernel_checksum(name, code) + code)
         _delete_oldest_kernels(path.parent)
     return code
 
 
-def _checksum(name: str, code: bytes) -> bytes:
+def _compute_kernel_checksum(name: str, code: bytes) -> bytes:
     return sha256(name.encode() + code).digest()
 
 

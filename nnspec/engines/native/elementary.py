@@ -41,15 +41,18 @@ _LOG_2 = {
 _PI = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16)
 
 
-def fma(a: Value, b: Operand, c: Operand) -> Value:
-    return a.code.intrinsic("fmuladd", a, b, c)
+def fused_multiply_add(a: Value, b: Operand, c: Operand) -> Value:
+    return a.code.call_intrinsic("fmuladd", a, b, c)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Evaluates a polynomial by Estrin's scheme, whose depth is the logarithm of the degree."""
     terms: list[Operand] = list(coefficients)
     while len(terms) > 1:
-        pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        pairs = [
+            fused_multiply_add(x, high, low)
+            for low, high in zip(terms[::2], terms[1::2], strict=False)
+        ]
         terms, x = [*pairs, *terms[2 * len(pairs) :]], x * x
     assert isinstance(terms[0], Value)
     return terms[0]
@@ -65,17 +68,19 @@ def _reduce_exp_argument(
     form, (high, low) = _FORMATS[x.type.kind], _LOG_2[x.type.kind]
     least, most = sorted(sign * power * math.log(2) for power in (lowest, highest))
     x = x.at_least(least).at_most(most)
-    shifted = fma(x, sign / math.log(2), form.rounding_constant + form.bias - 1)
+    shifted = fused_multiply_add(x, sign / math.log(2), form.rounding_constant + form.bias - 1)
     n = shifted - (form.rounding_constant + form.bias - 1)
-    half_power = (shifted.bits_as(form.integer) << form.fraction_bits).bits_as(x.type.kind)
-    return fma(n, -high, x if sign > 0 else -x), n * -low, half_power
+    half_power = (
+        shifted.reinterpret_bits_as(form.integer) << form.fraction_bits
+    ).reinterpret_bits_as(x.type.kind)
+    return fused_multiply_add(n, -high, x if sign > 0 else -x), n * -low, half_power
 
 
 def exp(x: Value) -> Value:
     form = _FORMATS[x.type.kind]
     r, rest, half_power = _reduce_exp_argument(x, 1 - form.bias, form.bias + 2)
     series = [2 / math.factorial(k) for k in range(form.exp_terms)]
-    return _polynomial(r + rest, series) * half_power
+    return _evaluate_polynomial(r + rest, series) * half_power
 
 
 def sigmoid(x: Value) -> Value:
@@ -84,16 +89,20 @@ def sigmoid(x: Value) -> Value:
     r, rest, half_power = _reduce_exp_argument(x, 1 - form.bias, form.bias + 2, sign=-1)
     degree = form.exp_terms // 2 - 1
     terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    below = _polynomial(r, [term * (-1) ** k for k, term in enumerate(terms)])
-    return below / fma(_polynomial(r, terms), half_power * fma(rest, 2.0, 2.0), below)
+    below = _evaluate_polynomial(r, [term * (-1) ** k for k, term in enumerate(terms)])
+    return below / fused_multiply_add(
+        _evaluate_polynomial(r, terms), half_power * fused_multiply_add(rest, 2.0, 2.0), below
+    )
 
 
 def _clamped_expm1(x: Value, highest: float) -> Value:
     form = _FORMATS[x.type.kind]
     r, rest, half_power = _reduce_exp_argument(x, -form.fraction_bits - 4, highest)
     r += rest
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms)])
-    return 2 * fma(half_power, fma(r * r, series, r), half_power - 0.5)
+    series = _evaluate_polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms)])
+    return 2 * fused_multiply_add(
+        half_power, fused_multiply_add(r * r, series, r), half_power - 0.5
+    )
 
 
 def expm1(x: Value) -> Value:
@@ -109,13 +118,17 @@ def log(x: Value) -> Value:
     """Returns log x: with x = m 2ⁿ and m near 1, log m is 2 artanh((m - 1) / (m + 1))."""
     code, kind = x.code, x.type.kind
     form, (high, low) = _FORMATS[kind], _LOG_2[kind]
-    one, root = (code.constant(v, x.type).bits_as(form.integer) for v in (1.0, math.sqrt(0.5)))
-    bits = x.bits_as(form.integer) + (one - root)
+    one, root = (
+        code.constant(v, x.type).reinterpret_bits_as(form.integer) for v in (1.0, math.sqrt(0.5))
+    )
+    bits = x.reinterpret_bits_as(form.integer) + (one - root)
     n = (bits >> form.fraction_bits).to("i32").to(kind) - form.bias
-    m = ((bits & (1 << form.fraction_bits) - 1) + root).bits_as(kind)
+    m = ((bits & (1 << form.fraction_bits) - 1) + root).reinterpret_bits_as(kind)
     s = (m - 1) / (m + 1)
-    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
-    result = fma(n, high, fma(s, 2.0, fma(s * (s * s), series, n * low)))
+    series = _evaluate_polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
+    result = fused_multiply_add(
+        n, high, fused_multiply_add(s, 2.0, fused_multiply_add(s * (s * s), series, n * low))
+    )
     special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
     return ((x > 0) & (x < math.inf)).choose(result, special)
 
@@ -130,25 +143,31 @@ def softplus(x: Value) -> Value:
     return x.at_least(0.0) + log1p(exp(-abs(x)))
 
 
-def _shifted_sine(x: Value, half_turns: float) -> Value:
+def _emit_phase_shifted_sine(x: Value, half_turns: float) -> Value:
     """Returns sin(x + half_turns π), reduced in double precision to within a quarter turn."""
     kind, wide, rounder = x.type.kind, x.to("double"), _FORMATS["double"].rounding_constant
-    shifted = fma(wide, 1 / math.pi, half_turns) + rounder
+    shifted = fused_multiply_add(wide, 1 / math.pi, half_turns) + rounder
     n = shifted - rounder - half_turns
     for piece in _PI:
-        wide = fma(n, -piece, wide)
-    odd = shifted.bits_as("i64") << 63
-    r = (wide.bits_as("i64") ^ odd).bits_as("double").to(kind).at_least(-1.6).at_most(1.6)
+        wide = fused_multiply_add(n, -piece, wide)
+    odd = shifted.reinterpret_bits_as("i64") << 63
+    r = (
+        (wide.reinterpret_bits_as("i64") ^ odd)
+        .reinterpret_bits_as("double")
+        .to(kind)
+        .at_least(-1.6)
+        .at_most(1.6)
+    )
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, _FORMATS[kind].sin_terms)]
-    return fma(r * (r * r), _polynomial(r * r, terms), r)
+    return fused_multiply_add(r * (r * r), _evaluate_polynomial(r * r, terms), r)
 
 
 def sin(x: Value) -> Value:
-    return _shifted_sine(x, 0.0)
+    return _emit_phase_shifted_sine(x, 0.0)
 
 
 def cos(x: Value) -> Value:
-    return _shifted_sine(x, 0.5)
+    return _emit_phase_shifted_sine(x, 0.5)
 
 
 @cache
@@ -162,15 +181,17 @@ def _fit_erfc_polynomial(terms: int) -> list[float]:
 def erf(x: Value) -> Value:
     terms, size = _FORMATS[x.type.kind].erf_terms, abs(x).at_most(6.0)
     series = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(terms + 2)]
-    near = x * _polynomial(x * x, [term * 2 / math.sqrt(math.pi) for term in series])
-    far = 1 - exp(-size * size) * _polynomial(9.6 / (size + 2) - 2.2, _fit_erfc_polynomial(terms))
-    return (size < 1).choose(near, x.code.intrinsic("copysign", far, x))
+    near = x * _evaluate_polynomial(x * x, [term * 2 / math.sqrt(math.pi) for term in series])
+    far = 1 - exp(-size * size) * _evaluate_polynomial(
+        9.6 / (size + 2) - 2.2, _fit_erfc_polynomial(terms)
+    )
+    return (size < 1).choose(near, x.code.call_intrinsic("copysign", far, x))
 
 
 def floor(x: Value) -> Value:
     """Rounds down without LLVM's own floor, which is a library call before SSE4."""
     whole = 2.0 ** _FORMATS[x.type.kind].fraction_bits
-    nearest = x.code.intrinsic("copysign", abs(x) + whole - whole, x)
+    nearest = x.code.call_intrinsic("copysign", abs(x) + whole - whole, x)
     return (abs(x) < whole).choose((nearest > x).choose(nearest - 1, nearest), x)
 
 

@@ -22,7 +22,7 @@ from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
 from nnspec.engines.native.layout import DTYPES, Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory, flush_denormals
 from nnspec.engines.native.passes import Block, PassEmitter
-from nnspec.engines.native.schedule import lowered
+from nnspec.engines.native.schedule import lower_to_sums_and_maxima
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns, count_multiplications, example_count
@@ -41,8 +41,8 @@ _READABLE = {**DTYPES, "i8": np.uint8}
 _TYPES = {np.dtype(dtype): place for place, dtype in enumerate(_READABLE.values())}
 
 
-class _Strip(NamedTuple):
-    """A row of the array `sources`: neighbouring units of an input that one array holds."""
+class _InputStrip(NamedTuple):
+    """A run of adjacent input units held in one array, as a row of `sources` describes it."""
 
     address: Any
     type: Any  # its place in `_READABLE`
@@ -76,11 +76,11 @@ class ForwardKernel:
         steps = (x for x in graph.order if not isinstance(x, op.Weights))
         self.work = sum(count_multiplications(x) + 20 * x.size for x in steps)
 
-    def bind(self, weights: Floats, votes: Floats | None) -> BoundKernel:
-        return BoundKernel(self, np.atleast_2d(weights), votes)
+    def bind(self, weights: Floats, votes: Floats | None) -> KernelWithWeights:
+        return KernelWithWeights(self, np.atleast_2d(weights), votes)
 
 
-class BoundKernel:
+class KernelWithWeights:
     """A forward kernel with its weights fixed. Any number of threads may call it."""
 
     def __init__(self, owner: ForwardKernel, members: Floats, votes: Floats | None) -> None:
@@ -99,26 +99,33 @@ class BoundKernel:
         owner, count = self.owner, example_count(inputs) if rows is None else len(rows)
         if count <= owner.block and rows is None:
             check_halt()
-            results = self._run_one_block(inputs, count)
+            results = self._predict_one_block(inputs, count)
         else:
-            call = self._arguments([inputs[name] for name in owner.graph.inputs], rows, count)
-            run, starts = partial(self._run_examples, call, count), range(0, count, self.step)
+            call = self._make_call_arguments(
+                [inputs[name] for name in owner.graph.inputs], rows, count
+            )
+            run, starts = (
+                partial(self._predict_example_range, call, count),
+                range(0, count, self.step),
+            )
             threads = allowance().count_threads() if len(starts) > 1 else 1
             for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
                 check_halt()
             results = call["results"][:, :count]
         return {name: results[span] for name, span in owner.spans.items()}
 
-    def _run_examples(self, call: Call, count: int, first: int) -> None:
-        arrays = _take_idle(self._idle) or KernelArrays(self.owner.kernel, self.shared)
-        self._set_arguments(arrays, call, count, first)
+    def _predict_example_range(self, call: Call, count: int, first: int) -> None:
+        arrays = _pop_idle_item_or_none(self._idle) or KernelArrays(self.owner.kernel, self.shared)
+        self._store_call_arguments(arrays, call, count, first)
         self.owner.function(arrays.table)
         arrays.release(("sources", "rows", "results"))
         self._idle.append(arrays)
 
-    def _run_one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
+    def _predict_one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
         """Runs a few examples by copying them to reusable arrays, which is quickest for so few."""
-        arrays, copies, results = spare = _take_idle(self._idle_blocks) or self._new_block_arrays()
+        arrays, copies, results = spare = (
+            _pop_idle_item_or_none(self._idle_blocks) or self._allocate_block_arrays()
+        )
         for name, copy in copies.items():
             copy[:, :count] = inputs[name]
         self.owner.function(arrays.table)
@@ -126,37 +133,43 @@ class BoundKernel:
         self._idle_blocks.append(spare)
         return answers
 
-    def _new_block_arrays(self) -> tuple[KernelArrays, dict[str, Array], Array]:
+    def _allocate_block_arrays(self) -> tuple[KernelArrays, dict[str, Array], Array]:
         owner, arrays = self.owner, KernelArrays(self.owner.kernel, self.shared)
         copies = {name: np.zeros((x.size, owner.block)) for name, x in owner.graph.inputs.items()}
-        call = self._arguments(list(copies.values()), None, owner.block)
-        self._set_arguments(arrays, call, owner.block, 0)
+        call = self._make_call_arguments(list(copies.values()), None, owner.block)
+        self._store_call_arguments(arrays, call, owner.block, 0)
         return arrays, copies, call["results"]
 
-    def _arguments(self, columns: list[Columns], rows: Indexes | None, count: int) -> Call:
-        owner, columns = self.owner, list(map(_as_readable_types, columns))
+    def _make_call_arguments(
+        self, columns: list[Columns], rows: Indexes | None, count: int
+    ) -> Call:
+        owner, columns = self.owner, list(map(_cast_to_kernel_readable_types, columns))
         return {
             "columns": columns,  # held, since `sources` has only their addresses
-            "sources": np.array([strip for x in columns for strip in _list_strips(x)], np.int64),
+            "sources": np.array(
+                [strip for x in columns for strip in _list_input_strips(x)], np.int64
+            ),
             "rows": np.arange(0) if rows is None else np.ascontiguousarray(rows, np.int64),
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
 
-    def _set_arguments(self, arrays: KernelArrays, call: Call, count: int, first: int) -> None:
+    def _store_call_arguments(
+        self, arrays: KernelArrays, call: Call, count: int, first: int
+    ) -> None:
         arrays.update({name: call[name] for name in ("sources", "rows", "results")})
         arrays.set(first=first, last=min(count, first + self.step), count=count)
         arrays.set(pitch=call["results"].shape[1], chosen=len(call["rows"]))
         arrays.set(members=len(self.shared["weights"]))
 
 
-def _take_idle(idle: list[T]) -> T | None:
+def _pop_idle_item_or_none(idle: list[T]) -> T | None:
     try:
         return idle.pop()
     except IndexError:  # asking first would let another thread take the last one
         return None
 
 
-def _as_readable_types(columns: Columns) -> Columns:
+def _cast_to_kernel_readable_types(columns: Columns) -> Columns:
 
     def readable(array: Array) -> Array:
         return array if array.dtype in _TYPES and array.flags.aligned else array.astype(np.float64)
@@ -164,10 +177,10 @@ def _as_readable_types(columns: Columns) -> Columns:
     return readable(columns) if isinstance(columns, np.ndarray) else list(map(readable, columns))
 
 
-def _list_strips(columns: Columns) -> list[_Strip]:
-    def describe(array: Array, units: int) -> _Strip:
+def _list_input_strips(columns: Columns) -> list[_InputStrip]:
+    def describe(array: Array, units: int) -> _InputStrip:
         steps = array.strides[0] // array.itemsize, array.strides[-1] // array.itemsize
-        return _Strip(array.ctypes.data, _TYPES[array.dtype], units, *steps)
+        return _InputStrip(array.ctypes.data, _TYPES[array.dtype], units, *steps)
 
     if isinstance(columns, np.ndarray):
         return [describe(columns, len(columns))] if len(columns) else []
@@ -175,17 +188,20 @@ def _list_strips(columns: Columns) -> list[_Strip]:
 
 
 class _ForwardEmitter:
-    """Emits the kernel that predicts examples `first` to `last`, or those `chosen` in `rows`."""
+    """Emits the kernel that predicts, for a range of examples or for a list of chosen ones."""
 
     def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
         self.layout, self.memory, self.code = layout, memory, memory.code
         self.copies = layout.lanes.copies
         self.graph, self.rearranged = graph, list[Indexes]()
-        done = op.rewritten(graph.outputs.values(), self._rewrite)
+        done = op.rewritten(graph.outputs.values(), self._lower_operation_for_kernel)
         self.outputs = [done[step] for step in graph.outputs.values()]
         order = op.walk(self.outputs)
         self.inputs: list[op.Operation] = list(graph.inputs.values())
-        areas = {x: layout.area(x.size, layout.kind(x)) for x in self.inputs}
+        areas = {
+            x: layout.reserve_workspace_area(x.size, layout.choose_precision(x))
+            for x in self.inputs
+        }
         # The members take turns, after what they all read and before what is made of their tallies.
         self.tallies = [step for step in order if isinstance(step, op.Tally)]
         learned = op.learned(order) if self.tallies else set()
@@ -196,11 +212,11 @@ class _ForwardEmitter:
             self.passes.append(PassEmitter(layout, memory, kept, given=areas))
             areas = areas | {step: self.passes[-1].areas[step] for step in kept}
 
-    def _rewrite(self, step: op.Operation) -> op.Operation:
+    def _lower_operation_for_kernel(self, step: op.Operation) -> op.Operation:
         if isinstance(step, op.Input):  # those of one name are read once
             return self.graph.inputs[step.name]
         if not (isinstance(step, op.Take) and isinstance(step.source, op.Weights)):
-            return lowered(step)
+            return lower_to_sums_and_maxima(step)
         if step.is_tiling and step.source.size % self.layout.lanes.units == 0:
             return step
         # The weights are fixed, so these are rearranged once, and addressed from the array's end.
@@ -211,11 +227,13 @@ class _ForwardEmitter:
     def emit(self) -> None:
         code, memory, vectors = self.code, self.memory, self.layout.batching.block
         before, member, after = self.passes
-        block = Block(memory.plain("rows", "i64"), 0, vectors)
+        block = Block(memory.make_plain_buffer("rows", "i64"), 0, vectors)
         size = vectors * self.copies
-        for position in code.range(memory.count("first"), memory.count("last"), size):
+        for position in code.range(
+            memory.read_integer_register("first"), memory.read_integer_register("last"), size
+        ):
             for row in block.rows():
-                self._read_inputs(row, code.index(position + row * self.copies))
+                self._copy_inputs_to_workspace(row, code.index(position + row * self.copies))
             before.emit(block)
             for tally in self.tallies:
                 for row in block.rows():
@@ -223,29 +241,36 @@ class _ForwardEmitter:
                         member.view(tally, row).put(
                             unit, code.constant(tally.start, Type("double"))
                         )
-            for number in code.range(0, memory.count("members")) if self.tallies else ():
-                vote = {"vote": memory.plain("votes", "double").each(number)}
+            for number in (
+                code.range(0, memory.read_integer_register("members")) if self.tallies else ()
+            ):
+                vote = {"vote": memory.make_plain_buffer("votes", "double").each(number)}
                 member.emit(replace(block, scalars=vote, member=number * self.layout.weight_space))
             after.emit(block)
             # Each element of an output is a row of `results`, whose rows are `pitch` apart.
-            results = memory.plain("results", "double").moved(position)
+            results = memory.make_plain_buffer("results", "double").offset_by(position)
             for output in self.outputs:
                 for unit in code.range(0, output.size):
                     for row in block.rows():
-                        place = memory.count("pitch") * unit + row * self.copies
+                        place = memory.read_integer_register("pitch") * unit + row * self.copies
                         results.put(place, after.view(output, row).each(unit))
-                results = results.moved(memory.count("pitch") * output.size)
+                results = results.offset_by(memory.read_integer_register("pitch") * output.size)
 
-    def _read_inputs(self, row: Index, position: Value) -> None:
+    def _copy_inputs_to_workspace(self, row: Index, position: Value) -> None:
         """Copies one vector of examples to the workspace. Spare lanes repeat the last example."""
         code, memory = self.code, self.memory
-        count, is_chosen = memory.count("count"), memory.count("chosen") > 0
-        wanted = (code.literal(range(self.copies), "i64") + position).at_most(count - 1)
+        count, is_chosen = (
+            memory.read_integer_register("count"),
+            memory.read_integer_register("chosen") > 0,
+        )
+        wanted = (code.make_constant_vector(range(self.copies), "i64") + position).at_most(
+            count - 1
+        )
         examples = Cell(wanted)
         with code.when(is_chosen):
-            examples.value = memory.plain("rows", "i64").gather(wanted)
+            examples.value = memory.make_plain_buffer("rows", "i64").gather(wanted)
         in_a_row = ~is_chosen & (position + self.copies <= count)
-        sources = memory.plain("sources", "i64", stride=len(_Strip._fields))
+        sources = memory.make_plain_buffer("sources", "i64", stride=len(_InputStrip._fields))
         number, done = Cell(code.index(0)), Cell(code.index(0))
 
         def has_more(units: int) -> Value:
@@ -253,40 +278,40 @@ class _ForwardEmitter:
 
         for operation in self.inputs:
             area, done.value = self.passes[0].view(operation, row), code.index(0)
-            with code.repeat(partial(has_more, operation.size)):
+            with code.emit_while_loop(partial(has_more, operation.size)):
                 fields = sources.row(number.value)
-                strip = _Strip(*map(fields.each, range(len(_Strip._fields))))
+                strip = _InputStrip(*map(fields.each, range(len(_InputStrip._fields))))
                 for place, kind in enumerate(_READABLE):
                     with code.when(strip.type.equals(place)):
                         array = Buffer(replace(fields, kind="ptr").each(0), kind)
                         is_run = in_a_row & strip.example_step.equals(1)
-                        self._read_strip(
-                            strip, array, area.moved(done.value), examples.value, is_run
+                        self._copy_strip_to_workspace(
+                            strip, array, area.offset_by(done.value), examples.value, is_run
                         )
                 done.value += strip.units
                 number.value += 1
 
-    def _read_strip(
-        self, strip: _Strip, array: Buffer, area: Buffer, examples: Value, is_run: Value
+    def _copy_strip_to_workspace(
+        self, strip: _InputStrip, array: Buffer, area: Buffer, examples: Value, is_run: Value
     ) -> None:
-        """Copies a strip's units, a vector at a time where those of a vector lie side by side."""
+        """Copies a strip's input units to the workspace, in whole vectors where it can."""
         code, width = self.code, self.layout.lanes.type.width
 
         def put(unit: Index, values: Value) -> None:
             area.put(unit, values.to("i32") if array.kind == "i8" else values)
 
         if self.copies == 1:
-            array = array.moved(examples * strip.example_step)
+            array = array.offset_by(examples * strip.example_step)
             copied = strip.unit_step.equals(1).choose(strip.units - strip.units % width, 0)
             for unit in code.range(0, copied, width):
                 put(unit, array.load(unit, width))
         else:
             first, copied = examples.lane(0), is_run.choose(strip.units, 0)
             for unit in code.range(0, copied):
-                column = array.moved(unit * strip.unit_step)
+                column = array.offset_by(unit * strip.unit_step)
                 put(unit, column.load(first, width))
                 for ahead in range(0, width, 512 // BITS[array.kind]):
                     column.prefetch(first + BLOCK_VECTORS * width + ahead)
         places = examples * (0 if self.copies == 1 else strip.example_step)
         for unit in code.range(copied, strip.units):
-            put(unit, array.moved(unit * strip.unit_step).gather(places))
+            put(unit, array.offset_by(unit * strip.unit_step).gather(places))

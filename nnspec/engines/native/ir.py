@@ -26,7 +26,7 @@ class Type(NamedTuple):
         return self.kind in ("float", "double")
 
     @property
-    def suffix(self) -> str:
+    def intrinsic_suffix(self) -> str:
         """The type as the names of LLVM's intrinsics spell it, such as `v8f32`."""
         element = f"{'f' if self.is_float else 'i'}{BITS[self.kind]}"
         return element if self.width == 1 else f"v{self.width}{element}"
@@ -41,9 +41,13 @@ Operand: TypeAlias = "float | Value"
 Binary: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
-def _arithmetic(whole: str, real: str = "", swap: bool = False) -> Binary:
+def _make_arithmetic_method(whole: str, real: str = "", swap: bool = False) -> Binary:
     def method(self: Value, other: Operand) -> Value:
-        a, b = self.code.match(other, self) if swap else self.code.match(self, other)
+        a, b = (
+            self.code.broadcast_operands(other, self)
+            if swap
+            else self.code.broadcast_operands(self, other)
+        )
         if (whole, b.number) == ("mul", 1) or (whole, b.number, a.type) == ("add", 0, INDEX):
             return a
         return self.code.emit(a.type, f"{real if a.type.is_float else whole} {a}, {b.name}")
@@ -51,9 +55,9 @@ def _arithmetic(whole: str, real: str = "", swap: bool = False) -> Binary:
     return method
 
 
-def _comparison_method(whole: str, real: str) -> Binary:
+def _make_comparison_method(whole: str, real: str) -> Binary:
     def method(self: Value, other: Operand) -> Value:
-        a, b = self.code.match(self, other)
+        a, b = self.code.broadcast_operands(self, other)
         test = f"fcmp {real}" if a.type.is_float else f"icmp {whole}"
         return self.code.emit(Type("i1", a.type.width), f"{test} {a}, {b.name}")
 
@@ -72,23 +76,30 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    __add__ = __radd__ = _arithmetic("add", "fadd contract")
-    __mul__ = __rmul__ = _arithmetic("mul", "fmul contract")
-    __sub__ = _arithmetic("sub", "fsub contract")
-    __rsub__ = _arithmetic("sub", "fsub contract", swap=True)
-    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
-    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
-    __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
-    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
-    __lt__, __le__ = _comparison_method("slt", "olt"), _comparison_method("sle", "ole")
-    __gt__, __ge__ = _comparison_method("sgt", "ogt"), _comparison_method("sge", "oge")
-    equals = _comparison_method("eq", "oeq")
+    __add__ = __radd__ = _make_arithmetic_method("add", "fadd contract")
+    __mul__ = __rmul__ = _make_arithmetic_method("mul", "fmul contract")
+    __sub__ = _make_arithmetic_method("sub", "fsub contract")
+    __rsub__ = _make_arithmetic_method("sub", "fsub contract", swap=True)
+    __truediv__, __rtruediv__ = (
+        _make_arithmetic_method("", "fdiv"),
+        _make_arithmetic_method("", "fdiv", swap=True),
+    )
+    __floordiv__, __mod__ = _make_arithmetic_method("udiv"), _make_arithmetic_method("urem")
+    __and__, __or__, __xor__ = (
+        _make_arithmetic_method("and"),
+        _make_arithmetic_method("or"),
+        _make_arithmetic_method("xor"),
+    )
+    __lshift__, __rshift__ = _make_arithmetic_method("shl"), _make_arithmetic_method("lshr")
+    __lt__, __le__ = _make_comparison_method("slt", "olt"), _make_comparison_method("sle", "ole")
+    __gt__, __ge__ = _make_comparison_method("sgt", "ogt"), _make_comparison_method("sge", "oge")
+    equals = _make_comparison_method("eq", "oeq")
 
     def __neg__(self) -> Value:
         return self.code.emit(self.type, f"fneg {self}")
 
     def __abs__(self) -> Value:
-        return self.code.intrinsic("fabs", self)
+        return self.code.call_intrinsic("fabs", self)
 
     def __invert__(self) -> Value:
         return self ^ 1
@@ -98,7 +109,7 @@ class Value:
 
     def choose(self, yes: Operand, no: Operand) -> Value:
         """Returns `yes` in the lanes where this condition holds, and `no` in the others."""
-        a, b = self.code.match(yes, no, width=self.type.width)
+        a, b = self.code.broadcast_operands(yes, no, width=self.type.width)
         return self.code.emit(a.type, f"select {self.spread(a.type.width)}, {a}, {b}")
 
     def at_most(self, limit: Operand) -> Value:
@@ -123,7 +134,7 @@ class Value:
         }[old.is_float, new.is_float]
         return self.code.emit(new, f"{conversion} {self} to {new}")
 
-    def bits_as(self, kind: str) -> Value:
+    def reinterpret_bits_as(self, kind: str) -> Value:
         new = Type(kind, self.type.width)
         return self.code.emit(new, f"bitcast {self} to {new}")
 
@@ -144,7 +155,7 @@ class Value:
         if len(lanes) == 1:
             return self.lane(lanes[0])
         second = f"{self.type} poison" if other is None else other
-        mask = self.code.literal(lanes, "i32")
+        mask = self.code.make_constant_vector(lanes, "i32")
         type = Type(self.type.kind, len(lanes))
         return self.code.emit(type, f"shufflevector {self}, {second}, {mask}")
 
@@ -153,7 +164,7 @@ class Cell:
     """A variable that loops may change. LLVM keeps it in a register."""
 
     def __init__(self, first: Value) -> None:
-        self._type, self._place = first.type, first.code.stack(first.type)
+        self._type, self._place = first.type, first.code.allocate_on_stack(first.type)
         self.value = first
 
     @property
@@ -162,11 +173,11 @@ class Cell:
 
     @value.setter
     def value(self, new: Value) -> None:
-        self._place.code.do(f"store {new.spread(self._type.width)}, {self._place}")
+        self._place.code.emit_statement(f"store {new.spread(self._type.width)}, {self._place}")
 
 
 @dataclass
-class _Function:
+class _OpenFunction:
     opening: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     remembered: dict[object, Any] = field(default_factory=dict)
@@ -177,7 +188,7 @@ class Code:
 
     def __init__(self) -> None:
         self._texts: dict[str, None] = {}
-        self._open: list[_Function] = []
+        self._open: list[_OpenFunction] = []
         self._numbers = count()
 
     def __str__(self) -> str:
@@ -185,21 +196,21 @@ class Code:
 
     @contextmanager
     def function(self, signature: str) -> Iterator[None]:
-        self._open.append(_Function())
+        self._open.append(_OpenFunction())
         yield
         done = self._open.pop()
         body = "\n".join([*done.opening, *done.lines, "  ret void"])
         self._texts[f"define {signature} {ATTRIBUTES} {{\n{body}\n}}\n"] = None
 
-    def fresh(self, stem: str) -> str:
+    def make_unique_name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"
 
-    def do(self, instruction: str) -> None:
+    def emit_statement(self, instruction: str) -> None:
         self._open[-1].lines.append(f"  {instruction}")
 
     def emit(self, type: Type, instruction: str) -> Value:
-        name = self.fresh("%v")
-        self.do(f"{name} = {instruction}")
+        name = self.make_unique_name("%v")
+        self.emit_statement(f"{name} = {instruction}")
         return Value(self, name, type)
 
     def emit_once(self, key: object, make: Callable[[], T]) -> T:
@@ -211,18 +222,18 @@ class Code:
             function.lines = lines
         return cast(T, function.remembered[key])
 
-    def stack(self, type: Type, length: int = 1) -> Value:
+    def allocate_on_stack(self, type: Type, length: int = 1) -> Value:
         allocation = f"alloca {type}, i32 {length}, align 64"
         return self.emit_once(object(), lambda: self.emit(POINTER, allocation))
 
     def constant(self, number: float, type: Type) -> Value:
-        text = _number_literal(number, type.kind)
+        text = _format_number_literal(number, type.kind)
         return Value(self, text if type.width == 1 else f"splat ({type.kind} {text})", type, number)
 
-    def literal(self, numbers: Sequence[float], kind: str) -> Value:
+    def make_constant_vector(self, numbers: Sequence[float], kind: str) -> Value:
         if len(numbers) == 1:
             return self.constant(numbers[0], Type(kind))
-        elements = ", ".join(f"{kind} {_number_literal(number, kind)}" for number in numbers)
+        elements = ", ".join(f"{kind} {_format_number_literal(number, kind)}" for number in numbers)
         return Value(self, f"<{elements}>", Type(kind, len(numbers)))
 
     def index(self, number: Index) -> Value:
@@ -236,7 +247,7 @@ class Code:
             result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
         return result
 
-    def match(self, *operands: Operand, width: int = 1) -> list[Value]:
+    def broadcast_operands(self, *operands: Operand, width: int = 1) -> list[Value]:
         """Returns the operands as values of one type and width."""
         types = [operand.type for operand in operands if isinstance(operand, Value)]
         common = Type(types[0].kind, max(width, *(type.width for type in types)))
@@ -253,35 +264,37 @@ class Code:
         instruction = f"call {result} {name}({', '.join(map(str, arguments))})"
         if result != VOID:
             return self.emit(result, instruction)
-        self.do(instruction)
+        self.emit_statement(instruction)
         return Value(self, "", VOID)
 
-    def intrinsic(self, name: str, *operands: Operand) -> Value:
-        values = self.match(*operands)
-        return self.call(values[0].type, f"@llvm.{name}.{values[0].type.suffix}", *values)
+    def call_intrinsic(self, name: str, *operands: Operand) -> Value:
+        values = self.broadcast_operands(*operands)
+        return self.call(values[0].type, f"@llvm.{name}.{values[0].type.intrinsic_suffix}", *values)
 
-    def _label(self, name: str) -> None:
+    def _start_basic_block(self, name: str) -> None:
         self._open[-1].lines.append(f"{name}:")
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        then, after = self.fresh("then"), self.fresh("after")
-        self.do(f"br {condition}, label %{then}, label %{after}")
-        self._label(then)
+        then, after = self.make_unique_name("then"), self.make_unique_name("after")
+        self.emit_statement(f"br {condition}, label %{then}, label %{after}")
+        self._start_basic_block(then)
         yield
-        self.do(f"br label %{after}")
-        self._label(after)
+        self.emit_statement(f"br label %{after}")
+        self._start_basic_block(after)
 
     @contextmanager
-    def repeat(self, condition: Callable[[], Value], holds: bool = False) -> Iterator[None]:
-        """Emits a `while` loop. If the condition `holds` at first, it is not tested then."""
-        top, end = self.fresh("top"), self.fresh("end")
+    def emit_while_loop(
+        self, condition: Callable[[], Value], holds: bool = False
+    ) -> Iterator[None]:
+        """Emits a `while` loop. With `holds`, the test before the first iteration is skipped."""
+        top, end = self.make_unique_name("top"), self.make_unique_name("end")
         first = self.constant(1, BOOL) if holds else condition()
-        self.do(f"br {first}, label %{top}, label %{end}")
-        self._label(top)
+        self.emit_statement(f"br {first}, label %{top}, label %{end}")
+        self._start_basic_block(top)
         yield
-        self.do(f"br {condition()}, label %{top}, label %{end}")
-        self._label(end)
+        self.emit_statement(f"br {condition()}, label %{top}, label %{end}")
+        self._start_basic_block(end)
 
     def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
         """Emits a loop, or up to `unroll` copies of its body where the bounds are known."""
@@ -289,7 +302,7 @@ class Code:
             yield from range(start, stop, step)
             return
         counter = Cell(self.index(start))
-        with self.repeat(lambda: counter.value < stop, isinstance(stop - start, int)):
+        with self.emit_while_loop(lambda: counter.value < stop, isinstance(stop - start, int)):
             current = counter.value
             yield current
             counter.value = current + step
@@ -308,7 +321,7 @@ class Code:
         return self.index(a).at_most(b)
 
 
-def _number_literal(number: float, kind: str) -> str:
+def _format_number_literal(number: float, kind: str) -> str:
     if not Type(kind).is_float:
         half = 1 << BITS[kind] - 1
         return str((int(number) + half) % (2 * half) - half)

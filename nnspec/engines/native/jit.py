@@ -29,7 +29,7 @@ class Processor:
 
     @property
     def accumulators(self) -> int:
-        """How many vector registers a matrix product may use for sums, of AVX-512's 32 or 16."""
+        """The number of vector registers that a matrix product may use for its running sums."""
         return 24 if self.vector_bits == 512 else 12
 
     def target_machine(self) -> Any:
@@ -68,7 +68,7 @@ class Module:
     ir: str
     thorough: bool = False
 
-    def optimised(self, processor: Processor, machine: Any) -> Any:
+    def parse_and_optimise(self, processor: Processor, machine: Any) -> Any:
         module = llvm.parse_assembly(self.ir)
         module.triple, module.data_layout = processor.triple, str(machine.target_data)
         module.verify()
@@ -89,7 +89,7 @@ class Module:
 def assembly(module: Module, processor: Processor) -> str:
     with _lock:
         machine = processor.target_machine()
-        return str(machine.emit_assembly(module.optimised(processor, machine)))
+        return str(machine.emit_assembly(module.parse_and_optimise(processor, machine)))
 
 
 class Library:
@@ -99,11 +99,13 @@ class Library:
         require_spare_memory()
         machine = processor.target_machine()
         key = repr((module, processor, __version__, llvm.llvm_version_info))
-        code = disk.fetch(key, lambda: machine.emit_object(module.optimised(processor, machine)))
+        code = disk.load_or_build_kernel(
+            key, lambda: machine.emit_object(module.parse_and_optimise(processor, machine))
+        )
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self._address_of = cache(partial(_function_address, self._engine))
+        self._address_of = cache(partial(_look_up_function_address, self._engine))
 
     def function(self, name: str) -> Any:
         """Returns the named machine-code function, which takes a pointer and releases the GIL."""
@@ -112,7 +114,7 @@ class Library:
         return function
 
 
-def _function_address(engine: Any, name: str) -> int:
+def _look_up_function_address(engine: Any, name: str) -> int:
     with _lock:
         return int(engine.get_function_address(name))
 

@@ -29,7 +29,7 @@ class KernelLoop(EpochLoop):
         places["validation:rows"] = len(validation)
         arrays.set(**stopping.start, **job.known, **places)
         if self.task.order == "shuffled" or self.task.dropout:  # nothing else draws from the keys
-            keys = [randomness.restart_key(job.seed, restart) for restart in job.restarts]
+            keys = [randomness.derive_restart_key(job.seed, restart) for restart in job.restarts]
             arrays.register("key")[: self._count] = keys
         arrays.register("stopped")[self._count :] = 1
         self.stop_state = {name: arrays.register(name)[: self._count] for name in stopping.start}
@@ -49,7 +49,7 @@ class KernelLoop(EpochLoop):
         done = int(self.engine.arrays.register("done")[0])
         pace = done / (time.perf_counter() - began)
         self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))
-        self._add_thinned_curves(curves[:done, :, : self._count])
+        self._append_thinned_loss_curves(curves[:done, :, : self._count])
 
     def _state_arrays(self) -> Snapshot:
         arrays = {name: self.engine.read(name) for name in ("weights", "kept")}

@@ -56,26 +56,33 @@ class Matrix:
     panel_width: int
 
     @property
-    def height(self) -> int:
+    def padded_row_count(self) -> int:
         """The row count with padding, since panels a power of two apart compete for cache lines."""
         is_simple = self.columns <= self.panel_width or self.rows < 8
         return self.rows if is_simple else self.rows + (4 - self.rows) % 8
 
     @property
     def size(self) -> int:
-        return self.height * self.lanes.padded(self.columns)
+        return self.padded_row_count * self.lanes.round_up_to_whole_vectors(self.columns)
 
     def panels(self, code: Code) -> Iterator[Panel]:
         units = self.lanes.units
         for start, count in code.tile_loop(self.columns, self.panel_width):
             vectors = [(offset, min(units, count - offset)) for offset in range(0, count, units)]
-            yield Panel(start, self.offset + start * self.height, self.lanes.padded(count), vectors)
+            yield Panel(
+                start,
+                self.offset + start * self.padded_row_count,
+                self.lanes.round_up_to_whole_vectors(count),
+                vectors,
+            )
 
     def addresses(self) -> Indexes:
         column = np.arange(self.columns)
         start = column - column % self.panel_width
-        width = np.minimum(self.panel_width, self.lanes.padded(self.columns) - start)
-        first_row = self.offset + start * self.height + column - start
+        width = np.minimum(
+            self.panel_width, self.lanes.round_up_to_whole_vectors(self.columns) - start
+        )
+        first_row = self.offset + start * self.padded_row_count + column - start
         addresses: Indexes = first_row + np.arange(self.rows)[:, None] * width
         return addresses
 
@@ -158,11 +165,14 @@ class Layout:
         self._constants: defaultdict[str, list[Array]] = defaultdict(list)
         self._constant_space: Counter[str] = Counter()
 
-    def kind(self, operation: Operation) -> str:
+    def choose_precision(self, operation: Operation) -> str:
         return "double" if operation.double else self.lanes.kind
 
-    def area(self, size: int, kind: str, examples: int = 1) -> WorkspaceArea:
-        """Reserves a chunk's workspace for `size` values, in a row for every so many `examples`."""
+    def reserve_workspace_area(self, size: int, kind: str, examples: int = 1) -> WorkspaceArea:
+        """Reserves workspace for rows of `size` values, enough for one chunk of examples.
+
+        Each row is shared by `examples` examples.
+        """
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
@@ -170,37 +180,47 @@ class Layout:
         self.workspace[kind] += stride * (self.batching.chunk // examples)
         return area
 
-    def constant(self, values: Array, kind: str) -> int:
+    def store_constant(self, values: Array, kind: str) -> int:
         """Stores these values among the constants of their kind, and returns where they start."""
-        padded = np.zeros(self.lanes.padded(values.size) + self.lanes.units, DTYPES[kind])
+        padded = np.zeros(
+            self.lanes.round_up_to_whole_vectors(values.size) + self.lanes.units, DTYPES[kind]
+        )
         padded[: values.size] = values.ravel()
         self._constants[kind].append(padded)
         self._constant_space[kind] += len(padded)
         return self._constant_space[kind] - len(padded)
 
-    def constants(self) -> dict[str, Array]:
+    def collect_constant_arrays(self) -> dict[str, Array]:
         return {f"constants.{kind}": np.concatenate(x) for kind, x in self._constants.items()}
 
-    def biases(self, dense: Dense) -> Edge:
+    def place_biases(self, dense: Dense) -> Edge:
         """Returns where a layer's biases lie, as the weights of one input that is always 1."""
         if isinstance(dense.biases, Parameter):
             return self.row(dense, dense.biases)
-        return self._new_placement(dense, _bias_connection(dense.biases[:, None]), False)
+        return self._reserve_connection_space(
+            dense, _make_bias_connection(dense.biases[:, None]), False
+        )
 
     def row(self, owner: Operation, parameter: Parameter) -> Edge:
         """Returns where a parameter lies, stored as one row in the order of the flat weights."""
-        return self.edge(owner, _bias_connection(replace(parameter, shape=(owner.size, 1))))
+        return self.place_connection(
+            owner, _make_bias_connection(replace(parameter, shape=(owner.size, 1)))
+        )
 
-    def edge(self, owner: Operation, connection: Connection, passes_back: bool = False) -> Edge:
+    def place_connection(
+        self, owner: Operation, connection: Connection, passes_back: bool = False
+    ) -> Edge:
         """Returns where a connection's weights lie, and reserves their space on the first call."""
         if connection.key not in self._edges:
-            self._edges[connection.key] = self._new_placement(owner, connection, passes_back)
+            self._edges[connection.key] = self._reserve_connection_space(
+                owner, connection, passes_back
+            )
         return self._edges[connection.key]
 
     def placement_of(self, connection: Connection) -> Edge:
         return self._edges[connection.key]
 
-    def places(self) -> tuple[Indexes, Indexes]:
+    def list_weight_addresses(self) -> tuple[Indexes, Indexes]:
         """Returns each stored weight's index in the flat weights, and its address in the kernel."""
         learned: list[tuple[Indexes, Indexes]] = [(np.empty(0, np.intp), np.empty(0, np.intp))]
         learned += [(x.flat, x.addresses) for x in self._edges.values() if x.flat is not None]
@@ -208,15 +228,19 @@ class Layout:
         order = np.argsort(flat, kind="stable")
         return flat[order], addresses[order]
 
-    def _new_placement(self, owner: Operation, connection: Connection, passes_back: bool) -> Edge:
+    def _reserve_connection_space(
+        self, owner: Operation, connection: Connection, passes_back: bool
+    ) -> Edge:
         values = connection.matrix
         units, inputs = values.shape[0], len(connection.columns)
-        along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
+        along_inputs = not connection.one_hot and self._should_vectorise_along_inputs(
+            units, inputs, passes_back
+        )
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
-        width = self._panel_width(columns, along_inputs and passes_back)
+        width = self._choose_panel_width(columns, along_inputs and passes_back)
         if connection.one_hot and self.many_examples and self.lanes.units == 1:
             width = columns
-        lanes = replace(self.lanes, kind=self.kind(owner))
+        lanes = replace(self.lanes, kind=self.choose_precision(owner))
         matrix = Matrix(0, rows, columns, lanes, width)
         if isinstance(values, Parameter):
             flat = values.places[:, connection.selection]
@@ -224,23 +248,27 @@ class Layout:
             return Edge(replace(matrix, offset=self.weight_space - matrix.size), along_inputs, flat)
         packed = np.zeros(matrix.size)
         packed[Edge(matrix, along_inputs, None).addresses] = values[:, connection.columns]
-        return Edge(replace(matrix, offset=self.constant(packed, lanes.kind)), along_inputs, None)
+        return Edge(
+            replace(matrix, offset=self.store_constant(packed, lanes.kind)), along_inputs, None
+        )
 
-    def _prefers_inputs(self, units: int, inputs: int, passes_back: bool) -> bool:
+    def _should_vectorise_along_inputs(self, units: int, inputs: int, passes_back: bool) -> bool:
         """Tells whether a product is cheaper with vectors along its inputs than along its units."""
         lanes = self.lanes
-        by_units = inputs * (lanes.padded(units) / lanes.units + passes_back * 0.75)
-        by_inputs = units * (lanes.padded(inputs) / lanes.units + 0.75)
+        by_units = inputs * (
+            lanes.round_up_to_whole_vectors(units) / lanes.units + passes_back * 0.75
+        )
+        by_inputs = units * (lanes.round_up_to_whole_vectors(inputs) / lanes.units + 0.75)
         return lanes.units > 1 and by_inputs * (1 if self.batching.is_single else 1.1) < by_units
 
-    def _panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
+    def _choose_panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
         """Counts the columns of one panel: as many as the registers can hold sums for."""
         if not self.batching.is_single:
             return self.lanes.accumulators // (4 if self.many_examples else 6) * self.lanes.units
-        vectors = self.lanes.padded(columns) // self.lanes.units
+        vectors = self.lanes.round_up_to_whole_vectors(columns) // self.lanes.units
         panels = -(-vectors // (5 if sums_as_it_learns else 10))
         return -(-vectors // panels) * self.lanes.units
 
 
-def _bias_connection(matrix: Parameter | Floats) -> Connection:
+def _make_bias_connection(matrix: Parameter | Floats) -> Connection:
     return Connection(matrix, np.arange(1), one_hot=True)

@@ -24,7 +24,7 @@ class Lanes:
     def type(self) -> Type:
         return Type(self.kind, self.units * self.copies)
 
-    def padded(self, count: int) -> int:
+    def round_up_to_whole_vectors(self, count: int) -> int:
         return -(-count // self.units) * self.units
 
     def only(self, valid: int, vector: Value, rest: float = 0.0) -> Value:
@@ -32,7 +32,7 @@ class Lanes:
         vector = vector.spread(self.type.width)
         if valid == self.units:
             return vector
-        mask = vector.code.literal([unit < valid for unit in range(self.units)], "i1")
+        mask = vector.code.make_constant_vector([unit < valid for unit in range(self.units)], "i1")
         return mask.choose(vector, rest)
 
     def reduce_units(
@@ -44,9 +44,9 @@ class Lanes:
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return vector
 
-    def numbers(self, code: Code, first: Index) -> Value:
+    def make_unit_index_vector(self, code: Code, first: Index) -> Value:
         """Returns the number of each unit in the vector that starts at `first`."""
-        return code.literal(range(self.units), "i32") + code.index(first).to("i32")
+        return code.make_constant_vector(range(self.units), "i32") + code.index(first).to("i32")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Buffer:
     def row(self, number: Index) -> Buffer:
         return replace(self, start=self.start + number * self.stride) if self.stride else self
 
-    def moved(self, distance: Index) -> Buffer:
+    def offset_by(self, distance: Index) -> Buffer:
         return replace(self, start=self.start + distance)
 
     def address(self, index: Index) -> Value:
@@ -99,7 +99,7 @@ class Buffer:
         to_read, locality, is_data = (code.constant(x, WORD) for x in (0, 2, 1))
         code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
 
-    def put_first_lanes(self, index: Index, vector: Value, count: int) -> None:
+    def store_first_lanes(self, index: Index, vector: Value, count: int) -> None:
         """Stores only the first lanes of a vector, in pieces that are powers of two."""
         done = 0
         while done < count:
@@ -109,7 +109,9 @@ class Buffer:
 
     def put(self, index: Index, value: Value) -> None:
         value = value.to(self.kind).spread(max(value.type.width, self.copies))
-        self.pointer.code.do(f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}")
+        self.pointer.code.emit_statement(
+            f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}"
+        )
 
 
 class Memory:
@@ -147,7 +149,7 @@ class Memory:
     def pointer(self, array: str) -> Value:
         return Value(self.code, f'%"{array}"', POINTER)
 
-    def plain(self, array: str, kind: str, stride: int = 0, copies: int = 1) -> Buffer:
+    def make_plain_buffer(self, array: str, kind: str, stride: int = 0, copies: int = 1) -> Buffer:
         return Buffer(self.pointer(array), kind, copies, stride=stride)
 
     def units(self, array: str, start: Index = 0, stride: int = 0, kind: str = "") -> Buffer:
@@ -156,34 +158,37 @@ class Memory:
         pointer = self.pointer(array)
         return Buffer(pointer, kind or lanes.kind, lanes.copies, lanes.type.width, start, stride)
 
-    def shared(self, array: str, kind: str, start: Index = 0) -> Buffer:
+    def make_buffer_shared_by_copies(self, array: str, kind: str, start: Index = 0) -> Buffer:
         """Returns a buffer over an array that holds one set of values for all the copies."""
         return Buffer(self.pointer(array), kind, 1, self.lanes.units, start)
 
-    def registers(self, *names: str) -> Buffer:
-        """Returns a buffer that starts at the first name. New names get consecutive slots."""
+    def make_register_buffer(self, *names: str) -> Buffer:
+        """Returns a buffer over the named registers, giving new names consecutive slots."""
         for name in names:
             self.slots.setdefault(name, len(self.slots))
-        buffer = self.plain("registers", "double", copies=self.lanes.copies)
+        buffer = self.make_plain_buffer("registers", "double", copies=self.lanes.copies)
         return replace(buffer, start=self.slots[names[0]])
 
     def __getitem__(self, name: str) -> Value:
-        return self.registers(name).each(0)
+        return self.make_register_buffer(name).each(0)
 
     def __setitem__(self, name: str, value: Value) -> None:
-        self.registers(name).put(0, value)
+        self.make_register_buffer(name).put(0, value)
 
     def argument(self, name: str, value: float | None = None) -> Value:
         """Reads a register that is the same for every network, and fixed while a function runs."""
         if value is not None:
             self.settings[name] = value
-        return self.code.emit_once(name, lambda: self.registers(name).load(0, 1))
+        return self.code.emit_once(name, lambda: self.make_register_buffer(name).load(0, 1))
 
-    def count(self, name: str) -> Value:
+    def read_integer_register(self, name: str) -> Value:
         return self.argument(name).to("i64")
 
-    def scope(self, formula: Formula, without: str = "") -> Scope:
-        """Returns a `Scope` in which the formula's settings, except `without`, are already read."""
+    def make_formula_scope(self, formula: Formula, without: str = "") -> Scope:
+        """Returns a `Scope` for the formula, with its settings loaded from registers.
+
+        Those named in `without` are left out.
+        """
         # The formula is kept, so that its identity cannot pass to another.
         prefix, _ = self._prefixes.setdefault(id(formula), (f"f{len(self._prefixes)}", formula))
 
@@ -194,12 +199,12 @@ class Memory:
 
         return self.code.emit_once(prefix, read_settings)
 
-    def narrowed_scope(self, formula: Formula, kind: str) -> Scope:
+    def make_scope_in_precision(self, formula: Formula, kind: str) -> Scope:
         """Returns the formula's `Scope` with its settings converted to the precision `kind`."""
-        scope = self.scope(formula)
+        scope = self.make_formula_scope(formula)
         return self.code.emit_once((id(scope), kind), lambda: scope.converted_to(Type(kind)))
 
-    def halted(self) -> Value:
+    def read_halt_flag(self) -> Value:
         return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0
 
 
@@ -207,7 +212,7 @@ class Memory:
 def flush_denormals(code: Code, triple: str) -> Iterator[None]:
     """Makes the enclosed code treat denormals, which are slow and arise in momentum, as zero."""
     if triple.startswith("x86_64"):
-        place = Buffer(code.stack(WORD), "i32")
+        place = Buffer(code.allocate_on_stack(WORD), "i32")
         code.call(VOID, "@llvm.x86.sse.stmxcsr", place.pointer)
         saved = place.each(0)
         place.put(0, saved | 0x8040)

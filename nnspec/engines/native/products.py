@@ -1,7 +1,7 @@
 """The loop forms of matrix products. Each keeps a tile of its result in registers.
 
-`combine` multiplies by a matrix and `dots` by its transpose, so each serves the forward pass of
-one layout and the backward pass of the other. `outer` and `accumulated_outer` give gradients.
+`multiply_by_matrix` and `multiply_transposed` each serve the forward pass of one layout and the
+backward pass of the other. The outer products give gradients.
 `emit_matmul` is for the products within one example, whose matrices are not laid out in panels.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnspec.engines.native.elementary import fma
+from nnspec.engines.native.elementary import fused_multiply_add
 from nnspec.engines.native.ir import Cell, Index, Operand, Value
 from nnspec.engines.native.layout import Matrix, Panel
 from nnspec.engines.native.memory import Buffer, Lanes
@@ -28,7 +28,7 @@ class Gradient(NamedTuple):
     factor: Operand = 1
 
 
-class Sums:
+class TileAccumulators:
     """Accumulators for a tile of a product. A small tile splits each sum, to hide latency."""
 
     def __init__(self, first: Sequence[Value], terms: Index) -> None:
@@ -39,7 +39,7 @@ class Sums:
 
     def add(self, pairs: Iterable[tuple[Value, Value]]) -> None:
         for cell, (a, b) in zip(self.parts[0], pairs, strict=True):
-            cell.value = fma(a, b, cell.value)
+            cell.value = fused_multiply_add(a, b, cell.value)
         self.parts.append(self.parts.pop(0))
 
     def totals(self) -> list[Value]:
@@ -51,19 +51,21 @@ def _add_pairwise(terms: Sequence[Value]) -> Value:
     return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
 
 
-def pair_up(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+def pair_scalars_with_vectors(
+    scalars: Iterable[Value], vectors: Sequence[Value]
+) -> Iterator[tuple[Value, Value]]:
     """Yields each scalar, spread over a vector, with each of the vectors."""
     for scalar in scalars:
         spread = scalar.spread(vectors[0].type.width)
         yield from ((spread, vector) for vector in vectors)
 
 
-def _zero(matrix: Matrix, near: Buffer) -> Value:
+def _make_negative_zero_vector(matrix: Matrix, near: Buffer) -> Value:
     """Returns a vector of -0.0 to start a sum. LLVM can drop adding -0.0, but not adding 0.0."""
     return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
-def _tile_height(matrix: Matrix, panel: Panel) -> int:
+def _choose_tile_height(matrix: Matrix, panel: Panel) -> int:
     return max(1, matrix.lanes.accumulators // len(panel.vectors))
 
 
@@ -74,7 +76,10 @@ class OneHotCodes(NamedTuple):
     size: int
 
     def pick(self, number: Index, kind: str) -> tuple[Value, Value]:
-        """Returns the row that code `number` picks and the factor 1; or row 0 and 0 for no row."""
+        """Returns the matrix row that one code selects, and a factor to multiply it by.
+
+        The factor is 1. If the code selects no row, the row and the factor are both 0.
+        """
         index = self.indexes.each(number)
         return index.at_least(0).to("i64"), (index >= 0).to(kind)
 
@@ -88,8 +93,8 @@ class ProductEmitter(NamedTuple):
     start: Buffer | None
     result: Buffer
 
-    def _initial_sums(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
-        zero = _zero(self.matrix, self.result)
+    def _make_initial_sums(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
+        zero = _make_negative_zero_vector(self.matrix, self.result)
         if not self.start:
             return [zero] * len(rows) * len(panel.vectors)
         return [
@@ -98,55 +103,59 @@ class ProductEmitter(NamedTuple):
             for offset, _ in panel.vectors
         ]
 
-    def _store_sums(self, rows: Sequence[Index], panel: Panel, sums: Sums) -> None:
+    def _store_sums(self, rows: Sequence[Index], panel: Panel, sums: TileAccumulators) -> None:
         totals = iter(sums.totals())
         for row in rows:
             for offset, _ in panel.vectors:
                 self.result.row(row).put(panel.start + offset, next(totals))
 
-    def _load_row(self, panel: Panel, row: Index) -> list[Value]:
+    def _load_panel_row(self, panel: Panel, row: Index) -> list[Value]:
         places = (panel.at(row, offset) for offset, _ in panel.vectors)
         return [self.weights.vector(place).spread(self.matrix.lanes.type.width) for place in places]
 
-    def combine(self, left: Buffer) -> None:
+    def multiply_by_matrix(self, left: Buffer) -> None:
         """Emits `left` × the matrix, as a sum of the matrix's rows times the values of `left`."""
         code, depth = left.pointer.code, self.matrix.rows
         for panel in self.matrix.panels(code):
-            for first, height in code.tile_loop(self.examples, _tile_height(self.matrix, panel)):
+            for first, height in code.tile_loop(
+                self.examples, _choose_tile_height(self.matrix, panel)
+            ):
                 rows = [first + row for row in range(height)]
                 lefts = [left.row(row) for row in rows]
-                sums = Sums(self._initial_sums(rows, panel), depth)
+                sums = TileAccumulators(self._make_initial_sums(rows, panel), depth)
                 unroll = SMALL // (len(panel.vectors) * height * len(sums.parts))
                 for start, steps in code.tile_loop(depth, len(sums.parts), max(1, unroll)):
                     for k in (start + step for step in range(steps)):
                         factors = (row.each(k) for row in lefts)
-                        sums.add(pair_up(factors, self._load_row(panel, k)))
+                        sums.add(pair_scalars_with_vectors(factors, self._load_panel_row(panel, k)))
                 self._store_sums(rows, panel, sums)
 
     def multiply_with_gradient(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
-        """Emits one example's `left` × the matrix, and meanwhile yields the matrix's gradient."""
+        """Emits one example's `left` × the matrix, and yields the gradient from the same loop."""
         for panel in self.matrix.panels(left.pointer.code):
-            sums = Sums(self._initial_sums([0], panel), terms=1)
+            sums = TileAccumulators(self._make_initial_sums([0], panel), terms=1)
             vectors = panel.load(right)
-            for row in _unroll_rows(self.matrix, vectors):
+            for row in _emit_unrolled_row_loop(self.matrix, vectors):
                 factor = left.each(row)
-                sums.add(pair_up([factor], self._load_row(panel, row)))
-                yield from _panel_gradients(panel, row, factor, vectors)
+                sums.add(pair_scalars_with_vectors([factor], self._load_panel_row(panel, row)))
+                yield from _list_panel_row_gradients(panel, row, factor, vectors)
             self._store_sums([0], panel, sums)
 
-    def look_up(self, row: Index, codes: OneHotCodes) -> None:
+    def sum_one_hot_rows(self, row: Index, codes: OneHotCodes) -> None:
         """Emits the sum of the matrix's rows that one example's one-hot codes pick."""
         code = self.result.pointer.code
         for panel in self.matrix.panels(code):
-            sums = Sums(self._initial_sums([row], panel), codes.size)
+            sums = TileAccumulators(self._make_initial_sums([row], panel), codes.size)
             for start, steps in code.tile_loop(codes.size, len(sums.parts)):
                 for k in (start + step for step in range(steps)):
                     picked, factor = codes.pick(k, self.matrix.lanes.kind)
-                    sums.add(pair_up([factor], self._load_row(panel, picked)))
+                    sums.add(
+                        pair_scalars_with_vectors([factor], self._load_panel_row(panel, picked))
+                    )
             self._store_sums([row], panel, sums)
 
-    def look_up_per_lane(self, row: Index, codes: OneHotCodes) -> None:
-        """Emits `look_up` for a vector of several examples, each with its own one-hot codes."""
+    def sum_one_hot_rows_per_lane(self, row: Index, codes: OneHotCodes) -> None:
+        """Emits `sum_one_hot_rows` for several examples at once, one in each SIMD lane."""
         assert self.start
         code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
         for unit in code.range(0, matrix.columns):
@@ -155,7 +164,7 @@ class ProductEmitter(NamedTuple):
             picked, factor = codes.pick(k, matrix.lanes.kind)
             for unit in code.range(0, matrix.columns):
                 weights = self.weights.gather(picked * matrix.columns + (matrix.offset + unit))
-                result.put(unit, fma(weights, factor, result.vector(unit)))
+                result.put(unit, fused_multiply_add(weights, factor, result.vector(unit)))
 
     def multiply_transposed(self, left: Buffer) -> None:
         """Emits `left` × the matrix's transpose, as dot products of their rows."""
@@ -165,25 +174,32 @@ class ProductEmitter(NamedTuple):
         for first_unit, size in code.tile_loop(matrix.rows, group):
             for first, height in code.tile_loop(self.examples, matrix.lanes.accumulators // group):
                 lefts = [left.row(first + row) for row in range(height)]
-                sums = Sums([_zero(matrix, left)] * height * size, -(-matrix.columns // units))
+                sums = TileAccumulators(
+                    [_make_negative_zero_vector(matrix, left)] * height * size,
+                    -(-matrix.columns // units),
+                )
                 for panel in matrix.panels(code):
                     for offset, _ in panel.vectors:
                         values = [row.vector(panel.start + offset) for row in lefts]
                         places = (panel.at(first_unit + unit, offset) for unit in range(size))
-                        sums.add(pair_up(map(self.weights.vector, places), values))
+                        sums.add(
+                            pair_scalars_with_vectors(map(self.weights.vector, places), values)
+                        )
                 totals = sums.totals()
                 for row in range(height):
-                    vectors = totals[row::height] + [_zero(matrix, left)] * (group - size)
-                    self._finish_dots(first + row, first_unit, vectors)
+                    vectors = totals[row::height] + [_make_negative_zero_vector(matrix, left)] * (
+                        group - size
+                    )
+                    self._store_dot_products(first + row, first_unit, vectors)
 
-    def _finish_dots(self, row: Index, first_unit: Index, vectors: list[Value]) -> None:
-        result = _lane_sums(vectors) if self.matrix.lanes.units > 1 else vectors[0]
+    def _store_dot_products(self, row: Index, first_unit: Index, vectors: list[Value]) -> None:
+        result = _sum_lanes_of_each_vector(vectors) if self.matrix.lanes.units > 1 else vectors[0]
         if self.start:
             result = result + self.start.row(row).load(first_unit, result.type.width)
         self.result.row(row).put(first_unit, result)
 
 
-def _lane_sums(vectors: list[Value]) -> Value:
+def _sum_lanes_of_each_vector(vectors: list[Value]) -> Value:
     """Returns a vector whose lane i is the sum of the lanes of vector i."""
     count, width, distance = len(vectors), vectors[0].type.width, 1
     while len(vectors) > 1:
@@ -202,11 +218,11 @@ def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradie
     """Yields the gradient for one example. Biases have no `left`: their input is 1."""
     for panel in matrix.panels(right.pointer.code):
         vectors = panel.load(right)
-        for row in _unroll_rows(matrix, vectors):
-            yield from _panel_gradients(panel, row, left.each(row) if left else 1, vectors)
+        for row in _emit_unrolled_row_loop(matrix, vectors):
+            yield from _list_panel_row_gradients(panel, row, left.each(row) if left else 1, vectors)
 
 
-def _unroll_rows(matrix: Matrix, vectors: list[Value]) -> Iterator[Index]:
+def _emit_unrolled_row_loop(matrix: Matrix, vectors: list[Value]) -> Iterator[Index]:
     return vectors[0].code.range(0, matrix.rows, unroll=max(1, SMALL // 2 // len(vectors)))
 
 
@@ -216,10 +232,10 @@ def one_hot_outer(matrix: Matrix, codes: OneHotCodes, right: Buffer) -> Iterator
     for panel in matrix.panels(code):
         vectors = panel.load(right)
         for k in code.range(0, codes.size):
-            yield from _panel_gradients(panel, *codes.pick(k, matrix.lanes.kind), vectors)
+            yield from _list_panel_row_gradients(panel, *codes.pick(k, matrix.lanes.kind), vectors)
 
 
-def _panel_gradients(
+def _list_panel_row_gradients(
     panel: Panel, row: Index, factor: Operand, vectors: list[Value]
 ) -> Iterator[Gradient]:
     for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
@@ -237,16 +253,19 @@ def accumulated_outer(
     code, lanes = right.pointer.code, matrix.lanes
     one = code.constant(1, lanes.type)
     for panel in matrix.panels(code):
-        height = min(matrix.rows, _tile_height(matrix, panel))
-        space = code.stack(lanes.type, lanes.accumulators)
+        height = min(matrix.rows, _choose_tile_height(matrix, panel))
+        space = code.allocate_on_stack(lanes.type, lanes.accumulators)
         tile = replace(right, pointer=space, start=0, stride=panel.width)
         for top in code.range(first, last, height):
-            sums = Sums([_zero(matrix, right)] * height * len(panel.vectors), code.index(examples))
+            sums = TileAccumulators(
+                [_make_negative_zero_vector(matrix, right)] * height * len(panel.vectors),
+                code.index(examples),
+            )
             for example in code.range(0, examples):
                 along, down = right.row(example), left.row(example) if left else None
                 vectors = panel.load(along)
                 scalars = (down.each(top + row) if down else one for row in range(height))
-                sums.add(pair_up(scalars, vectors))
+                sums.add(pair_scalars_with_vectors(scalars, vectors))
             for number, total in enumerate(sums.totals()):
                 tile.put(number * lanes.units, total)
             for row in code.range(0, code.smaller(height, last - top)):
@@ -258,24 +277,28 @@ def emit_matmul(product: MatMul, left: Buffer, right: Buffer, result: Buffer, la
     """Emits a MatMul. Its matrices are unpadded, so a row's last vector reaches the next row."""
     count, rows, depth, columns = product.shape
     for number in result.pointer.code.range(0, count):
-        a, b = left.moved(number * rows * depth), right.moved(number * depth * columns)
-        out = replace(result.moved(number * rows * columns), stride=columns)
+        a, b = left.offset_by(number * rows * depth), right.offset_by(number * depth * columns)
+        out = replace(result.offset_by(number * rows * columns), stride=columns)
         if columns == 1 < lanes.units and not product.is_turned:
-            _dot_rows(replace(a, stride=depth), b, out, lanes, rows, depth)
+            _emit_row_dot_products(replace(a, stride=depth), b, out, lanes, rows, depth)
         else:
             _sum_scaled_rows(product, a, replace(b, stride=columns), out, lanes)
 
 
-def _dot_rows(a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, depth: int) -> None:
+def _emit_row_dot_products(
+    a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, depth: int
+) -> None:
     code = result.pointer.code
     zero, group = code.constant(-0.0, lanes.type), min(4, lanes.units)
     for first, height in code.tile_loop(rows, group):
-        sums = Sums([zero] * height, terms=1)
+        sums = TileAccumulators([zero] * height, terms=1)
         for k, valid in code.tile_loop(depth, lanes.units):
             vectors = [b.vector(k), *(a.row(first + row).vector(k) for row in range(height))]
             shared, *across = (lanes.only(valid, x.to(lanes.kind)) for x in vectors)
             sums.add((shared, x) for x in across)
-        result.put_first_lanes(first, _lane_sums(sums.totals() + [zero] * (group - height)), height)
+        result.store_first_lanes(
+            first, _sum_lanes_of_each_vector(sums.totals() + [zero] * (group - height)), height
+        )
 
 
 def _sum_scaled_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: Lanes) -> None:
@@ -285,14 +308,14 @@ def _sum_scaled_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lane
     for start, width in code.tile_loop(columns, units * (lanes.accumulators // min(rows, 6))):
         offsets = range(0, width, units)
         for first, height in code.tile_loop(rows, lanes.accumulators // len(offsets)):
-            sums = Sums([zero] * height * len(offsets), terms=1)
+            sums = TileAccumulators([zero] * height * len(offsets), terms=1)
             for k in code.range(0, depth):
                 vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
                 scalars = (a.each((first + row) * down + k * along) for row in range(height))
                 wide = [x.spread(lanes.type.width) for x in vectors]
-                sums.add(pair_up((x.to(lanes.kind) for x in scalars), wide))
+                sums.add(pair_scalars_with_vectors((x.to(lanes.kind) for x in scalars), wide))
             totals = iter(sums.totals())
             for row in range(height):
                 for offset in offsets:
                     valid = min(units, width - offset) * lanes.copies
-                    result.row(first + row).put_first_lanes(start + offset, next(totals), valid)
+                    result.row(first + row).store_first_lanes(start + offset, next(totals), valid)

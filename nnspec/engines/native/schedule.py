@@ -24,28 +24,32 @@ _ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map,
 LONG = 256  # elements, from which a loop gains nothing by overlapping with the next example's
 
 
-class Loop(NamedTuple):
-    """Operations that share a loop of `length`: 0 for scalars, None if one loops by itself."""
+class FusedLoop(NamedTuple):
+    """Operations that are computed together in one loop over `length` elements.
+
+    The length is 0 for scalars, and None for an operation that emits its own loops.
+    """
 
     length: int | None
     operations: list[Operation]
 
 
 class Stage(NamedTuple):
-    """What runs between one pass over a block's examples and the next, in this order."""
+    """One phase of a block's work, whose fields list its operations in the order they run."""
 
     means: list[Operation]  # over the batch, which wait for every block
-    shared: list[Loop]  # once for the block
+    shared: list[FusedLoop]  # once for the block
     products: list[Operation]
-    steps: list[Loop]  # for each example
+    steps: list[FusedLoop]  # for each example
 
 
 class Schedule:
-    """Orders a graph's operations into stages and loops, for one example if `is_single`.
+    """Orders a graph's operations into stages and loops.
 
-    `kept` results are left in memory, `summed` ones go to the caller, and `given` ones exist.
-    Of the `totalled` among those kept, only the sum over the examples is needed. A vector holds
-    `units` elements of one example.
+    With `is_single`, there is one example at a time. `kept` results are left in memory, `summed`
+    ones are totalled for the caller, and `given` ones are already computed. `totalled` names the
+    kept results of which only the sum over the examples is needed. A SIMD vector holds `units`
+    elements of one example.
     """
 
     def __init__(
@@ -64,14 +68,14 @@ class Schedule:
         for operation in self.order:
             for source in operation.sources:
                 self._direct_readers[source].append(operation)
-        self.kept = {*kept, *(source for x in self.order for source in _workspace_operands(x))}
-        self.inline = self._find_inline(self.kept.union(summed), units)
+        self.kept = {*kept, *(source for x in self.order for source in _list_workspace_operands(x))}
+        self.inline = self._find_operations_to_inline(self.kept.union(summed), units)
         whole = (x for x in self.order if isinstance(x, (*_PRODUCTS, op.BatchMean)))
         self._lasting = {*kept, *summed, *(source for x in whole for source in x.sources)}
         self.accumulated: set[Operation] = set()  # each example adds to the block's one result
         self.shared: set[Operation] = set()  # worked out once for a block
         if not is_single:
-            self._find_shared(totalled)
+            self._mark_block_wide_operations(totalled)
         self.times: dict[Operation, Time] = {}
         self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
         self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
@@ -79,7 +83,7 @@ class Schedule:
             self._assign_stage(operation)
         self.stages = self._make_stages()
 
-    def has_one_row(self, operation: Operation) -> bool:
+    def shares_one_result_row(self, operation: Operation) -> bool:
         """Tells whether a block's examples share the memory of a stored result.
 
         They do if it is the whole block's, or if each has finished with it before the next starts.
@@ -90,24 +94,27 @@ class Schedule:
         is_brief = all(self.times[reader][0] == stage for reader in readers)
         return is_brief and not (operation in self._lasting or isinstance(operation, _PRODUCTS))
 
-    def is_stored(self, operation: Operation) -> bool:
+    def is_result_stored(self, operation: Operation) -> bool:
         """Tells whether the operation's result must be written to memory for a later reader."""
-        if operation in self.kept or _loop_length(operation) is None:
+        if operation in self.kept or _find_shared_loop_length(operation) is None:
             return True
         readers = self._readers[operation]
         if operation.size == 1:
             return any(self.times[reader][0] > self.times[operation][0] for reader in readers)
-        return not all(self._is_fused(operation, reader) for reader in readers)
+        return not all(self._are_in_same_loop(operation, reader) for reader in readers)
 
     def may_overwrite(self, old: Operation, new: Operation) -> bool:
         """Tells whether `new` may overwrite `old`, because no other loop reads `old`."""
         readers = self._readers[old]
         is_in_step = isinstance(new, op.Map) and old in new.sources and old.size == new.size > 1
         is_sliced = any(isinstance(x, op.Slice) and x.source is old for x in self.order)
-        return is_in_step and not is_sliced and all(self._is_fused(new, x) for x in readers)
+        return is_in_step and not is_sliced and all(self._are_in_same_loop(new, x) for x in readers)
 
-    def _find_inline(self, placed: set[Operation], units: int) -> set[Operation]:
-        """Returns what each use recomputes: slices, tilings, and maps of inputs or weights."""
+    def _find_operations_to_inline(self, placed: set[Operation], units: int) -> set[Operation]:
+        """Returns the operations that are recomputed at each use instead of being stored.
+
+        They are slices, tilings, and maps of inputs or weights.
+        """
         free: set[Operation] = set()
         for operation in self.order:
             can_be = isinstance(operation, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
@@ -123,8 +130,11 @@ class Schedule:
 
         return free | {x for x in self.order if is_view(x) and x not in placed}
 
-    def _find_shared(self, totalled: Collection[Operation]) -> None:
-        """Finds the rearranged weights and kernels' gradients that a block needs only once."""
+    def _mark_block_wide_operations(self, totalled: Collection[Operation]) -> None:
+        """Records the operations that are computed once for a block, not for each example.
+
+        They are rearranged weights, and the gradients of convolution kernels.
+        """
         ready: set[Operation] = set()  # before the first example
         for operation in self.order:
             is_fixed = operation.sources or isinstance(operation, op.Weights | op.Constant)
@@ -146,7 +156,7 @@ class Schedule:
 
     def _assign_stage(self, operation: Operation) -> None:
         def ready(source: Operation) -> Time:
-            joins = source in self.times and _shares_loop(source, operation)
+            joins = source in self.times and _can_share_loop_with_reader(source, operation)
             return self.times[source] if joins else self._done[source]
 
         stage, phase = max(map(ready, operation.sources), default=(0, 0))
@@ -165,32 +175,39 @@ class Schedule:
         for source in read:
             self._readers[source].add(operation)
 
-    def _is_fused(self, first: Operation, second: Operation) -> bool:
-        is_same_length = _loop_length(first) == _loop_length(second)
+    def _are_in_same_loop(self, first: Operation, second: Operation) -> bool:
+        is_same_length = _find_shared_loop_length(first) == _find_shared_loop_length(second)
         return is_same_length and self.times[first] == self.times[second]
 
     def _make_stages(self) -> list[Stage]:
         stages = [
             Stage([], [], [], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])
         ]
-        steps: dict[tuple[Time, bool, Any], Loop] = {}
+        steps: dict[tuple[Time, bool, Any], FusedLoop] = {}
         for operation, time in self.times.items():
-            stage, length = stages[time[0]], 0 if _is_scalar(operation) else _loop_length(operation)
+            stage, length = (
+                stages[time[0]],
+                0 if _is_scalar(operation) else _find_shared_loop_length(operation),
+            )
             if isinstance(operation, op.BatchMean):
                 stage.means.append(operation)
             elif operation in self.shared:
-                stage.shared.append(Loop(None, [operation]))
+                stage.shared.append(FusedLoop(None, [operation]))
             elif isinstance(operation, _PRODUCTS):
                 stage.products.append(operation)
             else:
-                key = time, length != 0, _own_loop_key(operation) if length is None else length
-                steps.setdefault(key, Loop(length, [])).operations.append(operation)
+                key = (
+                    time,
+                    length != 0,
+                    _make_pooling_loop_key(operation) if length is None else length,
+                )
+                steps.setdefault(key, FusedLoop(length, [])).operations.append(operation)
         for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
             stages[key[0][0]].steps.append(steps[key])
         return stages
 
 
-def _workspace_operands(operation: Operation) -> Iterable[Operation]:
+def _list_workspace_operands(operation: Operation) -> Iterable[Operation]:
     """Lists the sources that a product reads from the workspace, and not from their table."""
     if isinstance(operation, _PRODUCTS):
         return [x for x in operation.sources if not op.is_indexes(x)]
@@ -199,8 +216,8 @@ def _workspace_operands(operation: Operation) -> Iterable[Operation]:
     return operation.sources if isinstance(operation, op.BatchMean) else ()
 
 
-def _own_loop_key(operation: Operation) -> Hashable:
-    """Returns a key that only a max pooling and its argmax share, since one loop finds both."""
+def _make_pooling_loop_key(operation: Operation) -> Hashable:
+    """Returns a key that groups operations by loop. Only a max pooling and its argmax share one."""
     if isinstance(operation, op.Pooling) and operation.reduction != "sum":
         return operation.source, operation.windows
     return operation
@@ -210,20 +227,25 @@ def _is_scalar(operation: Operation) -> bool:
     return isinstance(operation, _ELEMENTWISE) and operation.size == 1
 
 
-def _loop_length(operation: Operation) -> int | None:
+def _find_shared_loop_length(operation: Operation) -> int | None:
     """Returns the length of the loop that the operation can share, or None if it shares none."""
     if isinstance(operation, op.Reduce) and operation.size == 1:
         return operation.source.size
     return operation.size if isinstance(operation, _ELEMENTWISE) else None
 
 
-def _shares_loop(source: Operation, reader: Operation) -> bool:
-    is_in_step = not isinstance(reader, op.Slice) and _loop_length(reader) == source.size
+def _can_share_loop_with_reader(source: Operation, reader: Operation) -> bool:
+    is_in_step = (
+        not isinstance(reader, op.Slice) and _find_shared_loop_length(reader) == source.size
+    )
     return is_in_step and isinstance(source, _ELEMENTWISE)
 
 
-def lowered(operation: Operation) -> Operation:
-    """Returns an argmax or a second largest rebuilt from sums and maxima, and others unchanged."""
+def lower_to_sums_and_maxima(operation: Operation) -> Operation:
+    """Rewrites an argmax or a second-largest operation in terms of sums and maxima.
+
+    Any other operation is returned unchanged.
+    """
     if not isinstance(operation, op.Reduce) or operation.reduction in ("sum", "max"):
         return operation
     source, places = operation.source, range(operation.source.size)

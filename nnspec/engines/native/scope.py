@@ -16,12 +16,14 @@ def _is_nan(x: Value) -> Value:
     return ~x.equals(x)
 
 
-def _multiply_zero_wins(a: Value, b: Value) -> Value:
+def _multiply_with_absorbing_zero(a: Value, b: Value) -> Value:
     product = a * b
     return (_is_nan(product) & a.equals(a) & b.equals(b)).choose(0.0, product)
 
 
-def _propagating_nan(limited: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+def _wrap_to_propagate_nan(
+    limited: Callable[[Value, Value], Value],
+) -> Callable[[Value, Value], Value]:
     """Wraps a minimum or a maximum so that NaN on either side gives NaN, as in NumPy."""
 
     def extreme(a: Value, b: Value) -> Value:
@@ -35,12 +37,12 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "chain": _multiply_zero_wins,
-    "minimum": _propagating_nan(Value.at_most),
-    "maximum": _propagating_nan(Value.at_least),
+    "chain": _multiply_with_absorbing_zero,
+    "minimum": _wrap_to_propagate_nan(Value.at_most),
+    "maximum": _wrap_to_propagate_nan(Value.at_least),
     "negative": operator.neg,
     "absolute": abs,
-    "sqrt": lambda x: x.code.intrinsic("sqrt", x),
+    "sqrt": lambda x: x.code.call_intrinsic("sqrt", x),
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,
@@ -72,7 +74,7 @@ class Scope:
     known: Mapping[Node, Value] = field(default_factory=dict)
 
     def given(self, kind: str, values: Mapping[str, Value]) -> Scope:
-        """Returns a scope with these variables known, after emitting all that they determine."""
+        """Returns a scope with these variables bound, and emits each node that they determine."""
         known = {**self.known, **{variable(name): value for name, value in values.items()}}
         for node in walk(self.formula.outputs.values()):
             if node.operation == "constant":

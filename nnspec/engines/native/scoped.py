@@ -56,7 +56,10 @@ class GroupUpdate:
         }
         layout, memory, kept = self.layout, links.memory, self.results.values()
         chunk = layout.batching.chunk
-        areas = {x: layout.area(x.size, layout.kind(x), chunk) for x in self.inputs.values()}
+        areas = {
+            x: layout.reserve_workspace_area(x.size, layout.choose_precision(x), chunk)
+            for x in self.inputs.values()
+        }
         replaced = {value: self.inputs[name] for name, value in self.results.items()}
         self.step = PassEmitter(layout, memory, kept, given=areas, once=True, replaced=replaced)
         self.state: dict[str, tuple[str, Indexes]] = {}  # each part's array, and its places there
@@ -68,11 +71,11 @@ class GroupUpdate:
     def apply(self, chunk: Block | None, shared: Shared) -> None:
         """Emits the update from the gradient of `chunk`, or if None from the accumulated one."""
         links, step, lanes = self.links, self.step, self.layout.lanes
-        self._copy_to_workspace(chunk, shared)
+        self._copy_group_to_workspace(chunk, shared)
         for name, noise in self.inputs.items():
             if name.startswith(NOISE):
                 self._draw_noise(noise, shared["noise"])
-        step.emit(Block(links.memory.plain("order", "i32"), 0, 1, scalars=shared))
+        step.emit(Block(links.memory.make_plain_buffer("order", "i32"), 0, 1, scalars=shared))
         new, position = step.view(self.results["weight"]), Cell(self.code.index(0))
         for link in self.members:
             for address, _, valid, _ in links.zeros(link):
@@ -86,11 +89,11 @@ class GroupUpdate:
                 for unit in self.code.range(0, old.size, lanes.units):
                     step.view(old).put(unit, step.view(result).vector(unit))
 
-    def _copy_to_workspace(self, chunk: Block | None, shared: Shared) -> None:
+    def _copy_group_to_workspace(self, chunk: Block | None, shared: Shared) -> None:
         links, lanes, position = self.links, self.layout.lanes, Cell(self.code.index(0))
         weights, gradients = (self.step.view(self.inputs[x]) for x in ("weight", "gradient"))
         for link in self.members:
-            for gradient in self._gradients(link, chunk):
+            for gradient in self._emit_link_gradients(link, chunk):
                 weight = links.memory.units("weights").vector(gradient.address)
                 address, vector, valid, factor = links.penalise(link, shared, gradient, weight)
                 free = links.where_trainable(link, address, vector * factor, 0)
@@ -98,7 +101,7 @@ class GroupUpdate:
                 gradients.put(position.value, lanes.only(valid, free))
                 position.value += valid
 
-    def _gradients(self, link: Link, chunk: Block | None) -> Iterator[Gradient]:
+    def _emit_link_gradients(self, link: Link, chunk: Block | None) -> Iterator[Gradient]:
         links = self.links
         if chunk and link.pace != 0:
             if not (link.one_hot or links.is_shared(link)):
@@ -111,7 +114,7 @@ class GroupUpdate:
         key = randomness.draw(key, code.constant(self.number, WORD))
         stream = code.constant(int(noise.name.removeprefix(NOISE)), WORD)
         for unit in code.range(0, noise.size, lanes.units):
-            whole: Value = randomness.noise(key, stream, lanes.numbers(code, unit))
+            whole: Value = randomness.noise(key, stream, lanes.make_unit_index_vector(code, unit))
             self.step.view(noise).put(unit, whole.to(lanes.kind) / randomness.NOISE_RANGE)
 
 

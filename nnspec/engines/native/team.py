@@ -22,7 +22,7 @@ class Team:
 
     def __init__(self, memory: Memory) -> None:
         self.memory, self.code = memory, memory.code
-        self.board = memory.plain("team", "i64")
+        self.board = memory.make_plain_buffer("team", "i64")
         self.is_used = False
 
     def each(self, count: Index, task: Callable[..., None], *values: Index, shared: bool) -> None:
@@ -33,40 +33,49 @@ class Team:
                 task(item, *values)
             return
         self.is_used = True
-        name = code.fresh("task")
+        name = code.make_unique_name("task")
         with self.memory.function(name, "item") as (item,):
             task(item, *(self._load_argument(number, value) for number, value in enumerate(values)))
         for number, value in enumerate(values):
             if isinstance(value, Value):
-                replace(self.board, kind=value.type.kind).put(self._slot(number, value), value)
+                replace(self.board, kind=value.type.kind).put(
+                    self._find_argument_slot(number, value), value
+                )
         replace(self.board, kind="ptr").put(TASK, Value(code, f"@{name}", POINTER))
         posted = self.board.each(POSTED)
         self.board.put(FIRST, posted)
-        code.do(f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8")
-        self._run_items_while(lambda: self._load_atomic(FINISHED) < posted + count)
+        code.emit_statement(
+            f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8"
+        )
+        self._emit_work_claiming_loop(lambda: self._load_atomic(FINISHED) < posted + count)
 
     def emit_worker(self) -> None:
-        self._run_items_while(lambda: self._load_atomic(DISMISSED).equals(0))
+        self._emit_work_claiming_loop(lambda: self._load_atomic(DISMISSED).equals(0))
 
-    def _slot(self, number: int, value: Value) -> int:
+    def _find_argument_slot(self, number: int, value: Value) -> int:
         return (ARGUMENTS + number) * (2 if value.type.kind in ("i32", "float") else 1)
 
     def _load_argument(self, number: int, value: Index) -> Index:
         if isinstance(value, int):
             return value
-        return replace(self.board, kind=value.type.kind).each(self._slot(number, value))
+        return replace(self.board, kind=value.type.kind).each(
+            self._find_argument_slot(number, value)
+        )
 
     def _load_atomic(self, place: int) -> Value:
         address = self.board.address(place)
         return self.code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
 
-    def _run_items_while(self, going_on: Callable[[], Value]) -> None:
+    def _emit_work_claiming_loop(self, going_on: Callable[[], Value]) -> None:
         code, pointers = self.code, replace(self.board, kind="ptr")
         idle = Cell(code.index(0))
-        with code.repeat(going_on):
+        with code.emit_while_loop(going_on):
             idle.value += 1
             item = self._load_atomic(CLAIMED)
-            with code.when(item < self._load_atomic(POSTED)), code.when(self._try_claim_item(item)):
+            with (
+                code.when(item < self._load_atomic(POSTED)),
+                code.when(self._try_claim_work_item(item)),
+            ):
                 number = item - self.board.each(FIRST)
                 code.call(VOID, pointers.each(TASK).name, self.memory.table, number)
                 code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")
@@ -74,7 +83,7 @@ class Team:
             with code.when(idle.value > PATIENCE):
                 code.call(Type("i32"), pointers.each(YIELD).name)
 
-    def _try_claim_item(self, item: Value) -> Value:
+    def _try_claim_work_item(self, item: Value) -> Value:
         exchange = f"cmpxchg {self.board.address(CLAIMED)}, {item}, {item + 1} acq_rel monotonic"
         outcome = self.code.emit(Type("{i64, i1}"), exchange)
         return self.code.emit(BOOL, f"extractvalue {outcome}, 1")

@@ -25,49 +25,56 @@ def emit_warp(
     steps = range(0, min(2, width) * channels, channels)
 
     def blend(load: Load, across: Value, down: Value) -> Value:
-        rows = (load(picture.moved(row * pitch))[:width] for row in range(min(2, height)))
+        rows = (load(picture.offset_by(row * pitch))[:width] for row in range(min(2, height)))
         return _interpolate([_interpolate(row, across) for row in rows], down)
 
     for first, valid in code.tile_loop(pixels, lanes.units):
         x, y = places.vector(first), places.vector(pixels + first)
-        left, across = _split(a * x + (b * y + c), width)
-        top, down = _split(d * x + (e * y + f), height)
+        left, across = _split_into_pixel_and_fraction(a * x + (b * y + c), width)
+        top, down = _split_into_pixel_and_fraction(d * x + (e * y + f), height)
         corners = (top * pitch + left * channels).to("i32")
         if lanes.units == 1:
             for channel in code.range(0, channels):
-                load = partial(_load_by_copy, corners + code.index(channel).to("i32"), steps)
+                load = partial(
+                    _gather_from_each_copy_corner, corners + code.index(channel).to("i32"), steps
+                )
                 result.put(first * channels + channel, blend(load, across, down))
         elif channels == 1:
-            result.put(first, blend(partial(_load_pairs, corners), across, down))
+            result.put(first, blend(partial(_load_adjacent_pixel_pairs, corners), across, down))
         else:
             for lane in range(valid):  # in order, since each pixel's padding covers the next
                 for channel, count in code.tile_loop(channels, lanes.units):
-                    load = partial(_load_runs, corners.lane(lane).to("i64") + channel, steps, count)
+                    load = partial(
+                        _load_channel_runs, corners.lane(lane).to("i64") + channel, steps, count
+                    )
                     values = blend(load, across.lane(lane), down.lane(lane))
                     result.put((first + lane) * channels + channel, values)
     result.put(warp.size, code.constant(0, lanes.type))
 
 
-def _split(position: Value, length: int) -> tuple[Value, Value]:
-    """Returns the first of the two pixels round a position, and the share of the second."""
+def _split_into_pixel_and_fraction(position: Value, length: int) -> tuple[Value, Value]:
+    """Splits a fractional position into the pixel before it and the weight of the next pixel."""
     within = (position > 0).choose(position, 0).at_most(length - 1)  # NaN becomes 0 too
     first = within.at_most(max(0, length - 2)).to("i32").to(position.type.kind)
     return first, within - first
 
 
 def _interpolate(values: Sequence[Value], share: Value) -> Value:
-    """Mixes two values, in the form that is exact for a share of 0 or 1. A lone value stays."""
+    """Interpolates linearly between two values, exactly at a `share` of 0 or 1.
+
+    A single value is returned unchanged.
+    """
     return values[0] * (1 - share) + values[1] * share if values[1:] else values[0]
 
 
-def _load_by_copy(corners: Value, steps: range, row: Buffer) -> list[Value]:
-    """Loads the elements at these steps from each copy's own corner."""
+def _gather_from_each_copy_corner(corners: Value, steps: range, row: Buffer) -> list[Value]:
+    """Loads the elements at these offsets from a corner pixel, which differs for each copy."""
     flat = replace(row, copies=1, start=row.start * row.copies)
-    indexes = corners * row.copies + corners.code.literal(range(row.copies), "i32")
-    return [flat.moved(step * row.copies).gather(indexes) for step in steps]
+    indexes = corners * row.copies + corners.code.make_constant_vector(range(row.copies), "i32")
+    return [flat.offset_by(step * row.copies).gather(indexes) for step in steps]
 
 
-def _load_pairs(corners: Value, row: Buffer) -> list[Value]:
+def _load_adjacent_pixel_pairs(corners: Value, row: Buffer) -> list[Value]:
     """Loads the element at each lane's corner, and the next one."""
     lanes = corners.type.width
     pairs = [row.load(corners.lane(lane).to("i64"), 2) for lane in range(lanes)]
@@ -77,6 +84,6 @@ def _load_pairs(corners: Value, row: Buffer) -> list[Value]:
     return [pairs[0].shuffle(range(side, 2 * lanes, 2)) for side in (0, 1)]
 
 
-def _load_runs(corner: Value, steps: range, count: int, row: Buffer) -> list[Value]:
+def _load_channel_runs(corner: Value, steps: range, count: int, row: Buffer) -> list[Value]:
     """Loads `count` channels at each step from one corner, in the narrowest vector for them."""
     return [row.load(corner + step, 1 << (count - 1).bit_length()) for step in steps]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nnspec.engines.native.ir import Cell, Index, Value
 from nnspec.engines.native.memory import Buffer, Lanes
-from nnspec.engines.native.products import CHAINS, Sums, pair_up
+from nnspec.engines.native.products import CHAINS, TileAccumulators, pair_scalars_with_vectors
 from nnspec.graph import operations as op
 from nnspec.graph.windows import Windows
 
@@ -21,8 +21,8 @@ MOST_VECTORS = 3  # across a tile; more leave no register for the values that th
 UNROLLED_TAPS = 3  # along each side of a pooling's window
 
 
-class Axis(NamedTuple):
-    """One direction of a tile's rows: how many there are, and their distance in two arrays."""
+class TileAxis(NamedTuple):
+    """One dimension of a tile: its number of rows, and their stride in each of two arrays."""
 
     length: int
     read_step: int  # in the array whose values are spread over a vector
@@ -52,83 +52,105 @@ class WindowEmitter:
 
     def convolve(self, picture: Buffer, kernels: Buffer, filters: int) -> None:
         (down, across), (row_step, step) = self.windows.grid, self.steps
-        axes = Axis(down, row_step, across * filters), Axis(across, step, filters)
-        for tile in self._tiles(*axes, filters):
-            sums = self._start_sums(tile)
+        axes = TileAxis(down, row_step, across * filters), TileAxis(across, step, filters)
+        for tile in self._loop_over_result_tiles(*axes, filters):
+            sums = self._make_tile_accumulators(tile)
             for row in self.code.range(0, self.windows.size[0]):
-                pixels = picture.moved(tile.read + row * self.pitch)
-                weights = kernels.moved(row * self.run * filters + tile.column)
+                pixels = picture.offset_by(tile.read + row * self.pitch)
+                weights = kernels.offset_by(row * self.run * filters + tile.column)
                 for k in self.code.range(0, self.run):
-                    self._add_terms(sums, tile, pixels.moved(k), weights.moved(k * filters))
-            for place, valid, total in self._totals(tile, sums):
-                self._put(self.result, place, total, valid)
+                    self._add_products_to_sums(
+                        sums, tile, pixels.offset_by(k), weights.offset_by(k * filters)
+                    )
+            for place, valid, total in self._list_tile_totals(tile, sums):
+                self._store_valid_lanes(self.result, place, total, valid)
 
-    def convolve_back(self, gradient: Buffer, kernels: Buffer, filters: int) -> None:
-        """Adds each position's gradient times the kernels, as filters × depth, to its window."""
+    def backpropagate_convolution(self, gradient: Buffer, kernels: Buffer, filters: int) -> None:
+        """Emits the gradient of a convolution's input picture.
+
+        Each position's gradient, times the kernels (filters × depth), is added to its window.
+        """
         windows, (down, across), (row_step, step) = self.windows, self.windows.grid, self.steps
         fill_with_zeros(self.result, windows.picture_size, self.lanes)
         # A tile runs down the picture, so that its rows' windows do not overlap in memory.
-        axes = Axis(across, filters, step), Axis(down, across * filters, row_step)
+        axes = TileAxis(across, filters, step), TileAxis(down, across * filters, row_step)
         for row in self.code.range(0, windows.size[0]):
-            reached = self.result.moved(row * self.pitch)
-            for tile in self._tiles(*axes, self.run):
-                sums, weights = self._start_sums(tile), kernels.moved(row * self.run + tile.column)
-                slopes = gradient.moved(tile.read)
+            reached = self.result.offset_by(row * self.pitch)
+            for tile in self._loop_over_result_tiles(*axes, self.run):
+                sums, weights = (
+                    self._make_tile_accumulators(tile),
+                    kernels.offset_by(row * self.run + tile.column),
+                )
+                slopes = gradient.offset_by(tile.read)
                 for k in self.code.range(0, filters):
-                    self._add_terms(sums, tile, slopes.moved(k), weights.moved(k * windows.depth))
-                for place, valid, total in self._totals(tile, sums):
+                    self._add_products_to_sums(
+                        sums, tile, slopes.offset_by(k), weights.offset_by(k * windows.depth)
+                    )
+                for place, valid, total in self._list_tile_totals(tile, sums):
                     reached.put(place, reached.vector(place) + self.lanes.only(valid, total))
 
     def sum_kernel_gradient(
         self, picture: Buffer, gradient: Buffer, filters: int, adds: Value | None
     ) -> None:
-        """Sums each window times its gradient. Where `adds` holds, that joins the result."""
+        """Emits the kernels' gradient, as the sum of each window times its output's gradient.
+
+        Where the condition `adds` is true, the sum is added to the existing result.
+        """
         (down, across), (row_step, step) = self.windows.grid, self.steps
         axes = (
-            Axis(self.windows.size[0], self.pitch, self.run * filters),
-            Axis(self.run, 1, filters),
+            TileAxis(self.windows.size[0], self.pitch, self.run * filters),
+            TileAxis(self.run, 1, filters),
         )
-        for tile in self._tiles(*axes, filters):
-            sums = self._start_sums(tile)
+        for tile in self._loop_over_result_tiles(*axes, filters):
+            sums = self._make_tile_accumulators(tile)
             for row in self.code.range(0, down):
-                pixels = picture.moved(tile.read + row * row_step)
-                slopes = gradient.moved(row * across * filters + tile.column)
+                pixels = picture.offset_by(tile.read + row * row_step)
+                slopes = gradient.offset_by(row * across * filters + tile.column)
                 for k in self.code.range(0, across):
-                    self._add_terms(sums, tile, pixels.moved(k * step), slopes.moved(k * filters))
-            totals = list(self._totals(tile, sums))
+                    self._add_products_to_sums(
+                        sums, tile, pixels.offset_by(k * step), slopes.offset_by(k * filters)
+                    )
+            totals = list(self._list_tile_totals(tile, sums))
             for place, valid, total in totals:
                 earlier = self.zero if adds is None else adds.choose(self.result.vector(place), 0)
-                self._put(self.result, place, total + earlier, valid)
+                self._store_valid_lanes(self.result, place, total + earlier, valid)
 
     def pool(self, picture: Buffer, results: Sequence[tuple[str, Buffer]]) -> None:
-        """Reduces each window in all the ways that `results` names, in one pass."""
+        """Emits one pass over the windows that computes every pooling named in `results`."""
         ways = {reduction for reduction, _ in results}
-        for corner, place, valid in self._window_vectors():
+        for corner, place, valid in self._loop_over_window_channels():
             start = -0.0 if "sum" in ways else -math.inf
             total, winner = Cell(self.code.constant(start, self.lanes.type)), Cell(self.zero)
-            for tap, offset in self._taps():
+            for tap, offset in self._loop_over_window_pixels():
                 value = picture.vector(corner + offset)
                 if "argmax" in ways:
                     winner.value = (value > total.value).choose(tap, winner.value)
-                total.value = (Value.__add__ if "sum" in ways else _larger)(total.value, value)
+                total.value = (Value.__add__ if "sum" in ways else _max_propagating_nan)(
+                    total.value, value
+                )
             for reduction, result in results:
-                self._put(result, place, (winner if reduction == "argmax" else total).value, valid)
+                self._store_valid_lanes(
+                    result, place, (winner if reduction == "argmax" else total).value, valid
+                )
 
     def unpool(self, gradient: Buffer, winners: Buffer | None = None) -> None:
         windows = self.windows
         overlaps = any(a > b for a, b in zip(windows.size, windows.stride, strict=True))
         if overlaps or windows.positions * windows.depth < windows.picture_size:
             fill_with_zeros(self.result, windows.picture_size, self.lanes)
-        for corner, place, valid in self._window_vectors():
+        for corner, place, valid in self._loop_over_window_channels():
             slope, winner = gradient.vector(place), winners.vector(place) if winners else None
-            for tap, offset in self._taps():
+            for tap, offset in self._loop_over_window_pixels():
                 share = slope if winner is None else winner.equals(tap).choose(slope, 0)
                 if overlaps:
                     share += self.result.vector(corner + offset)
-                self._put(self.result, corner + offset, share, valid)
+                self._store_valid_lanes(self.result, corner + offset, share, valid)
 
-    def _window_vectors(self) -> Iterator[tuple[Index, Index, int]]:
-        """Loops over each window's channels, and yields its corner, its place and real lanes."""
+    def _loop_over_window_channels(self) -> Iterator[tuple[Index, Index, int]]:
+        """Emits a loop over each window's channels, a SIMD vector at a time.
+
+        It yields the window's corner, the index in the result and the count of lanes in use.
+        """
         (down, across), channels = self.windows.grid, self.windows.channels
         for row in self.code.range(0, down):
             for column in self.code.range(0, across):
@@ -136,19 +158,21 @@ class WindowEmitter:
                 for channel, valid in self.code.tile_loop(channels, self.lanes.units):
                     yield corner + channel, (row * across + column) * channels + channel, valid
 
-    def _taps(self) -> Iterator[tuple[Value, Index]]:
-        """Loops over a window's pixels, and yields each one's number and its distance."""
+    def _loop_over_window_pixels(self) -> Iterator[tuple[Value, Index]]:
+        """Emits a loop over a window's pixels, and yields each one's number and its offset."""
         height, width = self.windows.size
         for row in self.code.range(0, height, unroll=UNROLLED_TAPS):
             for column in self.code.range(0, width, unroll=UNROLLED_TAPS):
                 number = self.code.index(row * width + column).to(self.lanes.kind)
                 yield number, row * self.pitch + column * self.windows.channels
 
-    def _tiles(self, outer: Axis, inner: Axis, columns: int) -> Iterator[Tile]:
+    def _loop_over_result_tiles(
+        self, outer: TileAxis, inner: TileAxis, columns: int
+    ) -> Iterator[Tile]:
         """Loops over the tiles of a result that has a row of `columns` for each outer × inner."""
         code, units = self.code, self.lanes.units
         counts = outer.length, inner.length, -(-columns // units)
-        height, width, breadth = _choose_tile(counts, self.lanes.accumulators)
+        height, width, breadth = _choose_tile_extents(counts, self.lanes.accumulators)
         for column, length in code.tile_loop(columns, breadth * units):
             vectors = [(offset, min(units, length - offset)) for offset in range(0, length, units)]
             for top, tall in code.tile_loop(outer.length, height):
@@ -162,31 +186,35 @@ class WindowEmitter:
                     )
                     yield Tile(*corner, column, rows, vectors)  # type: ignore[arg-type]
 
-    def _start_sums(self, tile: Tile) -> Sums:
-        return Sums([self.zero] * len(tile.rows) * len(tile.vectors), terms=1)
+    def _make_tile_accumulators(self, tile: Tile) -> TileAccumulators:
+        return TileAccumulators([self.zero] * len(tile.rows) * len(tile.vectors), terms=1)
 
-    def _add_terms(self, sums: Sums, tile: Tile, scalars: Buffer, vectors: Buffer) -> None:
+    def _add_products_to_sums(
+        self, sums: TileAccumulators, tile: Tile, scalars: Buffer, vectors: Buffer
+    ) -> None:
         loaded = [vectors.vector(offset).spread(self.zero.type.width) for offset, _ in tile.vectors]
-        sums.add(pair_up((scalars.each(read) for read, _ in tile.rows), loaded))
+        sums.add(pair_scalars_with_vectors((scalars.each(read) for read, _ in tile.rows), loaded))
 
-    def _totals(self, tile: Tile, sums: Sums) -> Iterable[tuple[Index, int, Value]]:
-        """Yields each of a tile's sums, after its place in the result and its real lanes."""
+    def _list_tile_totals(
+        self, tile: Tile, sums: TileAccumulators
+    ) -> Iterable[tuple[Index, int, Value]]:
+        """Yields (index in the result, count of lanes in use, sum) for each sum of a tile."""
         first, cells = tile.write + tile.column, product(tile.rows, tile.vectors)
         for ((_, write), (offset, valid)), total in zip(cells, sums.totals(), strict=True):
             yield first + (write + offset), valid, total
 
-    def _put(self, result: Buffer, place: Index, vector: Value, valid: int) -> None:
-        result.put_first_lanes(place, vector, valid * self.lanes.copies)
+    def _store_valid_lanes(self, result: Buffer, place: Index, vector: Value, valid: int) -> None:
+        result.store_first_lanes(place, vector, valid * self.lanes.copies)
 
 
-def _larger(largest: Value, value: Value) -> Value:
+def _max_propagating_nan(largest: Value, value: Value) -> Value:
     """Returns the larger of two values, or NaN if the newer one is."""
     return value.at_least(largest)
 
 
 @cache
-def _choose_tile(counts: tuple[int, int, int], accumulators: int) -> Sequence[int]:
-    """Returns the extents of the tile that covers so many rows, columns and vectors soonest."""
+def _choose_tile_extents(counts: tuple[int, int, int], accumulators: int) -> Sequence[int]:
+    """Returns the tile size that covers `counts` rows, columns and vectors most quickly."""
 
     def cut(count: int, size: int) -> list[tuple[int, int]]:
         return [(size, count // size), (count % size, int(count % size > 0))]
@@ -216,10 +244,10 @@ def emit_pad(pad: op.Pad, picture: Buffer, result: Buffer, lanes: Lanes) -> None
     old_pitch, new_pitch = pad.shape[1] * channels, pad.padded_shape[1] * channels
     if max(pad.margins) > 0:
         fill_with_zeros(result, pad.size, lanes)
-        result = result.moved(top * new_pitch + left * channels)
+        result = result.offset_by(top * new_pitch + left * channels)
     else:
-        picture = picture.moved(-top * old_pitch - left * channels)
+        picture = picture.offset_by(-top * old_pitch - left * channels)
     for row in code.range(0, height):
         for unit, valid in code.tile_loop(width * channels, lanes.units):
             vector = picture.vector(row * old_pitch + unit).spread(lanes.type.width)
-            result.put_first_lanes(row * new_pitch + unit, vector, valid * lanes.copies)
+            result.store_first_lanes(row * new_pitch + unit, vector, valid * lanes.copies)

@@ -62,7 +62,9 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
     rows, rounds = np.tile(np.arange(examples), shuffles), np.repeat(np.arange(shuffles), examples)
     donors = np.concatenate([random.permutation(examples) for _ in range(shuffles)])
     rises = {name: np.zeros(shuffles) for name in teams}
-    blocks = runner.vary_inputs(inputs, rows, committee.weights, committee.votes, times=len(teams))
+    blocks = runner.prepare_input_variations(
+        inputs, rows, committee.weights, committee.votes, times=len(teams)
+    )
     for block, evaluate in blocks:
         intact, shares = evaluate({})["loss"], weights[rows[block]] / truths.size
         for name, team in teams.items():

@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.encoding import Decoded, Linear
 from nnspec.engines import Task
-from nnspec.engines.backpropagation import total
+from nnspec.engines.backpropagation import sum_loss_terms
 from nnspec.formula import Formula
 from nnspec.formula.tracer import Tracer
 from nnspec.graph import Operation
@@ -84,4 +84,4 @@ def loss_of_answers(task: Task, answers: Sequence[Decoded]) -> Operation | None:
     for number, (loss, answer) in enumerate(zip(losses, answers, strict=True)):
         error = loss.error(answer.value, part(actual, range(number, number + 1)))
         terms.append(elementwise("loss", np.multiply, error, task.criteria[number].share))
-    return total(terms)
+    return sum_loss_terms(terms)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.report.html.folder import make_folder, write_figure_files
+from nnspec.report.html.folder import ensure_writable_folder, write_figure_files
 from nnspec.support.extras import require
 from nnspec.support.files import check_replaceable, first_bytes, write_file
 
@@ -26,17 +26,17 @@ def check_report_path(path: Path, *, force: bool = True) -> None:
     for module in ("matplotlib", "jinja2"):
         require(module, "report", "the report")
     if not force:
-        check_replaceable(path, "a report by nnspec", _is_report)
+        check_replaceable(path, "a report by nnspec", _is_nnspec_report_file)
 
 
-def _is_report(path: Path) -> bool:
+def _is_nnspec_report_file(path: Path) -> bool:
     return " · nnspec</title>".encode() in first_bytes(path, 2**12)
 
 
 def prepare_figures_folder(folder: Path) -> bool:
     """Checks that figures can be written to a folder. Returns True if it had to be created."""
     require("matplotlib", "report", "drawing figures")
-    return make_folder(folder)
+    return ensure_writable_folder(folder)
 
 
 def write_report(result: Result, path: Path) -> None:

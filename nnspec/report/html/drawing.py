@@ -185,7 +185,9 @@ def render_inline_svg(plot: Plot, number: int) -> str:
 
 def render_svg_file(plot: Plot) -> bytes:
     """Returns the bytes of an SVG file that shows the plot at the kept epoch."""
-    return _IDENTIFIED.sub(r"\1", _render_svg(plot.still, "plot", {"Title": plot.title})).encode()
+    return _IDENTIFIED.sub(
+        r"\1", _render_svg(plot.without_slider, "plot", {"Title": plot.title})
+    ).encode()
 
 
 def _render_svg(plot: Plot, salt: str, metadata: dict[str, str]) -> str:

@@ -32,15 +32,17 @@ def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
         main = next((plot for plot in plots if plot.slider), None)
         ends = [mark.points[:, 0].max(initial=0) for mark in curve.marks if isinstance(mark, Curve)]
         epochs = np.linspace(0, max(ends, default=0), CURVE_FRAMES).astype(int).tolist()
-        if slider := main.slider if main else Slider.over(epochs, None):
+        if slider := main.slider if main else Slider.from_recorded_epochs(epochs, None):
             yield "Training", ".gif", _render_training_gif(main, curve, slider)
 
 
 @use_plot_style()
 def _render_training_gif(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
     """Returns a GIF of the main plot changing by epoch, beside a growing learning curve."""
-    panels = [_draw_frames(replace(main, size=MAIN), slider)] if main else []
-    panels.append(_draw_frames(replace(curve, size=(BESIDE[0], MAIN[1]) if main else MAIN), slider))
+    panels = [_draw_animation_frames(replace(main, size=MAIN), slider)] if main else []
+    panels.append(
+        _draw_animation_frames(replace(curve, size=(BESIDE[0], MAIN[1]) if main else MAIN), slider)
+    )
     font = ImageFont.truetype(str(findfont("DejaVu Sans")), HEADING // 2)
     frames, room = [], ((HEADING, MARGIN), (MARGIN, MARGIN), (0, 0))
     for position, pixels in enumerate(zip(*panels, strict=True)):
@@ -52,7 +54,7 @@ def _render_training_gif(main: Plot | None, curve: Plot, slider: Slider) -> byte
     return _encode_gif(frames, [PAUSE_MS if at in stops else FRAME_MS for at in range(len(frames))])
 
 
-def _draw_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
+def _draw_animation_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
     """Yields an image of the plot for each epoch. A static plot is cropped at that epoch."""
     figure, artists = draw_plot(plot, DPI)
     canvas: Any = FigureCanvasAgg(figure)

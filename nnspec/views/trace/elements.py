@@ -16,7 +16,7 @@ from nnspec.graph.builder import zeros
 from nnspec.graph.views import factors
 from nnspec.tracing.optimisers import NOISE, ScopedUpdate
 from nnspec.views.maths import verbatim
-from nnspec.views.numbering import Weight, subscript
+from nnspec.views.numbering import Weight, format_array_index
 from nnspec.views.trace.blocks import Block, Calculation, Givens, WorkedTable
 from nnspec.views.trace.flow import StepFlow
 from nnspec.views.trace.notation import Notation
@@ -49,7 +49,9 @@ class ArrayElementWorkings:
         windowed = [x for x in graph.order if isinstance(x, op.Windowed)]
         self._in_place = windowed[0] if len(windowed) == 1 else None
         steps = (
-            x for x in graph.order if _gets_own_line(x) and x not in (*results, self._in_place)
+            x
+            for x in graph.order
+            if _needs_own_calculation_line(x) and x not in (*results, self._in_place)
         )
         self._steps = {x: number for number, x in enumerate(steps, 1)}
         self.is_short = len(graph.order) <= MOST_OPERATIONS and len(self._steps) <= MOST_STEPS
@@ -70,100 +72,129 @@ class ArrayElementWorkings:
             return
         element = find_source_element(*element)
         if less:
-            function, terms = "", [difference_formula(self._expand(element), self._expand(less))]
+            function, terms = (
+                "",
+                [
+                    difference_formula(
+                        self._expand_element_to_formula(element),
+                        self._expand_element_to_formula(less),
+                    )
+                ],
+            )
         elif element in self._written:
-            function, terms = "", [self._make_variable(element)]
+            function, terms = "", [self._get_or_add_element_variable(element)]
         else:
             function, terms = self._split_into_terms(element)
-        read = self._find_leaves(terms)
+        read = self._find_elements_read_by_terms(terms)
         windows = {
             x: self._split_into_terms(at) for x, at in read.items() if at[0] is self._in_place
         }
-        leaves = self._find_leaves([*terms, *(x for _, taps in windows.values() for x in taps)])
+        leaves = self._find_elements_read_by_terms(
+            [*terms, *(x for _, taps in windows.values() for x in taps)]
+        )
         for needed in leaves.values():
             step = needed[0]
             is_new = step in self._steps and needed not in self._written
             if is_new and self._counts[step] < self.write.limit:
                 self._counts[step] += 1
                 step_symbol = self._write_symbol(needed)
-                yield from self.work_out(step_symbol, needed, self._read_value(needed))
+                yield from self.work_out(step_symbol, needed, self._read_element_value(needed))
         names = {
             node: "" if node in windows else self._write_symbol(x) for node, x in leaves.items()
         }
-        values = {node.value: self._read_value(x) for node, x in leaves.items()}
+        values = {node.value: self._read_element_value(x) for node, x in leaves.items()}
 
         def in_numbers(term: Node, spelt: Mapping[Node, Expression]) -> str:
             return self.write.fill_in(Formula({"term": term}), "term", values, spelt=spelt)
 
         def in_symbols(term: Node, spelt: Mapping[Node, Expression]) -> str:
-            return self.write.in_symbols(term, names, spelt)
+            return self.write.write_formula_in_symbols(term, names, spelt)
 
         working, formula = (
-            self._write_terms(spell, function, terms, windows) for spell in (in_numbers, in_symbols)
+            self._write_function_of_terms(spell, function, terms, windows)
+            for spell in (in_numbers, in_symbols)
         )
         if not less and element[0].sources:
             self._written.setdefault(element, symbol)
         line = self.write.line(symbol, working, value)
         yield line, formula and f"{symbol} = {formula}"
 
-    def _find_leaves(self, terms: list[Node]) -> dict[Node, Element]:
+    def _find_elements_read_by_terms(self, terms: list[Node]) -> dict[Node, Element]:
         return {x: self._elements[x] for x in walk(terms) if x.operation == "variable"}
 
-    def _write_terms(
+    def _write_function_of_terms(
         self,
         spell: Callable[[Node, Mapping[Node, Expression]], str],
         function: str,
         terms: list[Node],
         windows: Mapping[Node, tuple[str, list[Node]]],
     ) -> str:
-        """Writes a function of terms, with each window's own terms in the place of its result."""
+        """Writes a function of some terms as text, expanding each window's result to its terms."""
         # A window goes in last, since its length is no reason to drop the formula around it.
         gaps = {x: Expression(f"\1{x.value}\1", ATOM if windows[x][0] else SUM) for x in windows}
-        text = self._join_terms(function, [spell(term, gaps) for term in terms])
+        text = self._write_combined_terms(function, [spell(term, gaps) for term in terms])
         for node, (reduction, taps) in windows.items():
-            window = self._join_terms(reduction, [spell(tap, {}) for tap in taps])
+            window = self._write_combined_terms(reduction, [spell(tap, {}) for tap in taps])
             text = window and text.replace(gaps[node].text, window)
         return text
 
-    def _join_terms(self, function: str, terms: list[str]) -> str:
+    def _write_combined_terms(self, function: str, terms: list[str]) -> str:
         if not all(terms):
             return ""
         return f"{function}({self.write.sum(terms, ', ')})" if function else self.write.sum(terms)
 
     def _split_into_terms(self, element: Element) -> tuple[str, list[Node]]:
-        """Returns an element's combining function ("" for a sum), and its first few terms."""
+        """Returns the function that combines an element's terms, and the first few terms.
+
+        The function's name is "" for a sum.
+        """
         (operation, index), most = element, self.write.limit + 1
         if isinstance(operation, op.Reduce):
             length = operation.source.size // operation.size
             piece, offset = divmod(index, operation.stride)
             places = (piece * length + np.arange(min(length, most))) * operation.stride + offset
             function = "" if operation.reduction == "sum" else operation.reduction
-            return function, [self._expand((operation.source, place)) for place in places.tolist()]
+            return function, [
+                self._expand_element_to_formula((operation.source, place))
+                for place in places.tolist()
+            ]
         if isinstance(operation, op.MatMul):
             (left, right), (count, rows, _, columns) = factors(operation), operation.shape
             stack, row, column = np.unravel_index(index, (count, rows, columns))
             across, down = left.places[stack, row, :most], right.places[stack, :most, column]
             return "", [
-                apply("multiply", self._expand((left.source, a)), self._expand((right.source, b)))
+                apply(
+                    "multiply",
+                    self._expand_element_to_formula((left.source, a)),
+                    self._expand_element_to_formula((right.source, b)),
+                )
                 for a, b in zip(across.tolist(), down.tolist(), strict=True)
             ]
         if isinstance(operation, op.Convolution):
             (picture, kernels), filters = operation.sources, operation.filters
             position, kernel = divmod(index, filters)
             places = operation.windows.places[position].ravel()[:most]
-            weights = (self._expand((kernels, n * filters + kernel)) for n in range(len(places)))
-            pixels = (self._expand((picture, place)) for place in places.tolist())
+            weights = (
+                self._expand_element_to_formula((kernels, n * filters + kernel))
+                for n in range(len(places))
+            )
+            pixels = (
+                self._expand_element_to_formula((picture, place)) for place in places.tolist()
+            )
             return "", [apply("multiply", *pair) for pair in zip(weights, pixels, strict=True)]
         if isinstance(operation, op.Pooling):
             position, channel = divmod(index, operation.windows.channels)
             taps = operation.windows.places[position, :most, channel]
             function = "" if operation.reduction == "sum" else operation.reduction
-            return function, [self._expand((operation.source, place)) for place in taps.tolist()]
+            return function, [
+                self._expand_element_to_formula((operation.source, place))
+                for place in taps.tolist()
+            ]
         if isinstance(operation, op.Map):
             return "", [self._expand_elementwise(operation, index)]
-        return "", [self._expand(element)]
+        return "", [self._expand_element_to_formula(element)]
 
-    def _expand(self, element: Element) -> Node:
+    def _expand_element_to_formula(self, element: Element) -> Node:
         """Returns an element's formula in terms of inputs, parameters and earlier results."""
         operation, index = element = find_source_element(*element)
         if isinstance(operation, op.Constant):
@@ -171,16 +202,19 @@ class ArrayElementWorkings:
         has_symbol = operation in self._steps or element in self._written
         if isinstance(operation, op.Map) and not has_symbol:
             return self._expand_elementwise(operation, index)
-        return self._make_variable(element)
+        return self._get_or_add_element_variable(element)
 
     def _expand_elementwise(self, operation: op.Map, index: int) -> Node:
         if (operation, index) not in self._expanded:
             operands = operation.operands.items()
-            terms = {variable(name): self._expand((x, index % x.size)) for name, x in operands}
+            terms = {
+                variable(name): self._expand_element_to_formula((x, index % x.size))
+                for name, x in operands
+            }
             self._expanded[operation, index] = substitute(operation.node, terms)
         return self._expanded[operation, index]
 
-    def _make_variable(self, element: Element) -> Node:
+    def _get_or_add_element_variable(self, element: Element) -> Node:
         node = self._variables.setdefault(element, variable(f"element{len(self._variables)}"))
         self._elements[node] = element
         return node
@@ -193,7 +227,7 @@ class ArrayElementWorkings:
             return f"τ_{{{self._steps[operation]}}}" + f"[{index + 1}]" * (operation.size > 1)
         return self._name_input_element(operation, index)
 
-    def _read_value(self, element: Element) -> float:
+    def _read_element_value(self, element: Element) -> float:
         return float(self._values[element[0]][element[1], 0])
 
 
@@ -212,7 +246,7 @@ def difference_formula(new: Node, old: Node) -> Node:
     return total
 
 
-def _gets_own_line(operation: Operation) -> bool:
+def _needs_own_calculation_line(operation: Operation) -> bool:
     """Tells whether an operation is a reduction, a matrix product or a computed scalar."""
     if isinstance(operation, op.Map):
         return operation.size == 1 and operation.node.varies and bool(operation.node.arguments)
@@ -275,14 +309,14 @@ class GroupWorkings:
             equations = [
                 f"{self._write_symbol(key, index)} = {write.number(draws[index])}"
                 for key, draws in self.draws.items()
-                for index in self._choose_elements(len(draws), indexes)
+                for index in self._choose_indexes_to_show(len(draws), indexes)
             ]
             yield Givens(f"Uniform draws for {name}", equations)
         pairs: list[tuple[Calculation, str]] = []
         for key in self.parts:
             after = np.ravel(flow.step.state_after[key])
             if len(after) == len(self.places) or not self.shared_state_is_shown:
-                for index in self._choose_elements(len(after), indexes):
+                for index in self._choose_indexes_to_show(len(after), indexes):
                     symbol = self._write_symbol(key, index, "'")
                     pairs += self._work_out_element(symbol, key, index, after[index])
         self.shared_state_is_shown = True
@@ -292,8 +326,8 @@ class GroupWorkings:
         formulas = _keep_one_formula_per_kind([formula for _, formula in pairs if formula])
         yield WorkedTable(f"Changes in {name} ({optimiser})", formulas, [line for line, _ in pairs])
 
-    def _choose_elements(self, size: int, indexes: list[int]) -> list[int]:
-        """Returns the indexes to show: `indexes` for a per-weight array, or else 0, 1, 2..."""
+    def _choose_indexes_to_show(self, size: int, indexes: list[int]) -> list[int]:
+        """Returns which elements of an array to show: `indexes` if per weight, else the first."""
         return indexes if size == len(self.places) else list(range(min(size, self.write.limit)))
 
     def _work_out_element(
@@ -319,7 +353,7 @@ class GroupWorkings:
         else:
             name, shape = "g", self.places.shape
         if np.prod(shape) != len(self.places):
-            return name + subscript(shape, index)
+            return name + format_array_index(shape, index)
         weight = self.flow.numbering.weight(int(self.places[index])).symbol
         return weight if key == "weight" else f"{name}({weight})"
 

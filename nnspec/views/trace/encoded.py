@@ -16,7 +16,7 @@ from nnspec.formula.node import variable
 from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw_target, is_unscaled
 from nnspec.table.column import texts_of_lengths
 from nnspec.training.recording import TraceContext
-from nnspec.views.maths import to_plain_text, verbatim
+from nnspec.views.maths import maths_to_plain_text, verbatim
 from nnspec.views.trace.blocks import Block, Calculation, Givens, WorkedTable
 from nnspec.views.trace.notation import Notation, bracket_sum
 from nnspec.wording import brief, joined
@@ -33,9 +33,11 @@ def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
     """Returns the formula by which one input unit is encoded from its columns."""
     match form:
         case Affine(curve=None):
-            return _write_affine(form, unit, write, verbatim)
+            return _write_linear_scaling(form, unit, write, verbatim)
         case Affine():
-            if (inner := _write_affine(form, unit, write, verbatim)) == verbatim(form.columns[0]):
+            if (inner := _write_linear_scaling(form, unit, write, verbatim)) == verbatim(
+                form.columns[0]
+            ):
                 return _write_nonlinearity(form, write, inner)
             return _write_nonlinearity(form, write, "z") + verbatim(", where ") + f"z = {inner}"
         case Gap(column):
@@ -44,7 +46,8 @@ def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
             return _write_if_else(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
         case Lookup(column, categories, codes, neutral):
             others = write.number(neutral[unit]) + verbatim(" otherwise")
-            return f"{_write_cases(write, column, categories, [x[unit] for x in codes])}, {others}"
+            cases = _write_label_codes(write, column, categories, [x[unit] for x in codes])
+            return f"{cases}, {others}"
         case Window(column, _, alphabet):
             position, symbol = divmod(unit, len(alphabet))
             letter = f"{column}[{form.offsets[position]:+}]"
@@ -59,7 +62,9 @@ def _write_target_formula(target: Output, unit: int, write: Notation, number: st
         case Linear():
             return _write_scaling(write, y, decoder.offset, decoder.scale or 1)
         case Exponential(scale, offset, shift):
-            return _write_scaling(write, f"log({_write_sum(write, y, shift)})", offset, scale or 1)
+            return _write_scaling(
+                write, f"log({_write_term_plus_number(write, y, shift)})", offset, scale or 1
+            )
         case Hill():
             centre = _write_scaling(write, y, decoder.low, decoder.scale)
             away = f"({unit} − {bracket_sum(centre)}) / {write.factor(decoder.deviation)}"
@@ -69,9 +74,9 @@ def _write_target_formula(target: Output, unit: int, write: Notation, number: st
         case Threshold(off, on):
             return _write_if_else(write, on, off, f"{name} is {target.classes[1]}")
         case Bands(levels):
-            return _write_cases(write, name, target.classes, list(levels))
+            return _write_label_codes(write, name, target.classes, list(levels))
         case Codebook(codes):
-            return _write_cases(write, name, target.classes, [code[unit] for code in codes])
+            return _write_label_codes(write, name, target.classes, [code[unit] for code in codes])
     raise TypeError(decoder)
 
 
@@ -87,19 +92,21 @@ def _list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
 
 def list_encoding_formulas(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
     """Returns (name, formula) for the first encoded units, and a note if there are more."""
-    rows = list(islice(_write_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1))
+    rows = list(
+        islice(_write_encoding_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1)
+    )
     rest = "`nnspec trace --json` has the other units' formulas."
     return rows[:MOST_LISTED], rest if len(rows) > MOST_LISTED else ""
 
 
-def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
+def _write_encoding_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
     for name, (form, unit) in zip(encoding.unit_names, _list_input_units(encoding), strict=True):
         if not is_unscaled(form):
-            yield name, to_plain_text(_write_input_formula(form, unit, write))
+            yield name, maths_to_plain_text(_write_input_formula(form, unit, write))
     for target, unit in _list_target_units(encoding):
         if target.kind == "number" and not is_raw_target(target):
             name = f"{target.name}[{unit + 1}]" if len(target.units) > 1 else target.name
-            yield name, to_plain_text(_write_target_formula(target, unit, write))
+            yield name, maths_to_plain_text(_write_target_formula(target, unit, write))
 
 
 def describe_encoding(encoding: Encoding) -> str:
@@ -118,33 +125,37 @@ def _write_if_else(write: Notation, on: float, off: float, condition: str) -> st
     return write.number(on) + verbatim(f" if {condition}, else ") + write.number(off)
 
 
-def _write_cases(write: Notation, name: str, labels: tuple[str, ...], codes: list[float]) -> str:
+def _write_label_codes(
+    write: Notation, name: str, labels: tuple[str, ...], codes: list[float]
+) -> str:
     pairs = zip(codes, labels, strict=True)
     return write.sum((write.number(x) + verbatim(f" if {name} is {y}") for x, y in pairs), ", ")
 
 
-def _write_sum(write: Notation, term: str, number: float) -> str:
+def _write_term_plus_number(write: Notation, term: str, number: float) -> str:
     return f"{term} {'+' if number > 0 else '−'} {write.number(abs(number))}" if number else term
 
 
 def _write_scaling(write: Notation, term: str, centre: float, spread: float) -> str:
-    centred = _write_sum(write, term, -centre)
+    centred = _write_term_plus_number(write, term, -centre)
     if spread == 1:
         return centred
     return f"{f'({centred})' if centre else centred} / {write.factor(spread)}"
 
 
-def _write_affine(form: Affine, unit: int, write: Notation, spell: Spelling) -> str:
+def _write_linear_scaling(form: Affine, unit: int, write: Notation, spell: Spelling) -> str:
     """Returns the text of a unit's linear scaling of its columns, before any nonlinear curve."""
     rows = zip(form.columns, form.centres, form.weights[unit], strict=True)
     terms = write.sum(_write_scaling(write, spell(x), c, 1 / w) for x, c, w in rows if w)
     offset = form.offsets[unit]
-    return _write_sum(write, terms, offset) if terms else write.number(offset)
+    return _write_term_plus_number(write, terms, offset) if terms else write.number(offset)
 
 
 def _write_nonlinearity(form: Affine, write: Notation, x: str) -> str:
     assert form.curve
-    return write.in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
+    return (
+        write.write_formula_in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
+    )
 
 
 def encoding_formulas_json(encoding: Encoding) -> dict[str, list[str]]:
@@ -152,7 +163,10 @@ def encoding_formulas_json(encoding: Encoding) -> dict[str, list[str]]:
     write = Notation(17, MOST_TERMS)
     inputs = (_write_input_formula(*unit, write) for unit in _list_input_units(encoding))
     targets = (_write_target_formula(*unit, write) for unit in _list_target_units(encoding))
-    return {"inputs": [*map(to_plain_text, inputs)], "targets": [*map(to_plain_text, targets)]}
+    return {
+        "inputs": [*map(maths_to_plain_text, inputs)],
+        "targets": [*map(maths_to_plain_text, targets)],
+    }
 
 
 def example_cells_json(recording: TraceContext, examples: Indexes) -> dict[str, Any]:
@@ -210,18 +224,22 @@ class EncodingWorkings:
         """Yields tables that show how the row's cells were encoded, and any augmentation."""
         encoded = self.recording.examples.write_out(self.example)
         sides = (  # each has a letter for its units as given, and one for before an augmentation
-            ("Inputs", "ox", range(1, len(inputs) + 1), inputs, self._tabulate_inputs),
-            ("Targets", "dy", outputs, targets, self._tabulate_targets),
+            ("Inputs", "ox", range(1, len(inputs) + 1), inputs, self._tabulate_input_encoding),
+            ("Targets", "dy", outputs, targets, self._tabulate_target_encoding),
         )
         for (noun, letters, units, given, tabulate), [values] in zip(sides, encoded, strict=True):
             is_augmented = not np.array_equal(given, values)
             symbols = [f"{letters[is_augmented]}_{{{q}}}" for q in units[: self.write.limit]]
             tables = list(tabulate(symbols, values))
-            yield from tables or [self.write.givens(noun, letters[is_augmented], units, values)]
+            yield from tables or [
+                self.write.make_givens_block(noun, letters[is_augmented], units, values)
+            ]
             if is_augmented:
-                yield self.write.givens(f"{noun} after augmentation", letters[0], units, given)
+                yield self.write.make_givens_block(
+                    f"{noun} after augmentation", letters[0], units, given
+                )
 
-    def _tabulate_inputs(self, symbols: list[str], values: Floats) -> Iterator[Block]:
+    def _tabulate_input_encoding(self, symbols: list[str], values: Floats) -> Iterator[Block]:
         recording, write = self.recording, self.write
         forms = list(islice(_list_input_units(recording.encoding), write.limit))
         if all(is_unscaled(form) for form, _ in forms):
@@ -232,12 +250,14 @@ class EncodingWorkings:
         for field in fields:
             for name, [cell] in _read_input_cells(recording, field, self.example).items():
                 numbers[name] = cell if isinstance(cell, float) else field.fill
-                equations.append(self._write_cell(name, cell, field))
+                equations.append(self._write_raw_cell_value(name, cell, field))
         yield Givens("Input cells", equations[: write.limit])
         formulas, lines = [], []
         for (form, unit), symbol, value in zip(forms, symbols, values, strict=False):
             if isinstance(form, Affine):
-                for formula, line in self._work_out_unit(form, unit, symbol, value, numbers):
+                for formula, line in self._work_out_input_scaling(
+                    form, unit, symbol, value, numbers
+                ):
                     formulas.append(f"{line.symbol} = {formula}")
                     lines.append(line)
             else:
@@ -245,13 +265,13 @@ class EncodingWorkings:
                 lines.append(write.line(symbol, "", value))
         yield WorkedTable("Encoded inputs", formulas, lines)
 
-    def _work_out_unit(
+    def _work_out_input_scaling(
         self, form: Affine, unit: int, symbol: str, value: float, numbers: Mapping[str, float]
     ) -> Iterator[tuple[str, Calculation]]:
         """Yields (formula, calculation) for each step in scaling one numeric input unit."""
         write = self.write
-        formula = _write_affine(form, unit, write, verbatim)
-        working = _write_affine(form, unit, write, lambda name: write.factor(numbers[name]))
+        formula = _write_linear_scaling(form, unit, write, verbatim)
+        working = _write_linear_scaling(form, unit, write, lambda name: write.factor(numbers[name]))
         if form.curve:
             centred = np.subtract([numbers[name] for name in form.columns], form.centres)
             z = float(centred @ form.weights[unit] + form.offsets[unit])
@@ -262,13 +282,15 @@ class EncodingWorkings:
             working = write.fill_in(form.curve, "value", {"x": z})
         yield formula, write.line(symbol, working, value)
 
-    def _tabulate_targets(self, symbols: list[str], values: Floats) -> Iterator[Block]:
+    def _tabulate_target_encoding(self, symbols: list[str], values: Floats) -> Iterator[Block]:
         wanted = list(islice(_list_target_units(self.recording.encoding), self.write.limit))
         if all(is_raw_target(target) for target, _ in wanted):
             return
         write, cells = self.write, _read_target_cells(self.recording, self.example)
         shown = dict.fromkeys(target.name for target, _ in wanted)
-        yield Givens("Target cells", [self._write_cell(name, cells[name][0]) for name in shown])
+        yield Givens(
+            "Target cells", [self._write_raw_cell_value(name, cells[name][0]) for name in shown]
+        )
         formulas, lines = [], []
         for (target, unit), symbol, value in zip(wanted, symbols, values, strict=False):
             formulas.append(f"{symbol} = {_write_target_formula(target, unit, write)}")
@@ -277,7 +299,7 @@ class EncodingWorkings:
             lines.append(write.line(symbol, working, value))
         yield WorkedTable("Encoded targets", formulas, lines)
 
-    def _write_cell(self, name: str, cell: CellValue, field: Field | None = None) -> str:
+    def _write_raw_cell_value(self, name: str, cell: CellValue, field: Field | None = None) -> str:
         if isinstance(cell, str):
             is_letter = field and field.kind == "string"
             return verbatim(f'{name} is "{cell}"' if is_letter else f"{name} is {cell}")

@@ -12,7 +12,7 @@ from nnspec.views.trace.notation import Notation
 from nnspec.wording import counted
 
 
-def write_grids(
+def write_channel_grids(
     write: Notation,
     caption: str,
     picture: Array,
@@ -35,12 +35,12 @@ def write_kernels(
     kernels = () if layer.kernels is None else weights[layer.kernels[: write.limit]]
     for number, kernel in enumerate(kernels, 1):
         caption = f"{'Starting' if is_given else 'New'} kernel {number} of {layer.name}"
-        yield from write_grids(write, caption, kernel, is_given=is_given)
+        yield from write_channel_grids(write, caption, kernel, is_given=is_given)
 
 
-def describe_windows(layer: NumberedLayer) -> Iterator[Prose]:
+def describe_convolution_or_pool(layer: NumberedLayer) -> Iterator[Prose]:
     """Yields a description of what a convolution or a pool does, forwards and backwards."""
-    if (step := layer.sliding) is None:
+    if (step := layer.window_operation) is None:
         return
     windows = step.windows
     size, (down, across) = describe_shape(windows.size), windows.stride

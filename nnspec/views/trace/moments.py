@@ -14,7 +14,10 @@ MEASURES = "μ", "σ²"
 
 
 class MomentWorkings:
-    """Writes out one layer's moments in one step, for each of its first channels."""
+    """Writes out a batch normalisation's means and variances in one training step.
+
+    Only the layer's first channels are shown.
+    """
 
     SHARE_OF_ERRORS = " + (e(μ) + 2 × (o_{p} − μ) × e(σ²)) / N"
 
@@ -26,15 +29,18 @@ class MomentWorkings:
         self.count, channels = self.batch.samples.shape
         self.channels = range(min(channels, write.limit))
 
-    def name_measures(self) -> dict[int, str]:
-        """Returns the symbol of each of the batch's moments, by the place of the running one."""
+    def make_batch_moment_symbols(self) -> dict[int, str]:
+        """Returns the symbols of the batch's means and variances.
+
+        Each is keyed by the index, in the flat weights, of the matching running mean or variance.
+        """
         return {
             place: f"{measure}[{channel}]"
             for measure, parameter in zip(MEASURES, self.running, strict=True)
             for channel, place in enumerate(range(parameter.start, parameter.stop), 1)
         }
 
-    def tabulate_measures(self) -> WorkedTable:
+    def tabulate_batch_moments(self) -> WorkedTable:
         """Works out the batch's mean and variance of each channel."""
         write, batch, lines = self.write, self.batch, []
         for channel in self.channels:
@@ -49,7 +55,7 @@ class MomentWorkings:
         formulas = [f"μ = Σ o_{{p}} / N,{over}", "σ² = Σ (o_{p} − μ)² / N"]
         return WorkedTable(f"The batch's means and variances in {self.layer.name}", formulas, lines)
 
-    def tabulate_errors(self) -> WorkedTable:
+    def tabulate_moment_errors(self) -> WorkedTable:
         """Works out minus the loss's slope by each mean and variance, over the whole batch."""
         flow, write, lines = self.flow, self.write, []
         errors, result = (self.batch.mean_errors, self.batch.variance_errors), flow.name_result
@@ -63,8 +69,8 @@ class MomentWorkings:
         caption = f"Errors of the means and variances in {self.layer.name}, from the whole batch"
         return WorkedTable(caption, formulas, lines)
 
-    def write_share_of_errors(self, row: int, column: int) -> str:
-        """Writes `SHARE_OF_ERRORS` in numbers, for one of the layer's inputs in one row."""
+    def write_input_moment_error(self, row: int, column: int) -> str:
+        """Writes, in numbers, the error that one input gets through the mean and the variance."""
         batch, factor = self.batch, self.write.factor
         [channel] = np.nonzero(batch.columns == column)[1]
         given = self.write.number(self.flow.output[row, self.layer.sources[column]])
@@ -78,10 +84,12 @@ class MomentWorkings:
         names, measures = map(verbatim, self.moments[:2]), ("μ", "σ² × N / (N − 1)")
         pairs = zip(names, measures, strict=True)
         formulas = [f"{name} ← {name} + {share} × ({measure} − {name})" for name, measure in pairs]
-        lines = [line for channel in self.channels for line in self._work_out_running(channel)]
+        lines = [
+            line for channel in self.channels for line in self._work_out_running_moments(channel)
+        ]
         return WorkedTable(f"Running means and variances of {self.layer.name}", formulas, lines)
 
-    def _work_out_running(self, channel: int) -> Iterator[Calculation]:
+    def _work_out_running_moments(self, channel: int) -> Iterator[Calculation]:
         write, step, count = self.write, self.flow.step, self.count
         unbiased = f"{write.number(self.batch.variances[channel])} × {count} / {count - 1}"
         measures = write.number(self.batch.means[channel]), unbiased if count > 1 else ""

@@ -53,7 +53,7 @@ class Notation:
         return self.sum(map(self.product, left, right))
 
     def chain_rule(self, deltas: Floats, slopes: Floats, has_more: bool = False) -> str:
-        """Writes the sum of each delta × its slope. One too long to show whole omits its zeros."""
+        """Writes the sum of each delta × its slope. Zero terms are left out of a long sum."""
         kept = deltas * slopes != 0 if len(deltas) > self.limit else np.full(len(deltas), True)
         terms = map(self.product, deltas[kept], slopes[kept]) if kept.any() else ["0"]
         return self.sum(chain(terms, ["…"] * has_more))
@@ -63,7 +63,7 @@ class Notation:
         answer = self.number(value)
         return Calculation(symbol, "" if working in (answer, f"({answer})") else working, answer)
 
-    def givens(self, caption: str, letter: str, units: range, values: Floats) -> Givens:
+    def make_givens_block(self, caption: str, letter: str, units: range, values: Floats) -> Givens:
         """Returns a block that states each unit's value, as in `o_{3} = 0.5`."""
         shown = zip(units[: self.limit], values, strict=False)
         return Givens(caption, [f"{letter}_{{{q}}} = {self.number(x)}" for q, x in shown])
@@ -76,7 +76,10 @@ class Notation:
         known: Iterable[Node] = (),
         spelt: Mapping[Node, Expression] = {},
     ) -> str:
-        """Returns a formula as text, with numbers for variables and `known` nodes not `spelt`."""
+        """Returns a formula as text, with numbers in place of its variables and `known` nodes.
+
+        Nodes that are in `spelt` keep the text given there.
+        """
         root, given = formula.outputs[output], {**formula.settings, **values}
         earlier = set(known) - {root}
 
@@ -93,9 +96,9 @@ class Notation:
                 return spelt.get(node) or Expression(self.factor(results[node]))
             if node.operation == "where":
                 return terms[1] if results[node.arguments[0]] else terms[2]
-            return _write_primitive(node, terms)
+            return _write_arithmetic_operation(node, terms)
 
-        return _drop_if_long(fold([root], write)[root].text)
+        return _blank_text_if_too_long(fold([root], write)[root].text)
 
     def equation(
         self,
@@ -105,13 +108,16 @@ class Notation:
         symbol: str,
         always: bool = False,
     ) -> list[str]:
-        """Returns ["symbol = formula"]; [] if that is too long, or has cases and not `always`."""
+        """Returns a list of the one line "symbol = formula", or [] if the formula is too long.
+
+        A formula with several cases also gives [], unless `always` is set.
+        """
         root = formula.outputs[output]
         branches = any(node.operation == "where" for node in walk([root]))
-        text = "" if branches and not always else self.in_symbols(root, names)
+        text = "" if branches and not always else self.write_formula_in_symbols(root, names)
         return [f"{symbol} = {text}"] if text else []
 
-    def in_symbols(
+    def write_formula_in_symbols(
         self, root: Node, names: Mapping[Node, str], spelt: Mapping[Node, Expression] = {}
     ) -> str:
         """Returns a formula as text with its variables' names, or "" if it is too long."""
@@ -122,9 +128,13 @@ class Notation:
             if node.operation == "variable":
                 kind, _, given = node.value.partition(":")  # as in `setting:rate`
                 return Expression(verbatim(given) if given else kind)
-            return _write_primitive(node, terms) if terms else Expression(self.factor(node.value))
+            return (
+                _write_arithmetic_operation(node, terms)
+                if terms
+                else Expression(self.factor(node.value))
+            )
 
-        return _drop_if_long(fold([root], write)[root].text)
+        return _blank_text_if_too_long(fold([root], write)[root].text)
 
 
 def bracket_sum(terms: str) -> str:
@@ -134,11 +144,11 @@ def bracket_sum(terms: str) -> str:
     return f"({terms})" if " + " in outer or " − " in outer else terms
 
 
-def _drop_if_long(text: str) -> str:
+def _blank_text_if_too_long(text: str) -> str:
     return text if len(text) < LONGEST_FORMULA else ""
 
 
-def _write_primitive(node: Node, terms: list[Expression]) -> Expression:
+def _write_arithmetic_operation(node: Node, terms: list[Expression]) -> Expression:
     """Returns the text of one arithmetic operation on `terms`, unless a term is too long."""
     longest = max(terms, key=lambda term: len(term.text))
     if len(longest.text) >= LONGEST_FORMULA:

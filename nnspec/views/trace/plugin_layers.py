@@ -53,10 +53,10 @@ class PluginGraphs:
         net = op.Input("net", seed.size)
         output = network.transfer(layer.layer, 0, net) if layer.layer.heads else net
         self._deltas = Graph({"deltas": gradients(output, seed, net).get(net) or zeros(net.size)})
-        self._derive = cache(_derive_map)
+        self._derive = cache(_differentiate_map_formula)
 
     def find_deltas(self, nets: Floats, errors: Floats, weights: Floats) -> Floats:
-        """Returns examples × units: the outputs' errors, passed back through any function."""
+        """Returns the deltas as examples × units, given the errors of the layer's outputs."""
         return self._deltas({"net": nets.T, "seed": errors.T}, None, weights)["deltas"].T
 
     def backpropagate(self, inputs: Floats, deltas: Floats, weights: Floats) -> list[Floats]:
@@ -73,21 +73,25 @@ class PluginGraphs:
     def differentiate(self, values: Values, leaf: Operation, index: int) -> Slopes:
         """Returns the net inputs' slopes by one element of the inputs or of a parameter."""
         # A NaN reaches every unit that depends on the element, even by a slope of 0.
-        slopes, marks = (self._follow_change(values, leaf, index, x) for x in (1, np.nan))
+        slopes, marks = (
+            self._propagate_change_to_net_inputs(values, leaf, index, x) for x in (1, np.nan)
+        )
         units = np.flatnonzero(np.isnan(marks))
         return Slopes(units, slopes[units])
 
-    def _follow_change(self, values: Values, leaf: Operation, index: int, change: float) -> Floats:
+    def _propagate_change_to_net_inputs(
+        self, values: Values, leaf: Operation, index: int, change: float
+    ) -> Floats:
         changes = {leaf: np.zeros((leaf.size, 1))}
         changes[leaf][index] = change
         for step in self.forward.order:
             if not changes.keys().isdisjoint(step.sources):
-                moved = self._pass_forwards(step, values, changes)
+                moved = self._compute_first_order_change(step, values, changes)
                 changes[step] = np.broadcast_to(moved, (step.size, 1))
         return changes[self.net][:, 0]
 
-    def _pass_forwards(self, step: Operation, values: Values, changes: Values) -> Any:
-        """Returns how far an operation moves, to first order, as some of its sources do."""
+    def _compute_first_order_change(self, step: Operation, values: Values, changes: Values) -> Any:
+        """Returns the first-order change in an operation's result, given its sources' changes."""
         given = [values[source] for source in step.sources]
         moved = {n: changes[source] for n, source in enumerate(step.sources) if source in changes}
         match step:
@@ -97,31 +101,35 @@ class PluginGraphs:
                 return sum(np.where(moved[n] != 0, slopes[n] * moved[n], 0) for n in moved)
             case op.MatMul() | op.Convolution():
                 factors = ([*given[:n], moved[n], *given[n + 1 :]] for n in moved)
-                return sum(_evaluate(step, pair) for pair in factors)
+                return sum(_evaluate_operation_in_double(step, pair) for pair in factors)
             case op.Pooling(reduction="max"):
-                return moved[0][find_winners(step, values)]
+                return moved[0][find_max_pool_winners(step, values)]
             case op.Reduce(reduction="max"):  # whose ties share the slope
                 groups = members(step.size, step.source.size // step.size, step.stride)
                 is_top = given[0][groups] == values[step][:, None]
                 return np.where(is_top, moved[0][groups], 0).sum(axis=1) / is_top.sum(axis=1)
-        return _evaluate(step, [moved.get(n, np.zeros(x.shape)) for n, x in enumerate(given)])
+        return _evaluate_operation_in_double(
+            step, [moved.get(n, np.zeros(x.shape)) for n, x in enumerate(given)]
+        )
 
 
 def build_plugin_graphs(network: Network, numbering: Numbering) -> dict[str, PluginGraphs]:
     return {x.name: PluginGraphs(network, x) for x in numbering.layers if x.layer.plugin}
 
 
-def find_winners(pooling: op.Pooling, values: Values) -> Indexes:
+def find_max_pool_winners(pooling: op.Pooling, values: Values) -> Indexes:
     """Returns where in its picture the largest value of each window and channel lies."""
     windows = pooling.windows
-    taps = _evaluate(replace(pooling, reduction="argmax"), [values[pooling.source]])
+    taps = _evaluate_operation_in_double(
+        replace(pooling, reduction="argmax"), [values[pooling.source]]
+    )
     chosen = taps.astype(np.intp).reshape(windows.positions, 1, windows.channels)
     return np.take_along_axis(windows.places, chosen, axis=1).ravel()
 
 
-def _evaluate(step: Operation, sources: list[Array]) -> Array:
+def _evaluate_operation_in_double(step: Operation, sources: list[Array]) -> Array:
     return np.asarray(evaluate_operation(step, sources, NO_WEIGHTS, None, np.float64))
 
 
-def _derive_map(step: op.Map, variable: str) -> Formula:
+def _differentiate_map_formula(step: op.Map, variable: str) -> Formula:
     return Formula({"value": as_number(derivative(Tracer(step.node), symbol(variable)).node)})

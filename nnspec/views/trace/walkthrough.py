@@ -13,12 +13,12 @@ from nnspec.model.raw_weights import RawLayer, unscaled_json, unscaled_layers
 from nnspec.network.layers import Network
 from nnspec.training.recording import Recording
 from nnspec.views.maths import verbatim
-from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
+from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, reshape_to_matrix
 from nnspec.views.trace.blocks import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
 from nnspec.views.trace.encoded import describe_encoding, encoding_formulas_json, example_cells_json
 from nnspec.views.trace.flow import StepFlow
-from nnspec.views.trace.grids import describe_windows, write_kernels
+from nnspec.views.trace.grids import describe_convolution_or_pool, write_kernels
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.views.trace.plugin_layers import build_plugin_graphs
@@ -28,18 +28,18 @@ WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider o
 WHOLE_PICTURE = 100  # units, of a network whose layers keep a picture's shape
 
 
-def choose_limit(network: Network, otherwise: int) -> int:
-    """Returns the most units and terms to show: all of a small network's, or else `otherwise`."""
+def choose_most_units_to_show(network: Network, otherwise: int) -> int:
+    """Returns how many units and terms to show: all for a small network, else `otherwise`."""
     whole = WHOLE_PICTURE if any(len(layer.shape) == 3 for layer in network.layers) else WHOLE
-    return whole if _measure_width(network) <= whole else otherwise
+    return whole if _measure_widest_layer_side(network) <= whole else otherwise
 
 
 def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
     """Yields headings, prose and worked tables that show the recorded steps' arithmetic."""
-    write = Notation(digits, limit or choose_limit(recording.task.network, SAMPLE))
+    write = Notation(digits, limit or choose_most_units_to_show(recording.task.network, SAMPLE))
     most_rows = limit or min(write.limit, WHOLE)
     yield Heading(1, f"Trace of {recording.name}")
-    for number, flow in enumerate(_replay_steps(recording), 1):
+    for number, flow in enumerate(_replay_training_steps(recording), 1):
         if number == 1:
             yield from _introduce_network(recording, write, flow)
         step, trains = flow.step, flow.step.epoch > 0
@@ -57,7 +57,7 @@ def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> I
             yield from UpdateWorkings(flow, write).write_out()
 
 
-def _replay_steps(recording: Recording) -> Iterator[StepFlow]:
+def _replay_training_steps(recording: Recording) -> Iterator[StepFlow]:
     numbering = Numbering(recording.encoding, recording.task.network, recording.plan.layers)
     plugins = build_plugin_graphs(recording.task.network, numbering)
     return (StepFlow(recording, numbering, plugins, step) for step in recording.steps())
@@ -70,7 +70,7 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
     outputs = numbering.layers[-1].units
     shown = recording.encoding.targets[: write.limit]
     spans = ((x.name, outputs[x.units.start : x.units.stop]) for x in shown)
-    targets = ", ".join(f"{_name_units(units)} for {name}" for name, units in spans)
+    targets = ", ".join(f"{_describe_unit_range(units)} for {name}" for name, units in spans)
     yield Prose(f"Input units: {inputs}. Outputs: {targets}.")
     yield Prose(
         "A weight's subscripts are the unit it leaves and the unit it feeds. A bias is a weight "
@@ -86,7 +86,7 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
             "The units of a picture or a feature map count row by row, with each position's "
             "channels together. A sum that is too long to show whole leaves out its terms of 0."
         )
-    if _measure_width(recording.task.network) > write.limit:
+    if _measure_widest_layer_side(recording.task.network) > write.limit:
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
@@ -95,11 +95,13 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
     raw = unscaled_layers(recording.encoding, recording.task.network, first.step.before)
     for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
         if call := stated.plugin:
-            yield from _introduce_plugin(layer, spelt_call(call.name, call.arguments), write, first)
+            yield from _introduce_plugin_layer(
+                layer, spelt_call(call.name, call.arguments), write, first
+            )
         weights, values = numbering.weights(layer, write.limit), first.step.before
         equations = [f"{x.symbol} = {write.number(values[x.place])}" for x in weights]
         if equations:
-            caption = f"Starting weights of {layer.name} ({_name_units(layer.units)})"
+            caption = f"Starting weights of {layer.name} ({_describe_unit_range(layer.units)})"
             yield Givens(caption, equations)
         yield from write_kernels(write, layer, values, is_given=True)
         if layer.name in raw:
@@ -117,16 +119,18 @@ def _write_unscaled_weights(layer: NumberedLayer, raw: RawLayer, write: Notation
     return Givens("The same in the data's own units", equations)
 
 
-def _introduce_plugin(
+def _introduce_plugin_layer(
     layer: NumberedLayer, call: str, write: Notation, first: StepFlow
 ) -> Iterator[Block]:
     """Yields a description of a plugin layer: which units it reads, and its formulas."""
     runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
-    reads = write.sum((_name_units(range(run[0], run[-1] + 1)) for run in runs), ", ")
+    reads = write.sum((_describe_unit_range(range(run[0], run[-1] + 1)) for run in runs), ", ")
     shape = f", as {describe_shape(layer.layer.axes)}" if layer.layer.axes else ""
     call = " ".join([call, *(head.name for head in layer.layer.heads)])
-    yield Prose(f"{layer.name} is {call}, from {reads} to {_name_units(layer.units)}{shape}.")
-    yield from describe_windows(layer)
+    yield Prose(
+        f"{layer.name} is {call}, from {reads} to {_describe_unit_range(layer.units)}{shape}."
+    )
+    yield from describe_convolution_or_pool(layer)
     workings = ForwardWorkings(first, write, 0).work_out_plugin_units(layer)
     # Every position of a shaped layer has much the same formulas as its first.
     shown = islice(workings, layer.layer.shape[-1] + 1)
@@ -139,13 +143,15 @@ def _introduce_plugin(
         yield Prose("Its formula is too long to write out, so only its answers are shown.")
 
 
-def _measure_width(network: Network) -> int:
+def _measure_widest_layer_side(network: Network) -> int:
     """Returns the largest number of units, sources or weights along one side of any layer."""
-    sides = (side for parameter in network.values for side in as_matrix(parameter.places).shape)
+    sides = (
+        side for parameter in network.values for side in reshape_to_matrix(parameter.places).shape
+    )
     return int(max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers)))
 
 
-def _name_units(units: range) -> str:
+def _describe_unit_range(units: range) -> str:
     return f"unit {units[0]}" if len(units) == 1 else f"units {units[0]} to {units[-1]}"
 
 
@@ -155,11 +161,11 @@ def trace_json(recording: Recording) -> dict[str, Any]:
         "engine": recording.engine,
         "inputs": recording.encoding.unit_names,
         "encoding": encoding_formulas_json(recording.encoding),
-        "steps": [_step_json(flow) for flow in _replay_steps(recording)],
+        "steps": [_training_step_to_json(flow) for flow in _replay_training_steps(recording)],
     }
 
 
-def _step_json(flow: StepFlow) -> dict[str, Any]:
+def _training_step_to_json(flow: StepFlow) -> dict[str, Any]:
     step, layers = flow.step, flow.numbering.layers
     arrays: dict[str, Floats] = {"values": step.before}
     arrays |= {"gradients": flow.gradient} if step.epoch else {}
@@ -174,11 +180,15 @@ def _step_json(flow: StepFlow) -> dict[str, Any]:
         "targets": step.targets.tolist(),
         "loss": step.loss,
         **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
-        "layers": [_layer_json(flow, x, arrays) | unscaled_json(raw.get(x.name)) for x in layers],
+        "layers": [
+            _layer_signals_to_json(flow, x, arrays) | unscaled_json(raw.get(x.name)) for x in layers
+        ],
     }
 
 
-def _layer_json(flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats]) -> dict[str, Any]:
+def _layer_signals_to_json(
+    flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats]
+) -> dict[str, Any]:
     """Returns one layer's signals and parameters in one training step, as data for JSON."""
 
     def if_trained(array: Floats) -> Any:
