@@ -22,6 +22,7 @@ class Picture:
 
     shape: tuple[int, int, int]  # the height, the width and the channels
     columns: tuple[str, ...]  # row by row, with channels last
+    is_tabular: bool = False  # exports take its pixels one by one, unless a layer uses the shape
 
     @cached_property
     def names(self) -> frozenset[str]:

@@ -140,7 +140,7 @@ class Idx:
         places = Places.within(self.path, np.arange(len(images)) + 1)
         if images.ndim > 2:
             pixels, picture = make_pixel_columns(images, places)
-            table = Table(pixels, places, picture=picture)
+            table = Table(pixels, places, picture=replace(picture, is_tabular=True))
         else:
             table = _table(numbered("x", images[0].size), images.reshape(len(images), -1), places)
         if self.labels is None:

@@ -162,3 +162,18 @@ def test_too_large_a_first_layer_is_refused_before_the_pixels_are_fitted(
     with pytest.raises(SpecError) as caught:
         compile_text(SPEC.replace("hidden 2 tanh", layer), data=make_pictures(16))
     assert [x.code for x in caught.value.diagnostics if x.severity == "error"] == ["too-large"]
+
+
+def test_the_reader_declares_whether_exports_take_a_flat_networks_picture_whole(
+    path, write, run_text, tmp_path
+):
+    from nnspec.model.export.program import _find_picture_columns
+
+    pictures = make_pictures(4)["image"][..., 0]
+    for name, array in {"x.idx": pictures, "y.idx": LABELS.astype(np.uint8)}.items():
+        sides = b"".join(side.to_bytes(4) for side in array.shape)
+        write(name, bytes([0, 0, 8, array.ndim]) + sides + array.tobytes())
+    text = 'data idx("x.idx", labels = "y.idx")\n' + SPEC
+    run_text(text, engine="numpy").model.save(tmp_path / "model")
+    assert _find_picture_columns(nnspec.load(tmp_path / "model")) == ()
+    assert len(_find_picture_columns(nnspec.load(path))) == 48

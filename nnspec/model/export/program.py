@@ -119,10 +119,10 @@ def _count_terms(step: Operation) -> int:
 def _find_picture_columns(model: ModelParts) -> tuple[str, ...]:
     """Returns the picture's columns in order, if exports take the picture as one array.
 
-    There are none for flat layers on `idx` data, whose spec says nothing of pictures.
+    There are none for flat layers on a picture that its reader declares to be tabular.
     """
-    network, reader, encoding = model.network, model.source.reader, model.encoding
-    is_table = reader and reader.name == "idx" and not any(x.axes for x in network.layers)
+    network, picture, encoding = model.network, model.source.picture, model.encoding
+    is_table = picture and picture.is_tabular and not any(x.axes for x in network.layers)
     if is_table or not network.input_shape:
         return ()
     forms = [form for form in encoding.forms for _ in range(form.size)]

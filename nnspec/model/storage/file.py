@@ -254,7 +254,7 @@ def _restore_picture(record: Any) -> Picture:
     height, width, channels = map(int, record["shape"])
     is_whole = height * width * channels == len(set(record["columns"])) == len(record["columns"])
     _refuse_file_unless(is_whole, "its picture does not have a column for each pixel")
-    return Picture((height, width, channels), tuple(record["columns"]))
+    return Picture((height, width, channels), tuple(record["columns"]), record["is_tabular"])
 
 
 def _restore_typical_row(record: Any, encoding: Encoding) -> TypicalRow:
