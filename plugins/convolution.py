@@ -7,9 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import Generator
 
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import Count, Keywords, Positive, State, Value, WrongShape
+from nnspec.wording import describe_shape
 
 Extent = Count | tuple[Count, Count]  # one number for both ways, or down and then across
 

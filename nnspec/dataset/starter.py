@@ -26,8 +26,7 @@ from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
-from nnspec.table.pictures import spell_shape
-from nnspec.wording import as_column, as_string, counted, escaped, listed
+from nnspec.wording import as_column, as_string, counted, describe_shape, escaped, listed
 
 _TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
 # The errors whose advice `init` follows, and what it then says.
@@ -155,7 +154,9 @@ def _input_and_ignore_paragraphs(table: Table, targets: Sequence[str]) -> list[l
     described = list(_describe_columns([table[name] for name in inputs])) if inputs else []
     if picture := table.picture:
         pixels = f"{picture.columns[0]}..{picture.columns[-1]}"
-        described.insert(0, f"#   {pixels}  the pixels of a picture, {spell_shape(picture.shape)}")
+        described.insert(
+            0, f"#   {pixels}  the pixels of a picture, {describe_shape(picture.shape)}"
+        )
     if not described:
         cause = _join_column_reasons(ignored) or f"the file has only {listed(targets)}"
         advice = "a network learns from columns of numbers, dates or categories"

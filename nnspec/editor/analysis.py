@@ -8,12 +8,12 @@ from typing import NamedTuple
 from nnspec.compiler import Compiled, Memo, compile_spec, data_table
 from nnspec.diagnostics import Diagnostic, Span, SpecError
 from nnspec.editor.cursor import let_names
-from nnspec.graph.windows import describe_shape
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.vocabulary import LAYERS
 from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.views.plan import describe_layer
+from nnspec.wording import describe_shape
 
 Columns = Mapping[str, str]  # each column's name, and what it holds
 
@@ -75,17 +75,18 @@ class Analyser:
 def _describe_layers(compiled: Compiled) -> list[LayerSize]:
     """Gives each stated layer's sizes, unless a search varies them."""
     spec, search = parse(compiled.text, compiled.name), compiled.search
-    networks = [] if search else [(spec, compiled.fitted.network)]
+    networks = [] if search else [(spec, compiled.plan, compiled.fitted.network)]
     varied = {dimension.within for dimension in search.dimensions} if search else set()
     for option, candidate in enumerate(spec.all("candidate")):
         if (0, option) not in varied:
-            _, fitted = compiled.candidates[str(candidate.values[0])]
-            networks.append((replace(spec, statements=candidate.block), fitted.network))
+            plan, fitted = compiled.candidates[str(candidate.values[0])]
+            networks.append((replace(spec, statements=candidate.block), plan, fitted.network))
     sizes = []
-    for tree, network in networks:
+    for tree, plan, network in networks:
         spans = [line.span for line in tree.block("network") if line.keyword.key in LAYERS]
-        for span, layer in zip(spans, network.layers, strict=False):  # the output may be unstated
-            description = f"{layer.name}: {describe_layer(network, layer)}"
+        # The output layer may be unstated.
+        for span, layer, planned in zip(spans, network.layers, plan.layers, strict=False):
+            description = f"{layer.name}: {describe_layer(network, layer, planned)}"
             shape = describe_shape(layer.shape) if network.input_shape else ""
             sizes.append(LayerSize(span, description, shape))
     return sizes

@@ -73,10 +73,6 @@ class Windows:
         return picture.reshape(*members, self.picture_size, examples)
 
 
-def describe_shape(shape: Shape) -> str:
-    return " × ".join(map(str, shape))
-
-
 def find_windows(places: Indexes, shapes: Iterable[Shape], by_channel: bool) -> Windows | None:
     """Finds the windows whose places are the rows of a matrix, in a picture of one of the shapes.
 
@@ -100,7 +96,7 @@ def _guess_windows(places: Indexes, shape: Shape) -> Windows:
     rows, columns, _ = np.unravel_index(places[0, -1], shape)
     size = int(rows) + 1, int(columns) + 1
     tops, lefts, _ = np.unravel_index(places[:, 0], shape)
-    # Along an axis with one position, the stride is the least that leaves room for no other.
+    # One position along an axis tells no stride, so take the least that leaves room for no other.
     down = int(tops[tops > 0].min(initial=height - size[0] + 1))
     across = int(lefts[lefts > 0].min(initial=width - size[1] + 1))
     return Windows((height, width, channels), size, (down, across))

@@ -20,10 +20,10 @@ from nnspec.engines.allowance import override_allowance
 from nnspec.engines.python_loop import USUAL_EPOCHS
 from nnspec.engines.runner import Runner
 from nnspec.graph.evaluation import computed
-from nnspec.graph.windows import describe_shape
 from nnspec.plan import Plan
 from nnspec.protocols import Movement, MovementTraits
 from nnspec.registry import Registry
+from nnspec.wording import describe_shape
 
 
 class TargetRange(NamedTuple):

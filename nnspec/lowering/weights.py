@@ -52,9 +52,13 @@ def weight_paces(plan: Plan, network: Network, registry: Registry) -> Floats:
 
 def absent_weights(plan: Plan, network: Network) -> int:
     """Counts the network's parameters that a mask or `biases none` fixes at 0."""
-    masked = sum(row.count(0) for layer in plan.layers for row in layer.mask or ())
-    unbiased = (network.parameters[layer.name] for layer in plan.layers if not layer.has_biases)
-    return masked + sum(arrays["biases"].shape[0] for arrays in unbiased)
+    return sum(count_absent_weights(layer, network) for layer in plan.layers)
+
+
+def count_absent_weights(layer: PlannedLayer, network: Network) -> int:
+    """Counts one layer's parameters that a mask or `biases none` fixes at 0."""
+    masked = sum(row.count(0) for row in layer.mask or ())
+    return masked + (0 if layer.has_biases else network.parameters[layer.name]["biases"].shape[0])
 
 
 def parameter_penalties(plan: Plan, network: Network) -> dict[str, Penalty]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from nnspec.graph.windows import describe_shape
+from nnspec.lowering.weights import count_absent_weights
 from nnspec.model.parts import ModelParts
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import Decision
-from nnspec.wording import counted
+from nnspec.wording import counted, describe_shape
 
 MOST_NAMES = 12
 
@@ -22,7 +22,8 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_format_first_names(model.columns)} ({counted(network.inputs, 'unit')})")]
     facts += [("shape", describe_shape(network.input_shape))] if network.input_shape else []
-    facts += [(layer.name, _describe_layer(network, layer)) for layer in network.layers]
+    absent = _count_absent_weights_by_layer(model)
+    facts += [(x.name, _describe_layer(network, x, absent.get(x.name, 0))) for x in network.layers]
     for target in model.encoding.targets:
         facts.append(
             ("predicts", f"{target.name}: {_format_first_names(target.classes) or 'a number'}")
@@ -56,12 +57,21 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]
     )
 
 
-def _describe_layer(network: Network, layer: Layer) -> str:
+def _count_absent_weights_by_layer(model: ModelParts) -> dict[str, int]:
+    """Counts the parameters fixed at 0 in each layer, if the model's own layers are on record."""
+    plan = model.source.recorded_plan() if model.source.absent_weights else None
+    if plan is None or [layer.name for layer in plan.layers] != list(model.network.sizes):
+        return {}
+    return {layer.name: count_absent_weights(layer, model.network) for layer in plan.layers}
+
+
+def _describe_layer(network: Network, layer: Layer, absent: int) -> str:
     text = ", ".join(f"{head.size} {head.name}" for head in layer.heads)
     if layer.plugin:
         text = " ".join([describe_shape(layer.shape), layer.plugin, *(x.name for x in layer.heads)])
-    is_counted = network.count(layer) and any(other.axes for other in network.layers)
-    return f"{text}; {counted(network.count(layer), 'parameter')}" if is_counted else text
+    count = network.count(layer) - absent
+    is_counted = count and any(other.axes for other in network.layers)
+    return f"{text}; {counted(count, 'parameter')}" if is_counted else text
 
 
 def _format_first_names(names: Sequence[str]) -> str:

@@ -304,9 +304,8 @@ class Model(ModelParts):
         return self.source.apply_options(table)
 
     def __repr__(self) -> str:
-        sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))
         targets = ", ".join(repr(target.name) for target in self.encoding.targets)
-        members = counted(len(self.committee.members), f"{sizes} network")
+        members = counted(len(self.committee.members), f"{self.network.outline} network")
         size = f"{members}, {counted(self.weight_count, 'weight')}"
         return f"<Model of {targets} from {counted(len(self.columns), 'column')}: {size}>"
 

@@ -37,6 +37,7 @@ from nnspec.graph.operations import (
 )
 from nnspec.graph.views import View, reduced
 from nnspec.graph.windows import Shape
+from nnspec.wording import describe_shape
 
 BATCH_SIZE = Input("batch_size", 1)
 MOST_PRODUCTS = 3  # from other layers into one; more would make the code grow with their square
@@ -171,6 +172,15 @@ class Network:
     @cached_property
     def sizes(self) -> Mapping[str, int]:
         return {layer.name: layer.size for layer in self.layers}
+
+    @property
+    def outline(self) -> str:
+        """The inputs and each layer in a word: `4-8-3`, or `8×8×1-6×6×4-10` if any has a shape."""
+        inputs = str(self.inputs)
+        if self.input_shape and any(layer.axes for layer in self.layers):
+            beside = self.inputs - math.prod(self.input_shape)
+            inputs = describe_shape(self.input_shape, "×") + (f"+{beside}" if beside else "")
+        return "-".join([inputs, *(describe_shape(layer.shape, "×") for layer in self.layers)])
 
     def shape_of(self, source: LayerSource) -> Shape:
         """Returns a source's shape. A run of inputs as long as the picture has the picture's."""

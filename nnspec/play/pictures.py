@@ -13,7 +13,6 @@ from nnspec.encoding import Units
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import part
 from nnspec.graph.evaluation import Columns
-from nnspec.graph.windows import describe_shape
 from nnspec.model import Answer
 from nnspec.model.answers import answer_outputs, read_answers
 from nnspec.play.messages import Json
@@ -30,6 +29,7 @@ from nnspec.views.plots import Limits, find_padded_axis_limits
 from nnspec.views.regions import InputSpace
 from nnspec.views.surface import TrainingSample, choose_contour_levels, find_xy_limits
 from nnspec.views.text import label
+from nnspec.wording import describe_shape
 
 GRID, FEWEST_CELLS, LINE, SURFACE_GRID = 100, 24, 240, 72  # points along each axis
 MULTIPLICATIONS = 5e7  # that a frame's grid may take

@@ -8,7 +8,6 @@ from nnspec.compiler import Compiled, Memo, compile_spec
 from nnspec.compiler.context import stamps
 from nnspec.dataset import path_of
 from nnspec.diagnostics import Diagnostic, SpecError, error
-from nnspec.graph.windows import describe_shape
 from nnspec.language.editing import SpecEditor
 from nnspec.play import data
 from nnspec.play.controls import Controls
@@ -20,7 +19,7 @@ from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
 from nnspec.training.live import LiveRun
 from nnspec.views.text import label
-from nnspec.wording import spelt, spelt_call, visible
+from nnspec.wording import describe_shape, spelt, spelt_call, visible
 
 
 class Session:

@@ -11,6 +11,7 @@ from nnspec.arrays import Array
 from nnspec.diagnostics import Span, error
 from nnspec.table.column import NumberColumn, Places
 from nnspec.table.limits import MOST_UNITS
+from nnspec.wording import describe_shape
 
 _MOST_COLOURS = 4
 _ROWS_TURNED = 256  # at a time, so that the cache holds what is read
@@ -29,14 +30,10 @@ class Picture:
         return frozenset(self.columns)
 
 
-def spell_shape(shape: tuple[int, ...]) -> str:
-    return " × ".join(map(str, shape))
-
-
 def check_picture_size(shape: tuple[int, ...], span: Span, advice: str | None = None) -> None:
     """Refuses a picture with more values than a network may have inputs."""
     if (count := math.prod(shape)) > MOST_UNITS:
-        finding = f"a picture of {spell_shape(shape)} has {count:,} values"
+        finding = f"a picture of {describe_shape(shape)} has {count:,} values"
         raise error("too-large", f"{finding}, and the limit is {MOST_UNITS:,}", span, advice)
 
 
@@ -64,7 +61,9 @@ def check_picture_array(values: Any, span: Span) -> Array:
     if min(width, channels) > _MOST_COLOURS and (
         height == 3 or (height == 1 and width == channels)
     ):
-        message = f"the pictures are {spell_shape(pictures.shape[1:])}, with their channels first"
+        message = (
+            f"the pictures are {describe_shape(pictures.shape[1:])}, with their channels first"
+        )
         raise error("picture-size", message, span, "put them last, with `transpose(0, 2, 3, 1)`")
     check_picture_size(pictures.shape[1:], span)
     is_usual = pictures.dtype in (np.uint8, np.float32, np.float64)
@@ -88,7 +87,7 @@ def make_pixel_columns(pictures: Array, places: Places) -> tuple[tuple[NumberCol
 def check_same_shape(picture: Picture | None, trained: Picture | None, span: Span) -> None:
     """Refuses pictures whose shape is not that of the training pictures."""
     if picture and trained and picture.shape != trained.shape:
-        ours, theirs = spell_shape(picture.shape), spell_shape(trained.shape)
+        ours, theirs = describe_shape(picture.shape), describe_shape(trained.shape)
         message = f"the pictures are {ours}, and the training pictures are {theirs}"
         advice = "give them the same height, width and channels, in that order"
         raise error("picture-size", message, span, advice)

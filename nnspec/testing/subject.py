@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from nnspec.diagnostics import SpecError
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.protocols import LayerTraits
 from nnspec.registry import Plugin, Registry
 from nnspec.tracing.layers import arrange_inputs, first_parameters, trace_layer
+from nnspec.wording import describe_shape
 
 # The numbers of inputs to offer a layer, since it may take only some. Square pictures come last.
 MOST_PLAIN_WIDTH, MOST_SIDE = 1024, 64

@@ -16,11 +16,11 @@ from nnspec.formula.tracer import Untraceable
 from nnspec.graph import Graph, Operation, Parameter
 from nnspec.graph.operations import Input, Weights, walk
 from nnspec.graph.views import View
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.protocols import LayerPlugin, LayerTraits, WrongShape
 from nnspec.tracing.formulas import code_of, plugin_name
 from nnspec.tracing.tensor import Tape, TooLarge
-from nnspec.wording import snake_case
+from nnspec.wording import describe_shape, snake_case
 
 MOST_PARAMETERS = 50_000_000  # of one layer
 MOST_VALUES = 10_000_000  # that one example's pass through a layer works out

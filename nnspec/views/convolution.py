@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines.runner import Runner
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.network.layers import Layer, Network
 from nnspec.views import plots
 from nnspec.views.galleries import FILLED, Gallery
@@ -16,7 +16,7 @@ from nnspec.views.numbering import NumberedLayer, Numbering
 from nnspec.views.plots import Axis, Band, Curves, Mark, Note, Plot, xy
 from nnspec.views.subject import Subject
 from nnspec.views.text import label
-from nnspec.wording import brief, counted
+from nnspec.wording import brief, counted, describe_shape
 
 MOST_KERNELS, MOST_KERNEL_CHANNELS = 32, 8
 MOST_LAYERS, MOST_MAPS, MOST_SIGNALS = 8, 16, 8  # whose feature maps are shown, and of each

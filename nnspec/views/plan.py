@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
-from nnspec.graph.windows import describe_shape
-from nnspec.lowering.weights import absent_weights
+from nnspec.lowering.weights import absent_weights, count_absent_weights
 from nnspec.network.layers import Layer, Network
-from nnspec.plan import Plan, PlannedInput
+from nnspec.plan import Plan, PlannedInput, PlannedLayer
 from nnspec.views.text import Phrases, Styled
-from nnspec.wording import counted, listing, visible
+from nnspec.wording import counted, describe_shape, listing, visible
 
 Line = tuple[str, str | None]  # its text, and its name among the plan's defaults
 Sections = dict[str, list[Line]]
@@ -127,13 +126,12 @@ class _PlanText:
 
     def describe_network(self, is_brief: bool = False) -> Iterator[Line]:
         network = self.fitted.network
-        sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         is_plain = all(list(x) == ["weights", "biases"] for x in network.parameters.values())
         noun = "weights and biases" if is_plain else "parameters"
         is_plain &= not any(layer.axes for layer in network.layers)
         members = 1 if self.plan.train.keep == "best" else self.plan.train.restarts
         count = members * (network.weight_count - absent_weights(self.plan, network))
-        sizes = f"{members:,} networks of {sizes}" if members > 1 else sizes
+        sizes = f"{members:,} networks of {network.outline}" if members > 1 else network.outline
         yield f"{sizes}; {count:,} {noun}", None
         yield from ((line, "network.shape") for line in self.writer.shape())
         for index, layer in enumerate(self.plan.layers):
@@ -146,7 +144,7 @@ class _PlanText:
                 block = "; ".join(f"{name} {settings[name]}" for name in told)
                 yield f"{line} {{ {block} }}" if block else line, None
                 continue
-            sized = line if is_plain else f"{line}; {describe_layer(network, wired)}"
+            sized = line if is_plain else f"{line}; {describe_layer(network, wired, layer)}"
             yield sized, f"network.{keyword}"
             for name, shown in settings.items():
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
@@ -157,12 +155,14 @@ class _PlanText:
             yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
 
 
-def describe_layer(network: Network, layer: Layer) -> str:
+def describe_layer(network: Network, layer: Layer, planned: PlannedLayer) -> str:
     """Says what a layer takes and gives, and its parameters: their number, or else each shape."""
-    parameters = network.parameters[layer.name]
+    stored = network.parameters[layer.name].items()
+    parameters = {name: x for name, x in stored if planned.has_biases or name != "biases"}
     if any(other.axes for other in network.layers):
         sources = " and ".join(map(describe_shape, network.source_shapes(layer.sources)))
-        count = counted(network.count(layer), "parameter") if parameters else "no parameters"
+        present = network.count(layer) - count_absent_weights(planned, network)
+        count = counted(present, "parameter") if present else "no parameters"
         return f"{sources} to {describe_shape(layer.shape)}; {count}"
     shapes = (f"{name} {describe_shape(x.shape) or 1}" for name, x in parameters.items())
     sizes = f"{counted(network.fan_in(layer), 'input')} to {counted(layer.size, 'unit')}"

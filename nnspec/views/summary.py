@@ -53,9 +53,8 @@ def describe_progress(status: TrainingStatus, seconds: float) -> str:
 
 def describe_model(result: Result) -> Phrases:
     """Writes the result's first line: the spec's name, the network's size and the time taken."""
-    network, members = result.network, sum(run.kept for run in result.restarts)
-    shape = "-".join(map(str, [network.inputs, *network.sizes.values()]))
-    shape = f"{members:,} networks of {shape}" if members > 1 else f"{shape} network"
+    outline, members = result.network.outline, sum(run.kept for run in result.restarts)
+    shape = f"{members:,} networks of {outline}" if members > 1 else f"{outline} network"
     facts = [f"a blend of {len(result.blended)} candidates" if result.blended else shape]
     facts += [counted(result.weight_count, "weight")] if result.model else []
     facts.append(f"{_format_duration(result.seconds['train'])} on the {result.engine} engine")

@@ -23,9 +23,9 @@ from nnspec.support.resources import overlapped
 from nnspec.table import Picture, Places, Table, TextColumn, Vocabulary
 from nnspec.table.formats import PICTURE_SIGNATURE, is_reader_format
 from nnspec.table.limits import MOST_PIXEL_CELLS, MOST_UNITS
-from nnspec.table.pictures import check_picture_size, make_pixel_columns, spell_shape
+from nnspec.table.pictures import check_picture_size, make_pixel_columns
 from nnspec.table.table import TEST, TRAIN, VALIDATION
-from nnspec.wording import as_string, counted, listed, tidy
+from nnspec.wording import as_string, counted, describe_shape, listed, tidy
 
 Side = Annotated[int, Keywords(minimum=1, maximum=MOST_UNITS)]
 
@@ -169,7 +169,7 @@ class _PictureReader:
         advice = Advice("to shrink the pictures, ", ReaderOption("size", (side, side)))
         check_picture_size(shape, Span(str(self.path)), advice)
         if (cells := count * math.prod(shape)) > MOST_PIXEL_CELLS:
-            finding = f"{count:,} pictures of {spell_shape(shape)} have {cells:,} values"
+            finding = f"{count:,} pictures of {describe_shape(shape)} have {cells:,} values"
             message = f"{finding}, and the limit is {MOST_PIXEL_CELLS:,}"
             raise error("too-large", message, Span(str(self.path)), advice)
 
@@ -177,7 +177,7 @@ class _PictureReader:
         self, file: _File, found: tuple[int, ...], usual: _File, wanted: tuple[int, ...]
     ) -> SpecError:
         others = "the training pictures are" if self.trained else f"`{usual.name}` is"
-        message = f"`{file.name}` is {spell_shape(found)}, and {others} {spell_shape(wanted)}"
+        message = f"`{file.name}` is {describe_shape(found)}, and {others} {describe_shape(wanted)}"
         is_small = self.trained or math.prod(wanted) <= (4 * _ADVISED_SIDE) ** 2
         option = ReaderOption("size", wanted if is_small else (_ADVISED_SIDE, _ADVISED_SIDE))
         advice = Advice("to give every picture one height and width, ", option)

@@ -178,6 +178,22 @@ def test_the_plan_and_the_model_show_shapes_and_counts(compile_text):
     assert (facts["shape"], facts["conv1"]) == ("6 × 6 × 1", "4 × 4 × 2 conv relu; 20 parameters")
 
 
+def test_a_layers_count_leaves_out_the_biases_that_it_lacks(compile_text):
+    text = f"predict y; network {{ {CONV} {{ biases none }} }}; stop when epoch >= 0"
+    program = compile_text(text, data=PICTURES)
+    shown = "\n".join(line[1] for line in describe_plan(program.compiled))
+    assert "to 4 × 4 × 2; 18 parameters" in shown and "6×6×1-4×4×2-2; 84 " in shown
+    model = program.run(engine="numpy", jobs=1).model
+    assert dict(model_facts(model))["conv1"].endswith("; 18 parameters")
+    assert "1 6×6×1-4×4×2-2 network, 84 weights" in repr(model)
+
+
+def test_an_outline_has_shapes_only_where_a_layer_uses_them(plan):
+    assert plan("shape [6, 6]; hidden 3 tanh").fitted.network.outline == "36-3-2"
+    beside = plan(f"{CONV} as c from p1..p36; hidden 3 tanh from c, age, city", data=BESIDE)
+    assert beside.fitted.network.outline == "6×6×1+4-4×4×2-3-2"
+
+
 def test_only_convolutions_with_nothing_curved_are_linear(plan):
     linear = "shape [6, 6]; layer conv(2); layer batch_norm; layer average_pool"
     assert "linear-layers" in codes(plan(linear))

@@ -165,3 +165,17 @@ def test_a_large_layer_shows_its_first_few(traced):
     assert "Feature map of conv" not in printed
     assert re.search(r"Δweights\[1,1\] += .*×.*×.* \+ …\) = ", printed)
     assert printed.count("\n") < 700
+
+
+@pytest.mark.parametrize(
+    ("arguments", "strides"),
+    [
+        ("size = [5, 2], stride = 3", "3 across"),
+        ("size = [2, 4], stride = 3", "3 down"),
+        ("size = 2, stride = [3, 2]", "3 down and 2 across"),
+        ("size = 2, stride = 2", "2"),
+    ],
+)
+def test_a_stride_is_given_only_for_a_way_in_which_the_window_moves(traced, arguments, strides):
+    printed = traced(f"layer conv(1, {arguments})", "batch 1; optimiser plain")
+    assert f"at a stride of {strides}." in " ".join(printed.split())

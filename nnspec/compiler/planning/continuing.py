@@ -17,11 +17,10 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Threshold, Winner
 from nnspec.encoding.decoders import Bounded, Decoder, Exponential, Floored, Hill, Linear
 from nnspec.encoding.targets import check_bounds, place_targets
-from nnspec.graph.windows import describe_shape
 from nnspec.lowering import EarlierModel, epoch_bound
 from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
 from nnspec.table import Column
-from nnspec.wording import brief, counted, listed, listing
+from nnspec.wording import brief, counted, describe_shape, listed, listing
 
 MISMATCH = "other-model"
 FIXED_VALIDATION = Part(share=0.1)  # in place of a rotation, where most rows are used already

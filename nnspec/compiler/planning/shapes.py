@@ -10,10 +10,10 @@ from nnspec.compiler.problem.picture import SHAPE
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.network.layers import LayerSource, Network
 from nnspec.table import Picture
-from nnspec.wording import as_column, counted, listing
+from nnspec.wording import as_column, counted, describe_shape, listing
 
 _USUAL_CHANNELS = (1, 3)
 

@@ -17,11 +17,10 @@ from nnspec.encoding import Encoding, Output, Winner
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
-from nnspec.graph.windows import describe_shape
 from nnspec.lowering import EarlierModel, InheritedNetwork, wire_layers
 from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import LayerSource, Plan
-from nnspec.wording import counted, joined, listed, listing
+from nnspec.wording import counted, describe_shape, joined, listed, listing
 
 _PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are compared
 _STATE_NONE = "state the layers that it was trained with, or state none and they are taken from it"

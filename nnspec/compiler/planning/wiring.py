@@ -22,14 +22,14 @@ from nnspec.formula.node import Node, variables
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
 from nnspec.graph.operations import Input, Map, MatMul, Pooling, Reduce
-from nnspec.graph.windows import Shape, describe_shape
+from nnspec.graph.windows import Shape
 from nnspec.lowering import wire_layers
 from nnspec.lowering.wiring import locate_sources
 from nnspec.network.layers import Head, Layer, LayerSource, Network
 from nnspec.plan import Plan, PlannedInput, PlannedLayer
 from nnspec.protocols import LayerTraits
 from nnspec.tracing.layers import SMALLER_PICTURES, measure_layer
-from nnspec.wording import counted, joined
+from nnspec.wording import counted, describe_shape, joined
 
 MAX_WEIGHTS = 50_000_000
 MAX_TOTAL_UNITS = 10_000_000

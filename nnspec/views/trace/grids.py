@@ -5,11 +5,11 @@ from typing import Any
 
 from nnspec.arrays import Array, Floats
 from nnspec.graph.operations import Convolution, Pooling
-from nnspec.graph.windows import describe_shape
+from nnspec.graph.windows import Windows
 from nnspec.views.numbering import NumberedLayer
 from nnspec.views.trace.blocks import Grid, Prose
 from nnspec.views.trace.notation import Notation
-from nnspec.wording import counted
+from nnspec.wording import counted, describe_shape
 
 
 def write_channel_grids(
@@ -43,10 +43,9 @@ def describe_convolution_or_pool(layer: NumberedLayer) -> Iterator[Prose]:
     if (step := layer.window_operation) is None:
         return
     windows = step.windows
-    size, (down, across) = describe_shape(windows.size), windows.stride
-    strides = f"{down}" if down == across else f"{down} down and {across} across"
+    size, strides = describe_shape(windows.size), _describe_strides(windows)
     where = f"Its {size} window takes {counted(windows.positions, 'position')}"
-    where += f", at a stride of {strides}." if windows.positions > 1 else "."
+    where += f", at a stride of {strides}." if strides else "."
     if isinstance(step, Convolution):
         yield Prose(
             f"{where} At each, a unit multiplies the window by a kernel and adds up the products, "
@@ -57,3 +56,11 @@ def describe_convolution_or_pool(layer: NumberedLayer) -> Iterator[Prose]:
         yield Prose(f"{where} The largest value wins, and only the winner gets the delta back.")
     else:
         yield Prose(f"{where} All its values are added up, and each gets the delta's share back.")
+
+
+def _describe_strides(windows: Windows) -> str:
+    """Gives the stride of each way in which the window moves. Any other's is not known."""
+    if min(windows.grid) > 1 and len(set(windows.stride)) == 1:
+        return str(windows.stride[0])
+    ways = zip(windows.stride, ("down", "across"), windows.grid, strict=True)
+    return " and ".join(f"{stride} {way}" for stride, way, positions in ways if positions > 1)

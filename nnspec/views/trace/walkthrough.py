@@ -8,7 +8,6 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
-from nnspec.graph.windows import describe_shape
 from nnspec.model.raw_weights import RawLayer, unscaled_json, unscaled_layers
 from nnspec.network.layers import Network
 from nnspec.training.recording import Recording
@@ -22,7 +21,7 @@ from nnspec.views.trace.grids import describe_convolution_or_pool, write_kernels
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.views.trace.plugin_layers import build_plugin_graphs
-from nnspec.wording import spelt_call
+from nnspec.wording import describe_shape, spelt_call
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
 WHOLE_PICTURE = 100  # units, of a network whose layers keep a picture's shape
