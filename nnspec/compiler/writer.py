@@ -30,7 +30,7 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
     writer = SpecWriter(plan, names, plugins)
     paragraphs = [
         list(writer.opening()),
-        list(writer.decisions()),
+        [*writer.decisions(), *writer.monotone()],
         _write_block("encode", writer.encodings()),
         _write_block("split", _lines(writer.split())),
         _write_block("network", [*writer.shape(), *map(writer.layer, range(len(plan.layers)))]),
@@ -47,7 +47,8 @@ def blend_to_spec(
     writers = {name: SpecWriter(plan, names, plugins, sys.maxsize) for name, plan in plans.items()}
     first, trains = next(iter(writers.values())), [_lines(x.train()) for x in writers.values()]
     common = [line for line in trains[0] if all(line in train for train in trains)]
-    texts = [*first.opening(), *first.decisions(), block_text("split", _lines(first.split()))]
+    texts = [*first.opening(), *first.decisions(), *first.monotone()]
+    texts += [block_text("split", _lines(first.split()))]
     texts += [block_text("train", common), *(f"expect {x.text}" for x in first.plan.expect)]
     for (name, writer), train in zip(writers.items(), trains, strict=True):
         layers = writer.shape()
@@ -126,6 +127,18 @@ class SpecWriter:
             yield f"decide {opening}, positive = {as_string(rule.positive)})"
         if share := next((target.interval for target in targets if target.interval), None):
             yield f"interval {_write_percentage(share)}"
+
+    def monotone(self) -> Iterator[str]:
+        """Yields the `monotone` statement, if the plan has one."""
+        if lines := self.directions():
+            yield block_text("monotone", lines)
+
+    def directions(self) -> list[str]:
+        """Returns the lines of `monotone`, one for each direction that it uses."""
+        names: dict[str, list[str]] = {}
+        for rule in self.plan.monotone:
+            names.setdefault(rule.direction, []).append(rule.column)
+        return [f"{self.columns(columns)}: {direction}" for direction, columns in names.items()]
 
     def encodings(self) -> Iterator[str]:
         lines: dict[tuple[str, tuple[str, ...]], list[str]] = {}

@@ -83,6 +83,8 @@ class Offers:
             yield from self._in_call(cursor.call)
         elif cursor.block == "encode":
             yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
+        elif cursor.block == "monotone":
+            yield from _values(CHOICES["monotone"]) if ":" in cursor.words else self._selectors()
         elif not cursor.words:
             lines = SETTINGS.get(cursor.block, {}) if cursor.block else STATEMENTS
             if self._has_few_settings:

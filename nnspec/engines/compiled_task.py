@@ -72,6 +72,8 @@ class CompiledTask:
         weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
         if task.inherited is not None:
             inherited = task.inherited.take(restarts, axis=0, mode="wrap")
+            if task.signs is not None:
+                inherited[inherited * task.signs < 0] = 0
             weights = np.where(np.isnan(inherited), weights, inherited)
         known = self._totals_fixed_by_rows(rows)
         ceilings = self._divergence_limits(weights[::size], train)

@@ -21,7 +21,7 @@ from nnspec.engines.backpropagation import (
 from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
-from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
+from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, SIGNED, Update
 from nnspec.graph import Graph, Operation
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
@@ -38,7 +38,7 @@ class UpdateDetails(NamedTuple):
     gradient: Floats  # of the loss alone
     kept: Mapping[int, Floats]  # dropout's multipliers, examples × units, by the layer's number
     draws: Sequence[Uniform]  # for each group of a scoped update
-    unpulled: Floats | None  # with `l1`: the new weights before its pull
+    unpulled: Floats | None  # the new weights before any L1 pull, and before signs are restored
 
 
 class NumpyEngine:
@@ -92,7 +92,8 @@ class NumpyEngine:
         key_of = partial(_noise_key, batch, start)
         draws = [partial(_draw_uniform, key_of(number)) for number in groups]
         pulls = any(penalty.l1 for penalty in self.task.penalties.values())
-        unpulled = self._update(gradient, loss, factor, key_of) if pulls else None
+        is_altered = pulls or self.task.signs is not None
+        unpulled = self._update(gradient, loss, factor, key_of) if is_altered else None
         return UpdateDetails(gradient, kept, draws, unpulled)
 
     def _backpropagate(
@@ -137,6 +138,8 @@ class NumpyEngine:
         unpulled = weights
         if any(penalty.l1 for penalty in task.penalties.values()):
             weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
+        if task.signs is not None:
+            weights = SIGNED.evaluate("value", weight=weights, sign=task.signs)
         self.weights = np.where(task.free, weights, self.weights).astype(task.dtype)
         for parameter, running in self.training.moments.items():
             parameter.view(self.weights)[:] = self._values[running][:, 0]

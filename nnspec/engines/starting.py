@@ -43,6 +43,10 @@ def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: I
             source_range = cache(partial(_source_range, task, layer, fan_in, inputs, rows))
             function = partial(_apply_first_transfer, layer)
             _draw_matrix(start, LayerShape(units, fan_in, source_range, function), randoms, arrays)
+            if task.signs is not None and start.weights is None:
+                _give_signs(
+                    arrays["weights"], network.parameters[layer.name]["weights"].view(task.signs)
+                )
     return flat
 
 
@@ -61,6 +65,12 @@ def _draw_matrix(
         biases[:] = start.biases
     if start.mask is not None:
         weights[:, start.mask == 0] = 0
+
+
+def _give_signs(weights: Floats, signs: Floats) -> None:
+    """Gives drawn weights the signs that they need, and shrinks them, since they cannot cancel."""
+    counts = np.maximum(np.count_nonzero(signs, axis=1, keepdims=True), 1)
+    weights[:] = np.where(signs, signs * np.abs(weights) / counts**0.25, weights)
 
 
 def _apply_first_transfer(layer: Layer, net: Floats) -> Floats:

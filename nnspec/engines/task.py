@@ -104,6 +104,7 @@ class Task:
     restores_best: bool
     alike_restarts: int  # how many restarts share the same rows
     inherited: Floats | None = None  # first weights, or NaN for `starts`; restarts take turns
+    signs: Floats | None = None  # that each weight must keep, or 0 where it may have either
 
     @cached_property
     def free(self) -> Array:

@@ -22,6 +22,7 @@ def _trace_formula(function: Callable[..., Any]) -> Formula:
 # The gradient's factor, from the sum of its squares.
 CLIPPING = _trace_formula(lambda square, most: np.minimum(most / np.sqrt(square), 1))
 PULLED = _trace_formula(lambda weight, pull: weight - np.clip(weight, -pull, pull))
+SIGNED = _trace_formula(lambda weight, sign: np.where(weight * sign < 0, 0, weight))
 AVERAGED = _trace_formula(lambda mean, weight, share: mean + share * (weight - mean))
 
 

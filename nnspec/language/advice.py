@@ -6,7 +6,15 @@ from dataclasses import replace
 
 from nnspec.diagnostics import Diagnostic, Span, nearest
 from nnspec.language.tree import Word
-from nnspec.language.vocabulary import CHOICES, SETTINGS, STATEMENTS, british, example, homes
+from nnspec.language.vocabulary import (
+    CHOICES,
+    COLUMN_BLOCKS,
+    SETTINGS,
+    STATEMENTS,
+    british,
+    example,
+    homes,
+)
 from nnspec.wording import listing
 
 # Our name, and its names in MATLAB, FANN, Weka, R, scikit-learn, PyTorch and Keras.
@@ -119,7 +127,7 @@ _SHAPES = {
     "stop": r"when .+",
     "expect": r".+[<>=].+",
     "time": r"\D.*",
-    "encode split network train search candidate": r".*\{.*\}",
+    "encode monotone split network train search candidate": r".*\{.*\}",
     **{name: "|".join(words) for name, words in CHOICES.items()},
 }
 _SHAPE_OF = {name: shape for names, shape in _SHAPES.items() for name in names.split()}
@@ -255,7 +263,7 @@ def translation(name: str, known: Collection[str], misspelt: bool = False) -> st
 
 def belongs(name: str, block: str | None) -> bool:
     """Whether a line may start so, in a block or (None) outside any."""
-    return block == "encode" or block in homes(_key(name))
+    return block in COLUMN_BLOCKS or block in homes(_key(name))
 
 
 def meant(name: str, block: str | None) -> str:

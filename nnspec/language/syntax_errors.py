@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from nnspec.diagnostics import Diagnostic, Span
 from nnspec.language.advice import as_values, hidden_lines, means_hidden
 from nnspec.language.tree import Word
-from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, example, homes
+from nnspec.language.vocabulary import (
+    BLOCKS,
+    COLUMN_BLOCKS,
+    LAYERS,
+    STATEMENTS,
+    british,
+    example,
+    homes,
+)
 from nnspec.wording import joined
 
 QUOTES = '"“”„'
@@ -56,8 +64,9 @@ class Situation:
 
     @property
     def keyword(self) -> str:
-        """The line's keyword. It is empty in `encode`, whose lines start with columns."""
-        return british(self.before[0].text) if self.before and self.block != "encode" else ""
+        """The line's keyword. It is empty in a block whose lines start with columns."""
+        has_keyword = self.before and self.block not in COLUMN_BLOCKS
+        return british(self.before[0].text) if has_keyword else ""
 
     @property
     def previous(self) -> str:
@@ -177,6 +186,8 @@ def _advise(situation: Situation) -> str | None:
         )
     if keyword in BLOCKS:
         return f"a block opens with `{{` on its statement's line: `{example(keyword, None)}`"
+    if "COLON" in accepted and situation.block == "monotone":
+        return "each line of `monotone` is `columns: rising` or `columns: falling`"
     if "COLON" in accepted:
         return "each line of `encode` is `columns: encoder`"
     if found in ("=", ":") and len(situation.before) == 1:

@@ -36,6 +36,10 @@ STATEMENTS = {
     ),
     "interval": Help("Adds a range that holds this share of the actual values", "interval 90%"),
     "encode": Help("How columns become units", "encode { numbers: standard }"),
+    "monotone": Help(
+        "The inputs with which the answer may only rise, or only fall",
+        "monotone { dose, age: rising; wear: falling }",
+    ),
     "split": Help("Which rows are held out", "split { validation 20%; test 20% }"),
     "network": Help("The layers", "network { hidden 4 tanh; output sigmoid }"),
     "train": Help("How the weights are found", "train { optimiser adam; batch 32 }"),
@@ -48,7 +52,8 @@ STATEMENTS = {
     "search": Help("How candidates are tried, ranked and kept", "search { trials 20 }"),
 }
 
-BLOCKS = ("encode", "split", "network", "train", "search")
+COLUMN_BLOCKS = ("encode", "monotone")  # whose lines start with columns
+BLOCKS = (*COLUMN_BLOCKS, "split", "network", "train", "search")
 LAYERS = ("hidden", "layer", "output")
 
 _INIT = Help("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
@@ -149,6 +154,7 @@ CHOICES = {
     "restore": ("best", "last"),
     "calibrate": ("temperature", "platt"),
     "freeze": ("weights", "biases"),
+    "monotone": ("rising", "falling"),
 }
 SEARCH_KEEPS = {
     "best": "Keeps the candidate with the best validation score.",

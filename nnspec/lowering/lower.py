@@ -16,6 +16,7 @@ from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
 from nnspec.lowering.earlier import InheritedNetwork
+from nnspec.lowering.monotone import SignFinder
 from nnspec.lowering.weights import make_start, parameter_penalties, weight_paces
 from nnspec.lowering.wiring import wire_layers
 from nnspec.network.layers import Head, Network
@@ -51,6 +52,7 @@ def lower(
     validation = plan.split.validation
     balance = registry.create("balance", train.balance) if train.balance else None
     fresh = inherited.list_fresh_layers(network) if inherited else network.sizes
+    starts = inherited.weights(plan, network) if inherited else None
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
@@ -79,7 +81,8 @@ def lower(
         validates=validation is not None,
         restores_best=train.restore == "best",
         alike_restarts=1 if validation and validation.rotating else train.restarts,
-        inherited=inherited.weights(plan, network) if inherited else None,
+        inherited=starts,
+        signs=SignFinder(plan, encoding, network, starts).find_signs() if plan.monotone else None,
     )
     StopFormula(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
     return task

@@ -12,6 +12,7 @@ Precision = Literal["single", "double"]
 Calibration = Literal["temperature", "platt"]
 Repeats = Literal["together", "together_in_test", "independent"]
 Fill = Literal["none", "last", "line"]
+Direction = Literal["rising", "falling"]
 Matrix = tuple[tuple[float, ...], ...]
 
 LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth
@@ -133,6 +134,14 @@ class PlannedInput:
     columns: tuple[str, ...]
     kind: Kind
     encoders: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class Monotone:
+    """An input, and the one way in which the answers may move as it rises."""
+
+    column: str
+    direction: Direction
 
 
 @dataclass(frozen=True)
@@ -312,3 +321,4 @@ class Plan:
     defaults: tuple[str, ...] = ()  # the settings that the spec left unstated: `train.batch`
     forecast: int | None = None  # the most steps ahead at which held-out rows are scored
     input_shape: tuple[int, ...] = ()  # height, width and channels, if the inputs are a picture
+    monotone: tuple[Monotone, ...] = ()  # in the order of the inputs

@@ -21,7 +21,7 @@ OWN_POINTS = "points"
 MOST_TYPED_ROWS = 5000
 _FIRST_POINTS = [["x", "y", "label"], ["-1", "-1", "a"], ["1", "1", "b"]]
 _OF_COLUMNS = ("let", "where", "time", "forecast", "inputs", "ignore", "encode", "predict")
-_OF_TARGETS = ("decide", "interval", "expect")
+_OF_TARGETS = ("decide", "interval", "monotone", "expect")
 _SHOWN_ARGUMENTS = ("rows", "noise")
 
 

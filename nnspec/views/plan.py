@@ -70,6 +70,7 @@ class _PlanText:
             "predict": self.describe_targets(),
             "decide": self.quote_statement("decide"),
             "interval": self.quote_statement("interval"),
+            "monotone": ((line, None) for line in self.writer.directions()),
             "split": self.describe_split(),
             "network": self.describe_network(),
             "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),

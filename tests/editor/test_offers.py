@@ -15,6 +15,8 @@ REGISTRY = load_registry()
         ("train { batch 1 }\nne", "network", "batch"),
         ("train {\n  batch 1\n  op", "optimiser", "predict"),
         ("data ", "moons", "adam"),
+        ("monotone { ", "size", "rising"),
+        ("monotone { size: ", "falling", "standard"),
         ("data spirals(", "turns", "path"),
         ("train { optimiser ", "rprop", "tanh"),
         ("train { optimiser choose(adam, ", "rprop", "rate"),

@@ -68,6 +68,7 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
         "balance": (is_same and known and known.train.balance, plan.train.balance),
         "decide": (any(x.decision for x in targets), any(x.decision for x in plan.targets)),
         "interval": (any(x.interval for x in targets), any(x.interval for x in plan.targets)),
+        "monotone": (known and known.monotone, plan.monotone),
         "where": (earlier.data.where, plan.data.where),
         "time": (earlier.data.time, plan.data.time),
         "forecast": (earlier.forecast, plan.forecast),
@@ -82,7 +83,7 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
         message = f"the new model will lack the `{name}` that {earlier.name} has"
         needs = {"interval": "validation rows", "forecast": "a sequential split"}
         advice = f"to keep it, the run needs {needs.get(name, 'the columns that it reads')}"
-        if name in ("decide", "interval") and not earlier.has_outputs_for(plan.targets):
+        if name in ("decide", "interval", "monotone") and not earlier.has_outputs_for(plan.targets):
             advice = "with other targets, state it to keep it"
         context.warn("dropped-line", message, context.place("data"), advice)
 

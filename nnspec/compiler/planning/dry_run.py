@@ -13,6 +13,7 @@ from nnspec.compiler.context import BlockValues, Context, SkipCheck, locate_erro
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ProbedActivation, StatedLayer, states_network
 from nnspec.compiler.planning.moments import check_batch_moments
+from nnspec.compiler.planning.monotone import check_monotone
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
@@ -144,6 +145,8 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
         repeats = check_held_out_repeats(plan, dataset, rows)
         notes = context.memo.cached("held", read, lambda: list(repeats))
         context.report(*notes)
+    if plan.monotone and not context.errors:
+        check_monotone(context, plan, encoding, network, inherited, layers)
     if plan.train.optimiser and not context.errors:
         _check_optimiser_can_train(run)
     if context.errors:

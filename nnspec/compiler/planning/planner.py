@@ -4,6 +4,7 @@ from nnspec.compiler.context import BlockValues, Context, need, require_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
 from nnspec.compiler.planning.encode import assign_encoders, plan_inputs
 from nnspec.compiler.planning.layers import StatedLayer
+from nnspec.compiler.planning.monotone import plan_monotone
 from nnspec.compiler.planning.shapes import plan_input_shape
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
@@ -35,6 +36,9 @@ class Draft:
         self.input_shape = step(self._plan_input_shape)
         self.layers = step(self._plan_layers)
         self.targets = step(self._plan_targets)
+        self.monotone = step(
+            lambda: plan_monotone(context, need(self.roles).inputs, need(self.encode))
+        )
 
         self.forecast = step(self._check_forecast)
         self.is_trainable = step(self._fit_train_block_to_plan)
@@ -60,6 +64,7 @@ class Draft:
             defaults=tuple(sorted(context.defaults)),
             forecast=self.forecast,
             input_shape=need(self.input_shape),
+            monotone=need(self.monotone),
         )
 
     def _plan_column_roles(self) -> ColumnRoles:

@@ -37,6 +37,7 @@ MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
 LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in the mean
 FEW_WEIGHTS, MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 40, 140, 1000
 PERIODIC_UNITS = 4  # for each number
+MONOTONE_FUNCTIONS = {"silu": "elu", "mish": "elu"}  # in place of those that dip
 EXACT_LENGTH = 3  # times its epochs, for a smooth network whose fit is nearly exact
 
 # Nanoseconds on one core, fitted to the times of many networks on many tables.
@@ -81,7 +82,8 @@ class GradientDescentDesign:
     def suits(self, facts: RecipeFacts) -> bool:
         """Tells whether the table has enough number inputs and, for Muon, few enough categories."""
         is_slow = self._uses_muon and facts.categories >= MANY_CATEGORIES
-        return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
+        has_numbers = facts.numbers >= max(self.least_numbers, bool(self.periodic))
+        return has_numbers and not is_slow and not (self.periodic and facts.free_numbers == ())
 
     def widen(self) -> Self:
         """Returns a copy with hidden layers twice as wide and more dropout, for a large budget."""
@@ -126,22 +128,25 @@ class GradientDescentDesign:
         encoders = [call(self.scaling), call("bins", bins)] if bins else [call(self.scaling)]
         return (
             _build_encode(facts, encoders, self.reads_cycles),
-            statement("network", block=tuple(self._build_network(pull))),
+            statement("network", block=tuple(self._build_network(facts, pull))),
             block("train", train),
             statement("stop", test=comparison("epoch", ">=", epochs)),
         )
 
-    def _build_network(self, pull: float) -> Iterator[Statement]:
+    def _build_network(self, facts: RecipeFacts, pull: float) -> Iterator[Statement]:
         """Builds the lines of `network`. `pull` scales the first layer's `l1`."""
         biases = {"pace biases": self.paced and 0.1}
+        stand_ins = {} if facts.free_numbers is None else MONOTONE_FUNCTIONS
+        function = stand_ins.get(self.function, self.function)
         if self.periodic:
+            numbers = facts.free_numbers or (bare_word("numbers"),)
             embedding = call("periodic", PERIODIC_UNITS, spread=self.periodic)
-            yield statement("layer", embedding, sources=(bare_word("numbers"),))
+            yield statement("layer", embedding, sources=numbers)
         for index, width in enumerate(self.widths):
             sources = (bare_word("all"),) if self.periodic and not index else ()
             l1 = 0 if index else _round_two_digits(self.first_l1 * pull)
             settings = lines(biases | {"dropout": _round_two_digits(self.dropout), "l1": l1})
-            yield statement("hidden", width, self.function, sources=sources, block=settings)
+            yield statement("hidden", width, function, sources=sources, block=settings)
         settings = lines({"init": "zeros", "pace": self.paced and 0.5} | biases)
         yield statement("output", sources=(bare_word("all"),) if self.paced else (), block=settings)
         if self.widths or not self.paced:

@@ -11,14 +11,17 @@ from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns, StatedTarget
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.planning.encode import EncodeBlock, assign_encoders
+from nnspec.compiler.planning.monotone import plan_monotone
 from nnspec.compiler.planning.targets import find_target_kinds
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
 from nnspec.compiler.settings.conditions import join
+from nnspec.compiler.settings.supplied import call, column
 from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
+from nnspec.language.tree import Value
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Kind, Part, Split
+from nnspec.plan import Comparison, Condition, Derived, Kind, Part, Split
 from nnspec.support.resources import available_cores, visible_cores
 from nnspec.table import Column, Picture
 
@@ -49,6 +52,7 @@ class RecipeFacts:
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
     floored: tuple[str, ...] = ()  # those of them that stop at 0, and are no straight line
     dates: tuple[str, ...] = ()  # the inputs that are dates, with no stated encoder
+    free_numbers: tuple[Value, ...] | None = None  # the other number inputs, if any is `monotone`
     picture: Picture | None = None  # that a convolution can read among the inputs
     beside_picture: tuple[str, ...] = ()  # the other inputs
     has_new_outputs: bool = False  # some target or class is new to the model that it starts from
@@ -93,7 +97,10 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     is_small = rows < FEW_ROWS and not classes
     unencoded = (x for x in amounts if x in columns.table and x not in encode.targets)
     plain = () if "loss" in stated else tuple(unencoded)
-    unnamed = (x for x in inputs if x in columns.table and x not in encode.named)
+    monotone = {x.column for x in context.attempt(plan_monotone, context, inputs, encode) or ()}
+    free = [name for name in inputs if name not in monotone]
+    free_numbers = (x for x in free if encode.kind(x, columns[x].kind) == "number")
+    unnamed = (x for x in free if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
     dates = [date for date in dates if not date.missing.all()]
     near_zero = (name for name in plain if has_floor_near_zero(columns[name]))
@@ -114,6 +121,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         is_nearly_linear=is_small and all(is_nearly_linear(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(name for name in near_zero if not is_nearly_linear(numbers, columns[name])),
+        free_numbers=tuple(_spell_input(columns, x) for x in free_numbers) if monotone else None,
         picture=picture,
         beside_picture=tuple(x for x in inputs if x not in picture.names) if picture else (),
         has_new_outputs=any(_is_new_to_model(context, x, kinds[x.name]) for x in roles.targets),
@@ -131,9 +139,18 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         most_seconds=most_seconds,
         most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
         cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
-        allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
+        allows_whole_steps=not (classes or monotone) and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
     )
+
+
+def _spell_input(columns: Columns, name: str) -> Value:
+    """Builds the syntax that selects an input: its name, or a call such as `lag(price, 2)`."""
+    made = columns.derived.get(name)
+    if not isinstance(made, Derived) or made.operation == "copy":
+        return column(name)
+    steps = [made.steps] if made.operation == "lag" else []
+    return call(made.operation, _spell_input(columns, made.source), *steps)
 
 
 def _is_new_to_model(context: Context, target: StatedTarget, kind: Kind) -> bool:

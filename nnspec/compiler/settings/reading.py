@@ -57,7 +57,7 @@ def read_settings(
         elif keyword == "candidate":
             block = read_settings(statement.block, registry, origin)
             entries.append(Setting(keyword, statement, origin, str(statement.values[0]), block))
-        elif keyword in BLOCKS:
+        elif keyword in BLOCKS and keyword != "monotone":  # which the planner reads whole
             block = _read_block(Context(registry), keyword, statement, origin)
             entries += [Setting(keyword, statement, origin, None), *block.entries]
             errors += block.errors

@@ -47,6 +47,8 @@ class NativeEngine:
         self._has_paces = any(link.pace is None for link in epochs.links.moving)
         if self._has_paces:
             allocate("paces", space, task.dtype)
+        if task.signs is not None:
+            allocate("signs", space + spare, task.dtype)
         # The parts of the state that are in arrays, with their places; and those in registers.
         self._held: dict[str, tuple[str, Indexes]] = {}
         self._shared: tuple[str, ...] = ()
@@ -65,6 +67,8 @@ class NativeEngine:
         self.arrays["team"][team.YIELD] = _sched_yield_address()
         if self._has_paces:
             self.write("paces", self.task.pace)
+        if self.task.signs is not None:
+            self.write("signs", self.task.signs)
         if update := self.task.update:
             self.write_state({**update.start, AVERAGE: weights})
         for array in {"weights", "kept", self.epochs.scored}:

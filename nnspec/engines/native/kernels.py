@@ -26,7 +26,7 @@ from nnspec.protocols import BatchOptimiser
 
 ARRAYS = (
     *("registers", "halt", "team", "clock", "rows", "order", "bounds", "curves", "totals"),
-    *("weights", AVERAGE, "kept", "gradients", "paces"),
+    *("weights", AVERAGE, "kept", "gradients", "paces", "signs"),
     *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
 )
 TINY_WEIGHTS = 400
@@ -93,7 +93,8 @@ class KernelCompiler:
             decodes = any(not name.startswith("loss") for names in totals for name in names)
             work = entry.formula, totals, decodes and [x.target for x in task.criteria]
         graph = task.network, codes, examples.warping and examples.warping.key, losses
-        return graph, work, self.group_size(entry), self._batching(observed)
+        signs = None if task.signs is None else task.signs.astype(np.int8).tobytes()
+        return graph, signs, work, self.group_size(entry), self._batching(observed)
 
     def listing(self, entry: Entry, form: str) -> str:
         module = self.compiled(entry)[0].module

@@ -17,7 +17,7 @@ from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
 from nnspec.engines.native.team import Team
 from nnspec.engines.task import Penalty, Task
-from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED
+from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, SIGNED
 from nnspec.formula import Formula
 from nnspec.graph import Operation, Parameter
 
@@ -38,6 +38,7 @@ class Link:
     pace: float | None  # None where it differs from weight to weight
     parameter: str
     penalty: Penalty
+    is_signed: bool  # some of its weights must keep their signs
 
 
 class GradientEmitter:
@@ -55,7 +56,8 @@ class GradientEmitter:
             paces = self.task.pace[edge.flat]
             pace = float(paces.flat[0]) if (paces == paces.flat[0]).all() else None
             penalty = self.task.penalties[owner.name]
-            return Link(edge, source, gradient, one_hot, pace, owner.name, penalty)
+            is_signed = self.task.signs is not None and bool(self.task.signs[edge.flat].any())
+            return Link(edge, source, gradient, one_hot, pace, owner.name, penalty, is_signed)
 
         if direct := biases_or_parameter(learner):
             yield link(self.layout.row(learner, direct), None, False, direct)
@@ -161,7 +163,7 @@ class GradientEmitter:
         return self.memory.units("paces").vector(address).equals(0).choose(rest, value)
 
     def store(self, link: Link, shared: Shared, address: Index, valid: int, new: Value) -> None:
-        """Stores a vector of new weights after the L1 pull, and keeps their running mean."""
+        """Stores a vector of new weights after the L1 pull, with their signs, and their mean."""
         memory, lanes, weights = self.memory, self.layout.lanes, self.memory.units("weights")
         if link.penalty.l1:
             l1 = memory.argument(f"l1:{self.all.index(link)}", link.penalty.l1 * (link.pace or 1))
@@ -169,6 +171,9 @@ class GradientEmitter:
             if link.pace is None:
                 pull = pull * memory.units("paces").vector(address)
             new = self._evaluate(PULLED, lanes.kind, weight=new, pull=pull)
+        if link.is_signed:
+            signs = memory.units("signs").vector(address)
+            new = self._evaluate(SIGNED, lanes.kind, weight=new, sign=signs)
         self._put(address, valid, self.where_trainable(link, address, new, weights.vector(address)))
 
     def store_moments(self, moments: Mapping[Parameter, Operation]) -> None:

@@ -231,6 +231,10 @@ class UpdateWorkings:
                 side, sign = ("max", "−") if is_positive else ("min", "+")
                 working = f"{side}(0, {working} {sign} {write.number(pull)})"
             formulas.append(formula)
+            if (signs := self.task.signs) is not None and signs[place]:
+                side, barred = ("max", "negative") if signs[place] > 0 else ("min", "positive")
+                formulas.append(f"w ← {side}(0, w), where monotone lets no w be {barred}")
+                working = f"{side}(0, {working})"
             lines.append(write.line(weight.symbol, working, self.step.after[place]))
         return WorkedTable(f"New weights of {layer.name}", list(dict.fromkeys(formulas)), lines)
 

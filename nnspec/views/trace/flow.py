@@ -185,6 +185,10 @@ class StepFlow:
         if self.replay.unpulled is None:
             return after
         within = np.clip(self.replay.unpulled, -self.pulls, self.pulls)
+        if self.task.signs is not None:
+            within = np.where(
+                self.replay.unpulled * self.task.signs < 0, self.replay.unpulled, within
+            )
         return np.where(after != 0, after + np.sign(after) * self.pulls, within)
 
 
