@@ -16,7 +16,7 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
 from nnspec.table import Column, Table, TextColumn
 from nnspec.table.dates import infer_zone, to_civil
-from nnspec.table.limits import MOST_CATEGORIES
+from nnspec.table.limits import MOST_CATEGORIES, MOST_LEARNT_CATEGORIES
 from nnspec.table.spelling import respell_as_labels
 from nnspec.wording import as_column, counted, escaped, listed, shown
 
@@ -135,7 +135,9 @@ def check_held_out_repeats(plan: Plan, dataset: Dataset, rows: Partition) -> Ite
         yield Diagnostic("seen-rows", message, span, "write `validation 20%`", "warning")
 
 
-def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
+def check_column(
+    dataset: Dataset, name: str, kind: str, is_learnt: bool = False
+) -> list[Diagnostic]:
     """Warns of a constant column or stray labels, whether in an input or a target.
 
     Raises SpecError if it cannot be read as this kind, "number" or "category".
@@ -148,7 +150,7 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
         strays = []
     else:
         distinct = len(column.labels().present)
-        check_category_count(column, distinct)
+        check_category_count(column, distinct, is_learnt)
         if len(dataset.main_rows) < len(column):  # in the other files, `Yes` matches `yes`
             column = respell_as_labels(column, column.take(dataset.main_rows).labels().present)
         # The parts of a cross have warnings of their own.
@@ -169,10 +171,13 @@ def check_mixture(column: Column) -> Iterator[Diagnostic]:
         yield Diagnostic("text-among-numbers", message, span, advice, "note")
 
 
-def check_category_count(column: Column, count: int) -> None:
-    if count > MOST_CATEGORIES:
-        message = f"`{column.name}` has {count:,} categories, and the limit is {MOST_CATEGORIES:,}"
+def check_category_count(column: Column, count: int, is_learnt: bool = False) -> None:
+    """Refuses too many categories. A column `is_learnt` if its encoders all read the targets."""
+    if count > (most := MOST_LEARNT_CATEGORIES if is_learnt else MOST_CATEGORIES):
+        message = f"`{column.name}` has {count:,} categories, and the limit is {most:,}"
         advice = "leave the column out, or merge its rare values"
+        if count <= MOST_LEARNT_CATEGORIES:
+            advice += "; an input can have more with `target_mean` as its only encoder"
         raise error("too-many-categories", message, help=advice)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.plan import Crossed
-from nnspec.table import Column, TextColumn, Vocabulary
+from nnspec.table import MISSING, UNSEEN, Column, TextColumn, Vocabulary
 from nnspec.table.numerals import plain_number, spell
 
 JOINER, GAP = " × ", "?"
@@ -20,7 +20,9 @@ class CrossedColumn(TextColumn):
     """A column of combinations. Other spellings were matched part by part, so none is here."""
 
     def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
-        return super().lookup(categories, any_case=False)
+        places = {label: place for place, label in enumerate(categories)} | {"": MISSING}
+        indexes = [places.get(label, UNSEEN) for label in self.vocabulary.spellings]
+        return np.array(indexes, np.int32).take(self.cells)
 
 
 def cross_columns(made: Crossed, parts: Sequence[Column]) -> CrossedColumn:

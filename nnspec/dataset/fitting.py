@@ -1,7 +1,7 @@
 """What the rows settle: each target's kind and classes, and the fitted encoders."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import compress
@@ -13,10 +13,11 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.dataset.checks import check_category_count
 from nnspec.dataset.dataset import Dataset
+from nnspec.dataset.learnt_codes import CodeLearner, list_measures
 from nnspec.dataset.reading import create_plugin
 from nnspec.diagnostics import error, plugin_refusal
-from nnspec.encoding import Encoding, Output, Sample, Winner
-from nnspec.encoding.forms import Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding import Encoding, LearningEncoder, Output, Sample, Winner
+from nnspec.encoding.forms import Field, Form, Gap, LearntLookup, Lookup, OneHot, Window
 from nnspec.encoding.targets import (
     check_bounds,
     make_unknown_label_error,
@@ -30,6 +31,7 @@ from nnspec.registry import Registry
 from nnspec.support.resources import map_over_rows
 from nnspec.table import MISSING, UNSEEN, Column, NumberColumn, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
+from nnspec.table.numerals import spell
 from nnspec.table.spelling import style_to_store
 from nnspec.wording import listed
 
@@ -97,6 +99,7 @@ class Fitter:
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
         self._encoders: dict[Call, Any] = {}
+        self._learnt: dict[Hashable, LearntLookup] = {}
         self._traits: dict[Call, EncoderTraits] = {}
         self._latest: dict[Hashable, Encoding] = {}  # kept with all that it has worked out
 
@@ -121,7 +124,7 @@ class Fitter:
         fields = _pool_pixel_ranges([field for part, _ in inputs for field in part], self._table)
         forms = tuple(form for _, part in inputs for form in part)
         targets = place_targets(list(map(self._fit_target_once, plan.targets)))
-        encoding = Encoding(fields, forms, targets)
+        encoding = self._learn_codes_once(plan, Encoding(fields, forms, targets))
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
@@ -142,6 +145,24 @@ class Fitter:
                 for sampled in _sample_block(columns[start : start + step], self.train_rows):
                     samples[self, sampled[0].name, "number"] = sampled
 
+    def _learn_codes_once(self, plan: Plan, encoding: Encoding) -> Encoding:
+        """Fills in the tables of the encoders that read the targets, which are fitted by now."""
+        if not encoding.learnt:
+            return encoding
+        if encoding.windows:
+            message = f"`{encoding.learnt[0].encoder.name}` needs one target for each row"
+            raise error("conflict", message, help="leave it out, or the `window`")
+        learner = CodeLearner(plan, encoding, self._table, self._registry, self._folder)
+        measures = tuple(list_measures(encoding.targets))
+
+        def learn(form: LearntLookup) -> LearntLookup:
+            if (key := (form, measures, plan.train.balance)) not in self._learnt:
+                self._learnt[key] = learner.fill(replace(form, measures=measures), self.train_rows)
+            return self._learnt[key]
+
+        forms = (learn(x) if isinstance(x, LearntLookup) else x for x in encoding.forms)
+        return replace(encoding, forms=tuple(forms))
+
     def _fit_input_once(
         self, source: PlannedInput, samples: Samples
     ) -> tuple[list[Field], list[Form]]:
@@ -153,7 +174,12 @@ class Fitter:
                 sampled = [self._sample_column_once(name, way, samples) for name in source.columns]
                 if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
-                self._inputs[source] = _fit_input(sampled, encoders, self._table.pixels)
+                called = dict(zip(source.encoders, encoders, strict=True))
+                fields, _ = self._inputs[source] = _fit_input(sampled, called, self._table.pixels)
+            is_learnt = all(isinstance(encoder, LearningEncoder) for encoder in encoders)
+            for (sample, _), field in zip(sampled, fields, strict=True):
+                count = len(sample.categories or field.categories)
+                check_category_count(self._table[field.name], count, is_learnt or way == "number")
         return self._inputs[source]
 
     def _check_lower_bound(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
@@ -234,7 +260,6 @@ def _sample_column(column: Column, way: str) -> Sampled:
         learnt = sample.median, sample.low, sample.high, style_to_store(column), _gap_share(sample)
         return sample, Field(sample.name, "number", (), *learnt)
     symbols = (split_characters(column) if way == "string" else column).labels()
-    check_category_count(column, len(symbols.present))
     sample = Sample(column.name, categories=symbols.present, gaps=symbols.indexes == MISSING)
     labels = column.labels() if way == "string" else symbols
     commonest = labels.names[labels.counts.argmax()] if labels.present else None
@@ -258,17 +283,28 @@ def _sample_block(columns: Sequence[NumberColumn], rows: Indexes) -> list[Sample
 
 
 def _fit_input(
-    sampled: list[Sampled], encoders: list[Any], pixels: frozenset[str]
+    sampled: list[Sampled], encoders: Mapping[Call, Any], pixels: frozenset[str]
 ) -> tuple[list[Field], list[Form]]:
     """Fits the encoders. A number's gaps get a unit too, unless that would break up a picture."""
     samples = [sample for sample, _ in sampled]
-    forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
-    fields = [x if x.kind == "number" else _add_form_categories(x, forms) for _, x in sampled]
+    ordinary = {k: x for k, x in encoders.items() if not isinstance(x, LearningEncoder)}
+    by_call = {call: list(encoder.encode_input(*samples)) for call, encoder in ordinary.items()}
+    forms: list[Form] = [form for part in by_call.values() for form in part]
+    fields = [x if x.kind == "number" else _add_form_categories(x, forms, y) for y, x in sampled]
+    if len(ordinary) < len(encoders):
+        [sample], [field] = samples, fields
+        if field.kind == "number":
+            field = replace(field, categories=tuple(map(spell, np.unique(sample.numbers).tolist())))
+        for call in encoders.keys() - ordinary.keys():  # its table waits for the targets
+            by_call[call] = [LearntLookup(field.name, field.categories, (), (), (), (), call, ())]
+        fields, forms = [field], [form for call in encoders for form in by_call[call]]
     with_gaps = (x.name for x in fields if x.kind == "number" and x.gap_share)
     return fields, forms + [Gap(name) for name in with_gaps if name not in pixels]
 
 
-def _add_form_categories(field: Field, forms: list[Form]) -> Field:
+def _add_form_categories(field: Field, forms: list[Form], sample: Sample) -> Field:
+    if not forms:
+        return replace(field, categories=sample.categories)
     if all(isinstance(form, Window) for form in forms):
         return Field(field.name, "string")
     orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}

@@ -9,16 +9,20 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
+from nnspec.dataset.derived import Lineage
 from nnspec.dataset.seen import RowUse
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding.targets import argmax_across_columns
 from nnspec.plan import Part, Plan
 from nnspec.wording import counted
+
+ENCODING_FOLDS, ENCODING_BLOCKS = 5, 20  # of a table's rows, and of a series'
 
 Division = tuple[Indexes, Indexes]  # the rows that train, and those held out
 FoldDealer = Callable[[Plan, Dataset, Indexes, int], list[Indexes]]  # gives each fold's rows
@@ -168,6 +172,29 @@ def _assign_time_folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) 
     _check_fold_count(rows[1:], count)
     ends = np.cumsum([len(block) for block in np.array_split(rows, count + 1)])
     return np.split(rows, _snap_to_time_changes(plan, dataset, rows, ends[:-1].tolist()))[1:]
+
+
+def divide_for_encoding(plan: Plan, dataset: Dataset, rows: Indexes) -> list[Division]:
+    """Pairs each fold of the training rows with the others whose targets may encode it.
+
+    The folds are blind to the targets, and keep groups whole. A series has only earlier rows.
+    """
+    groups = _group_duplicate_rows(for_validation(plan), dataset, rows, 1)
+    if plan.split.group:
+        groups = _assign_group_ids(plan, dataset, rows, 1)
+    groups = np.arange(len(rows)) if groups is None else groups
+    turns = _make_split_rng(plan, rows).permutation(groups.max() + 1)[groups] % ENCODING_FOLDS
+    divisions = [(rows[turns != turn], rows[turns == turn]) for turn in range(ENCODING_FOLDS)]
+    time = plan.data.time
+    if not (time or plan.split.by == "sequential" or Lineage(plan.data.derived).max_lag):
+        return divisions
+    times = dataset.table[time.column].numbers() if time else np.arange(len(dataset.table))
+    starts = np.sort(times[rows])[np.arange(ENCODING_BLOCKS) * len(rows) // ENCODING_BLOCKS]
+    return [
+        (others[times[others] < start], held[(start <= times[held]) & (times[held] < end)])
+        for others, held in (divisions if plan.split.group else [(rows, rows)])
+        for start, end in pairwise([*np.unique(starts), np.inf])
+    ]
 
 
 def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:

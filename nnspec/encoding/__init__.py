@@ -17,6 +17,7 @@ from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder, curve
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.examples import Encoded, Examples, Units
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.learning import LearningEncoder, TargetSample
 from nnspec.encoding.surprises import Surprises
 from nnspec.encoding.targets import Output
 
@@ -38,6 +39,7 @@ __all__ = [
     "Gap",
     "Hill",
     "InputEncoder",
+    "LearningEncoder",
     "Linear",
     "Lookup",
     "OneHot",
@@ -45,6 +47,7 @@ __all__ = [
     "Sample",
     "Surprises",
     "TargetEncoder",
+    "TargetSample",
     "Threshold",
     "Units",
     "Window",

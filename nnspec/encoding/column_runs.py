@@ -1,4 +1,4 @@
-"""Stores an encoding with each run of like number columns as one record and a few tensors."""
+"""Stores an encoding compactly, with tensors for runs of like columns and for learnt tables."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from nnspec.arrays import Array
 from nnspec.encoding.encoding import Encoding
-from nnspec.encoding.forms import Affine, Field, Form
+from nnspec.encoding.forms import Affine, Field, Form, LearntLookup, Matrix
 from nnspec.encoding.stored import check_encoding, restore_value, store
 from nnspec.support.runs import SHORTEST_RUN
 from nnspec.table.limits import MOST_UNITS
@@ -26,7 +26,8 @@ _MALFORMED = "its runs of columns are malformed or too long"
 def pack_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]:
     """Returns an encoding's record and tensors, for saving.
 
-    Runs of similar columns are stored once, with their numbers in the tensors.
+    Runs of similar columns are stored once, with their numbers in the tensors. A learnt table is
+    a tensor too, and only its field lists the categories.
     """
     record, tensors = store(replace(encoding, fields=(), forms=())), {}
     for part, numbers in _NUMBERS.items():
@@ -34,7 +35,12 @@ def pack_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]
         for likeness, group in groupby(getattr(encoding, part), _make_column_run_key):
             run = list(group)
             if likeness is None or not SHORTEST_RUN <= len(run) <= room:
-                record[part] += store(run)
+                for item in run:
+                    if isinstance(item, LearntLookup):
+                        codes = narrow_dtype_losslessly(item.table[:-2], np.float32)
+                        tensors[f"forms.{len(record[part])}.codes"] = codes
+                        item = replace(item, categories=(), codes=())
+                    record[part].append(store(item))
                 continue
             room -= len(run)
             for name in numbers:
@@ -82,8 +88,11 @@ def unpack_encoding(record: Any, tensors: dict[str, Array]) -> Encoding:
     fields = tuple(
         _restore_fields_or_forms(record, "fields", Field, _repeat_field_for_columns, tensors)
     )
+    stored = _restore_fields_or_forms(record, "forms", Form, _repeat_form_for_columns, tensors)
+    categories = {field.name: field.categories for field in fields}
     forms = tuple(
-        _restore_fields_or_forms(record, "forms", Form, _repeat_form_for_columns, tensors)
+        replace(x, categories=categories.get(x.column, ())) if isinstance(x, LearntLookup) else x
+        for x in stored
     )
     return check_encoding(Encoding(fields, forms, rest.targets))
 
@@ -102,8 +111,19 @@ def _restore_fields_or_forms(
                 yield from repeat(
                     first, names, *(_expand_repeating_numbers(x, len(names)) for x in arrays)
                 )
+            case {"type": "learntlookup"}:
+                codes = _restore_codes(tensors.pop(f"{part}.{place}.codes", None))
+                yield replace(restore_value(item, kind), codes=codes)
             case _:
                 yield restore_value(item, kind)
+
+
+def _restore_codes(codes: Array | None) -> Matrix:
+    if codes is None or codes.ndim != 2 or codes.dtype.kind != "f" or not codes.shape[1]:
+        raise ValueError("a learnt table is malformed")
+    if not np.isfinite(codes).all():
+        raise ValueError("a learnt table is not finite")
+    return tuple(map(tuple, codes.tolist()))
 
 
 def _expand_repeating_numbers(values: Array | None, count: int) -> list[float]:

@@ -11,7 +11,16 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding.decoders import Winner
 from nnspec.encoding.examples import Encoded, Examples, Units
-from nnspec.encoding.forms import Field, Form, Indicators, Piece, Window, columns_of, split_form
+from nnspec.encoding.forms import (
+    Field,
+    Form,
+    Indicators,
+    LearntLookup,
+    Piece,
+    Window,
+    columns_of,
+    split_form,
+)
 from nnspec.encoding.raw import RawColumns, build_input_units, clip_units
 from nnspec.encoding.targets import Output, actual_values
 from nnspec.graph.builder import elementwise, join, part
@@ -58,6 +67,17 @@ class Encoding:
     @cached_property
     def windows(self) -> tuple[Window, ...]:
         return tuple(form for form in self.forms if isinstance(form, Window))
+
+    @cached_property
+    def learnt(self) -> tuple[LearntLookup, ...]:
+        return tuple(form for form in self.forms if isinstance(form, LearntLookup))
+
+    @cached_property
+    def learnt_places(self) -> Indexes:
+        """Gives the places of the `learnt` forms' units among the `numbers` of the input units."""
+        placed = zip(self.forms, self.form_units, strict=True)
+        units = [unit for form, run in placed if isinstance(form, LearntLookup) for unit in run]
+        return np.searchsorted(self.units.plain, units)
 
     def starts(self, table: Table) -> Indexes | None:
         """With a `window`, returns each row's first example index and then the total; else None."""

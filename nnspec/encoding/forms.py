@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from nnspec.arrays import Array, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.formula import Formula
 from nnspec.graph import Operation
 from nnspec.graph.builder import dense, elementwise, indicate, inlined, row
-from nnspec.table import Column, Style
+from nnspec.plan import Call
+from nnspec.table import Column, NumberColumn, Style
 
 Matrix = tuple[tuple[float, ...], ...]
+Measure = tuple[str, ...]  # a number target's name, or a target's name and one of its classes
 PADDING = " "
 NEAR = 0.1  # of the training range
 USUAL_GAPS = 0.05  # of the training rows; fewer hardly show a network what a gap means
@@ -31,7 +34,7 @@ class Field:
 
     name: str
     kind: Literal["number", "category", "string"]  # a string is read through a window
-    categories: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # a number has them too, if its values are looked up
     fill: float = 0.0  # the training median, which stands for a missing number
     low: float = 0.0
     high: float = 0.0
@@ -39,6 +42,11 @@ class Field:
     gap_share: float = 0.0  # of the training rows
     commonest: str | None = None  # of the categories, against which a row is explained
     floor: float | None = None  # its encoder takes only numbers above this
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Gives the categories, unless the column holds numbers."""
+        return () if self.kind == "number" else self.categories
 
     @property
     def expects_gaps(self) -> bool:
@@ -54,6 +62,23 @@ class Field:
     def indexes(self, column: Column) -> Indexes:
         """Gives each row's index among the categories, or MISSING, or UNSEEN."""
         return column.lookup(self.categories, any_case=not self.style.exact_case)
+
+
+class NumberValues(Field):
+    """A number's values as the categories of a look-up, which are matched by value."""
+
+    def indexes(self, column: Column) -> Indexes:
+        values = NumberColumn(column.name, column.numbers(self.style), column.places)
+        return values.lookup(self.categories)
+
+
+def as_category_field(field: Field) -> Field:
+    """Returns the field that reads a column's code among its categories."""
+    if field.kind != "number":
+        return field
+    return NumberValues(
+        field.name, "category", field.categories, style=field.style, gap_share=field.gap_share
+    )
 
 
 class RawValues(Protocol):
@@ -154,6 +179,29 @@ class Lookup:
     def size(self) -> int:
         return len(self.neutral)
 
+    @cached_property
+    def table(self) -> Floats:
+        """Gives the units of each category, then of a missing one, and then of an unseen one."""
+        return np.array([*self.codes, self.neutral, self.neutral])
+
+
+@dataclass(frozen=True)
+class LearntLookup(Lookup):
+    """Codes that an encoder learnt from the targets. A missing value has a code of its own."""
+
+    missing: tuple[float, ...]
+    labels: tuple[str, ...]  # of the units
+    encoder: Call  # which training needs, to learn them again without some rows
+    measures: tuple[Measure, ...]  # that it is given
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.column}:{label}" for label in self.labels]
+
+    @cached_property
+    def table(self) -> Floats:
+        return np.array([*self.codes, self.missing, self.neutral])
+
 
 @dataclass(frozen=True)
 class Window:
@@ -190,7 +238,7 @@ class Window:
         return np.asarray(symbols[first + np.arange(self.width)[:, None]])
 
 
-Form = Affine | Gap | OneHot | Lookup | Window
+Form = Affine | Gap | OneHot | Lookup | LearntLookup | Window
 Piece = Affine | Gap | Indicators | Lookup
 
 
@@ -226,8 +274,8 @@ def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
     match first := pieces[0]:
         case Gap():
             return raw.gaps([piece.column for piece in pieces])
-        case Lookup(name, _, codes, neutral):
-            return row(f"{name}_units", [*codes, neutral, neutral], raw.codes([name]))
+        case Lookup(name):
+            return row(f"{name}_units", first.table, raw.codes([name]))
         case Indicators():
             code = raw.codes(list_keys(lambda piece: piece.key))
             places = np.concatenate([np.arange(piece.size) for piece in pieces])

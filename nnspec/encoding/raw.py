@@ -9,7 +9,15 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding.examples import Units
-from nnspec.encoding.forms import CodeKey, Field, Piece, Window, batch_key, build_batched_units
+from nnspec.encoding.forms import (
+    CodeKey,
+    Field,
+    Piece,
+    Window,
+    as_category_field,
+    batch_key,
+    build_batched_units,
+)
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, reduce, take
 from nnspec.graph.operations import Input
@@ -24,7 +32,9 @@ class RawColumns:
 
     def __init__(self, fields: Sequence[Field], windows: Sequence[Window]) -> None:
         self.number_fields = [field for field in fields if field.kind == "number"]
-        self.category_fields = [field for field in fields if field.kind == "category"]
+        self.category_fields = [
+            as_category_field(x) for x in fields if x.kind == "category" or x.categories
+        ]
         self.windows = windows
         keys: list[CodeKey] = [field.name for field in self.category_fields]
         keys += [(window.column, at) for window in windows for at in window.offsets]

@@ -6,11 +6,21 @@ from typing import Any, get_args
 
 from nnspec.encoding import decoders
 from nnspec.encoding.encoding import Encoding
-from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.forms import (
+    PADDING,
+    Affine,
+    Field,
+    Form,
+    Gap,
+    LearntLookup,
+    Lookup,
+    OneHot,
+    Window,
+)
 from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
 from nnspec.encoding.targets import Output, place_targets
 from nnspec.formula import Formula
-from nnspec.plan import Decision
+from nnspec.plan import Call, Decision
 from nnspec.support.serialise import Codec
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.meaning import Style
@@ -24,6 +34,7 @@ _CODEC = Codec(
         Encoding: "encoding",
         Field: "field",
         Output: "output",
+        Call: "call",
         Decision: "decision",
         Interval: "interval",
         Ramp: "ramp",
@@ -77,6 +88,11 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             return kinds.get(column) == "number"
         case OneHot(column):
             return kinds.get(column) == "category"
+        case LearntLookup(column, categories, codes, neutral, missing, labels, _, measures):
+            sizes = {len(neutral), len(missing), len(labels), *map(len, codes)}
+            is_table = len(codes) == len(categories) and len(sizes) == 1 and bool(neutral)
+            is_read = kinds.get(column) == "category" or (column in kinds and bool(categories))
+            return is_table and is_read and {len(measure) for measure in measures} <= {1, 2}
         case Lookup(column, categories, codes, neutral):
             is_table = len(codes) == len(categories) and all(len(c) == len(neutral) for c in codes)
             return kinds.get(column) == "category" and is_table and bool(neutral)

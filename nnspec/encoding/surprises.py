@@ -1,7 +1,7 @@
 """Counts of what a model meets in new rows and never met in training."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,6 +36,7 @@ class Surprises:
     examples: dict[str, list[str]] = field(default_factory=dict)
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
     picture: Field | None = None  # stands for all the pixels, which are counted as one column
+    expects_unseen: Container[str] = ()  # the columns in which a new category is nothing unusual
 
     def report(self, fault: Diagnostic) -> None:
         """Records a warning, unless it repeats an earlier one apart from its "where" clause."""
@@ -63,7 +64,8 @@ class Surprises:
                 self._count_gaps(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = known.indexes(column)
-                self._count_unseen_labels(known.name, column.take(indexes == UNSEEN).texts())
+                if known.name not in self.expects_unseen:
+                    self._count_unseen_labels(known.name, column.take(indexes == UNSEEN).texts())
                 self._count_gaps(known, indexes == MISSING, are_forecast)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())

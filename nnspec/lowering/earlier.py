@@ -65,7 +65,7 @@ class EarlierModel:
         styles |= {original(target.name): target.style for target in targets}
         numbers = {original(x.name) for x in fields + targets if x.kind == "number"}
         largest = {original(field.name): max(-field.low, field.high) for field in fields}
-        labels = {original(field.name): field.categories for field in fields}
+        labels = {original(field.name): field.labels for field in fields}
         labels |= {original(target.name): target.classes for target in targets}
         labels = {} if self.encoding.windows else labels | dict(self.labels)
 

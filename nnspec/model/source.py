@@ -160,6 +160,7 @@ class StyleReader:
         self._labels |= source.labels
         compared = source.lineage.compared_labels()  # a cross reports its own unseen values
         self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
+        self._expects_unseen = _find_crosses_expecting_unseen(encoding, source.lineage)
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""
@@ -182,6 +183,7 @@ class StyleReader:
         picture = table.picture or self._source.picture
         table = replace(table, columns=tuple(columns.values()), picture=picture)
         if surprises:
+            surprises.expects_unseen = self._expects_unseen
             surprises.count_unseen_in_formulas(table, self._compared)
         return table
 
@@ -221,3 +223,13 @@ def _strip_folder(key: str, value: Any) -> Any:
         return value
     path = PureWindowsPath(value)  # which takes either kind of slash
     return path.name if key in _FILE_ARGUMENTS or (path.root and path.name) else value
+
+
+def _find_crosses_expecting_unseen(encoding: Encoding, lineage: Lineage) -> set[str]:
+    """Finds the crosses whose new combinations need no warning.
+
+    Training on a learnt table meets such rows too, and parts that are inputs warn for themselves.
+    """
+    inputs = {field.name for field in encoding.fields}
+    crosses = {x.column: lineage.find_cross(x.column) for x in encoding.learnt}
+    return {name for name, x in crosses.items() if x and inputs.issuperset(x.sources)}

@@ -104,7 +104,7 @@ def _lower_median(values: Array) -> float:
 
 def binary_values(known: Field | None) -> tuple[Cell, Cell] | None:
     """Returns an input's off and on values, such as 0 and 1, or None if it is not binary."""
-    if known and len(known.categories) == 2:
+    if known and len(known.labels) == 2:
         return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
     if known and known.kind == "number" and known.high - known.low in (1, 2):
         is_flag = known.fill in (known.low, known.high, (known.low + known.high) / 2)

@@ -122,7 +122,7 @@ class LiveInputSpacePlot:
             {
                 "name": label(field.name),
                 "ends": limits,
-                "categories": list(map(label, field.categories)) or None,
+                "categories": list(map(label, field.labels)) or None,
                 "dates": field.kind == "number" and field.style.is_date,
             }
             for field, limits in zip(self.space.fields, self.space.limits, strict=True)
@@ -162,7 +162,7 @@ class LiveInputSpacePlot:
             return bool(limits[0] <= low <= high <= limits[1] and high - low > 0.5 * np.ptp(limits))
 
         def identify(picture: LiveInputSpacePlot) -> object:
-            axes = [(field.name, field.categories) for field in picture.space.fields]
+            axes = [(field.name, field.labels) for field in picture.space.fields]
             return axes, picture.target.name, picture.target.kind
 
         return (

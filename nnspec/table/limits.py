@@ -2,6 +2,8 @@
 
 MOST_COLUMNS = 20_000
 MOST_CATEGORIES = 10_000
+MOST_LEARNT_CATEGORIES = 150_000  # of a column whose encoders all learn from the targets
+MOST_LEARNT_CODES = 2_000_000  # its values, times the classes and targets
 MOST_UNITS = 200_000  # of all the inputs together
 MOST_CELLS = 2**31  # of a table that is unpacked from a sparse, compressed or encoded form
 MOST_PIXEL_CELLS = 10**9  # of a folder of pictures, each of which takes 5 bytes in training

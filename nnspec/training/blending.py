@@ -50,7 +50,7 @@ def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -
     held_out = {}
     for member, examples in zip(members, chosen, strict=True):
         forward = runner.bind(member.weights, job_examples=sum(map(len, chosen)))
-        blocks = forward.blocks(evaluator.columns, examples)
+        blocks = forward.blocks(evaluator.held_out_columns, examples)
         nets = np.hstack([outputs["net"].astype(dtype) for _, outputs in blocks])
         held_out[member.restart] = HeldOutNetInputs(examples, nets)
     return held_out

@@ -168,22 +168,22 @@ class WorkerStore(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._address, self._most = worker.address, worker.state.nthreads + 1
-        self._tasks: dict[str, CompiledTask] = {}
+        self._tasks: dict[str, PreparedPlan] = {}
         self._lock = Lock()
 
     def compiled_task(self, order: WorkOrder) -> CompiledTask:
         if self.version != __version__:  # this worker joined after the others were checked
             raise _make_version_mismatch_error(self._address, "nnspec", self.version, __version__)
         with self._lock:
-            compiled_task = self._tasks.pop(order.name, None) or self._compile_task(order)
-            self._tasks[order.name] = compiled_task
+            setup = self._tasks.pop(order.name, None) or self._prepare(order)
+            self._tasks[order.name] = setup
             if len(self._tasks) > self._most:
                 del self._tasks[next(iter(self._tasks))]
-            return compiled_task
+        return setup.for_restart(order.job.rows).compiled_task
 
-    def _compile_task(self, order: WorkOrder) -> CompiledTask:
+    def _prepare(self, order: WorkOrder) -> PreparedPlan:
         encoding = unpack_encoding(order.encoding[0], dict(order.encoding[1]))
-        return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
+        return prepare(self.workspace, order.plan, order.rows, encoding=encoding)
 
 
 def _train_loop_on_worker(

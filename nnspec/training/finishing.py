@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.compiler import Compiled
+from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.seen import NO_ROWS
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
@@ -15,7 +16,7 @@ from nnspec.model.scoring.forecasts import fit_interval_growth, naive_answers, r
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise_scores
-from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
+from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
 from nnspec.training.result import Ranking, Result
@@ -80,7 +81,7 @@ def build_result(
     if not (series and (evaluation.steps or reports_mase(model))):
         return result
     with until_halted(halt):
-        return _with_forecast_scores(result, model, evaluation, test_part, parts)
+        return _with_forecast_scores(result, model, ensemble, evaluation, test_part, parts)
     if not result.plan.forecast:
         return result
     # One step's scores must not pass for those of several.
@@ -129,14 +130,17 @@ def _score_baselines(
 
 
 def _with_forecast_scores(
-    result: Result, model: Model, evaluation: Evaluation, test_part: str, parts: Sequence[str]
+    result: Result,
+    model: Model,
+    ensemble: Ensemble,
+    evaluation: Evaluation,
+    test_part: str,
+    parts: Sequence[str],
 ) -> Result:
     """Returns the result with its forecasts' scores, any `mase`, and intervals for each step."""
     plan, scores, series = result.plan, dict(result.scores), evaluation.dataset.series
     if plan.forecast and series:
-        validated = np.unique(np.concatenate([network.rows.validation for network in result.runs]))
-        growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
-        model = replace(model, encoding=fit_interval_growth(model, growing))
+        model = _with_interval_growth(model, ensemble, series)
         evaluation = replace(evaluation, model=model)
     for part in parts:
         groups = [result.rows[part]]
@@ -148,6 +152,18 @@ def _with_forecast_scores(
         elif reports_mase(model) and not (part == "validation" and rotates(plan)):
             scores[part] = _with_mase(scores[part], evaluation.score(model.predictor, groups)[0])
     return replace(result, model=model, scores=scores)
+
+
+def _with_interval_growth(model: Model, ensemble: Ensemble, series: TimeSeriesTable) -> Model:
+    """Returns the model with each step's interval fitted on the validation rows."""
+    networks, judged = ensemble.restarts, model
+    if model.encoding.learnt:  # its tables may hold those rows' targets, so one member's serve
+        networks = (first_kept(networks),)
+        forms = ensemble.evaluator.for_lone_member(networks[0].restart).encoding.forms
+        judged = replace(model, encoding=replace(model.encoding, forms=forms))
+    validated = np.unique(np.concatenate([network.rows.validation for network in networks]))
+    grown = fit_interval_growth(judged, replace(series, rows=series.rows[validated[-MOST_ROWS:]]))
+    return replace(model, encoding=replace(model.encoding, targets=grown.targets))
 
 
 def _with_mase(scores: PartScores, scaled: PartScores) -> PartScores:

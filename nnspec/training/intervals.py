@@ -66,7 +66,7 @@ def _predict_with_each_member(
     values = join("values", [answer.value for answer in evaluator.graph.decoded])
     weights = np.array([member.weights for member in members])
     runner = Runner({"values": values}, evaluator.task.dtype)
-    return runner(evaluator.columns, rows, weights)["values"]
+    return runner(evaluator.held_out_columns, rows, weights)["values"]
 
 
 def _read_interval_width_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
@@ -81,4 +81,4 @@ def _read_interval_width_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[In
     if not len(units):
         return units, np.empty((0, len(rows)))
     runner = Runner({"units": gather_input_units(constant("unused", 0), inputs, units)})
-    return units, runner(evaluator.columns, rows)["units"]
+    return units, runner(evaluator.held_out_columns, rows)["units"]

@@ -35,8 +35,10 @@ class LiveRun:
         self.compiled, self.plan, self.restart = compiled, plan, restart
         self._scheduler = Scheduler(compiled, Workspace.of(compiled, watch=True))
         rows = compiled.fitted.rows
-        self.setup = self._scheduler.prepare(with_epoch_limits(plan, compiled.registry), rows.train)
+        limited = with_epoch_limits(plan, compiled.registry)
+        self._prepared = self._scheduler.prepare(limited, rows.train)
         self.rows = split_rows_for_restarts(compiled.dataset, plan, rows)[restart]
+        self.setup = self._prepared.for_restart(self.rows)
         self.parts = rows_by_part(self.rows, "test")
         # Whoever watches is still tuning, so test rows serve only where none are for validation.
         self.judged_part = parts_to_judge_by(self.parts.keys() & {"validation"} or self.parts)[0]
@@ -152,7 +154,7 @@ class LiveRun:
 
     def _as_trained_plan(self, weights: Floats) -> TrainedPlan:
         network = replace(self.network(), weights=weights, path=())
-        return as_trained_plan(self.plan, self.setup, [network], self._scheduler.halt)
+        return as_trained_plan(self.plan, self._prepared, [network], self._scheduler.halt)
 
     def _has_same_rows_as(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))

@@ -4,14 +4,14 @@ Their layers stand side by side on the union of their input forms, under one out
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field, Form, Gap, Lookup, OneHot, Window
-from nnspec.encoding.forms import columns_of
+from nnspec.encoding.forms import LearntLookup, columns_of
 from nnspec.encoding.stored import store
 from nnspec.engines import TrainedNetwork
 from nnspec.formula import Formula
@@ -147,7 +147,7 @@ class NetworkMerger:
         """Returns where the merged network has a form's units: an input range or a layer's name."""
         stand_in = _find_form_covering_units(form, self._fields, self.encoding.windows)
         units = self._units[_make_form_equality_key(stand_in)]
-        if isinstance(form, OneHot | Lookup) and stand_in != form:
+        if isinstance(form, OneHot | Lookup) and isinstance(stand_in, OneHot) and stand_in != form:
             number = candidate.evaluator.encoding.forms.index(form) + 1
             name = _merged_layer_name(candidate, f"code {number}")
             layer = Layer(name, (units,), (Head(form.size, "linear", _IDENTITY),))
@@ -200,9 +200,9 @@ def _merge_encodings(encodings: Sequence[Encoding]) -> Encoding:
     return replace(encodings[0], fields=tuple(fields.values()), forms=tuple(ordered))
 
 
-def _make_form_equality_key(form: Form) -> str:
+def _make_form_equality_key(form: Form) -> Hashable:
     """Returns a key that is equal for equal forms, whose formulas cannot be hashed."""
-    return json.dumps(store(form))
+    return form if isinstance(form, Lookup) else json.dumps(store(form))
 
 
 def _find_form_covering_units(
@@ -212,6 +212,11 @@ def _find_form_covering_units(
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)
     if isinstance(form, OneHot | Lookup) and form.categories != fields[form.column].categories:
+        if isinstance(form, LearntLookup):  # it stays a table, which each restart learns again
+            known = dict(zip(form.categories, form.codes, strict=True))
+            categories = fields[form.column].categories
+            codes = tuple(known.get(name, form.neutral) for name in categories)
+            return replace(form, categories=categories, codes=codes)
         return OneHot(form.column, fields[form.column].categories, missing_unit=True)
     return form
 
@@ -220,7 +225,7 @@ def _encode_categories(form: OneHot | Lookup, categories: Sequence[str]) -> Floa
     """Returns the form's units for each category, then for a missing and for an unseen one."""
     count = len(form.categories)
     if isinstance(form, Lookup):
-        table = np.array([*form.codes, form.neutral, form.neutral])
+        table = form.table
     else:
         table = np.where(np.eye(count + 2, form.size), form.on, form.off)
     places = {name: place for place, name in enumerate(form.categories)}

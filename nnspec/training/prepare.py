@@ -1,14 +1,16 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nnspec.arrays import FLOAT_TYPES, Indexes
+from nnspec.arrays import FLOAT_TYPES, Indexes, Partition
 from nnspec.compiler import Compiled
 from nnspec.dataset import Dataset, Material, fit_encoding, weigh_examples
-from nnspec.encoding import Encoding
+from nnspec.dataset.learnt_codes import CodeCache, CodeLearner, CrossFitter
+from nnspec.encoding import Encoding, Examples
 from nnspec.engines import CompiledTask
 from nnspec.lowering import InheritedNetwork, lower
 from nnspec.lowering.augmentation import prepare_augmentations
@@ -31,6 +33,7 @@ class Workspace:
     watch: bool = False
     inherited: InheritedNetwork | None = None  # from the model that training starts from
     kernels: dict[Plan, list[Any]] = field(default_factory=dict)  # that each plan's tasks share
+    codes: CodeCache = field(default_factory=CodeCache, init=False)  # of this dataset alone
 
     @staticmethod
     def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
@@ -46,6 +49,21 @@ class PreparedPlan(Evaluator):
     plan: Plan
     compiled_task: CompiledTask
     compile_seconds: float
+    compile_for: Callable[[Examples], CompiledTask]  # other examples, with the same kernels
+
+    def for_restart(self, rows: Partition) -> "PreparedPlan":
+        """Returns the plan with the examples that a network trains and stops on, given its rows.
+
+        They differ only in the units that encoders learn from the targets.
+        """
+        if not self.encoding.learnt:
+            return self
+        inputs = self.examples.encoded_inputs
+        numbers = inputs.numbers.copy()
+        learnt = self._fitter.for_training(rows.train, rows.validation)
+        numbers[:, self.encoding.learnt_places] = learnt.T
+        examples = replace(self.examples, encoded_inputs=replace(inputs, numbers=numbers))
+        return replace(self, examples=examples, compiled_task=self.compile_for(examples))
 
 
 def prepare(
@@ -61,15 +79,21 @@ def prepare(
     examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
     material = Material(table, encoding, examples, rows)
     examples = replace(examples, sample_weights=weigh_examples(plan, material, registry))
-    material, may_compile = replace(material, examples=examples), workspace.engine == "native"
-    augment = prepare_augmentations(plan, material, registry, may_compile)
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)
     unseeded = replace(plan, train=replace(plan.train, seed=0))
     if task.network.weight_count <= MOST_SHARING_WEIGHTS and len(workspace.kernels) < MOST_PLANS:
         workspace.kernels.setdefault(unseeded, [])
-    kernels = workspace.kernels.get(unseeded)
-    engine, watch = workspace.engine, workspace.watch
-    compiled_task = CompiledTask(task, examples, engine, augment, watch, threads, kernels)
-    seconds = time.perf_counter() - began
-    return PreparedPlan(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)
+    kernels, engine, watch = workspace.kernels.get(unseeded, []), workspace.engine, workspace.watch
+
+    def compile_for(examples: Examples) -> CompiledTask:
+        material = Material(table, encoding, examples, rows)
+        augment = prepare_augmentations(plan, material, registry, engine == "native")
+        return CompiledTask(task, examples, engine, augment, watch, threads, kernels)
+
+    compiled = compile_for(examples), time.perf_counter() - began, compile_for
+    learner = CodeLearner(plan, encoding, table, registry, workspace.folder, workspace.codes)
+    fitter = CrossFitter(learner, workspace.dataset)
+    return PreparedPlan(
+        task.network, encoding, task, examples, rows, plan, *compiled, cross_fitter=fitter
+    )

@@ -57,7 +57,8 @@ class Recording(TraceContext):
         workspace = Workspace.of(compiled, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
         first_rows = split_rows_for_restarts(compiled.dataset, plan, rows)[0]
-        self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
+        setup = prepare(workspace, plan, rows.train, encoding=encoding).for_restart(first_rows)
+        self._setup = setup
         super().__init__(setup, compiled.dataset.table)
         [self._job] = setup.compiled_task.make_jobs(plan.train.seed, [0], first_rows)
         self.notes = list(setup.compiled_task.notes)

@@ -36,6 +36,7 @@ def as_trained_plan(
 ) -> TrainedPlan:
     """Calibrates the networks, and returns them as a `TrainedPlan` whose shares are all 1."""
     engine, whole = setup.compiled_task.engine, np.ones(len(plan.targets))
+    setup = replace(setup, splits={network.restart: network.rows for network in networks})
     return calibrate_restarts(TrainedPlan(plan, setup, tuple(networks), engine, "", whole), halt)
 
 

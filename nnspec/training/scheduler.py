@@ -265,7 +265,7 @@ class Scheduler:
         self, name: str, setup: PreparedPlan, rows: Mapping[int, Partition]
     ) -> list[TrainedNetwork]:
         """Trains each restart on its rows, and returns the trained networks."""
-        task, size = setup.compiled_task, setup.compiled_task.group_size
+        size = setup.compiled_task.group_size
         most = min(RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE // max(1, setup.task.network.weight_count))
         step = size * max(1, most // size)
         alike = [tuple(restarts) for _, restarts in groupby(rows, rows.get)]
@@ -275,15 +275,18 @@ class Scheduler:
         thread = threading.local()  # holds each thread's last loop, whose memory its next takes
 
         @lru_cache(maxsize=2)  # loops start in order, so older batches are done with
-        def make_jobs(batch: tuple[int, ...]) -> list[Job]:
-            return task.make_jobs(setup.plan.train.seed, batch, rows[batch[0]])
+        def make_jobs(batch: tuple[int, ...]) -> tuple[PreparedPlan, list[Job]]:
+            parts = rows[batch[0]]
+            prepared = setup.for_restart(parts)
+            return prepared, prepared.compiled_task.make_jobs(setup.plan.train.seed, batch, parts)
 
         def train_loop(place: tuple[tuple[int, ...], int]) -> list[TrainedNetwork]:
             # The first starts even after a halt, so that there are some weights.
             if self.halt.is_set() and place is not loops[0]:
                 return []
             batch, index = place
-            loop = task.start(make_jobs(batch)[index], getattr(thread, "loop", None))
+            prepared, jobs = make_jobs(batch)
+            loop = prepared.compiled_task.start(jobs[index], getattr(thread, "loop", None))
             thread.loop = loop
             return self._run_epoch_loop_to_end(name, setup, loop)
 

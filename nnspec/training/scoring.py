@@ -8,6 +8,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes, Partition
+from nnspec.dataset.learnt_codes import CrossFitter
+from nnspec.dataset.partition import Division
 from nnspec.encoding import Encoded, Encoding, Examples, Units
 from nnspec.engines import Step, Task, TrainedNetwork
 from nnspec.engines.backpropagation import (
@@ -16,6 +18,7 @@ from nnspec.engines.backpropagation import (
     sum_loss_terms,
 )
 from nnspec.engines.numpy_engine import NumpyEngine
+from nnspec.graph.builder import join, take
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
 from nnspec.model import Scorer
@@ -48,6 +51,8 @@ class Evaluator:
     train_rows: Indexes  # to which the encoding was fitted
     # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
     table: Table | None = field(default=None, kw_only=True)
+    cross_fitter: CrossFitter | None = field(default=None, kw_only=True)
+    splits: Mapping[int, Partition] = field(default_factory=dict, kw_only=True)  # by restart
     _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict, init=False)
 
     @property
@@ -55,14 +60,59 @@ class Evaluator:
         """The graph operations that compute the network's input units from `columns`."""
         if self.table is None:
             return self.examples.encoded_inputs.units("inputs")
-        return self.encoding.units
+        units, places = self.encoding.units, self.encoding.learnt_places
+        if not len(places):
+            return units
+        order = np.arange(units.numbers.size)
+        order[places] = units.numbers.size + np.arange(len(places))
+        numbers = join("numbers", [units.numbers, Input("learnt", len(places))])
+        return replace(units, numbers=take(numbers, order))
 
     @cached_property
     def columns(self) -> Mapping[str, Columns]:
         """The values of the graph's inputs, by name, for every example."""
         if self.table is None:
             return self.examples.columns
-        return {**self.examples.columns, **self.encoding.raw.read(self.table, self.examples.starts)}
+        raw = self.encoding.raw.read(self.table, self.examples.starts)
+        learnt = {"learnt": self._fitter.encode([])} if self.encoding.learnt else {}
+        return {**self.examples.columns, **raw, **learnt}
+
+    @cached_property
+    def held_out_columns(self) -> Mapping[str, Columns]:
+        """`columns`, with each validation row encoded by the restart that held it out."""
+        turns = dict.fromkeys(self.splits.values())
+        return self._relearn_columns([(rows.train, rows.validation) for rows in turns])
+
+    def _restart_columns(self, restart: int) -> Mapping[str, Columns]:
+        """Returns `columns` as a model of this restart alone would encode them."""
+        if not (self.encoding.learnt and self.splits):
+            return self.columns
+        return self._relearn_columns([(self.splits[restart].train, np.arange(len(self.examples)))])
+
+    def _relearn_columns(self, divisions: Sequence[Division]) -> Mapping[str, Columns]:
+        """Returns `columns` with other learnt units. No other column is copied."""
+        if not (self.encoding.learnt and divisions):
+            return self.columns
+        learnt = self._fitter.encode(divisions)
+        if self.table is not None:
+            return {**self.columns, "learnt": learnt}
+        numbers = list(self.examples.columns["inputs.numbers"])
+        for place, values in zip(self.encoding.learnt_places, learnt, strict=True):
+            numbers[place] = values.astype(self.examples.dtype)
+        return {**self.columns, "inputs.numbers": numbers}
+
+    @cached_property
+    def _fitter(self) -> CrossFitter:
+        assert self.cross_fitter
+        return self.cross_fitter.for_encoding(self.encoding)
+
+    def for_lone_member(self, restart: int) -> "Evaluator":
+        """Returns an evaluator whose tables are learnt from one restart's training rows."""
+        rows = self.splits[restart].train if self.encoding.learnt else self.train_rows
+        if len(rows) == len(self.train_rows) or self._fitter.is_inherited:
+            return self
+        encoding, table = self._fitter.learner.relearn(rows), self._fitter.dataset.table
+        return replace(self.without_encoded_inputs(table), encoding=encoding)
 
     @cached_property
     def graph(self) -> ModelGraph:
@@ -73,16 +123,17 @@ class Evaluator:
         """Returns an evaluator that takes little memory, since it reads the table's raw columns."""
         nothing = Encoded.of(np.empty((len(self.examples), 0), self.task.dtype))
         targets = replace(self.examples, encoded_inputs=nothing)
-        network, encoding = self.network, self.encoding
-        return Evaluator(network, encoding, self.task, targets, self.train_rows, table=table)
+        kept = self.network, self.encoding, self.task, targets, self.train_rows
+        return Evaluator(*kept, table=table, cross_fitter=self.cross_fitter, splits=self.splits)
 
     def score(self, committee: Committee, parts: Mapping[str, Indexes]) -> ScoresByPart:
         """Scores the committee's joint answers on the rows of each part."""
         scorer = self._scorer(committee)
         chosen = {part: self.examples.of_rows(rows) for part, rows in parts.items()}
         forward = scorer.forward(committee, sum(map(len, chosen.values())))
+        columns = {x: self.held_out_columns if x == "validation" else self.columns for x in parts}
         return {
-            part: scorer(self._actual_values(examples), self.columns, [(forward, examples)])
+            part: scorer(self._actual_values(examples), columns[part], [(forward, examples)])
             for part, examples in chosen.items()
         }
 
@@ -92,7 +143,7 @@ class Evaluator:
         truth = self._actual_values(np.concatenate(chosen))
         bind = partial(scorer.runner.bind, job_examples=len(truth.examples))
         turns = [(bind(x.weights), examples) for x, examples in zip(members, chosen, strict=True)]
-        return scorer(truth, self.columns, turns)
+        return scorer(truth, self.held_out_columns, turns)
 
     def score_restarts(
         self, restarts: Sequence[TrainedNetwork], test_part: str | None, brief: bool
@@ -112,24 +163,28 @@ class Evaluator:
         }
         work = sum(len(alike[rows]) * sum(map(len, chosen[rows].values())) for rows in alike)
 
-        def score(weights: Floats, truth: Truth) -> PartScores:
+        def score(weights: Floats, truth: Truth, columns: Mapping[str, Columns]) -> PartScores:
             networks = len(weights) if weights.ndim > 1 else 1
             forward = scorer.runner.bind(weights, job_examples=work / networks)
-            return scorer(truth, self.columns, [(forward, truth.examples)])
+            return scorer(truth, columns, [(forward, truth.examples)])
 
-        def score_each(weights: Floats, examples: Indexes) -> list[PartScores]:
+        def score_each(
+            weights: Floats, examples: Indexes, columns: Mapping[str, Columns]
+        ) -> list[PartScores]:
             truth = self._actual_values(examples)
             if not brief:
-                return [score(row, truth) for row in weights]
+                return [score(row, truth, columns) for row in weights]
             most = CELLS_AT_ONCE // max(weights.shape[1], len(examples))
             size = max(1, min(NETWORKS_AT_ONCE, most))
             groups = np.split(weights, range(size, len(weights), size))
-            return [x for group in groups for x in unstack(score(group, truth), len(group))]
+            stacked = (unstack(score(group, truth, columns), len(group)) for group in groups)
+            return [scores for group in stacked for scores in group]
 
         scores: dict[TrainedNetwork, ScoresByPart] = {}
         for rows, networks in alike.items():
             weights = np.array([network.weights for network in networks])
-            by_part = {name: score_each(weights, part) for name, part in chosen[rows].items()}
+            columns = self._restart_columns(networks[0].restart)
+            by_part = {k: score_each(weights, part, columns) for k, part in chosen[rows].items()}
             scores |= zip(networks, unstack(by_part, len(networks)), strict=True)
         return scores
 

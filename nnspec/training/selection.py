@@ -70,6 +70,8 @@ def _score_and_select(
     if not members:
         return Ensemble(evaluator, restarts, None, rows, {})
 
+    if test_part and len(members) == 1:
+        evaluator = evaluator.for_lone_member(members[0].restart)
     accuracies = [selection_score("accuracy", 0.0, member) for member in members]
     committee = Committee.of([member.weights for member in members], plan.train.keep, accuracies)
     shares = [target.interval for target in plan.targets]
@@ -108,7 +110,8 @@ def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
             held_out = (examples.of_rows(network.rows.validation) for network in group)
             samples = [rows[:: math.ceil(len(rows) / CALIBRATING_ROWS)] for rows in held_out]
             members = [network.weights for network in group]
-            fitted += calibrate(evaluator.network, members, examples, samples, is_weighted, method)
+            given = examples, samples, is_weighted, method, evaluator.held_out_columns
+            fitted += calibrate(evaluator.network, members, *given)
         return dict(zip((network.restart for network in healthy), fitted, strict=True))
 
     weights = run_sampled_if_halted(halt, fit_weights, trained.evaluator, trained.restarts)

@@ -163,7 +163,7 @@ def _plot_partial_dependence(
         ticks = xy(seen, low + 0.015 * (high - low))
         marks.append(Dots(ticks, 6, "|", plots.INK, opacity=0.35))
         caption += " Ticks mark the rows."
-    elif len(field.categories) > len(places):
+    elif len(field.labels) > len(places):
         caption += f" These are the first {len(places)} of {len(field.categories):,} categories."
         field = replace(field, categories=field.categories[: len(places)])
     whose = f" of {label(target.name)}" if len(subject.targets) > 1 else ""

@@ -166,8 +166,9 @@ SPECS = {
     """,
     "winner": """
         predict b..d as winner
-        inputs a, count
-        encode { count: onehot }
+        let pair = cross(colour, count)
+        inputs a, count, pair, "int"
+        encode { count: onehot; pair: target_mean(1); "int": standard, target_mean }
         network { hidden 2 tanh }
     """,
     "lags": """

@@ -220,3 +220,13 @@ def test_a_dropped_file_says_why_a_column_is_left_out(desk, folder, write):
     desk.open(SPEC)("files", files={name: name}, withSpec=False)
     assert [each.columns for each in desk.player.session.run.plan.inputs] == [("size",)]
     assert re.search(r"# id .*\nignore id", desk.text)
+
+
+@pytest.mark.parametrize("encoders", ["target_mean", "standard, target_mean"])
+def test_a_column_of_target_means_is_drawn_and_trained(desk, encoders):
+    rows = "; ".join(f"{n % 5} {n % 7 / 3:.2f} {'ab'[n % 5 > 2]}" for n in range(30))
+    lines = SPEC.replace("moons(rows = 20)", f"table {{ dose x label; {rows} }}")
+    desk.open(f"{lines}encode {{ dose: {encoders} }}\n")
+    run = desk("play").run
+    assert run.setup.encoding.unit_names.count("dose:count") == 1
+    assert run.epoch > 0

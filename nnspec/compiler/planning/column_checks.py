@@ -3,7 +3,7 @@
 from functools import partial
 
 from nnspec.compiler.context import Context, locate_errors_at, need
-from nnspec.compiler.planning.encode import EncodeBlock, find_strings
+from nnspec.compiler.planning.encode import EncodeBlock, find_learnt, find_strings
 from nnspec.compiler.problem.posing import Problem
 from nnspec.compiler.problem.roles import ColumnRoles, note_targets_among_inputs
 from nnspec.dataset import Dataset, Lineage, check_column, check_inputs, check_mixture, time_columns
@@ -75,7 +75,7 @@ def check_values(
     table, kinds = dataset.table, kinds if windows else kinds | targets
     sound = {x.name for x in table.columns if x.name in table.pixels and type(x) is NumberColumn}
     key = tuple((name, kind) for name, kind in kinds.items() if name not in sound)
-    check = partial(_diagnose_columns, dataset, key)
+    check = partial(_diagnose_columns, dataset, key, find_learnt(context, inputs))
     findings, constants = context.memo.cached("values", check.args, check)
     context.report(*findings)
     if data.rows is None and len(constants) > 3:
@@ -95,14 +95,14 @@ def check_values(
 
 
 def _diagnose_columns(
-    dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]
+    dataset: Dataset, kinds: tuple[tuple[str, Kind], ...], learnt: frozenset[str]
 ) -> tuple[list[Diagnostic], dict[str, Diagnostic]]:
     """Returns what is wrong with the columns and, by name, the warning of each constant one."""
     findings, constants = list[Diagnostic](), dict[str, Diagnostic]()
     for name, kind in kinds:
         try:
             with locate_errors_at(dataset.table.span):
-                for finding in check_column(dataset, name, kind):
+                for finding in check_column(dataset, name, kind, name in learnt):
                     if finding.code != "constant-column":
                         findings.append(finding)
                     elif name not in dataset.table.pixels:

@@ -8,6 +8,7 @@ from nnspec.compiler.common.values import group_of
 from nnspec.compiler.context import Context, need, require_value
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.diagnostics import error
+from nnspec.encoding import LearningEncoder
 from nnspec.encoding.encoder import InputEncoder, TargetEncoder
 from nnspec.language.tree import Value
 from nnspec.plan import Call, Kind, PlannedInput
@@ -25,14 +26,18 @@ class EncoderLine:
         self.setting, self.line = setting, setting.encoding
         self.calls = calls = tuple(stated.call for stated in require_value(setting))
         self.plugins = [context.create("encoder", call) for call in calls]
-        self.kind: Kind = self.plugins[0].kind
+        # One that learns from the targets takes a number's values as they are.
+        self.ordinary = [x for x in self.plugins if not isinstance(x, LearningEncoder)]
+        leader = self.plugins.index(self.ordinary[0]) if self.ordinary else 0
+        self.kind: Kind = self.plugins[leader].kind
+        self.name = calls[leader].name
         traits = list(map(EncoderTraits.of, self.plugins))
         self.traits, stands_alone = traits[0], any(x.together or x.by_character for x in traits)
         for index, (call, plugin) in enumerate(zip(calls, self.plugins, strict=True)):
             span, name = self.line.encoders[index].span, f"`{call.name}`"
-            if plugin.kind != self.kind:
+            if plugin.kind != self.kind and not isinstance(plugin, LearningEncoder):
                 takes, first = GROUP_WORDS[plugin.kind], GROUP_WORDS[self.kind]
-                message = f"{name} takes {takes}, and `{calls[0].name}` {first}"
+                message = f"{name} takes {takes}, and `{self.name}` {first}"
                 raise error("wrong-kind", message, span)
             if call in calls[:index]:
                 raise error("repeated", f"{name} is on this line twice", span, "keep one of them")
@@ -42,7 +47,7 @@ class EncoderLine:
 
     @property
     def takes_inputs(self) -> bool:
-        return all(isinstance(plugin, InputEncoder) for plugin in self.plugins)
+        return all(isinstance(plugin, InputEncoder) for plugin in self.ordinary)
 
     @property
     def takes_targets(self) -> bool:
@@ -51,7 +56,7 @@ class EncoderLine:
     def check_kind(self, name: str, kind: Kind) -> None:
         """Refuses categories as numbers. Numbers can be taken as categories."""
         if self.kind == "number" and kind == "category":
-            message = f"`{self.calls[0].name}` takes numbers, but `{name}` holds categories"
+            message = f"`{self.name}` takes numbers, but `{name}` holds categories"
             advice = "use `onehot`, or `ordinal(order = [...])` for categories that have an order"
             raise error("wrong-kind", message, self.line.encoders[0].span, advice)
 
@@ -81,6 +86,11 @@ class EncodeBlock:
         """Returns the kind that an input is encoded as, given the kind of values that it holds."""
         line = self.named.get(name) or self.groups.get(held)
         return line.kind if line else held
+
+    def is_learnt(self, name: str, held: Kind) -> bool:
+        """Tells whether all of an input's encoders learn from the targets."""
+        line = self.named.get(name) or self.groups.get(held)
+        return bool(line and not line.ordinary)
 
 
 def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
@@ -158,6 +168,8 @@ def plan_inputs(
     defaults = {kind: context.call("encoder", name) for kind, name in default_names.items()}
     fields = context.earlier.encoding.fields if context.earlier else ()
     inherited_categories = {field.name for field in fields if field.kind == "category"}
+    learnt = context.earlier.encoding.learnt if context.earlier else ()
+    learners = {form.column: form.encoder for form in learnt if form.column in inherited_categories}
     inputs: dict[object, PlannedInput] = {}
     used: dict[EncoderLine, list[str]] = {}
     pixels = None if by_hand or context.begun else _plan_pixels(context, roles, encode)
@@ -172,7 +184,7 @@ def plan_inputs(
             continue
         if encoders is None:
             kind = "category" if name in inherited_categories else kind
-            inputs[name] = PlannedInput((name,), kind, (defaults[kind],))
+            inputs[name] = PlannedInput((name,), kind, (learners.get(name, defaults[kind]),))
             continue
         used.setdefault(encoders, []).append(name)
         key = encoders if encoders.traits.together else name
@@ -204,12 +216,19 @@ def _plan_pixels(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> P
 def _check_inputs(context: Context, encoders: EncoderLine, names: list[str]) -> EncoderLine:
     for index, plugin in enumerate(encoders.plugins):
         call, value = encoders.calls[index], encoders.line.encoders[index]
-        if not isinstance(plugin, InputEncoder):
+        if not isinstance(plugin, InputEncoder | LearningEncoder):
             message = f"`{call.name}` encodes only targets, and `{names[0]}` is an input"
             raise error("wrong-kind", message, value.span)
     for name in names:
         encoders.check_kind(name, need(context.columns)[name].kind)
     return encoders
+
+
+def find_learnt(context: Context, inputs: Sequence[PlannedInput]) -> frozenset[str]:
+    """Finds the input columns whose encoders all learn from the targets."""
+    calls = {call for source in inputs for call in source.encoders}
+    learners = {x for x in calls if isinstance(context.create("encoder", x), LearningEncoder)}
+    return frozenset(x.columns[0] for x in inputs if learners.issuperset(x.encoders))
 
 
 def find_strings(context: Context, inputs: Sequence[PlannedInput]) -> set[str]:

@@ -42,7 +42,7 @@ class RecipeFacts:
     rows: int = 100  # with a target, in the spec's `data`
     numbers: int = 1  # input columns, with a date's calendar as several
     category_columns: int = 0
-    categories: int = 0  # of all those columns together
+    categories: int = 0  # of all those columns together, or a learnt table's units
     outputs: int = 1  # units
     has_classes: bool = True  # some target is a class
     has_amounts: bool = False  # some target is a number
@@ -106,13 +106,19 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     near_zero = (name for name in plain if has_floor_near_zero(columns[name]))
     states_test = "split.test" in settings
     picture = _find_picture(columns, inputs, encode)
+    outputs = sum(map(len, classes)) + len(amounts)
+
+    def count_units(column: Column) -> int:
+        is_learnt = encode.is_learnt(column.name, column.kind)
+        return outputs + 1 if is_learnt else len(column.labels().present)
+
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers) + sum(_count_date_features(context, x) - 1 for x in dates),
         dates=tuple(date.name for date in dates),
         category_columns=len(labelled),
-        categories=sum(len(column.labels().present) for column in labelled),
-        outputs=sum(map(len, classes)) + len(amounts),
+        categories=sum(map(count_units, labelled)),
+        outputs=outputs,
         has_classes=bool(classes),
         has_amounts=bool(amounts),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),

@@ -297,8 +297,8 @@ class CellInputs:
         is_known, place = reduce(f"{name}_known", "max", hits), reduce(f"{name}_at", "argmax", hits)
         if len(known.codes) < known.unseen:
             place = row(f"{name}_place", known.codes, place)
-        given = place, is_known, known.unseen
-        return elementwise(f"{name}_code", lambda at, hit, no: np.where(hit == 1, at, no), *given)
+        found = place, is_known, known.unseen
+        return elementwise(f"{name}_code", lambda at, hit, no: np.where(hit == 1, at, no), *found)
 
     def _build_category_code(self, field: Field) -> Operation:
         name = field.name

@@ -94,6 +94,7 @@ def columns_needing_double(model: ModelParts) -> list[str]:
     scaled = {field.name: field for field in fields if field.kind == "number"}
     delicate = {name for x in forms if _scaling_needs_double(x, scaled) for name in x.columns}
     delicate |= {name for name, field in scaled.items() if field.style.is_date}
+    delicate |= {name for name, field in scaled.items() if field.categories}  # matched exactly
     return source.lineage.origins(name for name in scaled if name in delicate)
 
 

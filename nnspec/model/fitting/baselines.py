@@ -18,6 +18,7 @@ from nnspec.model.baselines import (
 from nnspec.model.fitting.linear import Regression
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.table import Table
+from nnspec.table.limits import MOST_CATEGORIES
 
 # The linear model learns from a sample of this many examples, or of fewer with many classes,
 MOST_EXAMPLES, MOST_CLASS_CELLS = 100_000, 1_000_000
@@ -71,7 +72,8 @@ def fit_baselines(
             linear += [regression.logistic(classes, count)] if is_needed else [nothing] * count
     links = {name: loss.link for name, loss in losses.items()}
     weights = np.column_stack(linear)
-    if is_picture and abs(weights).max() < np.finfo(np.float32).max:  # which halves them on disk
+    are_many = is_picture or plain.input_size > MOST_CATEGORIES
+    if are_many and abs(weights).max() < np.finfo(np.float32).max:  # which halves them on disk
         weights = weights.astype(np.float32).astype(np.float64)
     return Baselines(plain, np.concatenate(trivial), weights, links)
 

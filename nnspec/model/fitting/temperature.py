@@ -1,6 +1,6 @@
 """Temperature scaling (Guo et al. 2017) and Platt scaling, folded into the output layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines.runner import Runner
 from nnspec.formula.softmax import log_softmax
+from nnspec.graph.evaluation import Columns
 from nnspec.network.layers import Network
 from nnspec.network.scores import scaled, weighted_sum
 from nnspec.plan import Calibration
@@ -26,17 +27,19 @@ def calibrate(
     held_out: Sequence[Indexes],
     weighted: bool = False,
     method: Calibration = "temperature",
+    columns: Mapping[str, Columns] | None = None,
 ) -> list[Floats]:
     """Returns the members, with each softmax's net inputs divided by a fitted temperature.
 
     `platt` then adds a fitted offset for each class.
-    `held_out` has each member's validation examples, which may be `weighted`.
+    `held_out` has each member's validation examples, which may be `weighted`. Any `columns` take
+    the place of the examples' own.
     The members share each fit, so that it rests on all those examples.
     """
     inputs, every = examples.encoded_inputs.units("inputs"), np.concatenate(held_out)
     runner = Runner({"net": network.forward(inputs)[network.output.name].net})
-    pairs = zip(held_out, members, strict=True)
-    nets = np.vstack([runner(examples.columns, rows, weights)["net"].T for rows, weights in pairs])
+    pairs, columns = zip(held_out, members, strict=True), columns or examples.columns
+    nets = np.vstack([runner(columns, rows, weights)["net"].T for rows, weights in pairs])
     actual = examples.actual[every]
     weighting = examples.sample_weights if weighted else None
     row_weights = None if weighting is None else weighting[every]

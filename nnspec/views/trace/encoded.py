@@ -11,7 +11,17 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field, Output
 from nnspec.encoding.decoders import Bands, Codebook, Exponential, Hill, Linear, Threshold, Winner
-from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window, columns_of
+from nnspec.encoding.forms import (
+    PADDING,
+    Affine,
+    Form,
+    Gap,
+    LearntLookup,
+    Lookup,
+    OneHot,
+    Window,
+    columns_of,
+)
 from nnspec.formula.node import variable
 from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw_target, is_unscaled
 from nnspec.table.column import texts_of_lengths
@@ -44,6 +54,8 @@ def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
             return _write_if_else(write, 1, 0, f"{column} is missing")
         case OneHot(column, categories, off, on):
             return _write_if_else(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
+        case LearntLookup(column):
+            return verbatim(f"the {form.labels[unit]} of the value of {column}, in other rows")
         case Lookup(column, categories, codes, neutral):
             others = write.number(neutral[unit]) + verbatim(" otherwise")
             cases = _write_label_codes(write, column, categories, [x[unit] for x in codes])
