@@ -22,6 +22,10 @@ from nnspec.wording import as_string, spelt
 CHUNK_ROWS = 8192
 _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
 _OF_ONE_FORMAT = {"encoding", "transpose"}
+_CHANGES_TO_DATA = {
+    "replace": "rename them in the data itself",
+    "missing": "leave it empty in the data itself",
+}
 
 
 class Reader(Protocol):
@@ -226,9 +230,14 @@ def advise_as_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) 
 def spell_advised_options(
     diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
 ) -> Diagnostic:
-    """Returns the diagnostic with each advised reader option written out by `line`."""
+    """Returns the diagnostic with each advised reader option written out by `line`.
+
+    `stated` has all the reader's options. In place of any other, the advice is to change the data.
+    """
 
     def worded(option: ReaderOption) -> str:
+        if option.name not in stated:
+            return _CHANGES_TO_DATA.get(option.name, "correct the data itself")
         if isinstance(option.value, list):
             return line(option.name, [*(stated.get(option.name) or ()), *option.value])
         return line(option.name, option.value)

@@ -131,6 +131,8 @@ class Surprises:
         spelt = "{:g}".format if known.style.noun == "number" else known.style.spell
         extent = f"{spelt(known.low)} to {spelt(known.high)}"
         message = f"{values} far outside its training range, {extent}"
+        if known is self.picture:  # a pixel of 999 is no code for a gap
+            return message, "check the pictures' scale; such predictions are extrapolations"
         if (code := self.codes.get(name)) is None:
             units = "" if known.style.is_date else "check the column's units; "
             return message, f"{units}such predictions are extrapolations"

@@ -14,7 +14,6 @@ from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
 from nnspec.plan import Call, Data, Plan, PlannedLayer, Target
 from nnspec.table import Column, Picture, Style, Table
-from nnspec.table.pictures import check_same_shape
 from nnspec.table.spelling import as_amounts, as_flags, is_flag, respell_as_labels
 
 
@@ -58,7 +57,6 @@ class EarlierModel:
 
     def as_known(self, table: Table) -> Table:
         """Returns the table with headings, labels, flags and dates read as in the earlier model."""
-        check_same_shape(table.picture, self.picture, table.span)
         fields, targets = self.encoding.fields, self.encoding.targets
         original = Lineage(self.data.derived).original
         styles = {original(x.name): x.style for x in fields} | dict(self.styles)
@@ -78,7 +76,7 @@ class EarlierModel:
                 return column.stating(Style(zone=style.zone, first_year=style.first_year))
             return as_flags(column) if is_flag(style, largest.get(name, 1.0)) else column
 
-        table = table.headed_as(self.headings)
+        table = table.name_pixels_as(self.picture).headed_as(self.headings)
         if self.picture and not table.picture and self.picture.names <= set(table.names):
             table = replace(table, picture=self.picture)
         return table.changed(filter(None, [*styles, *labels]), respell)

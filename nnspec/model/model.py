@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -14,7 +15,9 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
-from nnspec.diagnostics import Diagnostic, error, warn_of
+from nnspec.dataset.declared_parts import choose_rows_to_score
+from nnspec.dataset.reading import spell_advised_options
+from nnspec.diagnostics import Diagnostic, ReaderOption, SpecError, error, warn_of
 from nnspec.encoding import Encoding, Surprises
 from nnspec.formula import Untraced
 from nnspec.lowering.weights import absent_weights
@@ -116,7 +119,8 @@ class Model(ModelParts):
 
     def importance(self, data: Any) -> dict[str, float]:
         """Returns how far the loss on labelled rows rises as each input is shuffled, most first."""
-        rises = permutation_importance(self, self._read_labelled(data).table)
+        with self._fit_advice_to_reader(data):
+            rises = permutation_importance(self, self._read_labelled(data).table)
         return {name: float(by_shuffle.mean()) for name, by_shuffle in rises.items()}
 
     def evaluate(self, data: Any, by: str | None = None) -> PartScores:
@@ -124,7 +128,8 @@ class Model(ModelParts):
 
         With `by`, `groups` has the same for each value of that column.
         """
-        return self.scores(self._read_labelled(data, by), by)
+        with self._fit_advice_to_reader(data):
+            return self.scores(self._read_labelled(data, by), by)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model to a safetensors file, which `nnspec.load` opens."""
@@ -201,6 +206,19 @@ class Model(ModelParts):
         warn_of(note for note in dataset.notes if note.code != "history-rows")
         return dataset
 
+    @contextmanager
+    def _fit_advice_to_reader(self, data: Any) -> Iterator[None]:
+        """Keeps an error in a file from advising an option that the file's reader lacks."""
+        reader = self._choose_reader(data)[0] if isinstance(data, str | PathLike) else None
+        try:
+            yield
+        except SpecError as fault:
+            if reader is None:
+                raise
+            stated, line = reader.arguments, lambda *option: str(ReaderOption(*option))
+            faults = (spell_advised_options(x, stated, line) for x in fault.diagnostics)
+            raise SpecError(*faults) from fault
+
     def history_notes(self) -> list[Diagnostic]:
         """Returns a note that the first rows get no prediction, if the model looks back."""
         data = self.prediction_data
@@ -221,16 +239,24 @@ class Model(ModelParts):
         columns = [*(field.name for field in self.encoding.fields), *filter(None, [weights, by])]
         targets = [name for target in self.encoding.targets for name in target.columns]
         surprises = Surprises(self.encoding)
+        table = self.spelling.read(self.source.laid_out(table), surprises)
         dataset = load_dataset(
-            self.spelling.read(self.source.laid_out(table), surprises),
+            table,
             columns=columns,
             targets=targets,
             data=keep_needed_columns(data, [*columns, *targets]),
             registry=Registry(),
             folder=Path(),
         )
+        notes += (note for note in dataset.notes if note.code != "declared-parts")
+        if table.parts is not None:
+            scored, said = choose_rows_to_score(table)
+            dataset, notes = dataset.only(scored), notes + said
+            if not len(dataset.table):
+                message = f"no held-out row has a value for {listing(targets, most=5)}"
+                raise error("no-rows", message, table.span)
         surprises.add(dataset.table)
-        notes += [*dataset.notes, *dataset.uncomputed.values(), *surprises.notes()]
+        notes += [*dataset.uncomputed.values(), *surprises.notes()]
         return replace(dataset, notes=tuple(notes))
 
     def scores(self, dataset: Dataset, by: str | None = None) -> PartScores:

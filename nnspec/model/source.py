@@ -18,7 +18,6 @@ from nnspec.registry import Registry
 from nnspec.table import Picture, Style, Table
 from nnspec.table.grid import mark_matching_rows
 from nnspec.table.options import GridOptions
-from nnspec.table.pictures import check_same_shape
 from nnspec.table.spelling import as_trained, labels_to_store, respell_as_labels, style_to_store
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
@@ -112,12 +111,7 @@ class Source:
 
     def laid_out(self, table: Table) -> Table:
         """Returns the table with training's column names, and without its subheader rows."""
-        check_same_shape(table.picture, self.picture, table.span)
-        if table.picture and self.picture and table.picture.columns != self.picture.columns:
-            names = dict(zip(table.picture.columns, self.picture.columns, strict=True))
-            columns = tuple(replace(x, name=names.get(x.name, x.name)) for x in table.columns)
-            table = replace(table, columns=columns, picture=self.picture)
-        table = table.headed_as(self.headings)
+        table = table.name_pixels_as(self.picture).headed_as(self.headings)
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
             if any(cell for _, cell in shared):

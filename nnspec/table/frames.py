@@ -18,13 +18,20 @@ from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, Tex
 from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import EXACT, exceeds_exact_range, spell
-from nnspec.table.pictures import check_picture_array, holds_pictures, make_pixel_columns
+from nnspec.table.pictures import (
+    check_picture_array,
+    holds_pictures,
+    make_pixel_columns,
+    peek_first_cell,
+)
+from nnspec.table.pillow import is_image
 from nnspec.table.stamps import is_date
 from nnspec.table.table import Table, check_column_names, loosely, numbered
 from nnspec.wording import tidy
 
 _SOURCE = "<data>"
 _IN_INDEX = "is in the frame's index"
+_HOLDS_ARRAYS = "has an array in each cell, which is read as text"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
 _NARROW = (np.float32, np.float16)
@@ -42,14 +49,17 @@ def table_from(
     """Makes a table of a frame, an array, a dictionary of columns or a list of rows.
 
     `names` are for an array's columns, which are otherwise `column1`, `column2`... A frame's named
-    or dated index gives auxiliary columns: all its levels, or those among `levels`. An array of
-    pictures, alone or in a dictionary, gives the pixels `x1`, `x2`...
+    or dated index gives auxiliary columns: all its levels, or those among `levels`. Pictures,
+    as arrays or as Pillow images, alone or in a column, give the pixels `x1`, `x2`...
     """
     if isinstance(data, Table):
         return data
-    if (pictures := _table_of_pictures(data, first_row)) is not None:
+    data = [data] if is_image(data) else wrap_single_row(data)
+    if holds_pictures(data):
+        data = {"": data}
+    labels, series = _names_and_series(data, names)
+    if (pictures := _table_of_pictures(labels, series, first_row)) is not None:
         return pictures
-    labels, series = _names_and_series(wrap_single_row(data), names)
     labels = [tidy(str(label)) for label in labels]
     index = _index_levels(data, labels, levels)
     labels, series = [*index, *labels], [*index.values(), *series]
@@ -62,15 +72,22 @@ def table_from(
         raise error("no-rows", "the data has no rows")
     places = Places.within(_SOURCE, range(first_row, first_row + len(arrays[0])))
     columns = map(_series_column, labels, series, arrays, repeat(places))
-    table = Table(tuple(columns), places, auxiliary=dict.fromkeys(index, _IN_INDEX))
+    auxiliary = {x: _HOLDS_ARRAYS for x, y in zip(labels, arrays, strict=True) if holds_vectors(y)}
+    table = Table(tuple(columns), places, auxiliary=auxiliary | dict.fromkeys(index, _IN_INDEX))
     if _is_arrow(data) and hasattr(data, "schema"):
         return with_saved_index(table, data.schema, len(table))
     return table
 
 
-def _table_of_pictures(data: Any, first_row: int) -> Table | None:
+def holds_vectors(values: Any) -> bool:
+    """Tells whether a column has a flat array of numbers in each cell."""
+    first = peek_first_cell(values)
+    return isinstance(first, np.ndarray) and first.ndim == 1 and first.dtype.kind in "uif"
+
+
+def _table_of_pictures(labels: list[Any], series: list[Any], first_row: int) -> Table | None:
     """Makes a table of an array of pictures and any columns beside it, if the data has one."""
-    named = data if isinstance(data, Mapping) else {"": data}
+    named = dict(zip(labels, series, strict=True))
     names = [name for name, values in named.items() if holds_pictures(values)]
     if not names:
         return None
@@ -79,14 +96,15 @@ def _table_of_pictures(data: Any, first_row: int) -> Table | None:
         raise error("not-a-table", "the data has more than one array of pictures", span)
     pictures = check_picture_array(named[names[0]], span)
     places = Places.within(_SOURCE, range(first_row, first_row + len(pictures)))
-    beside = table_from(others, first_row=first_row).columns if others else ()
+    rest = table_from(others, first_row=first_row) if others else Table((), places)
+    beside = rest.columns
     if beside and len(beside[0]) != len(pictures):
         message = f"there are {len(pictures):,} pictures, and {len(beside[0]):,} rows beside them"
         raise error("not-a-table", message, span)
     pixels, picture = make_pixel_columns(pictures, places)
     if shared := [column.name for column in beside if column.name in picture.names]:
         raise error("repeated-column", f"a pixel is named `{shared[0]}` too", span, "rename it")
-    return Table((*pixels, *beside), places, picture=picture)
+    return Table((*pixels, *beside), places, auxiliary=rest.auxiliary, picture=picture)
 
 
 def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0) -> Table:

@@ -1,6 +1,7 @@
 """Pictures as the rows of a table, with a column for each pixel's channel."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from nnspec.arrays import Array
 from nnspec.diagnostics import Span, error
 from nnspec.table.column import NumberColumn, Places
 from nnspec.table.limits import MOST_UNITS
+from nnspec.table.pillow import extract_pixels, has_colour, is_image
 from nnspec.wording import describe_shape
 
 _MOST_COLOURS = 4
@@ -38,17 +40,43 @@ def check_picture_size(shape: tuple[int, ...], span: Span, advice: str | None = 
 
 
 def holds_pictures(values: Any) -> bool:
-    """Tells whether this is an array of three or four dimensions, or a list that stacks to one."""
-    is_list = isinstance(values, list | tuple) and len(values) > 0
-    return (
-        getattr(values[0], "ndim", 0) in (2, 3) if is_list else getattr(values, "ndim", 0) in (3, 4)
-    )
+    """Tells whether this is an array of three or four dimensions, or a picture in each cell."""
+    first = peek_first_cell(values)
+    is_picture = is_image(first) or getattr(first, "ndim", 0) in (2, 3)
+    return is_picture or getattr(values, "ndim", 0) in (3, 4)
+
+
+def peek_first_cell(values: Any) -> Any:
+    """Returns the first object in a list, or in a column of objects. Other data gives None."""
+    dtype = getattr(values, "dtype", None)
+    are_objects = isinstance(dtype, np.dtype) and dtype.kind == "O" and values.ndim == 1
+    return next(iter(values), None) if are_objects or isinstance(values, list | tuple) else None
+
+
+def convert_images(
+    cells: Iterable[Any], size: tuple[int, int] | None = None, is_grey: bool | None = None
+) -> list[Any]:
+    """Returns the cells with each Pillow image as an array: grey, by default, if they all are."""
+    cells = list(cells)
+    if is_grey is None:
+        is_grey = not any(map(has_colour, filter(is_image, cells)))
+    try:
+        return [extract_pixels(x, size, is_grey) if is_image(x) else x for x in cells]
+    except (OSError, ValueError) as fault:  # Pillow reads a file only when its pixels are needed
+        message = "a Pillow image cannot be read: its file is damaged, or was closed"
+        raise error("damaged-picture", message) from fault
 
 
 def check_picture_array(values: Any, span: Span) -> Array:
     """Returns pictures from Python as one array of numbers, or says why they cannot be."""
-    if isinstance(values, list | tuple) and len({np.shape(picture) for picture in values}) > 1:
-        raise error("picture-size", "the pictures have several shapes", span, "resize them")
+    if peek_first_cell(values) is not None:
+        values = convert_images(values)
+        shapes = [np.shape(picture) for picture in values]
+        if () in shapes:
+            message = f"row {shapes.index(()) + 1:,} holds no picture"
+            raise error("not-a-table", message, span, "leave the row out")
+        if len(set(shapes)) > 1:
+            raise error("picture-size", "the pictures have several shapes", span, "resize them")
     pictures = np.asarray(values)
     if np.ma.is_masked(values):
         pictures = values.astype(np.float64).filled(np.nan)

@@ -24,7 +24,7 @@ from nnspec.table.column import (
 )
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.pictures import Picture
+from nnspec.table.pictures import Picture, check_same_shape
 from nnspec.wording import counted, listed, tidy
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -47,6 +47,8 @@ class Table:
     headings: Mapping[str, str] = field(default_factory=dict)  # that `columns` took the place of
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that find a column
     picture: Picture | None = None  # where each row holds one
+    # Why a column that the reader often gives is not here, as advice for whoever asks for it.
+    withheld: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places.lines)
@@ -99,7 +101,7 @@ class Table:
             advice = f"the nearest is `{near}`" if near else f"it has {listed(self.names, 8)}"
             noun = "column" if len(lacking) == 1 else "columns"
             message = f"the data has no {noun} {listed(lacking)}"
-            raise error("missing-column", message, self.span, advice)
+            raise error("missing-column", message, self.span, self.withheld.get(lacking[0], advice))
 
     def select(self, names: Sequence[str]) -> Table:
         """Keeps the named columns, and spells their names as given."""
@@ -127,6 +129,15 @@ class Table:
         check_column_names([column.name for column in columns], self.span)
         headings = {renamed[name]: heading for name, heading in self.headings.items()}
         return replace(self, columns=columns, headings=headings)
+
+    def name_pixels_as(self, trained: Picture | None) -> Table:
+        """Returns the table with training's names for its pixels, whose shape must be the same."""
+        check_same_shape(self.picture, trained, self.span)
+        if not (self.picture and trained) or self.picture.columns == trained.columns:
+            return self
+        names = dict(zip(self.picture.columns, trained.columns, strict=True))
+        columns = tuple(replace(x, name=names.get(x.name, x.name)) for x in self.columns)
+        return replace(self, columns=columns, picture=trained)
 
     def take(self, rows: Rows) -> Table:
         places = self.places.take(rows)

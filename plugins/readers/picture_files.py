@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from nnspec.arrays import Array
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.table.limits import MOST_FILE_PIXELS
+from nnspec.table.pillow import extract_pixels, has_colour, is_deep
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,7 +26,6 @@ UNREADABLE_SUFFIXES = (
 )
 # Pillow has other formats, among them EPS, for which it would run a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-_WHITE, _DEEP_WHITE = 255, 65_535
 _DRAFT_MARGIN = 4  # a JPEG is decoded at no less than this many times the size that is wanted
 
 
@@ -53,9 +51,7 @@ def read_header(path: Path) -> Header:
     with _open_picture(path) as image:
         if image.width * image.height > MOST_FILE_PIXELS:
             raise _make_size_error(path, f"{image.height:,} × {image.width:,} pixels")
-        is_deep = _is_deep(image)
-        has_colour = not is_deep and image.mode not in ("1", "L", "LA")
-        header = Header(image.height, image.width, has_colour, is_deep)
+        header = Header(image.height, image.width, has_colour(image), is_deep(image))
         image.verify()
         return header
 
@@ -65,44 +61,24 @@ def read_pixels(path: Path, size: tuple[int, int] | None, is_grey: bool) -> Arra
 
     A grey picture has one channel. The values are bytes, or floats if the file has more bits.
     """
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     with _open_picture(path) as image:
         least = _DRAFT_MARGIN * max(size or image.size)
         if draft := image.draft(None, (least, least)):
             # The last row and column of a draft may stand for less than the others.
             image = image.resize(image.size, Image.Resampling.BICUBIC, draft[1])
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _scale_deep_picture(image) if _is_deep(image) else _lay_on_white(image, is_grey)
-        if size:
-            image = image.resize(size[::-1], Image.Resampling.BICUBIC)
-        return np.atleast_3d(np.asarray(image))
+        return extract_pixels(image, size, is_grey)
 
 
-def _is_deep(image: Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _scale_deep_picture(image: Image) -> Image:
-    """Puts 16-bit values on the scale of bytes, and keeps their fractions."""
-    from PIL import Image
-
-    values = np.array(image, np.float32)
-    if image.mode != "F":
-        values[values == image.info.get("transparency", np.nan)] = _DEEP_WHITE
-        values /= _DEEP_WHITE // _WHITE
-    return Image.fromarray(values)
-
-
-def _lay_on_white(image: Image, is_grey: bool) -> Image:
-    from PIL import Image
-
-    if image.has_transparency_data:
-        page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(page, image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    return image.convert("L") if is_grey else image
+def is_unreadable(path: Path) -> bool:
+    """Tells whether a picture's file is damaged, or is otherwise refused."""
+    try:
+        read_header(path)
+        read_pixels(path, (1, 1), is_grey=True)
+    except SpecError:
+        return True
+    return False
 
 
 @contextmanager

@@ -255,3 +255,87 @@ def test_a_test_folder_follows_the_size_and_colour_of_training(save_classes, com
 def test_listing_the_readers_does_not_import_pillow():
     code = "import sys, nnspec.registry as r; list(r.Registry()); sys.exit('PIL' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def parts_of(compiled):
+    rows = compiled.fitted.rows
+    return len(rows.train), len(rows.validation), len(rows.test)
+
+
+def codes_of(compiled):
+    return [diagnostic.code for diagnostic in compiled.diagnostics]
+
+
+@pytest.mark.parametrize(
+    ("folders", "parts"),
+    [
+        (["seg_train/seg_train", "seg_test/seg_test"], (8, 0, 8)),
+        (["train/a/b", "test", "val/val"], (8, 8, 8)),
+        (["train", "eval"], (8, 0, 8)),
+        (["train", "eval", "test"], (8, 8, 8)),
+        (["train", "val", "hold-out"], (8, 8, 8)),
+    ],
+)
+def test_folders_of_parts_are_no_classes(save_classes, compile_text, folders, parts):
+    for folder in folders:
+        save_classes(f"d/{folder}")
+    compiled = compile_text('data "d"' + SPEC).compiled
+    assert compiled.plan.targets[0].classes == ("cat", "dog") and parts_of(compiled) == parts
+    assert codes_of(compiled) == ["declared-parts"]
+
+
+def test_folders_that_hold_the_same_folders_may_be_parts(save_classes, tmp_path):
+    for folder in ("d/train", "d/unseen", "e/first", "e/second"):
+        save_classes(folder)
+    assert "may be parts and not classes" in refusal(read, tmp_path / "d").message
+    assert [note.severity for note in read(tmp_path / "e").notes] == ["warning"]
+
+
+def test_a_held_out_folder_that_is_no_class_gives_no_label(save_classes, tmp_path):
+    save_classes("d/train", classes=("cat/images", "dog/images"))
+    save_classes("d", classes=("val/images", "test/images"))
+    table = read(tmp_path / "d")
+    assert table["label"].labels().present == ("cat", "dog") and len(table) == 8
+    assert any("`val/images` is not named for a class" in note.message for note in table.notes)
+
+
+@pytest.mark.parametrize("part", ["val", "test"])
+def test_a_class_that_is_only_held_out_is_named(save_classes, compile_text, part):
+    save_classes("d/train"), save_classes(f"d/{part}", classes=("cat", "fox"))
+    warning = compile_text('data "d"' + SPEC).compiled.diagnostics[-1]
+    assert warning.code == "untrained-class" and "`fox`" in warning.message
+
+
+@pytest.mark.parametrize(("test", "parts"), [("25%", (12, 0, 4)), ('"more"', (16, 0, 8))])
+def test_a_stated_part_pools_the_folders_and_says_so(save_classes, compile_text, test, parts):
+    save_classes("d/train"), save_classes("d/test"), save_classes("more")
+    compiled = compile_text(f'data "d"{SPEC}split {{ test {test} }}').compiled
+    assert parts_of(compiled) == parts and codes_of(compiled) == ["replaced-part"]
+
+
+def test_advice_names_no_option_that_the_reader_lacks(save_classes, compile_text):
+    save_classes("d", classes=("cat", "cat.", "dog"))
+    [warning] = compile_text('data "d"' + SPEC).compiled.diagnostics
+    assert warning.help == "if they are one, rename them in the data itself"
+
+
+def test_pictures_that_are_all_the_same_get_a_warning(save, compile_text):
+    for name in ("a/1", "a/2", "b/1", "b/2"):
+        save(f"d/{name}.png")
+    assert "constant-column" in codes_of(compile_text('data "d"' + SPEC).compiled)
+    save("d/b/2.png", GREY[::-1])
+    assert "constant-column" not in codes_of(compile_text('data "d"' + SPEC).compiled)
+
+
+def test_several_damaged_pictures_are_named_and_the_rest_counted(save, write, tmp_path):
+    content = save("a/good.jpg", format="JPEG").read_bytes()
+    write("a/cut.jpg", content[:-20])  # which only decoding shows
+    for number in range(7):
+        write(f"b/{number}.png", b"no picture")
+    message = refusal(read, tmp_path).message
+    assert "`a/cut.jpg`, `b/1.png`" in message and "and 2 more cannot be read" in message
+
+
+def test_an_absurd_size_is_refused_before_the_folder_is_read(compile_text):
+    text = 'data images("nowhere", size = [1000000000, 1000000000])' + SPEC
+    assert refusal(compile_text, text).code == "wrong-argument"

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import runpy
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -134,3 +136,85 @@ def test_an_estimator_takes_pictures():
     assert estimator.model_.source.picture.shape == (3, 4, 1)
     expected = estimator.model_.predict(PICTURES)["y=dog"]
     assert np.allclose(estimator.predict_proba(PICTURES)[:, 1], expected)
+
+
+def images_in_every_mode():
+    grey = Image.fromarray(PICTURES[7])
+    colour = Image.fromarray(PICTURES[5:8].transpose(1, 2, 0))
+    clear, turned = colour.copy(), grey.rotate(90, expand=True)
+    clear.putalpha(grey)
+    turned.getexif()[0x0112] = 6
+    turned.info["exif"] = turned.getexif().tobytes()
+    deep = Image.fromarray(PICTURES[7].astype(np.uint16) * 300)
+    return [grey, colour, colour.quantize(5), grey.convert("1"), deep, clear, turned]
+
+
+@pytest.mark.parametrize("grey", ["true", "false"])
+def test_pillow_images_are_read_as_their_files_are(run_text, tmp_path, grey):
+    save_all(tmp_path / "pets", PICTURES)
+    text = f'data images("pets", grey = {grey})\npredict label\n{NETWORK}'
+    model, images = run_text(text, engine="numpy").model, images_in_every_mode()
+    (tmp_path / "new").mkdir()
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"new/{number}.png", exif=image.getexif())
+    expected = model.predict(tmp_path / "new")["label=dog"]
+    model.export(tmp_path / "pets.py")
+    exported = runpy.run_path(tmp_path / "pets.py")["predict"]
+    assert np.allclose([exported(image)["label=dog"] for image in images], expected, atol=1e-6)
+    assert np.allclose(model.predict(images)["label=dog"], expected, atol=1e-6)
+    for one in (images[2], {"image": images[2]}):
+        assert np.allclose(model.predict(one)["label=dog"], expected[2], atol=1e-6)
+
+
+def test_a_frame_may_have_a_picture_in_each_cell(model, run_text):
+    expected = model.predict(PICTURES)["label=dog"]
+    for cells in (PICTURES, PICTURES.reshape(12, -1), map(Image.fromarray, PICTURES)):
+        frame = pd.DataFrame({"image": pd.Series(list(cells), dtype=object), "label": LABELS})
+        for data in (frame, frame["image"]):
+            assert np.allclose(model.predict(data)["label=dog"], expected, atol=1e-6)
+    trained = run_text(f"predict label\n{NETWORK}", data=frame, engine="numpy").model
+    assert trained.source.picture.shape == (3, 4, 1)
+    frame.loc[3, "image"] = None
+    with pytest.raises(nnspec.SpecError, match="row 4 holds no picture"):
+        model.predict(frame)
+
+
+def test_a_column_of_flat_arrays_is_no_input(compile_text):
+    frame = pd.DataFrame({"v": list(PICTURES[:, 1]), "age": PICTURES[:, 2, 0], "label": LABELS})
+    compiled = compile_text(f"predict label\n{NETWORK}", data=frame).compiled
+    assert [x.name for x in compiled.fitted.encoding.fields] == ["age"]
+    assert "`v` has an array in each cell" in compiled.diagnostics[0].message
+
+
+def test_evaluate_scores_only_the_held_out_folder(model, cli, cli_json, tmp_path):
+    save_all(tmp_path / "root/train", PICTURES)
+    save_all(tmp_path / "root/test", PICTURES[4:9], FILES[4:9])
+    assert cli_json("evaluate", "m", "root") == cli_json("evaluate", "m", "root/test")
+    assert "only its test part is scored: 5 of 17 rows" in cli("evaluate", "m", "root").stderr
+
+
+def test_a_folder_that_cannot_be_scored_is_told_what_to_change(model, cli, write, tmp_path):
+    save_all(tmp_path / "flat", PICTURES, ["1.png", "2.png"])
+    write("flat.nn", 'data "flat"\npredict label')
+    for command in (("evaluate", "m", "flat"), ("check", "flat.nn")):
+        assert "label is the name of its folder" in cli(*command, status=None).stderr
+    save_all(tmp_path / "plural", PICTURES, ["cat/1.png", "dogs/1.png"])
+    assert "rename them" in cli("evaluate", "m", "plural", status=None).stderr
+    with pytest.raises(nnspec.SpecError, match="rename them"):
+        model.evaluate(tmp_path / "plural")
+
+
+def test_a_pixel_out_of_range_is_no_code_for_a_gap(model):
+    with pytest.warns(nnspec.SpecWarning, match="check the pictures' scale"):
+        model.predict(np.full((1, 3, 4), 9999.0))
+
+
+def test_a_folder_may_go_on_from_a_table_with_a_shape(run_text, compile_text, tmp_path):
+    columns = {f"x{at}": cells for at, cells in enumerate(PICTURES.reshape(12, -1).T)}
+    text = "predict label\nnetwork { shape [3, 4]; layer conv(1, 2) }\nstop when epoch >= 1"
+    first = run_text(text, data={**columns, "label": LABELS}, engine="numpy").model
+    save_all(tmp_path / "pets", PICTURES)
+    text = 'data "pets"\npredict label\nstop when epoch >= 0'
+    result = run_text(text, from_model=first, engine="numpy")
+    answers = result.model.predict(tmp_path / "pets")["label=dog"]
+    assert np.allclose(answers, first.predict(PICTURES)["label=dog"], atol=1e-6)

@@ -136,6 +136,7 @@ class Columns:
         near = nearest(value.text, names)
         fix = None if near is None else as_column(escaped(near))
         advice = f"the nearest is `{fix}`" if fix else f"it has {listing(names, most=12)}"
+        advice = self.raw.withheld.get(value.text, advice)
         message = f"the data has no column `{brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
 

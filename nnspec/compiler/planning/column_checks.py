@@ -1,6 +1,9 @@
 """Checks of the chosen columns: inputs that would mislead, and cells of the wrong kind."""
 
+from collections.abc import Iterator
 from functools import partial
+
+import numpy as np
 
 from nnspec.compiler.context import Context, locate_errors_at, need
 from nnspec.compiler.planning.encode import EncodeBlock, find_learnt, find_strings
@@ -9,10 +12,11 @@ from nnspec.compiler.problem.roles import ColumnRoles, note_targets_among_inputs
 from nnspec.dataset import Dataset, Lineage, check_column, check_inputs, check_mixture, time_columns
 from nnspec.dataset.checks import note_date_assumptions
 from nnspec.dataset.coded_columns import coded_columns, report_missing_codes
+from nnspec.dataset.dataset import Origin
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Kind, PlannedInput, Split
-from nnspec.table import NumberColumn
-from nnspec.wording import as_column, listing
+from nnspec.table import Column, NumberColumn
+from nnspec.wording import as_column, listed, listing
 
 
 def check_implicit_inputs(
@@ -83,6 +87,10 @@ def check_values(
         context.warn("constant-column", message, dataset.table.span)
     elif data.rows is None:
         context.report(*constants.values())
+    if sound and data.rows is None and all(_is_constant(table[name]) for name in sound):
+        context.warn("constant-column", "all the pictures are the same", table.span)
+    for name in (x for x, kind in targets.items() if kind == "category" and not windows):
+        context.report(*_warn_of_untrained_classes(dataset, problem.split or Split(), name))
     asked = encode.asked
     for name in (name for name, _ in key if name not in asked):
         context.report(*check_mixture(dataset.table[name]))
@@ -92,6 +100,25 @@ def check_values(
     names = tuple(name for name in dataset.table.names if name in read)
     notes = (note for name in names for note in note_date_assumptions(dataset.table[name]))
     context.report(*context.memo.cached("dates", (dataset, names), lambda: list(notes)))
+
+
+def _is_constant(column: Column) -> bool:
+    low, high = column.extremes
+    return not low < high
+
+
+def _warn_of_untrained_classes(dataset: Dataset, split: Split, name: str) -> Iterator[Diagnostic]:
+    """Warns of classes that only a declared validation or test part has."""
+    parts = {Origin.DECLARED_VALIDATION: split.validation, Origin.DECLARED_TEST: split.test}
+    if not (held := [origin for origin, part in parts.items() if part and part.declared]):
+        return
+    column, rows = dataset.table[name], dataset.main_rows
+    trained = column.take(rows[~np.isin(dataset.origins[rows], held)]).labels().present
+    if untrained := [x for x in column.take(rows).labels().present if x not in trained]:
+        message = f"`{name}` is {listed(untrained)} only in held-out rows, so it cannot be learnt"
+        advice = "add such rows to the training part, correct the name, or leave them out"
+        span = column.span(int((column.lookup(untrained) >= 0).argmax()))
+        yield Diagnostic("untrained-class", message, span, advice, "warning")
 
 
 def _diagnose_columns(

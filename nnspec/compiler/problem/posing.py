@@ -11,6 +11,7 @@ from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import SplitNeeds, choose_repeats_rule, deals_rows, settle_split
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, list_scores
 from nnspec.dataset import Dataset, Lineage, load_dataset
+from nnspec.dataset.declared_parts import note_replaced_parts
 from nnspec.dataset.seen import PriorRowUse
 from nnspec.plan import Data, Plan, Split, Target, Train
 from nnspec.wording import as_column
@@ -118,7 +119,10 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
         exposure = context.memo.cached("exposure", look_up.args, look_up)
         exposed = partial(replace, dataset, exposure=exposure)
         dataset = context.memo.cached("exposed", (dataset, exposure), exposed)
-    context.report(*dataset.notes)
+    # A reader's note that the data decides the parts is untrue once the split replaces one.
+    replaced = list(note_replaced_parts(columns.raw, split)) if not context.failures else []
+    context.report(*(x for x in dataset.notes if not (replaced and x.code == "declared-parts")))
+    context.report(*replaced)
     advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
     for name, fault in dataset.uncomputed.items():
         context.report(replace(fault, severity="error", help=advice, used_at=columns.places[name]))

@@ -12,15 +12,14 @@ from nnspec.compiler.problem.data import choose_reader
 from nnspec.compiler.problem.time import read_start_time
 from nnspec.compiler.settings.split import SplitMethod, StatedPart
 from nnspec.dataset import Dataset, Lineage, are_duplicates_expected, have_conflicting_targets
+from nnspec.dataset.declared_parts import HELD_OUT_PARTS
 from nnspec.diagnostics import error
 from nnspec.plan import Data, Part, Repeats, Split
 from nnspec.table import Column
-from nnspec.table.table import TEST, VALIDATION
 from nnspec.wording import counted
 
 FEW_ROWS = 50  # a smaller table has no test rows to spare
 DEFAULT_SHARE = 0.15
-_DECLARED = {"validation": VALIDATION, "test": TEST}
 _KEPT = {
     "together": "and equal rows stay on one side of every split",
     "together_in_test": "which may flatter validation scores; tests and folds keep them together",
@@ -132,7 +131,7 @@ def deals_rows(split: Split) -> bool:
 def declared_share(context: Context, name: str) -> float:
     """Returns the share of its rows that the data itself marks as `validation` or as `test`."""
     parts = context.columns.table.parts if context.columns else None
-    return 0.0 if parts is None else float(np.mean(parts == _DECLARED[name]))
+    return 0.0 if parts is None else float(np.mean(parts == HELD_OUT_PARTS[name]))
 
 
 def _check_split(block: BlockValues, split: Split, data: Data, is_dealt: bool) -> None:

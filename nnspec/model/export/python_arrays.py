@@ -11,10 +11,26 @@ from nnspec.wording import wrapped
 
 # These add to the plain module's helpers, or take their place.
 HELPERS = {
+    "on_white": '''def on_white(image, channels):
+    """A Pillow image's values from 0 to 255, as it looks upright on a white page."""
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        values = np.array(image, np.float32)
+        if image.mode != "F":
+            values[values == image.info.get("transparency", np.nan)] = 65535
+            values /= 257
+        return np.dstack([values] * channels)
+    page = Image.new("RGBA", image.size, "white")
+    image = Image.alpha_composite(page, image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")''',
     "pixels": '''def pixels(row, name, shape):
     """A picture's numbers: given alone, under its name, or under those of its PIXELS."""
     if hasattr(row, "keys"):
         row = row[name] if name in row else [row[pixel] for pixel in PIXELS]
+    if hasattr(row, "getbands") and shape[2] in (1, 3):
+        row = on_white(row, shape[2])
     values = np.asarray(row, float)
     axes = [length for length in values.shape if length != 1]
     if axes not in ([len(PIXELS)], [length for length in shape if length != 1]):
