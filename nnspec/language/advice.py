@@ -116,6 +116,7 @@ _SHAPES = {
     "budget": _POSITIVE,
     "batch": rf"{_COUNT}|full",
     "restarts trials forecast": _COUNT,
+    "race": rf"{_COUNT}|none",
     "seed": _WHOLE,
     "folds": rf"(?!1$){_COUNT}",
     "validation": rf"{_PART}|rotating.*",

@@ -138,6 +138,11 @@ SETTINGS = {
         "prefer": Help(
             "The candidate that is kept alone unless the blend clearly beats it", "prefer linear"
         ),
+        "race": Help(
+            "The restarts after which a blend starts to drop candidates",
+            "race 2",
+            ", or `race none`",
+        ),
     },
     "candidate": {name: STATEMENTS[name] for name in ("encode", "network", "train", "stop")},
 }

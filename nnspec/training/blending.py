@@ -22,7 +22,7 @@ from nnspec.training.scoring import Evaluator
 MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
 ROUNDS = 20
 HALVINGS = 4
-NOISY_EXAMPLES = range(40, 5000)  # fewer cannot be halved, and more choose well at once
+FEWEST_TO_HALVE, PLENTY_TO_CHOOSE = 40, 5000  # held-out examples; plenty choose well at once
 # A blend must beat the preferred candidate by one of these. A few rows with huge errors inflate
 # the standard error, however plain the gain is.
 STANDARD_ERRORS = 2.0
@@ -40,6 +40,15 @@ class HeldOutNetInputs(NamedTuple):
 
 
 HeldOutByRestart = Mapping[int, HeldOutNetInputs]
+
+
+class TargetAnswers(NamedTuple):
+    """Several candidates' net inputs for one target, on held-out examples that they all share."""
+
+    examples: Indexes
+    nets: Sequence[Floats]  # of each candidate, as units × examples
+    losses: Losses
+    rarest_class_rows: int  # for a number, all the rows
 
 
 def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -> HeldOutByRestart:
@@ -85,33 +94,51 @@ def blend(
 
     The keys of `held_out` are the candidates, the best first. The list is empty if all diverged.
     """
-    if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
+    if not any(held_out.values()):
         return []
-    admitted, restarts = _find_blendable_candidates(
-        sorted(sound, key=_has_mostly_diverged), held_out, note
-    )
-    names, evaluator = [candidate.name for candidate in admitted], most_precise_evaluator(admitted)
-    pooled = [
-        _average_net_inputs_by_example([held_out[x][restart] for restart in restarts])
-        for x in admitted
-    ]
-    common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
+    admitted, answers = gather_answers(held_out, note)
+    names = [candidate.name for candidate in admitted]
     favourite = names.index(preferred) if preferred in names else None
     optimisms = [1.0] * len(admitted)
     for index, candidate in enumerate(admitted):
         if favourite is not None and candidate.plan.train.restore == "best":
             optimisms[index] = epoch_selection_bias(usable_restarts(candidate.restarts))
-    by_target = []
-    for number, target in enumerate(evaluator.encoding.targets):
-        sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
-        units = slice(target.units.start, target.units.stop)
-        answers = [nets[units, np.searchsorted(examples, sample)] for examples, nets in pooled]
-        with np.errstate(all="ignore"):
-            losses = _make_loss_function(evaluator, number, sample)
-            by_target.append(choose_blend_shares(answers, losses, favourite, optimisms))
+    with np.errstate(all="ignore"):
+        by_target = [choose_blend_shares(x.nets, x.losses, favourite, optimisms) for x in answers]
     pairs = zip(admitted, np.transpose(by_target), strict=True)
     blended = [replace(candidate, shares=shares) for candidate, shares in pairs if shares.any()]
     return sorted(blended, key=lambda candidate: -candidate.shares.sum())
+
+
+def gather_answers(
+    held_out: Mapping[TrainedPlan, HeldOutByRestart], note: Callable[[Diagnostic], None]
+) -> tuple[list[TrainedPlan], list[TargetAnswers]]:
+    """Returns the candidates that can be blended, and their answers for each target.
+
+    At least one candidate must have a restart that did not diverge.
+    """
+    sound = [candidate for candidate, nets in held_out.items() if nets]
+    admitted, restarts = _find_blendable_candidates(
+        sorted(sound, key=_has_mostly_diverged), held_out, note
+    )
+    evaluator = most_precise_evaluator(admitted)
+    pooled = [
+        _average_net_inputs_by_example([held_out[x][restart] for restart in restarts])
+        for x in admitted
+    ]
+    common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
+    answers = []
+    for number, target in enumerate(evaluator.encoding.targets):
+        sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
+        units = slice(target.units.start, target.units.stop)
+        nets = [nets[units, np.searchsorted(examples, sample)] for examples, nets in pooled]
+        rarest = len(sample)
+        if target.classes:
+            actual = evaluator.examples.actual[sample, number]
+            rarest = int(np.unique(actual, return_counts=True)[1].min())
+        losses = _make_loss_function(evaluator, number, sample)
+        answers.append(TargetAnswers(sample, nets, losses, rarest))
+    return admitted, answers
 
 
 def _has_mostly_diverged(candidate: TrainedPlan) -> bool:
@@ -167,8 +194,9 @@ def choose_blend_shares(
     `nets` has each candidate's net inputs on held-out examples. The `preferred` candidate is kept
     alone unless the blend is clearly better, once each one's `optimism` is allowed for.
     """
-    bags = _draw_half_samples(nets[0].shape[-1])
-    shares: Floats = np.mean([_select_shares_greedily(nets, losses, bag) for bag in bags], axis=0)
+    examples = nets[0].shape[-1]
+    bags = draw_half_samples(examples) if examples < PLENTY_TO_CHOOSE else [np.arange(examples)]
+    shares: Floats = np.mean([select_shares_greedily(nets, losses, bag) for bag in bags], axis=0)
     if preferred is None:
         return shares
     blended = sum(share * net for share, net in zip(shares, nets, strict=True) if share)
@@ -178,18 +206,15 @@ def choose_blend_shares(
     return shares if _is_significant_gain(before, after) else np.eye(len(nets))[preferred]
 
 
-def _draw_half_samples(examples: int) -> list[Indexes]:
-    """Returns several random halves of the example indexes.
-
-    With very few or very many examples, it returns one sample that has them all.
-    """
-    if examples not in NOISY_EXAMPLES:
+def draw_half_samples(examples: int) -> list[Indexes]:
+    """Returns several random halves of the example indexes, or all of them if they are very few."""
+    if examples < FEWEST_TO_HALVE:
         return [np.arange(examples)]
     random = np.random.default_rng(0)
     return [x for _ in range(HALVINGS) for x in np.array_split(random.permutation(examples), 2)]
 
 
-def _select_shares_greedily(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
+def select_shares_greedily(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
     """Returns shares by greedy selection: each round adds the candidate that cuts the loss most.
 
     The round with the least loss on `bag` wins. Ties go to the earlier candidate and round.

@@ -268,7 +268,7 @@ def _convert_search_to_json(compiled: Compiled) -> dict[str, Any] | None:
     base, *options = map(_training_plan_json, (compiled.plan, *plans))
     settings = {"by": space.by, "keep": space.keep, "prefer": space.prefer, "names": [*space.names]}
     return {
-        "search": settings,
+        "search": settings | ({"race": space.race} if space.race else {}),
         "plans": [{key: part for key, part in x.items() if part != base[key]} for x in options],
         "files": _sha256_hex(*(_read_encoder_files(compiled, plan) for plan in plans)),
     }

@@ -157,7 +157,7 @@ def compare(
         finished = sum(networks[name] for name, _ in done.copy())
         runs = [(name, run.pacer.status(())) for (name, _), run in active.copy().items()]
         total = sum(networks.values()) * len(seeds)
-        share = (finished + sum((run.share or 0) * run.networks for _, run in runs)) / total
+        share = (finished + sum((run.share or 0) * networks[name] for name, run in runs)) / total
         finished += sum(run.finished for _, run in runs)
         if not runs:
             return TrainingStatus("running", total, finished, share, (), None, None, {})

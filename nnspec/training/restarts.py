@@ -19,16 +19,36 @@ from nnspec.training.selection import calibrate_restarts
 
 def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> TrainedPlan:
     """Trains and calibrates a plan's restarts. Any cross-validated stop rule is settled first."""
-    settled = plan
+    return RestartTrainer(scheduler, name, plan, rows).train_up_to(plan.train.restarts)
+
+
+class RestartTrainer:
+    """Trains a plan's restarts in order, some at a time. Between calls it holds only weights."""
+
+    def __init__(self, scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> None:
+        self._scheduler, self._name, self._plan, self._rows = scheduler, name, plan, rows
+        self._settled_plan = _settle_epochs(scheduler, name, plan, rows)
+        self._uncalibrated: list[TrainedNetwork] = []
+        self.count = 0  # of the restarts that were asked for so far
+
+    def train_up_to(self, count: int) -> TrainedPlan:
+        """Trains what is missing of the first `count` restarts, and calibrates them all afresh."""
+        scheduler, plan = self._scheduler, self._plan
+        setup = scheduler.prepare(self._settled_plan, self._rows.train)
+        splits = split_rows_for_restarts(scheduler.workspace.dataset, plan, self._rows)
+        missing = {restart: splits[restart] for restart in range(self.count, count)}
+        self._uncalibrated += scheduler.train(self._name, setup, missing)
+        self.count = count
+        return as_trained_plan(plan, setup, self._uncalibrated, scheduler.halt)
+
+
+def _settle_epochs(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> Plan:
+    """Returns the plan with each cross-validated stop rule replaced by the epochs it chooses."""
+    stop = plan.stop
     for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
         epochs = _cross_validate_epoch_count(scheduler, f"{name}/rule{number}", plan, rule, rows)
-        text = f"{leaf.text} chose {epochs} epochs"
-        settled = replace(settled, stop=_with_epoch_limit(settled.stop, leaf, epochs, text))
-    setup = scheduler.prepare(settled, rows.train)
-    networks = scheduler.train(
-        name, setup, split_rows_for_restarts(scheduler.workspace.dataset, plan, rows)
-    )
-    return as_trained_plan(plan, setup, networks, scheduler.halt)
+        stop = _with_epoch_limit(stop, leaf, epochs, f"{leaf.text} chose {epochs} epochs")
+    return replace(plan, stop=stop)
 
 
 def as_trained_plan(

@@ -47,6 +47,7 @@ class Candidate:
     plan: Plan
     name: str  # which starts the names of its layers in a blend
     shares: Mapping[str, float] = field(default_factory=dict)  # by target; empty if it has none
+    dropped_after: int | None = None  # its restarts, if a race left it behind
 
     @property
     def share(self) -> float:
@@ -74,7 +75,8 @@ class Ranking:
         return len(self.chosen) > 1
 
     def to_json(self) -> dict[str, Any]:
-        fields = ("trial", "name", "choice", "score", "mean", "deviation", "share", "shares")
+        scores = "score", "mean", "deviation"
+        fields = "trial", "name", "choice", *scores, "share", "shares", "dropped_after"
         rows = [{name: getattr(x, name) for name in fields} for x in self.candidates]
         return {"score": self.score, "keep": self.keep, "candidates": rows, "spec": self.spec}
 

@@ -109,6 +109,11 @@ class PauseController:
                 self._finished += len(active.loop.job.restarts)
                 self._last_view = active.view
 
+    def forgo(self, networks: int) -> None:
+        """Lowers the count of networks to train by this many, which a race has ruled out."""
+        with self._changed:
+            self._networks -= networks
+
     def name_candidate(self, name: str | None) -> None:
         """Records the name of the candidate that the calling thread trains, for the status."""
         with self._changed:

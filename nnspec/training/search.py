@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import islice, pairwise
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnspec.compiler import Search
 from nnspec.compiler.search import Choice, probes
@@ -18,8 +19,9 @@ from nnspec.support.extras import Silence, require
 from nnspec.training.averaging import deviation, mean
 from nnspec.training.blending import HeldOutByRestart, blend, predict_held_out, score_held_out
 from nnspec.training.ensemble import TrainedPlan, first_kept, usable_restarts
+from nnspec.training.racing import count_restarts_by_round, find_contenders
 from nnspec.training.ranking import higher_is_better_score, ranking_score_name, score_by_name
-from nnspec.training.restarts import train_restarts
+from nnspec.training.restarts import RestartTrainer
 from nnspec.training.result import Candidate, Ranking
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import run_sampled_if_halted, select_ensemble
@@ -32,9 +34,15 @@ MOST_BLENDED = 20  # of the best candidates, which with the preferred one may ha
 _NUMBER = r"-?(?:0|[1-9]\d{0,19})(?:\.\d+)?(?:e[-+]\d+)?"
 _TRIAL_NAME = rf"/trial(\d{{1,9}})(\[{_NUMBER}(?:, {_NUMBER})*\])"
 
-Networks = tuple[TrainedPlan, HeldOutByRestart]  # of a candidate; only a blend needs the second
-
 _quiet = Silence("optuna")  # it announces each new study
+
+
+class Networks(NamedTuple):
+    """A candidate's trained restarts, their answers for a blend, and what can train more."""
+
+    trained: TrainedPlan
+    held_out: HeldOutByRestart
+    trainer: RestartTrainer
 
 
 def search(
@@ -53,6 +61,7 @@ def search(
             sampler.tell(trials.train(choices))
             if scheduler.halt.is_set():
                 break
+    trials.race()
     return trials.choose()
 
 
@@ -93,6 +102,7 @@ class TrialRunner:
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
         self._leaders: dict[Candidate, Networks] = {}  # the best first
+        self._dropped: dict[Candidate, int] = {}  # from a race, with the restarts that each had
         self._count = 0
         self._lock = Lock()
 
@@ -101,6 +111,21 @@ class TrialRunner:
         trials = list(enumerate(choices, self._count))
         self._count += len(choices)
         return self.scheduler.cores.map(lambda trial: self._run_trial(*trial), trials)
+
+    def race(self) -> None:
+        """Trains the later rounds of any race, and before each drops those that earn no share."""
+        scheduler, plan = self.scheduler, self.scheduler.compiled.plan
+        for done, wanted in pairwise(count_restarts_by_round(self.space.race, plan)):
+            if scheduler.halt.is_set():
+                return
+            racing = [x for x in self.standings if x not in self._dropped]
+            contenders = find_contenders(*self._gather_leaders())
+            scheduler.pacer.forgo((len(racing) - len(contenders)) * (plan.train.restarts - done))
+            if not contenders:
+                return
+            self._leaders = {x: y for x, y in self._leaders.items() if y.trained in contenders}
+            self._dropped |= {x: done for x in racing if x not in self._leaders}
+            scheduler.cores.map(partial(self._train_further, restarts=wanted), [*self._leaders])
 
     def record(self, choices: Sequence[Choice]) -> None:
         """Records the next trials' choices in the checkpoint, if there is one."""
@@ -125,20 +150,27 @@ class TrialRunner:
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        held_out, preferred = (
-            dict(self._leaders.values()),
-            self._find_preferred_candidate(self._leaders),
-        )
+        held_out, preferred = self._gather_leaders()
         if self.space.keep == "blend":
-            chosen = blend(held_out, preferred.name if preferred else None, self.scheduler.note)
+            chosen = blend(held_out, preferred, self.scheduler.note)
         else:
             chosen = [winner for winner in held_out if usable_restarts(winner.restarts)]
         targets = [target.name for target in self.scheduler.compiled.plan.targets]
         shares = {x.name: dict(zip(targets, x.shares.tolist(), strict=True)) for x in chosen}
-        best_first = sorted(self.standings, key=self.standings.__getitem__)
-        ranked = (replace(trial, shares=shares.get(trial.name, {})) for trial in best_first)
+        # Scores compare only on the same rows, so those that stayed longer in a race come first.
+        lasted = {x: self._dropped.get(x, math.inf) for x in self.standings}
+        ranked = (
+            replace(x, shares=shares.get(x.name, {}), dropped_after=self._dropped.get(x))
+            for x in sorted(self.standings, key=lambda x: (-lasted[x], self.standings[x]))
+        )
         ranking = Ranking(self.score, tuple(ranked), self.space.keep, self.space.prefer)
         return chosen or list(held_out)[:1], ranking
+
+    def _gather_leaders(self) -> tuple[dict[TrainedPlan, HeldOutByRestart], str | None]:
+        """Returns the leaders' held-out answers, the best first, and the preferred one's name."""
+        preferred = self._find_preferred_candidate(self._leaders)
+        held_out = {x.trained: x.held_out for x in self._leaders.values()}
+        return held_out, preferred.name if preferred else None
 
     def _find_preferred_candidate(self, ranked: Iterable[Candidate]) -> Candidate | None:
         """Returns the best-ranked candidate that the setting `prefer` names, or None."""
@@ -153,16 +185,36 @@ class TrialRunner:
         scheduler, described = self.scheduler, self.space.describe_choice(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
-        name = self._trial_name(trial, choice)
         scheduler.pacer.name_candidate(described.get("candidate"))
         try:
-            trained = train_restarts(scheduler, name, self.space.build(choice), self.rows)
+            plan = self.space.build(choice)
+            trainer = RestartTrainer(scheduler, self._trial_name(trial, choice), plan, self.rows)
+            trained = trainer.train_up_to(next(count_restarts_by_round(self.space.race, plan)))
         except SpecError as refusal:
             if scheduler.halt.is_set():  # it came from training, and has ended all the others
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        trained = replace(trained, name=_name_candidate(trial, described))
+        candidate = self._score_candidate(trial, described, trainer, trained)
+        return higher_is_better_score(self.score, candidate.score)
+
+    def _train_further(self, candidate: Candidate, restarts: int) -> None:
+        """Gives a candidate this many restarts in all, and ranks it afresh."""
+        if not self.scheduler.halt.is_set():
+            self.scheduler.pacer.name_candidate(candidate.choice.get("candidate"))
+            trainer = self._leaders[candidate].trainer
+            trained = trainer.train_up_to(restarts)
+            self._score_candidate(candidate.trial, candidate.choice, trainer, trained)
+
+    def _score_candidate(
+        self,
+        trial: int,
+        described: Mapping[str, str],
+        trainer: RestartTrainer,
+        trained: TrainedPlan,
+    ) -> Candidate:
+        """Scores a trial's networks on their validation rows, and ranks it among the others."""
+        scheduler, trained = self.scheduler, replace(trained, name=_name_trial(trial, described))
         held_out: HeldOutByRestart = {}
         if self.space.keep == "blend":
             evaluator, restarts = trained.evaluator, trained.restarts
@@ -184,8 +236,9 @@ class TrialRunner:
             message = f"a candidate has no `validation.{self.score}`, so it is ranked last"
             advice = "rank by another score, as in `search { by validation.accuracy }`"
             scheduler.note(Diagnostic("no-score", message, None, advice, "warning"))
-        self._rank_candidate(candidate, (trained, held_out), whole.get("auc", 0.0))
-        return higher_is_better_score(self.score, candidate.score)
+        networks = Networks(trained, held_out, trainer)
+        self._rank_candidate(candidate, networks, whole.get("auc", 0.0))
+        return candidate
 
     def _rank_candidate(self, candidate: Candidate, networks: Networks, auc: float) -> None:
         """Ranks a candidate, and keeps only the best networks. AUC and mean score break ties."""
@@ -193,15 +246,17 @@ class TrialRunner:
         merits = higher_is_better_score(self.score, candidate.score), auc, mean_merit
         standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
+            self.standings = {x: y for x, y in self.standings.items() if x.trial != candidate.trial}
+            leaders = {x: y for x, y in self._leaders.items() if x.trial != candidate.trial}
             self.standings[candidate] = (candidate.stopped.diverged, *standing, candidate.trial)
-            leaders = self._leaders | {candidate: networks}
+            leaders[candidate] = networks
             ranked = sorted(leaders, key=self.standings.__getitem__)
             most = MOST_BLENDED if self.space.keep == "blend" else 1
             kept = {*ranked[:most], self._find_preferred_candidate(ranked)}
             self._leaders = {leader: leaders[leader] for leader in ranked if leader in kept}
 
 
-def _name_candidate(trial: int, described: Mapping[str, str]) -> str:
+def _name_trial(trial: int, described: Mapping[str, str]) -> str:
     """Returns a candidate's name from the spec, with its trial number if that is ambiguous."""
     name = described.get("candidate")
     if name is None:

@@ -148,6 +148,8 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
         numbers = candidate.score, candidate.mean, candidate.deviation
         best, mean, deviation = (format_score(score, number) for number in numbers)
         scores = [best, f"{mean} ± {deviation}"] if is_restarted else [best]
+        if restarts := candidate.dropped_after:  # its score is on fewer rows, so it would mislead
+            scores = [f"dropped after {counted(restarts, 'restart')}"]
         cells += ["diverged"] if candidate.stopped.diverged else scores
         rows.append(style_all(cells, style))
     headings = ["candidate" if is_blend else "", *map(label, settings)]

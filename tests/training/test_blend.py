@@ -208,16 +208,16 @@ def test_a_diverged_candidate_has_no_share(run, blended):
 
 @pytest.mark.parametrize(("lost", "members", "has_share"), [([1], 2, True), ([0, 2], 3, False)])
 def test_a_diverged_restart_costs_one_member(run, monkeypatch, lost, members, has_share):
-    def failing(scheduler, name, *rest, train=search.train_restarts):
-        trained = train(scheduler, name, *rest)
+    def failing(trainer, count, train=search.RestartTrainer.train_up_to):
+        trained = train(trainer, count)
         networks = list(trained.restarts)
-        for at in lost if "trial0" in name else ():
+        for at in lost if "trial0" in trainer._name else ():
             networks[at] = replace(
                 networks[at], stopped=replace(networks[at].stopped, diverged=True)
             )
         return replace(trained, restarts=tuple(networks))
 
-    monkeypatch.setattr(search, "train_restarts", failing)
+    monkeypatch.setattr(search.RestartTrainer, "train_up_to", failing)
     result = run(spec())
     assert (len(result.model.committee.members), result.diverged) == (members, 3 - members)
     assert bool(shares(result)["left"]) == has_share

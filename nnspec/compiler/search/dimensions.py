@@ -61,6 +61,7 @@ class Search:
     by: str | None = None  # the validation score that ranks, where the spec names it: `log_loss`
     keep: Literal["best", "blend"] = "best"
     prefer: str | None = None  # the candidate that is kept alone unless a blend clearly beats it
+    race: int | None = None  # the restarts that every candidate trains, before any is dropped
     names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
 
     def settings(self) -> list[str]:
@@ -70,6 +71,7 @@ class Search:
             "by": self.by and f"validation.{self.by}",
             "keep": self.keep != "best" and self.keep,
             "prefer": self.prefer,
+            "race": self.race,
         }
         return [f"{name} {value}" for name, value in values.items() if value]
 

@@ -24,6 +24,7 @@ from nnspec.protocols import LossTraits
 from nnspec.registry import Registry
 from nnspec.wording import as_column
 
+_DEFAULTS = {"trials": None, "by": None, "keep": "best", "prefer": None, "race": None}
 _OR_BEST = "or write `search { keep best }`"
 _KINDS = {"number": "a number", "category": "a category", "string": "a string"}
 
@@ -78,7 +79,7 @@ def settle_search(
     if "search" in context.settings and not dimensions:
         reason = "without a `candidate`, a `choose` or a `between`"
         context.idle(context.settings["search"].line, "search", reason)
-    for name, default in {"trials": None, "by": None, "keep": "best", "prefer": None}.items():
+    for name, default in _DEFAULTS.items():
         block.take(name, default)
     _check_trials(block, dimensions, len(names) if context.settings.states("candidate") else 0)
     if block["prefer"]:
@@ -88,9 +89,13 @@ def settle_search(
         for name in filter(block.states, block.values.keys() - block.wrong):
             advice = "add another `candidate`, or remove it"
             context.idle(block.line(name), name, "on a lone candidate", advice)
-    elif block["prefer"] and block["keep"] != "blend" and "keep" not in block.wrong:
-        block.idle("prefer", "without a blend", "add `keep blend`, or remove it")
-        block.values["prefer"] = None
+    elif block["keep"] != "blend" and "keep" not in block.wrong:
+        for name in filter(block.values.get, ["prefer", "race"]):
+            block.idle(name, "without a blend", "add `keep blend`, or remove it")
+            block.values[name] = None
+    elif block["race"] and planned and block["race"] >= planned[0].plan.train.restarts:
+        block.idle("race", "unless `restarts` is larger", "raise `restarts`, or remove it")
+        block.values["race"] = None
     if dimensions:
         _check_ranking_and_blend(block, planned)
     return block

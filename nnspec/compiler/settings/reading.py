@@ -217,6 +217,7 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "search.by": lambda value, _: read_ranking_score(value),
     "search.keep": partial(values.word, choices=[*SEARCH_KEEPS]),
     "search.prefer": _read_candidate_name,
+    "search.race": lambda x, what: None if values.is_word(x, "none") else values.whole(x, what),
 }
 _PLUGIN_SETTINGS = (
     *(f"train.{name}" for name in ("optimiser", "order", "schedule", "pace", "augment", "balance")),

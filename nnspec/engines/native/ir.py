@@ -190,6 +190,7 @@ class Code:
         self._texts: dict[str, None] = {}
         self._open: list[_OpenFunction] = []
         self._numbers = count()
+        self._subroutines: dict[object, str] = {}
 
     def __str__(self) -> str:
         return "\n".join(self._texts)
@@ -201,6 +202,17 @@ class Code:
         done = self._open.pop()
         body = "\n".join([*done.opening, *done.lines, "  ret void"])
         self._texts[f"define {signature} {ATTRIBUTES} {{\n{body}\n}}\n"] = None
+
+    def call_subroutine(
+        self, key: object, emit_body: Callable[..., None], *arguments: Value
+    ) -> None:
+        """Calls the function for `key`. The first call writes it, by `emit_body(*parameters)`."""
+        if key not in self._subroutines:
+            name = self._subroutines[key] = self.make_unique_name("@subroutine")
+            parameters = [Value(self, self.make_unique_name("%p"), x.type) for x in arguments]
+            with self.function(f"internal void {name}({', '.join(map(str, parameters))})"):
+                emit_body(*parameters)
+        self.call(VOID, self._subroutines[key], *arguments)
 
     def make_unique_name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"

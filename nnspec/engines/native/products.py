@@ -274,7 +274,22 @@ def accumulated_outer(
 
 
 def emit_matmul(product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes) -> None:
-    """Emits a MatMul. Its matrices are unpadded, so a row's last vector reaches the next row."""
+    """Emits a MatMul as a call. Products of one shape share their code, which compiles sooner."""
+    buffers = left, right, result
+
+    def emit_body(*pointers: Value) -> None:
+        a, b, out = (replace(x, pointer=y, start=0) for x, y in zip(buffers, pointers, strict=True))
+        _emit_matmul_loops(product, a, b, out, lanes)
+
+    layouts = tuple((x.kind, x.copies, x.lanes) for x in buffers)
+    key = product.shape, product.is_turned, lanes, layouts
+    result.pointer.code.call_subroutine(key, emit_body, *(x.address(0) for x in buffers))
+
+
+def _emit_matmul_loops(
+    product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes
+) -> None:
+    """Emits the loops. The matrices are unpadded, so a row's last vector reaches the next row."""
     count, rows, depth, columns = product.shape
     for number in result.pointer.code.range(0, count):
         a, b = left.offset_by(number * rows * depth), right.offset_by(number * depth * columns)
