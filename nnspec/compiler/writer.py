@@ -308,8 +308,9 @@ class SpecWriter:
     def _write_column_range(self, run: list[str]) -> list[str]:
         if run[1:] and run[0] in self.derived:
             return [f"lags({self.column(self.derived[run[0]].source)}, {len(run)})"]
-        shown = list(map(self.column, run))
-        return [f"{shown[0]}..{shown[-1]}"] if len(run) > 3 else shown
+        if len(run) > 3:
+            return [f"{self.column(run[0])}..{self.column(run[-1])}"]
+        return list(map(self.column, run))
 
     def _write_argument(self, value: Any) -> str:
         if isinstance(value, list):

@@ -1,6 +1,7 @@
 """A plan in words, with its sizes worked out and its defaults marked."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
@@ -20,7 +21,7 @@ def describe_plan(compiled: Compiled) -> Iterator[Phrases]:
         yield ["The spec names no layer or optimiser, so it gets the tuned recipe.\n"]
     candidates = {name: _PlanText(compiled, *pair) for name, pair in compiled.candidates.items()}
     views = list(candidates.values()) or [_PlanText(compiled, compiled.plan, compiled.fitted)]
-    shared = _find_shared_lines([view.list_sections() for view in views])
+    shared = _find_shared_lines([view.sections for view in views])
     yield from _format_sections(shared, set.intersection(*(set(x.plan.defaults) for x in views)))
     for name, view in candidates.items():
         yield [Styled(f"\ncandidate {visible(name)}", "bold")]
@@ -56,13 +57,14 @@ class _PlanText:
 
     def omit_shared(self, shared: Sections) -> Sections:
         """Returns this plan's sections without the `shared` lines, in a condensed form."""
-        sections = self.list_sections().items()
+        sections = self.sections.items()
         rest = {title: [x for x in lines if x not in shared[title]] for title, lines in sections}
         rest["network"] = rest["network"] and list(self.describe_network(is_brief=True))
         rest["train"] = rest["train"] and [("; ".join(text for text, _ in rest["train"]), None)]
         return rest
 
-    def list_sections(self) -> Sections:
+    @cached_property
+    def sections(self) -> Sections:
         search = self.compiled.search
         sections: dict[str, Iterator[Line]] = {
             "data": self.describe_data(),

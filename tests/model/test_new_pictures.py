@@ -119,6 +119,7 @@ def test_training_from_a_model_reads_pictures_as_it_did(model, compile_text, tmp
     save_all(tmp_path / "colour", colours)
     program = compile_text(f'data "colour"\npredict label\n{NETWORK}', from_model=model)
     assert program.compiled.dataset.picture.shape == (3, 4, 1)
+    assert not any("`file`" in note.message for note in program.compiled.diagnostics)
     with pytest.raises(nnspec.SpecError, match="3 × 4 × 3"):
         compile_text("predict label", data={"image": colours, "label": LABELS}, from_model=model)
 
