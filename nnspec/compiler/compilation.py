@@ -292,7 +292,7 @@ class Compilation:
             recipe=posed.recipe,
             with_recipe=self._compile_with_recipe if wants_recipe(self.settings) else None,
             # With a fresh memo, so that a table which was joined to another is not held twice.
-            as_begun=replace(self, memo=Memo(), recipe=posed.recipe)._compile_as_begun,
+            as_begun=replace(self, memo=Memo())._compile_as_begun,
         )
 
     def _compile_with_recipe(self, recipe: Recipe | None) -> Compiled:

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -412,3 +413,13 @@ def test_a_version_3_checkpoint_reads_its_rows_as_it_did(tmp_path, halting, name
     with pytest.raises(nnspec.SpecError, match="is a checkpoint of"):
         text = spec.read_text().replace("test 20%", "test 30%")
         nnspec.compile(text, data_dir=FIXTURES).run(checkpoint=saved, engine="numpy")
+
+
+def test_a_version_3_run_on_pictures_keeps_the_recipe_for_tables():
+    pictures = np.random.default_rng(0).random((60, 6, 6))
+    data, text = {"pixels": pictures, "label": [*"ab"] * 30}, "predict label"
+    compiled = nnspec.compile(text, data=data).compiled
+    assert any(layer.plugin for layer in compiled.plan.layers)
+    plain = nnspec.compile(f"{text}; network {{ hidden 2 tanh }}", data=data).plan
+    begun = compiled.as_begun(replace(plain, input_shape=()))
+    assert not any(layer.plugin for layer in begun.plan.layers)

@@ -105,7 +105,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     dates = [date for date in dates if not date.missing.all()]
     near_zero = (name for name in plain if has_floor_near_zero(columns[name]))
     states_test = "split.test" in settings
-    picture = _find_picture(columns, inputs, encode)
+    picture = None if context.begun else _find_picture(columns, inputs, encode)
     outputs = sum(map(len, classes)) + len(amounts)
 
     def count_units(column: Column) -> int:
