@@ -207,6 +207,7 @@ def test_the_class_is_named():
         ("train { optimiser lbfgs }", 3, "`lbfgs` works out whole steps"),
         ("encode { a, b: decorrelate }", 2, "`a` does not read it as one number"),
         ("encode { a: log(shift = 9) }", 2, "`a` may not keep its order"),
+        ("encode { a: target_mean }", 2, "`a`"),
         ("encode { y: hill }", 2, "the code of `y`"),
         ("predict kind", 2, "not just two"),
         ("let twice = 2 * a; inputs a, twice", 2, "`twice` is made from `a`"),
