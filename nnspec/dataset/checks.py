@@ -13,7 +13,7 @@ from nnspec.dataset.leaks import find_target_summands, find_unfit_inputs, is_sum
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import are_duplicates_expected
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
-from nnspec.plan import Plan, Split
+from nnspec.plan import Plan, Split, Time
 from nnspec.table import Column, Table, TextColumn
 from nnspec.table.dates import infer_zone, to_civil
 from nnspec.table.limits import MOST_CATEGORIES, MOST_LEARNT_CATEGORIES
@@ -181,13 +181,24 @@ def check_category_count(column: Column, count: int, is_learnt: bool = False) ->
         raise error("too-many-categories", message, help=advice)
 
 
-def warn_of_label_variants(column: Column) -> Iterator[Diagnostic]:
-    """Warns, once for a column, of labels that differ only in case, spacing or a final stop."""
+def warn_of_split_series(table: Table, time: Time | None) -> Iterator[Diagnostic]:
+    """Warns of names of series that are kept apart, though they may be spellings of one."""
+    for name in time.series if time else ():
+        if time and table[name].kind == "category":
+            yield from warn_of_label_variants(table[name], name in time.any_case)
+
+
+def warn_of_label_variants(column: Column, any_case: bool = False) -> Iterator[Diagnostic]:
+    """Warns, once for a column, of labels that differ only in case, spacing or a final stop.
+
+    With `any_case`, those that differ only in case count as one already.
+    """
     labels = column.labels()
     names, counts, families = labels.names, labels.counts, defaultdict(list)
     for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
         families[" ".join(names[index].casefold().split()).rstrip(".")].append(index)
     pairs = [(rarer, usual) for usual, *others in families.values() for rarer in others]
+    pairs = [(x, y) for x, y in pairs if not any_case or names[x].casefold() != names[y].casefold()]
     if not pairs:
         return
     rarer, usual = pairs[0]

@@ -227,8 +227,10 @@ def _mark_usable_rows(
         notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
         kept &= timeline.periods >= max_lag
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
-    lacking = np.any([table[name].missing for name in targets], axis=0)
-    leave_out("no-target", lacking, f"with no value for {listed(targets)}")
+    if lacking := [name for name in targets if (table[name].missing & kept).any()]:
+        is_lacking = np.any([table[name].missing for name in lacking], axis=0)
+        which = "one of " if lacking[1:] else ""
+        leave_out("no-target", is_lacking, f"with no value for {which}{listed(lacking)}")
     if timeline and (names := filled_target_sources(Lineage(data.derived), targets)):
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
         gaps = [_periods_since_known(table[name], timeline) for name in names]

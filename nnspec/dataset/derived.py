@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import compress
 
 import numpy as np
@@ -20,8 +20,9 @@ DEEPEST_DERIVATION = 100
 BLOCK_CELLS = 2**22  # that the steps of a formula may hold at once
 _MOST_SHOWN = 4  # operands, in a message
 
+FindColumn = Callable[[str], Column]
 # Gives the cells of its source that a `lag` or a `change` reads for each row.
-Earlier = Callable[[Column, Derived], Column]
+Earlier = Callable[[FindColumn, Derived], Column]
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,15 @@ class Lineage:
             name = made.source
         return None if made else name
 
-    def find_cross(self, name: str) -> Crossed | None:
-        """Returns the cross that `name` is or copies, if there is one."""
+    def find_uncopied(self, name: str) -> MadeColumn | None:
+        """Returns the made column that `name` is or copies, or None for one of the file's."""
         while isinstance(made := self.by_name.get(name), Derived) and made.operation == "copy":
             name = made.source
-        return made if isinstance(made, Crossed) else None
+        return made
+
+    def find_cross(self, name: str) -> Crossed | None:
+        """Returns the cross that `name` is or copies, if there is one."""
+        return made if isinstance(made := self.find_uncopied(name), Crossed) else None
 
     def list_numeric_sources(self) -> list[str]:
         """Gives the data's columns that a formula, a cross or a `change` takes as numbers."""
@@ -131,8 +136,35 @@ def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline
     if timeline is None:
         return derive_columns(table, derived, None)
     series, periods = timeline.series, timeline.periods
-    earlier = partial(Lookback(timeline).earlier, series=series, periods=periods, seen=periods)
-    return derive_columns(table, derived, earlier)
+    read = partial(Lookback(timeline).earlier, series=series, periods=periods, seen=periods)
+    return derive_columns(table, derived, partial(look_back, Lineage(derived), read))
+
+
+def look_back(
+    lineage: Lineage, read: Callable[[Column, Derived], Column], find: FindColumn, made: Derived
+) -> Column:
+    """Returns the earlier cells of a made column's source, where `read` fills one column's gaps.
+
+    A lag of a lag or of a change goes back to the column beneath, so that gaps are filled only
+    there: `lag(change(x), 2)` is always `lag(x, 2) - lag(x, 3)`.
+    """
+    if made.fill != "nested":
+        return read(find(made.source), made)
+
+    @cache
+    def read_through(outer: Derived) -> Column:
+        inner = lineage.find_uncopied(outer.source)
+        if outer.fill != "nested" or not isinstance(inner, Derived):
+            return read(find(outer.source), outer)
+        # Under any lag, the row's own value stays out of sight.
+        inner_as_seen = replace(inner, operation="lag") if outer.operation == "lag" else inner
+        earlier = read_through(replace(inner_as_seen, steps=outer.steps + inner.steps))
+        if inner.operation == "lag":
+            return earlier
+        later = read_through(replace(inner_as_seen, steps=outer.steps))
+        return NumberColumn("", later.subtract_earlier(earlier), later.places)
+
+    return read_through(made)
 
 
 def derive_columns(
@@ -156,14 +188,14 @@ def derive_columns(
             column = cross_columns(made, list(map(find, made.sources)))
         else:
             source = find(made.source)
-            column = earlier(source, made) if earlier and made.steps else source
+            column = earlier(find, made) if earlier and made.steps else source
             if made.operation == "change":
                 column = NumberColumn("", source.subtract_earlier(column), source.places)
         columns[made.name] = replace(column, name=made.name)
     return replace(table, columns=tuple(columns.values()))
 
 
-def _calculate_column(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
+def _calculate_column(made: Calculated, find: FindColumn, places: Places) -> Column:
     operands = [operand_values(operand, find(operand.column)) for operand in made.operands]
     formula = formula_of(made)
     values, hours = evaluate_formula(formula, operands), calculate_offsets(formula, operands)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import filled_target_sources, time_columns
-from nnspec.dataset.derived import Lineage, count_lag_steps, derive_columns
+from nnspec.dataset.derived import FindColumn, Lineage, count_lag_steps, derive_columns, look_back
 from nnspec.dataset.levels import TargetInversion, levels_of
 from nnspec.dataset.timeline import Lookback, Timeline, advance_times
 from nnspec.plan import Data, Derived
@@ -85,7 +85,9 @@ class Forecaster:
             sources = {name: known[name] for name in self._lags_by_source}
             for name, before in self._lags_by_source.items():
                 if before.fill != "none":
-                    sources[name] = _fill_gaps(known[name], partial(earlier, known[name], before))
+                    sources[name] = _fill_gaps(
+                        known[name], partial(earlier, known.__getitem__, before)
+                    )
             past[step] = Table(tuple(sources.values()), real.places), places
             past.pop(step - depth, None)
             if step > 0:
@@ -122,16 +124,18 @@ class Forecaster:
         series: Indexes,
         periods: Indexes,
         seen: Indexes,
-        column: Column,
+        find: FindColumn,
         made: Derived,
     ) -> Column:
         """Returns a lag's values: real data up to the forecast's start, and forecasts after it."""
-        read_real = partial(self._lookback.earlier, self.table[made.source], made, series, periods)
+        read = partial(self._lookback.earlier, series=series, periods=periods, seen=seen)
+        read_real = partial(look_back, self._lineage, read, self.table.__getitem__, made)
+        column = find(made.source)
         if step - made.steps not in past:
-            return replace(read_real(seen), places=column.places)
+            return replace(read_real(), places=column.places)
         table, places = past[step - made.steps]
         cells = _pick_cells(table[made.source], places[live], column.places)
-        return cells if step > made.steps else _fill_gaps(cells, partial(read_real, seen))
+        return cells if step > made.steps else _fill_gaps(cells, read_real)
 
     def _forecast_targets(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
         """Returns the targets and their source columns: real where `is_seen`, else forecast."""

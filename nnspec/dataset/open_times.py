@@ -175,7 +175,8 @@ def _timetable_index_per_row(table: Table, time: Time, rows: Indexes) -> Indexes
     codes = []
     for place, name in enumerate(time.series):
         labels, wanted = np.unique([key[place] for key, _ in named], return_inverse=True)
-        codes.append(np.append(wanted, table[name].take(rows).lookup(labels.tolist())))
+        found = table[name].take(rows).lookup(labels.tolist(), name in time.any_case)
+        codes.append(np.append(wanted, found))
     keys = np.zeros(len(named) + len(rows), np.int64)
     for column in codes:
         keys = np.unique(keys * (column.max() + 3) + column + 2, return_inverse=True)[1]

@@ -15,6 +15,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Calculated, Data, Derived, Fill, MadeColumn, Time
 from nnspec.table import Column, Table
 from nnspec.table.dates import HALF_SECOND, weekday
+from nnspec.table.labels import index_casefolded_labels
 from nnspec.wording import counted, joined
 
 LEAST_SINGLE_STEPS = 0.1  # of the distances, for the shortest to count as the step
@@ -34,7 +35,8 @@ def infer_time_settings(table: Table, time: Time, pattern_columns: Sequence[str]
     would put a lag of one week on another weekday.
     """
     column, series = table[time.column], series_of(table, time, np.zeros(len(table), np.intp))
-    time = replace(time, step=_infer_time_step(column, series, time.is_date))
+    any_case = tuple(name for name in time.series if _may_ignore_case(table[name]))
+    time = replace(time, step=_infer_time_step(column, series, time.is_date), any_case=any_case)
     time = replace(time, open_times=find_open_times(table, time, series))
     rows, _, absent_days, _, is_second = spacing(table, time, series)
     if is_second.any() and not time.is_local:
@@ -51,6 +53,11 @@ def infer_time_settings(table: Table, time: Time, pattern_columns: Sequence[str]
     absences = np.sort(absent_days[absent_days > 0])
     holidays = [*absences[absences <= USUAL_HOLIDAYS], *absences[-2:-1]]
     return replace(time, holidays=int(max(holidays, default=0)))
+
+
+def _may_ignore_case(column: Column) -> bool:
+    """Tells whether a column holds labels, of which no two differ only in case."""
+    return column.kind == "category" and bool(index_casefolded_labels(column.labels().present))
 
 
 def _infer_time_step(column: Column, series: Indexes, is_date: bool) -> float:
@@ -138,7 +145,10 @@ def choose_gap_fills(
             return made
         if (absent := when_empty(made.source)) is not None:
             return replace(made, absent=absent)
-        return replace(made, fill=fill_of(made.source))
+        fill, source = fill_of(made.source), lineage.find_uncopied(made.source)
+        return replace(
+            made, fill="nested" if fill != "none" and isinstance(source, Derived) else fill
+        )
 
     return tuple(map(settle, lineage.derived))
 

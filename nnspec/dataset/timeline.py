@@ -14,6 +14,7 @@ from nnspec.dataset.time_advice import advise_writing_lines, time_lines_for
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Derived, Time
 from nnspec.table import Column, NumberColumn, Table
+from nnspec.table.column import code_cells
 from nnspec.table.dates import HALF_SECOND, hour, to_civil, weekday
 
 MOST_PERIODS = 2**31
@@ -170,9 +171,19 @@ def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
     """Numbers each row's series, in an order that does not depend on that of the rows."""
     series = files.astype(np.intp)
     for name in time.series:
-        labels = np.unique(comparison_keys(table[name]), return_inverse=True)[1]
+        keys = _read_series_keys(table[name], name in time.any_case)
+        labels = np.unique(keys, return_inverse=True)[1]
         series = np.unique(series * len(table) + labels, return_inverse=True)[1]
     return series
+
+
+def _read_series_keys(column: Column, any_case: bool) -> Array:
+    """Gives a number for each cell, which is the same wherever the cells name one series."""
+    if not any_case or column.kind == "number":
+        return comparison_keys(column)
+    labels = column.labels()
+    codes, folded = code_cells(map(str.casefold, labels.names))
+    return np.append(codes, len(folded))[labels.indexes]
 
 
 class RowTimeGaps(NamedTuple):

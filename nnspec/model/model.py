@@ -15,6 +15,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
+from nnspec.dataset.checks import warn_of_split_series
 from nnspec.dataset.declared_parts import choose_rows_to_score
 from nnspec.dataset.reading import spell_advised_options
 from nnspec.diagnostics import Diagnostic, ReaderOption, SpecError, error, warn_of
@@ -256,6 +257,8 @@ class Model(ModelParts):
                 message = f"no held-out row has a value for {listing(targets, most=5)}"
                 raise error("no-rows", message, table.span)
         surprises.add(dataset.table)
+        if dataset.series:
+            notes += warn_of_split_series(dataset.series.table, data.time)
         notes += [*dataset.uncomputed.values(), *surprises.notes()]
         return replace(dataset, notes=tuple(notes))
 

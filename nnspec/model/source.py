@@ -17,8 +17,15 @@ from nnspec.plan import Call, Data, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Picture, Style, Table
 from nnspec.table.grid import mark_matching_rows
+from nnspec.table.labels import are_numerals
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import as_trained, labels_to_store, respell_as_labels, style_to_store
+from nnspec.table.spelling import (
+    as_trained,
+    as_words,
+    labels_to_store,
+    respell_as_labels,
+    style_to_store,
+)
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
@@ -152,6 +159,9 @@ class StyleReader:
         targets = () if encoding.windows else encoding.targets
         self._labels = {x.name: x.classes for x in targets if x.classes and not x.style.exact_case}
         self._labels |= source.labels
+        known = {original(x.name): x.categories for x in encoding.fields}
+        known |= {original(x.name): x.classes for x in targets} | dict(source.labels)
+        self._worded = [name for name, x in known.items() if name and not are_numerals(x)]
         compared = source.lineage.compared_labels()  # a cross reports its own unseen values
         self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
         self._expects_unseen = _find_crosses_expecting_unseen(encoding, source.lineage)
@@ -163,6 +173,9 @@ class StyleReader:
         for name, labels in self._labels.items():
             if (column := table.find(name)) is not None:
                 columns[column.name] = respell_as_labels(column, labels)
+        for name in self._worded:
+            if (column := table.find(name)) is not None and name not in self.styles:
+                columns[column.name] = as_words(columns[column.name])
         for name, style in self.styles.items():
             if name in table.pixels or (column := table.find(name)) is None:
                 continue

@@ -11,7 +11,7 @@ Noun = Literal["number", "date", "time"]
 Precision = Literal["single", "double"]
 Calibration = Literal["temperature", "platt"]
 Repeats = Literal["together", "together_in_test", "independent"]
-Fill = Literal["none", "last", "line"]
+Fill = Literal["none", "last", "line", "nested"]
 Direction = Literal["rising", "falling"]
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -38,7 +38,8 @@ class Derived:
     source: str
     steps: int = 1
     # What an earlier value takes where it is missing: nothing, the last known value, or that on
-    # the line from there to the next.
+    # the line from there to the next. A `nested` source looks back itself, and is worked out
+    # again from the filled values that it reads.
     fill: Fill = "none"
     absent: float | None = (
         None  # in a period with no row, if its formula has a value for empty cells
@@ -110,6 +111,7 @@ class Time:
     holidays: int = 0  # so many absent days in a row count as closed
     keeps_weeks: bool = False  # it has a weekly pattern, so a row in closed time is no period
     is_local: bool = False  # the clock goes back in autumn and forward in spring
+    any_case: tuple[str, ...] = ()  # the columns after `per` in which `oslo` is the series `Oslo`
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,10 @@ def render_table(table: TextTable) -> Table:
     grid.title, grid.title_justify = Text(table.title, "bold"), "left"
     grid.caption, grid.caption_justify = Text(table.caption, "dim"), "left"
     for index, heading in enumerate(table.headings):
-        is_left = index < table.left_columns
-        grid.add_column(Text(heading), justify="left" if is_left else "right", overflow="fold")
+        is_left, is_drawn = index < table.left_columns, index in table.drawn_columns
+        grid.add_column(
+            Text(heading), justify="left" if is_left else "right", overflow="fold", no_wrap=is_drawn
+        )
     for row in table.cells:
         grid.add_row(*(Text(*cell) for cell in row))
     return grid

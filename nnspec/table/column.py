@@ -256,11 +256,14 @@ class NumberColumn(Column):
     decimal: Mark | None = None
     is_time: bool = False
     utc_offsets: Floats | None = None  # as `offsets` gives them
+    # The cells that were given as `True` or `False` among numbers, and count as 1 and 0.
+    truths: TextColumn | None = field(default=None, kw_only=True)
 
     def take(self, rows: Rows, places: Places | None = None) -> Self:
         offsets = None if self.utc_offsets is None else self.utc_offsets[rows]
         places = places or self.places.take(rows)
-        if type(self) is NumberColumn:  # a picture has thousands, for which `replace` is slow
+        # A picture has thousands of columns, for which `replace` is slow.
+        if type(self) is NumberColumn and self.truths is None:
             meaning = self.is_date, self.decimal, self.is_time, offsets
             return type(self)(self.name, self.cells[rows], places, self.position, *meaning)
         return replace(self, cells=self.cells[rows], places=places, utc_offsets=offsets)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import chain, repeat
@@ -34,6 +34,8 @@ _IN_INDEX = "is in the frame's index"
 _HOLDS_ARRAYS = "has an array in each cell, which is read as text"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
+_TRUTHS = {bool, np.bool_}
+_UNAMBIGUOUS = (float, np.floating, Decimal, time, timedelta, np.timedelta64)  # unlike their text
 _NARROW = (np.float32, np.float16)
 _STRING_TYPES = ("str", "string", "String", "large_string", "string_view")
 _FEW_STRINGS = 1000  # are quicker to list in Python than in Arrow
@@ -375,7 +377,10 @@ def _days_since_1970(stamps: Any) -> Any:
 
 def _column_from_array(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
     if declared is None and array.dtype.kind == "O":
-        array = _as_numbers(array)
+        kinds = set(map(type, array.tolist()))
+        if (numbers := _as_numbers(array, kinds)) is not None:
+            truths = _pick_truths(name, array, places) if kinds & _TRUTHS else None
+            return NumberColumn(name, numbers, places, truths=truths)
     if declared is None and array.dtype.kind in "iuf":
         return NumberColumn(name, array, places)
     if declared is None and array.dtype.kind == "M":
@@ -394,25 +399,39 @@ def _column_from_array(name: str, array: Any, places: Places, declared: list[Any
     are_strings = any(isinstance(cell, str) for cell in cells)
     is_declared = declared is not None
     words = Vocabulary(tuple(spellings), is_declared, are_strings=are_strings, shows_marks=False)
+    if are_strings and (typed := spell_typed_cells(cells)):
+        words = replace(words, typed=typed)
     return TextColumn(name, codes[len(categories) + indexes], places, vocabulary=words)
 
 
-def _as_numbers(objects: Any) -> Any:
-    """Returns objects as floats if all are numbers or gaps, with `True` as 1; else unchanged."""
+def _pick_truths(name: str, objects: Any, places: Places) -> TextColumn:
+    """Returns a column of only the cells that are `True` or `False`."""
+    rows = np.flatnonzero([type(cell) in _TRUTHS for cell in objects])
+    return _column_from_array(name, objects[rows].astype(bool), places.take(rows), None).as_text()
+
+
+def _as_numbers(objects: Any, all_kinds: set[type]) -> Any:
+    """Returns objects as floats if all are numbers or gaps, with `True` as 1, and else None."""
     cells = objects.tolist()
-    all_kinds = set(map(type, cells))
     kinds = {kind for kind in all_kinds if kind.__name__ not in _NOTHING}
-    are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
-    if not (kinds - {bool} and are_numbers) or np.timedelta64 in kinds:
-        return objects
-    exact = {kind for kind in kinds if not issubclass(kind, float | np.floating)}
+    are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds - _TRUTHS)
+    if not (kinds - _TRUTHS and are_numbers) or np.timedelta64 in kinds:
+        return None
+    exact = {kind for kind in kinds - _TRUTHS if not issubclass(kind, float | np.floating)}
     if exact and any(x == x and abs(x) >= EXACT for x in cells if type(x) in exact):
-        return objects
+        return None
     narrow = next((kind for kind in _NARROW if kind in kinds), None)
     if narrow and len(kinds) > 1:
-        return np.array([float(cell_to_text(+x if type(x) is bool else x) or "nan") for x in cells])
+        return np.array(
+            [float(cell_to_text(int(x) if type(x) in _TRUTHS else x) or "nan") for x in cells]
+        )
     cells = cells if kinds == all_kinds else [x if type(x) in kinds else np.nan for x in cells]
     return np.fromiter(cells, narrow or float, len(cells))
+
+
+def spell_typed_cells(cells: Iterable[Any]) -> frozenset[str]:
+    """Gives the text of those cells that are fractional numbers or times, and not strings."""
+    return frozenset(cell_to_text(cell) for cell in cells if isinstance(cell, _UNAMBIGUOUS))
 
 
 def cell_to_text(cell: Any) -> str:

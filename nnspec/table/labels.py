@@ -18,10 +18,9 @@ def make_label_finder(labels: tuple[str, ...], any_case: bool) -> Callable[..., 
     `1.0` stands for `1`, and `TRUE` for `true`. With `any_case`, so does `Yes` for `yes`, and `1`
     for `true`. A rule lapses if it would make two of the labels one.
     """
-    values = [plain_number(label) for label in labels]
-    are_numbers = not np.isnan(values).any()
+    are_numbers = are_numerals(labels)
     by_spelling = {label: index for index, label in enumerate(labels)}
-    for index, value in enumerate(values) if are_numbers else ():
+    for index, value in enumerate(map(plain_number, labels)) if are_numbers else ():
         # The label 0.10000000149011612 is a single-precision 0.1, with all its double's digits.
         if len(labels[index]) > 10 and value % 1 and float(np.float32(value)) == value:
             by_spelling.setdefault(str(widened(np.array([value], np.float32))[0]), index)
@@ -40,6 +39,11 @@ def make_label_finder(labels: tuple[str, ...], any_case: bool) -> Callable[..., 
         return by_value.get(_label_value(spelling), by_folded_case.get(spelling.casefold(), UNSEEN))
 
     return find
+
+
+def are_numerals(labels: Sequence[str]) -> bool:
+    """Tells whether every label is a number, so that `NA` among them is a missing value."""
+    return not any(np.isnan(plain_number(label)) for label in labels)
 
 
 def _label_value(spelling: str) -> object:

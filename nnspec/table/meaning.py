@@ -74,6 +74,8 @@ class Vocabulary:
     are_strings: bool = False  # the source has types, and gave these as text
     are_amounts: bool = False  # a model reads these as numbers, so long ones are no identifiers
     shows_marks: bool = True  # its decimal marks are the writer's, and not those of typed numbers
+    # The spellings of cells that came as numbers or times, whose points and colons are in no doubt.
+    typed: frozenset[str] = frozenset()
     _readings: dict[Hashable, list[Reading]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -179,6 +181,8 @@ class Vocabulary:
 
     def _parse_with_decimal_mark(self, mark: Mark) -> Reading:
         values, signs = parse_formatted_numbers(self.spellings, mark)
+        if mark == "," and self.typed:
+            values[["." in text and text in self.typed for text in self.spellings]] = np.nan
         counted = ~np.isnan(values) & ~self.absent & (values != 0)
         kinds, counts = np.unique(signs[counted], return_counts=True)
         if not any(kinds):
@@ -224,9 +228,10 @@ class Vocabulary:
     def _read_times(self) -> list[Reading]:
         values = np.array([parse_time(text) for text in self.spellings], np.float64)
         colons = np.array([text.count(":") for text in self.spellings], np.intp)
-        if len(counts := colons[~np.isnan(values)]):
+        is_written = np.array([text not in self.typed for text in self.spellings], bool)
+        if len(counts := colons[~np.isnan(values) & is_written]):
             # Beside 1:02:10, 59:30 may be minutes and seconds, so the two forms do not mix.
-            values[colons != np.bincount(counts).argmax()] = np.nan
+            values[is_written & (colons != np.bincount(counts).argmax())] = np.nan
         return [Reading(values, Style(is_time=True))]
 
 

@@ -78,9 +78,8 @@ class CellOptions:
         text = column.as_text()
         words = text.vocabulary
         fresh = self.text_column(text.name, text.cells, words.spellings, text.places, text.position)
-        return fresh.with_vocabulary(
-            declared=words.declared, stated=words.stated, are_strings=words.are_strings
-        )
+        kept = ("declared", "stated", "are_strings", "typed")
+        return fresh.with_vocabulary(**{name: getattr(words, name) for name in kept})
 
     @property
     def _missing_numbers(self) -> list[float]:

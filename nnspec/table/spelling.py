@@ -167,7 +167,11 @@ def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
     """Parses a column as numbers in its training style. `largest` is training's top magnitude."""
-    column = as_flags(column.materialised) if is_flag(known, largest) else column.materialised
+    column = column.materialised
+    if is_flag(known, largest):
+        column = as_flags(column)
+    elif isinstance(column, NumberColumn) and column.truths is not None:
+        column.truths.numbers(known)  # which refuses them, as it would with no numbers beside them
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
     # Typed cells pass as they are. Whatever encodes them finds any that are infinite.
@@ -188,12 +192,15 @@ def is_flag(known: Style, largest: float = 1.0) -> bool:
 
 
 def as_flags(column: Column) -> Column:
-    """Gives a column of `true` and `false` as the numbers 1 and 0, and any other as it is."""
-    if not column.holds_truths:
+    """Returns the column with 1 for each `true` and 0 for each `false`."""
+    if not isinstance(column, TextColumn):
         return column
-    spellings = column.as_text().vocabulary.spellings
-    values = np.array([TRUTHS.get(text.lower(), np.nan) for text in spellings])
-    return NumberColumn(column.name, values[column.cells], column.places, column.position)
+    spellings = column.vocabulary.spellings
+    if column.holds_truths:
+        values = np.array([TRUTHS.get(text.lower(), np.nan) for text in spellings])
+        return NumberColumn(column.name, values[column.cells], column.places, column.position)
+    digits = {word: f"{number:g}" for word, number in TRUTHS.items()}
+    return _respell(column, tuple(digits.get(text.lower(), text) for text in spellings))
 
 
 def as_amounts(column: Column) -> Column:
@@ -201,6 +208,18 @@ def as_amounts(column: Column) -> Column:
     if column.kind == "number":
         return column
     return column.as_text().with_vocabulary(declared=False, are_amounts=True)
+
+
+def as_words(column: Column) -> Column:
+    """Returns a column in which `NA` and `None` are labels, even if it has no other words."""
+    if not isinstance(column, TextColumn):
+        return column
+    has_doubtful = (column.vocabulary.absent != column.vocabulary.blank).any()
+    return (
+        column.with_vocabulary(declared=True)
+        if has_doubtful and column.kind == "number"
+        else column
+    )
 
 
 def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:
@@ -212,8 +231,13 @@ def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = Tr
     by_spelling[text.cells] = indexes
     pairs = zip(text.vocabulary.spellings, by_spelling.tolist(), strict=True)
     respelt = tuple(spelling if index < 0 else labels[index] for spelling, index in pairs)
+    return column if respelt == text.vocabulary.spellings else _respell(text, respelt)
+
+
+def _respell(text: TextColumn, respelt: tuple[str, ...]) -> TextColumn:
+    """Returns the column with these in place of its spellings, merging any that are now equal."""
     if respelt == text.vocabulary.spellings:
-        return column
+        return text
     codes, spellings = code_cells(respelt)
     return replace(text, cells=codes[text.cells]).with_vocabulary(spellings=tuple(spellings))
 
@@ -222,8 +246,8 @@ def match_boolean_spelling(column: Column, training: Column) -> Column:
     """Returns a true/false column written as training's was: in words, or as 1 and 0."""
     if training.holds_truths:
         return respell_as_labels(column, labels_to_store(training))
-    if column.holds_truths and training.kind == "number":
-        return as_flags(column) if np.nanmax(np.abs(training.loose_numbers())) <= 1 else column
+    if isinstance(column, TextColumn) and training.kind == "number":
+        return as_flags(column) if np.abs(training.extremes).max() <= 1 else column
     return column
 
 

@@ -288,5 +288,6 @@ def _stack_text_columns(columns: Sequence[Column], places: Places) -> TextColumn
         codes = np.zeros(len(spellings), np.int32)
         codes[text.used] = [seen.setdefault(spellings[code], len(seen)) for code in text.used]
         parts.append(codes[text.cells])
-    words = replace(words, spellings=tuple(seen))
+    typed = frozenset[str]().union(*(text.vocabulary.typed for text in texts))
+    words = replace(words, spellings=tuple(seen), typed=typed)
     return replace(texts[0], cells=np.concatenate(parts), places=places, vocabulary=words)

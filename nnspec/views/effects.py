@@ -68,7 +68,8 @@ def make_effect_tables_and_maps(
         lines = list(_list_column_effects(explainer, row.fields, explanation.effects[0]))
         rows = _format_effect_rows(target, float(explanation.base[0]), lines, total)
         headings = _HEADINGS if any(line.value for line in lines) else _HEADINGS[:3]
-        table = TextTable(headings, [x[: len(headings)] for x in rows], title, _CAPTION, 2)
+        rows = [cells[: len(headings)] for cells in rows]
+        table = TextTable(headings, rows, title, _CAPTION, 2, drawn_columns=[1])
         given = explainer, row.fields, explanation.effects[0]
         yield table, _make_effect_map(title, *given) if explainer.picture else None
 

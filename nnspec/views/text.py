@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nnspec.network.scores import PartScores, TargetScores, read_score
@@ -36,6 +36,7 @@ class TextTable:
     title: str = ""
     caption: str = ""
     left_columns: int = 1  # so many are aligned left, and the others right
+    drawn_columns: Sequence[int] = field(default=(), kw_only=True)  # of bars, which never wrap
     # The rest apply to a page. Shades are of the first figures: up to 1 if right, −1 if wrong.
     shades: Sequence[Sequence[float]] = ()
     is_folded: bool = False

@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Style, Table, TextColumn, grid
-from nnspec.table.frames import cell_to_text
+from nnspec.table.frames import cell_to_text, spell_typed_cells
 from nnspec.table.options import GridOptions
 from nnspec.table.sheets import Sheet, UncalculatedFormula, Unreadable, read_sheets, spread_merges
 from nnspec.table.text import open_bytes
@@ -56,7 +56,7 @@ class Excel(GridOptions):
             table = grid.grid_table(records, self)
         except SpecError as fault:
             raise SpecError(*(_at_sheet_column(x, columns) for x in fault.diagnostics)) from None
-        placed = (replace(x, position=columns[x.position - 1] + 1) for x in table.columns)
+        placed = (_place_in_sheet(x, sheet, columns[x.position - 1]) for x in table.columns)
         cells = (cell for row in sheet.rows.values() for cell in row.values())
         formulas = frozenset(tidy(cell) for cell in cells if isinstance(cell, UncalculatedFormula))
         return replace(table, columns=tuple(_with_formulas(column, formulas) for column in placed))
@@ -65,8 +65,6 @@ class Excel(GridOptions):
         if isinstance(cell, bool):
             return str(cell).upper()
         text = cell_to_text(cell)
-        if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text:
-            text += "0"  # so that it cannot pass for thousands beside text such as 1,5
         return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text
 
     def _columns(self, sheet: Sheet) -> list[int]:
@@ -141,6 +139,14 @@ class _UnworkedColumn(TextColumn):
             message = f"the formula {shown(text)} in column `{self.name}` has no saved value"
             advice = "open the workbook in a spreadsheet program, recalculate it all, and save it"
             raise error("not-a-number", message, self.span(row), advice)
+
+
+def _place_in_sheet(column: Column, sheet: Sheet, at: int) -> Column:
+    """Returns the column at its place in the sheet, knowing which of its cells are typed."""
+    cells = (row.get(at) for row in sheet.rows.values())
+    return replace(
+        column.as_text().with_vocabulary(typed=spell_typed_cells(cells)), position=at + 1
+    )
 
 
 def _with_formulas(column: Column, formulas: frozenset[str]) -> Column:

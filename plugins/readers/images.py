@@ -13,6 +13,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
+from nnspec.plugins.readers.delimited import Csv
 from nnspec.plugins.readers.picture_files import (
     Header,
     is_unreadable,
@@ -59,7 +60,8 @@ class Images:
 
     @staticmethod
     def claims(path: Path) -> bool:
-        return is_reader_format("images", path)
+        """Knows a picture by its first bytes, unless its name says that a table was meant."""
+        return path.suffix.lower() not in Csv.suffixes and is_reader_format("images", path)
 
     @staticmethod
     def folders(path: Path) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset import Lineage, add_made_columns, time_columns
+from nnspec.dataset.checks import warn_of_split_series
 from nnspec.dataset.coded_dates import refuse_coded_dates
 from nnspec.dataset.dataset import check_date_order, lacks_past
 from nnspec.dataset.derived import uncomputed
@@ -233,6 +234,8 @@ class RowPredictor:
         last = (known := timeline.among(self._mark_rows_with_known_targets(table))).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
         self._warn_of_wide_time_steps(table, timeline, report)
+        for warning in warn_of_split_series(table, self.data.time):
+            report(warning)
         ahead[self._mark_unanswerable_rows(table, timeline, last, ahead, report)] = 0
         # A row after a gap is forecast through it, whether or not its own target is known.
         after_gaps = np.flatnonzero((ahead == 1) & (known.rows_at(series, periods - 1) < 0))
