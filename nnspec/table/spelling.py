@@ -211,15 +211,11 @@ def as_amounts(column: Column) -> Column:
 
 
 def as_words(column: Column) -> Column:
-    """Returns a column in which `NA` and `None` are labels, even if it has no other words."""
+    """Returns a column in which `NA` and `None` are labels, in any selection of its rows."""
     if not isinstance(column, TextColumn):
         return column
     has_doubtful = (column.vocabulary.absent != column.vocabulary.blank).any()
-    return (
-        column.with_vocabulary(declared=True)
-        if has_doubtful and column.kind == "number"
-        else column
-    )
+    return column.with_vocabulary(declared=True) if has_doubtful else column
 
 
 def respell_as_labels(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:

@@ -122,8 +122,9 @@ def test_a_class_named_none_is_scored_even_alone():
 
 def test_explain_shows_the_label_none(model, tmp_path, cli):
     model.save(tmp_path / "m.safetensors")
-    (tmp_path / "new.csv").write_text("x,bit,at,garage\n0.5,1,06:00,None\n0.1,0,07:00,?\n")
-    for row, value in enumerate(["None", "?"], 1):
+    values = ["None", "?", "Single"]
+    pd.DataFrame([ROW | {"garage": x} for x in values]).to_csv(tmp_path / "new.csv", index=False)
+    for row, value in enumerate(values, 1):
         text = cli("explain", "m.safetensors", "new.csv", "--row", row).stdout
         [line] = [line for line in text.splitlines() if line.startswith("garage")]
         assert line.split()[-2:] == [value, "Single"]

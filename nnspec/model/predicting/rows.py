@@ -27,6 +27,7 @@ from nnspec.model.predicting.predictions import (
 )
 from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
+from nnspec.table.spelling import as_words
 from nnspec.wording import counted, listed
 
 Report = Callable[[Diagnostic], None]
@@ -58,7 +59,8 @@ def _convert_answer_to_column(target: Output, answer: Answer, rows: Table) -> Co
         style = target.style
         return NumberColumn("", answer.value, rows.places, 0, style.is_date, None, style.is_time)
     codes = np.where(answer.value >= 0, answer.value, len(target.classes)).astype(np.int32)
-    return TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
+    column = TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
+    return as_words(column)
 
 
 def make_recovered_level_outputs(model: ModelParts, data: Data) -> dict[TargetInversion, Output]:
