@@ -62,6 +62,11 @@ class Windows:
         chosen = every[:: self.stride[0], :: self.stride[1]].transpose(0, 1, 3, 4, 2)
         return chosen.reshape(self.positions, self.taps, self.channels)
 
+    def merge_neighbours(self, count: int) -> Windows:
+        """Returns wider windows, each of which covers `count` of these that lie side by side."""
+        (height, width), (down, across) = self.size, self.stride
+        return Windows(self.shape, (height, width + (count - 1) * across), (down, count * across))
+
     def scatter(self, values: Array) -> Array:
         """Adds up values of (..., positions, taps, channels, examples) where each lies."""
         *members, _, _, _, examples = values.shape

@@ -10,6 +10,10 @@ from pandas.testing import assert_frame_equal
 
 from nnspec.engines import runner
 from nnspec.engines.native import forward, jit
+from nnspec.engines.native.windows import merge_positions
+from nnspec.graph import Graph
+from nnspec.graph import operations as op
+from nnspec.graph.windows import Windows
 from tests.by_hand import input_units, outputs_of
 
 NETWORK = "network { hidden 7 mish as a; hidden 5 tanh from a, x1, town }"
@@ -80,6 +84,35 @@ def test_every_vector_width_gives_the_textbooks_outputs(train, monkeypatch, bits
     model, rows = result.model, result.table
     expected = outputs_of(model.network, model.committee.weights, input_units(model.encoding, rows))
     np.testing.assert_allclose(model.answers(rows)[0].strengths, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("bits", [256, 512])
+@pytest.mark.parametrize(
+    ("windows", "filters", "is_transposed"),
+    [
+        (Windows((7, 12, 1), (3, 5)), 3, True),
+        (Windows((6, 13, 2), (2, 3), (2, 2)), 2, False),
+        (Windows((1, 13, 3), (1, 4)), 1, True),
+    ],
+)
+def test_positions_that_share_a_vector_keep_their_own_sums(
+    monkeypatch, bits, windows, filters, is_transposed
+):
+    monkeypatch.setattr(jit.Processor, "vector_bits", bits)
+    size, random = windows.depth * filters, np.random.default_rng(0)
+    weights, pictures = random.normal(size=size + 2), random.normal(size=(windows.picture_size, 3))
+    kernels = op.Weights("w", size, parameter=op.Parameter("w", (size,), 2))
+    places = np.arange(size).reshape(windows.depth, filters, order="F" if is_transposed else "C")
+    if is_transposed:
+        kernels = op.Take("turned", size, (kernels,), places=places.ravel())
+    sources = op.Input("x", windows.picture_size), kernels
+    step = op.Convolution("y", windows.positions * filters, sources, windows=windows)
+    assert merge_positions(step, bits // 32)[0].positions < windows.positions
+    kernel = forward.ForwardKernel(Graph({"y": step}), np.dtype(np.float32))
+    found = kernel.bind(weights, None)({"x": pictures}, None)["y"]
+    patches = pictures[windows.places.reshape(windows.positions, -1)]
+    expected = np.einsum("pde,df->pfe", patches, weights[2:][places])
+    np.testing.assert_allclose(found, expected.reshape(-1, 3), atol=1e-5)
 
 
 def test_a_rows_answer_depends_on_neither_its_place_nor_its_arrays_layout(train, monkeypatch):

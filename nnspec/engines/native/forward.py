@@ -23,6 +23,7 @@ from nnspec.engines.native.layout import DTYPES, Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory, flush_denormals
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.schedule import lower_to_sums_and_maxima
+from nnspec.engines.native.windows import merge_positions
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns, count_multiplications, example_count
@@ -66,12 +67,12 @@ class ForwardKernel:
         with memory.function("run"), flush_denormals(memory.code, processor.triple):
             emitter = _ForwardEmitter(graph, layout, memory)
             emitter.emit()
-        self.rearranged = np.concatenate([np.arange(0), *emitter.rearranged])
+        self.rearranged = emitter.rearranged
         self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
         self.function = jit.load(self.kernel.module, processor).function("run")
         self.block = vectors * lanes.copies
         ends = np.cumsum([x.size for x in graph.outputs.values()]).tolist()
-        self.spans = dict(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
+        self.spans = list(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
         self.width = ends[-1]
         steps = (x for x in graph.order if not isinstance(x, op.Weights))
         self.work = sum(count_multiplications(x) + 20 * x.size for x in steps)
@@ -89,7 +90,8 @@ class KernelWithWeights:
         # The spare row lets a vector be read from any of the last member's weights.
         space = max(layout.weight_space, layout.lanes.units)
         weights = np.zeros((len(members) + 1, space), DTYPES[layout.lanes.kind])[:-1]
-        weights[:, addresses] = np.hstack([members, members[:, owner.rearranged]])[:, flat]
+        rearranged = np.where(owner.rearranged < 0, 0, members[:, owner.rearranged])
+        weights[:, addresses] = np.hstack([members, rearranged])[:, flat]
         self.shared = {"weights": weights, "votes": np.array(1 if votes is None else votes, float)}
         self.step = owner.block * max(1, TASK_WORK // (owner.work * len(members) * owner.block))
         self._idle: list[KernelArrays] = []
@@ -112,7 +114,7 @@ class KernelWithWeights:
             for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
                 check_halt()
             results = call["results"][:, :count]
-        return {name: results[span] for name, span in owner.spans.items()}
+        return {name: results[span] for name, span in owner.spans}
 
     def _predict_example_range(self, call: Call, count: int, first: int) -> None:
         arrays = _pop_idle_item_or_none(self._idle) or KernelArrays(self.owner.kernel, self.shared)
@@ -193,7 +195,7 @@ class _ForwardEmitter:
     def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
         self.layout, self.memory, self.code = layout, memory, memory.code
         self.copies = layout.lanes.copies
-        self.graph, self.rearranged = graph, list[Indexes]()
+        self.graph, self.rearranged = graph, np.arange(0)
         done = op.rewritten(graph.outputs.values(), self._lower_operation_for_kernel)
         self.outputs = [done[step] for step in graph.outputs.values()]
         order = op.walk(self.outputs)
@@ -215,14 +217,33 @@ class _ForwardEmitter:
     def _lower_operation_for_kernel(self, step: op.Operation) -> op.Operation:
         if isinstance(step, op.Input):  # those of one name are read once
             return self.graph.inputs[step.name]
+        if isinstance(step, op.Convolution) and isinstance(step.sources[1], op.Weights):
+            return self._fill_vectors_with_positions(step, step.sources[1])
         if not (isinstance(step, op.Take) and isinstance(step.source, op.Weights)):
             return lower_to_sums_and_maxima(step)
         if step.is_tiling and step.source.size % self.layout.lanes.units == 0:
             return step
-        # The weights are fixed, so these are rearranged once, and addressed from the array's end.
-        self.rearranged.insert(0, step.source.parameter.start + step.places)
-        start = -sum(map(len, self.rearranged))
-        return op.Weights(step.name, step.size, parameter=op.Parameter("", (step.size,), start))
+        return self._rearrange_weights(step.source, step.places)
+
+    def _fill_vectors_with_positions(
+        self, step: op.Convolution, kernels: op.Weights
+    ) -> op.Convolution:
+        windows, places = merge_positions(step, self.layout.lanes.units)
+        if windows == step.windows:
+            return step
+        sources = step.sources[0], self._rearrange_weights(kernels, places)
+        return replace(step, sources=sources, windows=windows)
+
+    def _rearrange_weights(self, weights: op.Weights, places: Indexes) -> op.Weights:
+        """Returns these elements of the weights as new weights, with a zero for the place -1.
+
+        The weights are fixed, so they are rearranged once, and addressed from the array's end.
+        """
+        own = weights.parameter.start + np.arange(weights.size)
+        own = self.rearranged[own] if weights.parameter.start < 0 else own
+        self.rearranged = np.concatenate([np.append(own, -1)[places], self.rearranged])
+        parameter = op.Parameter("", (len(places),), -len(self.rearranged))
+        return op.Weights(weights.name, len(places), parameter=parameter)
 
     def emit(self) -> None:
         code, memory, vectors = self.code, self.memory, self.layout.batching.block

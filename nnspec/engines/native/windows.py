@@ -11,6 +11,9 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
+from nnspec.arrays import Indexes
 from nnspec.engines.native.ir import Cell, Index, Value
 from nnspec.engines.native.memory import Buffer, Lanes
 from nnspec.engines.native.products import CHAINS, TileAccumulators, pair_scalars_with_vectors
@@ -229,6 +232,29 @@ def _choose_tile_extents(counts: tuple[int, int, int], accumulators: int) -> Seq
     limits = map(min, counts, (accumulators, accumulators, MOST_VECTORS))
     fitting = product(*(range(1, limit + 1) for limit in limits))
     return min((extents for extents in fitting if math.prod(extents) <= accumulators), key=cost)
+
+
+def merge_positions(convolution: op.Convolution, units: int) -> tuple[Windows, Indexes]:
+    """Restates a convolution with wider windows, so that few filters still fill `units` lanes.
+
+    A wider window has a copy of the filters for each position that it covers, so the results lie
+    as before. Gives the windows, and each new weight's place among the old, or -1 for a zero.
+    """
+    windows, filters = convolution.windows, convolution.filters
+    (height, width), across = windows.size, windows.grid[1]
+
+    def count_products(count: int) -> int:
+        merged = windows.merge_neighbours(count)
+        return merged.positions * merged.depth * -(-count * filters // units)
+
+    count = min((n for n in range(1, units + 1) if across % n == 0), key=count_products)
+    merged = windows.merge_neighbours(count)
+    old = np.arange(windows.depth * filters).reshape(height, width, windows.channels, filters)
+    places = np.full((*merged.size, windows.channels, count, filters), -1)
+    for position in range(count):
+        left = position * windows.stride[1]
+        places[:, left : left + width, :, position] = old
+    return merged, places.ravel()
 
 
 def fill_with_zeros(result: Buffer, size: int, lanes: Lanes) -> None:
