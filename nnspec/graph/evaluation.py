@@ -143,7 +143,10 @@ def computed(build: Callable[[Operation], Operation], array: Array) -> Floats:
 
 
 def example_count(inputs: Mapping[str, Columns]) -> int:
-    return next(len(columns[0]) for columns in inputs.values() if len(columns))
+    for columns in inputs.values():
+        if len(columns):
+            return len(columns[0])
+    raise ValueError("the inputs have no units, so their examples cannot be counted")
 
 
 def one_hot(indexes: Array, size: int) -> Array:

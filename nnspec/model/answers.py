@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from nnspec.network.scores import probabilities
 from nnspec.table import Table
 
 
-@dataclass(frozen=True, eq=False)
-class Answer:
+class Answer(NamedTuple):
     """One target's prediction for each example."""
 
     value: Floats  # a number, or a class's index, which is -1 where it is ambiguous
@@ -130,16 +129,31 @@ def confidence(name: str, decoded: Decoded) -> Operation:
     return elementwise(f"{name}_confidence", np.subtract, top, second)
 
 
+class _OutputNames(NamedTuple):
+    """The names of the graph's outputs for one target."""
+
+    value: str
+    bounds: str
+    confidence: str
+    strengths: str
+
+
+@cache
+def _name_outputs(number: int) -> _OutputNames:
+    return _OutputNames(*(f"{kind}{number}" for kind in _OutputNames._fields))
+
+
 def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
     """Returns, by name, the operations whose values `read_answers` needs."""
     outputs = {}
     for number, answer in enumerate(decoded):
-        outputs[f"value{number}"] = answer.value
+        names = _name_outputs(number)
+        outputs[names.value] = answer.value
         if answer.bounds:
-            outputs[f"bounds{number}"] = join("bounds", answer.bounds)
+            outputs[names.bounds] = join("bounds", answer.bounds)
         if answer.strengths:
-            outputs[f"confidence{number}"] = confidence("target", answer)
-            outputs[f"strengths{number}"] = answer.strengths
+            outputs[names.confidence] = confidence("target", answer)
+            outputs[names.strengths] = answer.strengths
     return outputs
 
 
@@ -147,12 +161,13 @@ def read_answers(outputs: Mapping[str, Array], decoded: Sequence[Decoded]) -> li
     """Returns each target's answer, from the values of the `answer_outputs`."""
     answers = []
     for number, answer in enumerate(decoded):
-        value = outputs[f"value{number}"][0]
+        names = _name_outputs(number)
+        value = outputs[names.value][0]
         if answer.strengths:
-            strengths, leads = outputs[f"strengths{number}"], outputs[f"confidence{number}"]
+            strengths, leads = outputs[names.strengths], outputs[names.confidence]
             answers.append(Answer(value, strengths.T, leads[0], answer.extremes))
         else:
-            answers.append(Answer(value, bounds=tuple(outputs.get(f"bounds{number}", ()))))
+            answers.append(Answer(value, bounds=tuple(outputs.get(names.bounds, ()))))
     return answers
 
 

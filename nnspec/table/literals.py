@@ -8,6 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeGuard
 
@@ -50,13 +51,19 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
         return _gather_frame(data, names)
     columns = _values_by_name(data, names)
     kinds = {*map(type, columns)}
-    if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
+    if all(map(_is_single_cell, kinds)):
         return frozenset(data), list(zip(columns))
     if kinds != {list}:
         columns = [x if type(x) in (list, tuple) else short_array_to_list(x) for x in columns]
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NeedsTableError
     return frozenset(data), columns
+
+
+@lru_cache(64)
+def _is_single_cell(kind: type) -> bool:
+    """Tells whether a value of this type is one cell, rather than a column of them."""
+    return kind is str or not hasattr(kind, "__iter__")
 
 
 def is_read_in_place(cells: object) -> TypeGuard[Array]:
@@ -93,7 +100,7 @@ def _may_be_low_precision(dtype: Any) -> bool:
 
 def _values_by_name(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
     try:
-        return list(map(by_name.__getitem__, names))
+        return [by_name[name] for name in names]
     except KeyError:
         raise NeedsTableError from None
 

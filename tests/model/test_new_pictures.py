@@ -103,6 +103,7 @@ def test_pixels_get_one_warning_at_most(model):
     assert "`x1..x12` has 144 values far outside its training range, 0 to 255" in far
     [dim] = messages(PICTURES / 255)
     assert "do not divide them by 255" in dim
+    assert messages(np.concatenate([PICTURES[:1] / 255, PICTURES])) == []  # one dark picture
 
 
 def test_a_model_that_learnt_from_a_table_needs_pictures_with_its_pixels(run_text):

@@ -8,8 +8,8 @@ import pytest
 
 import nnspec
 from nnspec.cli.csv_text import CsvDialect
-from nnspec.model.predicting.predictions import Prediction, as_frame, join_chunks
-from nnspec.table import table_from
+from nnspec.model.predicting.predictions import NumberColumns, Prediction, as_frame, join_chunks
+from nnspec.table import Style, table_from
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -250,6 +250,19 @@ def test_labels_keep_their_meaning_across_chunks_and_gaps(frame_of):
     second = Prediction("y", np.array([2, 1]), ("a", "b", "ambiguous"))
     found = as_frame([join_chunks([first, second])], like=frame_of({"x": [0] * 4}))["y"]
     assert [None if pd.isna(each) else each for each in found] == [None, "a", "ambiguous", "b"]
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame, dict])
+@pytest.mark.parametrize("width", [1, 3, 4, 9])
+def test_a_group_of_numbers_is_written_as_its_own_columns(frame_of, width):
+    values = np.arange(2.0 * width).reshape(width, 2).T
+    group = NumberColumns(tuple(f"n{place}" for place in range(width)), values)
+    label = Prediction("y", np.array([1, 0]), ("a", "b"))
+    day = Prediction("day", np.array([0.0, 1]), style=Style(is_date=True))
+    found = as_frame([label, group, day], like=frame_of({"x": [0, 0]}))
+    assert np.array_equal(np.transpose([found[title] for title in group.titles]), values)
+    assert list(found["y"]) == ["b", "a"]
+    assert str(found["day"][1]).startswith("1970-01-02")
 
 
 def test_an_infinite_cell_of_a_frame_is_an_error():

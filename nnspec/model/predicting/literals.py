@@ -10,17 +10,17 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import mark_failed_rows, operand_values
 from nnspec.diagnostics import SpecError, warn_of
-from nnspec.encoding import Field, Surprises
+from nnspec.encoding import Field, Output, Surprises
 from nnspec.encoding.raw import category_codes
 from nnspec.engines.runner import Forward, Outputs
 from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import InputSlots
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import (
-    Prediction,
+    ColumnGroup,
     Titles,
+    group_prediction_columns,
     name_prediction_columns,
-    prediction_columns,
 )
 from nnspec.model.predicting.rows import RowPredictor
 from nnspec.plan import Operand
@@ -53,10 +53,10 @@ class PlainValuePredictor:
                 self._numbers.append(slot)
         categories = model.encoding.raw.category_fields
         self._makes_codes = any(source.lineage.original(x.name) is None for x in categories)
-        self._titles = lru_cache(16)(self._name_output_columns)
+        self._titled_targets = lru_cache(16)(self._name_output_columns)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
-    def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
+    def answer(self, data: Any) -> tuple[list[Answer], list[ColumnGroup]] | None:
         """Returns the answers and `predict`'s columns, or None if the data needs a table."""
         try:
             header, columns = literals.gather_cells(data, self._model.columns)
@@ -68,8 +68,8 @@ class PlainValuePredictor:
         if len(rows := self._find_suspect_rows(slots, outputs["unusual"][0])):
             self._report_faults_through_table(data, rows, outputs)
         answers, added = read_answers(outputs, predictor.decoded), []
-        for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
-            added += prediction_columns(*titled, None)
+        for number, (target, titles) in enumerate(self._titled_targets(header)):
+            added += group_prediction_columns(target, titles, answers[number])
         return answers, added
 
     def _report_faults_through_table(self, data: Any, rows: Indexes, outputs: Outputs) -> None:
@@ -82,9 +82,10 @@ class PlainValuePredictor:
         list(RowPredictor(self._model, table).answer([table], recall, surprises))
         warn_of(surprises.notes())
 
-    def _name_output_columns(self, header: frozenset[Any]) -> list[Titles]:
+    def _name_output_columns(self, header: frozenset[Any]) -> list[tuple[Output, Titles]]:
         taken = (tidy(str(name)) for name in header.union(self._model.columns))
-        return name_prediction_columns(self._model.encoding.targets, taken)
+        targets = self._model.encoding.targets
+        return list(zip(targets, name_prediction_columns(targets, taken), strict=True))
 
     def _read_input_slots(self, columns: list[Cells] | Array) -> Floats:
         options = self._model.source.options
@@ -94,8 +95,8 @@ class PlainValuePredictor:
             columns = (
                 columns if isinstance(columns, list) else literals.short_array_to_list(columns)
             )
-            cells = list(map(columns.__getitem__, self._places))
-            literals.require_numbers(list(map(cells.__getitem__, self._numbers)))
+            cells = [columns[place] for place in self._places]
+            literals.require_numbers([cells[slot] for slot in self._numbers])
             for slot, read in self._readers.items():
                 cells[slot] = read(cells[slot])
             slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)

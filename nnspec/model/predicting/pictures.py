@@ -1,11 +1,12 @@
 """Pictures that Python gives a model: arrays of them, and the names of those in a folder."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import Prediction
@@ -32,6 +33,7 @@ class PictureArrays:
         self._reads_only_pixels = bool(picture and picture.columns == model.columns)
         pixels = (field for field in fields if picture and field.name in picture.names)
         self._brightest = max((field.high for field in pixels), default=0.0)
+        self._learnt_from_bytes = self._brightest > _BRIGHT
 
     def stack(self, data: Any) -> Any:
         """Returns the data with its pictures, or its one picture, as an array for each row."""
@@ -63,22 +65,30 @@ class PictureArrays:
             return data
         pictures = data[None] if data.shape in self._shapes else data
         is_plain = pictures.shape[1:] in self._shapes and pictures.dtype.kind in "uif"
-        if not (is_plain and len(pictures)) or self._are_pixels_too_dim(pictures.max):
+        if not (is_plain and len(pictures)):
             return pictures
         rows = pictures.reshape(len(pictures), -1)
+        if self._learnt_from_bytes and not _is_bright(rows[0]) and _is_dim(rows.max()):
+            return pictures
         return rows if is_read_in_place(rows) else rows.astype(np.float64)
 
     def check_scale(self, table: Table) -> tuple[Diagnostic, ...]:
         """Warns of pixels from 0 to 1, where the model learnt from bytes."""
         pixels = (table[name].cells for name in table.pixels)
-        if not self._are_pixels_too_dim(lambda: max(cells.max() for cells in pixels)):
+        if not (self._learnt_from_bytes and _is_dim(max(cells.max() for cells in pixels))):
             return ()
         message = f"no pixel is above 1, and the training pixels go up to {self._brightest:g}"
         advice = "the model scales them itself, so do not divide them by 255"
         return (Diagnostic("picture-scale", message, None, advice, "warning"),)
 
-    def _are_pixels_too_dim(self, find_brightest: Callable[[], float]) -> bool:
-        return self._brightest > _BRIGHT and 0 < find_brightest() <= 1
+
+def _is_dim(brightest: float) -> bool:
+    return 0 < brightest <= 1
+
+
+def _is_bright(picture: Array) -> bool:
+    """Tells whether a pixel is above 1, which spares a look at the other pictures."""
+    return bool(picture.item(picture.argmax()) > 1)  # `max` takes far longer to start
 
 
 def name_pictures(chunk: Table) -> list[Prediction]:

@@ -20,6 +20,7 @@ from nnspec.table import Style, Table
 
 AMBIGUOUS_LABEL = "ambiguous"
 _DIGITS = 12  # of a double: enough for any weight, and few enough to hide how a batch was summed
+_FEW_COLUMNS = 3  # NumPy copies so few more quickly one by one than row by row
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 
 
@@ -110,11 +111,29 @@ class Prediction(NamedTuple):
                 return series(seconds.astype("timedelta64[s]"))
         if self.labels is None:
             return series(self.values)
-        no_label = (self.no_label,) if self.values.min() < 0 else ()
+        no_label = (self.no_label,) if _has_unanswered_rows(self.values) else ()
         return series(_cast_labels(self.labels, self.are_strings, no_label))[self.values]
+
+    def split(self) -> list[Prediction]:
+        """Returns just this column, where `NumberColumns.split` returns several."""
+        return [self]
 
     def _rounded_values(self) -> list[float]:
         return list((round_for_printing(self.values) if self.is_number else self.values).tolist())
+
+
+class NumberColumns(NamedTuple):
+    """Adjacent columns of numbers in one array, such as the strengths of a target's classes."""
+
+    titles: tuple[str, ...]
+    values: Floats  # rows × columns
+
+    def split(self) -> list[Prediction]:
+        """Returns each of the columns by itself."""
+        return list(map(Prediction, self.titles, self.values.T))
+
+
+ColumnGroup = Prediction | NumberColumns
 
 
 class Answered(NamedTuple):
@@ -189,28 +208,41 @@ def prediction_columns(
     target: Output, titles: Titles, answer: Answer, starts: Indexes | None
 ) -> list[Prediction]:
     """Returns a target's added columns. With a window, `starts` are those of each row's letters."""
+    if starts is None:
+        return _split_groups(group_prediction_columns(target, titles, answer))
+    by_letter = _split_groups(group_prediction_columns(target, titles, answer, ambiguous="?"))
+    return _join_letter_answers_by_row(by_letter, list(pairwise(starts.tolist())))
+
+
+def group_prediction_columns(
+    target: Output, titles: Titles, answer: Answer, ambiguous: str = AMBIGUOUS_LABEL
+) -> list[ColumnGroup]:
+    """Returns a target's added columns for each example, with its classes' strengths as a group."""
     if target.kind == "number":
-        columns = [Prediction(titles.predicted, answer.value, None, target.style)]
+        columns: list[ColumnGroup] = [
+            Prediction(titles.predicted, answer.value, None, target.style)
+        ]
         for title, values in zip(titles.bounds, answer.bounds, strict=True):
             columns.append(Prediction(title, values, None, target.style))
-    else:
-        assert answer.strengths is not None and answer.confidence is not None
-        labels, values = target.classes, answer.value
-        if not values.min(initial=0) >= 0:  # some are ambiguous, or NaN
-            if (values < 0).any():
-                labels += (AMBIGUOUS_LABEL if starts is None else "?",)
-            values = np.nan_to_num(values % len(labels), nan=-1)
-        indexes = values.astype(np.intp, copy=False)
-        columns = [
-            Prediction(titles.predicted, indexes, labels, are_strings=target.string_labels),
-            Prediction(titles.confidence, answer.confidence),
-            *map(Prediction, titles.classes, answer.strengths.T),
-        ]
-    return (
-        columns
-        if starts is None
-        else _join_letter_answers_by_row(columns, list(pairwise(starts.tolist())))
-    )
+        return columns
+    assert answer.strengths is not None and answer.confidence is not None
+    labels, values = target.classes, answer.value
+    if _has_unanswered_rows(values):
+        if (values < 0).any():
+            labels += (ambiguous,)
+        values = np.nan_to_num(values % len(labels), nan=-1)
+    indexes = values.astype(np.intp, copy=False)
+    return [
+        Prediction(titles.predicted, indexes, labels, are_strings=target.string_labels),
+        Prediction(titles.confidence, answer.confidence),
+        NumberColumns(titles.classes, answer.strengths),
+    ]
+
+
+def _has_unanswered_rows(indexes: Array) -> bool:
+    """Tells whether any index of a label is negative or NaN."""
+    # `argmin` also finds a NaN, and takes far less time to start than `min`.
+    return len(indexes) > 0 and not indexes.item(indexes.argmin()) >= 0
 
 
 def _join_letter_answers_by_row(
@@ -253,7 +285,7 @@ def join_chunks(parts: Sequence[Prediction]) -> Prediction:
     return parts[0]._replace(values=np.concatenate(indexes), labels=tuple(labels))
 
 
-def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
+def as_frame(groups: Sequence[ColumnGroup], like: Any) -> Any:
     """Returns the columns as a frame of the same library as `like`, or as a structured array."""
     library = _base_class_packages(type(like))  # type: ignore[arg-type]
     if "pandas" in library:
@@ -262,7 +294,7 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
         def for_pandas(values: Array) -> Any:
             return pandas.Series(values).array if values.dtype == object else values
 
-        arrays = {column.title: column.typed(for_pandas) for column in columns}
+        arrays = {column.title: column.typed(for_pandas) for column in _split_groups(groups)}
         return pandas.DataFrame(arrays, index=like.index, copy=False)
     if "polars" in library:
         import polars
@@ -270,13 +302,35 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
         def for_polars(values: Array) -> Any:
             return polars.Series(values.tolist() if values.dtype.kind in "OMm" else values)
 
-        return type(like)({column.title: column.typed(for_polars) for column in columns})
-    arrays = {column.title: column.typed(np.asarray) for column in columns}
-    table = np.empty(
-        len(columns[0].values), _make_structured_dtype(*((k, v.dtype) for k, v in arrays.items()))
-    )
-    for title, values in arrays.items():
-        table[title] = values
+        return type(like)({x.title: x.typed(for_polars) for x in _split_groups(groups)})
+    return _make_structured_array(groups)
+
+
+def _split_groups(groups: Iterable[ColumnGroup]) -> list[Prediction]:
+    return [column for group in groups for column in group.split()]
+
+
+def _make_structured_array(groups: Sequence[ColumnGroup]) -> Array:
+    """Copies the columns into a new structured array."""
+    arrays, fields = [], []
+    titles: tuple[str, ...]
+    for group in groups:
+        if isinstance(group, Prediction):
+            titles, values = (group.title,), group.typed(np.asarray)
+        else:
+            titles, values = group
+        arrays.append((titles, values))
+        fields.append((titles, values.dtype))
+    table = np.empty(len(values), dtype := _make_structured_dtype(*fields))
+    for titles, values in arrays:
+        if values.ndim == 1:
+            table[titles[0]] = values
+        elif len(titles) <= _FEW_COLUMNS:
+            for place, title in enumerate(titles):
+                table[title] = values[:, place]
+        else:  # through one view of the group's fields, which lie side by side in each row
+            start, strides = dtype.fields[titles[0]][1], (dtype.itemsize, values.itemsize)
+            np.ndarray(values.shape, values.dtype, table, start, strides)[...] = values
     return table
 
 
@@ -286,5 +340,5 @@ def _base_class_packages(kind: type) -> frozenset[str]:
 
 
 @lru_cache(16)
-def _make_structured_dtype(*columns: tuple[str, np.dtype[Any]]) -> np.dtype[Any]:
-    return np.dtype(list(columns))
+def _make_structured_dtype(*groups: tuple[tuple[str, ...], np.dtype[Any]]) -> Any:
+    return np.dtype([(title, dtype) for titles, dtype in groups for title in titles])

@@ -90,7 +90,7 @@ def append_level_answers(
         columns = (NumberColumn("", values, table.places) for values in (made.value, *made.bounds))
         value, *ends = (level.recover(table, column)[level.name].numbers() for column in columns)
         bounds = tuple(np.sort(ends, axis=0)) if ends else ()
-        extended.append(replace(made, value=value, bounds=bounds))
+        extended.append(made._replace(value=value, bounds=bounds))
     return extended
 
 
@@ -179,7 +179,7 @@ class RowPredictor:
         for number, (output, answer) in enumerate(zip(self._outputs, extended, strict=True)):
             if (interval := output.interval) and ahead.max() > 1:
                 bounds = output.widen_ends(answer.value, answer.bounds, ahead)
-                extended[number] = replace(answer, bounds=tuple(bounds))
+                extended[number] = answer._replace(bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
                     message = f"a forecast of more than {counted(most, 'step')} has no interval"
                     advice = "`forecast N` in the spec calibrates the intervals of N steps"
