@@ -214,14 +214,16 @@ def draw_half_samples(examples: int) -> list[Indexes]:
     return [x for _ in range(HALVINGS) for x in np.array_split(random.permutation(examples), 2)]
 
 
-def select_shares_greedily(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
+def select_shares_greedily(
+    nets: Sequence[Floats], losses: Losses, bag: Indexes, rounds: int = ROUNDS
+) -> Floats:
     """Returns shares by greedy selection: each round adds the candidate that cuts the loss most.
 
     The round with the least loss on `bag` wins. Ties go to the earlier candidate and round.
     """
     alone, counts, total = np.eye(len(nets)), np.zeros(len(nets)), np.zeros(nets[0].shape)
     shares, least = alone[0], math.inf
-    for size in range(1, ROUNDS + 1):
+    for size in range(1, rounds + 1):
         tried = np.array([losses((total + net) / size)[bag].mean() for net in nets])
         best = int(np.where(np.isnan(tried), math.inf, tried).argmin())
         counts, total = counts + alone[best], total + nets[best]

@@ -20,6 +20,7 @@ from nnspec.training.ensemble import TrainedPlan
 
 # With few rows the halves disagree, so more candidates reach this share in one of them.
 LEAST_SHARE = 0.2
+PICKS = 10  # in each half; the shares need not be as fine as those of the final blend
 TIE = 0.005  # losses that differ by less than this fraction are as good as equal
 # A race ends early only with enough held-out rows to trust a tie, and to calibrate on.
 FEWEST_RESTARTS, FEWEST_ROWS, FEWEST_OF_A_CLASS = 2, 2000, 100
@@ -61,7 +62,7 @@ def find_contenders(
 def _select_shares_on_halves(target: TargetAnswers) -> Floats:
     """Returns the shares that each random half of the held-out rows would give, as a row each."""
     halves = draw_half_samples(len(target.examples))
-    return np.array([select_shares_greedily(target.nets, target.losses, half) for half in halves])
+    return np.array([select_shares_greedily(target.nets, target.losses, x, PICKS) for x in halves])
 
 
 def _is_tie(target: TargetAnswers, shares: Floats) -> bool:

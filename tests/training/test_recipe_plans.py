@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nnspec.compiler.recipe import facts
+from nnspec.compiler.recipe import facts, portfolio
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.portfolio import make_recipe
 from nnspec.lowering import epoch_bound
@@ -132,6 +132,45 @@ def test_many_categories_start_with_dropout_and_never_get_muon():
 
     assert list(candidates(50, 0.1)) == ["sparse"] and list(candidates(5000, 0.1)) == ["noisy"]
     assert "muon" in str(candidates(50, 10_000)) and "muon" not in str(candidates(5000, 10_000))
+
+
+@pytest.mark.parametrize(
+    ("lines", "races"),
+    [
+        ("", True),
+        ("train { restarts 5 }", False),
+        ("search { race none }", False),
+        ("search { keep best }", False),
+        ("stop when seconds >= 20", False),
+    ],
+)
+def test_the_candidates_race_unless_the_spec_rules_it_out(compile_text, lines, races):
+    program = compile_text(f"{CLASS}; {lines}", data=table(300))
+    written = compile_text(program.compiled.to_spec(), data=table(300))
+    assert bool(program.compiled.search.race) is races and not program.diagnostics
+    assert written.compiled.search.race == program.compiled.search.race
+
+
+@pytest.mark.parametrize(
+    ("target", "lines"),
+    [("kind", ""), ("price", "encode { site: onehot }"), ("kind", "split { validation none }")],
+)
+def test_the_weights_keep_within_the_limit(compile_text, monkeypatch, target, lines):
+    monkeypatch.setattr(portfolio, "MOST_BYTES", 500_000)
+    data = table(6000, sites=2500)
+    compiled = compile_text(f"predict {target}; inputs x, site; {lines}", data=data).compiled
+    parts = list(compiled.candidates.values()) or [(compiled.plan, compiled.fitted)]
+    weights = sum(plan.train.restarts * fitted.network.weight_count for plan, fitted in parts)
+    assert 200_000 < 4 * weights <= 1.02 * 500_000  # the biases are not counted beforehand
+    assert ("means" in compiled.candidates) is (not lines)
+
+
+def test_a_larger_budget_lifts_the_limit_on_weights():
+    def first_width(budget):
+        found = make_recipe(RecipeFacts(20_000, 0, 9, 13_000, budget=budget))
+        return int(re.search(r"hidden (\d+)", texts_of(found)["noisy"])[1])
+
+    assert (first_width(None), first_width(10), first_width(1000)) == (16, 16, 64)
 
 
 def test_without_a_time_the_cores_have_no_say():

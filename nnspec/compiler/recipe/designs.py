@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import pairwise
+from typing import ClassVar, Self
 
 from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.recipe.facts import NEARLY_EXACT, RecipeFacts
@@ -38,6 +39,7 @@ LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in t
 FEW_WEIGHTS, MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 40, 140, 1000
 PERIODIC_UNITS = 4  # for each number
 MONOTONE_FUNCTIONS = {"silu": "elu", "mish": "elu"}  # in place of those that dip
+NARROWEST = 16  # of a first layer; one of this width reads many categories about as well as any
 EXACT_LENGTH = 3  # times its epochs, for a smooth network whose fit is nearly exact
 
 # Nanoseconds on one core, fitted to the times of many networks on many tables.
@@ -49,6 +51,8 @@ PERIODIC = 90.0  # for each example and number
 UPDATE = 0.5  # for each weight and step
 NORMAL_EQUATIONS = 0.04  # for each example, output and pair of weights
 WHOLE_STEP = 400_000.0
+# Seconds to compile a kernel, and what each part adds.
+KERNEL, HIDDEN_LAYERS, PERIODIC_LAYER, MUON, WHOLE_STEP_KERNEL = 0.15, 0.3, 0.2, 0.25, 0.05
 
 _PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
 
@@ -64,6 +68,7 @@ class GradientDescentDesign:
     bins: int = 0  # the most for each number
     periodic: float = 0.0  # the spread of the frequencies, if the numbers are embedded
     dropout: float = 0.0
+    first_dropout: float | None = None  # in place of that, on a first layer that was narrowed
     optimiser: Value = _PACED_ADAM
     paced: bool = True  # by fan-in, as in RealMLP (Holzmüller et al., 2024), with shortcuts
     schedule: str = "cosine"
@@ -78,9 +83,12 @@ class GradientDescentDesign:
     steps: int = 2400  # that even the smallest table gets
     least_numbers: int = 0  # input columns
     reads_cycles: bool = True  # of dates; where they mean nothing, as of a birth date, they mislead
+    reads_means: bool = False  # of the targets for each category, in place of a unit for each
 
     def suits(self, facts: RecipeFacts) -> bool:
         """Tells whether the table has enough number inputs and, for Muon, few enough categories."""
+        if self.reads_means:
+            return facts.unencoded_categories >= MANY_CATEGORIES
         is_slow = self._uses_muon and facts.categories >= MANY_CATEGORIES
         has_numbers = facts.numbers >= max(self.least_numbers, bool(self.periodic))
         return has_numbers and not is_slow and not (self.periodic and facts.free_numbers == ())
@@ -89,6 +97,29 @@ class GradientDescentDesign:
         """Returns a copy with hidden layers twice as wide and more dropout, for a large budget."""
         return replace(self, widths=tuple(2 * x for x in self.widths), dropout=1.3 * self.dropout)
 
+    def narrow(self, facts: RecipeFacts, wanted_weights: float, most_weights: float) -> Self:
+        """Returns a copy whose first layer is halved until the network has few enough weights.
+
+        It goes below `NARROWEST` units only to keep within `most_weights`.
+        """
+        first, *others = self.widths or (1,)
+        limit = wanted_weights if first >= 2 * NARROWEST else most_weights
+        if first == 1 or self.count_weights(facts) <= limit:
+            return self
+        dropout = self.dropout if self.first_dropout is None else self.first_dropout
+        halved = replace(self, widths=(first // 2, *others), first_dropout=dropout / math.sqrt(2))
+        return halved.narrow(facts, wanted_weights, most_weights)
+
+    def count_weights(self, facts: RecipeFacts) -> int:
+        """Counts one network's weights, leaving out the biases."""
+        inputs = self._count_number_units(facts) + self._count_category_units(facts)
+        return inputs * self._count_readers(facts) + self._count_inner_weights(facts)
+
+    @property
+    def compiling_seconds(self) -> float:
+        parts = HIDDEN_LAYERS * bool(self.widths), PERIODIC_LAYER * bool(self.periodic)
+        return KERNEL + sum(parts) + MUON * self._uses_muon
+
     def usual_epochs(self, facts: RecipeFacts) -> float:
         """Returns the default number of epochs: more for a small table, fewer for a large one."""
         passes = self.epochs * min(1, math.sqrt(3 * SOME_ROWS / facts.rows))
@@ -96,16 +127,13 @@ class GradientDescentDesign:
 
     def epoch_seconds(self, facts: RecipeFacts) -> float:
         """Estimates the time of one epoch on one core."""
-        first, *others = sizes = (*self.widths, facts.outputs)
-        embedded = facts.numbers if self.periodic else 0
-        numbers = facts.numbers * (1 + self._count_bins(facts)) + embedded * PERIODIC_UNITS
-        readers = first + (facts.outputs if self.paced and self.widths else 0)
-        inner = sum(a * b for a, b in zip(sizes, others, strict=False))
-        example = EXAMPLE + UNIT * sum(sizes) + PERIODIC * embedded
-        example += WEIGHT * (numbers * readers + inner) + LOOKUP * facts.category_columns * readers
-        update = UPDATE + (ORTHOGONALISING * first if self._uses_muon else 0)
-        weights = (numbers + facts.categories) * readers + inner
-        return 1e-9 * (example * facts.rows + update * weights * self._steps_per_epoch(facts))
+        sizes, readers = (*self.widths, facts.outputs), self._count_readers(facts)
+        multiplied = self._count_number_units(facts) * readers + self._count_inner_weights(facts)
+        example = EXAMPLE + UNIT * sum(sizes) + (PERIODIC * facts.numbers if self.periodic else 0)
+        example += WEIGHT * multiplied + LOOKUP * facts.category_columns * readers
+        update = UPDATE + (ORTHOGONALISING * sizes[0] if self._uses_muon else 0)
+        updates = update * self.count_weights(facts) * self._steps_per_epoch(facts)
+        return 1e-9 * (example * facts.rows + updates)
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
         """Builds the candidate's `encode`, `network`, `train` and `stop`."""
@@ -127,7 +155,7 @@ class GradientDescentDesign:
         bins = self._count_bins(facts)
         encoders = [call(self.scaling), call("bins", bins)] if bins else [call(self.scaling)]
         return (
-            _build_encode(facts, encoders, self.reads_cycles),
+            _build_encode(facts, encoders, self.reads_cycles, self.reads_means),
             statement("network", block=tuple(self._build_network(facts, pull))),
             block("train", train),
             statement("stop", test=comparison("epoch", ">=", epochs)),
@@ -145,7 +173,8 @@ class GradientDescentDesign:
         for index, width in enumerate(self.widths):
             sources = (bare_word("all"),) if self.periodic and not index else ()
             l1 = 0 if index else _round_two_digits(self.first_l1 * pull)
-            settings = lines(biases | {"dropout": _round_two_digits(self.dropout), "l1": l1})
+            dropout = self.dropout if index or self.first_dropout is None else self.first_dropout
+            settings = lines(biases | {"dropout": _round_two_digits(dropout), "l1": l1})
             yield statement("hidden", width, function, sources=sources, block=settings)
         settings = lines({"init": "zeros", "pace": self.paced and 0.5} | biases)
         yield statement("output", sources=(bare_word("all"),) if self.paced else (), block=settings)
@@ -155,6 +184,25 @@ class GradientDescentDesign:
     @property
     def _uses_muon(self) -> bool:
         return isinstance(self.optimiser, Invocation) and self.optimiser.name.key == "muon"
+
+    def _count_number_units(self, facts: RecipeFacts) -> int:
+        embedded = PERIODIC_UNITS if self.periodic else 0
+        return facts.numbers * (1 + self._count_bins(facts) + embedded)
+
+    def _count_category_units(self, facts: RecipeFacts) -> int:
+        if not self.reads_means:
+            return facts.categories
+        means = facts.category_columns * (facts.outputs + 1)
+        return facts.categories - facts.unencoded_categories + means
+
+    def _count_readers(self, facts: RecipeFacts) -> int:
+        """Counts the units that read the inputs: the first layer's, and any shortcut's."""
+        first = self.widths[0] if self.widths else 0
+        return first + (facts.outputs if self.paced or not first else 0)
+
+    def _count_inner_weights(self, facts: RecipeFacts) -> int:
+        shortcuts = sum(self.widths[:-1]) * facts.outputs if self.paced else 0
+        return shortcuts + sum(a * b for a, b in pairwise((*self.widths, facts.outputs)))
 
     def _batch_size(self, facts: RecipeFacts) -> int:
         most = self.batch if facts.rows < 2 * SOME_ROWS else max(self.batch, 256)
@@ -192,9 +240,14 @@ class LeastSquaresDesign:
     name: str
     width: int = 0  # the most
     epochs: int = 6
+    compiling_seconds: ClassVar = WHOLE_STEP_KERNEL
+
+    def narrow(self, facts: RecipeFacts, wanted_weights: float, most_weights: float) -> Self:
+        """Returns the design as it is, since it suits only tables that give it few weights."""
+        return self
 
     def suits(self, facts: RecipeFacts) -> bool:
-        weights = self._count_weights(facts)
+        weights = self.count_weights(facts)
         has_room = self._count_units(facts) >= 2 if self.width else weights < facts.rows
         return has_room and facts.allows_whole_steps and weights <= MOST_LINEAR_WEIGHTS
 
@@ -202,7 +255,7 @@ class LeastSquaresDesign:
         return self.epochs
 
     def epoch_seconds(self, facts: RecipeFacts) -> float:
-        weights = self._count_weights(facts)
+        weights = self.count_weights(facts)
         example = EXAMPLE + facts.outputs * weights * (UNIT + NORMAL_EQUATIONS * weights)
         return 1e-9 * (WHOLE_STEP + example * facts.rows)
 
@@ -229,7 +282,7 @@ class LeastSquaresDesign:
         weights = max(facts.rows / 1.5, min(1.5 * facts.rows, FEW_WEIGHTS))
         return min(self.width, int(min(weights, MOST_SMOOTH_WEIGHTS) / each_unit))
 
-    def _count_weights(self, facts: RecipeFacts) -> int:
+    def count_weights(self, facts: RecipeFacts) -> int:
         inputs, width = facts.numbers + facts.categories + 1, self._count_units(facts)
         return inputs * width + (width + 1) * facts.outputs if width else inputs * facts.outputs
 
@@ -256,12 +309,16 @@ class FineTuningDesign(GradientDescentDesign):
         return statement("train", block=(*lines(train), *augment)), stop
 
 
-Design = GradientDescentDesign | LeastSquaresDesign | ConvolutionalDesign
+TableDesign = GradientDescentDesign | LeastSquaresDesign
+Design = TableDesign | ConvolutionalDesign
 
 
-def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
+def _build_encode(
+    facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True, reads_means: bool = False
+) -> Statement:
+    means = [(bare_word("categories"), [call("target_mean")])] if reads_means else []
     dates = [(column(name), [call("calendar")]) for name in facts.dates if reads_cycles]
-    return encode(dict([(bare_word("numbers"), numbers), *dates]))
+    return encode(dict([(bare_word("numbers"), numbers), *means, *dates]))
 
 
 def _round_two_digits(value: float) -> float:
@@ -289,6 +346,7 @@ UNBINNED = replace(
     dropout=0.1,
     average=0.98,
     least_numbers=10,
+    epochs=130,
 )
 BINNED = GradientDescentDesign(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
@@ -316,6 +374,7 @@ NOISY = GradientDescentDesign(
     epochs=30,
     steps=1000,
 )
+MEANS = replace(NOISY, name="means", dropout=0.2, reads_means=True)
 DEEP = GradientDescentDesign(
     "deep",
     (64, 64, 64),
@@ -336,8 +395,8 @@ THOROUGH = replace(
     bins=16,
     dropout=0.35,
     restores_last=True,
-    epochs=35,
-    steps=500,
+    epochs=28,
+    steps=450,
 )
 THOROUGH_FOR_NUMBERS = replace(THOROUGH, dropout=0.15, epochs=60, steps=1000)
 BROAD = replace(

@@ -43,6 +43,7 @@ class RecipeFacts:
     numbers: int = 1  # input columns, with a date's calendar as several
     category_columns: int = 0
     categories: int = 0  # of all those columns together, or a learnt table's units
+    unencoded_categories: int = 0  # those of them in columns with no stated encoder
     outputs: int = 1  # units
     has_classes: bool = True  # some target is a class
     has_amounts: bool = False  # some target is a number
@@ -65,6 +66,7 @@ class RecipeFacts:
     groups: int | None = None  # where it splits by them
     restarts: int | None = None  # where it states them
     trials: int | None = None  # likewise
+    may_race: bool = True  # it states neither `race none` nor that a search keeps the best
     batch: int | None = None  # likewise; `full` is all the rows
     budget: float | None = None  # likewise
     most_seconds: float = math.inf  # that its `stop` allows
@@ -108,6 +110,9 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     picture = None if context.begun else _find_picture(columns, inputs, encode)
     outputs = sum(map(len, classes)) + len(amounts)
 
+    unnamed_labels = (x for x in labelled if x.name not in encode.named)
+    blends = settings.get("search.keep", "blend") == "blend"
+
     def count_units(column: Column) -> int:
         is_learnt = encode.is_learnt(column.name, column.kind)
         return outputs + 1 if is_learnt else len(column.labels().present)
@@ -118,6 +123,9 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         dates=tuple(date.name for date in dates),
         category_columns=len(labelled),
         categories=sum(map(count_units, labelled)),
+        unencoded_categories=0
+        if "category" in encode.groups
+        else sum(map(count_units, unnamed_labels)),
         outputs=outputs,
         has_classes=bool(classes),
         has_amounts=bool(amounts),
@@ -140,6 +148,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         groups=len(columns[split.group].labels().present) if split.group else None,
         restarts=settings.get("train.restarts"),
         trials=settings.get("search.trials"),
+        may_race=blends and ("search.race" not in settings or bool(settings.get("search.race"))),
         batch=min(settings.get("train.batch") or rows, rows) if "batch" in stated else None,
         budget=budget,
         most_seconds=most_seconds,

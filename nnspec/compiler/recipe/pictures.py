@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.context import need
@@ -58,6 +58,8 @@ class Stage(NamedTuple):
 @dataclass(frozen=True)
 class ConvolutionalDesign:
     """The design of one of the recipe's networks for pictures and signals."""
+
+    compiling_seconds: ClassVar = 2.5
 
     name: str
     filters: int = 16  # of the first stage; the next two double them

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.context import need
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.recipe import designs, pictures
-from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design
+from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design, TableDesign
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.pictures import NewHeadDesign
 from nnspec.compiler.settings.supplied import (
@@ -29,54 +31,63 @@ from nnspec.lowering import EarlierModel
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
-COMPILING_SECONDS, PICTURE_COMPILING_SECONDS = 0.5, 2.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
 USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
 
 # Effort is how many networks of each candidate the time would train for their usual epochs.
-USUAL_MEMBERS, MOST_MEMBERS = 10, 40
-MOST_USUAL_EFFORT = 12.5
-LONGEST = 4.0  # times the usual epochs
+# A small table gains most from more networks, and a large one from more epochs.
+MEMBERS_FOR_FEW_ROWS, MEMBERS_FOR_MANY_ROWS, MOST_MEMBERS = 9.0, 3.0, 40
+FEW_ROWS_TO_SHARE, MANY_ROWS_TO_SHARE = 1500, 10_000
+LONGEST_USUAL, LONGEST = 1.25, 4.0  # times the usual epochs
+ROWS_TO_JUDGE_BY_ONE = 3000  # with which one restart's validation rows can start a race
+LATER_ROUNDS = 5  # a race's first round has at least one in this many of the restarts
 
-# Each design, in order of need, and the effort that must remain for it to be taken. A later one
-# takes the place of an earlier one of its name.
-FOR_CLASSES: Mapping[Design, float] = {
+MOST_BYTES = 8_500_000  # of weights, without a budget, so that a model's file stays under 10 MB
+FEWEST_IN_THAT_ROOM = 3  # candidates, and networks of each
+
+# Each design, in order of need, and the effort that must remain for it to be taken, on a large
+# table. A later one takes the place of an earlier one of its name.
+FOR_CLASSES: Mapping[TableDesign, float] = {
     designs.SPARSE: 0,
-    designs.DESCENT_LINE: 0.2,
-    designs.ADDITIVE: 2,
-    designs.THOROUGH: 2,
-    designs.WAVES: 2.5,
-    designs.NOISY: 2.5,
-    designs.SELECTIVE: 3,
-    designs.UNBINNED: 3,
-    designs.DEEP: 3,
-    designs.BROAD: 6,
-    designs.THOROUGH.widen(): 7,
-    designs.WIDE: 7,
-    designs.BINNED: 8,
-    designs.DEEP.widen(): 9,
-    designs.BROADER: 9,
-    designs.RIPPLES: 9,
+    designs.DESCENT_LINE: 0.1,
+    designs.ADDITIVE: 0.1,
+    designs.UNBINNED: 0.6,
+    designs.THOROUGH: 0.7,
+    designs.NOISY: 0.8,
+    designs.SELECTIVE: 1,
+    designs.RIPPLES: 1.2,
+    designs.DEEP: 1.3,
+    designs.WAVES: 1.4,
+    designs.BROAD: 2,
+    designs.THOROUGH.widen(): 3,
+    designs.WIDE: 3,
+    designs.BINNED: 3,
+    designs.DEEP.widen(): 4,
+    designs.BROADER: 4,
 }
-FOR_NUMBERS: Mapping[Design, float] = {
+FOR_NUMBERS: Mapping[TableDesign, float] = {
     designs.BINNED: 0,
-    LINEAR: 0.2,
-    designs.DESCENT_LINE: 0.2,
-    designs.SMOOTH: 2,
-    designs.DEEP: 2.5,
-    designs.RIPPLES: 2.5,
-    designs.THOROUGH_FOR_NUMBERS: 2.5,
-    designs.WAVES: 4,
-    designs.SPARSE: 4,
-    designs.ADDITIVE: 6,
-    designs.RIPPLES.widen(): 6,
-    designs.WIDE: 6,
-    designs.THOROUGH_FOR_NUMBERS.widen(): 7,
-    designs.WIDE_AND_THOROUGH: 7,
-    designs.NOISY: 8,
-    designs.DEEP.widen(): 10,
+    LINEAR: 0.1,
+    designs.DESCENT_LINE: 0.1,
+    designs.DEEP: 0.5,
+    designs.RIPPLES: 0.8,
+    designs.SMOOTH: 1,
+    designs.WAVES: 1.4,
+    designs.THOROUGH_FOR_NUMBERS: 1.4,
+    designs.SPARSE: 2,
+    designs.WIDE: 2,
+    designs.ADDITIVE: 2.5,
+    designs.RIPPLES.widen(): 2.5,
+    designs.THOROUGH_FOR_NUMBERS.widen(): 3,
+    designs.WIDE_AND_THOROUGH: 3,
+    designs.NOISY: 3.5,
+    designs.DEEP.widen(): 4,
 }
-FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
+FOR_MANY_CATEGORIES: Mapping[TableDesign, float] = {
+    designs.MEANS: 0,
+    designs.NOISY: 0,
+    designs.ADDITIVE: 0.1,
+}
 
 FOR_CLASSES_IN_PICTURES = pictures.MOVED, pictures.STILL, pictures.ANYWHERE, pictures.MIRRORED
 FOR_NUMBERS_IN_PICTURES = pictures.STILL, pictures.POOLED
@@ -93,6 +104,7 @@ class Portfolio(NamedTuple):
     chosen: Sequence[Design]
     members: int
     length: float
+    race: int | None = None  # the restarts after which candidates are first dropped
 
 
 @dataclass(frozen=True)
@@ -123,26 +135,66 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     """Returns the recipe for some data: which networks, how many of each, and for how long."""
     validates, seconds = _uses_validation_rows(facts), _find_allowed_seconds(facts)
     share_out = _share_time_for_pictures if facts.picture else _share_time_for_table
-    chosen, members, length = share_out(facts, seconds, validates and not facts.is_single)
+    portfolio = share_out(facts, seconds, validates and not facts.is_single)
+    chosen, members, length, _ = portfolio
     epochs = {design: _count_epochs(facts, design, length) for design in chosen}
     costs = {design.name: max(1, epochs[design]) * design.epoch_seconds(facts) for design in chosen}
     networks = members * (1 + facts.folds)
     at_once = min(facts.cores, networks * len(chosen))
     return Recipe(
-        _build_shared_statements(facts, chosen, members, validates),
+        _build_shared_statements(facts, portfolio, validates),
         {design.name: design.statements(facts, epochs[design], validates) for design in chosen},
         {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
     )
 
 
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
-    chosen = _choose_designs(facts, seconds) if may_choose else [LONE]
-    effort = _estimate_budget_ratio(facts, chosen, seconds)
-    effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
-    # Half of the effort goes to the networks of each candidate, and half to their epochs.
-    wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
-    members = _limit_members(facts, wanted)
-    return Portfolio(chosen, members, min(effort / members, 1 if chosen == [LONE] else LONGEST))
+    """Chooses the candidates, and shares the time between their restarts and their epochs."""
+    room = MOST_BYTES * max(1, seconds / _find_usual_seconds(facts))
+    chosen = _choose_designs(facts, seconds, room) if may_choose else [_fit_room(facts, LONE, room)]
+    effort, usual = _estimate_budget_ratio(facts, chosen, seconds), _find_usual_members(facts)
+    longest = 1 if not may_choose else LONGEST if facts.budget else LONGEST_USUAL
+    # A stated `restarts` is done exactly, and a stated time limit leaves no room for a guess.
+    may_race = facts.may_race and not facts.restarts and facts.most_seconds == math.inf
+
+    def with_members(members: int) -> Portfolio:
+        first = max(1 if facts.rows >= ROWS_TO_JUDGE_BY_ONE else 2, members // LATER_ROUNDS)
+        race = first if may_race and chosen[1:] and first < members else None
+        trained = first + (members - first) * _guess_survivors(len(chosen)) if race else members
+        return Portfolio(chosen, members, effort / trained, race)
+
+    def imbalance(portfolio: Portfolio) -> float:
+        wanted_length = min(portfolio.members / usual, LONGEST)
+        return abs(math.log(portfolio.length / wanted_length))
+
+    most = MOST_MEMBERS if facts.budget else round(usual * LONGEST_USUAL)
+    most = max(1, min(most, int(room / _count_bytes(facts, chosen))))
+    counts = {_limit_members(facts, members) for members in range(1, most + 1)}
+    best = min(map(with_members, sorted(counts)), key=imbalance)
+    return best._replace(length=min(best.length, longest))
+
+
+def _find_usual_members(facts: RecipeFacts) -> float:
+    """Returns the restarts that go with the usual epochs. More time raises both alike."""
+    rows = np.log([FEW_ROWS_TO_SHARE, MANY_ROWS_TO_SHARE])
+    members = MEMBERS_FOR_FEW_ROWS, MEMBERS_FOR_MANY_ROWS
+    return float(np.interp(math.log(facts.rows), rows, members))
+
+
+def _guess_survivors(candidates: int) -> float:
+    """Returns the fraction of a race's candidates that usually train the later restarts."""
+    return min(1, 0.3 + 1.5 / candidates)
+
+
+def _count_bytes(facts: RecipeFacts, chosen: Sequence[TableDesign]) -> int:
+    """Counts the bytes of one network of each design. Least squares makes them all doubles."""
+    is_double = any(isinstance(design, designs.LeastSquaresDesign) for design in chosen)
+    return (8 if is_double else 4) * max(1, sum(design.count_weights(facts) for design in chosen))
+
+
+def _fit_room(facts: RecipeFacts, design: TableDesign, room: float) -> TableDesign:
+    """Narrows a design so that, if it can be, a few networks of a few designs fit `room` bytes."""
+    return design.narrow(facts, room / 4 / FEWEST_IN_THAT_ROOM**2, room / 4)
 
 
 def _share_time_for_pictures(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
@@ -198,33 +250,41 @@ def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe
 def _find_allowed_seconds(facts: RecipeFacts) -> float:
     """Returns the core-seconds allowed for one fit, which by default grow with the rows."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
-    usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
-    if facts.picture:
-        values = facts.rows * len(facts.picture.columns)
-        usual = min(20 + 0.112 * values**0.4, MOST_SECONDS_FOR_PICTURES)
-    usual = max(usual, LEAST_USUAL_SECONDS)
-    wanted = facts.budget * each_second if facts.budget else usual
+    wanted = facts.budget * each_second if facts.budget else _find_usual_seconds(facts)
     return float(min(wanted, facts.most_seconds * each_second))
 
 
-def _choose_designs(facts: RecipeFacts, seconds: float) -> list[Design]:
-    chosen: list[Design] = []
+def _find_usual_seconds(facts: RecipeFacts) -> float:
+    usual = min(facts.rows / 60, 2.8 * facts.rows**0.25, MOST_USUAL_SECONDS)
+    if facts.picture:
+        values = facts.rows * len(facts.picture.columns)
+        usual = min(20 + 0.112 * values**0.4, MOST_SECONDS_FOR_PICTURES)
+    return float(max(usual, LEAST_USUAL_SECONDS))
+
+
+def _choose_designs(facts: RecipeFacts, seconds: float, room: float) -> list[TableDesign]:
+    """Returns the designs that suit the table, as far as the time and `room` bytes allow."""
+    chosen: list[TableDesign] = []
     order = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
     if facts.categories >= designs.MANY_CATEGORIES:
         # An L1 pull would erase the categories that are seldom seen, so the usual first may go.
-        others = {x: least or 2 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
+        others = {x: least or 0.8 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
         order = {**FOR_MANY_CATEGORIES, **others}
+    caution = math.sqrt(_find_usual_members(facts) / MEMBERS_FOR_MANY_ROWS)
     for design, least in order.items():
-        joined = [*(other for other in chosen if other.name != design.name), design]
-        if design.suits(facts) and _estimate_budget_ratio(facts, joined, seconds) >= least:
+        others_chosen = (other for other in chosen if other.name != design.name)
+        joined = [*others_chosen, _fit_room(facts, design, room)]
+        has_room = not chosen or _count_bytes(facts, joined) * FEWEST_IN_THAT_ROOM <= room
+        has_time = _estimate_budget_ratio(facts, joined, seconds) >= least * caution
+        if design.suits(facts) and has_room and has_time:
             chosen = joined
     return chosen[: facts.trials]
 
 
 def _estimate_budget_ratio(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
     cost = sum((x.usual_epochs(facts) + SCORING_EPOCHS) * x.epoch_seconds(facts) for x in chosen)
-    compiling = PICTURE_COMPILING_SECONDS if facts.picture else COMPILING_SECONDS
-    return max(seconds - compiling * len(chosen), seconds / 4) / cost
+    compiling = sum(design.compiling_seconds for design in chosen)
+    return max(seconds - compiling, seconds / 4) / cost
 
 
 def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
@@ -272,8 +332,9 @@ def _build_validation(facts: RecipeFacts, members: int) -> Statement:
 
 
 def _build_shared_statements(
-    facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool
+    facts: RecipeFacts, portfolio: Portfolio, validates: bool
 ) -> Statements:
+    chosen, members, _, race = portfolio
     floors = {x: call("positive", if_skewed=x not in facts.floored) for x in facts.plain_amounts}
     validation = _build_validation(facts, members) if validates else statement("validation none")
     test = statement("test", percentage(share) if (share := _test_share(facts)) else "none")
@@ -282,7 +343,7 @@ def _build_shared_statements(
     train = {"restarts": members, "keep": "average", "calibrate": calibration}
     has_line = facts.has_amounts and any(design.name == LINEAR.name for design in chosen)
     keep = "best" if facts.picture else "blend"  # a plain network can be drawn, and built on
-    search = block("search", {"keep": keep, "prefer": has_line and LINEAR.name})
+    search = block("search", {"keep": keep, "prefer": has_line and LINEAR.name, "race": race})
     return (
         encode({column(name): [floor] for name, floor in floors.items()}),
         statement("split", block=(validation, test)),
