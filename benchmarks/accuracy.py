@@ -141,7 +141,8 @@ def arena(pool, options):
     print("\nAhead of it:", ", ".join(f"{x} {y:.3f}" for x, y in ranked[: place - 1].items()))
     print(
         f"\nError over {REFERENCE}: {ranked['nnspec']:.3f}, and {ratios['nnspec'].max():.2f} on the"
-        f" worst table\nWithout the table of the largest gain ({best}): {geometric_mean(others):.3f}"
+        " worst table"
+        f"\nWithout the table of the largest gain ({best}): {geometric_mean(others):.3f}"
         f"\nPlace by mean error: {place} of {len(ranked)}"
         f"\nPlace by mean rank: {places['nnspec']:.0f}, and {places[REFERENCE]:.0f} for {REFERENCE}"
         f"\nCPU seconds: {sum(run.result()[1] for run in runs.values()):,.0f}"

@@ -123,7 +123,7 @@ def test_a_large_budget_widens_the_networks():
         found = make_recipe(RecipeFacts(rows=20_000, numbers=10, has_classes=False, budget=budget))
         return max(map(int, re.findall(r"hidden (\d+)", texts_of(found)["ripples"])))
 
-    assert widest(10_000) == 2 * widest(150)
+    assert widest(10_000) == 2 * widest(50)
 
 
 def test_many_categories_start_with_dropout_and_never_get_muon():
@@ -163,6 +163,12 @@ def test_the_weights_keep_within_the_limit(compile_text, monkeypatch, target, li
     weights = sum(plan.train.restarts * fitted.network.weight_count for plan, fitted in parts)
     assert 200_000 < 4 * weights <= 1.02 * 500_000  # the biases are not counted beforehand
     assert ("means" in compiled.candidates) is (not lines)
+
+
+@pytest.mark.parametrize("rows", [30, 150, 1000])
+def test_every_row_of_a_small_table_validates(compile_text, rows):
+    plan = compile_text(NUMBER, data=table(rows)).plan
+    assert plan.split.validation.turns(plan.train.restarts) <= plan.train.restarts
 
 
 def test_a_larger_budget_lifts_the_limit_on_weights():

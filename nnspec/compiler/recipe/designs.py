@@ -52,7 +52,7 @@ UPDATE = 0.5  # for each weight and step
 NORMAL_EQUATIONS = 0.04  # for each example, output and pair of weights
 WHOLE_STEP = 400_000.0
 # Seconds to compile a kernel, and what each part adds.
-KERNEL, HIDDEN_LAYERS, PERIODIC_LAYER, MUON, WHOLE_STEP_KERNEL = 0.15, 0.3, 0.2, 0.25, 0.05
+KERNEL, HIDDEN_LAYERS, PERIODIC_LAYER, MUON, WHOLE_STEP_KERNEL = 0.25, 0.35, 0.2, 0.25, 0.1
 
 _PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
 

@@ -30,6 +30,7 @@ from nnspec.lowering import EarlierModel
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
+FEWEST_TURNS = 5  # that a table's rows take to validate
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
 USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
@@ -40,7 +41,8 @@ MEMBERS_FOR_FEW_ROWS, MEMBERS_FOR_MANY_ROWS, MOST_MEMBERS = 9.0, 3.0, 40
 FEW_ROWS_TO_SHARE, MANY_ROWS_TO_SHARE = 1500, 10_000
 LONGEST_USUAL, LONGEST = 1.25, 4.0  # times the usual epochs
 ROWS_TO_JUDGE_BY_ONE = 3000  # with which one restart's validation rows can start a race
-LATER_ROUNDS = 5  # a race's first round has at least one in this many of the restarts
+LITTLE_EFFORT = 0.1  # enough to take a design with no hidden layer
+FIRST_ROUND_IN = 5  # a race's first round has at least one in this many of the restarts
 
 MOST_BYTES = 8_500_000  # of weights, without a budget, so that a model's file stays under 10 MB
 FEWEST_IN_THAT_ROOM = 3  # candidates, and networks of each
@@ -49,8 +51,8 @@ FEWEST_IN_THAT_ROOM = 3  # candidates, and networks of each
 # table. A later one takes the place of an earlier one of its name.
 FOR_CLASSES: Mapping[TableDesign, float] = {
     designs.SPARSE: 0,
-    designs.DESCENT_LINE: 0.1,
-    designs.ADDITIVE: 0.1,
+    designs.DESCENT_LINE: LITTLE_EFFORT,
+    designs.ADDITIVE: LITTLE_EFFORT,
     designs.UNBINNED: 0.6,
     designs.THOROUGH: 0.7,
     designs.NOISY: 0.8,
@@ -67,11 +69,11 @@ FOR_CLASSES: Mapping[TableDesign, float] = {
 }
 FOR_NUMBERS: Mapping[TableDesign, float] = {
     designs.BINNED: 0,
-    LINEAR: 0.1,
-    designs.DESCENT_LINE: 0.1,
+    LINEAR: LITTLE_EFFORT,
+    designs.DESCENT_LINE: LITTLE_EFFORT,
+    designs.SMOOTH: 1.1,
     designs.DEEP: 0.5,
     designs.RIPPLES: 0.8,
-    designs.SMOOTH: 1,
     designs.WAVES: 1.4,
     designs.THOROUGH_FOR_NUMBERS: 1.4,
     designs.SPARSE: 2,
@@ -86,7 +88,7 @@ FOR_NUMBERS: Mapping[TableDesign, float] = {
 FOR_MANY_CATEGORIES: Mapping[TableDesign, float] = {
     designs.MEANS: 0,
     designs.NOISY: 0,
-    designs.ADDITIVE: 0.1,
+    designs.ADDITIVE: LITTLE_EFFORT,
 }
 
 FOR_CLASSES_IN_PICTURES = pictures.MOVED, pictures.STILL, pictures.ANYWHERE, pictures.MIRRORED
@@ -158,7 +160,7 @@ def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) 
     may_race = facts.may_race and not facts.restarts and facts.most_seconds == math.inf
 
     def with_members(members: int) -> Portfolio:
-        first = max(1 if facts.rows >= ROWS_TO_JUDGE_BY_ONE else 2, members // LATER_ROUNDS)
+        first = max(1 if facts.rows >= ROWS_TO_JUDGE_BY_ONE else 2, members // FIRST_ROUND_IN)
         race = first if may_race and chosen[1:] and first < members else None
         trained = first + (members - first) * _guess_survivors(len(chosen)) if race else members
         return Portfolio(chosen, members, effort / trained, race)
@@ -169,7 +171,10 @@ def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) 
 
     most = MOST_MEMBERS if facts.budget else round(usual * LONGEST_USUAL)
     most = max(1, min(most, int(room / _count_bytes(facts, chosen))))
-    counts = {_limit_members(facts, members) for members in range(1, most + 1)}
+    # In the usual time, every row of a small table validates, for calibration and intervals.
+    is_small = facts.rows < FEW_ROWS_TO_SHARE and seconds >= _find_usual_seconds(facts)
+    fewest = min(FEWEST_TURNS, most) if is_small else 1
+    counts = {_limit_members(facts, members) for members in range(fewest, most + 1)}
     best = min(map(with_members, sorted(counts)), key=imbalance)
     return best._replace(length=min(best.length, longest))
 
@@ -270,15 +275,23 @@ def _choose_designs(facts: RecipeFacts, seconds: float, room: float) -> list[Tab
         # An L1 pull would erase the categories that are seldom seen, so the usual first may go.
         others = {x: least or 0.8 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
         order = {**FOR_MANY_CATEGORIES, **others}
-    caution = math.sqrt(_find_usual_members(facts) / MEMBERS_FOR_MANY_ROWS)
     for design, least in order.items():
         others_chosen = (other for other in chosen if other.name != design.name)
         joined = [*others_chosen, _fit_room(facts, design, room)]
         has_room = not chosen or _count_bytes(facts, joined) * FEWEST_IN_THAT_ROOM <= room
-        has_time = _estimate_budget_ratio(facts, joined, seconds) >= least * caution
+        has_time = _estimate_budget_ratio(facts, joined, seconds) >= _scale_effort(facts, least)
         if design.suits(facts) and has_room and has_time:
             chosen = joined
     return chosen[: facts.trials]
+
+
+def _scale_effort(facts: RecipeFacts, least: float) -> float:
+    """Returns the effort that must remain to take a design, given `least` for a large table.
+
+    A small table needs more, so that its restarts between them hold out most of its rows.
+    """
+    ratio = _find_usual_members(facts) / MEMBERS_FOR_MANY_ROWS
+    return least if least <= LITTLE_EFFORT else max(least * math.sqrt(ratio), ratio - 1)
 
 
 def _estimate_budget_ratio(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
@@ -322,7 +335,7 @@ def _count_fit_rows(facts: RecipeFacts) -> int:
 def _build_validation(facts: RecipeFacts, members: int) -> Statement:
     """Builds the `validation` line, with a share that suits the rows, groups and members."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
-    fewest = 10 if facts.picture else 5
+    fewest = 10 if facts.picture else FEWEST_TURNS
     turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, fewest), turns)
     turns = max(turns, facts.rows // MOST_VALIDATION_PICTURES) if facts.picture else turns
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
