@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from nnspec.support.files import check_destination, check_safetensors_name, dige
 from nnspec.table import Table, table_from
 from nnspec.table.text import read_lines
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
+from nnspec.training.checkpoint import holds_progress
+from nnspec.training.discovery import discover_columns
 
 __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
 
@@ -34,11 +37,16 @@ File = str | PathLike[str]
 class Program:
     """A spec that has been checked against its data, ready to train."""
 
-    compiled: Compiled
+    checked: Compiled  # before the recipe discovers any columns
     diagnostics: tuple[Diagnostic, ...]  # warnings and notes
     files: tuple[Path, ...]  # the spec, its data, its plugins and any model to start from
     digests: Mapping[Path, str | None]  # of the files, as they were read
     seconds: float  # that reading and checking took
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        """The spec with any columns that the recipe discovers, which takes a moment's training."""
+        return discover_columns(self.checked)
 
     @property
     def plan(self) -> Plan:
@@ -46,7 +54,7 @@ class Program:
 
     @property
     def registry(self) -> Registry:
-        return self.compiled.registry
+        return self.checked.registry
 
     def run(
         self,
@@ -102,11 +110,12 @@ class Program:
         if engine not in ENGINES:
             raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
         _check_whole("jobs", jobs, 1, 4096)
-        compiled, began = self.compiled, time.perf_counter()
-        path = None if checkpoint is None else Path(checkpoint)
+        began, path = time.perf_counter(), None if checkpoint is None else Path(checkpoint)
         if path:
             check_destination(path, self.files)
             check_safetensors_name(path, "a checkpoint")
+        # A checkpoint has the columns that its run discovered.
+        compiled = self.checked if path and holds_progress(path) else self.compiled
         return Training(
             compiled,
             Workspace.of(compiled, engine, watch),
@@ -131,7 +140,7 @@ class Program:
         )
 
     def __repr__(self) -> str:
-        return f"<Program {self.compiled.name!r} on {len(self.compiled.dataset.table):,} rows>"
+        return f"<Program {self.checked.name!r} on {len(self.checked.dataset.table):,} rows>"
 
 
 def run(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from nnspec.compiler.common.columns import StatedTarget
-from nnspec.compiler.common.settings import VARIED, Settings
+from nnspec.compiler.common.settings import Settings
 from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
@@ -18,7 +18,12 @@ from nnspec.compiler.problem.lets import build_columns
 from nnspec.compiler.problem.picture import SHAPE, declare_picture
 from nnspec.compiler.problem.posing import Problem, pose
 from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
-from nnspec.compiler.recipe.expansion import find_recipe, merge_with_recipe, wants_recipe
+from nnspec.compiler.recipe.expansion import (
+    find_recipe,
+    merge_with_recipe,
+    wants_recipe,
+    with_discovered_lets,
+)
 from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
@@ -31,6 +36,7 @@ from nnspec.diagnostics import Diagnostic, SpecError, capped
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
 from nnspec.language.tree import Spec
+from nnspec.language.vocabulary import VARIED
 from nnspec.lowering import EarlierModel
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
@@ -125,8 +131,8 @@ class ProblemWithCandidates:
         self.context, self.candidates, self.recipe = context, candidates, recipe
         candidates.check(context)
         first, errors = candidates.settings[0], (x for y in candidates.settings for x in y.errors)
-        shared = replace(first.without(*VARIED), errors=tuple(dict.fromkeys(errors)))
-        context.settings = resolve_settings(context, shared).over(first.only(*VARIED))
+        shared = replace(first.without("candidate", *VARIED), errors=tuple(dict.fromkeys(errors)))
+        context.settings = resolve_settings(context, shared).over(first.only("candidate", *VARIED))
         self.probes = {tuple(x): self.resolve(x) for x in probes(candidates.dimensions)}
         self.problem = pose(context, roles, list(self.probes.values()))
 
@@ -134,7 +140,7 @@ class ProblemWithCandidates:
         """Returns a context with the settings of one search choice, checked against the data."""
         context = self.context.fork(self.candidates.choose(choice))
         varied = resolve_settings(context, context.settings.only("candidate", *VARIED))
-        context.settings = varied.over(self.context.settings.without(*VARIED))
+        context.settings = varied.over(self.context.settings.without("candidate", *VARIED))
         return context
 
     def plan(
@@ -216,7 +222,10 @@ class Compilation:
     def _read_context_and_roles(self) -> tuple[Context, ColumnRoles | None]:
         """Reads the data, and returns a context with all the settings, and the columns' roles."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
-        context = Context(self.registry, self.settings, *given, self.terms, reads_files=True)
+        settings = self.settings
+        if isinstance(self.recipe, Recipe):
+            settings = with_discovered_lets(settings, self.recipe, self.registry)
+        context = Context(self.registry, settings, *given, self.terms, reads_files=True)
         if self.dimensions and self.earlier:
             raise continuing.cannot_search_error(context, self.earlier)
         source = context.attempt(read_data, context, self.table)

@@ -45,7 +45,8 @@ def blend_to_spec(
 ) -> str:
     """Writes named candidates as one spec, which states once what they share."""
     writers = {name: SpecWriter(plan, names, plugins, sys.maxsize) for name, plan in plans.items()}
-    first, trains = next(iter(writers.values())), [_lines(x.train()) for x in writers.values()]
+    first = max(writers.values(), key=lambda writer: len(writer.plan.input_columns))
+    trains = [_lines(writer.train()) for writer in writers.values()]
     common = [line for line in trains[0] if all(line in train for train in trains)]
     texts = [*first.opening(), *first.decisions(), *first.monotone()]
     texts += [block_text("split", _lines(first.split()))]
@@ -55,7 +56,10 @@ def blend_to_spec(
         for index, layer in enumerate(writer.plan.layers):
             line, settings = writer.layer_line(index), _lines(writer.layer_settings(layer))
             layers.append(block_text(line, settings) if settings else line)
+        read = set(writer.plan.input_columns)
+        ignored = [name for name in first.plan.input_columns if name not in read]
         blocks = [
+            *([f"ignore {writer.columns(ignored)}"] if ignored else []),
             block_text("encode", list(writer.encodings())),
             block_text("network", layers, may_inline=len(layers) < 2),
             block_text("train", [line for line in train if line not in common]),
@@ -116,7 +120,7 @@ class SpecWriter:
         return f"predict {self.columns(target.columns)} as {word if target.encoder else 'winner'}"
 
     def inputs(self) -> str:
-        return self.columns([name for source in self.plan.inputs for name in source.columns])
+        return self.columns(self.plan.input_columns)
 
     def decisions(self) -> Iterator[str]:
         """Yields the `decide` and `interval` lines."""
@@ -160,6 +164,7 @@ class SpecWriter:
         settings = {
             "validation": self.part(split.validation),
             "test": self.part(split.test),
+            "always_train": split.always_train and _write_percentage(split.always_train),
             "folds": split.folds,
             "by": has_method and self.method(),
             "seed": has_seed and str(split.seed),

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.dataset import Dataset
+from nnspec.dataset.derived import Lineage
 from nnspec.dataset.partition import Division, divide_for_encoding
 from nnspec.dataset.reading import create_plugin
 from nnspec.dataset.seen import RowUse
@@ -20,7 +21,7 @@ from nnspec.encoding import Encoding, Field, Output, TargetSample
 from nnspec.encoding.forms import LearntLookup, Measure
 from nnspec.encoding.raw import category_codes
 from nnspec.encoding.targets import actual_values
-from nnspec.plan import Plan
+from nnspec.plan import Derived, Plan
 from nnspec.protocols import BalanceTraits
 from nnspec.registry import Registry
 from nnspec.table import Table
@@ -36,6 +37,15 @@ def list_measures(targets: Sequence[Output]) -> Iterator[Measure]:
             yield (target.name,)
         for label in target.classes[1:] if len(target.classes) == 2 else target.classes:
             yield target.name, label
+
+
+def find_recodings(encoding: Encoding, lineage: Lineage) -> set[str]:
+    """Finds the made columns that only cross or copy other inputs, to have their codes learnt."""
+    inputs = {field.name for field in encoding.fields}
+    made = (lineage.by_name.get(form.column) for form in encoding.learnt)
+    copies = (x for x in made if isinstance(x, Derived) and x.operation == "copy")
+    sources = {x.name: (lineage.find_cross(x.name) or x).sources for x in copies}
+    return {name for name, parts in sources.items() if inputs.issuperset(parts)}
 
 
 @dataclass(eq=False)

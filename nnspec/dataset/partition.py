@@ -132,6 +132,11 @@ def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Di
     return [(_remove_rows(rows, held), held) for held in turns]
 
 
+def split_off_always_trained(plan: Plan, dataset: Dataset, rows: Indexes, share: float) -> Division:
+    """Splits training rows into the `share` that never validates, and those that take turns."""
+    return hold_out(for_validation(plan), dataset, rows, Part(share=1 - share))
+
+
 def _fold_new_rows_or_all(
     deal: FoldDealer, plan: Plan, dataset: Dataset, rows: Indexes, count: int
 ) -> list[Indexes]:

@@ -59,6 +59,7 @@ LAYERS = ("hidden", "layer", "output")
 _INIT = Help("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
 
 # The settings of each block. `layer` is the block after `hidden`, `layer` or `output`.
+VARIED = "encode", "network", "train", "stop"  # the statements that a search may vary
 SETTINGS = {
     "split": {
         "validation": Help(
@@ -74,6 +75,7 @@ SETTINGS = {
         "by": Help(
             "How rows are dealt", "by stratified", ", `random`, `sequential` or `grouped(column)`"
         ),
+        "always_train": Help("The rows that rotating validation spares", "always_train 60%"),
         "folds": Help("Cross-validates the whole procedure", "folds 10"),
         "seed": Help("Fixes the partition", "seed 1"),
     },
@@ -129,6 +131,9 @@ SETTINGS = {
         "balance": Help("Weights the rows", "balance classes", " or `balance rows(column)`"),
         "augment": Help("Varies the training rows in each epoch, in order", "augment noise(0.1)"),
         "budget": Help("The seconds that the recipe aims to take for the whole run", "budget 60"),
+        "discover": Help(
+            "Whether the recipe may add `let` lines", "discover none", " or `columns`"
+        ),
         "calibrate": Help("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
     "search": {
@@ -144,7 +149,7 @@ SETTINGS = {
             ", or `race none`",
         ),
     },
-    "candidate": {name: STATEMENTS[name] for name in ("encode", "network", "train", "stop")},
+    "candidate": {name: STATEMENTS[name] for name in (*VARIED, "ignore")},
 }
 
 # What a plugin's layer takes of those, if the plugin starts its own parameters.
@@ -158,6 +163,7 @@ CHOICES = {
     "precision": ("single", "double"),
     "restore": ("best", "last"),
     "calibrate": ("temperature", "platt"),
+    "discover": ("columns", "none"),
     "freeze": ("weights", "biases"),
     "monotone": ("rising", "falling"),
 }

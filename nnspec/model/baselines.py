@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import Lineage
+from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.synthetic import column_weights
 from nnspec.encoding import Decoded, Encoding, Linear, Output, Winner
 from nnspec.encoding.examples import find_example_indexes
@@ -20,6 +22,7 @@ from nnspec.graph.operations import Input
 from nnspec.model.answers import Answer, ModelGraph, Predictor, apply_threshold, read_answers
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Head, Layer, Network
+from nnspec.plan import MadeColumn
 from nnspec.table import Table
 
 _IDENTITY = Formula({"value": variable("x")})
@@ -104,10 +107,10 @@ def has_target_as_input(encoding: Encoding) -> bool:
     return any(name in inputs for target in encoding.targets for name in target.columns)
 
 
-def make_encoding_linear(encoding: Encoding) -> Encoding:
-    """Returns the encoding with no curves or bins, which would make a linear model nonlinear."""
-    forms: list[Form] = []
-    for column in encoding.fields:
+def make_encoding_linear(encoding: Encoding, made: Sequence[MadeColumn]) -> Encoding:
+    """Returns the encoding with no curves, bins or learnt crosses, for a linear model."""
+    forms, recodings = list[Form](), find_recodings(encoding, Lineage(made))
+    for column in (x for x in encoding.fields if x.name not in recodings):
         if column.kind == "number":
             width = column.high - column.low
             varies = width > 1e-15 * abs(column.high)

@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from nnspec.dataset import Lineage, choose_reader_call
+from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Surprises
@@ -164,7 +165,8 @@ class StyleReader:
         self._worded = [name for name, x in known.items() if name and not are_numerals(x)]
         compared = source.lineage.compared_labels()  # a cross reports its own unseen values
         self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
-        self._expects_unseen = _find_crosses_expecting_unseen(encoding, source.lineage)
+        # Training on a learnt table meets new values too, and the parts warn for themselves.
+        self._expects_unseen = find_recodings(encoding, source.lineage)
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""
@@ -230,13 +232,3 @@ def _strip_folder(key: str, value: Any) -> Any:
         return value
     path = PureWindowsPath(value)  # which takes either kind of slash
     return path.name if key in _FILE_ARGUMENTS or (path.root and path.name) else value
-
-
-def _find_crosses_expecting_unseen(encoding: Encoding, lineage: Lineage) -> set[str]:
-    """Finds the crosses whose new combinations need no warning.
-
-    Training on a learnt table meets such rows too, and parts that are inputs warn for themselves.
-    """
-    inputs = {field.name for field in encoding.fields}
-    crosses = {x.column: lineage.find_cross(x.column) for x in encoding.learnt}
-    return {name for name, x in crosses.items() if x and inputs.issuperset(x.sources)}

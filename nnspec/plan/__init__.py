@@ -205,6 +205,7 @@ class Split:
     folds: int | None = None
     seed: int = 0
     repeats: Repeats = "independent"  # how `stratified` and `random` deal rows that are equal
+    always_train: float | None = None  # the share of the training rows that never take a turn
 
 
 @dataclass(frozen=True)
@@ -324,3 +325,7 @@ class Plan:
     forecast: int | None = None  # the most steps ahead at which held-out rows are scored
     input_shape: tuple[int, ...] = ()  # height, width and channels, if the inputs are a picture
     monotone: tuple[Monotone, ...] = ()  # in the order of the inputs
+
+    @property
+    def input_columns(self) -> list[str]:
+        return [name for source in self.inputs for name in source.columns]

@@ -22,7 +22,8 @@ def render_result_as_html(result: Result) -> str:
     tables = [replace(table, title="Candidates") for table in searches]
     tables.append(replace(summary.tabulate_scores(result), title="Scores"))
     tables += [*summary.tabulate_judged_part(result, WIDTH), summary.tabulate_expectations(result)]
-    opening = _render_paragraph_as_html(lines + list(summary.write_score_notes(result)))
+    lines += [*summary.write_score_notes(result), *summary.format_discovered_lines(result)]
+    opening = _render_paragraph_as_html(lines)
     body = "".join(map(_render_table_as_html, tables)) + model_html(result.model)
     layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"
     return f'{opening}{_render_table_as_html(warnings)}<div style="{layout}">{body}</div>'

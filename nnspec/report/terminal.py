@@ -24,6 +24,7 @@ def show_result(result: Result, console: Console, weights: bool = False) -> None
     print_lines([summary.describe_model(result)], console)
     for section in _list_result_sections(result, console, weights):
         print_section(section, console)
+    print_lines(summary.format_discovered_lines(result), console)
     print_lines(summary.format_winning_spec(result), console)
 
 

@@ -61,6 +61,11 @@ _KEEPS_READING = Diagnostic(
 )
 
 
+def holds_progress(path: Path) -> bool:
+    """Tells whether a checkpoint's file has something to resume from."""
+    return path.is_file() and path.stat().st_size > 0
+
+
 class Checkpoint:
     """A run's progress on disk. It loads an existing file, and refuses one from another run."""
 
@@ -70,7 +75,7 @@ class Checkpoint:
         self._set_compiled_spec(compiled)
         self._spec = compiled.with_recipe and spec_text(_parse_training_statements(compiled.text))
         self._loops: dict[str, dict[str, Array]] = {}
-        if path.is_file() and path.stat().st_size:
+        if holds_progress(path):
             self._load_checkpoint_file()
         self._candidates = _convert_search_to_json(self.compiled)
         if self._loops:
@@ -161,6 +166,8 @@ class Checkpoint:
             )
             if self._begun < 4:
                 self._restore_data_options(stored)
+            if "discovered" in (record.get("recipe") or ()):  # those columns are part of its data
+                self._restore_recipe(record, stored)
             self._check_same_data(record["data"], is_first)
             self._check_same_plan(record, stored)
         except SpecError:
@@ -231,7 +238,7 @@ class Checkpoint:
             return
         if recipe != compiled.recipe:
             self._recompile_spec(partial(compiled.with_recipe, recipe))
-            self.notes.append(_KEEPS_RECIPE)
+            self.notes += [] if recipe and recipe.discovered else [_KEEPS_RECIPE]
 
     def _check_same_candidates(self, record: Mapping[str, Any], current: Mapping[str, Any]) -> None:
         stored = record.get("candidates")  # the earliest searches recorded only their first plan

@@ -15,6 +15,7 @@ from nnspec.support.resources import Background, Cores, available_cores
 from nnspec.training import averaging
 from nnspec.training.averaging import summarise_scores
 from nnspec.training.diagnosis import with_diagnostics
+from nnspec.training.discovery import discover_columns
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import RunSummary
@@ -128,7 +129,8 @@ def compare(
     observer: Observer | None = None,
 ) -> ComparisonResult:
     """Trains every compared spec with every seed. Ctrl-C keeps only the completed seeds."""
-    entries, halt, jobs = lineup.entries, Halt(), jobs or available_cores()
+    entries = {name: _with_discovered_columns(entry) for name, entry in lineup.entries.items()}
+    halt, jobs = Halt(), jobs or available_cores()
     networks = {name: count_networks(entry.compiled) for name, entry in entries.items()}
     workspaces = {name: Workspace.of(x.compiled, engine, watch) for name, x in entries.items()}
     keys = [(name, seed) for seed in seeds for name in entries]
@@ -183,3 +185,9 @@ def compare(
     runs = {name: [done[name, seed] for seed in whole] for name in entries}
     records = [EntryResult(name, entry, runs[name]) for name, entry in entries.items()]
     return ComparisonResult(lineup, records, interrupted, at_once > 1)
+
+
+def _with_discovered_columns(entry: Entry) -> Entry:
+    """Lets a recipe discover columns, unless that would change the rows that it is judged on."""
+    has_test = entry.plan.split.test is not None
+    return replace(entry, compiled=discover_columns(entry.compiled)) if has_test else entry

@@ -102,7 +102,8 @@ def _make_model_from_ensemble(
     if not (scores_only or scheduler.halt.is_set()):
         with until_halted(scheduler.halt):
             losses = TargetLoss.of_targets(evaluator.task)
-            baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
+            rows, made = ensemble.rows["train"], plan.data.derived
+            baselines = fit_baselines(encoding, table, rows, column, losses, made)
     rows, network, registry = evaluator.train_rows, evaluator.network, scheduler.compiled.registry
     return Model.trained(
         plan, table, rows, encoding, network, ensemble.committee, baselines, registry, column

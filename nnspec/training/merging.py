@@ -60,7 +60,9 @@ def merge_plans(candidates: Sequence[TrainedPlan]) -> Plan:
     hidden = (replace(layer, name=_merged_layer_name(owner, layer.name)) for owner, layer in layers)
     has_biases = any(candidate.plan.layers[-1].has_biases for candidate in candidates)
     output = replace(plan.layers[-1], mask=None, has_biases=has_biases)
-    return replace(plan, layers=(*hidden, output))
+    made = {x.name: x for candidate in candidates for x in candidate.plan.data.derived}
+    data = replace(plan.data, derived=tuple(made.values()))
+    return replace(plan, data=data, layers=(*hidden, output))
 
 
 def most_precise_evaluator(candidates: Iterable[TrainedPlan]) -> Evaluator:
@@ -70,14 +72,15 @@ def most_precise_evaluator(candidates: Iterable[TrainedPlan]) -> Evaluator:
 
 
 def have_same_columns(first: Encoding, second: Encoding) -> bool:
-    """Tells whether two encodings read the same columns, of the same kinds and alphabets."""
+    """Tells whether two encodings have the same windows, and agree on each column's kind."""
     kinds = [{field.name: field.kind for field in x.fields} for x in (first, second)]
     alphabets = [{form.column: form.alphabet for form in x.windows} for x in (first, second)]
-    return kinds[0] == kinds[1] and alphabets[0] == alphabets[1]
+    agree = all(kinds[1].get(name, kind) == kind for name, kind in kinds[0].items())
+    return agree and alphabets[0] == alphabets[1]
 
 
 class NetworkMerger:
-    """Builds one network from several candidates, which share their targets and columns."""
+    """Builds one network from several candidates, which share their targets."""
 
     def __init__(self, candidates: Sequence[TrainedPlan]) -> None:
         self._candidates = candidates
@@ -186,10 +189,12 @@ def _merge_weight_histories(
 
 def _merge_encodings(encodings: Sequence[Encoding]) -> Encoding:
     """Returns an encoding that has each distinct form once, with a column's forms together."""
-    fields = {field.name: field for field in encodings[0].fields}
-    for field in (field for encoding in encodings[1:] for field in encoding.fields):
-        categories = dict.fromkeys([*fields[field.name].categories, *field.categories])
-        fields[field.name] = replace(fields[field.name], categories=tuple(categories))
+    widest = max(encodings, key=lambda encoding: len(encoding.fields))
+    fields = {field.name: field for field in widest.fields}
+    for field in (field for x in encodings if x is not widest for field in x.fields):
+        first = fields.get(field.name, field)
+        categories = dict.fromkeys([*first.categories, *field.categories])
+        fields[field.name] = replace(first, categories=tuple(categories))
     windows = [window for encoding in encodings for window in encoding.windows]
     stand_ins = (
         _find_form_covering_units(form, fields, windows) for x in encodings for form in x.forms

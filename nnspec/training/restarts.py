@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.dataset import Dataset, Partition, folds, for_validation, pieces, rotation
+from nnspec.dataset.partition import split_off_always_trained
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt, TrainedNetwork
 from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leaves
@@ -85,11 +86,15 @@ def split_rows_for_restarts(dataset: Dataset, plan: Plan, rows: Partition) -> di
     count = plan.train.restarts
     if plan.split.validation is None or not rotates(plan):
         return dict.fromkeys(range(count), rows)
-    turns = plan.split.validation.turns(count)
+    turns, always, rotating = plan.split.validation.turns(count), rows.train[:0], rows.train
+    if share := plan.split.always_train:
+        always, rotating = split_off_always_trained(plan, dataset, rows.train, share)
+        turns = max(2, min(round(turns * (1 - share)), pieces(plan, dataset, rotating)))
     if plan.split.repeats == "together":  # with too few distinct rows, restarts share their turns
-        turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
-    divisions = rotation(for_validation(plan), dataset, rows.train, turns)
-    turned = [Partition(train, validation, rows.test) for train, validation in divisions]
+        turns = max(2, min(turns, pieces(plan, dataset, rotating)))
+    divisions = rotation(for_validation(plan), dataset, rotating, turns)
+    whole = ((np.sort(np.append(always, train), kind="stable"), held) for train, held in divisions)
+    turned = [Partition(train, validation, rows.test) for train, validation in whole]
     if count == 1:
         return {0: turned[plan.split.validation.lone_turn]}
     return {restart: turned[restart % turns] for restart in range(count)}

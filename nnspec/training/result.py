@@ -119,6 +119,7 @@ class Result:
     naive: Naive = field(default_factory=dict)  # the answers of those that repeat earlier rows
     expectations: tuple[Expectation, ...] = ()
     search: Ranking | None = None
+    discovered: tuple[str, ...] = ()  # the lines for the recipe's own columns that the model reads
     diagnostics: tuple[Diagnostic, ...] = ()
     interrupted: bool = False
     digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
@@ -199,7 +200,8 @@ class Result:
         """Returns what `nnspec run --json` prints; with `weights`, the model's weights too."""
         members = list(self.model.committee.members) if self.model else []
         search = self.search and self.search.to_json()
-        optional = {"mean": self.mean, "deviation": self.deviation, "search": search}
+        optional: dict[str, Any] = {"mean": self.mean, "deviation": self.deviation}
+        optional |= {"search": search, "discovered": list(self.discovered)}
         return {
             "engine": self.engine,
             "passed": self.passed,

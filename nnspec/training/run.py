@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
+from nnspec.compiler.recipe.discovered import write_discovered_lines
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.engines.allowance import override_allowance
 from nnspec.network.committee import Committee
@@ -219,7 +220,11 @@ class Training:
                 limit_blas_threads(stack)
                 if checkpoint:
                     self._try_write_checkpoint(checkpoint.write_when_due)
-        return with_diagnostics(procedure.result(), scheduler.notes, scheduler.workspace.registry)
+        result = procedure.result()
+        if recipe := scheduler.compiled.recipe:
+            inputs = {field.name for field in result.encoding.fields}
+            result = replace(result, discovered=write_discovered_lines(recipe, inputs))
+        return with_diagnostics(result, scheduler.notes, scheduler.workspace.registry)
 
     def _try_write_checkpoint(self, write: Callable[[], None]) -> None:
         """Writes the checkpoint, and only warns if that fails, so that the work is not lost."""

@@ -172,6 +172,8 @@ def _list_checksums_spec_and_plan(result: Result) -> Iterator[Exhibit]:
         digests[Path("the rows")] = digest.hexdigest()
     yield _tabulate_file_checksums(digests)
     yield CodeListing("Spec", result.text)
+    if result.discovered:
+        yield CodeListing("Discovered columns", "\n".join(result.discovered))
     plans = [(f"Resolved plan of {summary.name_candidate(x)}", x.plan) for x in result.blended]
     for title, plan in plans or [("Resolved plan", result.plan)]:
         yield CodeListing(title, plan_to_spec(plan, result.table.names))

@@ -160,6 +160,13 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
     return TextTable(headings + ["restarts"] * is_restarted, rows, "", caption, 1 + len(settings))
 
 
+def format_discovered_lines(result: Result) -> Iterator[Phrases]:
+    """Yields the lines that make the discovered columns which the model reads, under a heading."""
+    if result.discovered and result.model:
+        yield [Styled("\n# Discovered columns, which you can paste into a spec", "bold")]
+        yield from ([visible(line)] for line in result.discovered)
+
+
 def format_winning_spec(result: Result) -> Iterator[Phrases]:
     """Yields the winning candidate's spec line by line, if a search kept only the best."""
     if result.search and result.search.spec and result.search.keep == "best" and result.model:

@@ -48,7 +48,7 @@ def test_the_textmate_grammar_knows_the_words_of_the_language():
     grammar = json.loads((files("nnspec.grammar") / "nnspec.tmLanguage.json").read_bytes())
     words = {
         rule: set(
-            re.search(r"\(([a-z0-9|]+)\)", grammar["repository"][rule]["match"])[1].split("|")
+            re.search(r"\(([a-z0-9_|]+)\)", grammar["repository"][rule]["match"])[1].split("|")
         )
         for rule in ("statement", "setting")
     }

@@ -11,14 +11,14 @@ from typing import Any, Literal
 from nnspec.compiler.common.values import group_of
 from nnspec.diagnostics import Diagnostic, Span
 from nnspec.language.tree import EncodeLine, Statement, Value, Word
-from nnspec.language.vocabulary import BLOCKS, SETTINGS
+from nnspec.language.vocabulary import BLOCKS
 
 # The spec's text, the program that compiles it, the recipe, a starting model, or none of them.
 Origin = Literal["spec", "caller", "recipe", "model", "default"]
 NOWHERE = Span("")  # the place of a line that no file holds
 LAYER = "network.layer"  # the name of each `hidden`, `layer` and `output` line
 ENCODING = "encode.line"  # the name of each line of `encode`
-VARIED = tuple(SETTINGS["candidate"])  # the statements in which candidates may differ
+OWN_IGNORE = "candidate.ignore"  # the name of a candidate's `ignore`, which adds to the spec's
 GROUP_WORDS = {"number": "numbers", "category": "categories"}
 
 

@@ -1,5 +1,6 @@
 """From one candidate's settings and the problem to its plan, one part after another."""
 
+from nnspec.compiler.common.settings import OWN_IGNORE
 from nnspec.compiler.context import BlockValues, Context, need, require_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
 from nnspec.compiler.planning.encode import assign_encoders, plan_inputs
@@ -8,9 +9,10 @@ from nnspec.compiler.planning.monotone import plan_monotone
 from nnspec.compiler.planning.shapes import plan_input_shape
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
-from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.compiler.problem.roles import ColumnRoles, without_own_ignored
+from nnspec.dataset import keep_needed_columns
 from nnspec.graph.windows import Shape
-from nnspec.plan import Plan, PlannedInput, Target, Train
+from nnspec.plan import Data, Plan, PlannedInput, Target, Train
 from nnspec.wording import listing
 
 
@@ -52,7 +54,7 @@ class Draft:
         need(self.is_trainable)
         stop, epoch_limit = conditions.complete_stop(context, split, optimiser.takes_whole_steps)
         return Plan(
-            data=need(self.problem.data),
+            data=self._plan_data(),
             inputs=need(self.inputs),
             targets=tuple(need(self.targets)),
             split=split,
@@ -74,7 +76,15 @@ class Draft:
             weights = listing([name for name in shared.inputs if name not in roles.inputs])
             message = f"{weights} weights the rows, so it is not an input unless `inputs` names it"
             self.context.note("weight-column", message, self.context.place("train"))
-        return roles
+        return without_own_ignored(self.context, roles)
+
+    def _plan_data(self) -> Data:
+        """Returns the data, without the made columns that only other candidates read."""
+        data, roles, context = need(self.problem.data), need(self.roles), self.context
+        if OWN_IGNORE not in context.settings:
+            return data
+        extra = *need(context.columns).extra, *context.terms.columns
+        return keep_needed_columns(data, [*roles.inputs, *roles.target_columns, *extra])
 
     def _plan_inputs(self) -> tuple[PlannedInput, ...]:
         context, encode = self.context, need(self.encode)

@@ -79,6 +79,8 @@ def complete_train_block(block: BlockValues) -> ChosenOptimiser:
         reason = "in a spec that names a layer, an optimiser or a candidate"
         advice = f"it sizes the recipe; limit a network with `stop when seconds >= {seconds:g}`"
         block.idle("budget", reason, advice)
+    if context.settings.get("train.discover") == "columns" and "recipe" not in context.defaults:
+        block.idle("discover", "outside the recipe", "paste the `let` lines that it discovers")
     if "optimiser" not in block.wrong:
         _check_optimiser(block, optimiser)
     _reset_keep_without_restarts(block)

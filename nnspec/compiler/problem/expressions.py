@@ -133,8 +133,7 @@ class ExpressionCompiler:
         column = self.columns.raw[original]
         if term.holds == "category" or column.has_long_numbers:
             return False
-        values = column.loose_numbers()[~column.missing]
-        if len(np.unique(values)) > max(FEW_VALUES, MOSTLY_DISTINCT * len(values)):
+        if not has_repeating_values(column):
             message = f"`{text}` differs in nearly every row, and `cross` takes values that repeat"
             advice = f"cross it in ranges, as `floor({text} / 10)` makes them"
             raise error("wrong-kind", message, call.span, advice)
@@ -581,3 +580,9 @@ def read_date(string: String) -> float | None:
         message = f"{string} could be more than one date"
         raise error("ambiguous-date", message, string.span, 'put the year first: `"2014-01-31"`')
     return next(iter(readings), None)
+
+
+def has_repeating_values(column: Column) -> bool:
+    """Tells whether a column's numbers repeat enough to be crossed."""
+    values = column.loose_numbers()[~column.missing]
+    return len(np.unique(values)) <= max(FEW_VALUES, MOSTLY_DISTINCT * len(values))

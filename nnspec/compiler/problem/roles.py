@@ -7,6 +7,7 @@ from typing import Self
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns, StatedTarget
+from nnspec.compiler.common.settings import OWN_IGNORE
 from nnspec.compiler.common.values import group_of
 from nnspec.compiler.context import Context, need
 from nnspec.dataset import Lineage, time_columns
@@ -100,6 +101,8 @@ def read_roles(context: Context) -> ColumnRoles:
         _refuse_inherited_giveaways(context, context.earlier, inputs, new)
         # The inputs were checked for leaks of the model's own targets alone.
         return ColumnRoles(targets, inputs, set() if new else set(inputs), ignored)
+    discovered = (x.line.values[0] for x in context.settings.all("let") if x.origin == "recipe")
+    offered |= {columns.require_column(name): name for name in discovered}
     left_out |= _find_auxiliary_columns(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
@@ -108,6 +111,19 @@ def read_roles(context: Context) -> ColumnRoles:
         span = context.place("ignore", "inputs", "predict")
         raise error("no-inputs", "no column is left to be an input", span, advice)
     return ColumnRoles(targets, inputs, {name for name in inputs if offered[name]}, ignored)
+
+
+def without_own_ignored(context: Context, roles: ColumnRoles) -> ColumnRoles:
+    """Returns the roles without the inputs that one candidate's `ignore` leaves out."""
+    dropped = _select_columns(context, context.settings.line(OWN_IGNORE))
+    if not dropped:
+        return roles
+    effective = {value for name, value in dropped if name in roles.inputs}
+    for value in dict.fromkeys(value for _, value in dropped if value not in effective):
+        context.idle(value, f"ignore {value}", "on a column that is not an input")
+    if not (inputs := [name for name in roles.inputs if name not in dict(dropped)]):
+        raise error("no-inputs", "no column is left to be an input", context.place(OWN_IGNORE))
+    return replace(roles, inputs=inputs)
 
 
 def _find_auxiliary_columns(

@@ -52,6 +52,10 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
         for name, by_default in (("validation", validates), ("test", holds_out))
     ]
     split = Split(parts[0], parts[1], block["by"].name, group, folds, block.take("seed", 0))
+    if split.validation and split.validation.rotating:
+        split = replace(split, always_train=settings.get("split.always_train"))
+    else:
+        block.idle("always_train", "unless validation rotates", "write `validation rotating`")
     if block.wrong or context.failures > failures:
         raise SkipCheck
     is_dealt = deals_rows(split) or needs.folds

@@ -30,14 +30,23 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
         facts = gather_recipe_facts(context, need(roles))
     if context.earlier:
         return make_fine_tuning_recipe(facts, context.earlier)
-    return make_recipe(replace(facts, is_single=facts.is_single or searches))
+    facts = replace(facts, is_single=facts.is_single or searches)
+    return replace(make_recipe(facts), facts=facts)
+
+
+def with_discovered_lets(settings: Settings, recipe: Recipe, registry: Registry) -> Settings:
+    """Returns the spec's settings with the recipe's `let` lines after its own."""
+    lets = read_settings(recipe.discovered, registry, "recipe").all("let")
+    return replace(settings, entries=(*settings.entries, *lets))
 
 
 def merge_with_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
     """Returns the recipe's candidates, each with the spec's settings overriding its own."""
     shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
+    shared = shared.over(read_settings(recipe.discovered, registry, "recipe").without("let"))
     for name, statements in recipe.candidates.items():
-        supplied = read_settings(statements, registry, "recipe")
+        own = statement("candidate", name, block=statements)
+        supplied = read_settings([own], registry, "recipe")["candidate"].block
         if "stop" in settings and "stop" in supplied:
             share = recipe.time_shares.get(name, 1)
             stop = _join_stop_conditions(settings["stop"].line, supplied["stop"].line, share)

@@ -22,13 +22,15 @@ from nnspec.encoding import Sample
 from nnspec.language.tree import Value
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Derived, Kind, Part, Split
+from nnspec.protocols import BalanceTraits
 from nnspec.support.resources import available_cores, visible_cores
 from nnspec.table import Column, Picture
 
 FEWEST_TO_VALIDATE = 20
 
 # The settings that an optimiser of whole steps can obey as well as any other.
-_FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
+_FOR_ANY_OPTIMISER = {"balance", "keep", "precision", "restarts", "restore", "seed"}
+_FOR_ANY_OPTIMISER |= {"budget", "discover"}
 _PIXEL_ENCODERS = {"pixels", "raw", "minmax", "standard", "robust", "log"}  # of one unit each
 FEWEST_PIXELS = 16
 NEARLY_EXACT = 0.99  # an R²
@@ -74,11 +76,19 @@ class RecipeFacts:
     cores: int = 1  # which matter only where it states a time
     allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
     is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
+    allows_discovery: bool = False  # nothing that it states would be spoilt by discovered columns
 
     @property
     def is_tiny(self) -> bool:
         """Whether the table has too few rows to hold some out for validation."""
         return self.rows < FEWEST_TO_VALIDATE
+
+    @property
+    def may_discover(self) -> bool:
+        """Whether columns may be discovered, which needs a blend that is free to refuse them."""
+        is_blend = not (self.picture or self.is_single or self.trials)
+        # Each fold would be scored on rows that had helped to choose the columns.
+        return self.allows_discovery and is_blend and not (self.is_typed or self.folds)
 
 
 def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
@@ -156,7 +166,18 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
         allows_whole_steps=not (classes or monotone) and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
+        allows_discovery=_allows_discovery(context, split, encode),
     )
+
+
+def _allows_discovery(context: Context, split: Split, encode: EncodeBlock) -> bool:
+    settings, columns = context.settings, need(context.columns)
+    call = settings.get("train.balance")
+    weights = BalanceTraits.of(call and context.create("balance", call)).weight_column
+    is_series = columns.data.time or columns.lineage.max_lag or "forecast" in settings
+    all_rows_validate = split.validation and split.validation.rotating and not split.always_train
+    is_barred = weights or is_series or all_rows_validate or encode.by_character or encode.copied
+    return settings.get("train.discover") != "none" and not is_barred
 
 
 def _spell_input(columns: Columns, name: str) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -116,13 +116,16 @@ class Recipe:
     shared: Statements
     candidates: Mapping[str, Statements]  # by name
     time_shares: Mapping[str, float]  # of the whole run's clock, for one network of each
+    discovered: Statements = ()  # the `let` lines that it adds, and the settings that they need
+    facts: RecipeFacts | None = field(default=None, compare=False)  # while more may be discovered
 
     def to_json(self) -> dict[str, Any]:
         """Returns the recipe as a checkpoint stores it: spec text, with the candidates in order."""
-        parts = self.shared, *self.candidates.values()
-        shared, *texts = ("\n".join(map(statement_text, statements)) for statements in parts)
+        parts = self.shared, self.discovered, *self.candidates.values()
+        shared, found, *texts = ("\n".join(map(statement_text, part)) for part in parts)
         candidates = list(zip(self.candidates, texts, strict=True))
-        return {"shared": shared, "candidates": candidates, "time_shares": self.time_shares}
+        record = {"shared": shared, "candidates": candidates, "time_shares": self.time_shares}
+        return record | ({"discovered": found} if found else {})
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
@@ -130,12 +133,13 @@ class Recipe:
             return rewrite(parse(text).statements, lambda node: replace(node, span=NOWHERE))
 
         candidates = {name: read(text) for name, text in record["candidates"]}
-        return cls(read(record["shared"]), candidates, dict(record["time_shares"]))
+        discovered = read(record.get("discovered", ""))
+        return cls(read(record["shared"]), candidates, dict(record["time_shares"]), discovered)
 
 
 def make_recipe(facts: RecipeFacts) -> Recipe:
     """Returns the recipe for some data: which networks, how many of each, and for how long."""
-    validates, seconds = _uses_validation_rows(facts), _find_allowed_seconds(facts)
+    validates, seconds = _uses_validation_rows(facts), find_allowed_seconds(facts)
     share_out = _share_time_for_pictures if facts.picture else _share_time_for_table
     portfolio = share_out(facts, seconds, validates and not facts.is_single)
     chosen, members, length, _ = portfolio
@@ -244,7 +248,7 @@ def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe
         design = NewHeadDesign(
             "head", moves="slight" if moves else "none", rate=0.003, network=network
         )
-    affordable = _find_allowed_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
+    affordable = find_allowed_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
     statements = design.statements(facts, epochs, _uses_validation_rows(facts))
@@ -252,7 +256,7 @@ def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe
     return replace(usual, candidates=dict.fromkeys(usual.candidates, statements))
 
 
-def _find_allowed_seconds(facts: RecipeFacts) -> float:
+def find_allowed_seconds(facts: RecipeFacts) -> float:
     """Returns the core-seconds allowed for one fit, which by default grow with the rows."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
     wanted = facts.budget * each_second if facts.budget else _find_usual_seconds(facts)

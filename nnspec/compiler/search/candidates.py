@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import ENCODING, VARIED, Setting, Settings
+from nnspec.compiler.common.settings import ENCODING, Setting, Settings
 from nnspec.compiler.common.values import repeated
 from nnspec.compiler.context import NO_EFFECT, Context
 from nnspec.compiler.search.dimensions import (
@@ -19,7 +19,7 @@ from nnspec.compiler.search.dimensions import (
 from nnspec.compiler.settings.reading import is_searched, read_setting
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.tree import Number, Syntax, rewrite
-from nnspec.language.vocabulary import BLOCKS
+from nnspec.language.vocabulary import BLOCKS, VARIED
 from nnspec.registry import Registry
 from nnspec.wording import listing
 

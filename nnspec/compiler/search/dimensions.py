@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import NOWHERE, VARIED, Settings
+from nnspec.compiler.common.settings import NOWHERE, Settings
 from nnspec.compiler.settings.calls import list_integer_arguments
 from nnspec.compiler.settings.reading import is_searched
 from nnspec.diagnostics import Span, SpecError, error
@@ -23,7 +23,7 @@ from nnspec.language.tree import (
     nodes_in,
     parts_of,
 )
-from nnspec.language.vocabulary import PLUGIN_KINDS, british, numbered
+from nnspec.language.vocabulary import PLUGIN_KINDS, VARIED, british, numbered
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 

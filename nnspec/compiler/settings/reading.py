@@ -6,7 +6,15 @@ from functools import partial
 from typing import Any, TypeGuard
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import ENCODING, LAYER, NoValue, Origin, Setting, Settings
+from nnspec.compiler.common.settings import (
+    ENCODING,
+    LAYER,
+    OWN_IGNORE,
+    NoValue,
+    Origin,
+    Setting,
+    Settings,
+)
 from nnspec.compiler.common.values import read_sole_value, repeated, setting_name
 from nnspec.compiler.context import Context
 from nnspec.compiler.settings import layers
@@ -33,7 +41,7 @@ from nnspec.wording import brief
 
 MAX_RESTARTS = 100_000
 MAX_TRIALS = 100_000
-_WORD_SETTINGS = ("keep", "precision", "restore", "calibrate")
+_WORD_SETTINGS = ("keep", "precision", "restore", "calibrate", "discover")
 _REPEATABLE = ("let", "predict", "expect", "candidate")
 _MERGING_ADVICE = {
     "data": 'name a test file in `split { test "file" }`',
@@ -56,6 +64,8 @@ def read_settings(
             errors.append(repeated(keyword, statement.keyword, first, advice))
         elif keyword == "candidate":
             block = read_settings(statement.block, registry, origin)
+            own = (replace(x, name=OWN_IGNORE) if x.name == "ignore" else x for x in block.entries)
+            block = replace(block, entries=tuple(own))
             entries.append(Setting(keyword, statement, origin, str(statement.values[0]), block))
         elif keyword in BLOCKS and keyword != "monotone":  # which the planner reads whole
             block = _read_block(Context(registry), keyword, statement, origin)
@@ -194,6 +204,7 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "decide": read_decision,
     "interval": values.read_proper_fraction,
     "split.by": read_split_method,
+    "split.always_train": values.read_proper_fraction,
     "split.folds": partial(values.whole, least=2, most=MAX_FOLDS),
     "split.seed": partial(values.whole, least=0),
     "train.batch": _read_batch,

@@ -1,6 +1,6 @@
 """Fitting the trivial and the linear baseline to a model's training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from nnspec.model.baselines import (
 )
 from nnspec.model.fitting.linear import Regression
 from nnspec.model.fitting.target_loss import TargetLoss
+from nnspec.plan import MadeColumn
 from nnspec.table import Table
 from nnspec.table.limits import MOST_CATEGORIES
 
@@ -36,9 +37,10 @@ def fit_baselines(
     rows: Indexes,
     weight_column: str | None = None,
     losses: Mapping[str, TargetLoss] | None = None,
+    made: Sequence[MadeColumn] = (),
 ) -> Baselines:
     """Fits the baselines to the rows that `encoding` was fitted to, under any targets' `losses`."""
-    plain, losses = make_encoding_linear(encoding), losses or {}
+    plain, losses = make_encoding_linear(encoding, made), losses or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual = actual_values_at(plain, table, rows)

@@ -204,7 +204,8 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     _refuse_file_unless(is_picture or not input_shape, "its shape does not fit its inputs")
     network = Network(encoding.input_size, tuple(layers), input_shape)
     _check_connections(network, encoding)
-    plain = None if record["baselines"] is None else make_encoding_linear(encoding)
+    data = _restore_data_settings(record)
+    plain = None if record["baselines"] is None else make_encoding_linear(encoding, data.derived)
     _check_tensors(tensors, network, plain)
     members = len(tensors["votes"])
     _refuse_file_unless(
@@ -231,7 +232,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     source = Source(
         reader=record["reader"] and Call(**record["reader"]),
         styles={name: restore_value(item, Style) for name, item in record["styles"].items()},
-        data=_restore_data_settings(record),
+        data=data,
         plan=record["plan"],
         subheaders=tuple(record["subheaders"]),
         weight_column=record["weight_column"],
