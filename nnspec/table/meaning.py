@@ -149,8 +149,9 @@ class Vocabulary:
 
     def best_parses(self, known: Style) -> list[Reading]:
         """Returns the `readings` that give a value to the most spellings."""
-        most = max(map(_count_parsed, self.readings(known)))
-        return [reading for reading in self.readings(known) if _count_parsed(reading) == most]
+        readings = self.readings(known)
+        counts = list(map(_count_parsed, readings))
+        return [x for x, count in zip(readings, counts, strict=True) if count == max(counts)]
 
     @cached_property
     def _has_commas(self) -> bool:
