@@ -128,7 +128,7 @@ def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawCo
     return Units(numbers, indexes, tuple(compress(spans, one_hot)))
 
 
-def build_dense_units(pieces: Sequence[Piece], raw: Any) -> Operation:
+def build_dense_units(pieces: Sequence[Piece], raw: Any, clips: bool = True) -> Operation:
     """Returns the units that are not kept as indexes, in order, computing like forms together."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
@@ -138,8 +138,8 @@ def build_dense_units(pieces: Sequence[Piece], raw: Any) -> Operation:
         groups[key].append(piece)
         places[key] += range(start, stop)
         start = stop
-    clipped = [clip_units(build_batched_units(group, raw)) for group in groups.values()]
-    grouped = join("units", clipped)
+    parts = [build_batched_units(group, raw) for group in groups.values()]
+    grouped = join("units", list(map(clip_units, parts)) if clips else parts)
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
 
 

@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array, Floats
 from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.formula.node import PRIMITIVES
 from nnspec.graph import Operation
@@ -54,30 +55,31 @@ HELPERS = {
     }
     return next;
 }""",
-    "code_of": """/* A category's code. A label that is a number also matches by its value.
- * `codes` has one for each spelling, and then one for each value. The spellings after the
- * `exact` ones match in any case of the letters A to Z. */
-static long code_of(const char *text, const long *codes, const char *const *spellings, long exact,
-                    long count, const double *values, long value_count, long unseen) {
+    "code_of": """/* A category's code. Each entry of the table is a code, a sign and a text:
+ * `=` for a spelling, `~` for one in any case of the letters A to Z, and `#` for a number however
+ * it is spelt. The last entry is the code of any other text. */
+static long code_of(const char *text, const char *table) {
     const char *const spaces = " \\t\\n\\v\\f\\r";
     text = text ? text + strspn(text, spaces) : "";
     size_t length = strlen(text);
     while (length && strchr(spaces, text[length - 1])) length--;
-    for (long i = 0; i < count; i++) {
+    char *end = NULL;
+    const double value = strspn(text, "0123456789+-.eE") < length ? 0 : strtod(text, &end);
+    const int is_number = length && end == text + length;
+    for (;; table += strlen(table) + 1) {
+        long code = 0;
+        while (*table >= '0' && *table <= '9') code = 10 * code + (*table++ - '0');
+        const char sign = *table++;
+        if (!sign || (sign == '#' && is_number && strtod(table, &end) == value && !*end))
+            return code;
         size_t same = 0;
         for (; same < length; same++) {
-            const char own = text[same], other = spellings[i][same];
+            const char own = text[same], other = table[same];
             const int is_letter = (own | 32) >= 'a' && (own | 32) <= 'z';
-            if (own != other && !(i >= exact && is_letter && (own ^ 32) == other)) break;
+            if (own != other && !(sign == '~' && is_letter && (own ^ 32) == other)) break;
         }
-        if (same == length && !spellings[i][length]) return codes[i];
+        if (sign != '#' && same == length && !table[length]) return code;
     }
-    if (!length || strspn(text, "0123456789+-.eE") < length) return unseen;
-    char *end;
-    const double value = strtod(text, &end);
-    for (long i = 0; i < value_count && end == text + length; i++)
-        if (value == values[i]) return codes[count + i];
-    return unseen;
 }""",
     "letter_of": """/* The index of a UTF-8 string's letter. Beyond both ends stand spaces. */
 static long letter_of(const char *text, long position, const char *const *letters, long count) {
@@ -111,6 +113,8 @@ _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
 #endif"""
 RESERVED = (*HELPERS, *_LIBRARY, "row", "answer", "position", "i", "j")
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
+_LONGEST_LITERAL = 4095  # bytes of a string, that every C99 compiler takes
+FEWEST_BATCHED = 10  # columns, which loops then encode in less code than a line for each
 MOST_ON_STACK = 2**16  # numbers; half a megabyte, which the stack of any usual thread holds
 FEWEST_SHARED = 256  # numbers, in an array whose memory later steps use again
 _POINTERS = op.Constant | op.Slice | op.Row | steps.ReadPicture
@@ -147,7 +151,7 @@ SINGLE_DIALECT = Dialect(
 
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Returns the model as C source. `name` prefixes every top-level name, to avoid clashes."""
-    program = program_of(model, RESERVED)
+    program = program_of(model, RESERVED, batched=len(model.encoding.fields) >= FEWEST_BATCHED)
     return _CSourceWriter(program, name, PrecisionPlan.of(model, program, single)).text().encode()
 
 
@@ -155,6 +159,32 @@ def _quote_c_string(text: str) -> str:
     """Returns a string literal, which is also safe inside a comment."""
     escaped = re.sub(rb"[^ !#-)+-.0->@-\[\]-~]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
     return f'"{escaped.decode()}"'
+
+
+def _quote_c_character(byte: int) -> str:
+    return f"'{chr(byte)}'" if bytes([byte]).isalnum() else f"'\\{byte:o}'"
+
+
+def _choose_integer_type(values: Array) -> str | None:
+    """Returns the narrowest C type that holds the values, if they are small counts."""
+    if not (values < 2**16).all() or np.signbit(values).any() or (values % 1).any():
+        return None
+    return "unsigned char" if (values < 2**8).all() else "unsigned short"
+
+
+def _find_narrow_constants(program: ExportProgram) -> dict[Operation, str]:
+    """Returns an integer type for each constant that one can hold, and that only formulas read."""
+    others = {x for step in program.steps if not isinstance(step, op.Map) for x in step.sources}
+    constants = (x for x in program.steps if isinstance(x, op.Constant) and x not in others)
+    return {x: kind for x in constants if (kind := _choose_integer_type(x.values))}
+
+
+def _find_joined_cells(program: ExportProgram) -> set[Operation]:
+    """Returns the cells that only one Join reads, and that so need no variable of their own."""
+    reads = Counter(source for step in program.steps for source in step.sources)
+    reads.update(result.source for result in program.results)
+    parts = (x for step in program.steps if isinstance(step, op.Join) for x in step.sources)
+    return {x for x in parts if isinstance(x, steps.ReadCell) and reads[x] == 1}
 
 
 def _write_slice_element(source: Operation, piece: str, length: int, stride: int) -> str:
@@ -200,6 +230,11 @@ class _CSourceWriter:
         self.fields = {column: inputs.reserve(column.name) for column in program.columns}
         self.answers = {result: outputs.reserve(result.name) for result in program.results}
         self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
+        self.code_tables: dict[bytes, str] = {}  # the name of each, by its contents
+        self.narrow_types, self.joined_cells = (
+            _find_narrow_constants(program),
+            _find_joined_cells(program),
+        )
         arrays = [x for x in program.steps if not isinstance(x, _POINTERS)]
         self.offsets: dict[Operation, int] = {}  # of the large arrays, in the block of their type
         self.blocks: dict[str, int] = {}  # the size of each type's
@@ -216,7 +251,8 @@ class _CSourceWriter:
 
     def text(self) -> str:
         lines = [f"{self.storage}{x} {x.upper()}S[{size}];" for x, size in self.blocks.items()]
-        lines += [line for step in self.program.steps for line in self._write_step(step)]
+        named = (step for step in self.program.steps if step not in self.joined_cells)
+        lines += [line for step in named for line in self._write_step(step)]
         lines += [self._write_answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
         calls = set(_HELPER_CALL.findall(body))
@@ -277,6 +313,10 @@ class _CSourceWriter:
     def _write_step(self, step: Operation) -> Iterator[str]:
         name, size, kind = step.name, step.size, self._choose_c_type(step)
         match step:
+            case op.Constant() if step in self.narrow_types:
+                narrow, items = self.narrow_types[step], [f"{x:.0f}" for x in step.values]
+                array_name = self._declare_constant_array(narrow, name, "VALUES", items)
+                yield f"const {narrow} *const {name} = {array_name};"
             case op.Constant():
                 array_name = self._declare_number_array(step, "VALUES", step.values)
                 yield f"const {kind} *const {name} = {array_name};"
@@ -329,12 +369,17 @@ class _CSourceWriter:
         if step.column.kind != "category":
             return cell
         lookup_function = self._name_function_for_precision("code_of", step)
-        return f"{lookup_function}({cell}, {self._write_category_lookup_arguments(step)})"
+        return f"{lookup_function}({cell}, {self._declare_code_table(step.column)})"
 
     def _write_join_step(self, step: op.Join) -> Iterator[str]:
         start, kind = 0, self._choose_c_type(step)
         for part in step.sources:
-            if self._choose_c_type(part) == kind:
+            if part.size == 1:
+                cast = "" if self._choose_c_type(part) == kind else f"({kind})"
+                is_cell = part in self.joined_cells
+                value = self._write_scalar_expression(part) if is_cell else f"{part.name}[0]"
+                yield f"{step.name}[{start}] = {cast}{value};"
+            elif self._choose_c_type(part) == kind:
                 yield f"memcpy({step.name} + {start}, {part.name}, {part.size} * sizeof({kind}));"
             else:
                 yield f"for (long i = 0; i < {part.size}; i++)"
@@ -359,11 +404,15 @@ class _CSourceWriter:
                 yield f"{element} = {step.source.name}[{_write_strided_place(strides)}];"
             case op.Take(runs=(firsts, rise)):
                 table = self._declare_constant_array(
-                    "long", step.name, "FIRSTS", list(map(str, firsts.tolist()))
+                    _choose_integer_type(firsts) or "long",
+                    step.name,
+                    "FIRSTS",
+                    list(map(str, firsts.tolist())),
                 )
                 length = step.size // len(firsts)
                 within = f" + i % {length}" if rise else ""
-                yield f"{element} = {step.source.name}[{table}[i / {length}]{within}];"
+                run = f"i / {length}" if length > 1 else "i"
+                yield f"{element} = {step.source.name}[{table}[{run}]{within}];"
             case op.Reduce(source=source):
                 length, is_sum = source.size // step.size, step.reduction == "sum"
                 term = _write_slice_element(source, "i", length, step.stride)
@@ -423,9 +472,9 @@ class _CSourceWriter:
 
     def _write_map_step(self, step: op.Map) -> list[str]:
         kind = self._choose_c_type(step)
-        kept, expression = steps.write_map_loop_body(
-            step, DIALECT if kind == "double" else SINGLE_DIALECT
-        )
+        casts = {x: f"({kind})" for x in step.sources if x in self.narrow_types}
+        dialect = DIALECT if kind == "double" else SINGLE_DIALECT
+        kept, expression = steps.write_map_loop_body(step, dialect, casts)
         if step.size == 1 and not kept:
             return [f"const {kind} {step.name}[1] = {{{expression}}};"]
         body = [f"const {kind} {assignment};" for assignment in kept]
@@ -444,23 +493,26 @@ class _CSourceWriter:
         table = self._declare_string_array(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _write_category_lookup_arguments(self, step: steps.CellLeaf) -> str:
-        column = step.column
-        owner, exact = self.fields[column], column.exact_codes
+    def _declare_code_table(self, column: ProgramColumn) -> str:
+        """Declares the table that `code_of` reads, and returns its name. Columns may share one."""
         cases = dict(column.caseless_codes)
         for text, code in column.caseless_codes.items():
             cases |= {} if text.isascii() else {text.upper(): code, text.title(): code}
-        values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
-        spellings = self._declare_string_array(owner, "SPELLINGS", [*exact, *cases])
-        every = [*exact.values(), *cases.values(), *values.values()]
-        table = self._declare_constant_array("long", owner, "CODES", list(map(str, every)))
-        numbers = (
-            self._declare_number_array(step, "NUMERALS", np.array([*values]), owner)
-            if values
-            else "NULL"
-        )
-        counts = f"{len(exact)}, {len(exact) + len(cases)}"
-        return f"{table}, {spellings}, {counts}, {numbers}, {len(values)}, {column.unseen}"
+        exact = column.exact_codes.items()
+        needed = ((x, code) for x, code in exact if not x.isascii() or cases.get(x.lower()) != code)
+        entries = [f"{code}={text}" for text, code in needed]
+        entries += (f"{code}~{text}" for text, code in cases.items())
+        entries += (f"{code}#{x!r}" for x, code in column.alike.items() if not isinstance(x, str))
+        entries = [*(entry for entry in entries if "\0" not in entry), str(column.unseen)]
+        packed, name = "\0".join(entries).encode(), f"{self.name}_CODES_{self.fields[column]}"
+        if packed not in self.code_tables:
+            if len(packed) < _LONGEST_LITERAL:
+                literals = (_quote_c_string(entry)[:-1] for entry in entries)
+                value = "\n    " + '\\0"\n    '.join(literals) + '"'
+            else:
+                value = f" {{\n{wrapped(map(_quote_c_character, [*packed, 0]), '    ')}\n}}"
+            self.tables[name] = f"static const char {name}[] ={value};"
+        return self.code_tables.setdefault(packed, name)
 
     def _declare_string_array(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._declare_constant_array(

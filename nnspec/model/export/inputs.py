@@ -22,7 +22,7 @@ from nnspec.encoding.forms import (
     columns_of,
     split_form,
 )
-from nnspec.encoding.raw import fill_gaps
+from nnspec.encoding.raw import build_dense_units, fill_gaps
 from nnspec.formula import Formula
 from nnspec.formula.node import as_number, constant, substitute, variable, variables
 from nnspec.graph import Operation
@@ -126,6 +126,11 @@ class CellInputs:
                 parts += [build_batched_units([piece], self) for piece in group]
         return join("input", parts)
 
+    def batched_units(self) -> Operation:
+        """Builds the network's input units, with one operation for all the like columns."""
+        pieces = [piece for form in self.encoding.forms for piece in split_form(form)]
+        return build_dense_units(pieces, self, clips=False)
+
     def level(self, level: TargetInversion, forecast: Operation) -> Operation:
         """Builds the operation that recovers a column (say, a price) from its forecast change."""
         known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
@@ -144,7 +149,9 @@ class CellInputs:
 
     def numbers(self, names: Sequence[str]) -> Operation:
         """Builds these columns' numbers, with any gaps filled."""
-        return join(names[0], list(map(self._filled, names)))
+        return _gather(
+            names[0] if len({*names}) == 1 else "numbers", list(map(self._filled, names))
+        )
 
     def gaps(self, names: Sequence[str]) -> Operation:
         """Builds, for each of these columns, 1 where it is missing."""
@@ -152,7 +159,7 @@ class CellInputs:
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         """Builds the codes of these categories or letters."""
-        return join("codes", list(map(self._code, keys)))
+        return _gather("codes", list(map(self._code, keys)))
 
     def _describe_input_column(self, name: str) -> ProgramColumn:
         for window in self.encoding.windows:
@@ -349,6 +356,12 @@ class _PictureRawValues:
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         raise NotImplementedError("a picture has only numbers")
+
+
+def _gather(name: str, cells: Sequence[Operation]) -> Operation:
+    """Joins some cells' values, reading each only once however often it recurs."""
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    return take(join(name, list(places)), [places[cell] for cell in cells])
 
 
 def _is_same_cell(value: Any, is_gap: Any, other: Any, is_other_gap: Any) -> Any:

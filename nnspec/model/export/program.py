@@ -38,11 +38,16 @@ MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no 
 
 
 def program_of(
-    model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False, by_column: bool = False
+    model: ModelParts,
+    taken: Iterable[str] = (),
+    reads_text: bool = False,
+    by_column: bool = False,
+    batched: bool = False,
 ) -> ExportProgram:
     """Returns the model as a straight list of steps for export, whose names avoid `taken`.
 
     A model of pictures takes each as one array, unless the format reads `by_column`.
+    With `batched`, one step encodes all the like columns, and not a step each.
     """
     for head in (head for layer in model.network.layers for head in layer.heads):
         if isinstance(head.function, Untraced):
@@ -53,7 +58,8 @@ def program_of(
     inputs = CellInputs(model.encoding, model.source, data, reads_text)
     pixels = () if by_column else _find_picture_columns(model)
     picture = inputs.describe_picture(pixels, model.network.input_shape)
-    levels, units = make_recovered_level_outputs(model, data), inputs.units(picture)
+    levels = make_recovered_level_outputs(model, data)
+    units = inputs.batched_units() if batched and not picture else inputs.units(picture)
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)

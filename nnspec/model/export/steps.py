@@ -206,12 +206,18 @@ def titles(step: Operation) -> list[str]:
     return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
 
 
-def write_map_loop_body(step: Map, dialect: Dialect) -> tuple[list[str], str]:
-    """Returns code for a Map's element `i`: any temporary assignments, and the expression."""
+def write_map_loop_body(
+    step: Map, dialect: Dialect, casts: Mapping[Operation, str] | None = None
+) -> tuple[list[str], str]:
+    """Returns code for a Map's element `i`: any temporary assignments, and the expression.
+
+    `casts` has the text to put before an element of some of its sources.
+    """
     kept: list[str] = []
     indexes = {step.size: "i", 1: "0"}
     values = {
-        key: f"{source.name}[{indexes.get(source.size, f'i % {source.size}')}]"
+        key: (casts or {}).get(source, "")
+        + f"{source.name}[{indexes.get(source.size, f'i % {source.size}')}]"
         for key, source in step.operands.items()
     }
 
