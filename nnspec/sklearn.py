@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,6 +47,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
         plugins: Iterable[api.File] = (),
         budget: float | None = None,
+        max_weights: int | None = None,
         progress: bool = True,
     ) -> None:
         self.spec = spec
@@ -55,6 +56,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.plugins = plugins
         self.budget = budget
+        self.max_weights = max_weights
         self.progress = progress
 
     def __sklearn_tags__(self) -> Any:
@@ -98,6 +100,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         if "split" not in spec.settings:  # scikit-learn holds out its own test rows
             implied.append(block("split", {"test": "none"}))
         weights, train = {}, dict[str, object](budget=_check_budget(spec, self.budget))
+        train["max_weights"] = _check_max_weights(spec, self.max_weights)
         if sample_weight is not None:
             [name] = _make_unique(["sample_weight"], [*inputs.names, *names])
             train["balance"] = _balance_rows(spec, name)
@@ -158,8 +161,8 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
     X and y take the place of its `data`. An array's columns are `x1`, `x2`..., and the target is
     `y` unless the spec has a `predict`. After `fit`, `model_` can be saved and exported, and
     `scores_` and `diagnostics_` are those of the run. `sample_weight` weights the rows as
-    `balance rows` does. `budget` gives the recipe about so many seconds, and a long `fit` shows
-    its `progress` on a terminal or in a notebook.
+    `balance rows` does. `budget` gives the recipe about so many seconds, `max_weights` limits the
+    model's parameters, and a long `fit` shows its `progress` on a terminal or in a notebook.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -286,6 +289,17 @@ def _check_budget(spec: Compilation, budget: Any) -> float | None:
         message = "`budget` sizes the recipe, but the spec states a network or an optimiser"
         raise error("wrong-call", message, help="write `stop when seconds >= N` in the spec")
     return float(budget)
+
+
+def _check_max_weights(spec: Compilation, limit: Any) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, Integral) or int(limit) < 1:
+        raise error("wrong-call", "`max_weights` must be a whole number above 0, or None")
+    if "train.max_weights" in spec.settings:
+        message = "the spec and the estimator both have a `max_weights`"
+        raise error("wrong-call", message, help="leave one of them out")
+    return int(limit)
 
 
 def _balance_rows(spec: Compilation, name: str) -> Value:

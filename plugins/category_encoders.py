@@ -62,6 +62,22 @@ class Onehot(_Ordered):
 
 
 @dataclass(frozen=True)
+class Only:
+    """A unit for each of these values, and with `missing` for a gap. Others leave them all off."""
+
+    kind: ClassVar = "category"
+    values: Labels
+    missing: bool = False
+
+    def __post_init__(self) -> None:
+        if not (_put_in_order((), self.values, "`values`") or self.missing):
+            raise ValueError("`values` is empty")
+
+    def encode_input(self, sample: Sample) -> Sequence[encoding.Form]:
+        return [encoding.Selection(sample.name, tuple(self.values), missing_unit=self.missing)]
+
+
+@dataclass(frozen=True)
 class Binary(Onehot):
     """One unit for two categories; the second is on. A missing or unseen input is halfway."""
 
@@ -186,4 +202,4 @@ class Window:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Onehot, Binary, Ordinal, Local, Codebook, Window]
+    return [Onehot, Only, Binary, Ordinal, Local, Codebook, Window]

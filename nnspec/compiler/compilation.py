@@ -13,6 +13,7 @@ from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
+from nnspec.compiler.planning.weight_limit import check_candidates_limit
 from nnspec.compiler.problem.data import read_data
 from nnspec.compiler.problem.lets import build_columns
 from nnspec.compiler.problem.picture import SHAPE, declare_picture
@@ -265,6 +266,8 @@ class Compilation:
             sound |= {choice: planned} if planned else {}
         context, names = posed.context.fork(posed.context.settings), posed.candidates.names
         block = settle_search(context, dimensions, names, list(sound.values()))
+        sized = [(x.plan, x.fitted.network) for x in sound.values()]
+        check_candidates_limit(context, sized, block["keep"] == "blend")
         merged = posed.candidates.merge_diagnostics(contexts, sound)
         diagnostics = self._sort([*posed.context.diagnostics, *context.diagnostics, *merged])
         if any(diagnostic.severity == "error" for diagnostic in diagnostics):

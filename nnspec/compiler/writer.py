@@ -262,6 +262,8 @@ class SpecWriter:
             "keep": train.restarts > 1 and train.keep,
             "restore": train.optimiser and self.plan.split.validation and train.restore,
             "calibrate": train.calibrate,
+            "max_weights": train.max_weights,
+            "distil": train.distil,
             "precision": train.precision,
             "seed": str(train.seed),
         }

@@ -16,7 +16,17 @@ from nnspec.encoding.decoders import (
 from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder, curve
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.examples import Encoded, Examples, Units
-from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.forms import (
+    PADDING,
+    Affine,
+    Field,
+    Form,
+    Gap,
+    Lookup,
+    OneHot,
+    Selection,
+    Window,
+)
 from nnspec.encoding.learning import LearningEncoder, TargetSample
 from nnspec.encoding.surprises import Surprises
 from nnspec.encoding.targets import Output
@@ -45,6 +55,7 @@ __all__ = [
     "OneHot",
     "Output",
     "Sample",
+    "Selection",
     "Surprises",
     "TargetEncoder",
     "TargetSample",

@@ -17,6 +17,7 @@ from nnspec.encoding.forms import (
     Indicators,
     LearntLookup,
     Piece,
+    Selection,
     Window,
     columns_of,
     split_form,
@@ -67,6 +68,11 @@ class Encoding:
     @cached_property
     def windows(self) -> tuple[Window, ...]:
         return tuple(form for form in self.forms if isinstance(form, Window))
+
+    @cached_property
+    def selected_columns(self) -> tuple[str, ...]:
+        """Gives the columns of which only some values have a unit."""
+        return tuple(form.column for form in self.forms if isinstance(form, Selection))
 
     @cached_property
     def learnt(self) -> tuple[LearntLookup, ...]:

@@ -162,6 +162,11 @@ class OneHot:
 
 
 @dataclass(frozen=True)
+class Selection(OneHot):
+    """A one-hot code of only some of a column's values, so that any other is no surprise."""
+
+
+@dataclass(frozen=True)
 class Lookup:
     """A code for each category, and a neutral one for a missing or unseen category."""
 
@@ -238,7 +243,7 @@ class Window:
         return np.asarray(symbols[first + np.arange(self.width)[:, None]])
 
 
-Form = Affine | Gap | OneHot | Lookup | LearntLookup | Window
+Form = Affine | Gap | OneHot | Selection | Lookup | LearntLookup | Window
 Piece = Affine | Gap | Indicators | Lookup
 
 
@@ -293,7 +298,7 @@ def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
         return elementwise(name, apply_curve, mixed)
     names = [piece.columns[0] for piece in pieces for _ in piece.offsets]
     return elementwise(
-        name,
+        name if len({*names}) == 1 else first.label or "scaled",
         lambda x, centre, weight, offset: apply_curve((x - centre) * weight + offset),
         raw.numbers(names if len(pieces) > 1 else names[:1]),
         [piece.centres[0] for piece in pieces for _ in piece.offsets],

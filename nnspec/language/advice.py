@@ -115,7 +115,7 @@ _SHAPES = {
     "clip": rf"{_POSITIVE}|none",
     "budget": _POSITIVE,
     "batch": rf"{_COUNT}|full",
-    "restarts trials forecast": _COUNT,
+    "restarts trials forecast max_weights distil": _COUNT,
     "race": rf"{_COUNT}|none",
     "seed": _WHOLE,
     "folds": rf"(?!1$){_COUNT}",

@@ -134,6 +134,8 @@ SETTINGS = {
         "discover": Help(
             "Whether the recipe may add `let` lines", "discover none", " or `columns`"
         ),
+        "max_weights": Help("The most parameters that the model may have", "max_weights 2000"),
+        "distil": Help("The mixed rows on which a model teaches a smaller one", "distil 40000"),
         "calibrate": Help("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
     "search": {

@@ -27,7 +27,9 @@ from nnspec.table import Table
 
 _IDENTITY = Formula({"value": variable("x")})
 
+UNLIMITED = "unlimited"  # a run's model as it would be without `max_weights`
 TITLES = {
+    UNLIMITED: "without the limit",
     "linear": "linear model",
     "last_row": "same as the last row",
     "last_season": "same as last season",

@@ -166,7 +166,10 @@ class StyleReader:
         compared = source.lineage.compared_labels()  # a cross reports its own unseen values
         self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
         # Training on a learnt table meets new values too, and the parts warn for themselves.
-        self._expects_unseen = find_recodings(encoding, source.lineage)
+        self._expects_unseen = {
+            *find_recodings(encoding, source.lineage),
+            *encoding.selected_columns,
+        }
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""

@@ -269,6 +269,8 @@ class Train:
     l1: float = 0.0  # after each update, moves each weight up to l1 × its rate towards 0
     clip: float | None = None  # the largest norm of the loss's gradient
     average: float | None = None  # the share of the weights' running mean that an update keeps
+    max_weights: int | None = None  # of the whole model
+    distil: int | None = None  # the mixed rows on which a model over that limit teaches a student
 
 
 @dataclass(frozen=True)

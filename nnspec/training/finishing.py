@@ -6,36 +6,39 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.compiler import Compiled
+from nnspec.compiler.planning.weight_limit import DISTIL_ADVICE, make_excess_error
 from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.seen import NO_ROWS
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
+from nnspec.model.baselines import UNLIMITED
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import fit_interval_growth, naive_answers, reports_mase
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise_scores
+from nnspec.training.distilling import Distiller
 from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
-from nnspec.training.result import Ranking, Result
+from nnspec.training.result import Distillation, Ranking, Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select_ensemble
 
 
-def build_final_result(
-    scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
+def complete_final_result(
+    compiled: Compiled, result: Result, ranking: Ranking | None = None
 ) -> Result:
     """Returns a run's result, with its search's ranking and its restarts' mean scores added."""
-    compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
     model = result.model and _with_seen_rows(result.model, compiled, result.plan.split.group)
     if ranking and not ranking.is_blend:
-        ranking = replace(ranking, spec=compiled.to_spec(result.plan))
+        winner = ranking.chosen[0].plan if result.distillation else result.plan
+        ranking = replace(ranking, spec=compiled.to_spec(winner))
     elif ranking and model:
         ranking = replace(ranking, spec=compiled.to_spec() if compiled.searches_by_recipe else None)
         parts = [(candidate.name, candidate.shares, candidate.plan) for candidate in ranking.chosen]
-        model = replace(model, source=model.source.blended(parts))
+        model = model if result.distillation else replace(model, source=model.source.blended(parts))
     scores = [run.scores for run in result.runs if run.scores] if len(result.runs) > 1 else []
     means, deviations = summarise_scores(mean, scores), summarise_scores(deviation, scores)
     return replace(result, model=model, search=ranking, mean=means, deviation=deviations)
@@ -52,8 +55,63 @@ def build_result(
     Test scores are stored under the name `test_part`, the only part on which a fold scores its
     baselines and forecasts. Cancelling skips both of those, and `scores_only` skips baselines.
     """
+    ensemble = select_ensemble(candidates, scheduler.halt, test_part)
+    return _pack_result(scheduler, candidates, ensemble, ensemble, test_part, scores_only)
+
+
+def build_result_within_limit(
+    scheduler: Scheduler,
+    name: str,
+    candidates: Sequence[TrainedPlan],
+    test_part: str,
+    scores_only: bool = False,
+) -> Result:
+    """Does as `build_result`, but a model with more than `max_weights` gives way to its student."""
+    train = candidates[0].plan.train
+    if train.max_weights is None:
+        return build_result(scheduler, candidates, test_part, scores_only)
+    teacher = select_ensemble(candidates, scheduler.halt, test_part)
+    unlimited = _pack_result(scheduler, candidates, teacher, teacher, test_part, scores_only=True)
+    if unlimited.model is None or unlimited.weight_count <= train.max_weights:
+        kept = _pack_result(scheduler, candidates, teacher, teacher, test_part, scores_only)
+        # Another fold's model may not fit, and the folds' baselines are pooled.
+        is_pooled = train.distil and test_part == "folds"
+        return _with_unlimited_scores(kept, kept.scores) if is_pooled else kept
+    if not train.distil:
+        counts = unlimited.weight_count, train.max_weights
+        raise make_excess_error("the model has", *counts, None, DISTIL_ADVICE)
+    distilled = Distiller(scheduler, name, candidates, teacher, test_part).distil()
+    result = _pack_result(
+        scheduler, [distilled.student], distilled.ensemble, teacher, test_part, scores_only
+    )
+    if result.model is None:
+        return result
+    dropped = [name for name in unlimited.model.columns if name not in result.model.columns]
+    trimmed = result.encoding.selected_columns
+    record = Distillation(train.max_weights, unlimited.weight_count, (*dropped,), trimmed)
+    result, scores = replace(result, distillation=record), dict(unlimited.scores)
+    if scheduler.halt.is_set():  # the two may have been scored on different rows
+        return result
+    if distilled.teacher_validation:
+        scores["validation"] = distilled.teacher_validation
+    return _with_unlimited_scores(result, scores)
+
+
+def _with_unlimited_scores(result: Result, scores: ScoresByPart) -> Result:
+    return replace(result, baselines={UNLIMITED: scores, **result.baselines})
+
+
+def _pack_result(
+    scheduler: Scheduler,
+    candidates: Sequence[TrainedPlan],
+    ensemble: Ensemble,
+    validated: Ensemble,
+    test_part: str,
+    scores_only: bool,
+) -> Result:
+    """Returns an ensemble's result. It was `validated` itself or, if a student, its teacher was."""
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
-    ensemble, series = select_ensemble(candidates, halt, test_part), compiled.dataset.series
+    series = compiled.dataset.series
     model = _make_model_from_ensemble(scheduler, merge_plans(candidates), ensemble, scores_only)
     result = Result(
         name=compiled.name,
@@ -81,7 +139,7 @@ def build_result(
     if not (series and (evaluation.steps or reports_mase(model))):
         return result
     with until_halted(halt):
-        return _with_forecast_scores(result, model, ensemble, evaluation, test_part, parts)
+        return _with_forecast_scores(result, model, validated, evaluation, test_part, parts)
     if not result.plan.forecast:
         return result
     # One step's scores must not pass for those of several.

@@ -24,26 +24,53 @@ def with_intervals(
     evaluator: Evaluator, members: Sequence[TrainedNetwork], shares: Sequence[float | None]
 ) -> Evaluator:
     """Returns the evaluator with a prediction interval fitted for each target that asks for one."""
+    held_out = np.concatenate([member.rows.validation for member in members])
+    rows = _sample_calibration_rows(evaluator, held_out)
+    held = np.array([np.isin(rows, member.rows.validation) for member in members])[:, None]
+    answers = _predict_with_each_member(evaluator, members, rows)
+    with np.errstate(invalid="ignore"):  # a row with an infinite answer is left out
+        unseen, seen = (answers * held).sum(axis=0) / held.sum(axis=0), answers.mean(axis=0)
+    return _fit_intervals(evaluator, rows, unseen, seen, shares)
+
+
+def with_intervals_of_stand_ins(
+    evaluator: Evaluator,
+    network: TrainedNetwork,
+    held_out: Indexes,
+    answers: Floats,
+    shares: Sequence[float | None],
+) -> Evaluator:
+    """Does as `with_intervals`, for a network that held out no rows.
+
+    `answers` has those of other networks like it, as targets × the rows that they `held_out`.
+    """
+    rows, order = _sample_calibration_rows(evaluator, held_out), np.argsort(held_out)
+    unseen = answers[:, order[np.searchsorted(held_out[order], rows)]]
+    [seen] = _predict_with_each_member(evaluator, [network], rows)
+    return _fit_intervals(evaluator, rows, unseen, seen, shares)
+
+
+def _fit_intervals(
+    evaluator: Evaluator,
+    rows: Indexes,
+    unseen: Floats,
+    seen: Floats,
+    shares: Sequence[float | None],
+) -> Evaluator:
+    """Fits intervals to the answers of networks that held the rows out, and of the whole model."""
     given = evaluator.row_weights
     weights = np.ones(len(evaluator.examples)) if given is None else given.astype(float)
-    rows = _sample_calibration_rows(members, weights)
-    held = np.array([np.isin(rows, member.rows.validation) for member in members])
-    answers, (units, inputs) = (
-        _predict_with_each_member(evaluator, members, rows),
-        _read_interval_width_inputs(evaluator, rows),
-    )
+    units, inputs = _read_interval_width_inputs(evaluator, rows)
 
     def add_interval(number: int, target: Output, share: float | None) -> Output:
         if share is None:
             return target
         check_halt()
-        usable = np.isfinite(answers[:, number]).all(axis=0)
-        values, is_held = answers[:, number, usable], held[:, usable]
-        actual = evaluator.examples.actual
-        predicted = (values * is_held).sum(axis=0) / is_held.sum(axis=0)
+        usable = np.isfinite(unseen[number]) & np.isfinite(seen[number])
+        actual, predicted = evaluator.examples.actual, unseen[number, usable]
         observed, row_weights = actual[rows[usable], number], weights[rows[usable]]
         features = np.append(PREDICTION, units), np.vstack([predicted, inputs[:, usable]])
-        committee_errors = observed - values.mean(axis=0)
+        committee_errors = observed - seen[number, usable]
         errors = HeldOutErrors(observed - predicted, *features, row_weights, committee_errors)
         is_floored = bool(actual[np.union1d(evaluator.train_rows, rows), number].min() >= 0)
         return replace(target, interval=fit_interval(share, errors, is_floored))
@@ -52,10 +79,10 @@ def with_intervals(
     return replace(evaluator, encoding=replace(evaluator.encoding, targets=tuple(targets)))
 
 
-def _sample_calibration_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
-    """Returns a sample of the rows that any member held out, and that have a weight."""
-    rows = np.unique(np.concatenate([member.rows.validation for member in members]))
-    rows = rows[weights[rows] > 0]
+def _sample_calibration_rows(evaluator: Evaluator, held_out: Indexes) -> Indexes:
+    """Returns a sample of the held-out rows that have a weight."""
+    rows, weights = np.unique(held_out), evaluator.row_weights
+    rows = rows if weights is None else rows[weights[rows] > 0]
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 

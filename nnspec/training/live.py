@@ -16,7 +16,7 @@ from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Call, Comparison, Junction, Plan
 from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.ensemble import TrainedPlan
-from nnspec.training.finishing import build_final_result
+from nnspec.training.finishing import build_result, complete_final_result
 from nnspec.training.prepare import Workspace
 from nnspec.training.recording import TraceContext
 from nnspec.training.restarts import as_trained_plan, split_rows_for_restarts, with_epoch_limits
@@ -135,7 +135,8 @@ class LiveRun:
 
     def result(self, weights: Floats) -> Result:
         """Returns the `Result`, with model and scores, of a run that ended with these weights."""
-        result = build_final_result(self._scheduler, [self._as_trained_plan(weights)])
+        result = build_result(self._scheduler, [self._as_trained_plan(weights)], "test")
+        result = complete_final_result(self._scheduler.compiled, result)
         result = replace(result, seconds={"train": self._loop.seconds})
         return with_diagnostics(result, (), self.compiled.registry)
 

@@ -50,6 +50,8 @@ class PreparedPlan(Evaluator):
     compiled_task: CompiledTask
     compile_seconds: float
     compile_for: Callable[[Examples], CompiledTask]  # other examples, with the same kernels
+    # Its examples are not the table's, so a cluster's workers cannot make them.
+    is_local: bool = field(default=False, kw_only=True)
 
     def for_restart(self, rows: Partition) -> "PreparedPlan":
         """Returns the plan with the examples that a network trains and stops on, given its rows.

@@ -13,9 +13,10 @@ from nnspec.engines.allowance import override_allowance
 from nnspec.support.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_fold_scores, summarise_scores
 from nnspec.training.diagnosis import mark_leaked_parts
+from nnspec.training.distilling import count_understudies
 from nnspec.training.ensemble import TrainedPlan
-from nnspec.training.finishing import build_final_result, build_result
-from nnspec.training.restarts import count_plan_networks, train_restarts
+from nnspec.training.finishing import build_result_within_limit, complete_final_result
+from nnspec.training.restarts import count_plan_networks, split_rows_for_restarts, train_restarts
 from nnspec.training.result import Ranking, Result, RunSummary
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import count_search_trials, search
@@ -24,7 +25,17 @@ from nnspec.training.search import count_search_trials, search
 def count_networks(compiled: Compiled) -> int:
     """Counts the networks that a run trains, over all its restarts, trials and folds."""
     plan, trials = compiled.plan, count_search_trials(compiled.search) if compiled.search else 1
-    return count_plan_networks(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
+    each_fit = count_plan_networks(plan, compiled.registry) * trials + _count_students(compiled)
+    return each_fit * (1 + (plan.split.folds or 0))
+
+
+def _count_students(compiled: Compiled) -> int:
+    """Counts the student and the understudies that each fit trains, if its model is too large."""
+    if not (plan := compiled.plan).train.distil:
+        return 0
+    splits = split_rows_for_restarts(compiled.dataset, plan, compiled.fitted.rows).values()
+    turns = [] if plan.train.keep == "best" else dict.fromkeys(splits)
+    return 1 + count_understudies([len(rows.validation) for rows in turns])
 
 
 def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
@@ -36,16 +47,19 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
 
     def train_final() -> Result:
         candidates, ranking = train_candidates(scheduler, "final", compiled.fitted.rows)
+        result = build_result_within_limit(scheduler, "final", candidates, "test", scores_only)
         if scores_only:
-            return replace(build_result(scheduler, candidates, "test", scores_only), search=ranking)
-        return build_final_result(scheduler, candidates, ranking)
+            return replace(result, search=ranking)
+        return complete_final_result(compiled, result, ranking)
 
     def train_fold(number: int, rows: Partition) -> RunSummary | None:
         if scheduler.halt.is_set():
             return None
-        candidates, _ = train_candidates(scheduler, f"fold{number}", rows)
-        fold = build_result(scheduler, candidates, "folds", scores_only).summary(number)
-        return None if scheduler.halt.is_set() else fold
+        candidates, _ = train_candidates(scheduler, name := f"fold{number}", rows)
+        if scheduler.halt.is_set():
+            return None
+        fold = build_result_within_limit(scheduler, name, candidates, "folds", scores_only)
+        return None if scheduler.halt.is_set() else fold.summary(number)
 
     steps: list[Callable[[], Result | RunSummary | None]] = [train_final]
     steps += [partial(train_fold, *fold) for fold in enumerate(_split_into_folds(compiled))]

@@ -81,6 +81,16 @@ class Ranking:
         return {"score": self.score, "keep": self.keep, "candidates": rows, "spec": self.spec}
 
 
+@dataclass(frozen=True)
+class Distillation:
+    """What a student gave up to keep to `max_weights`. Its teacher's scores are a baseline."""
+
+    max_weights: int
+    unlimited_weights: int  # of the teacher
+    dropped: tuple[str, ...]  # the data's columns that only the teacher reads
+    trimmed: tuple[str, ...]  # the inputs of which the student tells only some values apart
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RunSummary(TrainedNetwork):
     """The scores and curves of one fold, or of one seed in a comparison, without its model.
@@ -120,6 +130,7 @@ class Result:
     expectations: tuple[Expectation, ...] = ()
     search: Ranking | None = None
     discovered: tuple[str, ...] = ()  # the lines for the recipe's own columns that the model reads
+    distillation: Distillation | None = None  # if the model is a student, whose plan `plan` is
     diagnostics: tuple[Diagnostic, ...] = ()
     interrupted: bool = False
     digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
@@ -165,7 +176,8 @@ class Result:
     @property
     def blended(self) -> list[Candidate]:
         """The candidates in the model, the largest share first; empty unless it is a blend."""
-        return self.search.chosen if self.search and self.search.is_blend else []
+        is_blend = self.search and self.search.is_blend and not self.distillation
+        return self.search.chosen if self.search and is_blend else []
 
     @property
     def diverged(self) -> int:
@@ -202,6 +214,7 @@ class Result:
         search = self.search and self.search.to_json()
         optional: dict[str, Any] = {"mean": self.mean, "deviation": self.deviation}
         optional |= {"search": search, "discovered": list(self.discovered)}
+        optional["distillation"] = self.distillation and asdict(self.distillation)
         return {
             "engine": self.engine,
             "passed": self.passed,

@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Literal
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.compiler import Compiled
-from nnspec.dataset import Partition
+from nnspec.dataset import Partition, fit_encoding
 from nnspec.diagnostics import Diagnostic
+from nnspec.encoding import Encoding
 from nnspec.engines import EpochLoop, Halt, TrainedNetwork
 from nnspec.engines.epoch_loop import Job
 from nnspec.plan import Plan
@@ -113,6 +114,11 @@ class PauseController:
         """Lowers the count of networks to train by this many, which a race has ruled out."""
         with self._changed:
             self._networks -= networks
+
+    def add_network(self) -> None:
+        """Counts one more network to train than was known at the start."""
+        with self._changed:
+            self._networks += 1
 
     def name_candidate(self, name: str | None) -> None:
         """Records the name of the candidate that the calling thread trains, for the status."""
@@ -252,12 +258,20 @@ class Scheduler:
         if diagnostic not in self.notes:
             self.notes.append(diagnostic)
 
-    def prepare(self, plan: Plan, rows: Indexes) -> PreparedPlan:
+    def fit_encoding(self, plan: Plan, rows: Indexes) -> Encoding:
+        """Returns the plan's encoders fitted to `rows`, or else a starting model's."""
+        fitted, workspace = self.compiled.fitted, self.workspace
+        if fitted.inherited:
+            return fitted.encoding
+        if rows is fitted.fitter.train_rows:
+            return fitted.fitter.encoding(plan)
+        return fit_encoding(
+            plan, workspace.dataset.table, rows, workspace.registry, workspace.folder
+        )
+
+    def prepare(self, plan: Plan, rows: Indexes, encoding: Encoding | None = None) -> PreparedPlan:
         """Returns the plan compiled and ready to train, with its encoders fitted to `rows`."""
-        fitted = self.compiled.fitted
-        encoding = fitted.encoding if fitted.inherited else None
-        if encoding is None and rows is fitted.fitter.train_rows:
-            encoding = fitted.fitter.encoding(plan)
+        encoding = encoding or self.fit_encoding(plan, rows)
         # A large batch may use the cores that the restarts, and all other work, leave idle.
         threads = 1 if self._cluster else max(1, self.cores.at_hand // plan.train.restarts)
         setup = prepare(self.workspace, plan, rows, threads, encoding)
@@ -321,7 +335,7 @@ class Scheduler:
     def _advance_epoch_loop(
         self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None
     ) -> None:
-        if self._cluster:
+        if self._cluster and not setup.is_local:
             self._cluster.advance(name, setup, loop, until, self.halt, self.note)
             return
         if self._readable and loop.seconds:

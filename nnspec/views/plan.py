@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from nnspec.compiler import Compiled, Dimension, Fitted, Search
+from nnspec.compiler.planning.weight_limit import count_model_weights
 from nnspec.compiler.writer import SpecWriter
-from nnspec.lowering.weights import absent_weights, count_absent_weights
+from nnspec.lowering.weights import count_absent_weights
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import Plan, PlannedInput, PlannedLayer
 from nnspec.views.text import Phrases, Styled
@@ -133,7 +134,7 @@ class _PlanText:
         noun = "weights and biases" if is_plain else "parameters"
         is_plain &= not any(layer.axes for layer in network.layers)
         members = 1 if self.plan.train.keep == "best" else self.plan.train.restarts
-        count = members * (network.weight_count - absent_weights(self.plan, network))
+        count = count_model_weights(self.plan, network)
         sizes = f"{members:,} networks of {network.outline}" if members > 1 else network.outline
         yield f"{sizes}; {count:,} {noun}", None
         yield from ((line, "network.shape") for line in self.writer.shape())

@@ -143,6 +143,8 @@ def _tabulate_score_summary(subject: Subject) -> Iterator[TextTable]:
     note = summary.NONE_HELD_OUT if part == "train" else note
     yield replace(scores, title="Scores", caption=f"{scores.caption} {note}".strip())
     yield from tabulate_forecast_steps(part, subject.scores[part], baselines)
+    if result and (sentences := [[x] for x in summary.describe_distillation(result)]):
+        yield TextTable([], sentences, "What the limit cost")
     if result and result.search and (story := summary.describe_blend(result)):
         shares = summary.tabulate_candidates(result.search)
         yield replace(shares, title="Blend", caption=f"{story} {shares.caption}".strip())

@@ -9,6 +9,7 @@ from nnspec.encoding import Output
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
+from nnspec.model.baselines import UNLIMITED
 from nnspec.model.display import decision_rule_text
 from nnspec.network.scores import PartScores, ScoresByPart, read_score
 from nnspec.table import Table
@@ -25,12 +26,13 @@ from nnspec.views.text import (
     label,
     style_all,
 )
-from nnspec.wording import brief, counted, visible
+from nnspec.wording import brief, counted, listing, visible
 
 NONE_HELD_OUT = "No rows were held out, so these are training scores."
 MOST_CANDIDATES = 20
 MOST_TARGETS = 4  # that have a column of shares each
 MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4  # of a table whose every answer is shown
+MOST_NAMED = 6  # columns, in a sentence
 LEGEND_LINE = 56  # characters
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
 
@@ -78,6 +80,9 @@ def describe_ending(result: Result) -> Iterator[Phrases]:
         yield [Styled("Interrupted: these are the best weights so far.", "bold yellow")]
     if sentence := describe_blend(result):
         yield [sentence]
+    if result.distillation:
+        yield from ([sentence] for sentence in describe_distillation(result))
+        return
     if result.blended:
         for cut in (candidate for candidate in result.blended if candidate.stopped.limited):
             yield [Styled(visible(f"{cut.name} stopped at {cut.stopped.reason}."), "yellow")]
@@ -107,6 +112,8 @@ def describe_blend(result: Result) -> str:
     """Returns a sentence on the outcome of `keep blend`, or "" if the run did not use it."""
     if not (result.model and result.search and result.search.keep == "blend"):
         return ""
+    if result.distillation:
+        return "The candidates make the teacher in these shares."
     if not result.blended:
         [only] = result.search.chosen
         is_preferred = only.choice.get("candidate", "") == result.search.prefer
@@ -115,6 +122,25 @@ def describe_blend(result: Result) -> str:
     members = len(result.model.committee.members)
     restarts = f", with {members:,} networks of each" if members > 1 else ""
     return f"The model blends the candidates in these shares{restarts}."
+
+
+def describe_distillation(result: Result) -> Iterator[str]:
+    """Yields sentences on what `max_weights` cost, if a student took the model's place."""
+    if (record := result.distillation) is None:
+        return
+    sizes = f"{record.unlimited_weights:,} weights taught one network of {result.weight_count:,}"
+    yield f"To keep within {record.max_weights:,}, a model of {sizes}."
+    part = result.judged_part
+    if unlimited := baselines_on(result, part).get(UNLIMITED):
+        name = main_score_name(result.scores[part])
+        own, other = (
+            format_score(name, read_score(x, name)) for x in (result.scores[part], unlimited)
+        )
+        yield f"Its {part} {format_score_name(name)} is {own}, against {other} without the limit."
+    if record.dropped:
+        yield visible(f"It does not read {listing(record.dropped, 'or', MOST_NAMED)}.")
+    if record.trimmed:
+        yield visible(f"It knows only some values of {listing(record.trimmed, most=MOST_NAMED)}.")
 
 
 def name_candidate(candidate: Candidate) -> str:
@@ -221,10 +247,12 @@ def _list_caveats(result: Result) -> Iterator[str]:
         yield f"The scores are weighted by `{visible(column)}`; the counts are not."
     if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
         yield "To stop quickly, only a sample of the rows was scored."
+    if result.distillation and "validation" in result.scores and "validation" not in result.rows:
+        yield "It learnt from all the training rows, so validation scored networks like it."
     if result.judged_part == "train":
         yield NONE_HELD_OUT
     elif result.judged_part == "validation" and result.search:
-        chosen = "blend" if result.blended else "winner"
+        chosen = "blend" if result.search.is_blend else "winner"
         yield f"The validation rows chose the {chosen}, so their scores flatter it."
 
 

@@ -167,8 +167,9 @@ SPECS = {
     "winner": """
         predict b..d as winner
         let pair = cross(colour, count)
-        inputs a, count, pair, "int"
-        encode { count: onehot; pair: target_mean(1); "int": standard, target_mean }
+        inputs a, count, pair, "int", rank
+        encode { rank: only([high, low], missing = true)
+          count: onehot; pair: target_mean(1); "int": standard, target_mean }
         network { hidden 2 tanh }
     """,
     "lags": """

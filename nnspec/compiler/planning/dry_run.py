@@ -18,6 +18,7 @@ from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.planning.shapes import fit_input_shape
 from nnspec.compiler.planning.train import ChosenOptimiser
 from nnspec.compiler.planning.transfer import inherit_network
+from nnspec.compiler.planning.weight_limit import check_weight_limit
 from nnspec.compiler.planning.wiring import (
     check_first_layer,
     check_hand_set,
@@ -136,6 +137,7 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     fitted = Fitted(rows, encoding, network, fitter, inherited)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train)
     _check_parameter_sizes(run)
+    check_weight_limit(draft.train, plan, encoding, network, fitter, dataset.table)
     heads = fitted.network.output.heads
     for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
         context.attempt(_check_output_function, run, target, coded, head)

@@ -74,6 +74,12 @@ def complete_train_block(block: BlockValues) -> ChosenOptimiser:
     }
     for name, default in defaults.items():
         block.take(name, default)
+    if "max_weights" in block:
+        block.take("max_weights")
+        if "distil" in block:
+            block.take("distil")
+    else:
+        block.idle("distil", "without `max_weights`", "add `max_weights 2000`, or remove it")
     # A budget sizes the recipe, so it is no part of the plan, nor one of its defaults.
     if (seconds := context.settings.get("train.budget")) and "recipe" not in context.defaults:
         reason = "in a spec that names a layer, an optimiser or a candidate"

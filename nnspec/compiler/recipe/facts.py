@@ -30,7 +30,7 @@ FEWEST_TO_VALIDATE = 20
 
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "keep", "precision", "restarts", "restore", "seed"}
-_FOR_ANY_OPTIMISER |= {"budget", "discover"}
+_FOR_ANY_OPTIMISER |= {"budget", "discover", "distil", "max_weights"}
 _PIXEL_ENCODERS = {"pixels", "raw", "minmax", "standard", "robust", "log"}  # of one unit each
 FEWEST_PIXELS = 16
 NEARLY_EXACT = 0.99  # an R²
@@ -71,6 +71,7 @@ class RecipeFacts:
     may_race: bool = True  # it states neither `race none` nor that a search keeps the best
     batch: int | None = None  # likewise; `full` is all the rows
     budget: float | None = None  # likewise
+    max_weights: int | None = None  # likewise, if a student can be taught
     most_seconds: float = math.inf  # that its `stop` allows
     most_epochs: int = values.MAX_WHOLE  # likewise
     cores: int = 1  # which matter only where it states a time
@@ -161,6 +162,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         may_race=blends and ("search.race" not in settings or bool(settings.get("search.race"))),
         batch=min(settings.get("train.batch") or rows, rows) if "batch" in stated else None,
         budget=budget,
+        max_weights=None if picture or context.earlier else settings.get("train.max_weights"),
         most_seconds=most_seconds,
         most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
         cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),

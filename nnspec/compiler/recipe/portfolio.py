@@ -12,6 +12,7 @@ from nnspec.compiler.context import need
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.recipe import designs, pictures
 from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design, TableDesign
+from nnspec.compiler.recipe.distilling import STUDENT_SHARE, count_mixed_rows
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.pictures import NewHeadDesign
 from nnspec.compiler.settings.supplied import (
@@ -258,9 +259,14 @@ def make_fine_tuning_recipe(facts: RecipeFacts, earlier: EarlierModel) -> Recipe
 
 def find_allowed_seconds(facts: RecipeFacts) -> float:
     """Returns the core-seconds allowed for one fit, which by default grow with the rows."""
+    stated = _find_stated_seconds(facts) * (1 - STUDENT_SHARE if facts.max_weights else 1)
+    return stated if facts.budget else min(_find_usual_seconds(facts), stated)
+
+
+def _find_stated_seconds(facts: RecipeFacts) -> float:
+    """Returns the core-seconds that `budget` and `stop` leave for one fit, which may be endless."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
-    wanted = facts.budget * each_second if facts.budget else _find_usual_seconds(facts)
-    return float(min(wanted, facts.most_seconds * each_second))
+    return min(facts.budget or math.inf, facts.most_seconds) * each_second
 
 
 def _find_usual_seconds(facts: RecipeFacts) -> float:
@@ -358,12 +364,13 @@ def _build_shared_statements(
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
     train = {"restarts": members, "keep": "average", "calibrate": calibration}
+    distil = count_mixed_rows(facts, _find_stated_seconds(facts))
     has_line = facts.has_amounts and any(design.name == LINEAR.name for design in chosen)
     keep = "best" if facts.picture else "blend"  # a plain network can be drawn, and built on
     search = block("search", {"keep": keep, "prefer": has_line and LINEAR.name, "race": race})
     return (
         encode({column(name): [floor] for name, floor in floors.items()}),
         statement("split", block=(validation, test)),
-        block("train", train | {"restore": facts.is_tiny and "last"}),
+        block("train", train | {"restore": facts.is_tiny and "last", "distil": distil}),
         *([search] if chosen[1:] else []),
     )

@@ -39,6 +39,7 @@ from nnspec.plan import Call
 from nnspec.registry import Registry
 from nnspec.wording import brief
 
+MAX_MIXED_ROWS = 1_000_000
 MAX_RESTARTS = 100_000
 MAX_TRIALS = 100_000
 _WORD_SETTINGS = ("keep", "precision", "restore", "calibrate", "discover")
@@ -215,6 +216,8 @@ _VALUE_READERS: dict[str, Callable[[Value, str], Any]] = {
     "train.clip": lambda x, what: None if values.is_word(x, "none") else values.positive(x, what),
     "train.average": lambda value, what: values.share(value, what) or None,
     "train.budget": values.positive,
+    "train.max_weights": values.whole,
+    "train.distil": partial(values.whole, most=MAX_MIXED_ROWS),
     **{f"train.{name}": partial(values.word, choices=CHOICES[name]) for name in _WORD_SETTINGS},
     "network.shape": layers.read_shape,
     "layer.weights": values.matrix,
