@@ -10,6 +10,7 @@ from nnspec.table.column import Rows
 from nnspec.table.dates import to_utc
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
+_HALF_WIDTH = np.array(32, np.uint64)  # an array, since NumPy would make a scalar one at each use
 _FEW_LEVELS = 20
 _FEW_COLUMNS = 4
 _OFTEN = 0.1
@@ -27,7 +28,7 @@ def mix_into_hashes(hashes: Array, keys: Array) -> None:
     """Mixes one key into each row's hash, in place. Saved models depend on these very bits."""
     hashes ^= keys
     hashes *= MIXER
-    hashes ^= hashes >> np.uint64(32)
+    hashes ^= hashes >> _HALF_WIDTH
 
 
 def first_occurrences(table: Table) -> Indexes:

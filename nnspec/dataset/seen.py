@@ -69,7 +69,7 @@ class RowHasher:
             if not is_bytes:
                 yield from map(_cell_hash_keys, run)
             while cells := [column.cells for column in islice(run, most)]:
-                yield from _numeric_hash_keys(np.array(cells), is_timed=False)
+                yield from _numeric_hash_keys(np.array(cells), is_timed=False).astype(np.uint64)
         for name, step in zip(self.columns[exact:], self.steps, strict=True):
             yield _floored_hash_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
         if self.is_group:  # an identifier needs all its digits

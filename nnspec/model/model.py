@@ -87,8 +87,8 @@ class Model(ModelParts):
 
     def predict(self, data: Any) -> Any:
         """Returns the columns that `nnspec predict` adds, as a frame or else a structured array."""
-        rows = self._picture_arrays.flatten(data)
-        if answered := self._literal_reader and self._literal_reader.answer(rows):
+        reader = None if isinstance(data, (str, PathLike)) else self._literal_reader
+        if answered := reader and reader.answer(self._picture_arrays.flatten(data)):
             return as_frame(answered[1], like=data)
         return self._add_columns(data, lambda block: block.added)
 

@@ -162,7 +162,7 @@ class StyleReader:
         self._labels |= source.labels
         known = {original(x.name): x.categories for x in encoding.fields}
         known |= {original(x.name): x.classes for x in targets} | dict(source.labels)
-        self._worded = [name for name, x in known.items() if name and not are_numerals(x)]
+        self._worded = [name for name, x in known.items() if name and x and not are_numerals(x)]
         compared = source.lineage.compared_labels()  # a cross reports its own unseen values
         self._compared = {name: x for name, x in source.labels.items() if compared.get(name)}
         # Training on a learnt table meets new values too, and the parts warn for themselves.

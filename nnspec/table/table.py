@@ -105,8 +105,9 @@ class Table:
 
     def select(self, names: Sequence[str]) -> Table:
         """Keeps the named columns, and spells their names as given."""
-        self.require(names)
-        pairs = ((name, cast(Column, self.find(name))) for name in names)
+        found = list(map(self.find, names))
+        self.require(name for name, column in zip(names, found, strict=True) if column is None)
+        pairs = zip(names, cast(list[Column], found), strict=True)
         columns = (x if x.name == name else replace(x, name=name) for name, x in pairs)
         return replace(self, columns=tuple(columns))
 

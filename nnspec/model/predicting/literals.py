@@ -133,7 +133,7 @@ class PlainValuePredictor:
         is_made = name in model.source.lineage.by_name
         if is_made and is_label and isinstance(reader, Operand):
             raise NeedsTableError
-        style = model.spelling.styles.get(name, Style())
+        style = model.spelling.styles.get(name) or Style()
         if is_made or (is_offset and not style.zone):
             return lambda cells: [None] * len(cells)
         read_column = partial(self._convert_cells_through_table, name, reader)
