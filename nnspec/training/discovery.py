@@ -60,7 +60,8 @@ def discover_columns(compiled: Compiled) -> Compiled:
         discoveries = screen.find(residuals, seconds * CELLS_PER_SECOND)
     if not discoveries:
         return compiled
-    recipe = make_recipe_with(discoveries, facts, share, dataset.table, compiled.columns)
+    labelled = {name for x in plan.inputs if x.kind == "category" for name in x.columns}
+    recipe = make_recipe_with(discoveries, facts, share, dataset.table, labelled, compiled.columns)
     try:
         found = compiled.with_recipe(recipe)
     except SpecError:  # as where a product overflows; the user wrote nothing wrong

@@ -7,9 +7,9 @@ from itertools import count
 from typing import cast
 
 from nnspec.compiler.common.settings import NOWHERE
-from nnspec.compiler.recipe.designs import LINEAR, SMOOTH
+from nnspec.compiler.recipe.designs import LINEAR, MEANS, SMOOTH
 from nnspec.compiler.recipe.facts import RecipeFacts
-from nnspec.compiler.recipe.portfolio import Recipe, make_recipe
+from nnspec.compiler.recipe.portfolio import PLAIN, Recipe, make_recipe
 from nnspec.compiler.recipe.screening import CROSS, Discovery
 from nnspec.compiler.settings.supplied import (
     bare_word,
@@ -45,18 +45,23 @@ def make_recipe_with(
     facts: RecipeFacts,
     always_train: float | None,
     table: Table,
+    labelled: Container[str],
     taken: Iterable[str],
 ) -> Recipe:
     """Returns the recipe with these columns, which some of its candidates ignore.
 
     `always_train` is the share of the rows that chose them, which must then never validate.
-    No new column gets a name that is `taken`.
+    The inputs that are `labelled` are encoded as categories. No new column gets a name that is `taken`.
     """
     named = _name_discoveries(discoveries, taken)
     crosses = [name for name, found in named.items() if found.operator == CROSS]
     numbers = facts.numbers + len(named) - len(crosses)
     categories = facts.categories + len(crosses) * (facts.outputs + 1)  # the means, and a count
-    recipe = make_recipe(replace(facts, numbers=numbers, categories=categories))
+    singles = (table[x.parts[0]] for x in discoveries if x.operator == CROSS and not x.parts[1:])
+    copied = [x for x in singles if x.name in labelled]
+    recoded = max(facts.unencoded_categories, sum(len(x.labels().present) for x in copied))
+    facts = replace(facts, numbers=numbers, categories=categories, unencoded_categories=recoded)
+    recipe = make_recipe(replace(facts, has_discoveries=True))
     lets = (
         statement("let", column(name), expression=_build_expression(found, table))
         for name, found in named.items()
@@ -65,18 +70,15 @@ def make_recipe_with(
         *lets,
         encode({column(name): [call(CROSS_ENCODER)] for name in crosses}),
         block("split", {"always_train": always_train and percentage(always_train)}),
-        block("search", {"keep": "blend"}),
     )
     ignore = statement("ignore", *map(column, named))
-    candidates, shares = dict(recipe.candidates), dict(recipe.time_shares)
     # A straight line must go on beyond the rows, and `smooth` is sized for the plain inputs.
-    for name in candidates.keys() & {LINEAR.name, SMOOTH.name}:
-        candidates[name] = (ignore, *candidates[name])
-    first = next(iter(candidates))  # its twin does without them, so validation can refuse them all
-    candidates["plain"], shares["plain"] = (ignore, *recipe.candidates[first]), shares[first]
-    scale = len(recipe.candidates) / len(candidates)
-    shares = {name: scale * share for name, share in shares.items()}
-    return Recipe(recipe.shared, candidates, shares, discovered)
+    plain = PLAIN, LINEAR.name, SMOOTH.name
+    candidates = {k: (ignore, *x) if k in plain else x for k, x in recipe.candidates.items()}
+    if copied and MEANS.name in candidates:  # it has their means, and needs no unit for each value
+        own = statement("ignore", *(column(x.name) for x in copied))
+        candidates[MEANS.name] = (own, *candidates[MEANS.name])
+    return replace(recipe, candidates=candidates, discovered=discovered)
 
 
 def write_discovered_lines(recipe: Recipe, inputs: Container[str]) -> tuple[str, ...]:

@@ -77,6 +77,7 @@ class RecipeFacts:
     cores: int = 1  # which matter only where it states a time
     allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
     is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
+    has_discoveries: bool = False  # which the counts above include
     allows_discovery: bool = False  # nothing that it states would be spoilt by discovered columns
 
     @property

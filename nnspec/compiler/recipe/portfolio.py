@@ -29,6 +29,7 @@ from nnspec.language.printer import statement_text
 from nnspec.language.tree import Statement, rewrite
 from nnspec.lowering import EarlierModel
 
+PLAIN = "plain"  # the first candidate's twin, which does without the discovered columns
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
 FEWEST_TURNS = 5  # that a table's rows take to validate
@@ -288,6 +289,8 @@ def _choose_designs(facts: RecipeFacts, seconds: float, room: float) -> list[Tab
     for design, least in order.items():
         others_chosen = (other for other in chosen if other.name != design.name)
         joined = [*others_chosen, _fit_room(facts, design, room)]
+        if facts.has_discoveries and not chosen:
+            joined.append(replace(joined[0], name=PLAIN))
         has_room = not chosen or _count_bytes(facts, joined) * FEWEST_IN_THAT_ROOM <= room
         has_time = _estimate_budget_ratio(facts, joined, seconds) >= _scale_effort(facts, least)
         if design.suits(facts) and has_room and has_time:

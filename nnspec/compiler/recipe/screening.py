@@ -36,6 +36,7 @@ FEWEST_TRIALS, MOST_TRIALS = 400, 12_000
 FINALISTS = 100  # that are tested again after each choice
 MOST_FOUND = 10  # of each kind, for each model
 MOST_MEASURES = 4
+MANY_VALUES = 50  # of a category, whose mean targets a network can then use better than its units
 MOST_COMPARED = 2000  # numbers, each with every other
 CELLS_AT_ONCE = 2**17
 
@@ -153,7 +154,7 @@ class Screen:
         """
         found: list[Discovery] = []
         for residuals in models:
-            baseline = residuals.baseline or residuals
+            baseline, is_mean_alone = residuals.baseline or residuals, not residuals.baseline
             most = int(min(MOST_TRIALS, max(FEWEST_TRIALS, most_cells / residuals.errors.size)))
             for values in (*self.numbers.values(), *self.dates.values()):
                 # What one number explains alone is no reason to make another.
@@ -162,6 +163,8 @@ class Screen:
             for earlier in found:
                 residuals = residuals.without(self._make_cells([earlier])[0])
             residuals = self._choose(self._list_formulas(baseline, most), residuals, found)
+            if is_mean_alone:
+                self._choose(self._list_wide_categories(), residuals, found)
             self._choose(self._list_crosses(residuals, baseline, most // 8), residuals, found)
         return found
 
@@ -199,6 +202,10 @@ class Screen:
         spans = (Discovery("-", pair[::-1]) for pair in combinations(self.dates, 2))
         formulas = (Discovery(x, (names[a], names[b])) for x in ARITHMETIC for a, b in pairs)
         return [*islice(spans, most), *formulas]
+
+    def _list_wide_categories(self) -> list[Discovery]:
+        wide = (name for name, x in self.categories.items() if x.max() >= MANY_VALUES)
+        return [Discovery(CROSS, (name,)) for name in wide if name not in self.numbers]
 
     def _list_crosses(
         self, residuals: Residuals, baseline: Residuals, most: int
