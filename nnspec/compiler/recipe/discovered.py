@@ -51,7 +51,7 @@ def make_recipe_with(
     """Returns the recipe with these columns, which some of its candidates ignore.
 
     `always_train` is the share of the rows that chose them, which must then never validate.
-    The inputs that are `labelled` are encoded as categories. No new column gets a name that is `taken`.
+    The `labelled` inputs are encoded as categories. No new column gets a name that is `taken`.
     """
     named = _name_discoveries(discoveries, taken)
     crosses = [name for name, found in named.items() if found.operator == CROSS]

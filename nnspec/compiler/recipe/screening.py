@@ -25,7 +25,7 @@ ARITHMETIC: Mapping[str, Callable[[Floats, Floats], Array]] = {
     "+": np.add,
 }
 FOLDS = 4
-FALSE_FINDS = 0.002  # among the trials of one kind, as the chance of a first find in pure noise
+FALSE_FINDS = 0.004  # among the trials of one kind, as the chance of a first find in pure noise
 FURTHER_FALSE_FINDS = 0.4
 LEAST_SCORE = 2.5
 NEARLY = 0.95  # as good as the best score
