@@ -15,7 +15,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.plan import OpenTimes, Time
 from nnspec.table import Table
-from nnspec.table.dates import HALF_SECOND, YEAR, format_time, from_civil, to_civil, weekday
+from nnspec.table.dates import HALF_SECOND, YEAR, format_duration, from_civil, to_civil, weekday
 from nnspec.wording import joined
 
 MONTH = YEAR / 12
@@ -151,7 +151,7 @@ class Timetable:
             return None
         if cut[0][1] - cut[0][0] > 1 - stride / 2:
             return ""
-        clocks = ([format_time(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
+        clocks = ([format_duration(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
         return joined([_spell_range(*pair) for pair in clocks], "and")
 
 
@@ -253,7 +253,10 @@ def _find_usual_offset(positions: Floats, stride: float) -> float:
 def _mark_closed_slots(
     cycle: Cycle, ticks: Indexes, series: Indexes, groups: Indexes
 ) -> tuple[Array, Array]:
-    """Returns masks of each group's closed slots, and of the groups regular enough to judge."""
+    """Finds the slots of a cycle, such as Sundays, in which each group of series has no rows.
+
+    It returns that mask, and one of the groups whose rows are regular enough to tell.
+    """
     counts, chances = _count_rows_and_cycles(ticks, series, groups, cycle.slots)
     is_rare, is_sure, usual = _mark_rare_slots(counts, chances)
     if not cycle.is_year and cycle.stride < 1:  # a few days already show the nights

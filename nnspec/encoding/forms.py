@@ -64,7 +64,7 @@ class Field:
         return column.lookup(self.categories, any_case=not self.style.exact_case)
 
 
-class NumberValues(Field):
+class NumberAsCategory(Field):
     """A number's values as the categories of a look-up, which are matched by value."""
 
     def indexes(self, column: Column) -> Indexes:
@@ -76,7 +76,7 @@ def as_category_field(field: Field) -> Field:
     """Returns the field that reads a column's code among its categories."""
     if field.kind != "number":
         return field
-    return NumberValues(
+    return NumberAsCategory(
         field.name, "category", field.categories, style=field.style, gap_share=field.gap_share
     )
 

@@ -48,7 +48,7 @@ def parse_time(text: str) -> float:
     return math.nan
 
 
-def format_time(days: float) -> str:
+def format_duration(days: float) -> str:
     """Formats a duration in days as `HH:MM:SS`."""
     if not math.isfinite(days * 86400):
         return ""

@@ -323,7 +323,7 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
     if _is_arrow(array):
         return _arrow_text_column(name, array, places)
     column = _column_from_array(name, array, places, _categories_of(values))
-    if array.dtype.kind == "M" and (clock := _local_times(values)) is not None:
+    if array.dtype.kind == "M" and (clock := _drop_time_zone(values)) is not None:
         offsets = (clock - array) / np.timedelta64(1, "h")
         days = _days_since_1970(clock)
         return NumberColumn(name, days, places, is_date=True, utc_offsets=offsets)
@@ -335,7 +335,7 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
     return column
 
 
-def _local_times(values: Any) -> Any:
+def _drop_time_zone(values: Any) -> Any:
     """Returns a series' timestamps in their own time zone, or None if it has no time zone."""
     dtype = values.type if _is_arrow(values) else getattr(values, "dtype", None)
     if getattr(dtype, "time_zone", None):

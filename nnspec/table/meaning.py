@@ -12,7 +12,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.table import dates, numerals
-from nnspec.table.dates import ORDERS, DateOrder, Zone, format_date, format_time, parse_time
+from nnspec.table.dates import ORDERS, DateOrder, Zone, format_date, format_duration, parse_time
 from nnspec.table.numerals import ABSENT, MARKS, Mark, parse_formatted_numbers, plain_numbers, spell
 from nnspec.table.stamps import TURNING_YEAR, Form, ParsedDates, is_date
 
@@ -42,7 +42,7 @@ class Style:
 
     def spell(self, value: float) -> str:
         """Formats a value as a date, a time or a number, and NaN as empty text."""
-        return (format_date if self.is_date else format_time if self.is_time else spell)(value)
+        return (format_date if self.is_date else format_duration if self.is_time else spell)(value)
 
     @property
     def convention(self) -> Mark | DateOrder | None:

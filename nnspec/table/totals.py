@@ -110,7 +110,9 @@ def _are_subtotal_rows(table: Table, is_marked: Array, are_labelled: bool) -> bo
         terms = values[plain]
         if not np.isnan(values[rows]).all():
             pairs = list(zip(values[rows].tolist(), runs, strict=True))
-            sums.append([max(_terms_of_sum(x, terms[run]) for run in near) for x, near in pairs])
+            sums.append(
+                [max(_count_terms_summing_to(x, terms[run]) for run in near) for x, near in pairs]
+            )
             means.append([any(_is_mean(x, terms[run]) for run in slices) for x, slices in pairs])
     if not sums:
         return False
@@ -125,7 +127,7 @@ def _are_subtotal_rows(table: Table, is_marked: Array, are_labelled: bool) -> bo
     return bool(are_sums.any() or (are_labelled and are_means and (is_last or len(rows) > 2)))
 
 
-def _terms_of_sum(value: float, terms: Floats) -> int:
+def _count_terms_summing_to(value: float, terms: Floats) -> int:
     """Returns the number of non-zero terms if two or more sum to about `value`, and else 0."""
     terms = terms[np.abs(terms) > 0]
     return len(terms) if len(terms) > 1 and value and _is_near(value, terms.sum()) else 0

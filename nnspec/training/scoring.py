@@ -81,16 +81,18 @@ class Evaluator:
     def held_out_columns(self) -> Mapping[str, Columns]:
         """`columns`, with each validation row encoded by the restart that held it out."""
         turns = dict.fromkeys(self.splits.values())
-        return self._relearn_columns([(rows.train, rows.validation) for rows in turns])
+        return self._encode_out_of_fold([(rows.train, rows.validation) for rows in turns])
 
     def _restart_columns(self, restart: int) -> Mapping[str, Columns]:
         """Returns `columns` as a model of this restart alone would encode them."""
         if not (self.encoding.learnt and self.splits):
             return self.columns
-        return self._relearn_columns([(self.splits[restart].train, np.arange(len(self.examples)))])
+        return self._encode_out_of_fold(
+            [(self.splits[restart].train, np.arange(len(self.examples)))]
+        )
 
-    def _relearn_columns(self, divisions: Sequence[Division]) -> Mapping[str, Columns]:
-        """Returns `columns` with other learnt units. No other column is copied."""
+    def _encode_out_of_fold(self, divisions: Sequence[Division]) -> Mapping[str, Columns]:
+        """Returns the inputs, with each division's held-out target means learnt from its others."""
         if not (self.encoding.learnt and divisions):
             return self.columns
         learnt = self._fitter.encode(divisions)

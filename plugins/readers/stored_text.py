@@ -9,7 +9,7 @@ from pyarrow import compute
 
 from nnspec.table import Column, TextColumn, Vocabulary, arrow
 from nnspec.table.column import NumeralColumn, code_cells
-from nnspec.table.dates import format_date, format_time
+from nnspec.table.dates import format_date, format_duration
 from nnspec.table.frames import period_frequency
 
 # Arrow pads a fraction with zeros, and writes an offset with no colon.
@@ -71,5 +71,5 @@ def _spell_duration(count: int | None, unit: str) -> str:
         return ""
     digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[unit]
     seconds, fraction = divmod(abs(count), 10**digits)
-    text = format_time(seconds / 86400) + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+    text = format_duration(seconds / 86400) + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
     return f"-{text}" if count < 0 else text

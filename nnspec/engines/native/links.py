@@ -163,7 +163,7 @@ class GradientEmitter:
         return self.memory.units("paces").vector(address).equals(0).choose(rest, value)
 
     def store(self, link: Link, shared: Shared, address: Index, valid: int, new: Value) -> None:
-        """Stores a vector of new weights after the L1 pull, with their signs, and their mean."""
+        """Stores new weights after any L1 pull and sign limit, and updates their running mean."""
         memory, lanes, weights = self.memory, self.layout.lanes, self.memory.units("weights")
         if link.penalty.l1:
             l1 = memory.argument(f"l1:{self.all.index(link)}", link.penalty.l1 * (link.pace or 1))
