@@ -54,12 +54,14 @@ class ModelOnFile:
     def chunks(self, more: int = 0) -> Iterator[Table]:
         return self.model.read_file_chunks(*self._choose_reader(), self.folder, more)
 
-    def read_labelled(self, by: str | None = None) -> Dataset:
-        """Reads the rows that can be scored, and prints any notes on them."""
+    def read_whole(self) -> Table:
         from nnspec.dataset import read
 
-        table = read(*self._choose_reader(), self.folder, self.model.source.picture)
-        dataset = self.model.labelled_dataset(table, by)
+        return read(*self._choose_reader(), self.folder, self.model.source.picture)
+
+    def read_labelled(self, by: str | None = None) -> Dataset:
+        """Reads the rows that can be scored, and prints any notes on them."""
+        dataset = self.model.labelled_dataset(self.read_whole(), by)
         show_diagnostics(map(self.reword_advice, dataset.notes))
         return dataset
 

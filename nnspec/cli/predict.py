@@ -56,22 +56,30 @@ _output_option = click.option(
     multiple=True,
     help="Add the outputs of this hidden layer too. May be repeated.",
 )
+@shared.count_option("--ahead", None, "Write only the next N periods of each series.")
 @shared.force_option
 @shared.json_option
 def predict(
-    job: ModelOnFile, output: Path | None, layers: tuple[str, ...], force: bool, as_json: bool
+    job: ModelOnFile,
+    output: Path | None,
+    layers: tuple[str, ...],
+    ahead: int | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Add a saved model's predictions to each row of a file.
 
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
     """
     if not layers:
-        _write_rows(job, output, force, as_json, lambda block: block.added)
+        _write_rows(job, output, force, as_json, lambda block: block.added, ahead=ahead)
         return
     from nnspec.model.explaining.activations import ActivationColumns
 
     units = ActivationColumns(job.model, layers)
-    _write_rows(job, output, force, as_json, lambda x: x.added + units(x), more=units.width)
+    _write_rows(
+        job, output, force, as_json, lambda x: x.added + units(x), more=units.width, ahead=ahead
+    )
 
 
 @click.command()
@@ -160,10 +168,12 @@ def _write_rows(
     add_columns: Callable[[Answered], list[Prediction]],
     choose: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
     more: int = 0,
+    ahead: int | None = None,
 ) -> None:
     """Writes the file's rows, or those that `choose` picks, with the columns added to them.
 
-    `more` counts the columns that are added besides the predictions.
+    `more` counts the columns that are added besides the predictions. With `ahead`, the rows are
+    so many coming periods of each series.
     """
     from nnspec.support.files import check_destination, check_replaceable
 
@@ -180,7 +190,7 @@ def _write_rows(
                 click.get_current_context().meta[shared.OWES_JSON] = False
             yield _drop_pixels(block.chunk), added
 
-    with _answer_rows(job, more) as answered, _open_output(output) as stream:
+    with _answer_rows(job, more, ahead) as answered, _open_output(output) as stream:
         write(pair_with_columns(choose(answered)), stream)
 
 
@@ -194,12 +204,18 @@ def _holds_answers(job: ModelOnFile, path: Path) -> bool:
 
     Apart from the added ones, its columns must be those of the data or of the model.
     """
+    from nnspec.model.predicting.ahead import STEP_COLUMN
+
     with closing(_read_written_rows(path)) as rows:
         names = list(first := next(rows, {}))
         ending = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))[::-1]
         chunk, model = next(job.chunks()), job.model
         given, needed = _drop_pixels(chunk).names, set(model.columns) - chunk.pixels
         known = {*given, *model.columns, *model.target_columns}
+        if model.source.is_series:  # the coming periods have no column that is only looked back at
+            fields = (field.name for field in model.encoding.fields)
+            needed = set(model.source.lineage.origins(fields, present=True))
+            known.add(STEP_COLUMN)
         added = list(dropwhile(lambda x: x in known or not x.startswith("predicted_"), ending))
         copied = names[: len(names) - len(added)]
         has_inputs = tuple(copied) == given or known >= set(copied) >= needed
@@ -246,7 +262,9 @@ def _read_written_rows(path: Path) -> Generator[dict[str, str], None, None]:
 
 
 @contextmanager
-def _answer_rows(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
+def _answer_rows(
+    job: ModelOnFile, more: int = 0, ahead: int | None = None
+) -> Iterator[Iterator[Answered]]:
     """Gives the file's chunks with their answers, and prints the notes on them at the end."""
     from nnspec.encoding import Surprises
 
@@ -260,8 +278,16 @@ def _answer_rows(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]
             notes.extend(note for note in block.chunk.notes if len(notes) < _MOST_NOTES)
             yield block
 
-    yield collect_notes()
-    show_diagnostics(map(job.reword_advice, [*notes, *model.history_notes(), *surprises.notes()]))
+    if ahead:
+        from nnspec.model.predicting.ahead import forecast_next_periods
+
+        coming = forecast_next_periods(model, job.read_whole(), ahead, surprises)
+        notes += coming.chunk.notes[:_MOST_NOTES]
+        yield iter([coming])
+    else:
+        yield collect_notes()
+        notes += model.history_notes()
+    show_diagnostics(map(job.reword_advice, [*notes, *surprises.notes()]))
 
 
 def _choose_writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], None]:

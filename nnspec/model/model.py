@@ -30,6 +30,7 @@ from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.explaining.slopes import SlopeColumns
 from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.ahead import copy_as_output, forecast_next_periods
 from nnspec.model.predicting.literals import PlainValuePredictor
 from nnspec.model.predicting.pictures import PictureArrays, name_pictures
 from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
@@ -91,6 +92,15 @@ class Model(ModelParts):
         if answered := reader and reader.answer(self._picture_arrays.flatten(data)):
             return as_frame(answered[1], like=data)
         return self._add_columns(data, lambda block: block.added)
+
+    def forecast(self, data: Any, periods: int) -> Any:
+        """Returns each series' next periods: their times, series, inputs and predictions."""
+        surprises = Surprises(self.encoding)
+        with self._fit_advice_to_reader(data):
+            block = forecast_next_periods(self, self._read_whole(data), periods, surprises)
+        warn_of([*block.chunk.notes, *surprises.notes()])
+        columns = [*map(copy_as_output, block.chunk.columns), *block.added]
+        return as_frame(columns, like=data, keeps_index=False)
 
     def explain(self, data: Any) -> Any:
         """Returns `base` and each input's effect, which sum to each row's answer."""
@@ -197,13 +207,13 @@ class Model(ModelParts):
             yield block
         warn_of([*notes, *surprises.notes()])
 
-    def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
+    def _read_whole(self, data: Any) -> Table:
         if isinstance(data, str | PathLike):
-            whole = read(*self._choose_reader(data), Path(), self.source.picture)
-        else:
-            names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
-            whole = self._make_table(data, names)
-        dataset = self.labelled_dataset(whole, by)
+            return read(*self._choose_reader(data), Path(), self.source.picture)
+        return self._make_table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
+
+    def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
+        dataset = self.labelled_dataset(self._read_whole(data), by)
         warn_of(note for note in dataset.notes if note.code != "history-rows")
         return dataset
 

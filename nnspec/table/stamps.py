@@ -33,6 +33,7 @@ _OTHER_LANGUAGES = (
     "januari februari mars april maj juni juli augusti september oktober november december",
     "januar februar marts april maj juni juli august september oktober november desember",
 )
+LANGUAGES = (_ENGLISH, *_OTHER_LANGUAGES)  # each as its months' names
 # CST, CDT, IST and AST each name zones in several countries, so they are not here.
 _ZONES_BY_OFFSET = {
     -10: "HST",
@@ -343,7 +344,7 @@ def _period_start_date(parts: dict[str, str]) -> datetime:
 def _month_numbers() -> dict[str, int]:
     """Maps each month's name and abbreviations to its number, or to 0 if two months share one."""
     numbers: dict[str, int] = {}
-    for language in (_ENGLISH, *_OTHER_LANGUAGES):
+    for language in LANGUAGES:
         for number, name in enumerate(language.split(), 1):
             for start in (name[:length] for length in range(3, len(name) + 1)):
                 numbers[start] = number if numbers.get(start, number) == number else 0

@@ -285,7 +285,7 @@ def join_chunks(parts: Sequence[Prediction]) -> Prediction:
     return parts[0]._replace(values=np.concatenate(indexes), labels=tuple(labels))
 
 
-def as_frame(groups: Sequence[ColumnGroup], like: Any) -> Any:
+def as_frame(groups: Sequence[ColumnGroup], like: Any, keeps_index: bool = True) -> Any:
     """Returns the columns as a frame of the same library as `like`, or as a structured array."""
     library = _base_class_packages(type(like))  # type: ignore[arg-type]
     if "pandas" in library:
@@ -295,7 +295,7 @@ def as_frame(groups: Sequence[ColumnGroup], like: Any) -> Any:
             return pandas.Series(values).array if values.dtype == object else values
 
         arrays = {column.title: column.typed(for_pandas) for column in _split_groups(groups)}
-        return pandas.DataFrame(arrays, index=like.index, copy=False)
+        return pandas.DataFrame(arrays, index=like.index if keeps_index else None, copy=False)
     if "polars" in library:
         import polars
 

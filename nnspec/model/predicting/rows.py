@@ -113,7 +113,7 @@ class RowPredictor:
         self._held = {name: lag for name, lag in held.items() if name in self._fed_back}
         origins = lineage.origins([*lineage.by_name, *time_columns(data)])
         dated_by = [data.dated_by] if data.dated_by and data.dated_by in like else []
-        self._columns = list(dict.fromkeys([*model.columns, *origins, *dated_by]))
+        self.columns = list(dict.fromkeys([*model.columns, *origins, *dated_by]))
 
     def answer(
         self, chunks: Iterable[Table], forward: Forward, surprises: Surprises
@@ -130,6 +130,15 @@ class RowPredictor:
                 part = fields if len(chunk) == len(table) else fields.take(rows)
                 steps = None if ahead is None else ahead[rows]
                 yield self._answer_chunk(chunk, part, steps, forward, surprises)
+
+    def answer_some(
+        self, table: Table, rows: Indexes, forward: Forward, surprises: Surprises
+    ) -> Answered:
+        """Answers some rows of a table that is already read in training's styles."""
+        needed = table.select(self.columns)
+        fields, ahead = self._add_made_columns_and_forecasts(needed, forward, surprises.report)
+        steps = None if ahead is None else ahead[rows]
+        return self._answer_chunk(table.take(rows), fields.take(rows), steps, forward, surprises)
 
     def _answer_chunk(
         self, chunk: Table, fields: Table, ahead: Ahead, forward: Forward, surprises: Surprises
@@ -195,7 +204,7 @@ class RowPredictor:
         """
         group = []
         for chunk in chunks:
-            spelt = self.model.spelling.read(chunk.select(self._columns), surprises)
+            spelt = self.model.spelling.read(chunk.select(self.columns), surprises)
             group.append((chunk, spelt))
             if not self._lineage.max_lag or (not self.data.time and self._ends_with_history(spelt)):
                 yield group
