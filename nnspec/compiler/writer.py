@@ -185,6 +185,8 @@ class SpecWriter:
         if part.start is not None:
             is_date = self.plan.data.time and self.plan.data.time.is_date
             return f"from {as_string(format_date(part.start)) if is_date else _value(part.start)}"
+        if part.last:
+            return f"last {part.last}"
         if part.rotating:
             return f"rotating {_write_percentage(part.share)}" if part.share else "rotating"
         if part.share is not None:

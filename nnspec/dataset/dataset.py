@@ -46,6 +46,11 @@ class TimeSeriesTable:
     timeline: Timeline
     rows: Indexes  # where each of the dataset's rows is in it
     filled: Sequence[str]  # the columns behind the targets whose gaps a lag fills
+    origins: Indexes | None = None  # each series' period from which all its rows are forecast
+
+    def take(self, rows: Indexes) -> "TimeSeriesTable":
+        """Returns the same table and timeline, with only some of the dataset's rows."""
+        return replace(self, rows=self.rows[rows])
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -68,7 +73,7 @@ class Dataset:
         """Returns the dataset with only the rows at these positions in the files."""
         kept = np.flatnonzero(np.isin(self.positions, positions))
         table, origins, positions = self.table.take(kept), self.origins[kept], self.positions[kept]
-        series = self.series and replace(self.series, rows=self.series.rows[kept])
+        series = self.series and self.series.take(kept)
         return replace(self, table=table, origins=origins, series=series, positions=positions)
 
     @cached_property

@@ -16,6 +16,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.dataset.derived import Lineage
+from nnspec.dataset.last_periods import mark_last_periods
 from nnspec.dataset.seen import RowUse
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding.targets import argmax_across_columns
@@ -41,6 +42,8 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     total = len(train)
     if split.test and split.test.start is not None:
         train, test = _split_at_time(plan, dataset, train, split.test.start)
+    if split.test and split.test.last:
+        train, test = _hold_out_last_periods(dataset, train, split.test.last)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
     test_count, validation_count = _count_rows_to_hold_out(plan, dataset, train, total)
@@ -48,6 +51,8 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
         train, test = hold_out(plan, dataset, train, test_count, RowUse.NONE)
     if split.validation and split.validation.start is not None:
         train, validation = _split_at_time(plan, dataset, train, split.validation.start)
+    if split.validation and split.validation.last:
+        train, validation = _hold_out_last_periods(dataset, train, split.validation.last)
     if validation_count:
         train, validation = hold_out(for_validation(plan), dataset, train, validation_count)
     validation = _pick_least_used_rows(dataset, validation, RowUse.VALIDATED)
@@ -220,6 +225,14 @@ def _split_at_time(plan: Plan, dataset: Dataset, rows: Indexes, start: float) ->
         side = "before" if held.all() else "from"
         message = f"no row is left {side} {cut}: those to divide run from {first} to {last}"
         raise error("bad-split", message, help="give a time between them")
+    return rows[~held], rows[held]
+
+
+def _hold_out_last_periods(dataset: Dataset, rows: Indexes, count: int) -> Division:
+    held = mark_last_periods(dataset, rows, count)
+    if held.all():
+        message = f"holding out the last {counted(count, 'period')} leaves no rows to train on"
+        raise error("bad-split", message, help="hold out fewer, or look back less far")
     return rows[~held], rows[held]
 
 

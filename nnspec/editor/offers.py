@@ -44,8 +44,8 @@ _SEARCH = {
 }
 _OTHER_WORDS = {
     "data": ("table",),
-    "validation": ("none", "rotating", "declared", "from"),
-    "test": ("none", "declared", "from"),
+    "validation": ("none", "rotating", "declared", "from", "last"),
+    "test": ("none", "declared", "from", "last"),
     "batch": ("full",),
     "biases": ("none",),
     "clip": ("none",),

@@ -104,7 +104,7 @@ _AMOUNT = r"\d*\.?\d+(?:e-?\d+)?"
 _POSITIVE = rf"(?=[\d.]*[1-9]){_AMOUNT}"
 _SHARE = r"0?\.\d+|\d\d?(?:\.\d+)?%"
 _PLUGIN = r"(?!(?:true|false|none|random)$)[^\W\d]\w*(?:\(.*\))?"
-_PART = rf'{_SHARE}|{_WHOLE}|none|declared|from .+|".+"|\w+\(.*\)'
+_PART = rf'{_SHARE}|{_WHOLE}|none|declared|from .+|last \d+|".+"|\w+\(.*\)'
 _ROWS = r"\[ *\[.*\]"
 _SHAPES = {
     "weights mask": _ROWS,

@@ -70,7 +70,7 @@ SETTINGS = {
         "test": Help(
             "The rows that only score",
             "test 20%",
-            ', a count, a file, `from "2014-01-01"` or `none`',
+            ', a count, a file, `from "2014-01-01"`, `last 8` or `none`',
         ),
         "by": Help(
             "How rows are dealt", "by stratified", ", `random`, `sequential` or `grouped(column)`"

@@ -17,6 +17,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Lineage, keep_needed_columns, load_dataset, read, read_chunks
 from nnspec.dataset.checks import warn_of_split_series
 from nnspec.dataset.declared_parts import choose_rows_to_score
+from nnspec.dataset.last_periods import mark_last_periods, note_short_series
 from nnspec.dataset.reading import spell_advised_options
 from nnspec.diagnostics import Diagnostic, ReaderOption, SpecError, error, warn_of
 from nnspec.encoding import Encoding, Surprises
@@ -214,7 +215,7 @@ class Model(ModelParts):
 
     def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
         dataset = self.labelled_dataset(self._read_whole(data), by)
-        warn_of(note for note in dataset.notes if note.code != "history-rows")
+        warn_of(note for note in dataset.notes if note.code not in ("history-rows", "last-periods"))
         return dataset
 
     @contextmanager
@@ -266,6 +267,9 @@ class Model(ModelParts):
             if not len(dataset.table):
                 message = f"no held-out row has a value for {listing(targets, most=5)}"
                 raise error("no-rows", message, table.span)
+        if last := self.source.test_last:
+            dataset, said = _keep_last_periods(dataset, last)
+            notes += said
         surprises.add(dataset.table)
         if dataset.series:
             notes += warn_of_split_series(dataset.series.table, data.time)
@@ -274,7 +278,9 @@ class Model(ModelParts):
 
     def scores(self, dataset: Dataset, by: str | None = None) -> PartScores:
         """Returns the model's and its baselines' scores on the rows from `labelled_dataset`."""
-        return Evaluation(self, dataset, self.weight_column(dataset.table)).score_all(by)
+        last, weights = self.source.test_last, self.weight_column(dataset.table)
+        held_out = np.arange(len(dataset.table)) if last else None
+        return Evaluation(self, dataset, weights, held_out, last).score_all(by)
 
     def weight_column(self, table: Table) -> str | None:
         """Returns the column that weighted the rows in training, if this table has it too."""
@@ -350,6 +356,15 @@ class Model(ModelParts):
 
     def _repr_html_(self) -> str:
         return model_html(self)
+
+
+def _keep_last_periods(dataset: Dataset, count: int) -> tuple[Dataset, list[Diagnostic]]:
+    """Returns only each series' last periods, which `test last` scores, and notes that say so."""
+    held = np.flatnonzero(mark_last_periods(dataset, np.arange(len(dataset.table)), count))
+    message = f"only each series' last {counted(count, 'period')} count, forecast from one origin"
+    notes = [Diagnostic("last-periods", message, None, "the model was tested so", "note")]
+    notes += note_short_series(dataset, held, count, "such a series is not scored")
+    return dataset.only(dataset.positions[held]), notes
 
 
 def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:

@@ -50,6 +50,7 @@ class Source:
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that were renamed
     picture: Picture | None = None  # that each training row held
+    test_last: int | None = None  # the periods of each series that are scored, from one origin
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -72,6 +73,7 @@ class Source:
             labels={name: known for name, known in labels.items() if known},
             headings=table.headings,
             picture=table.picture if not table.pixels.isdisjoint(table.names) else None,
+            test_last=plan.split.test.last if plan.split.test else None,
         )
 
     @cached_property

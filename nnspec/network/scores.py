@@ -23,7 +23,7 @@ OF_FINDING = ("precision", "recall", "f1", "average_precision")  # of the positi
 OF_A_CLASS = ("accuracy", "auc", "log_loss", *OF_FINDING, "cost")
 OF_AN_INTERVAL = ("coverage", "width")
 OF_THE_MODEL = ("mase", *OF_AN_INTERVAL)  # which no restart or candidate has
-OF_A_NUMBER = ("mape", *OF_THE_MODEL)
+OF_A_NUMBER = ("mape", "smape", *OF_THE_MODEL)
 OF_A_TARGET = (*ERRORS, *OF_A_CLASS, *OF_A_NUMBER)
 HIGHER_IS_BETTER = ("accuracy", "auc", "r2", *OF_FINDING)  # and none can pass 1
 FINAL = ("loss", *OF_A_TARGET)  # that `expect` can read
@@ -47,6 +47,7 @@ class _CommonScores(TypedDict, total=False):
     average_precision: float
     cost: float
     mape: float
+    smape: float
     mase: float
     coverage: float
     width: float
@@ -67,6 +68,7 @@ class TargetScores(_CommonScores, total=False):
     recall: list[float]
     overall_precision: float
     overall_recall: float
+    series: int  # how many were scored, where there is a `mase`
 
 
 class PartScores(_CommonScores, total=False):
@@ -147,15 +149,20 @@ def terms(
 
 
 def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
-    """Returns one example's terms for a numeric target's MAPE, and any coverage and width."""
+    """Returns one example's terms for a number's MAPE, sMAPE, and any coverage and width."""
 
     def relative(x: Any, actual: Any) -> Any:
         return np.where(actual == 0, 0, abs(x - actual) / abs(actual))
+
+    def symmetric(x: Any, actual: Any) -> Any:
+        size = abs(x) + abs(actual)
+        return np.where(size == 0, 0, 2 * abs(x - actual) / size)
 
     def holds(low: Any, high: Any, actual: Any) -> Any:
         return (low <= actual) & (actual <= high)
 
     added = {"mape": elementwise("relative", relative, decoded.value, actual)}
+    added["smape"] = elementwise("symmetric", symmetric, decoded.value, actual)
     if decoded.bounds:
         added["coverage"] = elementwise("covered", holds, *decoded.bounds, actual, double=True)
         added["width"] = elementwise("width", lambda low, high: high - low, *decoded.bounds)

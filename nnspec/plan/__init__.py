@@ -188,6 +188,7 @@ class Part:
     rotating: bool = False  # the restarts take turns, each validating on other rows
     lone_turn: int = -1  # which of the turns a single network takes
     start: float | None = None  # the time from which on the rows are held out
+    last: int | None = None  # so many periods at the end of each series
 
     def turns(self, restarts: int) -> int:
         """Counts the turns that rotating rows take: by their share, or one for each restart."""

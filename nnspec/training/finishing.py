@@ -133,7 +133,8 @@ def _pack_result(
         return result
     parts = list(result.rows) if test_part == "test" else [test_part]
     column, held_out = result.task.weight_column, result.rows.get(test_part)
-    evaluation = Evaluation(model, compiled.dataset, column, held_out)
+    last = model.source.test_last if test_part == "test" else None
+    evaluation = Evaluation(model, compiled.dataset, column, held_out, last)
     with until_halted(halt):
         result = replace(result, baselines=_score_baselines(result, evaluation, parts))
     if not (series and (evaluation.steps or reports_mase(model))):
@@ -145,7 +146,7 @@ def _pack_result(
     # One step's scores must not pass for those of several.
     scores = {part: scores for part, scores in result.scores.items() if part != test_part}
     rows = {part: rows for part, rows in result.rows.items() if part != test_part}
-    model = replace(model, source=replace(model.source, forecast=None))
+    model = replace(model, source=replace(model.source, forecast=None, test_last=None))
     return replace(result, scores=scores, rows=rows, model=model, baselines={})
 
 
@@ -230,5 +231,5 @@ def _with_mase(scores: PartScores, scaled: PartScores) -> PartScores:
     targets = dict(scores["targets"])
     for name, target in scaled["targets"].items():
         if "mase" in target:
-            targets[name] = targets[name] | {"mase": target["mase"]}
+            targets[name] = targets[name] | {"mase": target["mase"], "series": target["series"]}
     return scores | {"mase": scaled["mase"], "targets": targets}

@@ -24,7 +24,7 @@ from nnspec.views.text import (
 
 CLASS_SCORES = ("accuracy", "auc", "log_loss")
 SOUGHT_CLASS_SCORES = ("auc", "average_precision", "precision", "recall")
-NUMBER_SCORES = ("mase", "rmse", "mae", "r2", "coverage", "width")
+NUMBER_SCORES = ("mase", "smape", "rmse", "mae", "r2", "coverage", "width")
 MOST_ROWS = 12  # of targets, of steps, or of classes without their confusion matrix
 _RATES: Final = ("precision", "recall")
 _MINOR_SCORES = ("width", "mae", "log_loss", "average_precision", "cost")  # the least first
@@ -55,8 +55,8 @@ def tabulate_parts(
             if name in baselines.get(part, ()):
                 baseline = {**baselines[part][name], "rows": None}
                 rows.append(_format_score_row(f"  {title}", baseline, names, "dim"))
-    if "mase" in names:
-        caption += " In MASE each series counts alike; in the others, the largest count most."
+    if main_score_name(first) == "mase":
+        caption += " In MASE and sMAPE all series count alike; elsewhere the largest count most."
     return TextTable(["", *map(format_score_name, names)], rows, caption=caption.strip())
 
 
@@ -190,7 +190,12 @@ def _choose_score_names_to_show(scores: PartScores) -> list[str]:
         has_cost = any("cost" in target for target in targets)
         of_classes = (*SOUGHT_CLASS_SCORES, "cost" if has_cost else "log_loss")
     # A mean of several targets' errors, each in its own units, would mean nothing.
-    of_numbers = NUMBER_SCORES if len(targets) == 1 else ("mase", "r2", "coverage")
+    of_numbers: Sequence[str] = NUMBER_SCORES
+    of_numbers = of_numbers if len(targets) == 1 else ("mase", "smape", "r2", "coverage")
+    if all(target.get("series", 1) == 1 for target in numbers):
+        # One series' errors are clearest in its own units, and a table's rows have no scale.
+        scaled = ["mase"] if len(targets) == 1 else []
+        of_numbers = (*(x for x in of_numbers if x not in ("mase", "smape")), *scaled)
     names = [name for name in of_classes if any(target_key(name) in x for x in targets)]
     names += [name for name in of_numbers if any(name in target for target in numbers)]
     return _drop_minor_score_names(names, most=5)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from nnspec.network.scores import PartScores, TargetScores, read_score
 from nnspec.wording import brief, visible
 
-PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape")
+PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape", "smape")
 LONGEST_LABEL = 28
 LONGEST_OPEN_LISTING = 60  # lines
 _HEADINGS = {name: name.upper() for name in ("auc", "f1", "mape", "mase", "rmse", "mae")}
 _HEADINGS |= {"average_precision": "average precision", "log_loss": "log loss", "r2": "R²"}
+_HEADINGS |= {"smape": "sMAPE"}
 
 
 class Styled(NamedTuple):

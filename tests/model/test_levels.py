@@ -93,11 +93,11 @@ def test_with_several_series_the_result_leads_with_a_score_in_which_each_counts_
     assert result.model.evaluate(unlike, by="shop")["groups"]["s1"]["mase"] > 3
     write("t.csv", unlike.to_csv(index=False))
     write("t.nn", f'data "t.csv"\n{text}\n{LINE}')
-    assert "rows MASE RMSE" in " ".join(cli("run", "t.nn").stdout.split())
+    assert "rows MASE sMAPE RMSE" in " ".join(cli("run", "t.nn").stdout.split())
 
 
-def test_mase_needs_several_series():
-    with pytest.raises(nnspec.SpecError, match="needs several series"):
+def test_mase_needs_rows_in_time():
+    with pytest.raises(nnspec.SpecError, match="needs rows in time"):
         train("predict y; inputs lag(y, 1); split { test 5 }; expect test.mase < 1", GROWING)
 
 

@@ -68,9 +68,9 @@ def check_score_kinds(context: Context, targets: dict[str, Kind] | None, data: D
         kinds = {kind for name, kind in need(targets).items() if score.target in (None, name)}
         check_kind(context, subject, score.score, kinds, span)
         time = need(data).time
-        if score.score == "mase" and not (time and time.series and time.step):
-            advice = "write `time COLUMN per SERIES`, with `lags` or `forecast`; or use `mae`"
-            context.error("missing-value", f"`{subject}` needs several series", span, advice)
+        if score.score == "mase" and not (time and time.step):
+            advice = "write `time COLUMN`, with `lags` or `forecast`; or use `mae`"
+            context.error("missing-value", f"`{subject}` needs rows in time", span, advice)
 
 
 def check_kind(context: Context, subject: str, score: str, kinds: Set[Kind], span: Span) -> None:

@@ -4,6 +4,7 @@ The checks that need every size are made on the way.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,7 +43,8 @@ from nnspec.dataset import (
     pieces,
     weigh_examples,
 )
-from nnspec.diagnostics import Span, error
+from nnspec.dataset.last_periods import note_short_series
+from nnspec.diagnostics import Diagnostic, Span, error
 from nnspec.encoding import Encoding, Output, Winner
 from nnspec.encoding.targets import actual_values
 from nnspec.engines import Task
@@ -117,6 +119,7 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     divide = partial(_partition_rows, context, plan, dataset)
     rows, fitter = context.memo.cached("split", (dataset, plan.split, strata), divide)
+    context.report(*_note_short_series(plan, dataset, rows))
     if draft.layers and draft.input_shape and not context.earlier:
         check_first_layer(context, inputs, draft.input_shape, draft.layers)
     with locate_errors_at(context.place("encode", "data")):
@@ -171,6 +174,18 @@ def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Par
     with locate_errors_at(context.place("split", "data")):
         rows = partition(plan, dataset)
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
+
+
+def _note_short_series(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
+    parts = (
+        ("test", plan.split.test, rows.test),
+        ("validation", plan.split.validation, rows.validation),
+    )
+    for name, part, held in parts:
+        if part and part.last:
+            yield from note_short_series(
+                dataset, held, part.last, f"such a series has no {name} rows"
+            )
 
 
 def _check_target_values(dataset: Dataset, encoding: Encoding) -> None:

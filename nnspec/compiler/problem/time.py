@@ -160,6 +160,9 @@ def check_forecast(
     if split.by != "sequential":
         message = "a forecast is scored on the latest rows, and this split shuffles them"
         raise error("conflict", message, statement.span, "write `split { by sequential }`")
+    if split.test and (last := split.test.last or 0) > steps:
+        message = f"`test last {last}` needs forecasts of {last} steps, and this asks for {steps}"
+        raise error("conflict", message, statement.span, f"write `forecast {last}`")
     if not (split.test or split.folds):
         message = "no rows are held out to test, so only `evaluate` will score forecasts"
         context.note("no-test", message, statement.span, "add `split { test 20% }`")

@@ -88,7 +88,8 @@ def read_ranking_score(value: Value) -> str:
     score = ScoreName.named(value.text)
     if score.score in OF_THE_MODEL:
         what = "an interval" if score.score in OF_AN_INTERVAL else "this score"
-        advice = f"only the finished model gets {what}: write `validation.mae`"
+        other = "smape" if score.score == "mase" else "mae"
+        advice = f"only the finished model gets {what}: write `validation.{other}`"
         raise error("wrong-value", f"`{value.text}` cannot rank candidates", value.span, advice)
     is_known = score.part in PARTS["expect"] and score.score in FINAL
     if is_known and score != (plain := ScoreName("validation", score.score)):

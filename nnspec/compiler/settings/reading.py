@@ -75,7 +75,19 @@ def read_settings(
             misstated |= block.misstated
         else:
             entries.append(read_setting(keyword, statement, registry, origin))
-    return Settings(tuple(entries), tuple(errors), frozenset(misstated))
+    return _with_implied_forecast(Settings(tuple(entries), tuple(errors), frozenset(misstated)))
+
+
+def _with_implied_forecast(settings: Settings) -> Settings:
+    """Adds `forecast N` to settings that have `test last N` and no `forecast`."""
+    test = settings.get("split.test")
+    if "forecast" in settings or not (steps := test and test.part and test.part.last):
+        return settings
+    stated = settings["split.test"]
+    keyword = replace(stated.line.keyword, text="forecast")
+    line = replace(stated.line, keyword=keyword, values=stated.line.values[1:])
+    implied = Setting("forecast", line, stated.origin, steps)
+    return replace(settings, entries=(*settings.entries, implied))
 
 
 def read_setting(name: str, line: Statement, registry: Registry, origin: Origin) -> Setting:

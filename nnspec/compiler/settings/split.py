@@ -45,6 +45,13 @@ def read_split_part(context: Context, line: Statement) -> StatedPart:
             raise error("extra-value", "`rotating` comes before the share", word.span, advice)
         case _, (Word(key="from"), _, *_):
             return StatedPart(start=read_sole_value(line, skipped=1))
+        case _, (Word(key="last"), _, *_):
+            count = read_sole_value(line, skipped=1)
+            periods = values.whole(count, "the number of periods", most=values.MAX_LAGS)
+            return StatedPart(Part(last=periods))
+        case _, (Word(key="last") as word,):
+            advice = f"for example, `{name} last 8`"
+            raise error("missing-value", "`last` needs a number of periods", word.span, advice)
     value = read_sole_value(line)
     if isinstance(value, Number) and value.is_whole:
         return StatedPart(Part(count=values.whole(value, "a row count")) if value.value else None)

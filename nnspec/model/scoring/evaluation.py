@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, TimeSeriesTable
+from nnspec.dataset.last_periods import find_origins
 from nnspec.diagnostics import error
 from nnspec.encoding.examples import find_example_indexes
 from nnspec.engines import Task
@@ -20,7 +21,7 @@ from nnspec.model.fitting.target_loss import loss_of_answers
 from nnspec.model.parts import ModelParts
 from nnspec.model.scoring import forecasts
 from nnspec.model.scoring.scorer import Scorer, Totals, Truth
-from nnspec.network.scores import PartScores
+from nnspec.network.scores import OF_AN_INTERVAL, PartScores
 from nnspec.table import Column, Table
 
 MOST_GROUPS = 1000
@@ -31,18 +32,29 @@ NO_VALUE = "?"  # the name of the group whose cells are missing
 class Evaluation:
     """A model with labelled rows, on which it and its baselines are scored alike.
 
-    Several series get `mase` too, whose scales come from the rows before those `held_out`.
+    Series get `mase` too, whose scales come from the rows before those `held_out`. With `last`,
+    those rows are so many periods at the end of each series, and are forecast from one origin.
     """
 
     model: ModelParts
     dataset: Dataset
     weight_column: str | None = None
     held_out: Indexes | None = None
+    last: int | None = None
 
     @cached_property
     def naive(self) -> Naive:
         """The "same as the last row" and "same as last season" answers for every row."""
         return forecasts.naive_answers(self.model, self.dataset.series)
+
+    @cached_property
+    def series(self) -> TimeSeriesTable:
+        """The rows in time, with the origins from which any `last` periods are forecast."""
+        series = self.dataset.series
+        assert series
+        if not self.last or self.held_out is None:
+            return series
+        return replace(series, origins=find_origins(series.take(self.held_out), self.last))
 
     @property
     def baselines(self) -> dict[str, Predictor]:
@@ -53,11 +65,12 @@ class Evaluation:
     def steps(self) -> int | None:
         """The number of steps ahead over which forecasts are scored, or None if they are not.
 
-        It is the `forecast` setting. Without that, it is 1 for a series that has gaps.
+        It is `last`, or else the `forecast` setting. Without those, a series with gaps has 1.
         """
         if not self.dataset.series or self.model.encoding.windows:
             return None
-        return self.model.source.forecast or (1 if self.dataset.series.has_gaps else None)
+        stated = self.last or self.model.source.forecast
+        return stated or (1 if self.dataset.series.has_gaps else None)
 
     def score_all(self, by: str | None = None) -> PartScores:
         """Returns the model's scores on every row, with `baselines`, and `groups` by a column."""
@@ -90,20 +103,21 @@ class Evaluation:
             turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
             inputs: Inputs = {**self._scoring_inputs, **self.naive}
             return scorer.summarise(truth, scorer.compute_totals(truth, inputs, [turn]))
-        assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
-        series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
+        series = self.series.take(rows)
         levels = forecasts.UndifferencedRmse(self.model, series)
-        reach = forecasts.max_forecast_steps(self.model, series)
         actual, sums, by_step = {"actual": self._scoring_inputs["actual"][:, rows]}, Totals(), []
         has_intervals = any(target.interval for target in scorer.targets)
-        whole, by_group = truth, [places[span] for span in truth.spans]
+        whole, in_groups, overall = truth, [places[span] for span in truth.spans], Totals()
         for step, (inputs, table) in enumerate(
             self._inputs_by_forecast_step(predictor, series, steps), 1
         ):
-            if step > 1 and (reach < step).any():
-                by_group = [group[reach[group] >= step] for group in by_group]
-                truth = self._read_truth([rows[group] for group in by_group])
+            if self.last and step == 1:  # each row is forecast once, so one pass has them all
+                turn = scorer.forward(predictor.committee, len(places)), places
+                overall = scorer.compute_totals(whole, {**inputs, **actual}, [turn])
+            is_reached = forecasts.mark_rows_at_step(self.model, series, step)
+            by_group = [group[is_reached[group]] for group in in_groups]
+            truth = whole if is_reached.all() else self._read_truth([rows[x] for x in by_group])
             if has_intervals:  # which differ at each step
                 scorer = self._make_scorer(predictor, task, step)
             if table and predictor is self.model.predictor:
@@ -114,6 +128,7 @@ class Evaluation:
             totals |= scorer.compute_totals(truth, {**inputs, **actual}, [turn])
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
+        sums |= {key: total for key, total in overall.items() if key[0] not in OF_AN_INTERVAL}
         parts = scorer.summarise(whole, sums)
         for group, scores in enumerate(parts if self.model.source.forecast else ()):
             scores["steps"] = [{"step": n, **step[group]} for n, step in enumerate(by_step, 1)]
@@ -130,8 +145,9 @@ class Evaluation:
             naive = forecasts.naive_forecasts(self.model, series) if is_naive else repeat({})
             yield from zip(naive, repeat(None, steps), strict=False)
             return
+        read = lru_cache(1)(predictor.encoding.raw.read)  # one origin has one table for all steps
         for table in forecasts.forecast_inputs(self.model, predictor, series, steps):
-            yield predictor.encoding.raw.read(table, None), table
+            yield read(table, None), table
 
     def _make_scorer(self, predictor: Predictor, task: Task | None, step: int = 1) -> Scorer:
         """Builds the predictor's scorer, with any intervals as wide as they are at this step."""

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, repeat
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.derived import with_derived
+from nnspec.dataset.forecasts import Forecaster
 from nnspec.dataset.levels import add_inversion_lags, levels_of
 from nnspec.dataset.open_times import Cycle
 from nnspec.dataset.timeline import MOST_PERIODS, Timeline
@@ -23,7 +24,7 @@ from nnspec.model.predicting.rows import (
     make_recovered_level_outputs,
 )
 from nnspec.plan import Time
-from nnspec.table import Table
+from nnspec.table import Table, join
 
 
 def forecast_inputs(
@@ -32,12 +33,17 @@ def forecast_inputs(
     """Yields a table of the rows' inputs as they would be known 1, 2... `steps` periods before.
 
     The predictor's own answers stand in for the targets that such a forecast has not seen.
+    If the series have their `origins`, every step yields the rows as they are forecast from there.
     """
     timeline, encoding = series.timeline, model.encoding
     names = ([column.name for column in side] for side in (encoding.fields, encoding.targets))
     data = add_inversion_lags(model.source.data, levels_of(model.source.data, *names))
     table = with_derived(series.table, data.derived[len(model.source.data.derived) :], timeline)
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
+    if series.origins is not None:
+        forecaster = make_forecaster(predictor, predictor.bind(len(owners)), data, table, timeline)
+        yield from repeat(_forecast_from_origins(forecaster, series, steps), steps)
+        return
     # Of a run of rows, each but the first adds just one more period to start from.
     order = np.lexsort((periods, owners))
     owners, periods = owners[order], periods[order]
@@ -51,6 +57,26 @@ def forecast_inputs(
         places = np.empty(len(table), np.intp)
         places[rows] = np.arange(len(rows))
         yield inputs.take(places[series.rows])
+
+
+def _forecast_from_origins(forecaster: Forecaster, series: TimeSeriesTable, steps: int) -> Table:
+    assert series.origins is not None
+    owners = np.unique(series.timeline.series[series.rows])
+    made = list(forecaster.steps(owners, series.origins[owners], np.full(len(owners), steps)))
+    rows, places = (
+        np.concatenate([rows for _, rows, _ in made]),
+        np.empty(len(series.table), np.intp),
+    )
+    places[rows] = np.arange(len(rows))
+    return join([inputs for _, _, inputs in made if len(inputs)]).take(places[series.rows])
+
+
+def mark_rows_at_step(model: ModelParts, series: TimeSeriesTable, step: int) -> Array:
+    """Marks the rows that are forecast so many steps ahead: from their origin, or from any."""
+    periods = series.timeline.periods[series.rows]
+    if series.origins is not None:
+        return np.asarray(periods - series.origins[series.timeline.series[series.rows]] == step)
+    return (step == 1) | (max_forecast_steps(model, series) >= step)
 
 
 def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
@@ -115,7 +141,8 @@ def naive_forecasts(
     clock, season = _find_timeline_and_season(series, model.source.data.time)
     ticks = clock.periods[series.rows]
     for step in count(1):
-        seen = np.maximum(periods - step, history - 1)  # as the model does, they see the first rows
+        origins = periods - step if series.origins is None else series.origins[owners]
+        seen = np.maximum(origins, history - 1)  # as the model does, they see the first rows
         rows = np.array([column.latest(owners, seen) for column in known])
         answers = {"last_row": np.take_along_axis(values, rows, axis=1)}
         if 1 < season <= clock.periods.max():
@@ -185,10 +212,10 @@ def _read_target_values(table: Table, target: Output) -> Floats:
 
 
 def reports_mase(model: ModelParts) -> bool:
-    """Tells whether a model predicts a number for several series, whose sizes may differ."""
+    """Tells whether a model predicts a number for each period of one or more series."""
     time, targets = model.source.data.time, model.encoding.targets
     has_numbers = not model.encoding.windows and any(x.kind == "number" for x in targets)
-    return bool(time and time.series and time.step and has_numbers)
+    return bool(time and time.step and has_numbers)
 
 
 def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:

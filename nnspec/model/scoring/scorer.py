@@ -53,6 +53,7 @@ class Truth:
                 self.spreads[number, group] = scores.spread(target, values[span], amounts)
                 self.has_zeros[number, group] = scores.weighted_sum(values[span] == 0, amounts)
         self.mase_factors: dict[int, Floats] = {}  # by target: what each error counts in `mase`
+        self.series_count = 1
 
     def set_mase_scales(self, target: int, series: Indexes, scales: Floats) -> None:
         """Stores the factors for a target's `mase`, from each example's series and its scale.
@@ -64,7 +65,7 @@ class Truth:
             divisors = np.bincount(series[span], factors[span], len(scales)) * scales
             shares = 1 / np.where(divisors > 0, divisors, np.inf)
             factors[span] *= shares[series[span]] / (np.count_nonzero(shares) or np.nan)
-        self.mase_factors[target] = factors
+        self.mase_factors[target], self.series_count = factors, len(np.unique(series))
 
 
 class Scorer:
@@ -206,7 +207,7 @@ class Scorer:
         target, rows, passes = self.targets[number], sums["rows"], sums["passes"]
         result = {"accuracy": scores.accuracy(sums["wrong"], rows)} if target.classes else {}
         result |= {x: sums[x] / passes for x in ("auc", "average_precision") if x in sums}
-        means = ("log_loss", "mape", *scores.OF_AN_INTERVAL)
+        means = ("log_loss", "mape", "smape", *scores.OF_AN_INTERVAL)
         result |= {name: sums[name] / rows for name in means if name in sums}
         if "mape" in result:  # an error is no share of 0
             result["mape"] = np.where(sums["zeros"], np.nan, result["mape"])
@@ -219,7 +220,9 @@ class Scorer:
         if "squared" in sums:
             count = rows * (target.decoder.units if target.classes else 1)
             result |= scores.error_scores(count, sums["squared"], sums["absolute"], sums["spread"])
-        return result | ({"mase": sums["mase"] / passes} if "mase" in sums else {})
+        if "mase" in sums:
+            result |= {"mase": sums["mase"] / passes, "series": truth.series_count}
+        return result
 
 
 def unstack(tree: Any, count: int) -> list[Any]:

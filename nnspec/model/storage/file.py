@@ -113,6 +113,7 @@ def _make_model_record(model: ModelParts) -> dict[str, Any]:
         "plan": source.plan,
         "absent_weights": source.absent_weights,
         "input_shape": list(model.network.input_shape),
+        **({"test_last": source.test_last} if source.test_last else {}),
     }
 
 
@@ -243,6 +244,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
         labels={name: tuple(labels) for name, labels in record["labels"].items()},
         headings=record["headings"],
         picture=record["picture"] and _restore_picture(record["picture"]),
+        test_last=int(record.get("test_last", 0)) or None,
     )
     _refuse_file_unless(
         source.absent_weights <= network.weight_count, "it lacks more weights than it has"
