@@ -58,10 +58,10 @@ def discover_columns(compiled: Compiled) -> Compiled:
             residuals = [need(residuals[0].baseline), *residuals]
         screen = _make_screen(compiled, np.concatenate([held for _, held in divisions]))
         discoveries = screen.find(residuals, seconds * CELLS_PER_SECOND)
-    if not discoveries:
-        return compiled
     labelled = {name for x in plan.inputs if x.kind == "category" for name in x.columns}
     recipe = make_recipe_with(discoveries, facts, share, dataset.table, labelled, compiled.columns)
+    if recipe is None:
+        return compiled
     try:
         found = compiled.with_recipe(recipe)
     except SpecError:  # as where a product overflows; the user wrote nothing wrong

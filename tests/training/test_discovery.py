@@ -165,3 +165,9 @@ def test_always_train_spares_its_share_of_the_rows():
     parts = split_rows_for_restarts(compiled.dataset, compiled.plan, compiled.fitted.rows).values()
     assert {(len(x.train), len(x.validation)) for x in parts} == {(810, 90)}
     assert len({row for x in parts for row in x.validation}) == 270
+
+
+def test_a_cross_that_would_make_the_model_too_large_is_left_out(monkeypatch):
+    monkeypatch.setattr("nnspec.compiler.recipe.discovered.MOST_CODES", 100)
+    found = lets(nnspec.compile(f"predict y; {BRIEF}", data=planted("cross")))
+    assert not [line for line in found if "cross(city, role)" in line]

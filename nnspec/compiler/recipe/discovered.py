@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import count
 from typing import cast
 
+import numpy as np
+
 from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.recipe.designs import LINEAR, MEANS, SMOOTH
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.portfolio import PLAIN, Recipe, make_recipe
-from nnspec.compiler.recipe.screening import CROSS, Discovery
+from nnspec.compiler.recipe.screening import CROSS, Discovery, cross_indexes
 from nnspec.compiler.settings.supplied import (
     bare_word,
     block,
@@ -35,6 +37,7 @@ from nnspec.table import Table
 from nnspec.table.table import loosely
 
 CROSS_ENCODER = "target_mean"
+MOST_CODES, CLASSES_AS_LARGE_AS_A_LABEL = 100_000, 8
 LONGEST_PART = 24  # characters, of a column's name within a discovered one's
 _JOINING_WORDS = {"==": "is", "-": "minus", "/": "per", "*": "times", "+": "plus", CROSS: "by"}
 _ZERO = Number(NOWHERE, "0")
@@ -47,21 +50,24 @@ def make_recipe_with(
     table: Table,
     labelled: Container[str],
     taken: Iterable[str],
-) -> Recipe:
-    """Returns the recipe with these columns, which some of its candidates ignore.
+) -> Recipe | None:
+    """Returns the recipe with these columns, or None if it can afford none of them.
 
     `always_train` is the share of the rows that chose them, which must then never validate.
     The `labelled` inputs are encoded as categories. No new column gets a name that is `taken`.
     """
-    named = _name_discoveries(discoveries, taken)
+    sizes = _count_codes_within_limit(discoveries, table, facts.outputs)
+    if not (named := _name_discoveries(list(sizes), taken)):
+        return None
     crosses = [name for name, found in named.items() if found.operator == CROSS]
     numbers = facts.numbers + len(named) - len(crosses)
     categories = facts.categories + len(crosses) * (facts.outputs + 1)  # the means, and a count
-    singles = (table[x.parts[0]] for x in discoveries if x.operator == CROSS and not x.parts[1:])
+    singles = (table[x.parts[0]] for x in sizes if x.operator == CROSS and not x.parts[1:])
     copied = [x for x in singles if x.name in labelled]
     recoded = max(facts.unencoded_categories, sum(len(x.labels().present) for x in copied))
     facts = replace(facts, numbers=numbers, categories=categories, unencoded_categories=recoded)
-    recipe = make_recipe(replace(facts, has_discoveries=True))
+    facts = replace(facts, has_discoveries=True, discovered_codes=sum(sizes.values()))
+    recipe = make_recipe(facts)
     lets = (
         statement("let", column(name), expression=_build_expression(found, table))
         for name, found in named.items()
@@ -93,6 +99,21 @@ def write_discovered_lines(recipe: Recipe, inputs: Container[str]) -> tuple[str,
 
 def _is_among(name: Value, inputs: Container[str]) -> bool:
     return isinstance(name, Word | String) and name.text in inputs
+
+
+def _count_codes_within_limit(
+    discoveries: Sequence[Discovery], table: Table, outputs: int
+) -> dict[Discovery, int]:
+    """Counts each one's codes, and leaves out the crosses that would make the model too large."""
+    sizes: dict[Discovery, int] = {}
+    for found in discoveries:
+        codes = 0
+        if found.operator == CROSS:
+            cells = cross_indexes([table[name].labels().indexes + 1 for name in found.parts])
+            codes = len(np.unique(cells)) * (1 + outputs // CLASSES_AS_LARGE_AS_A_LABEL)
+        if sum(sizes.values()) + codes <= MOST_CODES:
+            sizes[found] = codes
+    return sizes
 
 
 def _name_discoveries(

@@ -78,6 +78,7 @@ class RecipeFacts:
     allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
     is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
     has_discoveries: bool = False  # which the counts above include
+    discovered_codes: int = 0  # the values of all the discovered crosses
     allows_discovery: bool = False  # nothing that it states would be spoilt by discovered columns
 
     @property

@@ -47,6 +47,7 @@ LITTLE_EFFORT = 0.1  # enough to take a design with no hidden layer
 FIRST_ROUND_IN = 5  # a race's first round has at least one in this many of the restarts
 
 MOST_BYTES = 8_500_000  # of weights, without a budget, so that a model's file stays under 10 MB
+BYTES_OF_A_CODE = 36  # in a table of target means, mostly for its label
 FEWEST_IN_THAT_ROOM = 3  # candidates, and networks of each
 
 # Each design, in order of need, and the effort that must remain for it to be taken, on a large
@@ -159,6 +160,7 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
     """Chooses the candidates, and shares the time between their restarts and their epochs."""
     room = MOST_BYTES * max(1, seconds / _find_usual_seconds(facts))
+    room -= BYTES_OF_A_CODE * facts.discovered_codes
     chosen = _choose_designs(facts, seconds, room) if may_choose else [_fit_room(facts, LONE, room)]
     effort, usual = _estimate_budget_ratio(facts, chosen, seconds), _find_usual_members(facts)
     longest = 1 if not may_choose else LONGEST if facts.budget else LONGEST_USUAL
@@ -289,9 +291,13 @@ def _choose_designs(facts: RecipeFacts, seconds: float, room: float) -> list[Tab
     for design, least in order.items():
         others_chosen = (other for other in chosen if other.name != design.name)
         joined = [*others_chosen, _fit_room(facts, design, room)]
-        if facts.has_discoveries and not chosen:
-            joined.append(replace(joined[0], name=PLAIN))
-        has_room = not chosen or _count_bytes(facts, joined) * FEWEST_IN_THAT_ROOM <= room
+        # `means` may be sized for the discovered means, which its twin would lack.
+        is_first = all(other.name == designs.MEANS.name for other in chosen)
+        if needs_twin := facts.has_discoveries and is_first and design is not designs.MEANS:
+            joined.append(replace(joined[-1], name=PLAIN))
+        has_room = (
+            not chosen or needs_twin or _count_bytes(facts, joined) * FEWEST_IN_THAT_ROOM <= room
+        )
         has_time = _estimate_budget_ratio(facts, joined, seconds) >= _scale_effort(facts, least)
         if design.suits(facts) and has_room and has_time:
             chosen = joined

@@ -229,15 +229,18 @@ class Screen:
     def _make_cells(self, trials: Sequence[Discovery]) -> Array:
         """Returns each row's cell in each of the trials, which are all of one kind."""
         if trials[0].operator == CROSS:
-            return np.array([self._cross(trial.parts) for trial in trials])
+            parts = ([self.categories[name] for name in trial.parts] for trial in trials)
+            return np.array(list(map(cross_indexes, parts)))
         values = {**self.numbers, **self.dates}
         made = (ARITHMETIC[operator](values[a], values[b]) for operator, (a, b) in trials)
         return cut_into_quantiles(np.array(list(made)))
 
-    def _cross(self, parts: Sequence[str]) -> Indexes:
-        cells, *others = (self.categories[name] for name in parts)
-        for codes in others:
-            cells = cells * (int(codes.max()) + 1) + codes
-            if cells.max() > len(cells):
-                cells = np.unique(cells, return_inverse=True)[1]
-        return cells
+
+def cross_indexes(parts: Sequence[Indexes]) -> Indexes:
+    """Returns an index for each row's combination of these indexes, at most the number of rows."""
+    cells, *others = parts
+    for indexes in others:
+        cells = cells.astype(np.intp) * (int(indexes.max()) + 1) + indexes
+        if cells.max() > len(cells):
+            cells = np.unique(cells, return_inverse=True)[1]
+    return cells
