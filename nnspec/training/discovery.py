@@ -35,8 +35,8 @@ from nnspec.training.scheduler import Scheduler
 FEWEST_ROWS, MOST_ROWS = 100, 15_000  # that discover
 SHARE = 0.6  # of the training rows
 STEPS, FEWEST_EPOCHS = 800, 12  # of a quick network
-# Of the recipe's seconds: the cells that are screened for each, and the fewest for hidden layers.
-CELLS_PER_SECOND, LEAST_SECONDS_FOR_LAYERS = 1e6, 8
+CELLS_PER_SECOND, MOST_CELLS = 1e7, 3e7  # to screen, which takes about a tenth of a short run
+LEAST_SECONDS_FOR_LAYERS = 8  # of the recipe, for a quick network to have hidden layers
 
 
 def discover_columns(compiled: Compiled) -> Compiled:
@@ -57,7 +57,7 @@ def discover_columns(compiled: Compiled) -> Compiled:
             # A network overfits rare values, and its errors then hide what their means would tell.
             residuals = [need(residuals[0].baseline), *residuals]
         screen = _make_screen(compiled, np.concatenate([held for _, held in divisions]))
-        discoveries = screen.find(residuals, seconds * CELLS_PER_SECOND)
+        discoveries = screen.find(residuals, min(seconds * CELLS_PER_SECOND, MOST_CELLS))
     labelled = {name for x in plan.inputs if x.kind == "category" for name in x.columns}
     recipe = make_recipe_with(discoveries, facts, share, dataset.table, labelled, compiled.columns)
     if recipe is None:
