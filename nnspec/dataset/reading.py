@@ -16,6 +16,7 @@ from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.support.files import walk
 from nnspec.table import Picture, Table, table_from
 from nnspec.table.formats import check_format
+from nnspec.table.options import CellOptions
 from nnspec.table.text import unpacked_file_name
 from nnspec.wording import as_string, spelt
 
@@ -170,7 +171,12 @@ def read(call: Call, registry: Registry, folder: Path, like: Picture | None = No
     """Reads a whole file. Any pictures are read `like` those of the training data."""
     reader = _create_reader(call, registry, folder, like)
     with _report_read_errors(_path_for_errors(call, registry, folder)):
-        return table_from(reader.read())
+        return _read_whole(reader)
+
+
+def _read_whole(reader: Reader) -> Table:
+    table = table_from(reader.read())
+    return reader.stack_periods(table) if isinstance(reader, CellOptions) else table
 
 
 def read_chunks(
@@ -199,9 +205,10 @@ def _read_raw_chunks(
     call: Call, registry: Registry, folder: Path, rows: int, like: Picture | None
 ) -> Iterator[Table]:
     reader = _create_reader(call, registry, folder, like)
-    stream = ReaderTraits.of(reader).chunks
+    is_stacked = isinstance(reader, CellOptions) and reader.periods  # its series are whole anyway
+    stream = None if is_stacked else ReaderTraits.of(reader).chunks
     with _report_read_errors(_path_for_errors(call, registry, folder)):
-        yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)
+        yield from stream(rows) if stream else _read_whole(reader).chunks(rows)
 
 
 def write_data_line(call: Call, registry: Registry) -> str:

@@ -29,7 +29,7 @@ from nnspec.table.spelling import (
 )
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
-_CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
+_CELL_OPTIONS = ("missing", "replace", "decimal", "dates", "periods")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Source:
 
     @cached_property
     def options(self) -> GridOptions:
-        """The reader's `missing`, `replace`, `decimal` and `dates`, which apply to any rows."""
+        """The reader's options that apply to any rows, such as `missing` and `dates`."""
         if self.reader is None:
             return GridOptions("")
         csv = Registry().find("reader", "csv")
@@ -117,7 +117,8 @@ class Source:
 
     def apply_options(self, table: Table) -> Table:
         """Applies the reader's `options` to rows that came from no file."""
-        return replace(table, columns=tuple(map(self.options.applied, table.columns)))
+        applied = replace(table, columns=tuple(map(self.options.applied, table.columns)))
+        return self.options.stack_periods(applied)
 
     def laid_out(self, table: Table) -> Table:
         """Returns the table with training's column names, and without its subheader rows."""

@@ -10,6 +10,7 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.orange import Declaration, find_declaration_rows, parse_declarations
+from nnspec.table.period_columns import FEWEST_PERIODS, find_period_headings
 from nnspec.table.stamps import is_date
 from nnspec.table.table import check_column_count, check_column_names
 from nnspec.wording import counted, listed, tidy
@@ -223,7 +224,7 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
         known = {name.casefold() for name in options.columns}
         is_known = 2 * sum(cell.casefold() in known for cell in row) > len(row)
         return is_known or _has_words_above_numbers(row, below)
-    if _has_words_above_numbers(row, below):
+    if _has_words_above_numbers(row, below) or _has_periods_above_numbers(row, below, options):
         return True
     others = [other for other in below if other != row and len(other) == len(row)]
     recurs = [any(other[at] == cell for other in others) for at, cell in enumerate(row)]
@@ -231,6 +232,22 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
         gaps = sum(_is_absent(row[at]) for at in _find_number_or_date_columns(below, len(row)))
         return "?" not in row and 2 * gaps <= len(row) and 2 * sum(recurs) <= len(row)
     return _is_numbered_header(values) and 2 * sum(recurs) < len(values)
+
+
+def _has_periods_above_numbers(
+    row: list[str], below: list[list[str]], options: GridOptions
+) -> bool:
+    periods = find_period_headings(row)
+    if options.periods:
+        return bool(periods)
+    under = {
+        x[at]
+        for x in below[:_EVIDENCE_ROWS]
+        if len(x) == len(row)
+        for at in map(row.index, periods[:FEWEST_PERIODS])
+    }
+    are_dates = len(set(periods)) >= FEWEST_PERIODS and not is_number(periods[0])
+    return are_dates and any(map(is_number, under)) and not any(map(is_date, under))
 
 
 def _is_numbered_header(cells: list[str]) -> bool:

@@ -14,6 +14,8 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.numerals import Mark, mark_equal_to_any, plain_number
+from nnspec.table.period_columns import stack_period_columns
+from nnspec.table.table import Table
 from nnspec.wording import tidy
 
 Labels = tuple[str, ...]
@@ -24,7 +26,8 @@ class CellOptions:
     """`missing` lists more spellings of a missing value; `replace` swaps whole cells.
 
     `zone = utc` brings dates that have an offset to UTC. `first_year` starts the hundred years in
-    which a two-digit year lies.
+    which a two-digit year lies. `periods` names the period and the value, in a table that has a
+    column for each period.
     """
 
     shows_marks: ClassVar = True
@@ -34,6 +37,7 @@ class CellOptions:
     replace: tuple[tuple[str, str], ...] = ()
     zone: Literal["utc"] | None = None
     first_year: Annotated[int | None, {"minimum": 100, "maximum": 9900}] = None
+    periods: Annotated[Labels, {"minItems": 2, "maxItems": 2}] | None = None
 
     @property
     def style(self) -> Style:
@@ -80,6 +84,10 @@ class CellOptions:
         fresh = self.text_column(text.name, text.cells, words.spellings, text.places, text.position)
         kept = ("declared", "stated", "are_strings", "typed")
         return fresh.with_vocabulary(**{name: getattr(words, name) for name in kept})
+
+    def stack_periods(self, table: Table) -> Table:
+        """Returns the table with a row for each period, if `periods` is set."""
+        return stack_period_columns(table, self.periods or (), self.style)
 
     @property
     def _missing_numbers(self) -> list[float]:

@@ -9,10 +9,11 @@ from nnspec.compiler.common.values import is_word, read_sole_value
 from nnspec.compiler.context import Context, locate_errors_at, stamps
 from nnspec.compiler.settings.calls import is_row_generator, read_call, record_file_read
 from nnspec.dataset import Lineage, choose_reader_call, locate_call_files, path_of, read, takes_path
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, String, TableRow, Value, Word
 from nnspec.plan import Call, Data, Kind, Plan, PlannedInput, Target
 from nnspec.table import Column, Style, Table, TextColumn, inline_table
+from nnspec.table.period_columns import FEWEST_PERIODS, find_period_headings
 from nnspec.table.spelling import as_amounts
 from nnspec.table.stamps import ParsedDates
 from nnspec.wording import brief
@@ -22,6 +23,34 @@ _DATES = Style(zone="utc", first_year=1969)
 
 def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
     """Reads the spec's table, unless the caller has `given` one in its place."""
+    data, table = _read_table(context, given)
+    _refuse_period_columns(context, table, data.reader)
+    return data, table
+
+
+def _refuse_period_columns(context: Context, table: Table, reader: Call | None) -> None:
+    """Refuses a table with a column for each period, if the spec asks for a row for each."""
+    made = [x.line.values[0].span.text for x in context.settings.all("let") if x.line.values]
+    absent: dict[str, Word | String] = {}
+    for keyword in ("time", "predict"):
+        line = context.settings.line(keyword)
+        if line and line.values and isinstance(name := line.values[0], Word | String):
+            is_known = name.text in table or nearest(name.text, [*made, *table.names[:1000]])
+            absent |= {} if is_known else {keyword: name}
+    if not absent or len(periods := find_period_headings(table.names)) < FEWEST_PERIODS:
+        return
+    defaults = {"time": "period", "predict": "value"}
+    names = tuple(absent[x].text if x in absent else defaults[x] for x in defaults)
+    first = next(iter(absent.values()))
+    message = f"the data has no column `{brief(first.text, 60)}`, but one for each period, "
+    message += f"from `{periods[0]}` to `{periods[-1]}`"
+    advice: str = "give each period a row of its own, as `melt` does in pandas"
+    if reader and "periods" in reader.arguments:
+        advice = Advice("to read them as series, ", ReaderOption("periods", names))
+    raise error("period-columns", message, first.span, advice)
+
+
+def _read_table(context: Context, given: Table | None) -> tuple[Data, Table]:
     statement = context.settings.line("data")
     if given is not None:
         if statement:
