@@ -128,6 +128,7 @@ def _pack_result(
         scores=ensemble.scores,
         runs=ensemble.restarts,
         naive=naive_answers(model, series) if model else {},
+        series=series,
     )
     if model is None:
         return result

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import TimeSeriesTable
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
 from nnspec.engines import History, Task, TrainedNetwork
@@ -127,6 +128,7 @@ class Result:
     deviation: ScoresByPart = field(default_factory=dict)  # likewise; for `folds`, over the folds
     baselines: Mapping[str, ScoresByPart] = field(default_factory=dict)  # by the baseline's name
     naive: Naive = field(default_factory=dict)  # the answers of those that repeat earlier rows
+    series: TimeSeriesTable | None = None  # the table's rows in time, where periods are counted
     expectations: tuple[Expectation, ...] = ()
     search: Ranking | None = None
     discovered: tuple[str, ...] = ()  # the lines for the recipe's own columns that the model reads

@@ -63,8 +63,7 @@ def plot_and_tabulate_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     baselines = model.baselines.answers(table, rows, subject.naive) if model.baselines else {}
     weights = example_weights(model.encoding, table, rows, model.weight_column(table))
     row_weights = np.ones(len(actual)) if weights is None else weights
-    parts = {"network": subject.scores[subject.part], **subject.baselines}
-    parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
+    parts = subject.score_one_step_ahead()
     fewest, where = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS, subject.rows_caption
     has_curve = fits_in_one_plot(model.encoding) and len(model.encoding.fields) == 1
     shown: list[Plot | TextTable]

@@ -26,7 +26,7 @@ Limits = tuple[float, float]
 # By their ColorBrewer names. "RdBu" is red below zero and blue above.
 ColourScale = Literal["RdBu", "Blues", "Greys", "Greys_r", "viridis"]
 # In their order of preference: the kinds that may lead a page, and those that may stand beside it.
-PictureKind = Literal["error surface", "regions", "images", "codes", "fit"]
+PictureKind = Literal["error surface", "series", "regions", "images", "codes", "fit"]
 CurveKind = Literal["lopsided gradients", "training", "candidates"]
 PlotKind = PictureKind | CurveKind | Literal["network", "inputs"]
 

@@ -25,6 +25,7 @@ from nnspec.views.influence import plot_input_influence
 from nnspec.views.plots import CurveKind, Exhibit, PictureKind, Plot, PlotKind
 from nnspec.views.regions import plot_input_space
 from nnspec.views.scores import tabulate_forecast_steps, tabulate_parts, tabulate_target_scores
+from nnspec.views.series import plot_series
 from nnspec.views.subject import Subject
 from nnspec.views.surface import plot_error_surface
 from nnspec.views.text import CodeListing, TextTable
@@ -100,7 +101,12 @@ def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
     has_slider = bool(regions or _find_plot_of_preferred_kind(run["Training"], ["error surface"]))
     sections: Sections = {
         "Summary": list(_tabulate_score_summary(subject)),
-        "Fit": [*regions, *plot_images(subject), *plot_and_tabulate_fit(subject)],
+        "Fit": [
+            *plot_series(subject),
+            *regions,
+            *plot_images(subject),
+            *plot_and_tabulate_fit(subject),
+        ],
         "Training": run["Training"],
         "Network": [
             *plot_codes(subject, not (has_slider or is_sought)),

@@ -9,10 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import Dataset
+from nnspec.dataset import Dataset, TimeSeriesTable
 from nnspec.encoding import Output
 from nnspec.model import Answer, Model
 from nnspec.model.baselines import Naive, actual_values_at
+from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import naive_answers
 from nnspec.network.committee import Committee
 from nnspec.network.scores import PartScores
@@ -51,13 +52,16 @@ class Subject:
     digests: Mapping[Path, str | None]  # of the files, as they were read
     naive: Naive
     result: Result | None = None
+    series: TimeSeriesTable | None = None  # the `table`'s rows in time, where periods are counted
 
     @classmethod
     def of_result(cls, result: Result) -> Self:
         assert result.model
         part = result.plotted_part
         scored = result.table, result.rows, result.scores, part, baselines_on(result, part)
-        return cls(result.name, result.model, *scored, result.digests, result.naive, result)
+        return cls(
+            result.name, result.model, *scored, result.digests, result.naive, result, result.series
+        )
 
     @classmethod
     def of_model(
@@ -67,7 +71,8 @@ class Subject:
         table, scores = dataset.table, model.scores(dataset)
         part = Path(table.span.file).name
         scored = table, {part: np.arange(len(table))}, {part: scores}, part, scores["baselines"]
-        return cls(name, model, *scored, digests, naive_answers(model, dataset.series))
+        naive = naive_answers(model, dataset.series)
+        return cls(name, model, *scored, digests, naive, series=dataset.series)
 
     @property
     def rows_caption(self) -> str:
@@ -114,6 +119,18 @@ class Subject:
         rows = sample_rows(self.rows[self.part], MOST_ROWS)
         actual = actual_values_at(self.model.encoding, self.table, rows)
         return AnsweredRows(rows, actual, self.model.answers(self.table.take(rows)))
+
+    def score_one_step_ahead(self) -> dict[str, PartScores]:
+        """Returns the scores of the network and of each baseline, on all the plotted rows."""
+        parts = {"network": self.scores[self.part], **self.baselines}
+        if not (self.model.source.test_last and "steps" in parts["network"]):
+            return {name: part.get("steps", [part])[0] for name, part in parts.items()}
+        # From one origin, the first step has only the first of each series' rows.
+        every, rows = np.arange(len(self.table)), self.rows[self.part]
+        dataset = Dataset(self.table, 0 * every, series=self.series, positions=every)
+        evaluation = Evaluation(self.model, dataset, self.model.weight_column(self.table), rows)
+        predictors = {"network": self.model.predictor, **evaluation.baselines}
+        return {name: evaluation.score(x, [rows])[0] for name, x in predictors.items()}
 
     def make_epoch_slider_and_weights(self, most: int) -> tuple[Slider | None, list[Committee]]:
         """Returns a slider over up to `most` recorded epochs, and the weights at each epoch."""

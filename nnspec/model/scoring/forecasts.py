@@ -169,8 +169,13 @@ def _find_timeline_and_season(series: TimeSeriesTable, time: Time | None) -> tup
     return replace(timeline, periods=ticks), season
 
 
-def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -> Floats:
-    """Returns the divisors of the mean absolute scaled error, as targets × series.
+def mase_scales(
+    model: ModelParts,
+    series: TimeSeriesTable,
+    held_out: Indexes,
+    columns: list[Floats] | None = None,
+) -> Floats:
+    """Returns the divisors of the mean absolute scaled error, as targets or `columns` × series.
 
     Each is the series' mean change over a season, or else over a period. It comes from the rows
     before those that are held out, or from all where a series has too few before.
@@ -182,11 +187,12 @@ def mase_scales(model: ModelParts, series: TimeSeriesTable, held_out: Indexes) -
     owners, total = timeline.series, timeline.series.max() + 1
     ends = np.full(total, MOST_PERIODS)
     np.minimum.at(ends, owners[held_out], timeline.periods[held_out])
-    earlier = [timeline.latest(owners, timeline.periods - 1)]
+    earlier = [find(owners, timeline.periods - 1) for find in (timeline.rows_at, timeline.latest)]
     earlier = [clock.rows_at(owners, clock.periods - season), *earlier] if season > 1 else earlier
-    scales = np.full((len(model.encoding.targets), total), np.nan)
-    for scale, target in zip(scales, model.encoding.targets, strict=True):
-        values = np.append(_read_target_values(series.table, target), np.nan)
+    columns = columns or [_read_target_values(series.table, x) for x in model.encoding.targets]
+    scales = np.full((len(columns), total), np.nan)
+    for scale, column in zip(scales, columns, strict=True):
+        values = np.append(column, np.nan)
         is_open = np.ones(total, bool)
         for is_read in (timeline.periods < ends[owners], True):
             for rows in earlier:
