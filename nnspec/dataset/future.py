@@ -67,7 +67,7 @@ def add_future_rows(
         times = advance_times(latest, timeline.time, distances[is_new])
         later = _make_time_cells(timed, latest, replace(data, time=timeline.time), times)
     asked = [name for name in known_ahead if name not in (*keys, *clocks)]
-    lasting = {name: _find_lasting_cells(table[name], timeline) for name in asked}
+    lasting = {name: find_lasting_cells(table[name], timeline) for name in asked}
     if is_new.any() and (changing := [name for name in asked if lasting[name] is None]):
         raise _make_unknown_inputs_error(table, changing, templates[is_new])
     columns, carried = [], []
@@ -87,7 +87,7 @@ def add_future_rows(
     return Future(replace(whole, columns=tuple(columns)), notes, rows, ahead, templates)
 
 
-def _find_lasting_cells(column: Column, timeline: Timeline) -> Indexes | None:
+def find_lasting_cells(column: Column, timeline: Timeline) -> Indexes | None:
     """Returns a row with each series' one value, or -1 for none. It is None if a series has two."""
     rows = timeline.members[~column.missing[timeline.members]]
     firsts, keys = np.full(len(timeline.last_periods), -1), comparison_keys(column)

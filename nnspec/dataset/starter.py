@@ -19,9 +19,10 @@ from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_label_share, find_unfit_inputs, find_unfit_reason
 from nnspec.dataset.reading import advise_as_data_line, choose_reader_call, read, write_data_line
+from nnspec.dataset.starter_series import FoundSeries, find_series, name_period_columns
 from nnspec.dataset.time_advice import suggest_time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
-from nnspec.plan import Call
+from nnspec.plan import Call, Kind
 from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
@@ -51,6 +52,10 @@ def write_starter_spec(
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
     call = choose_reader_call(path, registry, folder)
     call, table, remarks = _read_with_retries(call, registry, folder)
+    if "periods" in call.arguments and (periods := name_period_columns(table, target)):
+        call = Call(call.name, {**call.arguments, "periods": tuple(periods)})
+        table, target = read(call, registry, folder), periods[1]
+        remarks.append("# The file has a column for each period, and this gives each a row.")
     data = write_data_line(call, registry) if remarks else f"data {as_string(path)}"
     for note in (note for note in table.notes if note.code in _NOTES_TO_QUOTE):
         advice = advise_as_data_line(note, call, registry).help or ""
@@ -70,12 +75,19 @@ def write_starter_spec(
             remarks.append("# This line reads it so, but in the columns where it is real too:")
             remarks.append(f"#   {write_data_line(call, registry)}")
     size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
-    time = suggest_time_lines(table, targets)
+    is_guess = not (target or table.outputs)
+    if found := _find_target_and_series(table, targets, is_guess):
+        body = _write_forecast_paragraphs(table, *found, is_guess)
+    else:
+        time = suggest_time_lines(table, targets)
+        body = [
+            ["# The rows are in date order, so the latest are held out.", *time] if time else [],
+            list(_write_predict_lines(table, targets, is_guess)),
+            *_input_and_ignore_paragraphs(table, targets),
+        ]
     paragraphs = [
         [size, *remarks, data],
-        ["# The rows are in date order, so the latest are held out.", *time] if time else [],
-        list(_write_predict_lines(table, targets, is_guess=not (target or table.outputs))),
-        *_input_and_ignore_paragraphs(table, targets),
+        *body,
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
             "# To choose for yourself, start from these:",
@@ -85,6 +97,63 @@ def write_starter_spec(
     ]
     texts = ("\n".join(map(_escape_comment, lines)) for lines in paragraphs if lines)
     return "\n\n".join(texts) + "\n"
+
+
+def _find_target_and_series(
+    table: Table, targets: Sequence[str], is_guess: bool
+) -> tuple[str, FoundSeries] | None:
+    """Returns a number to forecast and its series, if the table has them."""
+    if len(targets) > 1 or table.picture or table.parts is not None:
+        return None
+    guess = table[targets[0]]
+    kind = target_kind(guess)
+    if kind != "category" and guess.holds_plain_numbers:
+        series = find_series(table, guess.name)
+        # A few whole numbers are counts among several series, and may else be classes.
+        if series and (kind or (series.count > 1 and len(guess.labels().present) > 2)):
+            return guess.name, series
+    if is_guess:  # the last column may only name the series
+        amounts = [x for x in table.columns if x is not guess and x.holds_plain_numbers]
+        amounts = [x.materialised for x in amounts if not _why_unfit(table, x.materialised)]
+        for column in [x for x in amounts if target_kind(x) == "number"][-1:]:
+            if (series := find_series(table, column.name)) and guess.name in series.keys:
+                return column.name, series
+    return None
+
+
+def _write_forecast_paragraphs(
+    table: Table, target: str, series: FoundSeries, is_guess: bool
+) -> list[list[str]]:
+    others = [name for name in table.names if name != target and name not in series.keys]
+    unfit = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
+    unknown = [name for name in series.unknown_ahead if name not in unfit]
+    inputs = [table[name] for name in others if name not in unfit and name not in unknown]
+    ignoring = [f"# {name} {reason}." for name, reason in unfit.items()]
+    if unknown:
+        ignoring += ["# A forecast cannot know the later values of these:"]
+        ignoring += _describe_columns([table[name] for name in unknown])
+        ignoring += ["# If one is known ahead, as a planned price is, make it an input."]
+    ignored = [name for name in others if name in unfit or name in unknown]
+    name, steps = as_column(escaped(target)), series.steps
+    count = "one series" if series.count == 1 else f"{series.count:,} series"
+    known = "".join(f", {as_column(escaped(column.name))}" for column in inputs)
+    return [
+        [
+            f"# The file has {count}, with a period of {series.period}.",
+            *suggest_time_lines(table, [target]),
+        ],
+        list(_write_predict_lines(table, [target], is_guess, "number")),
+        [
+            f"# Each series' last {counted(steps, 'period')} are held out, and forecast as a test.",
+            f"# For the periods to come, run `nnspec predict MODEL DATA --ahead {steps}`.",
+            f"forecast {steps}",
+            f"split {{ test last {steps} }}",
+        ],
+        ["# These inputs are known ahead:", *_describe_columns(inputs)] if inputs else [],
+        [f"inputs lags({name}, {steps}){known}"],
+        ignoring,
+        *_missing_code_paragraphs(_find_missing_value_codes(table, [target], ignored)),
+    ]
 
 
 def _read_with_retries(
@@ -220,7 +289,9 @@ def _likely_targets(table: Table) -> list[str]:
     return [fit[0 if opens_with_label else -1].name]
 
 
-def _write_predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[str]:
+def _write_predict_lines(
+    table: Table, targets: Sequence[str], is_guess: bool, kind: Kind | None = None
+) -> Iterator[str]:
     if is_guess:
         yield "# The target is a guess: change it if it is wrong."
     if len(targets) > 1:
@@ -230,7 +301,7 @@ def _write_predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -
         yield f"predict {run} as {'winner' if is_code else 'number'}"
         return
     column = table[targets[0]]
-    kind = target_kind(column)
+    kind = kind or target_kind(column)
     if kind is None:
         yield "# A few whole numbers may be classes (`as class`) or amounts (`as number`)."
         kind = "category" if len(column.labels().present) <= _FEW_CLASSES else "number"

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
+from nnspec.arrays import Floats
 from nnspec.dataset.repeats import comparison_keys, first_occurrences
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Time
@@ -79,39 +81,66 @@ def advise_writing_lines(lines: Sequence[str]) -> str:
     return f"write {' and '.join(f'`{line}`' for line in lines)} in the spec"
 
 
+class RowKeys(NamedTuple):
+    """The columns that, with a date, tell each row from all the others."""
+
+    clock: str | None  # the time of day
+    series: tuple[str, ...]
+
+
 def suggest_time_lines(table: Table, targets: Sequence[str]) -> list[str]:
     """Returns the spec lines that declare a table's time column, if its rows are in date order."""
     others = table.select([name for name in table.names if name not in targets])
-    for column in dates_of(others):
+    if (column := find_time_column(others)) is None:
+        return []
+    return time_lines_for(others, column) or [f"time {as_column(escaped(column.name))}"]
+
+
+def find_time_column(table: Table) -> Column | None:
+    """Finds the dates or years that order the rows, overall or within each series."""
+    for column in dates_of(table):
         times = column.loose_numbers()
         moves = np.sign(np.diff(times[~np.isnan(times)]))
         rises, falls = (moves > 0).sum(), (moves < 0).sum()
-        lines = time_lines_for(others, column) if 2 * len(np.unique(times)) <= len(times) else []
+        has_series = 2 * len(np.unique(times)) <= len(times) and find_row_keys(table, column)
         # One series after another turns back once for each.
-        turns = len(times) / len(np.unique(times)) if lines else 0
+        turns = len(times) / len(np.unique(times)) if has_series else 0
         is_short = max(rises, falls) > 2 * turns + 2 and min(rises, falls) <= 2 * turns
         if is_short or is_in_order(column):
-            return lines or [f"time {as_column(escaped(column.name))}"]
+            return column
     # A year may be no more than a trait, as a car's is, unless each row has its own.
-    suggestions = (time_lines_for(others, column) for column in find_numeric_time_columns(others))
-    return next(filter(None, suggestions), [])
+    return next((x for x in find_numeric_time_columns(table) if find_row_keys(table, x)), None)
+
+
+def find_row_keys(table: Table, date: Column) -> RowKeys | None:
+    """Finds the columns that give each row of one date a period or a series of its own."""
+    dated = table.take(~date.missing)
+    for columns in _suggest_series_columns(dated, date):
+        firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
+        if (firsts == np.arange(len(dated))).all():
+            clocks = (x.name for x in columns if date.style.is_date and _is_time_of_day(x))
+            clock = next(clocks, None)
+            return RowKeys(clock, tuple(x.name for x in columns if x.name != clock))
+    return None
 
 
 def time_lines_for(table: Table, date: Column) -> list[str]:
     """Returns the `time` line, and any `let`, that give each row a distinct period, or else []."""
-    name, dated = as_column(escaped(date.name)), table.take(~date.missing)
-    for columns in _suggest_series_columns(dated, date):
-        firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
-        if (firsts == np.arange(len(dated))).all():
-            clocks = [x for x in columns if date.style.is_date and _is_time_of_day(x)][:1]
-            series = ", ".join(as_column(escaped(x.name)) for x in columns if x not in clocks)
-            per = f" per {series}" if series else ""
-            if not clocks:
-                return [f"time {name}{per}"]
-            days = as_column(escaped(clocks[0].name))
-            days += "" if clocks[0].style.is_time else f" / {_guess_slots_per_day(clocks[0])}"
-            return [f"let moment = {name} + {days}", f"time moment{per}"]
-    return []
+    if (keys := find_row_keys(table, date)) is None:
+        return []
+    if keys.clock is None:
+        return [write_time_line(Time(date.name, keys.series))]
+    clock, (name, days) = (
+        table[keys.clock],
+        (as_column(escaped(x)) for x in (date.name, keys.clock)),
+    )
+    days += "" if clock.style.is_time else f" / {_guess_slots_per_day(clock)}"
+    return [f"let moment = {name} + {days}", write_time_line(Time("moment", keys.series))]
+
+
+def count_clock_days(clock: Column) -> Floats:
+    """Returns a column of clock times, hours or shorter slots as parts of a day."""
+    return clock.numbers() / (1 if clock.style.is_time else _guess_slots_per_day(clock))
 
 
 def _suggest_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:

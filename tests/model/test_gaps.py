@@ -298,9 +298,10 @@ def test_plan_and_run_give_the_period_the_open_days_and_the_gaps(cli, write):
 
 
 def test_trading_days_are_forecast_as_well_as_by_the_last_row(shared, cli, cli_json, tmp_path):
-    cli("init", shared / "data/messy/vix-daily.csv.gz", "-o", "vix.nn")
-    with (tmp_path / "vix.nn").open("a") as spec:
-        spec.write(f"inputs lags(CLOSE, 5)\nsplit {{ test 15% }}\n{LINE}")
+    starter = cli("init", shared / "data/messy/vix-daily.csv.gz", "-o", "-").stdout
+    kept = [x for x in starter.splitlines() if x.startswith(("data", "time", "predict"))]
+    lines = [*kept, "inputs lags(CLOSE, 5)", "split { test 15% }", LINE]
+    (tmp_path / "vix.nn").write_text("\n".join(lines))
     result = cli_json("run", "vix.nn")
     assert result["scores"]["test"]["rmse"] < 1.02 * result["baselines"]["last_row"]["test"]["rmse"]
 

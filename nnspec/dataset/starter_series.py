@@ -1,0 +1,90 @@
+"""Whether a file holds series that a first spec should forecast, and how far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.dataset.future import find_lasting_cells
+from nnspec.dataset.periods import infer_time_settings, spell_step
+from nnspec.dataset.time_advice import count_clock_days, find_row_keys, find_time_column
+from nnspec.dataset.timeline import Timeline
+from nnspec.diagnostics import SpecError
+from nnspec.plan import Time
+from nnspec.table import NumberColumn, Table
+from nnspec.table.meaning import Vocabulary
+from nnspec.table.period_columns import find_period_headings
+
+FEWEST_WIDE_PERIODS = 6
+LEAST_FILL = 0.8  # of a series' periods that have a row; sparser rows are events
+PERIODS_PER_STEP = 5  # that the usual series must have for each step of the forecast
+USUAL_STEPS, MOST_STEPS = 6, 48
+_STEPS = {"3 months": 8, "1 month": 12, "1 week": 13, "1 day": 14}
+_PERIOD_NAMES = {"year": 360, "quarter": 88, "month": 27, "week": 7}  # with their fewest days
+
+
+@dataclass(frozen=True)
+class FoundSeries:
+    """The series in a table, and the forecast that suits them."""
+
+    period: str  # its length, in words
+    count: int
+    steps: int
+    keys: list[str]  # the columns that give the time and the series
+    unknown_ahead: list[str]  # the other columns that change, and have no later values
+
+
+def name_period_columns(table: Table, target: str | None) -> list[str] | None:
+    """Returns the reader's `periods` for a table that is mostly a column for each period."""
+    headings = find_period_headings(table.names)
+    is_wide = len(headings) >= max(FEWEST_WIDE_PERIODS, len(table.names) / 2)
+    if not is_wide or (target and target in table):
+        return None
+    reading = Vocabulary(tuple(headings)).reading
+    days = np.diff(np.sort(reading.values)).min() if reading.style.is_date else np.inf
+    period = next((name for name, fewest in _PERIOD_NAMES.items() if days >= fewest), "date")
+    names = [period, target or "value"]
+    return None if any(name in table for name in names) else names
+
+
+def find_series(table: Table, target: str) -> FoundSeries | None:
+    """Returns the table's series, if it has a row for most of their evenly spaced periods."""
+    others = table.select([name for name in table.names if name != target])
+    date = find_time_column(others)
+    if date is None or (keys := find_row_keys(others, date)) is None:
+        return None
+    try:
+        times = date.numbers() + (count_clock_days(table[keys.clock]) if keys.clock else 0)
+        is_date = date.style.is_date
+        moment = NumberColumn(
+            date.name, times, table.places, 0, is_date, None, False, date.offsets()
+        )
+        timed = table.changed([date.name], lambda *_: moment)
+        if not is_date and date.extremes[0] > 9999:  # a coded date, which needs a `let`
+            return None
+        time = infer_time_settings(timed, Time(date.name, keys.series, is_date), [target])
+        timeline = Timeline.of(timed, time)
+    except SpecError:
+        return None
+    known = timeline.among(~table[target].missing)
+    lengths = known.last_periods[known.last_periods >= 0] + 1
+    if not len(lengths) or len(known.members) < LEAST_FILL * lengths.sum():
+        return None
+    if not (steps := min(_choose_steps(time), int(np.median(lengths)) // PERIODS_PER_STEP)):
+        return None
+    names = [date.name, *filter(None, [keys.clock]), *keys.series]
+    is_later = timeline.periods > known.last_periods[timeline.series]
+    unknown = [
+        name
+        for name in others.names
+        if name not in names and table[name].missing[is_later].all()
+        if find_lasting_cells(table[name], timeline) is None
+    ]
+    return FoundSeries(spell_step(time), len(lengths), steps, names, unknown)
+
+
+def _choose_steps(time: Time) -> int:
+    """Returns the usual horizon for a period: a day of hours, two weeks of days, and so on."""
+    assert time.step
+    if time.is_date and time.step < 1:
+        return min(max(round(1 / time.step), USUAL_STEPS), MOST_STEPS)
+    return _STEPS.get(spell_step(time), USUAL_STEPS)
