@@ -10,6 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import Lineage, with_derived
+from nnspec.dataset.open_times import Cycle
 from nnspec.dataset.repeats import comparison_keys
 from nnspec.dataset.timeline import SLACK, Timeline, advance_times
 from nnspec.diagnostics import Diagnostic, SpecError, error
@@ -17,11 +18,12 @@ from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
 from nnspec.table.date_layouts import write_dates_like
-from nnspec.table.dates import HALF_SECOND
+from nnspec.table.dates import HALF_SECOND, from_civil, to_civil, weekday
 from nnspec.wording import counted, listed
 
 MOST_COMBINATIONS = 2**22  # of the columns behind a made time, that are tried
 LONGEST_CYCLE = 60  # a column that counts no further, as minutes do, may start again
+LEAST_USUAL_DAYS = 0.9  # of the dates; a holiday may move the others
 _MOST_EXAMPLES = 200  # from which the layout of dates is learnt
 _ZONE = re.compile(r"(?<=:\d\d)(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?|\(?[A-Z]{2,4}[TCZ]\)?)$")
 
@@ -65,6 +67,8 @@ def add_future_rows(
     if timeline.time and is_new.any():
         latest = timed.take(templates[is_new])
         times = advance_times(latest, timeline.time, distances[is_new])
+        if timeline.time.is_date and Cycle(timeline.time.step or 1).is_year:
+            times = _keep_usual_day(times, timed[timeline.time.column].numbers())
         later = _make_time_cells(timed, latest, replace(data, time=timeline.time), times)
     asked = [name for name in known_ahead if name not in (*keys, *clocks)]
     lasting = {name: find_lasting_cells(table[name], timeline) for name in asked}
@@ -85,6 +89,27 @@ def add_future_rows(
     message = f"{listed(carried)} never changed within a series, and went on unchanged"
     notes = [Diagnostic("carried-input", message, severity="note")] if carried else []
     return Future(replace(whole, columns=tuple(columns)), notes, rows, ahead, templates)
+
+
+def _keep_usual_day(times: Floats, seen: Floats) -> Floats:
+    """Moves each time to the day of its month that nearly all the `seen` times have, if any.
+
+    That is a fixed day, as far as the month has it, or its first or last weekday.
+    """
+    seen = np.unique(np.floor(seen[~np.isnan(seen)] + HALF_SECOND))
+    fixed = to_civil(seen)[2].max()
+
+    def list_days(days: Floats) -> Floats:
+        years, months, _ = to_civil(days)
+        first, last = from_civil(years, months, 1), from_civil(years, months + 1, 0)
+        opening = first + np.where(weekday(first) > 4, 7 - weekday(first), 0)
+        closing = last - np.maximum(weekday(last) - 4, 0)
+        return np.array([np.minimum(first + fixed - 1, last), opening, closing])
+
+    shares = (list_days(seen) == seen).mean(axis=1)
+    if shares.max() < LEAST_USUAL_DAYS:
+        return times
+    return np.asarray(times + list_days(times)[shares.argmax()] - np.floor(times + HALF_SECOND))
 
 
 def find_lasting_cells(column: Column, timeline: Timeline) -> Indexes | None:
@@ -197,6 +222,8 @@ def write_like(original: Column, read: Column, later: Column, templates: Indexes
     if not later.style.is_date:
         mark = style.decimal or "."
         spellings = tuple(x.replace(".", mark) for x in plain.vocabulary.spellings)
+        if style.is_time and all(x.count(":") < 2 for x in text.vocabulary.spellings):
+            spellings = tuple(x.removesuffix(":00") for x in spellings)
         return plain.with_vocabulary(spellings=spellings)
     spellings = text.vocabulary.spellings
     known = np.flatnonzero(~read.missing)

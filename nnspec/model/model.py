@@ -31,7 +31,7 @@ from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.explaining.slopes import SlopeColumns
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.ahead import copy_as_output, forecast_next_periods
+from nnspec.model.predicting.ahead import copy_as_output, forecast_next_periods, restore_time_types
 from nnspec.model.predicting.literals import PlainValuePredictor
 from nnspec.model.predicting.pictures import PictureArrays, name_pictures
 from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
@@ -101,7 +101,7 @@ class Model(ModelParts):
             block = forecast_next_periods(self, self._read_whole(data), periods, surprises)
         warn_of([*block.chunk.notes, *surprises.notes()])
         columns = [*map(copy_as_output, block.chunk.columns), *block.added]
-        return as_frame(columns, like=data, keeps_index=False)
+        return restore_time_types(as_frame(columns, like=data, keeps_index=False), like=data)
 
     def explain(self, data: Any) -> Any:
         """Returns `base` and each input's effect, which sum to each row's answer."""

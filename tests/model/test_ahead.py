@@ -73,6 +73,8 @@ QUARTERS = pd.period_range("2010Q1", periods=40, freq="Q")
     "times",
     [
         dates("2020-11-30", "ME", "%Y-%m-%d"),
+        dates("2021-03-31", "BME", "%Y-%m-%d"),
+        dates("2020-02-01", "MS", "%Y-%m-28"),
         dates("2020-11-01", "MS", "%Y-%m"),
         dates("2020-11-01", "MS", "%b-%y"),
         dates("2020-04-01", "MS", "%B %Y"),
@@ -127,6 +129,17 @@ def test_the_columns_behind_a_made_time_go_on(formula, columns):
     by_hand = frame.assign(sales=frame.sales[:-4])
     expected = frame.drop(columns="sales").join(model.predict(by_hand))[-4:].reset_index(drop=True)
     pd.testing.assert_frame_equal(model.forecast(frame[:-4], 4), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [QUARTERS, pd.date_range(end="2024-03-31 04:00", periods=60, freq="h", tz="Europe/Berlin")],
+)
+def test_a_frames_periods_and_zones_come_back_as_they_were(times):
+    frame = with_sales(when=times)[:-3]
+    model = train("time when; predict sales; inputs lag(sales, 1)", frame)
+    for given in (frame, frame.set_index("when")):
+        assert list(model.forecast(given, 3).when) == list(times[-3:])
 
 
 def test_rows_with_no_time_are_counted_in_steps():

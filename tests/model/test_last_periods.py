@@ -113,6 +113,14 @@ def test_a_lone_series_has_the_scores_too_and_leads_with_its_own_units(shops):
     assert main_score_name(result.scores["test"]) == "rmse"
 
 
+def test_a_step_with_no_row_has_no_scores(shops):
+    lone = shops[shops.shop == "a"]  # whose third quarter from the end has no row
+    result = run(f"{SALES}split {{ test last 3 }}\n{LINE}", lone)
+    assert [step["rows"] for step in result.scores["test"]["steps"]] == [0, 1, 1]
+    errors = result.model.forecast(lone[:-2], 3).predicted_sales[1:].to_numpy() - lone.sales[-2:]
+    assert result.scores["test"]["mae"] == pytest.approx(errors.abs().mean(), rel=1e-4)
+
+
 def test_smape_ranks_candidates(shops):
     text = f"{SALES}split {{ validation last 4 }}; search {{ by validation.smape }}\n"
     text += "network { output linear }; train { optimiser plain(rate = choose(1e-9, 0.1)) }\n"

@@ -1,6 +1,7 @@
 """Forecasting the next periods of each series, for which the data need have no rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -85,3 +86,18 @@ def copy_as_output(column: Column) -> Prediction:
     labels = column.labels()
     is_text = not isinstance(column, NumberColumn) and column.as_text().vocabulary.are_strings
     return Prediction(column.name, labels.indexes, labels.names, are_strings=is_text)
+
+
+def restore_time_types(frame: Any, like: Any) -> Any:
+    """Gives a pandas frame's times the zone or the period that they had in the frame `like`."""
+    if not hasattr(frame, "iloc"):
+        return frame
+    import pandas
+
+    levels = {name: like.index.get_level_values(name).dtype for name in like.index.names if name}
+    for name, dtype in (levels | like.dtypes.to_dict()).items():
+        if name in frame and isinstance(dtype, pandas.PeriodDtype):
+            frame[name] = pandas.PeriodIndex(frame[name], dtype=dtype)
+        elif name in frame and isinstance(dtype, pandas.DatetimeTZDtype):
+            frame[name] = pandas.to_datetime(frame[name], utc=True).astype(dtype)
+    return frame

@@ -124,7 +124,8 @@ class Evaluation:
                 levels.add_step(table, by_group)
             job = len(places) * (1 if has_intervals else steps)
             turn = scorer.forward(predictor.committee, job), np.concatenate(by_group)
-            totals = {key: 0 * total for key, total in sums.items()}  # if no row reaches so far
+            # These stand if no row is forecast at this step.
+            totals = {key: 0 * total for key, total in (overall or sums).items()}
             totals |= scorer.compute_totals(truth, {**inputs, **actual}, [turn])
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
