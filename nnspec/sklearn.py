@@ -123,7 +123,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             advice = "an estimator answers every row; `model_.predict` leaves the first ones blank"
             warn_of([Diagnostic("wrong-call", message, None, advice, "warning")])
         self.model_, self.scores_ = result.model, result.scores
-        self.diagnostics_ = result.diagnostics
+        self.diagnostics_, self.discovered_ = result.diagnostics, result.discovered
         for failed in (x for x in result.expectations if not x.passed):
             scores = ", ".join(f"{name} is {value:.6g}" for name, value in failed.found.items())
             message = f"`expect {failed.text}` failed: {scores}"

@@ -1,12 +1,14 @@
 """The recipe's discovered columns: what is found, what is not, and which rows may judge them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import nnspec
 from nnspec.cli import main
 from nnspec.compiler.recipe.screening import FOLDS, Residuals
+from nnspec.sklearn import SpecRegressor
 from nnspec.training import discovery
 from nnspec.training.restarts import split_rows_for_restarts
 
@@ -23,7 +25,7 @@ def planted(kind, seed=0):
         data["b"] = data["a"] + random.normal(size=ROWS)
     signals = {
         "difference": np.abs(data["a"] - data["b"]),
-        "ratio": np.sin(np.log(data["a"] / data["b"])),
+        "ratio": np.minimum(data["a"] / data["b"], 3),
         "cross": random.normal(size=(12, 12))[city, role],
     }
     return data | {"y": signals[kind] + random.normal(0, 0.2, ROWS)}
@@ -171,3 +173,37 @@ def test_a_cross_that_would_make_the_model_too_large_is_left_out(monkeypatch):
     monkeypatch.setattr("nnspec.compiler.recipe.discovered.MOST_CODES", 100)
     found = lets(nnspec.compile(f"predict y; {BRIEF}", data=planted("cross")))
     assert not [line for line in found if "cross(city, role)" in line]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_formula_is_found_for_a_pair_and_none_for_a_copy(seed):
+    data = planted("ratio", seed)
+    data = {"a": data["a"], "copy": data["a"], "b": data["b"], "y": data["a"] / data["b"]}
+    assert lets(nnspec.compile(f"predict y; {BRIEF}", data=data)) == ["let a_per_b = a / b"]
+
+
+def test_a_cross_of_numbers_brings_no_formulas_of_them():
+    data = planted("cross")
+    data |= {name: np.array([int(x[1:]) for x in data[name]]) for name in ("city", "role")}
+    found = lets(nnspec.compile(f"predict y; {BRIEF}", data=data))
+    assert found == ["let city_by_role = cross(city, role)"]
+
+
+def test_a_target_that_is_a_ratio_goes_on_beyond_the_rows_and_its_lines_can_be_pasted():
+    rows = planted("ratio")
+    noise = np.random.default_rng(0).normal(0, 0.05, ROWS)
+    data = {"debt\n(EUR)": rows["a"], "b": rows["b"]}
+    target = rows["a"] / rows["b"] + noise
+    fitted = SpecRegressor(budget=0.5).fit(pd.DataFrame(data), target)
+    far = pd.DataFrame({"debt\n(EUR)": [1e4], "b": [0.5]})
+    assert fitted.predict(far) == pytest.approx(2e4, rel=0.01)
+    nnspec.compile("\n".join([*fitted.discovered_, "predict y"]), data=data | {"y": target})
+
+
+@pytest.mark.parametrize("formula", ["a / b", "b / a", "a * b"])
+def test_the_formula_of_the_target_is_told_from_its_kin(formula):
+    a, b, noise = np.random.default_rng(0).lognormal(0, 0.5, (3, ROWS))
+    data = {"a": a, "b": b, "y": {"a / b": a / b, "b / a": b / a, "a * b": a * b}[formula]}
+    data["y"] *= noise**0.1
+    [line] = lets(nnspec.compile(f"predict y; {BRIEF}", data=data))
+    assert line.endswith(f" = {formula}")

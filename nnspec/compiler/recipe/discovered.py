@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nnspec.compiler.common.settings import NOWHERE
-from nnspec.compiler.recipe.designs import LINEAR, MEANS, SMOOTH
+from nnspec.compiler.recipe.designs import LINEAR, MEANS
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.portfolio import PLAIN, Recipe, make_recipe
 from nnspec.compiler.recipe.screening import CROSS, Discovery, cross_indexes
@@ -36,6 +36,7 @@ from nnspec.language.tree import (
 from nnspec.table import Table
 from nnspec.table.table import loosely
 
+FORMULA = "formula"  # the linear candidate's twin, which reads the discovered columns too
 CROSS_ENCODER = "target_mean"
 MOST_CODES, CLASSES_AS_LARGE_AS_A_LABEL = 100_000, 8
 LONGEST_PART = 24  # characters, of a column's name within a discovered one's
@@ -78,13 +79,15 @@ def make_recipe_with(
         block("split", {"always_train": always_train and percentage(always_train)}),
     )
     ignore = statement("ignore", *map(column, named))
-    # A straight line must go on beyond the rows, and `smooth` is sized for the plain inputs.
-    plain = PLAIN, LINEAR.name, SMOOTH.name
+    plain = PLAIN, LINEAR.name  # a straight line must stay straight beyond the rows
     candidates = {k: (ignore, *x) if k in plain else x for k, x in recipe.candidates.items()}
+    shares = dict(recipe.time_shares)
+    if facts.has_amounts and LINEAR.name in candidates:
+        candidates[FORMULA], shares[FORMULA] = recipe.candidates[LINEAR.name], shares[LINEAR.name]
     if copied and MEANS.name in candidates:  # it has their means, and needs no unit for each value
         own = statement("ignore", *(column(x.name) for x in copied))
         candidates[MEANS.name] = (own, *candidates[MEANS.name])
-    return replace(recipe, candidates=candidates, discovered=discovered)
+    return replace(recipe, candidates=candidates, time_shares=shares, discovered=discovered)
 
 
 def write_discovered_lines(recipe: Recipe, inputs: Container[str]) -> tuple[str, ...]:

@@ -29,11 +29,14 @@ FALSE_FINDS = 0.004  # among the trials of one kind, as the chance of a first fi
 FURTHER_FALSE_FINDS = 0.4
 LEAST_SCORE = 2.5
 NEARLY = 0.95  # as good as the best score
+FAR_BETTER = 1.3
+CORNERS = 0, 0.03, 0.15, 0.3, 0.5, 0.7, 0.85, 0.97, 1  # the quantiles at which a curve may bend
+CHANCE_ROWS = 15  # luck can lower a misfit by as much as this many rows add to it
 PRIOR_ROWS = 5  # with no residual, that each cell is taken to have besides its own
-OUTLIER = 3  # deviations, at which a number's error is cut off
+WILD = 0.02  # the share of a number's errors that are cut off at each end
 QUANTILES, EDGE_ROWS = 16, 512  # of a number; the rows from which their edges are taken
 FEWEST_TRIALS, MOST_TRIALS = 400, 12_000
-FINALISTS = 100  # that are tested again after each choice
+FINALISTS = 100
 MOST_FOUND = 10  # of each kind, for each model
 MOST_MEASURES = 4
 MANY_VALUES = 50  # of a category, whose mean targets a network can then use better than its units
@@ -46,6 +49,19 @@ class Discovery(NamedTuple):
 
     operator: str
     parts: tuple[str, ...]
+
+    def is_covered_by(self, other: "Discovery") -> bool:
+        """Tells whether this adds little to the other, as one formula of two numbers to another."""
+        is_apart = self != other and (self.operator == CROSS or other.operator == "==")
+        return set(self.parts) == set(other.parts) and not is_apart
+
+
+class _Shortlist(NamedTuple):
+    """The trials of one kind that are worth testing again after each choice."""
+
+    finalists: list[Discovery]
+    tried: int
+    best: float  # score
 
 
 class _CellFit(NamedTuple):
@@ -69,6 +85,7 @@ class Residuals:
     variances: Floats  # of each error, as the model expects it
     folds: Indexes  # of each row; rows that may be alike by chance share one
     baseline: "Residuals | None" = None  # of the mean alone, which shows the columns that matter
+    whole: "Residuals | None" = None  # with no error cut off, as fitting a formula needs
     rate: float = 1.0  # the share of what a column explains that is taken out, as in boosting
 
     @classmethod
@@ -80,15 +97,17 @@ class Residuals:
 
         def compare(expected: Floats) -> tuple[Floats, Floats]:
             errors = actual - expected
+            tamed = np.clip(errors, *np.quantile(errors, [WILD, 1 - WILD], axis=1, keepdims=True))
             errors -= errors.mean(axis=1, keepdims=True)
-            limit = OUTLIER * errors.std(axis=1, keepdims=True)
-            tamed = np.clip(errors, -limit, limit)
             tamed = np.nan_to_num((tamed - tamed.mean(1, keepdims=True)) / tamed.std(1)[:, None])
             chances = np.broadcast_to(np.clip(expected, 1e-4, 1 - 1e-4), errors.shape)
             return np.where(is_class, errors, tamed), np.where(is_class, chances * (1 - chances), 1)
 
         baseline = cls(*compare(actual.mean(axis=1, keepdims=True)), folds, rate=0.5)
-        return cls(*compare(predicted[order]), folds, baseline)
+        errors = actual - predicted[order]
+        scaled = np.nan_to_num(errors / errors.std(axis=1, keepdims=True))
+        whole = cls(scaled, np.ones_like(errors), folds)
+        return cls(*compare(predicted[order]), folds, baseline, whole)
 
     def test(self, cells: Array) -> Floats:
         """Returns for each row of `cells` a z-score of how well it predicts the errors.
@@ -150,7 +169,7 @@ class Screen:
     def find(self, models: Sequence[Residuals], most_cells: float) -> list[Discovery]:
         """Returns the made columns that explain each model's residuals in turn, beyond chance.
 
-        `most_cells` bounds the work on formulas, as trials × rows × measures.
+        The last model must have no hidden layer. `most_cells` bounds trials × rows × measures.
         """
         found: list[Discovery] = []
         for residuals in models:
@@ -162,34 +181,76 @@ class Screen:
                     residuals = residuals.without(cells[0])
             for earlier in found:
                 residuals = residuals.without(self._make_cells([earlier])[0])
-            residuals = self._choose(self._list_formulas(baseline, most), residuals, found)
             if is_mean_alone:
-                self._choose(self._list_wide_categories(), residuals, found)
-            self._choose(self._list_crosses(residuals, baseline, most // 8), residuals, found)
-        return found
+                wide = self._shortlist(self._list_wide_categories(), residuals)
+                self._choose(wide, residuals, found)
+            formulas = self._shortlist(self._list_formulas(baseline, most), residuals)
+            crosses = self._shortlist(self._list_crosses(residuals, baseline, most // 8), residuals)
+            # A formula also serves for values never seen, so it yields only to a far better cross.
+            prefers_cross = crosses.best > FAR_BETTER * formulas.best
+            for kind in (crosses, formulas) if prefers_cross else (formulas, crosses):
+                residuals = self._choose(kind, residuals, found)
+        additive = models[-1].whole if found else None
+        return list(dict.fromkeys(self._choose_operators(found, additive))) if additive else found
 
-    def _choose(
-        self, trials: Sequence[Discovery], residuals: Residuals, found: list[Discovery]
-    ) -> Residuals:
+    def _choose_operators(self, found: list[Discovery], additive: Residuals) -> Iterator[Discovery]:
+        for discovery in found:
+            yield (chosen := self._choose_operator(discovery, additive))
+            additive = additive.without(self._make_cells([chosen])[0])
+
+    def _shortlist(self, trials: Sequence[Discovery], residuals: Residuals) -> _Shortlist:
+        scores = self._test(trials, residuals)
+        leaders = np.sort(np.argsort(-scores, kind="stable")[:FINALISTS])
+        finalists = [trials[at] for at in leaders if scores[at] > LEAST_SCORE / 2]
+        return _Shortlist(finalists, max(1, len(trials)), scores.max(initial=0))
+
+    def _choose(self, kind: _Shortlist, residuals: Residuals, found: list[Discovery]) -> Residuals:
         """Adds the best trial to `found` while one is significant, and returns what is left."""
-        trials = [trial for trial in trials if trial not in found]
-        tried = max(1, len(trials))
         for _ in range(MOST_FOUND):
+            trials = [x for x in kind.finalists if not any(map(x.is_covered_by, found))]
             # Once the table is known to hold something, a false find only wastes a little time.
             chance = FURTHER_FALSE_FINDS if found else FALSE_FINDS
-            least = NormalDist().inv_cdf(1 - chance / tried)
-            scores = self._test(trials, residuals)
-            if not (scores > max(least, LEAST_SCORE)).any():
+            least = max(LEAST_SCORE, NormalDist().inv_cdf(1 - chance / kind.tried))
+            if not ((scores := self._test(trials, residuals)) > least).any():
                 break
-            found.append(best := trials[int(np.argmax(scores > NEARLY * scores.max()))])
+            best = trials[int(np.argmax(scores > NEARLY * scores.max()))]
+            found.append(best)
             residuals = residuals.without(self._make_cells([best])[0])
-            leaders = np.sort(np.argsort(-scores, kind="stable")[:FINALISTS])
-            trials = [trials[at] for at in leaders if trials[at] != best and scores[at] > least / 2]
         return residuals
+
+    def _choose_operator(self, found: Discovery, additive: Residuals) -> Discovery:
+        """Returns another formula of the same two numbers, if it fits the errors clearly better.
+
+        What curves of each number leave of a ratio looks like a product, so they are fitted anew.
+        """
+        if found.operator in (CROSS, "==") or found.parts[0] in self.dates:
+            return found
+        others = [Discovery(operator, found.parts) for operator in "-/*+"]
+        options = [found, *others, Discovery("/", found.parts[::-1])]
+        curves = [_build_curve_basis(self.numbers[name]) for name in found.parts]
+        targets = additive.errors.T.astype(float)
+
+        luck = 1 + CHANCE_ROWS / len(targets)
+
+        def measure_misfit(functions: Floats) -> float:
+            basis = np.column_stack([*curves, functions])
+            slopes = np.linalg.lstsq(basis.T @ basis, basis.T @ targets, rcond=None)[0]
+            return float(np.abs(targets - basis @ slopes).sum() ** 2)  # so that no few rows decide
+
+        def judge(option: Discovery) -> float:
+            # A straight line in `a * b` is simpler than the curve in `a - b` that equals it.
+            values = np.nan_to_num(self._calculate(option), posinf=0, neginf=0)
+            line = measure_misfit(values / (np.abs(values).max() or 1))
+            curve = measure_misfit(_build_curve_basis(self._calculate(option)))
+            return min(line, curve * luck**2) * (1 if option == found else luck)
+
+        return min(options, key=judge)
 
     def _list_formulas(self, baseline: Residuals, most: int) -> list[Discovery]:
         """Lists differences of dates, and formulas of numbers that matter or are nearly equal."""
-        names = [name for name, x in self.numbers.items() if len(np.unique(x[~np.isnan(x)])) > 2]
+        distinct = {x.tobytes(): name for name, x in reversed([*self.numbers.items()])}.values()
+        varied = (name for name, x in self.numbers.items() if len(np.unique(x[~np.isnan(x)])) > 2)
+        names = list(filter(set(distinct).__contains__, varied))
         pairs, most = list(combinations(range(len(names)), 2)), most // len(ARITHMETIC)
         if len(pairs) > most:
             cells = cut_into_quantiles(np.array([self.numbers[name] for name in names]))
@@ -231,9 +292,19 @@ class Screen:
         if trials[0].operator == CROSS:
             parts = ([self.categories[name] for name in trial.parts] for trial in trials)
             return np.array(list(map(cross_indexes, parts)))
-        values = {**self.numbers, **self.dates}
-        made = (ARITHMETIC[operator](values[a], values[b]) for operator, (a, b) in trials)
-        return cut_into_quantiles(np.array(list(made)))
+        return cut_into_quantiles(np.array(list(map(self._calculate, trials))))
+
+    def _calculate(self, formula: Discovery) -> Floats:
+        values = self.dates if formula.parts[0] in self.dates else self.numbers
+        return ARITHMETIC[formula.operator](*map(values.__getitem__, formula.parts))
+
+
+def _build_curve_basis(values: Floats) -> Floats:
+    """Returns rows × functions, whose sums are the broken lines with corners at some quantiles."""
+    is_known = np.isfinite(values)
+    corners = np.unique(np.quantile(values[is_known], CORNERS))
+    hats = [np.interp(values, corners, heights) for heights in np.eye(len(corners))]
+    return np.column_stack([*np.where(is_known, hats, 0), ~is_known])
 
 
 def cross_indexes(parts: Sequence[Indexes]) -> Indexes:

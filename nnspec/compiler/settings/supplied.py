@@ -20,7 +20,7 @@ from nnspec.language.tree import (
     Word,
 )
 from nnspec.plan import Call
-from nnspec.wording import as_column
+from nnspec.wording import as_column, escaped
 
 Statements = tuple[Statement, ...]
 
@@ -65,7 +65,7 @@ def bare_word(text: str) -> Word:
 
 def column(name: str) -> Word | String:
     """Builds a column's name, which is quoted only where a spec would have to quote it."""
-    return bare_word(name) if as_column(name) == name else String(NOWHERE, name)
+    return bare_word(name) if as_column(name) == name else String(NOWHERE, escaped(name))
 
 
 def percentage(share: float) -> Number:
