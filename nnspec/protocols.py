@@ -134,6 +134,7 @@ class MovementTraits(Traits):
 @dataclass(frozen=True)
 class EncoderTraits(Traits):
     together: bool = False  # it is given all the columns of its line at once
+    reads_past: bool = False  # `encode_target` is also given the inputs that are lags of the target
     by_character: bool = False  # each character of its column is an example
     unscaled: bool = False  # numbers reach the network at their own size
     nonnegative: bool = False  # a target's training rows may hold no negative number

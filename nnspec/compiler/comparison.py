@@ -317,7 +317,7 @@ def _target_columns(spec: Compilation) -> tuple[str, ...]:
 
 
 def _count_lag_rows(spec: Compilation) -> int:
-    return Lineage(need(spec.problem.data).derived).max_lag
+    return Lineage(need(spec.problem.data).derived).history
 
 
 def _row_positions(spec: Compilation) -> Indexes:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from nnspec.compiler.common.columns import StatedTarget
-from nnspec.compiler.common.settings import Settings
+from nnspec.compiler.common.settings import ADDED_INPUTS, Settings
 from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
@@ -23,9 +23,11 @@ from nnspec.compiler.recipe.expansion import (
     find_recipe,
     merge_with_recipe,
     wants_recipe,
-    with_discovered_lets,
+    with_recipe_columns,
 )
 from nnspec.compiler.recipe.portfolio import Recipe
+from nnspec.compiler.recipe.series import SeriesInputs, choose_series_inputs
+from nnspec.compiler.recipe.unlike_sizes import choose_own_scales
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
 from nnspec.compiler.search.ranking import PlannedCandidate, find_incompatibilities, settle_search
@@ -205,7 +207,11 @@ class Compilation:
     @cached_property
     def posed(self) -> ProblemWithCandidates:
         """The spec's loaded rows and split, with its candidates, which are not yet planned."""
-        context, roles = self._read_context_and_roles()
+        context = self._read_context()
+        series = self._add_series_inputs(context)
+        roles = context.attempt(read_roles, context)
+        if roles and ADDED_INPUTS not in context.settings:
+            context.settings = context.settings.over(self._choose_own_scales(context, roles))
         candidates = Candidates.of(context.settings, self.registry)
         if roles and any(SHAPE in settings for settings in candidates.settings):
             for choice in probes(candidates.dimensions):
@@ -214,18 +220,45 @@ class Compilation:
             context.default("recipe", None)
         if isinstance(recipe, str):
             first = context.fork(candidates.choose(first_choice(self.dimensions)))
-            recipe = find_recipe(first, roles, searches=bool(self.dimensions))
+            recipe = find_recipe(first, roles, bool(self.dimensions), series)
         if recipe:
             candidates = merge_with_recipe(context.settings, recipe, self.registry)
         context.ranks = self.ranks and bool(candidates.dimensions)
         return ProblemWithCandidates(context, roles, candidates, recipe)
 
-    def _read_context_and_roles(self) -> tuple[Context, ColumnRoles | None]:
-        """Reads the data, and returns a context with all the settings, and the columns' roles."""
+    def _add_series_inputs(self, context: Context) -> SeriesInputs | None:
+        """Adds the earlier rows that the recipe reads, if it is to choose them."""
+        if self.recipe != "auto" or not wants_recipe(self.settings) or context.errors:
+            return None
+        if "forecast" not in context.settings:
+            return None
+        trial = self._fork_first_choice(context)
+        if series := trial.attempt(choose_series_inputs, trial):
+            supplied = series.statements
+            context.settings = with_recipe_columns(context.settings, supplied, self.registry)
+        return series
+
+    def _choose_own_scales(self, context: Context, roles: ColumnRoles) -> Settings:
+        """Returns the default encoders for series of unlike size, if the candidates share them."""
+        has_own = any("encode" in x.block for x in self.settings.all("candidate"))
+        if has_own or not need(context.columns).lineage.max_lag:
+            return Settings()
+        trial = self._fork_first_choice(context)
+        return trial.attempt(choose_own_scales, trial, roles) or Settings()
+
+    def _fork_first_choice(self, context: Context) -> Context:
+        """Returns a context with the first candidate's settings, whose errors go unreported."""
+        candidates = Candidates.of(context.settings, self.registry)
+        trial = context.fork(candidates.choose(first_choice(self.dimensions)))
+        trial.settings = resolve_settings(trial, trial.settings)
+        return trial
+
+    def _read_context(self) -> Context:
+        """Reads the data, and returns a context with all the settings, the columns and targets."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
         settings = self.settings
         if isinstance(self.recipe, Recipe):
-            settings = with_discovered_lets(settings, self.recipe, self.registry)
+            settings = with_recipe_columns(settings, self.recipe.discovered, self.registry)
         context = Context(self.registry, settings, *given, self.terms, reads_files=True)
         if self.dimensions and self.earlier:
             raise continuing.cannot_search_error(context, self.earlier)
@@ -237,7 +270,7 @@ class Compilation:
         if context.columns:
             context.columns.targets = predicted
         self._inherit_settings(context, table, predicted or ())
-        return context, context.attempt(read_roles, context)
+        return context
 
     def _inherit_settings(
         self, context: Context, table: Table | None, targets: Sequence[StatedTarget]

@@ -285,8 +285,7 @@ class SpecWriter:
         if name in self.formulas:
             return name
         if step := self.derived.get(name):
-            steps = f", {step.steps}" if step.operation == "lag" else ""
-            return f"{step.operation}({self.column(step.source)}{steps})"
+            return step.spell(self.column(step.source))
         is_layer = any(name.lower() == layer.name.lower() for layer in self.plan.layers)
         return as_string(name) if is_layer else as_column(escaped(name))
 
@@ -311,12 +310,12 @@ class SpecWriter:
         step, first = self.derived.get(name), self.derived.get(run[0])
         if step and first:
             starts_lags = (first.operation, first.source, first.steps) == ("lag", step.source, 1)
-            return starts_lags and step.steps == len(run) + 1
+            return starts_lags and (step.steps, step.padded) == (len(run) + 1, first.padded)
         return self.positions.get(run[-1], -2) + 1 == self.positions.get(name)
 
     def _write_column_range(self, run: list[str]) -> list[str]:
         if run[1:] and run[0] in self.derived:
-            return [f"lags({self.column(self.derived[run[0]].source)}, {len(run)})"]
+            return [self.column(run[-1]).replace("lag", "lags", 1)]
         if len(run) > 3:
             return [f"{self.column(run[0])}..{self.column(run[-1])}"]
         return list(map(self.column, run))

@@ -98,8 +98,7 @@ def write_encode_line(coded: Iterable[MissingCodeColumn], lineage: Lineage) -> s
         made = lineage.by_name.get(name)
         if not isinstance(made, Derived) or made.operation == "copy":
             return as_column(escaped(name))
-        steps = f", {made.steps}" if made.operation == "lag" else ""
-        return f"{made.operation}({written(made.source)}{steps})"
+        return made.spell(written(made.source))
 
     lines = (f"{written(x.reached)}: {'standard' if x.is_target else 'robust'}" for x in coded)
     return f"encode {{ {'; '.join(dict.fromkeys(lines))} }}"

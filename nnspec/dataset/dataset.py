@@ -225,12 +225,12 @@ def _mark_usable_rows(
         if timeline:
             is_closed = (timeline.periods < 0) & ~table[name].missing
             leave_out("closed-time", is_closed & picked, "at times when the series is closed")
-    if timeline and (max_lag := Lineage(data.derived).max_lag):
+    if timeline and (history := Lineage(data.derived).history):
         whole = "each series" if data.time and data.time.series else "a file"
-        first = f"{max_lag:,} rows of {whole} serve" if max_lag > 1 else f"row of {whole} serves"
+        first = f"{history:,} rows of {whole} serve" if history > 1 else f"row of {whole} serves"
         message = f"the first {first} only as history"
         notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
-        kept &= timeline.periods >= max_lag
+        kept &= timeline.periods >= history
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     if lacking := [name for name in targets if (table[name].missing & kept).any()]:
         is_lacking = np.any([table[name].missing for name in lacking], axis=0)

@@ -115,6 +115,18 @@ class Lineage:
         """Gives the most periods that any made column looks back, adding up lags of lags."""
         return self._longest_chain(lambda made: made.steps if isinstance(made, Derived) else 0)
 
+    @cached_property
+    def history(self) -> int:
+        """Gives the periods that a row needs before it. A padded lag needs only one."""
+        return self._longest_chain(
+            lambda x: (1 if x.padded else x.steps) if isinstance(x, Derived) else 0
+        )
+
+    def list_lags(self, source: str, names: Iterable[str]) -> list[str]:
+        """Returns those of the named columns that are lags of `source`."""
+        pairs = ((name, self.find_uncopied(name)) for name in names)
+        return [name for name, x in pairs if x and count_lag_steps(x) and x.sources == (source,)]
+
     @property
     def depth(self) -> int:
         return self._longest_chain(lambda _: 1)

@@ -13,6 +13,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.dataset.checks import check_category_count
 from nnspec.dataset.dataset import Dataset
+from nnspec.dataset.derived import Lineage
 from nnspec.dataset.learnt_codes import CodeLearner, list_measures
 from nnspec.dataset.reading import create_plugin
 from nnspec.diagnostics import error, plugin_refusal
@@ -33,7 +34,7 @@ from nnspec.table import MISSING, UNSEEN, Column, NumberColumn, Table, TextColum
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.numerals import spell
 from nnspec.table.spelling import style_to_store
-from nnspec.wording import listed
+from nnspec.wording import as_column, listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
 _SHORT_COLUMN = 4096  # rows; up to here, the calls for a column cost more than the work in them
@@ -123,7 +124,7 @@ class Fitter:
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = _pool_pixel_ranges([field for part, _ in inputs for field in part], self._table)
         forms = tuple(form for _, part in inputs for form in part)
-        targets = place_targets(list(map(self._fit_target_once, plan.targets)))
+        targets = place_targets([self._fit_target_once(x, plan) for x in plan.targets])
         encoding = self._learn_codes_once(plan, Encoding(fields, forms, targets))
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
@@ -205,14 +206,27 @@ class Fitter:
             samples[key] = _sample_column(self._training_cells(name), way)
         return samples[key]
 
-    def _fit_target_once(self, target: Target) -> Output:
-        key = _identify_target(target)
+    def _list_past(self, target: Target, plan: Plan) -> tuple[str, ...]:
+        """Lists the inputs that are lags of a target, if its encoder reads them."""
+        if not (target.encoder and self._find_traits(target.encoder).reads_past):
+            return ()
+        lags = Lineage(plan.data.derived).list_lags(target.name, plan.input_columns)
+        if not lags:
+            message = f"`{target.encoder.name}` needs inputs that are lags of `{target.name}`"
+            advice = f"add `lags({as_column(target.name)}, 12)` to `inputs`"
+            raise error("unencodable", message, help=advice)
+        return tuple(lags)
+
+    def _fit_target_once(self, target: Target, plan: Plan) -> Output:
+        past = self._list_past(target, plan)
+        key = _identify_target(target), past
         if key not in self._targets:
             column = self._training_cells(target.columns[0])
             with _report_encoder_errors(target.name):
                 encoder = target.encoder and self._create_encoder(target.encoder)
                 self._check_lower_bound(target.columns, [target.encoder] if target.encoder else [])
-                self._targets[key] = _fit_target(target, column, encoder)
+                earlier = [_sample_numbers(self._training_cells(name)) for name in past]
+                self._targets[key] = _fit_target(target, column, encoder, earlier)
             self._targets[key] = set_decision_and_rarer_class(
                 self._targets[key], target.decision, self._table
             )
@@ -317,14 +331,14 @@ def _gap_share(sample: Sample) -> float:
     return float(sample.gaps.mean()) if sample.has_gaps else 0.0
 
 
-def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
+def _fit_target(target: Target, column: Column, encoder: Any, earlier: Sequence[Sample]) -> Output:
     named = (target.name, target.columns, target.kind, target.classes)
     if encoder is None:
         return Output(*named, Winner(len(target.columns)))
     if target.kind == "number":
         if target.encoder and EncoderTraits.of(encoder).nonnegative:
             _refuse_negatives(column, target.encoder.name)
-        decoder = encoder.encode_target(_sample_numbers(column))
+        decoder = encoder.encode_target(_sample_numbers(column), *earlier)
         check_bounds(column, decoder)
         return Output(*named, decoder, style=style_to_store(column))
     decoder = encoder.encode_target(Sample(target.name, categories=target.classes))

@@ -71,7 +71,11 @@ class Forecaster:
             rows = self.timeline.latest(members, periods)
             is_absent = self.timeline.periods[rows] < periods
             real = self._rows_at(rows, periods) if is_absent.any() else self.table.take(rows)
-            seen = periods if reads_ahead else np.clip(depth - 1, origins[live], periods)
+            seen = (
+                periods
+                if reads_ahead
+                else np.clip(self._lineage.history - 1, origins[live], periods)
+            )
             earlier = partial(self._read_earlier_cells, past, step, live, members, periods, seen)
             given = {name: real[name] for name in time_columns(self.data)}
             for name in self._columns_unknown_ahead:
@@ -102,7 +106,7 @@ class Forecaster:
         is_known = ~np.any([self.table[name].missing for name in names], axis=0)
         rows = self.timeline.among(is_known).latest(series, origins)
         lasts = np.where(rows < 0, -1, self.timeline.periods[rows])
-        earliest = np.maximum(origins - LONGEST_FORECAST_GAP, self._lineage.max_lag - 1)
+        earliest = np.maximum(origins - LONGEST_FORECAST_GAP, self._lineage.history - 1)
         return np.where(lasts >= earliest, origins - lasts, 0)
 
     def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:

@@ -143,6 +143,8 @@ def choose_gap_fills(
     def settle(made: MadeColumn) -> MadeColumn:
         if not (isinstance(made, Derived) and made.steps):
             return made
+        if made.padded:  # an export could not tell a gap that stays empty from the padding
+            return replace(made, fill="line" if fill_of(made.source) == "line" else "last")
         if (absent := when_empty(made.source)) is not None:
             return replace(made, absent=absent)
         fill, source = fill_of(made.source), lineage.find_uncopied(made.source)

@@ -70,6 +70,13 @@ class Timeline:
         return replace(self, members=self.members[marked[self.members]])
 
     @cached_property
+    def first_periods(self) -> Indexes:
+        """Gives the period of each series' first row, or MOST_PERIODS if it has none."""
+        first = np.full(self.series.max(initial=0) + 1, MOST_PERIODS)
+        np.minimum.at(first, self.series[self.members], self.periods[self.members])
+        return first
+
+    @cached_property
     def last_periods(self) -> Indexes:
         """Gives the period of each series' last row, or -1 if it has none."""
         last = np.full(self.series.max(initial=0) + 1, -1)
@@ -109,6 +116,11 @@ class Lookback:
         too, it takes the value between the two.
         """
         wanted = periods - made.steps
+        if made.padded:
+            firsts = self.known(column)[1].first_periods[series]
+            wanted = np.where(
+                firsts <= np.minimum(seen, periods - 1), np.maximum(wanted, firsts), -1
+            )
         rows = self.timeline.rows_at(series, wanted)
         if made.absent is not None:
             absent = np.where(wanted < 0, np.nan, made.absent)

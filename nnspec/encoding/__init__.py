@@ -10,6 +10,7 @@ from nnspec.encoding.decoders import (
     Floored,
     Hill,
     Linear,
+    Rescaled,
     Threshold,
     Winner,
 )
@@ -24,10 +25,12 @@ from nnspec.encoding.forms import (
     Gap,
     Lookup,
     OneHot,
+    ScaledPast,
     Selection,
     Window,
 )
 from nnspec.encoding.learning import LearningEncoder, TargetSample
+from nnspec.encoding.own_scale import Past
 from nnspec.encoding.surprises import Surprises
 from nnspec.encoding.targets import Output
 
@@ -54,7 +57,10 @@ __all__ = [
     "Lookup",
     "OneHot",
     "Output",
+    "Past",
+    "Rescaled",
     "Sample",
+    "ScaledPast",
     "Selection",
     "Surprises",
     "TargetEncoder",

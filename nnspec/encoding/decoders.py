@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.encoding.own_scale import Past
 from nnspec.graph import Operation
 from nnspec.graph.builder import dense, elementwise, indicate, part, reduce, row
 
@@ -111,6 +112,25 @@ class Bounded(Linear):
     def confine(self, name: str, value: Operation) -> Operation:
         """Moves a value that lies beyond a bound to that bound."""
         return elementwise(name, np.clip, value, self.low, self.high, double=True)
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """A decoder of a number on its series' own scale, as unit × scale.
+
+    `Output` converts between that and the user's units, by the measures of the series' `past`.
+    """
+
+    past: Past
+    scale: float = 1.0
+    floored: bool = False  # the target was never negative
+    units = 1
+
+    def encode(self, actual: Operation) -> Operation:
+        return Linear(self.scale).encode(actual)
+
+    def decode(self, name: str, units: Operation) -> Decoded:
+        return Linear(self.scale).decode(f"{name}_own_scale", units)
 
 
 @dataclass(frozen=True)
@@ -293,4 +313,15 @@ def _strength_range(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 
-Decoder = Winner | Threshold | Linear | Floored | Bounded | Exponential | Bands | Codebook | Hill
+Decoder = (
+    Winner
+    | Threshold
+    | Linear
+    | Floored
+    | Bounded
+    | Rescaled
+    | Exponential
+    | Bands
+    | Codebook
+    | Hill
+)

@@ -17,11 +17,13 @@ from nnspec.encoding.forms import (
     Indicators,
     LearntLookup,
     Piece,
+    ScaledPast,
     Selection,
     Window,
     columns_of,
     split_form,
 )
+from nnspec.encoding.own_scale import measures_input
 from nnspec.encoding.raw import RawColumns, build_input_units, clip_units
 from nnspec.encoding.targets import Output, actual_values
 from nnspec.graph.builder import elementwise, join, part
@@ -75,6 +77,13 @@ class Encoding:
         return tuple(form.column for form in self.forms if isinstance(form, Selection))
 
     @cached_property
+    def own_scale_columns(self) -> frozenset[str]:
+        """Gives the columns that are put on their series' own scale, and so may have any size."""
+        return frozenset(
+            x for form in self.forms if isinstance(form, ScaledPast) for x in form.columns
+        )
+
+    @cached_property
     def learnt(self) -> tuple[LearntLookup, ...]:
         return tuple(form for form in self.forms if isinstance(form, LearntLookup))
 
@@ -122,7 +131,7 @@ class Encoding:
                 indexes.append(elementwise("index", np.add, actual, first))
                 codes.append(target.units)
             else:
-                numbers.append(decoder.encode(actual))
+                numbers.append(target.encode(actual))
         return Units(clip_units(join("numbers", numbers)), join("indexes", indexes), tuple(codes))
 
     def inputs(self, table: Table, dtype: DTypeLike = np.float64) -> Encoded:
@@ -143,8 +152,19 @@ class Encoding:
 
     def examples(self, table: Table, dtype: DTypeLike = np.float64) -> Examples:
         actual = self.actual_values(table)
-        targets = self.target_units.encode({"actual": actual.T}, dtype)
-        return Examples(self.inputs(table, dtype), targets, actual, self.starts(table))
+        measures = self.measure_series(table)
+        given = {name: values.T for name, values in {"actual": actual, **measures}.items()}
+        targets, inputs = self.target_units.encode(given, dtype), self.inputs(table, dtype)
+        return Examples(inputs, targets, actual, self.starts(table), measures=measures)
+
+    def measure_series(self, table: Table) -> dict[str, Floats]:
+        """Returns the `measures` of a table's examples, for each target on its own scale."""
+        built = {measures_input(x.start).name: x.build_measures(self.raw) for x in self.targets}
+        return {
+            name: Units.of(measures).encode(self.raw.read(table, None), np.float64).numbers
+            for name, measures in built.items()
+            if measures
+        }
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         """Encodes actual values as examples × output units, written out in full."""

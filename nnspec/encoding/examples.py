@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -161,6 +161,8 @@ class Examples:
     starts: Indexes | None = None  # with `window`: where each row's examples begin, then the end
     sample_weights: Floats | None = None  # with `balance`: each example's weight in the loss
     warping: Warping | None = None  # with `augment`: a move that the inputs have yet to make
+    # By their graph inputs' names, the measures of each example's series, for `own_scale`.
+    measures: Mapping[str, Floats] = field(default_factory=dict)
 
     def __getitem__(self, examples: Indexes) -> Examples:
         """Copies some examples, which then belong to no rows."""
@@ -173,6 +175,7 @@ class Examples:
             None if weights is None else weights[examples],
             warping
             and replace(warping, arrays={k: x[examples] for k, x in warping.arrays.items()}),
+            {name: values[examples] for name, values in self.measures.items()},
         )
 
     def __len__(self) -> int:
@@ -198,6 +201,7 @@ class Examples:
         arrays = self.encoded_inputs.arrays("inputs") | self.encoded_targets.arrays("targets")
         if self.sample_weights is not None:
             arrays["sample_weights"] = self.sample_weights[:, None]
+        arrays |= self.measures
         return {**arrays, "actual": self.actual, **(self.warping.arrays if self.warping else {})}
 
     @property

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
+from nnspec.encoding.own_scale import Past
 from nnspec.formula import Formula
 from nnspec.graph import Operation
 from nnspec.graph.builder import dense, elementwise, indicate, inlined, row
@@ -131,6 +132,33 @@ class Affine:
 
 
 @dataclass(frozen=True)
+class ScaledPast:
+    """A form that encodes a series' latest values on its own scale, and then its roughness."""
+
+    past: Past
+    centres: tuple[float, ...]  # one for each unit
+    weights: tuple[float, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.past.columns
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """Gives the columns that have a unit each."""
+        return self.columns[: self.size - len(self.past.distances)]
+
+    @property
+    def names(self) -> list[str]:
+        stem = f"{self.columns[0]}..{self.columns[-1]}"
+        return [*self.shown, *(f"{stem}:roughness{x}" for x in self.past.distances)]
+
+    @property
+    def size(self) -> int:
+        return len(self.centres)
+
+
+@dataclass(frozen=True)
 class Gap:
     """An input unit that is 1 where a column's number is missing, and else 0."""
 
@@ -243,12 +271,12 @@ class Window:
         return np.asarray(symbols[first + np.arange(self.width)[:, None]])
 
 
-Form = Affine | Gap | OneHot | Selection | Lookup | LearntLookup | Window
-Piece = Affine | Gap | Indicators | Lookup
+Form = Affine | ScaledPast | Gap | OneHot | Selection | Lookup | LearntLookup | Window
+Piece = Affine | ScaledPast | Gap | Indicators | Lookup
 
 
 def columns_of(form: Form) -> tuple[str, ...]:
-    return form.columns if isinstance(form, Affine) else (form.column,)
+    return form.columns if isinstance(form, Affine | ScaledPast) else (form.column,)
 
 
 def split_form(form: Form) -> Sequence[Piece]:
@@ -279,6 +307,11 @@ def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
     match first := pieces[0]:
         case Gap():
             return raw.gaps([piece.column for piece in pieces])
+        case ScaledPast(past, centres, weights):
+            units = past.build_units(raw.numbers(past.columns), len(first.shown))
+            return elementwise(
+                "scaled", lambda x, mean, by: (x - mean) * by, units, centres, weights
+            )
         case Lookup(name):
             return row(f"{name}_units", first.table, raw.codes([name]))
         case Indicators():

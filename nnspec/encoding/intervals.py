@@ -46,18 +46,24 @@ class Interval:
         ends = _floor_low_end_at_zero(low, value) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
-    def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
-        """Builds the operations that give the interval's low and high ends."""
+    def bounds(
+        self, name: str, value: Operation, inputs: Units, size: Operation | None = None
+    ) -> tuple[Operation, Operation]:
+        """Builds the interval's low and high ends. It reaches in units of any series' `size`."""
         logarithm: Operation | float = 0.0
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
             read = gather_input_units(value, inputs, units.astype(np.intp))
             terms = elementwise(f"{name}_ramps", _ramp_term, read, *settings, double=True)
             logarithm = reduce(f"{name}_log_width", "sum", terms)
-        low = elementwise(f"{name}_low", _interval_end, value, -self.below, logarithm)
+        below, above = (
+            elementwise(f"{name}_reach", np.multiply, size, reach) if size else reach
+            for reach in (-self.below, self.above)
+        )
+        low = elementwise(f"{name}_low", _interval_end, value, below, logarithm)
         if self.floored:
             low = elementwise(f"{name}_floored_low", _floor_low_end_at_zero, low, value)
-        return low, elementwise(f"{name}_high", _interval_end, value, self.above, logarithm)
+        return low, elementwise(f"{name}_high", _interval_end, value, above, logarithm)
 
 
 def ramp_from_zero_to_one(x: Any, start: Any, end: Any) -> Any:

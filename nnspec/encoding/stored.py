@@ -15,9 +15,11 @@ from nnspec.encoding.forms import (
     LearntLookup,
     Lookup,
     OneHot,
+    ScaledPast,
     Window,
 )
 from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
+from nnspec.encoding.own_scale import Past
 from nnspec.encoding.targets import Output, place_targets
 from nnspec.formula import Formula
 from nnspec.plan import Call, Decision
@@ -37,6 +39,7 @@ _CODEC = Codec(
         Call: "call",
         Decision: "decision",
         Interval: "interval",
+        Past: "past",
         Ramp: "ramp",
         Style: "style",
         **{record: record.__name__.lower() for record in get_args(Form | decoders.Decoder)},
@@ -69,6 +72,9 @@ def _run_consistency_checks(encoding: Encoding) -> Iterator[bool]:
         yield not isinstance(form, OneHot | Lookup) or form.categories == categories[form.column]
     yield from map(_has_valid_decoder, encoding.targets)
     for target in encoding.targets:
+        yield not isinstance(target.decoder, decoders.Rescaled) or _is_valid_past(
+            target.decoder.past, kinds
+        )
         yield target.rarer in (0, 1) and (len(target.classes) == 2 or not target.is_sought)
         yield target.decision is None or _is_valid_decision_rule(target, target.decision)
         yield target.interval is None or _is_valid_interval(target, target.interval, encoding)
@@ -84,6 +90,9 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             is_matrix = {len(row) for row in weights} == {len(columns)} == {len(centres)}
             is_curve = curve is None or (curve.variables == {"x"} and "value" in curve.outputs)
             return reads_numbers and is_matrix and len(weights) == len(offsets) and is_curve
+        case ScaledPast(past, centres, weights):
+            has_units = 0 < len(centres) - len(past.distances) <= len(past.columns)
+            return _is_valid_past(past, kinds) and has_units and len(weights) == len(centres)
         case Gap(column):
             return kinds.get(column) == "number"
         case OneHot(column):
@@ -98,6 +107,11 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             return kinds.get(column) == "category" and is_table and bool(neutral)
         case Window(column, width, alphabet):
             return column in kinds and width > 0 and width % 2 == 1 and PADDING in alphabet
+
+
+def _is_valid_past(past: Past, kinds: dict[str, Any]) -> bool:
+    reads_numbers = {kinds.get(name) for name in past.columns} == {"number"}
+    return reads_numbers and 0 < past.season <= len(past.columns)
 
 
 def _is_valid_decision_rule(target: Output, rule: Decision) -> bool:
@@ -127,7 +141,7 @@ def _has_valid_decoder(target: Output) -> bool:
             return not classes and 0 <= least <= LARGEST_NUMBER
         case decoders.Bounded(low=low, high=high):
             return not classes and low < high
-        case decoders.Linear() | decoders.Exponential():
+        case decoders.Linear() | decoders.Rescaled() | decoders.Exponential():
             return not classes
         case decoders.Bands(levels):
             return len(levels) == classes > 0

@@ -60,7 +60,8 @@ class Surprises:
                     self.report(_warn_below_lower_bound(column, known, int(is_low.argmax())))
                     values = values[~is_low]
                 low, high = known.usual_range
-                self._count_out_of_range(known, values[(values < low) | (values > high)])
+                if known.name not in self.encoding.own_scale_columns:
+                    self._count_out_of_range(known, values[(values < low) | (values > high)])
                 self._count_gaps(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = known.indexes(column)

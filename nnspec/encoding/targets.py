@@ -9,9 +9,11 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
-from nnspec.encoding.decoders import Bands, Bounded, Decoder
+from nnspec.encoding.decoders import Bands, Bounded, Decoded, Decoder, Rescaled
 from nnspec.encoding.examples import Units
+from nnspec.encoding.forms import RawValues
 from nnspec.encoding.intervals import Interval
+from nnspec.encoding.own_scale import from_own_scale, measures_input, split_measures, to_own_scale
 from nnspec.graph import Operation
 from nnspec.plan import Decision
 from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
@@ -50,10 +52,36 @@ class Output:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
-    def build_interval(self, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
+    def build_measures(self, raw: RawValues | None = None) -> Operation | None:
+        """Builds the measures of the series' past, if the target is on its series' own scale.
+
+        They are worked out from the `raw` columns, or else read from where `Examples` has them.
+        """
+        if not isinstance(self.decoder, Rescaled):
+            return None
+        past = self.decoder.past
+        return past.build_measures(raw.numbers(past.columns)) if raw else measures_input(self.start)
+
+    def encode(self, actual: Operation, measures: Operation | None = None) -> Operation:
+        """Builds the output units that stand for an actual value."""
+        measures = measures or self.build_measures()
+        return self.decoder.encode(to_own_scale(actual, measures) if measures else actual)
+
+    def decode(self, units: Operation, measures: Operation | None = None) -> Decoded:
+        """Builds the answer that some output units stand for, in the user's own units."""
+        decoded = self.decoder.decode(self.name, units)
+        if not isinstance(self.decoder, Rescaled):
+            return decoded
+        given = decoded.value, measures or measures_input(self.start), self.decoder.floored
+        return Decoded(from_own_scale(f"{self.name}_value", *given))
+
+    def build_interval(
+        self, value: Operation, inputs: Units, measures: Operation | None
+    ) -> tuple[Operation, Operation]:
         """Builds the low and the high end of the interval round the answer `value`."""
         assert self.interval
-        low, high = self.interval.bounds(self.name, value, inputs)
+        size = split_measures(measures)[1] if measures else None
+        low, high = self.interval.bounds(self.name, value, inputs, size)
         if isinstance(self.decoder, Bounded):
             low = self.decoder.confine(f"{self.name}_bounded_low", low)
             high = self.decoder.confine(f"{self.name}_bounded_high", high)

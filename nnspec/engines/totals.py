@@ -117,7 +117,7 @@ def build_example_terms(
     def of_target(number: int) -> dict[str, Operation]:
         target = task.criteria[number].target
         units, wanted = part_of(output, target.units), part_of(actual, range(number, number + 1))
-        named = scores.terms(target, units, target.decoder.decode(target.name, units), wanted)
+        named = scores.terms(target, units, target.decode(units), wanted)
         return {
             k: apply_sample_weight(v, examples) if task.weight_column else v
             for k, v in named.items()

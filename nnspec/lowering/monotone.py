@@ -13,7 +13,16 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.encoding import Affine, Encoding, Exponential, Linear, Output, Threshold, Winner
+from nnspec.encoding import (
+    Affine,
+    Encoding,
+    Exponential,
+    Linear,
+    Output,
+    Rescaled,
+    Threshold,
+    Winner,
+)
 from nnspec.encoding.forms import Gap, columns_of
 from nnspec.formula import Formula
 from nnspec.formula.monotony import never_falls
@@ -107,7 +116,7 @@ class SignFinder:
 
     def _direct_target(self, target: Output) -> Floats:
         match target.decoder:
-            case Linear(scale) | Exponential(scale):
+            case Linear(scale) | Exponential(scale) | Rescaled(scale=scale):
                 return np.array([-1.0 if scale < 0 else 1.0])
             case Threshold():
                 return np.ones(1)

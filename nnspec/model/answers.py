@@ -11,6 +11,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Decoded, Encoding, Output, Units
+from nnspec.encoding.forms import RawValues
 from nnspec.engines.runner import AdaptiveRunner, Forward, Runner
 from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, join, part, reduce, widened
@@ -58,6 +59,17 @@ class ModelGraph:
     targets: Sequence[Output]
     inputs: Units | Operation  # an operation stands for the output layer's net inputs
     committee: Committee = ALONE
+    raw: RawValues | None = None  # the columns behind the inputs, unless `Examples` supply those
+
+    @staticmethod
+    def of(network: Network, encoding: Encoding, committee: Committee) -> ModelGraph:
+        """Returns the graph that reads this encoding's raw columns."""
+        return ModelGraph(network, encoding.targets, encoding.units, committee, encoding.raw)
+
+    @cached_property
+    def measures(self) -> list[Operation | None]:
+        """For each target that is on its series' own scale, the measures of that series."""
+        return [target.build_measures(self.raw) for target in self.targets]
 
     @cached_property
     def layers(self) -> Mapping[str, LayerValues]:
@@ -81,9 +93,11 @@ class ModelGraph:
     def decoded(self) -> list[Decoded]:
         """Each target's answer, with its strengths or its interval."""
         answers = []
-        for target, (_, decoded) in zip(self.targets, self._units_and_decoded_answers, strict=True):
+        parts = zip(self.targets, self._units_and_decoded_answers, self.measures, strict=True)
+        for target, (_, decoded), measures in parts:
             if target.interval and isinstance(self.inputs, Units):
-                decoded = decoded._replace(bounds=target.build_interval(decoded.value, self.inputs))
+                bounds = target.build_interval(decoded.value, self.inputs, measures)
+                decoded = decoded._replace(bounds=bounds)
             answers.append(apply_threshold(target, decoded))
         return answers
 
@@ -92,7 +106,8 @@ class ModelGraph:
         layer, transfer = self.network.output, self.network.transfer
         nets = (part(self.net, units) for _, units in layer.spans())
         outputs = (transfer(layer, number, net) for number, net in enumerate(nets))
-        return [self.committee.decide(*pair) for pair in zip(self.targets, outputs, strict=True)]
+        parts = zip(self.targets, outputs, self.measures, strict=True)
+        return [self.committee.decide(*part) for part in parts]
 
 
 def apply_threshold(target: Output, decoded: Decoded) -> Decoded:

@@ -12,7 +12,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Lineage
 from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.synthetic import column_weights
-from nnspec.encoding import Decoded, Encoding, Linear, Output, Winner
+from nnspec.encoding import Decoded, Encoding, Linear, Output, Rescaled, ScaledPast, Winner
 from nnspec.encoding.examples import find_example_indexes
 from nnspec.encoding.forms import Affine, Form, Gap, OneHot, Window
 from nnspec.formula import Formula
@@ -58,6 +58,10 @@ class Baselines:
             count, link = len(target.classes), self.links.get(target.name, _IDENTITY)
             heads.append(Head(count, "softmax", None) if count else Head(1, "link", link))
             plain.append(replace(target, decoder=Winner(count) if count else Linear()))
+        fitted = [
+            x if isinstance(x.decoder, Rescaled) else y
+            for x, y in zip(encoding.targets, plain, strict=True)
+        ]
         usual = [self.trivial[columns] for columns in slice_columns_by_target(plain)]
         constants = [
             apply_threshold(x, x.decoder.decode(x.name, constant("trivial", values, double=True)))
@@ -68,7 +72,7 @@ class Baselines:
             size = encoding.input_size
             network = Network(size, (Layer("output", (range(size),), tuple(heads)),))
             committee = Committee.of([np.append(self.linear[:-1].T, self.linear[-1])])
-            graph = ModelGraph(network, plain, encoding.units, committee)
+            graph = ModelGraph(network, fitted, encoding.units, committee, encoding.raw)
             predictors["linear"] = Predictor.of(encoding, graph)
         for name in NAIVE:  # a row with no naive answer gets the trivial one
             earlier, decoded = Input(name, len(plain), double=True), []
@@ -112,7 +116,10 @@ def has_target_as_input(encoding: Encoding) -> bool:
 def make_encoding_linear(encoding: Encoding, made: Sequence[MadeColumn]) -> Encoding:
     """Returns the encoding with no curves, bins or learnt crosses, for a linear model."""
     forms, recodings = list[Form](), find_recodings(encoding, Lineage(made))
-    for column in (x for x in encoding.fields if x.name not in recodings):
+    pasts = [form for form in encoding.forms if isinstance(form, ScaledPast)]
+    forms += {x.past: x for x in sorted(pasts, key=lambda form: form.size)}.values()
+    skipped = {*recodings, *encoding.own_scale_columns}
+    for column in (x for x in encoding.fields if x.name not in skipped):
         if column.kind == "number":
             width = column.high - column.low
             varies = width > 1e-15 * abs(column.high)

@@ -234,7 +234,7 @@ class Model(ModelParts):
     def history_notes(self) -> list[Diagnostic]:
         """Returns a note that the first rows get no prediction, if the model looks back."""
         data = self.prediction_data
-        if not (rows := self.source.lineage.max_lag and Lineage(data.derived).max_lag):
+        if not (rows := self.source.lineage.max_lag and Lineage(data.derived).history):
             return []
         first = counted(rows, "row") + (" of each series" if data.time and data.time.series else "")
         message = f"no prediction for the first {first}, for want of earlier rows"

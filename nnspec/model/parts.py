@@ -41,7 +41,7 @@ class ModelParts:
     @cached_property
     def graph(self) -> ModelGraph:
         """The operations from the raw columns to the committee's answers."""
-        return ModelGraph(self.network, self.encoding.targets, self.encoding.units, self.committee)
+        return ModelGraph.of(self.network, self.encoding, self.committee)
 
     @cached_property
     def predictor(self) -> Predictor:

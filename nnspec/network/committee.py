@@ -54,14 +54,16 @@ class Committee:
         )
         return elementwise("logs", np.subtract, total, np.log(self.votes.sum()))
 
-    def decide(self, target: Output, units: Operation) -> tuple[Operation, Decoded]:
+    def decide(
+        self, target: Output, units: Operation, measures: Operation | None = None
+    ) -> tuple[Operation, Decoded]:
         """Returns the members' mean output units for a target, and their answer.
 
         In a vote, ties go to the first class, and an ambiguous member abstains.
         """
         name, mean = target.name, self.mean(target.name, units)
         if not self.voting or target.kind == "number":
-            return mean, target.decoder.decode(name, mean)
+            return mean, target.decode(mean, measures)
         choice = target.decoder.decode(name, units).value
         shares = self.mean(name, indicate(f"{name}_vote", choice, range(len(target.classes))))
         winner = reduce(f"{name}_winner", "argmax", shares)

@@ -44,6 +44,12 @@ class Derived:
     absent: float | None = (
         None  # in a period with no row, if its formula has a value for empty cells
     )
+    padded: bool = False  # before its series' first known value, a `lag` reads that value
+
+    def spell(self, source: str) -> str:
+        """Writes the call that makes a `lag` or a `change`, given how its source is written."""
+        steps = f", {self.steps}" if self.operation == "lag" else ""
+        return f"{self.operation}({source}{steps}{', padded' * self.padded})"
 
     @property
     def sources(self) -> tuple[str, ...]:

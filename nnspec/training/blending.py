@@ -176,11 +176,12 @@ def _make_loss_function(evaluator: Evaluator, number: int, examples: Indexes) ->
     net = Input("net", len(criterion.target.units), double=True)
     actual = part(Input("actual", len(task.criteria), double=True), range(number, number + 1))
     argument = criterion.argument(task.network, number, net)
-    operands = {"x": argument, "target": criterion.target.decoder.encode(actual)}
+    operands = {"x": argument, "target": criterion.target.encode(actual)}
     runner = Runner({"errors": apply("error", criterion.scored, operands, "error")})
-    values = evaluator.examples.actual[examples].T
+    arrays = {"actual": evaluator.examples.actual, **evaluator.examples.measures}
+    given = {name: values[examples].T for name, values in arrays.items()}
     weights = 1.0 if sample_weights is None else sample_weights[examples]
-    return lambda nets: runner({"net": nets, "actual": values})["errors"].sum(axis=0) * weights
+    return lambda nets: runner({"net": nets, **given})["errors"].sum(axis=0) * weights
 
 
 def choose_blend_shares(

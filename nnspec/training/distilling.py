@@ -127,7 +127,7 @@ class Distiller:
         nets = np.hstack([nets for _, nets in held_out])
         [validation] = evaluator.score_net_inputs([(rows, nets)])
         if any(shares := [target.interval for target in student.plan.targets]):
-            answers = _decode_net_inputs(evaluator, nets)
+            answers = _decode_net_inputs(evaluator, rows, nets)
             evaluator = with_intervals_of_stand_ins(evaluator, network, rows, answers, shares)
         committee, parts = (
             Committee.of([network.weights]),
@@ -142,8 +142,10 @@ class Distiller:
         return Distilled(student, ensemble, self.teacher.evaluator.score_out_of_fold(members))
 
 
-def _decode_net_inputs(evaluator: Evaluator, nets: Floats) -> Floats:
+def _decode_net_inputs(evaluator: Evaluator, rows: Indexes, nets: Floats) -> Floats:
     """Returns the answers, as targets × rows, that these output net inputs give."""
     net = Input("net", len(nets), double=True)
     decoded = ModelGraph(evaluator.network, evaluator.encoding.targets, net).decoded
-    return Runner({"values": join("values", [x.value for x in decoded])})({"net": nets})["values"]
+    given = {name: values[rows].T for name, values in evaluator.examples.measures.items()}
+    runner = Runner({"values": join("values", [x.value for x in decoded])})
+    return runner({"net": nets, **given})["values"]

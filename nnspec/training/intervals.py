@@ -8,6 +8,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.encoding.intervals import PREDICTION, gather_input_units
+from nnspec.encoding.own_scale import measures_input
 from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
@@ -66,12 +67,16 @@ def _fit_intervals(
         if share is None:
             return target
         check_halt()
-        usable = np.isfinite(unseen[number]) & np.isfinite(seen[number])
+        measures = evaluator.examples.measures.get(measures_input(target.start).name)
+        sizes = np.ones(len(rows)) if measures is None else measures[rows, 1]
+        usable = np.isfinite(unseen[number]) & np.isfinite(seen[number]) & (sizes > 0)
         actual, predicted = evaluator.examples.actual, unseen[number, usable]
         observed, row_weights = actual[rows[usable], number], weights[rows[usable]]
         features = np.append(PREDICTION, units), np.vstack([predicted, inputs[:, usable]])
-        committee_errors = observed - seen[number, usable]
-        errors = HeldOutErrors(observed - predicted, *features, row_weights, committee_errors)
+        if measures is not None:  # the width must not depend on the user's units
+            features = units, inputs[:, usable]
+        own, joint = (observed - [predicted, seen[number, usable]]) / sizes[usable]
+        errors = HeldOutErrors(own, *features, row_weights, joint)
         is_floored = bool(actual[np.union1d(evaluator.train_rows, rows), number].min() >= 0)
         return replace(target, interval=fit_interval(share, errors, is_floored))
 

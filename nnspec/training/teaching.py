@@ -40,7 +40,7 @@ class Teacher:
 
     def answer(self, table: Table) -> tuple[Floats, Floats]:
         """Returns the output units and each target's answer, with a row for each of the table's."""
-        graph = ModelGraph(self.network, self.encoding.targets, self.encoding.units, self.committee)
+        graph = ModelGraph.of(self.network, self.encoding, self.committee)
         values = join("values", [answer.value for answer in graph.decoded])
         runner = Runner(
             {"units": join("units", graph.units), "values": values},
@@ -114,7 +114,8 @@ class Lesson:
         dtype, every = setup.task.dtype, np.arange(len(table))
         targets = Encoded.of(np.ascontiguousarray(units, dtype))
         weights = None if setup.examples.sample_weights is None else np.ones(len(table), dtype)
-        examples = Examples(encoding.inputs(table, dtype), targets, values, None, weights)
+        inputs, measures = encoding.inputs(table, dtype), encoding.measure_series(table)
+        examples = Examples(inputs, targets, values, None, weights, measures=measures)
         lesson = replace(
             setup, examples=examples, compiled_task=setup.compile_for(examples), is_local=True
         )

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from nnspec.compiler.common.functions import FUNCTIONS, OTHER_FUNCTIONS
-from nnspec.compiler.common.values import MAX_LAGS, error_with_fix, group_of, whole, wrong
+from nnspec.compiler.common.values import MAX_LAGS, error_with_fix, group_of, is_word, whole, wrong
 from nnspec.dataset import Lineage, keep_needed_columns
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.advice import unknown
@@ -21,6 +21,7 @@ from nnspec.wording import as_column, brief, escaped, listing
 
 MAX_MENTIONS = 1_000_000  # of columns, by all the runs and groups of a spec
 DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
+PADDED = "padded"  # the word that may end the arguments of `lag` and `lags`
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Columns:
         """Counts the rows of the spec's `data` that have their targets."""
         columns = [self[name] for target in self.targets or () for name in target.columns]
         lacking = np.any([column.missing for column in columns], axis=0)
-        return max(1, int(np.sum(~lacking)) - self.lineage.max_lag)
+        return max(1, int(np.sum(~lacking)) - self.lineage.history)
 
     def data_for_columns(self, names: Iterable[str]) -> Data:
         """Returns the plan's `Data` with only the made columns for `names`, `time` and `where`."""
@@ -182,11 +183,13 @@ class Columns:
             return [self.add(call, Derived(f"change({name})", "change", name)) for name in sources]
         steps = whole(cast(Value, call.arguments[1]), "the number of rows", most=MAX_LAGS)
         self._check_mention_limit(call, [*sources] * (steps if operation == "lags" else 1))
-        return [
-            self.add(call, Derived(f"lag({name}, {step})", "lag", name, step))
-            for name in sources
-            for step in range(1 if operation == "lags" else steps, steps + 1)
-        ]
+        for name, kind in sources.items() if (padded := _is_padded(call)) else ():
+            if kind != "number" or self.lineage.of([name]).max_lag:
+                message = f"`{PADDED}` takes numbers of the row itself, and `{name}` is none"
+                raise error("wrong-kind", message, call.span, f"remove `{PADDED}`")
+        distances = range(1 if operation == "lags" else steps, steps + 1)
+        lags = (Derived("", "lag", x, step, padded=padded) for x in sources for step in distances)
+        return [self.add(call, replace(lag, name=lag.spell(lag.source))) for lag in lags]
 
     def refuse_crosses(self, names: Iterable[str], place: Syntax, advice: str) -> None:
         """Raises an error if one of the columns is a cross, which only another cross can read."""
@@ -208,11 +211,16 @@ class Columns:
         return made.name
 
 
+def _is_padded(call: Invocation) -> bool:
+    return len(call.arguments) > 2 and is_word(cast(Value, call.arguments[2]), PADDED)
+
+
 def read_source_argument(call: Invocation) -> Value:
     """Checks a call of `change`, `lag` or `lags`, and returns its column argument."""
     operation = call.name.key
     arguments = [item for item in call.arguments if not isinstance(item, Named)]
-    if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):
+    count = 1 if operation == "change" else 2 + _is_padded(call)
+    if not len(arguments) == len(call.arguments) == count:
         wanted = "a column" if operation == "change" else "a column and a number of rows"
         advice = f"for example, `{DERIVATIONS[operation]}`"
         raise error("wrong-argument", f"`{operation}` takes {wanted}", call.span, advice)

@@ -19,6 +19,8 @@ NOWHERE = Span("")  # the place of a line that no file holds
 LAYER = "network.layer"  # the name of each `hidden`, `layer` and `output` line
 ENCODING = "encode.line"  # the name of each line of `encode`
 OWN_IGNORE = "candidate.ignore"  # the name of a candidate's `ignore`, which adds to the spec's
+# The names of the recipe's `inputs` and `ignore`, which add to the spec's.
+ADDED_INPUTS, ADDED_IGNORE = "inputs.added", "ignore.added"
 GROUP_WORDS = {"number": "numbers", "category": "categories"}
 
 

@@ -278,8 +278,7 @@ class ExpressionCompiler:
         is_plain = made is None or (isinstance(made, Derived) and made.operation == "copy")
         text = as_column(escaped(name)) if is_plain else name
         if isinstance(made, Derived) and not is_plain:
-            steps = f", {made.steps}" if made.operation == "lag" else ""
-            text = f"{made.operation}({self._read_column(made.source).text}{steps})"
+            text = made.spell(self._read_column(made.source).text)
         value, gap = self._make_value_and_mask(Operand(name))
         holds = self._find_value_type(name)
         offset = self._find_utc_offset(name) if holds == "date" else None
@@ -450,7 +449,7 @@ class ExpressionCompiler:
         made = self.columns.derived.get(terms[-1].column or "")
         is_lags = isinstance(argument, Invocation) and argument.name.key == "lags"
         if is_lags and isinstance(made, Derived) and made.steps == len(terms):
-            return f"lags({self._read_column(made.source).text}, {made.steps})"
+            return made.spell(self._read_column(made.source).text).replace("lag", "lags", 1)
         return ", ".join(term.text for term in terms)
 
     def _build_missing_test(self, term: Term) -> Term:

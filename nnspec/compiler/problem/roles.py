@@ -7,7 +7,7 @@ from typing import Self
 
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns, StatedTarget
-from nnspec.compiler.common.settings import OWN_IGNORE
+from nnspec.compiler.common.settings import ADDED_IGNORE, ADDED_INPUTS, OWN_IGNORE
 from nnspec.compiler.common.values import group_of
 from nnspec.compiler.context import Context, need
 from nnspec.dataset import Lineage, time_columns
@@ -103,6 +103,8 @@ def read_roles(context: Context) -> ColumnRoles:
         return ColumnRoles(targets, inputs, set() if new else set(inputs), ignored)
     discovered = (x.line.values[0] for x in context.settings.all("let") if x.origin == "recipe")
     offered |= {columns.require_column(name): name for name in discovered}
+    offered |= dict(_select_columns(context, context.settings.line(ADDED_INPUTS)))
+    left_out |= dict(_select_columns(context, context.settings.line(ADDED_IGNORE))).keys()
     left_out |= _find_auxiliary_columns(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:

@@ -2,5 +2,5 @@
 
 It supplies settings, and the spec's own are laid over them. `facts` reads the table,
 `designs` has the networks for tables and `pictures` the convolutional ones, `portfolio` chooses and
-sizes them, and `expansion` joins them to the spec.
+sizes them, and `expansion` joins them to the spec. `series` has the recipe for forecasts.
 """

@@ -3,18 +3,21 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from nnspec.compiler.common.settings import LAYER, Setting, Settings
+from nnspec.compiler.common.settings import ADDED_IGNORE, ADDED_INPUTS, LAYER, Setting, Settings
 from nnspec.compiler.common.values import is_word
 from nnspec.compiler.context import Context, SkipCheck, need
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.recipe.facts import RecipeFacts, gather_recipe_facts
 from nnspec.compiler.recipe.portfolio import Recipe, make_fine_tuning_recipe, make_recipe
+from nnspec.compiler.recipe.series import SeriesInputs, make_series_recipe
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.settings.reading import read_setting, read_settings, resolve_settings
-from nnspec.compiler.settings.supplied import statement
+from nnspec.compiler.settings.supplied import Statements, statement
 from nnspec.diagnostics import SpecError
 from nnspec.language.tree import Compare, Connective, Number, Statement, Test, Value
 from nnspec.registry import Registry
+
+_COLUMN_SETTINGS = {"let": "let", "inputs": ADDED_INPUTS, "ignore": ADDED_IGNORE}
 
 
 def wants_recipe(settings: Settings) -> bool:
@@ -22,7 +25,9 @@ def wants_recipe(settings: Settings) -> bool:
     return not any(name in settings for name in (LAYER, "train.optimiser", "candidate"))
 
 
-def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> Recipe:
+def find_recipe(
+    context: Context, roles: ColumnRoles | None, searches: bool, series: SeriesInputs | None
+) -> Recipe:
     """Returns the recipe for the spec's table. It leaves errors for the planner to report."""
     context.settings = resolve_settings(context, context.settings)
     facts = RecipeFacts(is_single=True)
@@ -31,19 +36,22 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
     if context.earlier:
         return make_fine_tuning_recipe(facts, context.earlier)
     facts = replace(facts, is_single=facts.is_single or searches)
-    return replace(make_recipe(facts), facts=facts)
+    return make_series_recipe(facts, series) if series else replace(make_recipe(facts), facts=facts)
 
 
-def with_discovered_lets(settings: Settings, recipe: Recipe, registry: Registry) -> Settings:
-    """Returns the spec's settings with the recipe's `let` lines after its own."""
-    lets = read_settings(recipe.discovered, registry, "recipe").all("let")
-    return replace(settings, entries=(*settings.entries, *lets))
+def with_recipe_columns(settings: Settings, supplied: Statements, registry: Registry) -> Settings:
+    """Returns the spec's settings, and after them the recipe's `let`, `inputs` and `ignore`."""
+    lines = read_settings(supplied, registry, "recipe").only(*_COLUMN_SETTINGS).entries
+    added = (replace(line, name=_COLUMN_SETTINGS[line.name]) for line in lines)
+    return replace(settings, entries=(*settings.entries, *added))
 
 
 def merge_with_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
     """Returns the recipe's candidates, each with the spec's settings overriding its own."""
     shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
-    shared = shared.over(read_settings(recipe.discovered, registry, "recipe").without("let"))
+    shared = shared.over(
+        read_settings(recipe.discovered, registry, "recipe").without(*_COLUMN_SETTINGS)
+    )
     for name, statements in recipe.candidates.items():
         own = statement("candidate", name, block=statements)
         supplied = read_settings([own], registry, "recipe")["candidate"].block

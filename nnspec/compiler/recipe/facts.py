@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.compiler.common import values
-from nnspec.compiler.common.columns import Columns, StatedTarget
+from nnspec.compiler.common.columns import PADDED, Columns, StatedTarget
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.planning.encode import EncodeBlock, assign_encoders
 from nnspec.compiler.planning.monotone import plan_monotone
@@ -16,7 +16,7 @@ from nnspec.compiler.planning.targets import find_target_kinds
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
 from nnspec.compiler.settings.conditions import join
-from nnspec.compiler.settings.supplied import call, column
+from nnspec.compiler.settings.supplied import bare_word, call, column
 from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
 from nnspec.language.tree import Value
@@ -148,7 +148,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         is_nearly_linear=is_small and all(is_nearly_linear(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(name for name in near_zero if not is_nearly_linear(numbers, columns[name])),
-        free_numbers=tuple(_spell_input(columns, x) for x in free_numbers) if monotone else None,
+        free_numbers=tuple(spell_input(columns, x) for x in free_numbers) if monotone else None,
         picture=picture,
         beside_picture=tuple(x for x in inputs if x not in picture.names) if picture else (),
         has_new_outputs=any(_is_new_to_model(context, x, kinds[x.name]) for x in roles.targets),
@@ -184,13 +184,14 @@ def _allows_discovery(context: Context, split: Split, encode: EncodeBlock) -> bo
     return settings.get("train.discover") != "none" and not is_barred
 
 
-def _spell_input(columns: Columns, name: str) -> Value:
+def spell_input(columns: Columns, name: str) -> Value:
     """Builds the syntax that selects an input: its name, or a call such as `lag(price, 2)`."""
     made = columns.derived.get(name)
     if not isinstance(made, Derived) or made.operation == "copy":
         return column(name)
     steps = [made.steps] if made.operation == "lag" else []
-    return call(made.operation, _spell_input(columns, made.source), *steps)
+    padding = [bare_word(PADDED)] * made.padded
+    return call(made.operation, spell_input(columns, made.source), *steps, *padding)
 
 
 def _is_new_to_model(context: Context, target: StatedTarget, kind: Kind) -> bool:

@@ -119,7 +119,7 @@ class Recipe:
     shared: Statements
     candidates: Mapping[str, Statements]  # by name
     time_shares: Mapping[str, float]  # of the whole run's clock, for one network of each
-    discovered: Statements = ()  # the `let` lines that it adds, and the settings that they need
+    discovered: Statements = ()  # the columns that it adds, and the settings that they need
     facts: RecipeFacts | None = field(default=None, compare=False)  # while more may be discovered
 
     def to_json(self) -> dict[str, Any]:

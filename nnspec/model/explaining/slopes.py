@@ -16,7 +16,7 @@ from nnspec.formula.node import Node, as_number, constant, substitute, walk
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
-from nnspec.graph.builder import indicate, zeros
+from nnspec.graph.builder import elementwise, indicate, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.model.factors import IndependentInputs
 from nnspec.model.parts import ModelParts
@@ -96,7 +96,8 @@ class SlopeColumns:
     def _build_slope_runner(self, target: Output, units: Operation) -> Runner:
         """Builds the runner that gives the derivative of a target's answer by each input number."""
         committee, mean = self.model.committee, op.Input("mean", units.size, double=True)
-        decoded = target.decoder.decode(target.name, mean)
+        measures = target.build_measures(self.model.encoding.raw)
+        decoded = target.decode(mean, measures)
         levels = decoded.strengths or decoded.value
         chosen = indicate("chosen", op.Input("choice", 1), range(levels.size))
         by_mean = _build_gradient(levels, chosen, mean)
@@ -106,7 +107,12 @@ class SlopeColumns:
         numbers = Graph({"units": units}).inputs.get("numbers")
         if numbers is None:  # no layer reads a number
             return Runner({"slopes": zeros(count)})
-        return Runner({"slopes": committee.mean("slopes", _build_gradient(units, seed, numbers))})
+        slopes = committee.mean("slopes", _build_gradient(units, seed, numbers))
+        if measures:  # the earlier values set the answer's scale too
+            direct = _build_gradient(levels, chosen, numbers)
+            direct = op.rewritten([direct], lambda step: pooled if step is mean else step)[direct]
+            slopes = elementwise("slopes", np.add, slopes, direct)
+        return Runner({"slopes": slopes})
 
 
 def _differentiate_made_column(made: Calculated) -> list[Formula]:

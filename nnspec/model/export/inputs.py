@@ -76,6 +76,8 @@ class CellInputs:
             name: self._describe_input_column(name) for name in self.lineage.origins(self.fields)
         }
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
+        # By a column and the rows back: its padded values further back, and which cells are empty.
+        self._padded: dict[tuple[str, int], list[tuple[Operation, Operation]]] = {}
         self.offsets = {
             name: ProgramColumn(f"offset({name})", "offset", (), _GAPS, zone=column.zone, date=name)
             for name, column in self.columns.items()
@@ -191,6 +193,8 @@ class CellInputs:
         if isinstance(made, Calculated):
             return self._build_let_column(made, back, {})
         assert isinstance(made, Derived)  # a cross has only a code
+        if made.padded:
+            return self._build_padded_lag(made, back)
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.fill != "none":
             self._unfilled[self._build_missing_flag(made.source, earlier, no_earlier)] = None
@@ -202,6 +206,18 @@ class CellInputs:
         if isinstance(offsets[0], Operation):
             change = elementwise(name, _correct_days_for_utc_offsets, change, *offsets)
         return change, elementwise(f"{name}_missing", np.maximum, no_later, no_earlier)
+
+    def _build_padded_lag(self, made: Derived, back: int) -> tuple[Operation, Operation]:
+        """Builds a padded lag's value and missing flag. Empty rows stand before a series' start."""
+        lags = self._padded.setdefault((made.source, back), [self._raw(made.source, back + 1)])
+        self._unfilled[lags[0][1]] = None
+        while len(lags) < made.steps:
+            nearer, no_nearer = lags[-1]
+            value, absent = self._raw(made.source, back + len(lags) + 1)
+            stem = f"{brief(made.source, 30)}_padded{len(lags) + 1}"
+            self._unfilled[elementwise(f"{stem}_gap", np.greater, no_nearer, absent)] = None
+            lags.append((elementwise(stem, _replace_where_flagged, value, absent, nearer), absent))
+        return lags[made.steps - 1][0], lags[0][1]
 
     def _find_category_column(self, name: str) -> ProgramColumn | None:
         """Returns the category column that `name` is, or is a lag of, and else None."""

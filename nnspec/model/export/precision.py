@@ -11,7 +11,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.encoding import Affine, Bounded, Field, Output
+from nnspec.encoding import Affine, Bounded, Field, Output, Rescaled
 from nnspec.formula.node import walk
 from nnspec.graph import Graph, Operation, computed
 from nnspec.graph import operations as op
@@ -94,6 +94,7 @@ def columns_needing_double(model: ModelParts) -> list[str]:
     scaled = {field.name: field for field in fields if field.kind == "number"}
     delicate = {name for x in forms if _scaling_needs_double(x, scaled) for name in x.columns}
     delicate |= {name for name, field in scaled.items() if field.style.is_date}
+    delicate |= model.encoding.own_scale_columns  # which may have any size
     delicate |= {name for name, field in scaled.items() if field.categories}  # matched exactly
     return source.lineage.origins(name for name in scaled if name in delicate)
 
@@ -127,6 +128,8 @@ def targets_needing_double(model: ModelParts) -> list[str]:
 
 def _decoder_needs_double(target: Output) -> bool:
     decoder, units = target.decoder, target.decoder.units
+    if isinstance(decoder, Rescaled):
+        return True
     bounds = np.array([decoder.low, decoder.high] if isinstance(decoder, Bounded) else [])
     if (bounds.clip(-LARGEST, LARGEST).astype(np.float32) != bounds).any():
         return True  # the nearest float may lie beyond the bound

@@ -60,7 +60,7 @@ def program_of(
     picture = inputs.describe_picture(pixels, model.network.input_shape)
     levels = make_recovered_level_outputs(model, data)
     units = inputs.batched_units() if batched and not picture else inputs.units(picture)
-    graph = replace(model.graph, targets=targets, inputs=Units.of(units))
+    graph = replace(model.graph, targets=targets, inputs=Units.of(units), raw=inputs)
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
     decoded += [

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.synthetic import column_weights
-from nnspec.encoding import Encoding
+from nnspec.encoding import Encoding, Rescaled
 from nnspec.model.baselines import (
     Baselines,
     actual_values_at,
@@ -53,6 +53,7 @@ def fit_baselines(
         standardises=not is_picture,  # a pixel that is seldom lit would weigh too much
     )
     sampled = actual if sample is rows else actual_values_at(plain, table, sample)
+    sampled = _encode_own_scale_targets(plain, table, sample, sampled)
     numbers = [target.kind == "number" and target.name not in losses for target in plain.targets]
     is_needed, nothing = not has_target_as_input(plain), np.zeros(plain.input_size + 1)
     ridges = iter(regression.fit_ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
@@ -78,6 +79,19 @@ def fit_baselines(
     if are_many and abs(weights).max() < np.finfo(np.float32).max:  # which halves them on disk
         weights = weights.astype(np.float32).astype(np.float64)
     return Baselines(plain, np.concatenate(trivial), weights, links)
+
+
+def _encode_own_scale_targets(
+    encoding: Encoding, table: Table, rows: Indexes, actual: Floats
+) -> Floats:
+    """Returns the rows' `actual` values, but as output units where a target has its own scale."""
+    if not any(isinstance(target.decoder, Rescaled) for target in encoding.targets):
+        return actual
+    units = encoding.examples(table.take(rows)).targets
+    pairs = zip(encoding.targets, actual.T, strict=True)
+    return np.column_stack(
+        [units[:, x.start] if isinstance(x.decoder, Rescaled) else y for x, y in pairs]
+    )
 
 
 def _sample_linear_baseline_rows(

@@ -273,7 +273,7 @@ class RowPredictor:
 
         The first rows of a series get no warning.
         """
-        history, periods = self._of_inputs.max_lag, timeline.periods
+        history, periods = self._of_inputs.history, timeline.periods
         is_next = timeline.rows_at(timeline.series, last[timeline.series] + 1)
         is_early = lacks_past(table, self.data, self._fed_back)
         lacks_history = (ahead > 1) & (last[timeline.series] + 1 < history)

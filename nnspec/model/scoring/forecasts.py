@@ -81,7 +81,7 @@ def mark_rows_at_step(model: ModelParts, series: TimeSeriesTable, step: int) -> 
 
 def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
     """Returns, for each row, the most steps ahead at which it can be forecast, given the lags."""
-    lag, periods = model.source.lineage.max_lag, series.timeline.periods[series.rows]
+    lag, periods = model.source.lineage.history, series.timeline.periods[series.rows]
     return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
 
 
@@ -131,7 +131,7 @@ def naive_forecasts(
     model: ModelParts, series: TimeSeriesTable, columns: list[Floats] | None = None
 ) -> Iterator[Naive]:
     """Yields the naive answers from 1, 2, 3... periods back, for the targets or other `columns`."""
-    timeline, history = series.timeline, model.source.lineage.max_lag
+    timeline, history = series.timeline, model.source.lineage.history
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
     columns = columns or [
         _read_target_values(series.table, target) for target in model.encoding.targets

@@ -10,7 +10,16 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field, Output
-from nnspec.encoding.decoders import Bands, Codebook, Exponential, Hill, Linear, Threshold, Winner
+from nnspec.encoding.decoders import (
+    Bands,
+    Codebook,
+    Exponential,
+    Hill,
+    Linear,
+    Rescaled,
+    Threshold,
+    Winner,
+)
 from nnspec.encoding.forms import (
     PADDING,
     Affine,
@@ -19,6 +28,7 @@ from nnspec.encoding.forms import (
     LearntLookup,
     Lookup,
     OneHot,
+    ScaledPast,
     Window,
     columns_of,
 )
@@ -50,6 +60,12 @@ def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
             ):
                 return _write_nonlinearity(form, write, inner)
             return _write_nonlinearity(form, write, "z") + verbatim(", where ") + f"z = {inner}"
+        case ScaledPast(_, centres, weights):
+            is_value = unit < len(form.shown)
+            term = f"({form.shown[unit]} − level)" if is_value else "mean change"
+            own = verbatim(f"{term} / size")
+            weight = weights[unit]
+            return _write_scaling(write, own, centres[unit], 1 / weight) if weight else "0"
         case Gap(column):
             return _write_if_else(write, 1, 0, f"{column} is missing")
         case OneHot(column, categories, off, on):
@@ -73,6 +89,10 @@ def _write_target_formula(target: Output, unit: int, write: Notation, number: st
     match decoder := target.decoder:
         case Linear():
             return _write_scaling(write, y, decoder.offset, decoder.scale or 1)
+        case Rescaled(_, scale):
+            return _write_scaling(
+                write, f"({y} − {verbatim('level')}) / {verbatim('size')}", 0, scale
+            )
         case Exponential(scale, offset, shift):
             return _write_scaling(
                 write, f"log({_write_term_plus_number(write, y, shift)})", offset, scale or 1

@@ -1,0 +1,233 @@
+"""The recipe for series: how far it looks back, and the forecasters that it blends."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnspec.compiler.common.columns import PADDED
+from nnspec.compiler.context import Context, need
+from nnspec.compiler.planning.encode import assign_encoders
+from nnspec.compiler.planning.targets import find_target_kinds
+from nnspec.compiler.problem.roles import read_roles
+from nnspec.compiler.problem.split import FEW_ROWS
+from nnspec.compiler.recipe.designs import GradientDescentDesign
+from nnspec.compiler.recipe.distilling import count_mixed_rows
+from nnspec.compiler.recipe.facts import RecipeFacts
+from nnspec.compiler.recipe.portfolio import MOST_MEMBERS, Recipe, find_allowed_seconds
+from nnspec.compiler.recipe.series_facts import (
+    SeriesFacts,
+    gather_series_facts,
+    may_choose_encoders,
+)
+from nnspec.compiler.settings.supplied import (
+    Statements,
+    bare_word,
+    block,
+    call,
+    column,
+    encode,
+    percentage,
+    statement,
+)
+from nnspec.dataset import time_columns
+from nnspec.language.tree import EncodeLine, Invocation, Statement, Value
+
+OWN_SCALE = "own_scale"  # the encoder
+SHORTEST_WINDOW, SHORTEST_SEASONAL_WINDOW, LONGEST_FOR_STEPS = 12, 20, 48
+HOURS = 24
+LONGEST_LEVEL = 60  # periods; of a longer season, the window has only the same time last season
+ROWS_PER_LAG = 8
+MOST_LAGGED_INPUTS, INPUT_LAGS = 5, 2
+INTERMITTENT = 0.25  # the share of zeros from which the median is a poor forecast
+MEMBERS = 5
+EXAMPLES = 800_000  # that a network trains on, within the limits on its epochs
+FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 60, 1500
+ROWS_TO_WIDEN = 20_000
+ROWS_TO_RESTORE_LAST = 2000
+
+_USUAL = GradientDescentDesign("long", function="relu", scaling="standard")
+LONG = _USUAL
+SHORT = replace(_USUAL, name="short")
+LINEAR = replace(_USUAL, name="linear", widths=())
+
+
+@dataclass(frozen=True)
+class Window:
+    """The earlier values of one target that the recipe reads."""
+
+    target: str
+    length: int  # of the latest ones
+    season: int  # of those, whose mean is the level
+    distant: tuple[int, ...]  # further lags, round the same time of a longer season
+
+    @property
+    def lags(self) -> list[Value]:
+        """Gives the calls that select its columns."""
+        distant = (_build_padded("lag", self.target, steps) for steps in self.distant)
+        return [_build_padded("lags", self.target, self.length), *distant]
+
+
+@dataclass(frozen=True)
+class SeriesInputs:
+    """The inputs that the recipe adds to a spec that forecasts, and those that it leaves out."""
+
+    windows: Sequence[Window]
+    scaled: Sequence[Window]  # those whose encoders the spec leaves to the recipe
+    lagged: Sequence[str]  # inputs that are known ahead, and whose latest values are read too
+    ignored: Sequence[str]
+    is_intermittent: bool
+    test_steps: int | None  # that the series are long enough to hold out
+
+    @property
+    def statements(self) -> Statements:
+        """Gives the `inputs` and `ignore` lines that join the spec's own."""
+        lags = [lag for window in self.windows for lag in window.lags]
+        lags += [_build_padded("lags", name, INPUT_LAGS) for name in self.lagged]
+        ignore = [statement("ignore", *map(column, self.ignored))] if self.ignored else []
+        return statement("inputs", *lags), *ignore
+
+
+def choose_series_inputs(context: Context) -> SeriesInputs | None:
+    """Returns the recipe's inputs, if the spec forecasts numbers and reads no earlier row."""
+    settings, columns = context.settings, need(context.columns)
+    listed = settings["inputs"].line.values if "inputs" in settings else ()
+    looks_back = columns.lineage.max_lag or any(isinstance(x, Invocation) for x in listed)
+    if not (steps := settings.get("forecast")) or looks_back or context.earlier:
+        return None
+    stated = assign_encoders(context, None)
+    kinds = find_target_kinds(context, stated)
+    if set(kinds.values()) != {"number"}:
+        return None
+    series = {name: gather_series_facts(context, name) for name in kinds}
+    windows = [choose_window(name, facts, steps) for name, facts in series.items()]
+    roles, first = context.attempt(read_roles, context), next(iter(series.values()))
+    timed = time_columns(columns.data)
+    clocks = {*timed, *columns.lineage.origins(timed[:1])}
+    inputs = roles.without_weight_column(settings.get("train.balance")).inputs if roles else []
+    # Hours and weekdays tell what a window cannot; a series' name and its year would mislead.
+    has_cycles = first.time and first.time.is_date and need(first.time.step) <= 1
+    unwanted = clocks - {*timed[:1]} if has_cycles else clocks
+    amounts = [x for x in inputs if x not in clocks and _is_complete_amount(context, x)]
+    return SeriesInputs(
+        windows,
+        [x for x in windows if may_choose_encoders(context, stated, x.target)],
+        [] if "monotone" in settings or amounts[MOST_LAGGED_INPUTS:] else amounts,
+        [
+            x
+            for x in inputs
+            if x in unwanted and x not in need(roles).named and x not in stated.named
+        ],
+        any(facts.find_zero_share() > INTERMITTENT for facts in series.values()),
+        steps if np.median(first.lengths) >= 3 * steps else None,
+    )
+
+
+def _is_complete_amount(context: Context, name: str) -> bool:
+    cells = need(context.columns)[name]
+    return cells.kind == "number" and cells.style.noun == "number" and not cells.missing.any()
+
+
+def choose_window(target: str, facts: SeriesFacts, steps: int) -> Window:
+    """Chooses a window of a few seasons, as far as the series are long enough to fill it."""
+    longest = max(1, int(np.quantile(facts.lengths, 0.9) * 2 / 3))
+    season = facts.season if facts.season < longest else 1
+    cycles = [7 * season] * (season % HOURS == 0) + [season] * (season > LONGEST_LEVEL)
+    season = season if season <= LONGEST_LEVEL else 1
+    shortest = SHORTEST_SEASONAL_WINDOW if season > 1 else SHORTEST_WINDOW
+    seasons = 3 if season <= HOURS else 2
+    wanted = max(shortest, seasons * season + 2, min(2 * steps, LONGEST_FOR_STEPS))
+    affordable = max(season + 1, int(facts.lengths.sum()) // ROWS_PER_LAG)
+    length = min(wanted, affordable, longest)
+    distant = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
+    return Window(target, length, season, tuple(x for x in distant if x > length))
+
+
+def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
+    """Returns the recipe that blends forecasters of these inputs."""
+    validates = not facts.is_tiny if facts.validates is None else facts.validates
+    designs = _choose_designs(facts, validates)
+    members, epochs = _share_time(facts, designs)
+    costs = {design.name: design.epoch_seconds(facts) for design in designs}
+    networks = members * (1 + facts.folds)
+    at_once = min(facts.cores, networks * len(designs))
+    return Recipe(
+        tuple(_build_shared_statements(facts, inputs, members, validates, len(designs) > 1)),
+        {x.name: tuple(_build_candidate(x, facts, inputs, epochs, validates)) for x in designs},
+        {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
+        inputs.statements,
+    )
+
+
+def _choose_designs(facts: RecipeFacts, validates: bool) -> list[GradientDescentDesign]:
+    long = LONG.widen() if facts.rows >= ROWS_TO_WIDEN else LONG
+    designs = [long, LINEAR, SHORT][: facts.trials]
+    if facts.is_single or not validates:
+        designs = [LINEAR if facts.rows < FEW_ROWS else long]
+    # The best epoch is worth keeping only where a network could learn the rows by heart.
+    return [replace(x, restores_last=facts.rows >= ROWS_TO_RESTORE_LAST) for x in designs]
+
+
+def _share_time(facts: RecipeFacts, designs: Sequence[GradientDescentDesign]) -> tuple[int, int]:
+    """Returns the restarts and their epochs. More time buys restarts, as epochs would overfit."""
+    epochs = min(max(EXAMPLES / facts.rows, FEWEST_EPOCHS), MOST_EPOCHS)
+    epochs = max(epochs, min(FEWEST_STEPS / 8, FEWEST_STEPS * 128 / facts.rows))
+    members = facts.restarts or min(MEMBERS, facts.rows)
+    if facts.budget or facts.most_seconds < math.inf:
+        seconds = find_allowed_seconds(facts)
+        seconds = max(seconds - sum(x.compiling_seconds for x in designs), seconds / 4)
+        affordable = seconds / (epochs * sum(design.epoch_seconds(facts) for design in designs))
+        most = min(MOST_MEMBERS, facts.rows) if facts.budget else members
+        members = facts.restarts or max(1, min(int(affordable), most))
+        epochs *= min(1, affordable / members)
+    return members, min(max(1, round(epochs)), facts.most_epochs)
+
+
+def _build_shared_statements(
+    facts: RecipeFacts, inputs: SeriesInputs, members: int, validates: bool, blends: bool
+) -> Iterator[Statement]:
+    turns = max(2, min(MEMBERS, int(facts.rows * facts.training_share / 2)))
+    share = [] if turns == members else [percentage(1 / turns)]
+    validation = statement("validation rotating", *share)
+    test = statement("test none")
+    if inputs.test_steps and facts.rows >= FEW_ROWS and not facts.states_held_out_rows:
+        test = statement("test last", inputs.test_steps)
+    yield statement(
+        "split", block=(validation if validates else statement("validation none"), test)
+    )
+    train = {"loss": "mse" if inputs.is_intermittent else "mae", "restarts": members}
+    distil = count_mixed_rows(facts, find_allowed_seconds(facts) if facts.budget else math.inf)
+    yield block("train", train | {"keep": "average", "distil": distil})
+    if blends:
+        yield block("search", {"keep": "blend"})
+
+
+def _build_candidate(
+    design: GradientDescentDesign,
+    facts: RecipeFacts,
+    inputs: SeriesInputs,
+    epochs: int,
+    validates: bool,
+) -> Iterator[Statement]:
+    """Yields a design's statements, with each window and its target on their own scale."""
+    lines: list[EncodeLine] = []
+    for window in inputs.scaled:
+        units = max(window.season + 1, window.length // 2)
+        is_short = design.name == SHORT.name and units < window.length
+        encoder = call(OWN_SCALE, season=window.season, units=units if is_short else None)
+        lines += build_encoding(window.lags, encoder).encodings
+        lines += encode({column(window.target): [call(OWN_SCALE, season=window.season)]}).encodings
+    for part in design.statements(facts, epochs, validates):
+        is_encode = part.keyword.key == "encode"
+        yield replace(part, encodings=(*part.encodings, *lines)) if is_encode else part
+
+
+def build_encoding(columns: Sequence[Value], encoder: Value) -> Statement:
+    """Builds an `encode` block of one line, which gives all these columns to the encoder."""
+    built = encode({columns[0]: [encoder]})
+    return replace(built, encodings=(replace(built.encodings[0], columns=tuple(columns)),))
+
+
+def _build_padded(function: str, name: str, steps: int) -> Value:
+    return call(function, column(name), steps, bare_word(PADDED))
