@@ -67,6 +67,8 @@ class Compiled:
     with_recipe: Callable[[Recipe | None], "Compiled"] | None
     # Compiles it again with the reading of the data that a run in format 3 or before began with.
     as_begun: Callable[[Plan], "Compiled"]
+    # Compiles it again without `own_scale` by default, for a run that began before there was one.
+    without_own_scales: Callable[[], "Compiled"]
 
     @property
     def searches_by_recipe(self) -> bool:
@@ -183,6 +185,7 @@ class Compilation:
     begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
     recipe: Recipe | Literal["auto"] | None = "auto"  # for a spec that wants one
     tolerated: Collection[str] = ()  # the codes of errors that are to be only warnings
+    scales_series: bool = True  # of unlike size, unless the spec states their encoders
     ranks: bool = True  # any candidates, which then need validation rows
     terms: SharedRowsAndColumns = field(default_factory=SharedRowsAndColumns)
 
@@ -210,7 +213,7 @@ class Compilation:
         context = self._read_context()
         series = self._add_series_inputs(context)
         roles = context.attempt(read_roles, context)
-        if roles and ADDED_INPUTS not in context.settings:
+        if roles and self.scales_series and ADDED_INPUTS not in context.settings:
             context.settings = context.settings.over(self._choose_own_scales(context, roles))
         candidates = Candidates.of(context.settings, self.registry)
         if roles and any(SHAPE in settings for settings in candidates.settings):
@@ -338,10 +341,14 @@ class Compilation:
             with_recipe=self._compile_with_recipe if wants_recipe(self.settings) else None,
             # With a fresh memo, so that a table which was joined to another is not held twice.
             as_begun=replace(self, memo=Memo())._compile_as_begun,
+            without_own_scales=replace(self, memo=Memo())._compile_without_own_scales,
         )
 
     def _compile_with_recipe(self, recipe: Recipe | None) -> Compiled:
         return replace(self, recipe=recipe).compiled
+
+    def _compile_without_own_scales(self) -> Compiled:
+        return replace(self, scales_series=False).compiled
 
     def _compile_as_begun(self, begun: Plan) -> Compiled:
         return replace(self, begun=begun).compiled

@@ -20,6 +20,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Dimension, Recipe
+from nnspec.compiler.recipe.series import OWN_SCALE
 from nnspec.dataset import Dataset, locate_call_files
 from nnspec.dataset.repeats import comparison_keys
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
@@ -166,7 +167,10 @@ class Checkpoint:
             )
             if self._begun < 4:
                 self._restore_data_options(stored)
-            if "discovered" in (record.get("recipe") or ()):  # those columns are part of its data
+            if _has_own_scales(self.plan) and not _has_own_scales(stored):
+                self._recompile_spec(self.compiled.without_own_scales)
+            adds_columns = self.compiled.recipe and self.compiled.recipe.discovered
+            if adds_columns or "discovered" in (record.get("recipe") or ()):  # as part of its data
                 self._restore_recipe(record, stored)
             self._check_same_data(record["data"], is_first)
             self._check_same_plan(record, stored)
@@ -253,6 +257,10 @@ class Checkpoint:
     def _make_checkpoint_error(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
+
+
+def _has_own_scales(plan: Plan) -> bool:
+    return any(target.encoder and target.encoder.name == OWN_SCALE for target in plan.targets)
 
 
 def _restore_stored_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:

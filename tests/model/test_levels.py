@@ -78,7 +78,7 @@ def test_with_several_series_the_result_leads_with_a_score_in_which_each_counts_
     unlike, line, cli, write
 ):
     text = f'time t per shop; predict y; inputs lags(y, 4); split {{ test from "2021-01" }}\n{line}'
-    result = train(text + "\nexpect test.mase < 1", unlike)
+    result = train(text + "\nencode { y: standard }; expect test.mase < 1", unlike)
     is_test, seasonal = unlike.t >= "2021", unlike.groupby("shop").y.diff(4).abs()
     scales = seasonal[~is_test].groupby(unlike.shop).mean()
     errors = (result.model.predict(unlike).predicted_y - unlike.y).abs()

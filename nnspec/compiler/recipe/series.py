@@ -47,10 +47,9 @@ FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 60, 1500
 ROWS_TO_WIDEN = 20_000
 ROWS_TO_RESTORE_LAST = 2000
 
-_USUAL = GradientDescentDesign("long", function="relu", scaling="standard")
-LONG = _USUAL
-SHORT = replace(_USUAL, name="short")
-LINEAR = replace(_USUAL, name="linear", widths=())
+LONG = GradientDescentDesign("long", function="relu", scaling="standard")
+SHORT = replace(LONG, name="short")  # which reads only the later half of each window
+LINEAR = replace(LONG, name="linear", widths=())
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,8 @@ def choose_series_inputs(context: Context) -> SeriesInputs | None:
         return None
     series = {name: gather_series_facts(context, name) for name in kinds}
     windows = [choose_window(name, facts, steps) for name, facts in series.items()]
-    roles, first = context.attempt(read_roles, context), next(iter(series.values()))
+    trial, first = context.fork(settings), next(iter(series.values()))
+    roles = trial.attempt(read_roles, trial)  # there are none if the table has only the targets
     timed = time_columns(columns.data)
     clocks = {*timed, *columns.lineage.origins(timed[:1])}
     inputs = roles.without_weight_column(settings.get("train.balance")).inputs if roles else []
@@ -147,7 +147,9 @@ def choose_window(target: str, facts: SeriesFacts, steps: int) -> Window:
 def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
     """Returns the recipe that blends forecasters of these inputs."""
     validates = not facts.is_tiny if facts.validates is None else facts.validates
-    designs = _choose_designs(facts, validates)
+    # The best epoch is worth keeping only where a network could learn the noise by heart.
+    is_steady = facts.rows >= ROWS_TO_RESTORE_LAST and not inputs.is_intermittent
+    designs = [replace(x, restores_last=is_steady) for x in _choose_designs(facts, validates)]
     members, epochs = _share_time(facts, designs)
     costs = {design.name: design.epoch_seconds(facts) for design in designs}
     networks = members * (1 + facts.folds)
@@ -162,11 +164,9 @@ def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
 
 def _choose_designs(facts: RecipeFacts, validates: bool) -> list[GradientDescentDesign]:
     long = LONG.widen() if facts.rows >= ROWS_TO_WIDEN else LONG
-    designs = [long, LINEAR, SHORT][: facts.trials]
     if facts.is_single or not validates:
-        designs = [LINEAR if facts.rows < FEW_ROWS else long]
-    # The best epoch is worth keeping only where a network could learn the rows by heart.
-    return [replace(x, restores_last=facts.rows >= ROWS_TO_RESTORE_LAST) for x in designs]
+        return [LINEAR if facts.rows < FEW_ROWS else long]
+    return [long, LINEAR, SHORT][: facts.trials]
 
 
 def _share_time(facts: RecipeFacts, designs: Sequence[GradientDescentDesign]) -> tuple[int, int]:

@@ -53,20 +53,20 @@ class SeriesFacts:
         return float(np.mean(counts[run:] == counts[:-run])) if len(counts) > run else 0.0
 
 
-def gather_series_facts(context: Context, target: str) -> SeriesFacts:
-    """Gathers the facts of a target that is a number, and that some row has."""
+def gather_series_facts(context: Context, target: str, *lags: str) -> SeriesFacts:
+    """Gathers the facts of a target that is a number. It needs a `forecast`, or one of its lags."""
     columns = need(context.columns)
-    data = add_time_step(context, columns.raw, columns.data_for_columns([target]), [target])
+    data = add_time_step(context, columns.raw, columns.data_for_columns([target, *lags]), [target])
 
     def gather() -> SeriesFacts:
-        table, timeline, _ = add_made_columns(columns.raw, data)
+        table, timeline, picked = add_made_columns(columns.raw, data)
         timeline, values = timeline or Timeline.of(table, data.time), table[target].numbers()
-        rows = timeline.among(np.isfinite(values)).in_order
+        rows = timeline.among(picked & np.isfinite(values)).in_order
         _, firsts, owners, lengths = np.unique(timeline.series[rows], True, True, True)
         is_early = np.arange(len(rows)) - firsts[owners] < EARLY_SHARE * lengths[owners]
         return SeriesFacts(data.time, lengths, values[rows[is_early]], owners[is_early])
 
-    key = columns.raw, data.derived, data.time, target
+    key = columns.raw, data.derived, data.where, data.time, target
     facts: SeriesFacts = context.memo.cached(f"series {target}", key, gather)
     return need(facts if len(facts.lengths) else None)
 
@@ -100,4 +100,5 @@ def may_choose_encoders(context: Context, encode: EncodeBlock, target: str) -> b
     """Tells whether the spec leaves the encoders of a target, and of numbers, to the defaults."""
     losses = (LossRequirements(context, x) for x in context.settings.get("train.loss", ()))
     is_bound = any(x.encoder or x.function or x.traits.nonnegative for x in losses)
+    is_bound |= "train.augment" in context.settings  # which works on single numbers' units
     return not (is_bound or target in encode.targets or "number" in encode.groups)

@@ -1,0 +1,273 @@
+"""The recipe for series, `own_scale` and padded lags, against NumPy and the exports' consumers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nnspec
+from nnspec.compiler import compilation
+from nnspec.compiler.recipe.series_facts import find_season
+from nnspec.dataset.forecasts import Forecaster
+from nnspec.diagnostics import SpecError
+from tests.model import consumers
+
+SPEC = "time month per shop; predict sales; forecast 6\n"
+BRIEF = "stop when epoch >= 2"
+LINE = "network { output linear }; split { test none; validation none }; stop when epoch >= 2"
+MONTHS = np.arange(60)
+
+pytestmark = pytest.mark.filterwarnings("ignore::nnspec.SpecWarning")
+
+
+def stack(series, frequency="MS"):
+    def lay_out(number, values):
+        months = pd.date_range(end="2024-12-01", periods=len(values), freq=frequency)
+        return pd.DataFrame({"shop": f"s{number:03}", "month": months, "sales": values})
+
+    return pd.concat([lay_out(*pair) for pair in enumerate(series)], ignore_index=True)
+
+
+def draw_seasons(count, months=MONTHS):
+    """Draws series that grow by 1% a month, with sizes from 1 to 100,000."""
+    noise = np.random.default_rng(0).normal(1, 0.02, (count, len(months)))
+    shape = 1.01**months * (1 + 0.2 * np.sin(months * np.pi / 6))
+    return np.logspace(0, 5, count)[:, None] * shape * noise
+
+
+def compile_spec(text, frame):
+    return nnspec.compile(text, data=frame)
+
+
+def forecast(model, series, steps=6):
+    """Returns the forecasts and their intervals, as (value, low, high) × series × steps."""
+    found = model.forecast(stack(series), steps).sort_values(["shop", "month"])
+    return found.filter(like="_sales").to_numpy().T.reshape(-1, len(series), steps)
+
+
+@pytest.fixture(scope="module")
+def result():
+    text = SPEC + "interval 90%; stop when epoch >= 12"
+    return compile_spec(text, stack(draw_seasons(20))).run(engine="numpy", jobs=1)
+
+
+@pytest.fixture(scope="module")
+def model(result):
+    return result.model
+
+
+def test_four_lines_follow_seasons_and_trends_beyond_the_training_range(result, model):
+    assert result.scores["test"]["mase"] < 0.4 * result.baselines["last_season"]["test"]["mase"]
+    longer = 1000 * draw_seasons(20, np.arange(126))
+    value, low, high = forecast(model, longer[:, :-6])
+    assert np.abs(value / longer[:, -6:] - 1).mean(axis=1).max() < 0.06
+    is_held = (low <= longer[:, -6:]) & (longer[:, -6:] <= high)
+    assert min(is_held[:10].mean(), is_held[10:].mean()) > 0.75
+    assert ((high - low) / value).max() < 0.3
+
+
+def test_scaling_a_series_scales_its_forecasts_and_intervals_and_no_others(model):
+    series, factors = draw_seasons(3), np.array([[1], [1000], [1]])
+    before, after = forecast(model, series), forecast(model, series * factors)
+    np.testing.assert_allclose(after, before * factors, rtol=1e-5)
+    np.testing.assert_array_equal(after[:, ::2], before[:, ::2])
+
+
+def test_neither_later_rows_nor_the_order_of_the_file_change_a_forecast(model):
+    frame = stack(draw_seasons(3))
+    expected, is_later = model.predict(frame), frame.month >= "2020-06"
+    changed = model.predict(frame.assign(sales=frame.sales.mask(is_later, 7.0)))
+    is_unaffected = frame.month <= "2020-06"
+    pd.testing.assert_frame_equal(changed[is_unaffected], expected[is_unaffected], rtol=1e-6)
+    shuffled = model.predict(frame.sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(shuffled.sort_index(), expected, rtol=1e-6)
+
+
+def test_awkward_series_get_sensible_forecasts(model):
+    sparse = np.random.default_rng(0).poisson(0.3, 60).astype(float)
+    late, falling = np.append([np.nan] * 55, [50, 52, 49, 51, 50]), 60.0 - MONTHS
+    series = [np.full(60, 5.0), np.zeros(60), [7.0], [7.0, 8.0, 7.5], late, sparse, falling]
+    value, low, high = forecast(model, series)
+    assert ((low >= 0) & (low <= value) & (value <= high)).all()
+    np.testing.assert_allclose(value[:3], np.repeat([[5], [0], [7]], 6, axis=1))
+    np.testing.assert_allclose(value[3:5], np.repeat([[7.5], [50]], 6, axis=1), rtol=0.25)
+    assert value[5].max() <= sparse.max() and (high - low)[2].min() > 0
+    assert (forecast(model, [-draw_seasons(1)[0]])[0] < 0).all()
+
+
+def test_ten_times_the_series_take_the_same_passes_over_ten_times_the_rows(model, monkeypatch):
+    sizes, answer = [], Forecaster._forecast_targets
+
+    def count_rows(self, made, *rest):
+        sizes.append(len(made))
+        return answer(self, made, *rest)
+
+    monkeypatch.setattr(Forecaster, "_forecast_targets", count_rows)
+    for count in (3, 30):
+        forecast(model, draw_seasons(count))
+    assert sizes == [3] * 6 + [30] * 6
+
+
+@pytest.mark.parametrize("consumer", [consumers.python, consumers.c])
+def test_the_exports_give_the_forecasts_of_predict(model, consumer, tmp_path):
+    history = model.source.lineage.max_lag
+    sales = draw_seasons(2)[1, :50]
+    sales = np.append(sales, forecast(model, [sales], 3)[0])  # as a program feeds them back
+    expected = model.predict(stack([sales])).to_numpy()
+    np.testing.assert_allclose(expected[-3:, 0], sales[-3:], rtol=1e-5)
+    rows = [{"sales": str(x)} for x in [""] * history + sales.tolist()]
+    np.testing.assert_allclose(np.array(consumer(model, rows, tmp_path), float), expected, 1e-4)
+    rows[-3]["sales"] = ""  # a gap is no padding
+    assert np.isnan(np.array(consumer(model, rows, tmp_path), float)[-1]).all()
+
+
+def test_a_saved_model_forecasts_alike(model, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    loaded, series = nnspec.load(tmp_path / "model.safetensors"), draw_seasons(2)
+    np.testing.assert_array_equal(forecast(loaded, series), forecast(model, series))
+
+
+def test_slopes_take_in_the_scale_that_the_lags_set(model):
+    frame = stack(draw_seasons(1))
+    slope = model.slopes(frame)["slope_lag(sales, 12, padded)"].iloc[-1]
+    nudges = (frame.assign(sales=frame.sales + x * (frame.index == 47)) for x in (1e-3, -1e-3))
+    higher, lower = (model.predict(x).predicted_sales.iloc[-1] for x in nudges)
+    assert slope == pytest.approx((higher - lower) / 2e-3, rel=0.05)
+
+
+def test_the_written_spec_gives_the_same_result():
+    frame = stack(draw_seasons(4)).assign(price=np.random.default_rng(0).random(240))
+    program = compile_spec(SPEC + BRIEF, frame)
+    text = program.compiled.to_spec()
+    assert "inputs price, lags(sales, 30, padded), lags(price, 2, padded)" in text
+    first, second = (x.run(engine="numpy", jobs=1) for x in (program, compile_spec(text, frame)))
+    assert first.scores["test"] == second.scores["test"]
+
+
+def test_an_input_that_is_known_ahead_moves_series_of_every_size():
+    offers = np.random.default_rng(1).random((6, 60)) < 0.3
+    frame = stack(draw_seasons(6) * (1 + 0.5 * offers)).assign(offer=1.0 * offers.ravel())
+    text = SPEC + "train { restarts 1 }; search { trials 1 }; stop when epoch >= 25"
+    model = compile_spec(text, frame).run(engine="numpy", jobs=1).model
+    on, off = (
+        model.predict(frame.assign(offer=frame.offer.mask(frame.month == "2024-12", x)))[59::60]
+        for x in (1, 0)
+    )
+    np.testing.assert_allclose(on / off, 1.5, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("frequency", "periods", "expected"),
+    [
+        ("YS", 40, "inputs lags(sales, 12, padded)\n"),
+        ("YS", 9, "inputs lags(sales, 4, padded)\n"),
+        ("D", 200, "inputs month, lags(sales, 23, padded)\n"),
+        ("h", 600, "lags(sales, 74, padded), lag(sales, 167, padded)"),
+    ],
+)
+def test_the_window_follows_the_season_and_the_length(frequency, periods, expected):
+    frame = stack(draw_seasons(4, np.arange(periods)), frequency)
+    assert expected in compile_spec(SPEC, frame).compiled.to_spec()
+
+
+def test_a_table_of_one_column_is_forecast_by_the_season_that_it_shows():
+    frame = pd.DataFrame({"sales": np.tile([1.5, 9, 4, 4, 2], 20)})
+    assert (
+        "own_scale(season = 5)"
+        in compile_spec("predict sales; forecast 3", frame).compiled.to_spec()
+    )
+
+
+@pytest.mark.parametrize("season", [1, 4, 7, 24])
+def test_a_season_is_found_only_where_there_is_one(season):
+    random = np.random.default_rng(season)
+    values = random.normal(size=600).cumsum() + 8 * np.sin(2 * np.pi * np.arange(600) / season)
+    assert find_season(values, np.arange(600) // 200) == season
+
+
+def test_intermittent_series_are_forecast_by_their_mean():
+    frame = stack(np.random.default_rng(0).poisson(0.3, (4, 60)))
+    text = compile_spec(SPEC.replace("sales", "sales as number"), frame).compiled.to_spec()
+    assert (
+        "loss mse" in text
+        and "loss mae" in compile_spec(SPEC, stack(draw_seasons(4))).compiled.to_spec()
+    )
+
+
+def test_the_encoder_works_as_the_manual_says():
+    [sales] = draw_seasons(1)
+    text = "time month; predict sales; inputs lags(sales, 5, padded)\n"
+    text += "encode { lags(sales, 5, padded), sales: own_scale(season = 2, units = 3) }\n" + LINE
+    result = compile_spec(text, stack([sales])).run(engine="numpy")
+    lags = sales[np.maximum(MONTHS[1:, None] - np.arange(1, 6), 0)]
+    level, size = lags[:, :2].mean(axis=1), np.abs(lags).mean(axis=1)
+    changes = (np.abs(lags[:, x:] - lags[:, :-x]) for x in (1, 2))
+    roughness = [x.sum(axis=1) / np.maximum((x > 0).sum(axis=1), 1) for x in changes]
+    units = np.column_stack([lags[:, :3] - level[:, None], *roughness]) / size[:, None]
+    examples, [target] = result.encoding.examples(result.table), result.encoding.targets
+    np.testing.assert_allclose(examples.inputs, (units - units.mean(0)) / units.std(0), atol=1e-9)
+    np.testing.assert_allclose(
+        examples.targets[:, 0] * target.decoder.scale, (sales[1:] - level) / size
+    )
+
+
+OWN_LAGS = "time month per shop; predict sales; inputs lags(sales, 12)\n"
+
+
+def test_a_spec_with_its_own_lags_fits_small_series_as_well_as_large():
+    frame = stack(draw_seasons(6))
+    text = OWN_LAGS + "network { output linear }; train { optimiser levenberg_marquardt }\n" + BRIEF
+    answers = compile_spec(text, frame).run(engine="numpy").model.predict(frame).predicted_sales
+    assert (answers / frame.sales - 1).abs().groupby(frame.shop).mean().max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_scaled"),
+    [
+        ("", True),
+        ("network { hidden 4 tanh }", True),
+        ("where sales < 5", False),
+        ("encode { sales: log }", False),
+        ("encode { numbers: robust }", False),
+        ("train { loss poisson }", False),
+        ("train { augment noise(0.1) }", False),
+        ("network { hidden 4 tanh; output sigmoid }", False),
+        ("network { hidden 4 tanh from lag(sales, 1); output from all }", False),
+    ],
+)
+def test_own_scale_is_the_default_only_where_the_spec_leaves_it_open(lines, is_scaled):
+    text = compile_spec(OWN_LAGS + lines, stack(draw_seasons(3))).compiled.to_spec()
+    assert ("own_scale" in text) == is_scaled
+
+
+def test_series_of_like_size_keep_the_usual_encoders():
+    frame = stack(draw_seasons(1) * [[1], [3]])
+    assert "own_scale" not in compile_spec(OWN_LAGS, frame).compiled.to_spec()
+
+
+@pytest.mark.parametrize("text", [OWN_LAGS + LINE, SPEC + BRIEF + "; train { restarts 1 }"])
+def test_a_checkpoint_from_before_the_recipe_for_series_resumes(text, tmp_path, monkeypatch):
+    def run():
+        program = compile_spec(text, stack(draw_seasons(3)))
+        return program.run(engine="numpy", jobs=1, checkpoint=tmp_path / "run.checkpoint")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compilation, "choose_series_inputs", lambda *_: None)
+        patch.setattr(compilation, "choose_own_scales", lambda *_: None)
+        before = run()
+    assert replace(run().plan, defaults=()) == replace(before.plan, defaults=())
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("inputs month; encode { sales: own_scale }", "needs inputs that are lags of `sales`"),
+        ("inputs lags(sales, 3); encode { sales: own_scale(season = 4) }", "has 3 earlier values"),
+        ("inputs lags(shop, 2, padded)", "`padded` takes numbers"),
+        ("inputs lags(change(sales), 2, padded)", "`padded` takes numbers"),
+    ],
+)
+def test_a_wrong_use_is_refused(lines, message):
+    with pytest.raises(SpecError, match=message):
+        compile_spec(f"time month per shop; predict sales; {lines}\n{LINE}", stack(draw_seasons(2)))
