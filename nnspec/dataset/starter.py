@@ -91,6 +91,7 @@ def write_starter_spec(
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
             "# To choose for yourself, start from these:",
+            *([f"#   inputs lags({as_column(found[0])}, {found[1].steps})"] if found else []),
             "#   network { hidden 8 tanh }",
             "#   train { optimiser adam(rate = 0.01) }",
         ],
@@ -132,11 +133,10 @@ def _write_forecast_paragraphs(
     if unknown:
         ignoring += ["# A forecast cannot know the later values of these:"]
         ignoring += _describe_columns([table[name] for name in unknown])
-        ignoring += ["# If one is known ahead, as a planned price is, make it an input."]
+        ignoring += ["# If one is known ahead, as a planned price is, take it out of `ignore`."]
     ignored = [name for name in others if name in unfit or name in unknown]
-    name, steps = as_column(escaped(target)), series.steps
+    steps = series.steps
     count = "one series" if series.count == 1 else f"{series.count:,} series"
-    known = "".join(f", {as_column(escaped(column.name))}" for column in inputs)
     return [
         [
             f"# The file has {count}, with a period of {series.period}.",
@@ -150,8 +150,7 @@ def _write_forecast_paragraphs(
             f"split {{ test last {steps} }}",
         ],
         ["# These inputs are known ahead:", *_describe_columns(inputs)] if inputs else [],
-        [f"inputs lags({name}, {steps}){known}"],
-        ignoring,
+        [*ignoring, write_ignore_line(ignored)] if ignored else [],
         *_missing_code_paragraphs(_find_missing_value_codes(table, [target], ignored)),
     ]
 

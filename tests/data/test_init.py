@@ -118,5 +118,6 @@ def test_every_published_file_trains_from_its_starter(name, shared, cli):
     assert (result.stopped.epoch, result.stopped.diverged) == (2, False)
     unlabelled = sum(int(d.message.split()[2]) for d in result.diagnostics if d.code == "no-target")
     last = result.scores["test"]["rows"] if result.plan.forecast else 0
-    unused = unlabelled + last + result.model.source.lineage.max_lag
-    assert result.scores["train"]["rows"] + unused == int(text.split()[1].replace(",", ""))
+    assert result.scores["train"]["rows"] + unlabelled + last == int(
+        text.split()[1].replace(",", "")
+    )
