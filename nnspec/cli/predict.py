@@ -110,8 +110,7 @@ def explain(
     if output and output.suffix.lower() in _IMAGE_ENDINGS and not as_json:
         _write_effect_maps(job, row or (1 if is_picture else None), output, force)
     elif output or as_json or not (row or is_picture):
-        choose = (lambda chunks: [_find_row(job, chunks, row)]) if row else iter
-        _write_rows(job, output, force, as_json, add_columns, choose)
+        _write_rows(job, output, force, as_json, add_columns, row)
     else:
         _draw_effects(job, row or 1)
 
@@ -121,10 +120,8 @@ def _draw_effects(job: ModelOnFile, row: int) -> None:
     from nnspec.views.effects import make_effect_tables_and_maps
 
     explainer = job.model.explainer
-    with _answer_rows(job) as blocks:
-        print_effects(
-            make_effect_tables_and_maps(explainer, _find_row(job, blocks, row), row), console()
-        )
+    with _answer_rows(job, row=row) as [block]:
+        print_effects(make_effect_tables_and_maps(explainer, block, row), console())
 
 
 def _write_effect_maps(job: ModelOnFile, row: int | None, output: Path, force: bool) -> None:
@@ -141,12 +138,8 @@ def _write_effect_maps(job: ModelOnFile, row: int | None, output: Path, force: b
     check_destination(output, job.files)
     if not force:
         check_replaceable(output, "an earlier map", is_effect_map_file)
-    with _answer_rows(job) as blocks:
-        maps = [
-            x
-            for _, x in make_effect_tables_and_maps(explainer, _find_row(job, blocks, row), row)
-            if x
-        ]
+    with _answer_rows(job, row=row) as [block]:
+        maps = [x for _, x in make_effect_tables_and_maps(explainer, block, row) if x]
         write_file(output, render_effect_maps(maps, output.suffix.lower()))
 
 
@@ -166,11 +159,11 @@ def _write_rows(
     force: bool,
     as_json: bool,
     add_columns: Callable[[Answered], list[Prediction]],
-    choose: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
+    row: int | None = None,
     more: int = 0,
     ahead: int | None = None,
 ) -> None:
-    """Writes the file's rows, or those that `choose` picks, with the columns added to them.
+    """Writes the file's rows, or only that `row`, with the columns added to them.
 
     `more` counts the columns that are added besides the predictions. With `ahead`, the rows are
     so many coming periods of each series.
@@ -190,8 +183,8 @@ def _write_rows(
                 click.get_current_context().meta[shared.OWES_JSON] = False
             yield _drop_pixels(block.chunk), added
 
-    with _answer_rows(job, more, ahead) as answered, _open_output(output) as stream:
-        write(pair_with_columns(choose(answered)), stream)
+    with _answer_rows(job, more, ahead, row) as answered, _open_output(output) as stream:
+        write(pair_with_columns(answered), stream)
 
 
 def _drop_pixels(chunk: Table) -> Table:
@@ -263,9 +256,9 @@ def _read_written_rows(path: Path) -> Generator[dict[str, str], None, None]:
 
 @contextmanager
 def _answer_rows(
-    job: ModelOnFile, more: int = 0, ahead: int | None = None
+    job: ModelOnFile, more: int = 0, ahead: int | None = None, row: int | None = None
 ) -> Iterator[Iterator[Answered]]:
-    """Gives the file's chunks with their answers, and prints the notes on them at the end."""
+    """Gives the file's chunks, or one `row`, with the answers, and then prints their notes."""
     from nnspec.encoding import Surprises
 
     model = job.model
@@ -284,6 +277,12 @@ def _answer_rows(
         coming = forecast_next_periods(model, job.read_whole(), ahead, surprises)
         notes += coming.chunk.notes[:_MOST_NOTES]
         yield iter([coming])
+    elif row:
+        from nnspec.model.predicting.rows import RowPredictor
+
+        yield iter([found := _find_row(job, collect_notes(), row)])
+        RowPredictor(model, found.chunk).narrow_surprises(surprises, found)
+        notes += model.history_notes()
     else:
         yield collect_notes()
         notes += model.history_notes()

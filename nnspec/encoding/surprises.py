@@ -1,8 +1,11 @@
 """Counts of what a model meets in new rows and never met in training."""
 
+import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Column, Table
 from nnspec.table.missing_codes import is_common_missing_code
 from nnspec.table.numerals import spell
-from nnspec.wording import counted, listed
+from nnspec.wording import brief, counted, listed
 
 _EXAMPLES = 3
 # Each kind's code in the order of the notes, and what is said of the columns that get no note.
@@ -26,9 +29,19 @@ _KINDS = {
 _STAND_INS = "a number was given the training median, and a category a neutral code"
 
 
+class MadeInput(NamedTuple):
+    """How an input is made from the data's own columns."""
+
+    origins: Sequence[str]  # those that it reads, if they are all in its own row; else none
+    formula: str | None  # as it is written, unless the input only copies or lags a column
+
+
 @dataclass
 class Surprises:
-    """Counts unusual values in each chunk that is added, and then writes notes on them."""
+    """Counts unusual values in each chunk that is added, and then writes notes on them.
+
+    One cause gives one note. A made column is passed over where a column that it reads is unusual.
+    """
 
     encoding: Encoding
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and column
@@ -37,6 +50,8 @@ class Surprises:
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
     picture: Field | None = None  # stands for all the pixels, which are counted as one column
     expects_unseen: Container[str] = ()  # the columns in which a new category is nothing unusual
+    made: Mapping[str, MadeInput] = field(default_factory=dict)
+    rows: int = 0  # that were answered, whether or not they were added
 
     def report(self, fault: Diagnostic) -> None:
         """Records a warning, unless it repeats an earlier one apart from its "where" clause."""
@@ -49,34 +64,40 @@ class Surprises:
             low, high = min(x.low for x in pixels), max(x.high for x in pixels)
             name = f"{pixels[0].name}..{pixels[-1].name}"
             self.picture = replace(pixels[0], name=name, low=low, high=high)
-        for stored in self.encoding.fields:
+        counted_rows: dict[str, Array] = {}  # of the data's own columns, which come first
+        blamed: dict[str, Array] = {}  # the gaps of those that only made columns read
+        kind = "unknown-ahead" if are_forecast else "unseen-gap"
+        for stored in sorted(self.encoding.fields, key=lambda x: x.name in self.made):
             column, is_pixel = table[stored.name], stored.name in table.pixels
             known = (
                 self.picture if self.picture and is_pixel and stored.kind == "number" else stored
             )
-            if known.kind == "number":
-                values = column.numbers(known.style)
-                if known.floor is not None and (is_low := values <= known.floor).any():
-                    self.report(_warn_below_lower_bound(column, known, int(is_low.argmax())))
-                    values = values[~is_low]
-                low, high = known.usual_range
-                if known.name not in self.encoding.own_scale_columns:
-                    self._count_out_of_range(known, values[(values < low) | (values > high)])
-                self._count_gaps(known, np.isnan(values), are_forecast)
-            elif known.kind == "category":
-                indexes = known.indexes(column)
-                if known.name not in self.expects_unseen:
-                    self._count_unseen_labels(known.name, column.take(indexes == UNSEEN).texts())
-                self._count_gaps(known, indexes == MISSING, are_forecast)
+            if known.kind == "string":
+                continue
+            origins = self.made[known.name].origins if known.name in self.made else ()
+            explained = [counted_rows[name] for name in origins if name in counted_rows]
+            is_open = ~np.any([np.zeros(len(table), bool), *explained], axis=0)
+            count = self._count_numbers if known.kind == "number" else self._count_labels
+            is_odd, is_gap = count(known, column, is_open)
+            is_gap &= are_forecast or not known.expects_gaps
+            if origins and all(name in table for name in origins):
+                # Where none of these has a gap, the formula failed, and that has its own warning.
+                for name in (x for x in origins if x not in self._inputs):
+                    gaps = table[name].missing
+                    blamed[name] = blamed.get(name, np.False_) | (gaps & is_gap)
+            else:
+                self.counts[kind, known.name] += int(np.count_nonzero(is_gap))
+                if self.made and (is_odd := is_odd | is_gap).any():
+                    counted_rows[known.name] = is_odd
+        self.counts.update({(kind, name): int(gaps.sum()) for name, gaps in blamed.items()})
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
             self._count_unseen_labels(window.column, [x for x in text if x not in window.alphabet])
 
     def count_unseen_in_formulas(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
         """Counts the labels that training never saw, in columns that only formulas read."""
-        inputs = {known.name for known in self.encoding.fields}
         for name in labels:
-            if name not in inputs and (column := table.find(name)) is not None:
+            if name not in self._inputs and (column := table.find(name)) is not None:
                 unseen = np.flatnonzero(column.lookup(labels[name]) == UNSEEN)
                 self._count_unseen_labels(name, column.take(unseen).texts())
 
@@ -88,16 +109,39 @@ class Surprises:
             span = column.span(int(np.isfinite(offsets).argmax()))
             self.report(Diagnostic("new-offsets", message, span, advice, "note"))
 
+    def forget_cells(self) -> None:
+        """Forgets what was found in single cells, and keeps the notes on the rows as a whole."""
+        self.firsts = {key: x for key, x in self.firsts.items() if x.code != "not-computable"}
+        self.counts, self.codes, self.examples, self.rows = Counter(), {}, {}, 0
+
+    @cached_property
+    def _inputs(self) -> dict[str, Field]:
+        return {known.name: known for known in self.encoding.fields}
+
+    def _count_numbers(self, known: Field, column: Column, is_open: Array) -> tuple[Array, Array]:
+        """Counts the far numbers of the rows that `is_open` marks. Marks those, and the gaps."""
+        values, (low, high) = column.numbers(known.style), known.usual_range
+        is_far = is_odd = ((values < low) | (values > high)) & is_open
+        if known.floor is not None and (is_low := is_odd & (values <= known.floor)).any():
+            self.report(_warn_below_lower_bound(column, known, int(is_low.argmax())))
+            is_far = is_odd & ~is_low
+        if known.name in self.encoding.own_scale_columns:
+            return is_odd & ~is_far, np.isnan(values)
+        self._count_out_of_range(known, values[is_far])
+        return is_odd, np.isnan(values)
+
+    def _count_labels(self, known: Field, column: Column, is_open: Array) -> tuple[Array, Array]:
+        """Counts the new labels of the rows that `is_open` marks. Marks those, and the gaps."""
+        indexes = known.indexes(column)
+        is_new = (indexes == UNSEEN) & is_open & (known.name not in self.expects_unseen)
+        self._count_unseen_labels(known.name, column.take(is_new).texts())
+        return is_new, indexes == MISSING
+
     def _count_out_of_range(self, known: Field, far: Array) -> None:
         self.counts["far-value", known.name] += len(far)
         for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
             if is_common_missing_code(float(end)):
                 self.codes[known.name] = float(end)
-
-    def _count_gaps(self, known: Field, missing: Array, are_forecast: bool) -> None:
-        if are_forecast or not known.expects_gaps:
-            kind = "unknown-ahead" if are_forecast else "unseen-gap"
-            self.counts[kind, known.name] += int(np.count_nonzero(missing))
 
     def _count_unseen_labels(self, name: str, labels: list[str]) -> None:
         self.counts["unseen-category", name] += len(labels)
@@ -108,6 +152,8 @@ class Surprises:
         notes = list(self.firsts.values())
         for kind, phrase in _KINDS.items():
             counts = [(name, n) for (code, name), n in self.counts.items() if n and code == kind]
+            if kind == "unseen-gap":
+                counts = [(name, n) for name, n in counts if n > self._count_usual_gaps(name)]
             texts = [self._message_and_advice(kind, *pair) for pair in counts[: _EXAMPLES + 1]]
             if len(rest := [count for _, count in counts[_EXAMPLES:]]) > 1:
                 message = f"{len(rest):,} more columns have {sum(rest):,} values {phrase}"
@@ -115,25 +161,40 @@ class Surprises:
             notes += (Diagnostic(kind, text, None, advice, "warning") for text, advice in texts)
         return notes
 
+    def _count_usual_gaps(self, name: str) -> float:
+        """Returns the most gaps that are no surprise: twice training's share, and some chance."""
+        expected = self.rows * self._find_gap_share(name)
+        return 2 * expected + 3 * math.sqrt(expected)
+
+    def _find_gap_share(self, name: str) -> float:
+        """Returns a column's share of gaps in training, or the least of the inputs made from it."""
+        readers = (x for x, made in self.made.items() if name in made.origins)
+        names = [name] if name in self._inputs else readers
+        return min((self._inputs[x].gap_share for x in names), default=0.0)
+
     def _message_and_advice(self, kind: str, name: str, count: int) -> tuple[str, str]:
         fields = filter(None, [*self.encoding.fields, self.picture])
         known = next((field for field in fields if field.name == name), None)
         values = f"`{name}` has {counted(count, 'value')}"
-        if kind == "unseen-category" or known is None:
-            advice = "were given a neutral code" if known else "equal no label in the spec"
-            examples = listed(self.examples[name])
-            return f"{values} that training never saw, such as {examples}", f"they {advice}"
         if kind == "unknown-ahead":
             message = f"`{name}` is missing in {counted(count, 'row')} to forecast"
             return message, f"fill it in if it is known ahead; {_STAND_INS}"
         if kind == "unseen-gap":
-            had = f"training had {'few' if known.gap_share else 'none'}"
+            few = "few" if known else "few or none"
+            had = f"training had {few if self._find_gap_share(name) else 'none'}"
             return f"`{name}` has {counted(count, 'missing value')}, and {had}", _STAND_INS
+        if kind == "unseen-category" or known is None:
+            advice = "were given a neutral code" if known else "equal no label in the spec"
+            examples = listed(self.examples[name])
+            return f"{values} that training never saw, such as {examples}", f"they {advice}"
         spelt = "{:g}".format if known.style.noun == "number" else known.style.spell
         extent = f"{spelt(known.low)} to {spelt(known.high)}"
         message = f"{values} far outside its training range, {extent}"
         if known is self.picture:  # a pixel of 999 is no code for a gap
             return message, "check the pictures' scale; such predictions are extrapolations"
+        if name in self.made and (formula := self.made[name].formula):
+            making = "" if formula == name else f"it is made as `{brief(formula, 80)}`; "
+            return message, f"{making}such predictions are extrapolations"
         if (code := self.codes.get(name)) is None:
             units = "" if known.style.is_date else "check the column's units; "
             return message, f"{units}such predictions are extrapolations"

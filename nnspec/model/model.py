@@ -19,7 +19,7 @@ from nnspec.dataset.checks import warn_of_split_series
 from nnspec.dataset.declared_parts import choose_rows_to_score
 from nnspec.dataset.last_periods import mark_last_periods, note_short_series
 from nnspec.dataset.reading import spell_advised_options
-from nnspec.diagnostics import Diagnostic, ReaderOption, SpecError, error, warn_of
+from nnspec.diagnostics import Diagnostic, ReaderOption, SpecError, error, warn_of, without_notes
 from nnspec.encoding import Encoding, Surprises
 from nnspec.formula import Untraced
 from nnspec.lowering.weights import absent_weights
@@ -154,7 +154,7 @@ class Model(ModelParts):
         """
         from nnspec.model.export import export
 
-        warn_of(export(self, Path(path), precision))
+        warn_of(without_notes(export(self, Path(path), precision)))
 
     def answers(self, table: Table) -> list[Answer]:
         """Returns each target's answers for rows that have their made columns."""
@@ -270,6 +270,7 @@ class Model(ModelParts):
         if last := self.source.test_last:
             dataset, said = _keep_last_periods(dataset, last)
             notes += said
+        surprises.rows = len(dataset.table)
         surprises.add(dataset.table)
         if dataset.series:
             notes += warn_of_split_series(dataset.series.table, data.time)

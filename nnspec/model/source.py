@@ -13,6 +13,7 @@ from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Surprises
+from nnspec.encoding.surprises import MadeInput
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan, plan_json
 from nnspec.registry import Registry
@@ -173,6 +174,8 @@ class StyleReader:
             *find_recodings(encoding, source.lineage),
             *encoding.selected_columns,
         }
+        made = (x.name for x in encoding.fields if x.name in source.lineage.by_name)
+        self._made = {name: _describe_made_input(name, source.lineage) for name in made}
 
     def read(self, table: Table, surprises: Surprises | None = None) -> Table:
         """Returns the table with the model's columns read as in training."""
@@ -198,7 +201,7 @@ class StyleReader:
         picture = table.picture or self._source.picture
         table = replace(table, columns=tuple(columns.values()), picture=picture)
         if surprises:
-            surprises.expects_unseen = self._expects_unseen
+            surprises.expects_unseen, surprises.made = self._expects_unseen, self._made
             surprises.count_unseen_in_formulas(table, self._compared)
         return table
 
@@ -214,6 +217,12 @@ class StyleReader:
             )
             advice = "give the pictures the size and the colour of those that it learnt from"
             raise error("picture-size", message, table.span, advice)
+
+
+def _describe_made_input(name: str, lineage: Lineage) -> MadeInput:
+    origins = () if lineage.of([name]).max_lag else lineage.origins([name])
+    made = None if lineage.original(name) else lineage.find_uncopied(name)
+    return MadeInput(origins, made.name if made else None)
 
 
 def _make_plan_record(plan: Plan) -> Any:

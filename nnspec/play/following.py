@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from nnspec.compiler import Compiled
 from nnspec.compiler.search import describe_candidate, probes
-from nnspec.diagnostics import SpecError
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.lowering.weights import absent_weights
 from nnspec.network.scores import ScoreName
 from nnspec.plan import Comparison, Plan
 from nnspec.play.messages import Json
+from nnspec.training.discovery import FEWEST_ROWS
 from nnspec.training.live import LiveRun
 from nnspec.training.rehearsal import KeptNetworkFinder
 from nnspec.training.restarts import fold_rules
@@ -127,6 +129,8 @@ class ViewSelection:
         """Returns a sentence if the network shown may not be the model that `nnspec run` keeps."""
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
+        if _is_replaced_by_student(run):
+            return "This is a teacher, and `nnspec run` gives its student, within `max_weights`."
         if search and search.keep == "blend":
             return "This is one candidate, and `nnspec run` may blend several."
         if search and candidate is None:
@@ -166,6 +170,30 @@ class ViewSelection:
             self._chosen.discard(menu)
         if menu not in self._chosen and not goes_on:
             self.shown[menu] = kept or 0
+
+
+def note_what_the_page_omits(run: LiveRun) -> Iterator[Diagnostic]:
+    """Yields a message for each step of `nnspec run` that the network in view goes without."""
+    if _is_replaced_by_student(run):
+        count, limit = _count_weights_in_view(run), run.plan.train.max_weights
+        message = f"the page ignores `max_weights {limit}`: its network has {count:,} weights"
+        advice = "so has the model that it downloads; `nnspec run` gives one within the limit"
+        yield Diagnostic("page-ignores-limit", message, None, advice, "warning")
+    recipe = run.compiled.recipe
+    if recipe and recipe.facts and recipe.facts.may_discover and recipe.facts.rows >= FEWEST_ROWS:
+        message = "the page discovers no columns, though `nnspec run` may"
+        advice = "to see them here, paste the `let` lines that it prints"
+        yield Diagnostic("page-discovers-nothing", message, None, advice, "note")
+
+
+def _is_replaced_by_student(run: LiveRun) -> bool:
+    limit = run.plan.train.max_weights
+    return limit is not None and _count_weights_in_view(run) > limit
+
+
+def _count_weights_in_view(run: LiveRun) -> int:
+    network = run.setup.network
+    return network.weight_count - absent_weights(run.plan, network)
 
 
 def _list_candidate_options(compiled: Compiled) -> Iterator[CandidateOption]:

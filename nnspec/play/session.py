@@ -13,7 +13,7 @@ from nnspec.play import data
 from nnspec.play.controls import Controls
 from nnspec.play.document import SpecVersion
 from nnspec.play.folder import Folder
-from nnspec.play.following import ViewSelection
+from nnspec.play.following import ViewSelection, note_what_the_page_omits
 from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
@@ -78,7 +78,7 @@ class Session:
         except SpecError as fault:
             self.diagnostics = list(fault.diagnostics)
         else:
-            notes = run.setup.compiled_task.notes
+            notes = [*run.setup.compiled_task.notes, *note_what_the_page_omits(run)]
             self.diagnostics += [note for note in notes if note not in self.diagnostics]
 
     def rewrite(self, change: Callable[[Controls], None]) -> list[str]:

@@ -1,8 +1,10 @@
 """Tables and paragraphs on a terminal."""
 
 from collections.abc import Iterable
+from itertools import starmap
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -20,8 +22,16 @@ def render_table(table: TextTable) -> Table:
             Text(heading), justify="left" if is_left else "right", overflow="fold", no_wrap=is_drawn
         )
     for row in table.cells:
-        grid.add_row(*(Text(*cell) for cell in row))
+        grid.add_row(*(_keep_indented(Text(*cell)) for cell in row[:1]), *starmap(Text, row[1:]))
     return grid
+
+
+def _keep_indented(label: Text) -> Padding | Text:
+    """Returns a row's label, with any indent repeated on each line that it wraps to."""
+    indent = len(label) - len(label.plain.lstrip(" "))
+    if not 0 < indent < len(label):
+        return label
+    return Padding(Text(label.plain[indent:], label.style), (0, 0, 0, indent))
 
 
 def print_lines(lines: Iterable[Phrases], console: Console) -> None:

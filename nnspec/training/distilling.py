@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes, Partition
+from nnspec.compiler import Compiled
 from nnspec.compiler.planning.students import StudentDesigner
 from nnspec.engines import TrainedNetwork
 from nnspec.engines.runner import Runner
@@ -26,6 +27,7 @@ from nnspec.network.scores import PartScores
 from nnspec.training.blending import predict_held_out
 from nnspec.training.ensemble import Ensemble, TrainedPlan
 from nnspec.training.intervals import with_intervals_of_stand_ins
+from nnspec.training.restarts import split_rows_for_restarts
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import Evaluator, rows_by_part
 from nnspec.training.selection import select_ensemble
@@ -50,6 +52,15 @@ def count_understudies(turn_sizes: Sequence[int]) -> int:
     return 1 + sum(total < ENOUGH_HELD_OUT for total in accumulate(turn_sizes[:-1]))
 
 
+def count_students(compiled: Compiled) -> int:
+    """Counts the student and the understudies that each fit trains, if its model is too large."""
+    if not (plan := compiled.plan).train.distil:
+        return 0
+    splits = split_rows_for_restarts(compiled.dataset, plan, compiled.fitted.rows).values()
+    turns = [] if plan.train.keep == "best" else dict.fromkeys(splits)
+    return 1 + count_understudies([len(rows.validation) for rows in turns])
+
+
 @dataclass(frozen=True, eq=False)
 class Distiller:
     """Teaches one ensemble's student and understudies, and scores the student."""
@@ -66,6 +77,7 @@ class Distiller:
         count = count_understudies([len(rows.validation) for rows in self._turns])
         whole = Partition(self.teacher.evaluator.train_rows, first.validation[:0], first.test)
         splits = [whole, *list(self._turns)[:count]] if count else [first]
+        scheduler.pacer.forgo(count_students(scheduler.compiled) - len(splits))
         student, *others = scheduler.cores.map(self._teach_unless_halted, list(enumerate(splits)))
         understudies = [understudy for understudy in others if understudy]
         if student and understudies:
@@ -139,7 +151,10 @@ class Distiller:
             evaluator, (network.copy_with_scores(own, True),), committee, parts, scores
         )
         members = [member for x in sound for member in self._turns[x.restarts[0].rows]]
-        return Distilled(student, ensemble, self.teacher.evaluator.score_out_of_fold(members))
+        unlimited = self.teacher.evaluator.score_out_of_fold(
+            members, self.candidates[0].plan.train.keep
+        )
+        return Distilled(student, ensemble, unlimited)
 
 
 def _decode_net_inputs(evaluator: Evaluator, rows: Indexes, nets: Floats) -> Floats:

@@ -9,6 +9,7 @@ from nnspec.compiler import Compiled
 from nnspec.compiler.planning.weight_limit import DISTIL_ADVICE, make_excess_error
 from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.seen import NO_ROWS
+from nnspec.encoding.forms import Selection
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
 from nnspec.model.baselines import UNLIMITED
@@ -18,7 +19,7 @@ from nnspec.model.scoring.forecasts import fit_interval_growth, naive_answers, r
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise_scores
-from nnspec.training.distilling import Distiller
+from nnspec.training.distilling import Distiller, count_students
 from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
@@ -73,6 +74,7 @@ def build_result_within_limit(
     teacher = select_ensemble(candidates, scheduler.halt, test_part)
     unlimited = _pack_result(scheduler, candidates, teacher, teacher, test_part, scores_only=True)
     if unlimited.model is None or unlimited.weight_count <= train.max_weights:
+        scheduler.pacer.forgo(count_students(scheduler.compiled))
         kept = _pack_result(scheduler, candidates, teacher, teacher, test_part, scores_only)
         # Another fold's model may not fit, and the folds' baselines are pooled.
         is_pooled = train.distil and test_part == "folds"
@@ -87,14 +89,34 @@ def build_result_within_limit(
     if result.model is None:
         return result
     dropped = [name for name in unlimited.model.columns if name not in result.model.columns]
-    trimmed = result.encoding.selected_columns
-    record = Distillation(train.max_weights, unlimited.weight_count, (*dropped,), trimmed)
+    lost = (*dropped,), _find_trimmed_columns(result), _find_lost_crosses(unlimited.model, result)
+    record = Distillation(train.max_weights, unlimited.weight_count, *lost)
     result, scores = replace(result, distillation=record), dict(unlimited.scores)
     if scheduler.halt.is_set():  # the two may have been scored on different rows
         return result
     if distilled.teacher_validation:
         scores["validation"] = distilled.teacher_validation
     return _with_unlimited_scores(result, scores)
+
+
+def _find_trimmed_columns(student: Result) -> tuple[str, ...]:
+    """Finds the columns with training values that a student cannot tell apart.
+
+    One value may lack a unit, as `no` may beside `yes`, since all the units are then off.
+    """
+    trimmed = []
+    for form in (x for x in student.encoding.forms if isinstance(x, Selection)):
+        labels = student.table[form.column].take(student.rows["train"]).labels()
+        if len(np.unique(labels.indexes)) > form.size + 1:
+            trimmed.append(form.column)
+    return tuple(trimmed)
+
+
+def _find_lost_crosses(teacher: Model, student: Result) -> tuple[str, ...]:
+    """Finds the crosses that a teacher reads and its student does not."""
+    kept = {field.name for field in student.encoding.fields}
+    lost = (field.name for field in teacher.encoding.fields if field.name not in kept)
+    return tuple(name for name in lost if teacher.source.lineage.find_cross(name))
 
 
 def _with_unlimited_scores(result: Result, scores: ScoresByPart) -> Result:

@@ -13,10 +13,10 @@ from nnspec.engines.allowance import override_allowance
 from nnspec.support.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_fold_scores, summarise_scores
 from nnspec.training.diagnosis import mark_leaked_parts
-from nnspec.training.distilling import count_understudies
+from nnspec.training.distilling import count_students
 from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.finishing import build_result_within_limit, complete_final_result
-from nnspec.training.restarts import count_plan_networks, split_rows_for_restarts, train_restarts
+from nnspec.training.restarts import count_plan_networks, train_restarts
 from nnspec.training.result import Ranking, Result, RunSummary
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import count_search_trials, search
@@ -25,17 +25,8 @@ from nnspec.training.search import count_search_trials, search
 def count_networks(compiled: Compiled) -> int:
     """Counts the networks that a run trains, over all its restarts, trials and folds."""
     plan, trials = compiled.plan, count_search_trials(compiled.search) if compiled.search else 1
-    each_fit = count_plan_networks(plan, compiled.registry) * trials + _count_students(compiled)
+    each_fit = count_plan_networks(plan, compiled.registry) * trials + count_students(compiled)
     return each_fit * (1 + (plan.split.folds or 0))
-
-
-def _count_students(compiled: Compiled) -> int:
-    """Counts the student and the understudies that each fit trains, if its model is too large."""
-    if not (plan := compiled.plan).train.distil:
-        return 0
-    splits = split_rows_for_restarts(compiled.dataset, plan, compiled.fitted.rows).values()
-    turns = [] if plan.train.keep == "best" else dict.fromkeys(splits)
-    return 1 + count_understudies([len(rows.validation) for rows in turns])
 
 
 def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:

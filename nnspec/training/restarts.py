@@ -29,6 +29,8 @@ class RestartTrainer:
     def __init__(self, scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> None:
         self._scheduler, self._name, self._plan, self._rows = scheduler, name, plan, rows
         self._settled_plan = _settle_epochs(scheduler, name, plan, rows)
+        # Made once, since restarts that share a turn are known by sharing its `Partition`.
+        self._splits = split_rows_for_restarts(scheduler.workspace.dataset, plan, rows)
         self._uncalibrated: list[TrainedNetwork] = []
         self.count = 0  # of the restarts that were asked for so far
 
@@ -36,8 +38,7 @@ class RestartTrainer:
         """Trains what is missing of the first `count` restarts, and calibrates them all afresh."""
         scheduler, plan = self._scheduler, self._plan
         setup = scheduler.prepare(self._settled_plan, self._rows.train)
-        splits = split_rows_for_restarts(scheduler.workspace.dataset, plan, self._rows)
-        missing = {restart: splits[restart] for restart in range(self.count, count)}
+        missing = {restart: self._splits[restart] for restart in range(self.count, count)}
         self._uncalibrated += scheduler.train(self._name, setup, missing)
         self.count = count
         return as_trained_plan(plan, setup, self._uncalibrated, scheduler.halt)

@@ -90,6 +90,7 @@ class Distillation:
     unlimited_weights: int  # of the teacher
     dropped: tuple[str, ...]  # the data's columns that only the teacher reads
     trimmed: tuple[str, ...]  # the inputs of which the student tells only some values apart
+    lost_crosses: tuple[str, ...]  # that only the teacher reads
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

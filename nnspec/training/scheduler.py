@@ -111,7 +111,7 @@ class PauseController:
                 self._last_view = active.view
 
     def forgo(self, networks: int) -> None:
-        """Lowers the count of networks to train by this many, which a race has ruled out."""
+        """Lowers the count of networks to train by this many, which turn out not to be needed."""
         with self._changed:
             self._networks -= networks
 

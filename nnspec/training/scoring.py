@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Evaluator:
     table: Table | None = field(default=None, kw_only=True)
     cross_fitter: CrossFitter | None = field(default=None, kw_only=True)
     splits: Mapping[int, Partition] = field(default_factory=dict, kw_only=True)  # by restart
-    _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict, init=False)
+    _scorers: dict[tuple[bytes, bool, bool], Scorer] = field(default_factory=dict, init=False)
 
     @property
     def inputs(self) -> Units:
@@ -139,12 +139,19 @@ class Evaluator:
             for part, examples in chosen.items()
         }
 
-    def score_out_of_fold(self, members: Sequence[TrainedNetwork]) -> PartScores:
-        """Returns the pooled validation scores, with each member predicting its held-out rows."""
-        scorer, chosen = self._scorer(), [self.examples.of_rows(x.rows.validation) for x in members]
-        truth = self._actual_values(np.concatenate(chosen))
-        bind = partial(scorer.runner.bind, job_examples=len(truth.examples))
-        turns = [(bind(x.weights), examples) for x, examples in zip(members, chosen, strict=True)]
+    def score_out_of_fold(self, members: Sequence[TrainedNetwork], keep: str) -> PartScores:
+        """Scores each validation row once, by the joint answer of the members that held it out."""
+        by_rows = defaultdict[bytes, list[TrainedNetwork]](list)
+        for member in members:
+            by_rows[member.rows.validation.tobytes()].append(member)
+        groups = list(by_rows.values())
+        keep = keep if len(groups) < len(members) else "best"  # lone members take no vote
+        chosen = [self.examples.of_rows(group[0].rows.validation) for group in groups]
+        truth, turns = self._actual_values(np.concatenate(chosen)), []
+        for group, examples in zip(groups, chosen, strict=True):
+            committee = Committee.of([member.weights for member in group], keep)
+            scorer = self._scorer(committee)
+            turns.append((scorer.forward(committee, len(truth.examples)), examples))
         return scorer(truth, self.held_out_columns, turns)
 
     def score_restarts(
@@ -214,13 +221,12 @@ class Evaluator:
         return Truth(self.encoding.targets, self.examples.actual.T, [examples], self.row_weights)
 
     def _scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
-        """Returns the committee's cached scorer. All single networks share the same one."""
+        """Returns the committee's cached scorer, which those with the same votes share."""
         if len(committee.members) == 1 and not committee.voting:
             committee = ALONE
-        if (committee, brief) not in self._scorers:
-            graph = replace(self.graph, committee=committee)
-            self._scorers[committee, brief] = self._make_scorer(graph, brief)
-        return self._scorers[committee, brief]
+        if (key := (committee.votes.tobytes(), committee.voting, brief)) not in self._scorers:
+            self._scorers[key] = self._make_scorer(replace(self.graph, committee=committee), brief)
+        return self._scorers[key]
 
     def _make_scorer(self, graph: ModelGraph, brief: bool = False) -> Scorer:
         task, examples, targets = self.task, self.examples, self.encoding.targets

@@ -81,7 +81,7 @@ def _score_and_select(
         return Ensemble(evaluator, restarts, committee, rows, restarts[0].scores)
     scores = evaluator.score(committee, rows)
     if takes_turns:
-        out_of_fold = evaluator.score_out_of_fold(members)
+        out_of_fold = evaluator.score_out_of_fold(members, plan.train.keep)
         scores = {"train": scores["train"], "validation": out_of_fold} | scores
     return Ensemble(evaluator, restarts, committee, rows, scores)
 

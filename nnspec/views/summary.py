@@ -139,6 +139,9 @@ def describe_distillation(result: Result) -> Iterator[str]:
         yield f"Its {part} {format_score_name(name)} is {own}, against {other} without the limit."
     if record.dropped:
         yield visible(f"It does not read {listing(record.dropped, 'or', MOST_NAMED)}.")
+    if record.lost_crosses:
+        crosses = listing(record.lost_crosses, most=MOST_NAMED)
+        yield visible(f"It leaves out the combinations in {crosses}.")
     if record.trimmed:
         yield visible(f"It knows only some values of {listing(record.trimmed, most=MOST_NAMED)}.")
 

@@ -3,11 +3,11 @@ import onnx
 import pytest
 
 from nnspec.diagnostics import SpecError
+from nnspec.model.export import export
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
 from tests.model.test_export import assert_agree, expected, needs_gcc
 
-pytestmark = pytest.mark.filterwarnings("ignore:single precision has too few digits")
 each_consumer = pytest.mark.parametrize("consumer", ["onnx", pytest.param("c", marks=needs_gcc)])
 LIKE_OTHERS = ("blend", "quantile", "weighted_vote", "winner")  # in the steps that they have
 BRIEF = "network { hidden 3 tanh; init normal(1) }\nstop when epoch >= 1"
@@ -40,8 +40,9 @@ def test_values_far_from_zero_keep_their_digits(consumer, inputs, run_text, tmp_
     data = {"t": t, "x": x, "y": 3e9 + np.sin(t)}
     model = run_text(f"predict y; inputs {inputs}\n{BRIEF}", data=data, engine="numpy").model
     rows = [{"t": repr(a), "x": repr(b)} for a, b in zip(t.tolist(), x.tolist(), strict=True)]
-    with pytest.warns(UserWarning, match="too few digits for `t`.* `y`"):
-        found = getattr(consumers, consumer)(model, rows, tmp_path, "single")
+    found = getattr(consumers, consumer)(model, rows, tmp_path, "single")
+    [note] = export(model, tmp_path / "again.c", "single")
+    assert "too few digits for `t`, `y`," in note.message
     wanted = model.predict(data)["predicted_y"][-len(found) :]
     assert np.ptp(wanted) > 0.1
     np.testing.assert_allclose(np.array(found, float)[:, 0], wanted, rtol=0, atol=1e-4)
@@ -67,6 +68,20 @@ def test_a_network_that_single_precision_would_spoil_is_refused(run_text, tmp_pa
     with pytest.raises(SpecError, match="single precision would change"):
         model.export(tmp_path / "net.c", precision="single")
     assert not (tmp_path / "net.c").exists()
+
+
+@each_consumer
+def test_only_what_a_calculation_reads_stays_double(consumer, run_text, tmp_path, recwarn):
+    a, b, c = np.random.default_rng(0).uniform(1, 2, (3, 20))
+    data = {"a": a, "b": b, "c": c, "y": a / b + c}
+    model = run_text(f"let r = a / b; predict y\n{BRIEF}", data=data, engine="numpy").model
+    recwarn.clear()
+    rows = [{name: repr(float(data[name][at])) for name in "abc"} for at in range(20)]
+    found = np.array(getattr(consumers, consumer)(model, rows, tmp_path, "single"), float)
+    assert not recwarn
+    np.testing.assert_allclose(found[:, 0], model.predict(data)["predicted_y"], atol=1e-4)
+    [note] = export(model, tmp_path / "again.c", "single")
+    assert "too few digits for `a`, `b`, so" in note.message
 
 
 def test_the_command_takes_the_precision_for_two_formats(cli, tmp_path):

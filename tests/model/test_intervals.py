@@ -174,15 +174,16 @@ def test_inputs_that_explain_nothing_barely_change_the_width():
     assert sum(abs(ramp.weight) for ramp in interval.ramps) < 0.3
 
 
-def test_some_of_the_noise_of_a_lone_member_is_taken_off():
-    errors, noise = np.random.default_rng(0).normal(size=(2, 9000))
-    held_out = errors + 0.7 * noise
-    assert 1.645 < fitted(held_out, 0.8 * errors).above < 0.95 * fitted(held_out).above
+def test_rows_that_a_committee_has_partly_learnt_by_heart_narrow_nothing():
+    random = np.random.default_rng(0)
+    errors = random.normal(size=9000)
+    interval = fitted(errors, errors * random.uniform(size=9000) ** 2)
+    assert (interval.below, interval.above) == pytest.approx((1.645, 1.645), rel=0.03)
 
 
-def test_a_committee_that_has_learnt_its_rows_by_heart_narrows_nothing():
+def test_it_holds_the_committees_own_errors_too():
     errors = np.random.default_rng(0).normal(size=9000)
-    assert fitted(errors, errors / 8).above == pytest.approx(fitted(errors).above, rel=0.01)
+    assert fitted(errors, 2 * errors).above == pytest.approx(2 * fitted(errors).above)
 
 
 @pytest.mark.parametrize("seed", range(6))

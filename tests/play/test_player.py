@@ -66,6 +66,20 @@ def test_an_optimiser_of_the_whole_batch_gets_it(desk):
     assert (desk.run.plan.train.batch, desk["check"]["controls"]["rate"]) == (None, None)
 
 
+def test_the_page_says_that_it_ignores_the_weight_limit_and_discovers_nothing(desk, write):
+    write("root/own.csv", "x,y\n" + "".join(f"{x / 7},{np.sin(x)}\n" for x in range(300)))
+
+    def say(train):
+        desk.open(f'data "own.csv"; predict y; train {{ {train} }}')
+        return " ".join(each["message"] for each in desk["check"]["diagnostics"])
+
+    said = say("max_weights 1000000")
+    assert "discovers no columns" in said and "ignores" not in said
+    said = say("max_weights 9; discover none")
+    assert f"ignores `max_weights 9`: its network has {desk.download().weight_count:,} " in said
+    assert "discovers" not in said
+
+
 def test_an_error_is_placed_and_the_last_good_run_stays(desk):
     desk.open(SPEC)("epoch").open(SPEC.replace("tanh", "tan h"))
     assert [each["span"][0] for each in desk["check"]["diagnostics"]] == [5]

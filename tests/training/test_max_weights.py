@@ -1,5 +1,6 @@
 """`max_weights`: the model keeps to it, and the scores of a student flatter it no more than any."""
 
+import io
 import shutil
 import subprocess
 import warnings
@@ -8,12 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from rich.console import Console
 
 import nnspec
 from nnspec.dataset.mixing import RowMixer
 from nnspec.diagnostics import SpecError
+from nnspec.report.console import print_section
 from nnspec.sklearn import SpecRegressor
 from nnspec.views import summary
+from nnspec.views.text import TextTable
 from tests.model import consumers
 
 TEACHER = "network { hidden 48 relu }; stop when epoch >= 40"
@@ -176,7 +180,7 @@ def test_the_recipes_written_spec_gives_the_same_student():
     assert_array_equal(weights_of(first), weights_of(second))
 
 
-def test_a_student_reads_the_made_numbers_of_any_candidate_but_no_table_of_means():
+def test_a_student_reads_the_made_numbers_of_any_candidate_but_no_cross_too_large_for_it():
     text = f"""
         let gap = a - b; let pair = cross(kind, label); predict y; {TEACHER}
         inputs a, gap, kind, label, pair
@@ -188,6 +192,66 @@ def test_a_student_reads_the_made_numbers_of_any_candidate_but_no_table_of_means
     assert len(result.search.chosen) == 2
     assert sorted(result.plan.input_columns) == ["a", "gap", "kind", "label"]
     assert len(result.model.predict(ROWS)) == len(ROWS)
+    assert "It leaves out the combinations in `pair`." in summary.describe_distillation(result)
+
+
+def test_a_student_reads_a_cross_that_it_can_afford(tmp_path):
+    random = np.random.default_rng(0)
+    u, v = random.integers(6, size=(2, 400))
+    y = random.normal(size=(6, 6))[u, v] + random.normal(0, 0.1, 400)
+    rows = pd.DataFrame({"u": np.char.add("u", u.astype(str)), "v": v, "y": y})
+    lines = "let pair = cross(u, v); encode { pair: target_mean }"
+    result = run(lines, inputs="u, v, pair", limit=450, split="test 20%", rows=rows)
+    assert result.weight_count <= 450
+    assert result.scores["test"]["rmse"] < 1.1 * result.baselines["unlimited"]["test"]["rmse"]
+    assert "pair" in result.plan.input_columns
+    assert result.distillation.lost_crosses == ()
+    printed = consumers.c(result.model, rows[:9].astype(str).to_dict("records"), tmp_path)
+    wanted = result.model.predict(rows[:9])["predicted_y"]
+    assert_allclose([float(cells[0]) for cells in printed], wanted, atol=1e-4)
+
+
+def test_one_value_of_two_tells_them_both():
+    rows = ROWS.assign(y=3 * (ROWS["label"] == "yes") + ROWS["idle"] / 9)
+    result = run(inputs="a, label", limit=2, rows=rows)
+    assert result.encoding.selected_columns == ("label",)
+    assert result.distillation.trimmed == ()
+
+
+@pytest.mark.parametrize("limit", [60, 10**6])
+def test_a_races_shared_turns_count_each_row_and_each_network_once(limit):
+    text = f"""
+        predict label; inputs a, b; stop when epoch >= 5
+        candidate p {{ network {{ hidden 8 tanh }} }}; candidate q {{ network {{ hidden 9 relu }} }}
+        split {{ validation rotating 50%; test none }}; search {{ keep blend; race 2 }}
+        train {{ restarts 4; keep average; max_weights {limit}; distil 300 }}
+    """
+    with nnspec.compile(text, data=ROWS).start(jobs=1, engine="numpy") as training:
+        validation = training.result().scores["validation"]
+    assert training.status.finished == training.status.networks
+    assert validation["rows"] == np.sum(validation["targets"]["label"]["confusion"]) == len(ROWS)
+
+
+def test_a_shared_turn_is_answered_by_the_mean_of_its_members():
+    text = f"""
+        predict y; inputs a, b; {TEACHER}; encode {{ a, b, y: raw }}
+        split {{ validation rotating 50% }}; train {{ restarts 3; keep average }}
+    """
+    result = nnspec.compile(text, data=ROWS).run(engine="numpy")
+    answers = np.full((3, len(ROWS)), np.nan)
+    for member, row in zip(result.restarts, answers, strict=True):
+        first, last = result.network.unpack(member.weights).values()
+        held = member.rows.validation
+        hidden = ROWS[["a", "b"]].to_numpy()[held] @ first["weights"].T + first["biases"]
+        row[held] = np.maximum(hidden, 0) @ last["weights"][0] + last["biases"]
+    rmse = np.sqrt(np.mean((np.nanmean(answers, axis=0) - ROWS["y"]) ** 2))
+    assert result.scores["validation"]["rmse"] == pytest.approx(rmse, rel=1e-4)
+
+
+def test_a_baselines_label_stays_indented_where_it_wraps():
+    console = Console(width=22, file=io.StringIO())
+    print_section(TextTable(["", "RMSE"], [["test", "1"], ["  without the limit", "2"]]), console)
+    assert console.file.getvalue().splitlines()[-1] == "    limit"
 
 
 def test_an_estimators_student_continues_a_straight_line():

@@ -24,6 +24,7 @@ WIDEST, NARROWEST_DOUBLED = 128, 4  # units; a second layer of fewer would only 
 # Inputs are dropped to keep a width of the root of the limit over this. One that is dropped is
 # lost for good, so they take most of the weights.
 WEIGHTS_PER_SQUARED_WIDTH = 50
+WIDTH_BESIDE_CROSSES = 8  # a cross that leaves less costs more than reading it by its parts
 SCOUT_WIDTH, SCOUT_EPOCHS, SCOUT_L1 = 32, 15, 0.02
 NEGLIGIBLE = 0.003  # of the squared merits; hidden units make better use of those inputs' weights
 MOST_VALUES = 1000  # of a category that the teacher reads only through a learnt table
@@ -49,7 +50,8 @@ class StudentDesigner:
     def inputs(self) -> tuple[PlannedInput, ...]:
         """The teacher's inputs, with the plainest of their encoders.
 
-        A column that is made of other inputs only for a learnt table, as a cross is, is left out.
+        A cross or a copy of other inputs that is made only for a learnt table is left out, but
+        for the crosses whose one-hot codes can be afforded.
         """
         sources, taken = list[PlannedInput](), set[str]()
         for source in (source for plan in self.teachers for source in plan.inputs):
@@ -62,6 +64,13 @@ class StudentDesigner:
         read = set(lineage.origins(taken - made, present=True))
         within_row = (name for name in made if not lineage.of([name]).max_lag)
         needless = {name for name in within_row if read.issuperset(lineage.origins([name]))}
+        room = self._count_units_beside(WIDTH_BESIDE_CROSSES, len(self.teachers[0].targets))
+        for name in (x.columns[0] for x in tabled):
+            if name in needless and lineage.find_cross(name):
+                size = np.count_nonzero(self.table[name].take(self.rows).labels().counts)
+                if size <= room:
+                    room -= int(size)
+                    needless.remove(name)
         kept = (source for source in sources if source.columns[0] not in needless)
         return tuple(replace(source, encoders=self._pick_encoders(source)) for source in kept)
 
@@ -84,9 +93,7 @@ class StudentDesigner:
     def count_affordable_units(self, outputs: int) -> int:
         """Counts the input units that leave room for hidden layers of a useful width."""
         width = min(math.isqrt(self._limit // WEIGHTS_PER_SQUARED_WIDTH), SCOUT_WIDTH)
-        widths = self._list_widths(width)
-        spare = self._limit - _count_weights(0, widths, outputs)
-        return max(1, spare // (sum(widths[:1]) + outputs))
+        return max(1, self._count_units_beside(width, outputs))
 
     def choose_inputs(self, encoding: Encoding, merits: Floats) -> tuple[PlannedInput, ...]:
         """Returns the inputs of most merit that can be afforded, given each unit's merit.
@@ -135,6 +142,11 @@ class StudentDesigner:
         assert self.teachers[0].train.max_weights
         return self.teachers[0].train.max_weights
 
+    def _count_units_beside(self, width: int, outputs: int) -> int:
+        """Counts the input units that fit within the limit, with hidden layers of this width."""
+        widths = self._list_widths(width)
+        return (self._limit - _count_weights(0, widths, outputs)) // (sum(widths[:1]) + outputs)
+
     def _pick_encoders(self, source: PlannedInput) -> tuple[Call, ...]:
         """Leaves out bins and learnt tables, which are large, and fills any gap that they leave."""
         if calls := [call for call in source.encoders if not self._is_learnt(call)]:
@@ -161,9 +173,17 @@ class StudentDesigner:
             elif units:
                 yield units
 
+    @cached_property
+    def _is_teacher_a_line(self) -> bool:
+        """Whether the teacher has no hidden layer, and no encoder that a student leaves out."""
+        inputs = self.teachers[0].inputs
+        return all(len(x.layers) == 1 and x.inputs == inputs for x in self.teachers) and all(
+            source.encoders == self._pick_encoders(source) for source in inputs
+        )
+
     def _list_widths(self, width: int) -> tuple[int, ...]:
         """Returns the hidden layers of this width. A teacher that is a line needs none."""
-        if not width or all(len(x.layers) == 1 and x.inputs == self.inputs for x in self.teachers):
+        if not width or self._is_teacher_a_line:
             return ()
         return (width, width) if width >= NARROWEST_DOUBLED else (width,)
 

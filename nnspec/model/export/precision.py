@@ -85,18 +85,21 @@ class PrecisionPlan:
 def columns_needing_double(model: ModelParts) -> list[str]:
     """Returns the data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
-    made = model.prediction_data.derived
-    if not all(isinstance(column, Derived) and column.operation != "change" for column in made):
-        # Any other made column, such as a difference, may cancel most of the digits.
-        columns = CellInputs(model.encoding, source, model.prediction_data).columns
-        return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}
     delicate = {name for x in forms if _scaling_needs_double(x, scaled) for name in x.columns}
     delicate |= {name for name, field in scaled.items() if field.style.is_date}
     delicate |= model.encoding.own_scale_columns  # which may have any size
     delicate |= {name for name, field in scaled.items() if field.categories}  # matched exactly
-    return source.lineage.origins(name for name in scaled if name in delicate)
+    needed = source.lineage.origins(name for name in scaled if name in delicate)
+    made = model.prediction_data.derived
+    # Any made column but a lag or a copy, such as a difference, may cancel most of the digits.
+    worked = [x.name for x in made if not isinstance(x, Derived) or x.operation == "change"]
+    if not worked:
+        return needed
+    spared = set(source.lineage.origins(scaled)) - {*needed, *source.lineage.origins(worked)}
+    columns = CellInputs(model.encoding, source, model.prediction_data).columns
+    return [name for name, column in columns.items() if not (column.is_text or name in spared)]
 
 
 def _scaling_needs_double(form: Affine, fields: dict[str, Field]) -> bool:

@@ -53,18 +53,10 @@ def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interv
         level = math.ceil((rows + 1) * share - 1e-9) / rows
         return _weighted_quantile(np.maximum(-errors / below, errors / above), weights, level)
 
-    # Single members err more than their mean does, and the mean errs less on rows that it has seen.
-    # What new rows need lies between, and the interval never reaches less than the seen rows need.
-    most, least = reach(errors), reach(seen)
-    factor = max(least, math.sqrt(most * min(most, least * _held_out_error_ratio(errors, seen))))
+    # Members err more than their mean does, but that earns no narrowing: these rows chose their
+    # epochs and shares, which hides about as much error. The mean errs more if a member is wild.
+    factor = max(reach(errors), reach(seen))
     return Interval(share, rows, below * factor, above * factor, ramps, floored)
-
-
-def _held_out_error_ratio(held_out: Floats, seen: Floats) -> float:
-    """Returns the ratio, at least 1, of held-out errors to training errors, outliers clipped."""
-    limit = 2 * np.quantile(np.abs(held_out), 0.95)
-    held_out, seen = np.clip(held_out, -limit, limit), np.clip(seen, -limit, limit)
-    return max(1.0, float(held_out @ seen / (seen @ seen))) if seen.any() else 1.0
 
 
 def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:

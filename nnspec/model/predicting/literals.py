@@ -78,6 +78,7 @@ class PlainValuePredictor:
         The graph is not run on them again.
         """
         table, surprises = self._make_table(data).take(rows), Surprises(self._model.encoding)
+        surprises.rows = len(outputs["unusual"][0]) - len(rows)
         recall = Forward(lambda *_: {k: v[:, rows] for k, v in outputs.items()}, len(rows), False)
         list(RowPredictor(self._model, table).answer([table], recall, surprises))
         warn_of(surprises.notes())

@@ -140,6 +140,15 @@ class RowPredictor:
         steps = None if ahead is None else ahead[rows]
         return self._answer_chunk(table.take(rows), fields.take(rows), steps, forward, surprises)
 
+    def narrow_surprises(self, surprises: Surprises, block: Answered) -> None:
+        """Leaves in `surprises` the unusual values of only these, among the rows answered."""
+        surprises.forget_cells()
+        self.model.spelling.read(block.chunk.select(self.columns), surprises)
+        rows, is_answered = np.arange(len(block.chunk)), block.choices(0) >= 0
+        self._count_unusual_values(surprises, block.chunk, block.fields, rows, rows[~is_answered])
+        for fault in uncomputed(block.fields, self._of_inputs.derived, is_answered).values():
+            surprises.report(fault)
+
     def _answer_chunk(
         self, chunk: Table, fields: Table, ahead: Ahead, forward: Forward, surprises: Surprises
     ) -> Answered:
@@ -161,6 +170,7 @@ class RowPredictor:
         self, surprises: Surprises, chunk: Table, fields: Table, unusual: Indexes, blanks: Indexes
     ) -> None:
         """Adds the rows' unusual values to `surprises`, and every gap in a row to forecast."""
+        surprises.rows += len(chunk)
         is_future = np.zeros(len(chunk), bool)
         if self.model.source.is_series:
             gaps = [chunk[name].missing for name in self.model.target_columns if name in chunk]
