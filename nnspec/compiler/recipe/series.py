@@ -43,17 +43,17 @@ MOST_LAGGED_INPUTS, INPUT_LAGS = 5, 2
 INTERMITTENT = 0.25  # the share of zeros from which the median is a poor forecast
 MEMBERS = 5
 EXAMPLES = 800_000  # that a network trains on, within the limits on its epochs
-FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 60, 1500
+FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 60, 1500
 ROWS_TO_WIDEN = 20_000
 ROWS_TO_RESTORE_LAST = 2000
 
-LONG = GradientDescentDesign("long", function="relu", scaling="standard")
+LONG = GradientDescentDesign("long", scaling="standard")
 SHORT = replace(LONG, name="short")  # which reads only the later half of each window
 LINEAR = replace(LONG, name="linear", widths=())
 
 
 @dataclass(frozen=True)
-class Window:
+class LagWindow:
     """The earlier values of one target that the recipe reads."""
 
     target: str
@@ -72,8 +72,8 @@ class Window:
 class SeriesInputs:
     """The inputs that the recipe adds to a spec that forecasts, and those that it leaves out."""
 
-    windows: Sequence[Window]
-    scaled: Sequence[Window]  # those whose encoders the spec leaves to the recipe
+    windows: Sequence[LagWindow]
+    scaled: Sequence[LagWindow]  # those whose encoders the spec leaves to the recipe
     lagged: Sequence[str]  # inputs that are known ahead, and whose latest values are read too
     ignored: Sequence[str]
     is_intermittent: bool
@@ -129,7 +129,7 @@ def _is_complete_amount(context: Context, name: str) -> bool:
     return cells.kind == "number" and cells.style.noun == "number" and not cells.missing.any()
 
 
-def choose_window(target: str, facts: SeriesFacts, steps: int) -> Window:
+def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     """Chooses a window of a few seasons, as far as the series are long enough to fill it."""
     longest = max(1, int(np.quantile(facts.lengths, 0.9) * 2 / 3))
     season = facts.season if facts.season < longest else 1
@@ -141,7 +141,7 @@ def choose_window(target: str, facts: SeriesFacts, steps: int) -> Window:
     affordable = max(season + 1, int(facts.lengths.sum()) // ROWS_PER_LAG)
     length = min(wanted, affordable, longest)
     distant = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
-    return Window(target, length, season, tuple(x for x in distant if x > length))
+    return LagWindow(target, length, season, tuple(x for x in distant if x > length))
 
 
 def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:

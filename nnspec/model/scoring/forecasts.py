@@ -236,13 +236,18 @@ def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:
     outputs = [*encoding.targets, *levels.values()]
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}
-    for inputs in forecast_inputs(model, model.predictor, series, model.source.forecast or 1):
+    by_step = forecast_inputs(model, model.predictor, series, model.source.forecast or 1)
+    for step, inputs in enumerate(by_step, 1):
         answers = _undifferenced_answers(model, inputs)
+        is_reached = max_forecast_steps(model, series) >= step
         for output, true, answer in zip(outputs, actual, answers, strict=True):
             if output.interval:
                 errors, (low, high) = true - answer.value, answer.bounds
                 room = np.where(errors < 0, answer.value - low, high - answer.value)
                 shares = np.abs(errors) / np.maximum(room, 1e-100)
+                # No growth can widen an interval of no width, as that of a series of zeros is.
+                is_telling = is_reached & (low != high)
+                shares = shares[is_telling] if is_telling.any() else shares
                 reach = np.quantile(np.nan_to_num(shares), output.interval.share, method="higher")
                 reaches.setdefault(output.name, []).append(float(reach))
 
