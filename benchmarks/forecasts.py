@@ -73,10 +73,7 @@ def compare_on_set(entries, season, every, seed):
     sample = pasts[::every]
     theirs = [AutoETS(season_length=season).forecast(past, steps)["mean"] for past in sample]
     their_seconds = (time.process_time() - began) * len(pasts) / len(sample)
-    mases = (
-        score_mase(pasts, season, actual, ours),
-        score_mase(sample, season, actual[::every], np.array(theirs)),
-    )
+    mases = [score_mase(sample, season, actual[::every], x) for x in (ours[::every], theirs)]
     is_held = (low <= actual) & (actual <= high)
     fifths = np.array_split(np.argsort([past.mean() for past in pasts]), 5)
     return mases, (our_seconds, their_seconds), is_held.mean(), [is_held[x].mean() for x in fifths]
@@ -181,7 +178,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path, nargs="?", help="the bicycle hires")
     parser.add_argument(
-        "--every", type=int, default=1, help="estimate AutoETS from one in so many series"
+        "--every", type=int, default=1, help="compare on one in so many series, which is quicker"
     )
     parser.add_argument("--seed", type=int, default=0, help="of nnspec, on the competitions")
     options = parser.parse_args()

@@ -52,6 +52,14 @@ class TimeSeriesTable:
         """Returns the same table and timeline, with only some of the dataset's rows."""
         return replace(self, rows=self.rows[rows])
 
+    def pick_latest(self, rows: Indexes, count: int) -> Indexes:
+        """Returns so many of the dataset's `rows`: those that lie furthest along their series."""
+        places, timeline = self.rows[rows], self.timeline
+        progress = (timeline.periods[places] + 1) / (
+            timeline.last_periods[timeline.series[places]] + 1
+        )
+        return np.sort(rows[np.argsort(-progress, kind="stable")[:count]])
+
     @cached_property
     def has_gaps(self) -> bool:
         """Whether any of the `rows` comes just after a period whose target is unknown."""

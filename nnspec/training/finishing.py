@@ -21,7 +21,7 @@ from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise_scores
 from nnspec.training.distilling import Distiller, count_students
 from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates
-from nnspec.training.intervals import MOST_ROWS
+from nnspec.training.intervals import MOST_ROWS, sample_calibration_rows
 from nnspec.training.merging import merge_plans
 from nnspec.training.result import Distillation, Ranking, Result
 from nnspec.training.scheduler import Scheduler
@@ -245,7 +245,9 @@ def _with_interval_growth(model: Model, ensemble: Ensemble, series: TimeSeriesTa
         forms = ensemble.evaluator.for_lone_member(networks[0].restart).encoding.forms
         judged = replace(model, encoding=replace(model.encoding, forms=forms))
     validated = np.unique(np.concatenate([network.rows.validation for network in networks]))
-    grown = fit_interval_growth(judged, replace(series, rows=series.rows[validated[-MOST_ROWS:]]))
+    if ensemble.evaluator.examples.measures:
+        validated = sample_calibration_rows(ensemble.evaluator, validated)
+    grown = fit_interval_growth(judged, series.take(validated[-MOST_ROWS:]))
     return replace(model, encoding=replace(model.encoding, targets=grown.targets))
 
 

@@ -17,6 +17,7 @@ from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
 from nnspec.training.scoring import Evaluator
 
 MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points
+LATEST_SHARE, FEWEST_LATEST = 1 / 3, 1000  # of the rows of series that are on their own scale
 MOST_CELLS = 2**24  # of the input units on those rows
 MOST_CATEGORIES = 200  # the commonest, that may each change the width
 
@@ -26,7 +27,7 @@ def with_intervals(
 ) -> Evaluator:
     """Returns the evaluator with a prediction interval fitted for each target that asks for one."""
     held_out = np.concatenate([member.rows.validation for member in members])
-    rows = _sample_calibration_rows(evaluator, held_out)
+    rows = sample_calibration_rows(evaluator, held_out)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])[:, None]
     answers = _predict_with_each_member(evaluator, members, rows)
     with np.errstate(invalid="ignore"):  # a row with an infinite answer is left out
@@ -45,7 +46,7 @@ def with_intervals_of_stand_ins(
 
     `answers` has those of other networks like it, as targets × the rows that they `held_out`.
     """
-    rows, order = _sample_calibration_rows(evaluator, held_out), np.argsort(held_out)
+    rows, order = sample_calibration_rows(evaluator, held_out), np.argsort(held_out)
     unseen = answers[:, order[np.searchsorted(held_out[order], rows)]]
     [seen] = _predict_with_each_member(evaluator, [network], rows)
     return _fit_intervals(evaluator, rows, unseen, seen, shares)
@@ -84,10 +85,13 @@ def _fit_intervals(
     return replace(evaluator, encoding=replace(evaluator.encoding, targets=tuple(targets)))
 
 
-def _sample_calibration_rows(evaluator: Evaluator, held_out: Indexes) -> Indexes:
+def sample_calibration_rows(evaluator: Evaluator, held_out: Indexes) -> Indexes:
     """Returns a sample of the held-out rows that have a weight."""
     rows, weights = np.unique(held_out), evaluator.row_weights
     rows = rows if weights is None else rows[weights[rows] > 0]
+    # A series' early rows have short windows, and are the least like those to be forecast.
+    if evaluator.series and evaluator.examples.measures:
+        rows = evaluator.series.pick_latest(rows, max(FEWEST_LATEST, int(LATEST_SHARE * len(rows))))
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 

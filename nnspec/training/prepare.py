@@ -97,5 +97,13 @@ def prepare(
     learner = CodeLearner(plan, encoding, table, registry, workspace.folder, workspace.codes)
     fitter = CrossFitter(learner, workspace.dataset)
     return PreparedPlan(
-        task.network, encoding, task, examples, rows, plan, *compiled, cross_fitter=fitter
+        task.network,
+        encoding,
+        task,
+        examples,
+        rows,
+        plan,
+        *compiled,
+        cross_fitter=fitter,
+        series=workspace.dataset.series,
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes, Partition
+from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.learnt_codes import CrossFitter
 from nnspec.dataset.partition import Division
 from nnspec.encoding import Encoded, Encoding, Examples, Units
@@ -52,6 +53,7 @@ class Evaluator:
     # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
     table: Table | None = field(default=None, kw_only=True)
     cross_fitter: CrossFitter | None = field(default=None, kw_only=True)
+    series: TimeSeriesTable | None = field(default=None, kw_only=True)  # of the rows, if any
     splits: Mapping[int, Partition] = field(default_factory=dict, kw_only=True)  # by restart
     _scorers: dict[tuple[bytes, bool, bool], Scorer] = field(default_factory=dict, init=False)
 
@@ -126,7 +128,13 @@ class Evaluator:
         nothing = Encoded.of(np.empty((len(self.examples), 0), self.task.dtype))
         targets = replace(self.examples, encoded_inputs=nothing)
         kept = self.network, self.encoding, self.task, targets, self.train_rows
-        return Evaluator(*kept, table=table, cross_fitter=self.cross_fitter, splits=self.splits)
+        return Evaluator(
+            *kept,
+            table=table,
+            cross_fitter=self.cross_fitter,
+            series=self.series,
+            splits=self.splits,
+        )
 
     def score(self, committee: Committee, parts: Mapping[str, Indexes]) -> ScoresByPart:
         """Scores the committee's joint answers on the rows of each part."""

@@ -11,6 +11,7 @@ from nnspec.compiler import compilation
 from nnspec.compiler.recipe.series_facts import find_season
 from nnspec.dataset.forecasts import Forecaster
 from nnspec.diagnostics import SpecError
+from nnspec.training import intervals
 from tests.model import consumers
 
 SPEC = "time month per shop; predict sales; forecast 6\n"
@@ -65,6 +66,17 @@ def test_four_lines_follow_seasons_and_trends_beyond_the_training_range(result, 
     is_held = (low <= longer[:, -6:]) & (longer[:, -6:] <= high)
     assert min(is_held[:10].mean(), is_held[10:].mean()) > 0.75
     assert ((high - low) / value).max() < 0.3
+
+
+def test_intervals_are_calibrated_on_the_latest_rows_of_each_series(monkeypatch):
+    monkeypatch.setattr(intervals, "FEWEST_LATEST", 10)
+    noise = np.random.default_rng(0).normal(size=(3, 120)) * np.repeat([10, 0.1], 60)
+    frame = stack([100 + noise[0], 100 + noise[1], 100 + noise[2, ::2]])
+    text = SPEC + "interval 90%; search { trials 1 }; split { test none }\n" + BRIEF
+    model = compile_spec(text, frame).run(engine="numpy", jobs=1).model
+    assert model.encoding.targets[0].interval.rows == (len(frame) - 3) // 3
+    _, low, high = forecast(model, [100 + noise[0]], 1)
+    assert 0.1 < (high - low).item() < 2
 
 
 def test_scaling_a_series_scales_its_forecasts_and_intervals_and_no_others(model):
@@ -160,7 +172,7 @@ def test_an_input_that_is_known_ahead_moves_series_of_every_size():
 @pytest.mark.parametrize(
     ("frequency", "periods", "expected"),
     [
-        ("YS", 40, "inputs lags(sales, 12, padded)\n"),
+        ("YS", 40, "inputs lags(sales, 8, padded)\n"),
         ("YS", 9, "inputs lags(sales, 4, padded)\n"),
         ("D", 200, "inputs month, lags(sales, 23, padded)\n"),
         ("h", 600, "lags(sales, 74, padded), lag(sales, 167, padded)"),

@@ -35,7 +35,7 @@ from nnspec.dataset import time_columns
 from nnspec.language.tree import EncodeLine, Invocation, Statement, Value
 
 OWN_SCALE = "own_scale"  # the encoder
-SHORTEST_WINDOW, SHORTEST_SEASONAL_WINDOW, LONGEST_FOR_STEPS = 12, 20, 48
+SHORTEST_WINDOW, LONGEST_FOR_STEPS = 8, 48
 HOURS = 24
 LONGEST_LEVEL = 60  # periods; of a longer season, the window has only the same time last season
 ROWS_PER_LAG = 8
@@ -135,9 +135,8 @@ def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     season = facts.season if facts.season < longest else 1
     cycles = [7 * season] * (season % HOURS == 0) + [season] * (season > LONGEST_LEVEL)
     season = season if season <= LONGEST_LEVEL else 1
-    shortest = SHORTEST_SEASONAL_WINDOW if season > 1 else SHORTEST_WINDOW
     seasons = 3 if season <= HOURS else 2
-    wanted = max(shortest, seasons * season + 2, min(2 * steps, LONGEST_FOR_STEPS))
+    wanted = max(SHORTEST_WINDOW, seasons * season + 2, min(steps, LONGEST_FOR_STEPS))
     affordable = max(season + 1, int(facts.lengths.sum()) // ROWS_PER_LAG)
     length = min(wanted, affordable, longest)
     distant = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
