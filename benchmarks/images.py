@@ -4,8 +4,9 @@
 
 Training is at batch 64 with Adam, on random pictures, with compiling left out. PyTorch has the
 quicker of its two memory formats. The limit is the multiplications at the rate of NumPy's best
-matrix product. onnxruntime runs PyTorch's export of the same network. Every measurement has a
-process of its own, and all the cores. `mnist` times whole commands on the data in `../shared`.
+matrix product. onnxruntime runs PyTorch's export of the same network, on one thread or on
+all, whichever is quicker. Every measurement has a process of its own, and all the cores.
+`mnist` times whole commands on the data in `../shared`.
 """
 
 import argparse
@@ -214,13 +215,19 @@ def predict_onnxruntime(workload: Workload) -> list[float]:
     network = make_torch_network(workload).append(torch.nn.Softmax(1)).eval()
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}, "dynamo": False}
     torch.onnx.export(network, torch.from_numpy(pixels[:2]), exported, **options)
-    session = onnxruntime.InferenceSession(exported.getvalue())
 
-    def predict(x: np.ndarray) -> object:  # it is quickest in batches that stay in the cache
-        return [session.run(None, {"x": x[n : n + BATCH]}) for n in range(0, len(x), BATCH)]
+    def measure(threads: int) -> list[float]:
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(exported.getvalue(), settings)
 
-    bulk = best_seconds(partial(predict, pixels)) / len(pixels)
-    return [bulk, best_seconds(partial(session.run, None, {"x": pixels[:1]}), 1000)]
+        def predict(x: np.ndarray) -> object:  # it is quickest in batches that stay in the cache
+            return [session.run(None, {"x": x[n : n + BATCH]}) for n in range(0, len(x), BATCH)]
+
+        bulk = best_seconds(partial(predict, pixels)) / len(pixels)
+        return [bulk, best_seconds(partial(session.run, None, {"x": pixels[:1]}), 1000)]
+
+    return list(map(min, measure(1), measure(0)))  # 0 is all the cores
 
 
 def train_augmented(workload: Workload) -> float:
