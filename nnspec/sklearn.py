@@ -26,11 +26,12 @@ from nnspec.compiler.settings.supplied import bare_word, block, call, column, st
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement, Value
-from nnspec.model import Answer
+from nnspec.model import Answer, Model
 from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import cell_to_text
 from nnspec.table.pictures import holds_pictures
+from nnspec.wording import listed
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
 
@@ -119,8 +120,8 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         if result.model is None:
             raise SpecError(*(fault for fault in result.diagnostics if fault.severity == "error"))
         if result.model.history_notes():
-            message = "the spec reads earlier rows, so the estimator's `predict` will refuse it"
-            advice = "an estimator answers every row; `model_.predict` leaves the first ones blank"
+            cause, advice = _explain_earlier_rows(result.model)
+            message = f"{cause}, so the estimator's `predict` will refuse it"
             warn_of([Diagnostic("wrong-call", message, None, advice, "warning")])
         self.model_, self.scores_ = result.model, result.scores
         self.diagnostics_, self.discovered_ = result.diagnostics, result.discovered
@@ -150,8 +151,9 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         rows = self._validate_inputs(X, reset=False)
         if self.model_.history_notes():
-            message = "an estimator answers every row, so its spec cannot read earlier rows"
-            raise error("wrong-call", message, help="`model_.predict` leaves the first ones blank")
+            cause, advice = _explain_earlier_rows(self.model_)
+            message = f"an estimator answers each row of X by itself, but {cause}"
+            raise error("wrong-call", message, help=advice)
         return self.model_.answer_raw_rows(rows)
 
 
@@ -219,6 +221,16 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         values = np.column_stack([answer.value for answer in self._answers(X)])
         return values[:, 0] if self._flat else values
+
+
+def _explain_earlier_rows(model: Model) -> tuple[str, str]:
+    """Returns why a model needs earlier rows, and how to get its answers without the estimator."""
+    if steps := model.source.forecast:
+        targets = listed([target.name for target in model.encoding.targets])
+        advice = f"call `model_.forecast(rows, {steps})`, where the rows have X and also {targets}"
+        return "a spec with `forecast` reads earlier rows", advice
+    advice = "call `model_.predict`, which leaves the first rows blank, with any y that it reads"
+    return "the spec reads earlier rows", advice
 
 
 def _require_y(y: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.encoding import Past, Rescaled, Sample, ScaledPast
+from nnspec.encoding import Past, Rescaled, Sample, ScaledPast, stops_at_zero
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import Count
 
@@ -41,7 +41,8 @@ class OwnScale:
         sizes = np.abs(past.compute_targets(_stack_rows([sample]), _stack_rows(earlier)))
         # A series that starts from almost nothing can grow any number of times over.
         usual = np.minimum(sizes, np.quantile(sizes[sizes > 0], 0.99)).mean() if sizes.any() else 0
-        return Rescaled(past, float(usual) or 1.0, sample.low >= 0)
+        is_floored = stops_at_zero(_stack_rows([sample])[:, 0], _stack_rows(earlier))
+        return Rescaled(past, float(usual) or 1.0, is_floored)
 
     def _name_past(self, samples: Sequence[Sample]) -> Past:
         for name, count in (("season", self.season), ("units", self.units or 1)):

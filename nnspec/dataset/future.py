@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import Lineage, with_derived
-from nnspec.dataset.open_times import Cycle
+from nnspec.dataset.open_times import Cycle, find_days_of_month
 from nnspec.dataset.repeats import comparison_keys
 from nnspec.dataset.timeline import SLACK, Timeline, advance_times
 from nnspec.diagnostics import Diagnostic, SpecError, error
@@ -67,8 +67,12 @@ def add_future_rows(
     if timeline.time and is_new.any():
         latest = timed.take(templates[is_new])
         times = advance_times(latest, timeline.time, distances[is_new])
-        if timeline.time.is_date and Cycle(timeline.time.step or 1).is_year:
-            times = _keep_usual_day(times, timed[timeline.time.column].numbers())
+        cycle, clock = Cycle(timeline.time.step or 1), timeline.time.column
+        if timeline.time.is_date and cycle.is_year:
+            times = _keep_usual_day(times, timed[clock].numbers())
+        elif timeline.time.is_date and cycle.parts_of_month:
+            times = _keep_days_of_month(times, timed[clock], cycle.parts_of_month)
+            times += latest[clock].numbers() % 1
         later = _make_time_cells(timed, latest, replace(data, time=timeline.time), times)
     asked = [name for name in known_ahead if name not in (*keys, *clocks)]
     lasting = {name: find_lasting_cells(table[name], timeline) for name in asked}
@@ -110,6 +114,24 @@ def _keep_usual_day(times: Floats, seen: Floats) -> Floats:
     if shares.max() < LEAST_USUAL_DAYS:
         return times
     return np.asarray(times + list_days(times)[shares.argmax()] - np.floor(times + HALF_SECOND))
+
+
+def _keep_days_of_month(times: Floats, seen: Column, count: int) -> Floats:
+    """Moves each time to the nearest of the `count` days of the month that the `seen` ones have."""
+    if (days := find_days_of_month(seen.numbers(), count)) is None:
+        message = f"`{seen.name}` has {count} periods a month, and these rows do not show "
+        message += f"{count} fixed days on which the next ones fall"
+        advice = "add a row for each period to forecast, with the target empty"
+        raise error("unknown-ahead", message, seen.span(len(seen) - 1), advice)
+    years, months, _ = to_civil(times)
+    options = np.array(
+        [
+            np.minimum(from_civil(years, month, day), from_civil(years, month + 1, 0))
+            for month in (months - 1, months, months + 1)
+            for day in days
+        ]
+    )
+    return np.asarray(options[np.abs(options - times).argmin(axis=0), np.arange(len(times))])
 
 
 def find_lasting_cells(column: Column, timeline: Timeline) -> Indexes | None:

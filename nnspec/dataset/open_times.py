@@ -19,6 +19,7 @@ from nnspec.table.dates import HALF_SECOND, YEAR, format_duration, from_civil, t
 from nnspec.wording import joined
 
 MONTH = YEAR / 12
+PARTS_OF_MONTH = (2, 3)  # into which a month may be cut, as by the 1st and the 15th
 MOST_SLOTS = 10**6  # periods in a cycle, above which no time counts as closed
 MOST_SPANS = 50  # more are chance, and no timetable
 MOST_TIMETABLES = 200
@@ -35,6 +36,11 @@ class Cycle:
     @cached_property
     def is_year(self) -> bool:
         return self.step >= MONTH and abs(self.step / MONTH - round(self.step / MONTH)) < 1e-9
+
+    @property
+    def parts_of_month(self) -> int:
+        """Gives 2 or 3 if a period is a half or a third of a month, and else 0."""
+        return next((x for x in PARTS_OF_MONTH if abs(x * self.step - MONTH) < 1e-9), 0)
 
     @property
     def length(self) -> int:
@@ -153,6 +159,19 @@ class Timetable:
             return ""
         clocks = ([format_duration(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
         return joined([_spell_range(*pair) for pair in clocks], "and")
+
+
+def find_days_of_month(times: Floats, count: int) -> Floats | None:
+    """Returns the `count` days of the month on which all the times fall, if there are such days.
+
+    A day that a month lacks stands for its last, so 31 is the end of every month.
+    """
+    years, months, days = to_civil(np.unique(np.floor(times[~np.isnan(times)] + HALF_SECOND)))
+    is_end = from_civil(years, months, days) == from_civil(years, months + 1, 0)
+    found = np.unique(days[~is_end])
+    if is_end.any() and days[is_end].max() > found.max(initial=0):
+        found = np.append(found, 31)
+    return found if len(found) == count else None
 
 
 def _spell_range(first: str, last: str) -> str:

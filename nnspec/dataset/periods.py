@@ -8,7 +8,14 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.derived import Lineage, derive_columns
-from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
+from nnspec.dataset.open_times import (
+    MONTH,
+    PARTS_OF_MONTH,
+    Cycle,
+    Timetable,
+    find_days_of_month,
+    find_open_times,
+)
 from nnspec.dataset.time_advice import advise_writing_lines, write_time_line
 from nnspec.dataset.timeline import SLACK, Lookback, Timeline, distances_between, series_of, spacing
 from nnspec.diagnostics import Diagnostic, error
@@ -75,6 +82,11 @@ def _infer_time_step(column: Column, series: Indexes, is_date: bool) -> float:
     is_fixed = np.ptp(singles) < 0.1 and round(step) % 7 == 0  # four weeks are no month
     if months and abs(step / (months * MONTH) - 1) < SLACK / 2 and not is_fixed:
         return months * MONTH
+    for parts in PARTS_OF_MONTH if np.ptp(singles) > 0.9 else ():
+        # Pay days that avoid weekends have no fixed days, but still keep pace with the months.
+        off = abs(step * parts / MONTH - 1)
+        if off < 0.01 or (off < SLACK and find_days_of_month(column.numbers(), parts) is not None):
+            return MONTH / parts
     step = float(np.round(np.median(singles) * 86400, 3)) / 86400 or step
     days = weekday(column.numbers())
     is_uneven = (np.rint(distances) % max(round(step), 1) > 0).any()
@@ -222,6 +234,8 @@ def spell_step(time: Time) -> str:
     if (cycle := Cycle(time.step)).is_year:
         months = round(cycle.stride)
         return counted(months, "month") if months % 12 else counted(months // 12, "year")
+    if cycle.parts_of_month:
+        return "half a month" if cycle.parts_of_month == 2 else "a third of a month"
     seconds = round(time.step * 86400, 3)
     for unit, length in _UNITS.items():
         if seconds >= length and seconds % length == 0:

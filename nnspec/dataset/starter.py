@@ -19,7 +19,12 @@ from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_label_share, find_unfit_inputs, find_unfit_reason
 from nnspec.dataset.reading import advise_as_data_line, choose_reader_call, read, write_data_line
-from nnspec.dataset.starter_series import FoundSeries, find_series, name_period_columns
+from nnspec.dataset.starter_series import (
+    FoundSeries,
+    find_even_date_order,
+    find_series,
+    name_period_columns,
+)
 from nnspec.dataset.time_advice import suggest_time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
 from nnspec.plan import Call, Kind
@@ -56,6 +61,10 @@ def write_starter_spec(
         call = Call(call.name, {**call.arguments, "periods": tuple(periods)})
         table, target = read(call, registry, folder), periods[1]
         remarks.append("# The file has a column for each period, and this gives each a row.")
+    if "dates" in call.arguments and (order := find_even_date_order(table)):
+        call = Call(call.name, {**call.arguments, "dates": order})
+        table = read(call, registry, folder)
+        remarks.append(f"# The dates are evenly spaced only if read {order.replace('_', ' ')}.")
     data = write_data_line(call, registry) if remarks else f"data {as_string(path)}"
     for note in (note for note in table.notes if note.code in _NOTES_TO_QUOTE):
         advice = advise_as_data_line(note, call, registry).help or ""
@@ -140,7 +149,7 @@ def _write_forecast_paragraphs(
     return [
         [
             f"# The file has {count}, with a period of {series.period}.",
-            *suggest_time_lines(table, [target]),
+            *series.time_lines,
         ],
         list(_write_predict_lines(table, [target], is_guess, "number")),
         [

@@ -4,13 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnspec.arrays import Floats
 from nnspec.dataset.future import find_lasting_cells
 from nnspec.dataset.periods import infer_time_settings, spell_step
-from nnspec.dataset.time_advice import count_clock_days, find_row_keys, find_time_column
+from nnspec.dataset.time_advice import (
+    count_clock_days,
+    dates_of,
+    find_row_keys,
+    find_time_column,
+    time_lines_for,
+)
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import SpecError
 from nnspec.plan import Time
-from nnspec.table import NumberColumn, Table
+from nnspec.table import NumberColumn, Table, TextColumn
+from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.period_columns import find_period_headings
 
@@ -29,6 +37,7 @@ class FoundSeries:
     period: str  # its length, in words
     count: int
     steps: int
+    time_lines: list[str]
     keys: list[str]  # the columns that give the time and the series
     unknown_ahead: list[str]  # the other columns that change, and have no later values
 
@@ -46,10 +55,25 @@ def name_period_columns(table: Table, target: str | None) -> list[str] | None:
     return None if any(name in table for name in names) else names
 
 
+def find_even_date_order(table: Table) -> DateOrder | None:
+    """Returns the one order of day and month in which ambiguous dates are evenly spaced."""
+    for column in (x for x in dates_of(table) if isinstance(x, TextColumn)):
+        readings = column.vocabulary.best_parses(column.style)
+        even = [x.style.dates for x in readings if _are_evenly_spaced(x.values)]
+        if column.vocabulary.reading.rival is not None and len(even) == 1:
+            return even[0]
+    return None
+
+
+def _are_evenly_spaced(days: Floats) -> bool:
+    distances = np.diff(np.unique(days[~np.isnan(days)]))
+    return len(distances) > 1 and bool(np.median(distances) >= LEAST_FILL * distances.mean())
+
+
 def find_series(table: Table, target: str) -> FoundSeries | None:
     """Returns the table's series, if it has a row for most of their evenly spaced periods."""
     others = table.select([name for name in table.names if name != target])
-    date = find_time_column(others)
+    date = find_time_column(others) or next(iter(dates_of(others)), None)  # in any order
     if date is None or (keys := find_row_keys(others, date)) is None:
         return None
     try:
@@ -79,7 +103,8 @@ def find_series(table: Table, target: str) -> FoundSeries | None:
         if name not in names and table[name].missing[is_later].all()
         if find_lasting_cells(table[name], timeline) is None
     ]
-    return FoundSeries(spell_step(time), len(lengths), steps, names, unknown)
+    lines = time_lines_for(others, date)
+    return FoundSeries(spell_step(time), len(lengths), steps, lines, names, unknown)
 
 
 def _choose_steps(time: Time) -> int:

@@ -30,7 +30,7 @@ from nnspec.encoding.forms import (
     Window,
 )
 from nnspec.encoding.learning import LearningEncoder, TargetSample
-from nnspec.encoding.own_scale import Past
+from nnspec.encoding.own_scale import Past, stops_at_zero
 from nnspec.encoding.surprises import Surprises
 from nnspec.encoding.targets import Output
 
@@ -70,4 +70,5 @@ __all__ = [
     "Window",
     "Winner",
     "curve",
+    "stops_at_zero",
 ]

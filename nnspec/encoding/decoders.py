@@ -123,7 +123,7 @@ class Rescaled:
 
     past: Past
     scale: float = 1.0
-    floored: bool = False  # the target was never negative
+    floored: bool = False  # an answer is negative only after a negative value
     units = 1
 
     def encode(self, actual: Operation) -> Operation:

@@ -31,7 +31,7 @@ class Interval:
     below: float  # how far it reaches from the prediction where the ramps add up to 0
     above: float
     ramps: tuple[Ramp, ...] = ()
-    floored: bool = False  # the target was never negative
+    floored: bool = False  # the target stops at 0
     growth: tuple[float, ...] = ()  # how many times as far it reaches 2, 3... steps ahead
     level_growth: tuple[float, ...] = ()  # likewise for the level that a made target leads to
 
@@ -43,13 +43,21 @@ class Interval:
     def widen(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
         """Returns the one-step `bounds`, widened for forecasts that are `steps` ahead."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
-        ends = _floor_low_end_at_zero(low, value) if self.floored else low, high
+        ends = _floor_low_end_at_zero(low, bounds[0]) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
     def bounds(
-        self, name: str, value: Operation, inputs: Units, size: Operation | None = None
+        self,
+        name: str,
+        value: Operation,
+        inputs: Units,
+        size: Operation | None = None,
+        depth: Operation | None = None,
     ) -> tuple[Operation, Operation]:
-        """Builds the interval's low and high ends. It reaches in units of any series' `size`."""
+        """Builds the interval's low and high ends. It reaches in units of any series' `size`.
+
+        A series with a `depth` has been below 0, so its low end has no floor.
+        """
         logarithm: Operation | float = 0.0
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
@@ -62,7 +70,10 @@ class Interval:
         )
         low = elementwise(f"{name}_low", _interval_end, value, below, logarithm)
         if self.floored:
-            low = elementwise(f"{name}_floored_low", _floor_low_end_at_zero, low, value)
+            least = value
+            if depth:
+                least = elementwise(f"{name}_least", lambda x, y: np.minimum(x, -y), value, depth)
+            low = elementwise(f"{name}_floored_low", _floor_low_end_at_zero, low, least)
         return low, elementwise(f"{name}_high", _interval_end, value, above, logarithm)
 
 
@@ -97,5 +108,5 @@ def _interval_end(value: Any, reach: Any, logarithm: Any) -> Any:
 
 
 def _floor_low_end_at_zero(low: Any, value: Any) -> Any:
-    """Raises a low end to 0, unless the prediction itself is negative."""
+    """Raises a low end to 0, unless `value` shows that the answer may be negative."""
     return np.where(value < 0, low, np.maximum(low, 0))

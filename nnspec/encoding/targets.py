@@ -80,8 +80,8 @@ class Output:
     ) -> tuple[Operation, Operation]:
         """Builds the low and the high end of the interval round the answer `value`."""
         assert self.interval
-        size = split_measures(measures)[1] if measures else None
-        low, high = self.interval.bounds(self.name, value, inputs, size)
+        _, size, _, depth = split_measures(measures) if measures else [None] * 4
+        low, high = self.interval.bounds(self.name, value, inputs, size, depth)
         if isinstance(self.decoder, Bounded):
             low = self.decoder.confine(f"{self.name}_bounded_low", low)
             high = self.decoder.confine(f"{self.name}_bounded_high", high)

@@ -154,6 +154,11 @@ def _warn_of_rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
     for share, rows in dict.fromkeys((interval.share, interval.rows) for interval in intervals):
         if rows * (1 - share) >= FEWEST_MISSES - 1e-9:
             continue
+        if not rows:  # a row whose lags are all 0 has no scale to measure an error in
+            message = "the interval has no width, since the held-out rows follow only zeros"
+            advice = "train again once the series has other values"
+            yield Diagnostic("rough-interval", message, help=advice, severity="note")
+            continue
         if (most := rows / (rows + 1)) < share:
             effect = f"can be expected to hold only {most:.1%} of new values"
         else:

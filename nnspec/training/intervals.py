@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.encoding import Output
+from nnspec.encoding import Output, Rescaled
 from nnspec.encoding.intervals import PREDICTION, gather_input_units
 from nnspec.encoding.own_scale import measures_input
 from nnspec.engines import TrainedNetwork
@@ -79,6 +79,7 @@ def _fit_intervals(
         own, joint = (observed - [predicted, seen[number, usable]]) / sizes[usable]
         errors = HeldOutErrors(own, *features, row_weights, joint)
         is_floored = bool(actual[np.union1d(evaluator.train_rows, rows), number].min() >= 0)
+        is_floored |= isinstance(target.decoder, Rescaled) and target.decoder.floored
         return replace(target, interval=fit_interval(share, errors, is_floored))
 
     targets = map(add_interval, range(len(shares)), evaluator.encoding.targets, shares)

@@ -76,3 +76,11 @@ def test_events_at_uneven_times_are_no_series(cli):
     frame = make_series(pd.Timestamp("2020") + pd.to_timedelta(days, "D"), size=days % 7 / 2)
     plan = plan_first_spec(cli, frame)
     assert plan.forecast is None and "size" in plan.input_columns
+
+
+@pytest.mark.parametrize("layout", ["%d.%m.%Y", "%m/%d/%Y"])
+def test_shuffled_months_are_read_in_the_order_that_spaces_them_evenly(cli, layout):
+    frame = make_series(MONTHS.strftime(layout), ("a", "b")).sample(frac=1, random_state=0)
+    plan = plan_first_spec(cli, frame)
+    assert (plan.forecast, plan.data.time.series) == (12, ("shop",))
+    assert plan.data.time.step == pytest.approx(30.44, abs=0.01)

@@ -63,6 +63,7 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
     known, is_same = earlier.plan, has_same_targets(need(need(context.columns).targets), earlier)
     targets = [*filter(None, map(earlier.find_output, plan.targets))]
     stated = {x.short_name for x in context.settings.without("search").entries if x.is_stated}
+    stated |= {"test last"} if stated & {"test", "folds"} else set()
     settings = {  # what the model has, and what the plan has
         "loss": (is_same and known, plan),
         "balance": (is_same and known and known.train.balance, plan.train.balance),
@@ -72,6 +73,7 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
         "where": (earlier.data.where, plan.data.where),
         "time": (earlier.data.time, plan.data.time),
         "forecast": (earlier.forecast, plan.forecast),
+        "test last": (known and _count_last_periods(known.split), _count_last_periods(plan.split)),
         "by": (known and known.split.group, plan.split.group),
     }
     unstated = {name: has for name, (had, has) in settings.items() if had and name not in stated}
@@ -82,10 +84,15 @@ def _report_inherited_settings(context: Context, plan: Plan, earlier: EarlierMod
     for name in (name for name, has in unstated.items() if not has):
         message = f"the new model will lack the `{name}` that {earlier.name} has"
         needs = {"interval": "validation rows", "forecast": "a sequential split"}
+        needs["test last"] = "a sequential split, and series of over twice those periods"
         advice = f"to keep it, the run needs {needs.get(name, 'the columns that it reads')}"
         if name in ("decide", "interval", "monotone") and not earlier.has_outputs_for(plan.targets):
             advice = "with other targets, state it to keep it"
         context.warn("dropped-line", message, context.place("data"), advice)
+
+
+def _count_last_periods(split: Split) -> int | None:
+    return split.test.last if split.test else None
 
 
 def _adapt_split_to_seen_rows(

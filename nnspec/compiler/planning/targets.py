@@ -147,6 +147,8 @@ def _find_target_kind(
         table = table.select([target.name]).take(picked)
     key = columns.table, target.name
     kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
+    if kind is None and "forecast" in context.settings:  # few values are usual among counts
+        kind = "number"
     if kind is None:
         count = len(table[target.name].labels().present)
         holds = f"holds {count} different whole numbers"

@@ -166,6 +166,12 @@ def check_forecast(
     if not (split.test or split.folds):
         message = "no rows are held out to test, so only `evaluate` will score forecasts"
         context.note("no-test", message, statement.span, "add `split { test 20% }`")
+    if split.test and split.test.share and steps > 1 and not context.settings.states("split.test"):
+        message = f"the test is the latest {split.test.share:.0%} of the rows, "
+        message += f"each forecast from 1 to {steps} periods before it"
+        advice = f"to test each series' last {steps} periods, as the recipe for series does, "
+        advice += f"write `split {{ test last {steps} }}`"
+        context.note("test-rows", message, statement.span, advice)
     lags = find_unknown_ahead(data, roles.inputs, roles.target_columns)
     held = [name for name, lag in lags.items() if lag < steps]
     sources = Lineage(data.derived).origins(roles.target_columns, present=True)

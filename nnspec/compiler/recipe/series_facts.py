@@ -39,7 +39,8 @@ class SeriesFacts:
             return find_season(self.values[:MOST_ROWS], self.owners[:MOST_ROWS])
         if time.step < 1 and abs(1 / time.step - round(1 / time.step)) < 1e-6 / time.step:
             return round(1 / time.step)
-        return WEEKS if time.step == 7 else max(1, Cycle(time.step).slots)
+        cycle = Cycle(time.step)
+        return WEEKS if time.step == 7 else max(1, cycle.slots, 12 * cycle.parts_of_month)
 
     @property
     def size_ratio(self) -> float:

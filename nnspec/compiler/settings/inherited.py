@@ -1,5 +1,6 @@
 """What a spec leaves unsaid, and so takes from the model that it starts from."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from nnspec.compiler.settings.reading import read_settings
 from nnspec.compiler.settings.split import SplitMethod
 from nnspec.compiler.settings.supplied import block, call, column, encode, lines, statement
 from nnspec.dataset import Lineage
+from nnspec.dataset.repeats import first_occurrences
 from nnspec.diagnostics import error
 from nnspec.language.tree import Statement, Value
 from nnspec.lowering import EarlierModel
@@ -114,7 +116,7 @@ def _inherit_decide_and_interval(settings: Settings, earlier: EarlierModel) -> I
 def _inherit_time_and_split(
     settings: Settings, earlier: EarlierModel, table: Table
 ) -> Iterator[Statement]:
-    """Yields the starting model's `time`, `forecast` and `split { by }` statements."""
+    """Yields the starting model's `time`, `forecast` and `split` statements."""
     time, in_order = earlier.data.time, SplitMethod("sequential")
     if time and _can_make_columns(earlier, table, [time.column, *time.series]):
         clock = call("local", time.column) if time.is_local else column(time.column)
@@ -125,7 +127,21 @@ def _inherit_time_and_split(
     if split.group and _can_make_columns(earlier, table, [split.group]):
         yield block("split", {"by": call("grouped", split.group)})
     elif split.by == "sequential":
-        yield block("split", {"by": "sequential"})
+        last = min((split.test and split.test.last) or 0, settings.get("forecast") or math.inf)
+        tests = last and settings.get("split.by", in_order) == in_order
+        tests = tests and "split.folds" not in settings and _can_spare(earlier, table, int(last))
+        test = [statement("test last", last)] if tests else []
+        yield statement("split", block=(*lines({"by": "sequential"}), *test))
+
+
+def _can_spare(earlier: EarlierModel, table: Table, periods: int) -> bool:
+    """Tells whether the table's series are, on average, over twice as long as these periods."""
+    time, lineage = earlier.data.time, Lineage(earlier.data.derived)
+    if table.parts is not None or (time and not _can_make_columns(earlier, table, [time.column])):
+        return False
+    keys = [x for x in lineage.origins(time.series if time else ()) if x in table]
+    count = len(np.unique(first_occurrences(table.select(keys)))) if keys else 1
+    return len(table) > 2 * periods * count
 
 
 def _inherit_encoders(earlier: EarlierModel, table: Table) -> Iterator[Statement]:

@@ -163,6 +163,7 @@ def _find_timeline_and_season(series: TimeSeriesTable, time: Time | None) -> tup
         return timeline, 0
     cycle = Cycle(time.step)
     season = 52 if time.step == 7 else cycle.slots if cycle.is_year or time.step <= 1 else 0
+    season = season or 12 * cycle.parts_of_month
     times = series.table[time.column].numbers()
     starts = times[timeline.rows_at(timeline.series, np.zeros_like(timeline.periods))]
     ticks = np.rint(np.nan_to_num((times - starts) / time.step, nan=-1)).astype(np.int64)

@@ -183,7 +183,7 @@ function drawUnits(plot, scene, frame) {
     if (shown.marks && (!scene.layers || shown.marks.unit === number)) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, backed: true });
     const isOutput = unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN;
     const side = unit.column === 0 ? -1 : +isOutput;
-    if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem });
+    if (side) plot.text(unit.name.replace(", padded)", ")"), unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem, keptEnd: 4 });
   }
   if (images) {
     const pixels = shown.arithmetic?.pixels ?? images.pixels;

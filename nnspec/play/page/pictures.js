@@ -76,9 +76,19 @@ function showKey(scene) {
 
 export function drawPicture(scene, frame) {
   fill(byId("scores"), frame.scores);
+  shareWidth(byId("scores"), frame.scores);
   plot = new Plot(canvas);
   pictures[title](scene, frame);
   if (cursor && document.activeElement === canvas && plot.box) plot.ring(...cursorPlace(), 0.5);
+}
+
+/** Sizes a table's columns by their headings' longest words, so that they stay still as the numbers change. */
+function shareWidth(table, rows) {
+  if (!rows.length) return;
+  const headings = [rows.map((row) => row[0]).join(" "), ...rows[0].slice(1)];
+  const needs = headings.map((text) => 1 + Math.max(6, ...`${text}`.split(" ").map((word) => word.length)));
+  const total = needs.reduce((sum, need) => sum + need);
+  needs.forEach((need, column) => (table.rows[0].cells[column].style.width = `${(100 * need) / total}%`));
 }
 
 /** Gives a table these texts. Its first row and its first column are headings. */

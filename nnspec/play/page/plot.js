@@ -55,14 +55,21 @@ export class Plot {
     pen.lineJoin = "round";
   }
 
-  text(text, x, y, { align = "center", colour = SOFT, size = 0.82, bold, backed, turned, most } = {}) {
+  font(size = 0.82, bold = false) {
+    return `${bold ? 600 : 400} ${size * this.rem}px system-ui, sans-serif`;
+  }
+
+  /** Draws text. If it is wider than `most`, it is cut short before its last `keptEnd` characters. */
+  text(text, x, y, { align = "center", colour = SOFT, size = 0.82, bold, backed, turned, most, keptEnd = 0 } = {}) {
     const { pen } = this;
     pen.save();
     pen.translate(x, y);
     if (turned) pen.rotate(-Math.PI / 2);
-    const font = `${bold ? 600 : 400} ${size * this.rem}px system-ui, sans-serif`;
-    Object.assign(pen, { font, textAlign: align, textBaseline: "middle" });
-    while (most && text.length > 2 && pen.measureText(text).width > most) text = `${text.slice(0, -2)}…`;
+    Object.assign(pen, { font: this.font(size, bold), textAlign: align, textBaseline: "middle" });
+    const [whole, end] = [text, keptEnd ? text.slice(-keptEnd) : ""];
+    for (let kept = whole.length - end.length - 1; most && kept > 0 && pen.measureText(text).width > most; kept--) {
+      text = `${whole.slice(0, kept)}…${end}`;
+    }
     if (backed) {
       const [wide, high] = [pen.measureText(text).width + 0.2 * this.rem, 1.05 * size * this.rem];
       pen.fillStyle = "#ffffffe0";
@@ -76,7 +83,10 @@ export class Plot {
   /** Lays out and draws two axes, each with `ends` and perhaps `name`, `log`, `categories` or `dates`. */
   axes(across, up, { square, grid } = {}) {
     const { rem, pen } = this;
-    let [left, top] = [(up.categories ? 5.5 : up.name ? 3.9 : 2.8) * rem, 0.5 * rem];
+    pen.font = this.font();
+    const widest = Math.max(0, ...ticks(up, this.height / 2.2 / rem).map(([, text]) => pen.measureText(text).width));
+    const tickRoom = up.categories ? 4 * rem : Math.max(2.4 * rem, widest);
+    let [left, top] = [tickRoom + (up.name ? 1.7 : 0.4) * rem, 0.5 * rem];
     let [width, height] = [this.width - left - 0.9 * rem, this.height - top - (across.name ? 2.3 : 1.3) * rem];
     if (square) {
       const [wide, high] = [Math.min(width, 1.15 * height), Math.min(height, 1.15 * width)];
@@ -92,12 +102,12 @@ export class Plot {
       this.text(text, this.x(value), top + height + 0.7 * rem, { most });
     }
     for (const [value, text] of ticks(up, height / 2.2 / rem)) {
-      this.text(text, left - 0.3 * rem, this.y(value), { align: "right", most: 4 * rem });
+      this.text(text, left - 0.3 * rem, this.y(value), { align: "right", most: Math.max(4 * rem, tickRoom) });
       if (grid) pen.strokeRect(left, Math.round(this.y(value)) + 0.5, width, 0);
     }
     pen.strokeRect(...this.box);
     if (across.name) this.text(across.name, left + width / 2, top + height + 1.7 * rem, { colour: INK, size: 0.9 });
-    if (up.name) this.text(up.name, left - (up.categories ? 5 : 3.3) * rem, top + height / 2, { colour: INK, size: 0.9, turned: true });
+    if (up.name) this.text(up.name, left - tickRoom - 1.1 * rem, top + height / 2, { colour: INK, size: 0.9, turned: true });
     return this;
   }
 
