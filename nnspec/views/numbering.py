@@ -15,7 +15,7 @@ from nnspec.graph.operations import Convolution, Slice, Take, Weights, Windowed
 from nnspec.network.layers import Layer, Network
 from nnspec.plan import PlannedLayer
 from nnspec.views.maths import verbatim
-from nnspec.views.text import label
+from nnspec.views.text import LONGEST_LABEL, label
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,8 @@ class Numbering:
     def name_unit(self, number: int) -> str:
         """Returns a unit's label: its input column, its class or target, or as `hidden1[2]`."""
         if number in self.inputs:
-            return label(self.encoding.unit_names[number - 1])
+            # The lags or the categories of one column differ only at the end.
+            return label(self.encoding.unit_names[number - 1], kept_end=LONGEST_LABEL // 2)
         layer = next(layer for layer in self.layers if number < layer.units.stop)
         name, index, count = layer.name, number - layer.units.start, len(layer.units)
         if layer is self.layers[-1]:

@@ -78,9 +78,14 @@ def style_all(texts: Sequence[str], style: str) -> list[Styled]:
     return [Styled(text, style) for text in texts]
 
 
-def label(text: str) -> str:
-    """Returns a user's text with control characters escaped, cut short if it is long."""
-    return brief(visible(text), LONGEST_LABEL)
+def label(text: str, kept_end: int = 0) -> str:
+    """Returns a user's text with control characters escaped, cut short if it is long.
+
+    The cut comes before its last `kept_end` characters.
+    """
+    text = visible(text)
+    cut = max(len(text) - kept_end, 0)
+    return brief(text[:cut], LONGEST_LABEL - kept_end) + text[cut:]
 
 
 def display_width(text: str) -> int:

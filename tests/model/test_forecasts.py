@@ -270,7 +270,8 @@ def test_an_export_of_whole_tables_refuses_several_series(result, tmp_path, endi
         (lambda f: f, "time month per city"),
         (lambda f: f.sort_values("month"), "time month per city"),
         (lambda f: f[f.city == "Oslo"][::-1], "time month"),
-        (lambda f: f.sample(frac=1, random_state=0), None),
+        (lambda f: f.sample(frac=1, random_state=0), "time month per city"),
+        (lambda f: f.sample(frac=0.5, random_state=0), None),
     ],
 )
 def test_init_writes_the_time_line_for_a_table_in_date_order(shops, tmp_path, cli, change, line):

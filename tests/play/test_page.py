@@ -161,3 +161,12 @@ def test_everything_fits_one_screen_on_a_laptop_and_a_projector(page):
         size = page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")
         assert size == [width, height]
         assert page.locator("#picture").bounding_box()["height"] > height / 2
+
+
+def test_the_headings_of_many_scores_fit_their_columns(page):
+    rows = "; ".join(f"{t} {100_000 + 9_000 * (t % 7) + 13 * t}" for t in range(90))
+    spec = f"data table {{ t takings_of_the_shop; {rows} }}\ntime t\npredict takings_of_the_shop\n"
+    page.fill("#spec", f"{spec}forecast 4\ninterval 80%\ntrain {{ budget 1 }}")
+    expect(page.locator("#scores")).to_contain_text("coverage")
+    cells = page.locator("#scores th")
+    assert cells.evaluate_all("cells => cells.every(x => x.scrollWidth <= x.clientWidth)")

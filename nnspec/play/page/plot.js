@@ -99,7 +99,8 @@ export class Plot {
     Object.assign(pen, { strokeStyle: RULE, lineWidth: 1 });
     for (const [value, text] of ticks(across, width / (across.dates ? 7 : across.categories ? 1.2 : 4.5) / rem)) {
       const most = across.categories && width / Math.min(across.categories.length, width / 1.2 / rem);
-      this.text(text, this.x(value), top + height + 0.7 * rem, { most });
+      const latest = most ? Infinity : this.width - pen.measureText(text).width / 2;
+      this.text(text, Math.min(this.x(value), latest), top + height + 0.7 * rem, { most });
     }
     for (const [value, text] of ticks(up, height / 2.2 / rem)) {
       this.text(text, left - 0.3 * rem, this.y(value), { align: "right", most: Math.max(4 * rem, tickRoom) });
