@@ -91,7 +91,8 @@ class Poisson:
     """
 
     reduction: ClassVar = "mean"
-    encoder: ClassVar = ("relative", "raw")  # a scale leaves the best mean alone; a shift would not
+    # A scale leaves the best mean alone; a shift would not.
+    encoder: ClassVar = ("relative", "raw", "own_ratio")
     activation: ClassVar = "exp"
     nonnegative: ClassVar = True
     judges: ClassVar = True
@@ -107,7 +108,16 @@ class Quantile:
 
     level: Shrinkage = 0.5
     reduction: ClassVar = "mean"
-    encoder: ClassVar = ("standard", "positive", "bounded", "robust", "minmax", "relative", "raw")
+    encoder: ClassVar = (
+        "standard",
+        "positive",
+        "bounded",
+        "robust",
+        "minmax",
+        "relative",
+        "raw",
+        "own_scale",
+    )
     judges: ClassVar = True
 
     def error(self, output: Value, target: Value, units: int) -> Value:

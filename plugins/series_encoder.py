@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -21,14 +21,17 @@ class OwnScale:
     """A series' earlier values, or its target, less their level and over their mean size.
 
     The level is the mean of the first `season` values. Only the first `units` of them, if that is
-    stated, are given to the network.
+    stated, are given to the network. With `base = forecast`, the target is measured from a
+    combination of simple forecasts, in units of their error.
     """
 
     kind: ClassVar = "number"
     together: ClassVar = True
     reads_past: ClassVar = True
+    divides: ClassVar = False
     season: Count = 1
     units: Count | None = None
+    base: Literal["level", "forecast"] = "level"
 
     def encode_input(self, *samples: Sample) -> Sequence[ScaledPast]:
         past, count = self._name_past(samples), self.units or len(samples)
@@ -38,6 +41,10 @@ class OwnScale:
 
     def encode_target(self, sample: Sample, *earlier: Sample) -> Rescaled:
         past = self._name_past(earlier)
+        if past.forecasts:
+            past = replace(past, widest=past.compute_widest(_stack_rows(earlier)))
+        if self.divides:
+            return Rescaled(past, 1.0, sample.low >= 0)
         sizes = np.abs(past.compute_targets(_stack_rows([sample]), _stack_rows(earlier)))
         # A series that starts from almost nothing can grow any number of times over.
         usual = np.minimum(sizes, np.quantile(sizes[sizes > 0], 0.99)).mean() if sizes.any() else 0
@@ -48,7 +55,19 @@ class OwnScale:
         for name, count in (("season", self.season), ("units", self.units or 1)):
             if count > len(samples):
                 raise ValueError(f"`{name}` is {count}, but it has {len(samples)} earlier values")
-        return Past(tuple(sample.name for sample in samples), self.season)
+        if (forecasts := self.base == "forecast") and len(samples) <= self.season:
+            raise ValueError(f"`base = forecast` needs over {self.season} earlier values")
+        return Past(tuple(sample.name for sample in samples), self.season, forecasts, self.divides)
+
+
+@dataclass(frozen=True)
+class OwnRatio(OwnScale):
+    """As `own_scale`, but a target is a multiple of its series' size or simple forecast.
+
+    So 0 stays 0, as the loss `poisson` needs.
+    """
+
+    divides: ClassVar = True
 
 
 def _stack_rows(samples: Sequence[Sample]) -> Floats:
@@ -59,4 +78,4 @@ def _stack_rows(samples: Sequence[Sample]) -> Floats:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [OwnScale]
+    return [OwnScale, OwnRatio]

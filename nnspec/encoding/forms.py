@@ -133,7 +133,7 @@ class Affine:
 
 @dataclass(frozen=True)
 class ScaledPast:
-    """A form that encodes a series' latest values on its own scale, and then its roughness."""
+    """A form that encodes a series' latest values on its own scale, and then its summaries."""
 
     past: Past
     centres: tuple[float, ...]  # one for each unit
@@ -146,12 +146,12 @@ class ScaledPast:
     @property
     def shown(self) -> tuple[str, ...]:
         """Gives the columns that have a unit each."""
-        return self.columns[: self.size - len(self.past.distances)]
+        return self.columns[: self.size - len(self.past.summaries)]
 
     @property
     def names(self) -> list[str]:
         stem = f"{self.columns[0]}..{self.columns[-1]}"
-        return [*self.shown, *(f"{stem}:roughness{x}" for x in self.past.distances)]
+        return [*self.shown, *(f"{stem}:{x}" for x in self.past.summaries)]
 
     @property
     def size(self) -> int:
@@ -309,8 +309,8 @@ def build_batched_units(pieces: Sequence[Any], raw: RawValues) -> Operation:
             return raw.gaps([piece.column for piece in pieces])
         case ScaledPast(past, centres, weights):
             units = past.build_units(raw.numbers(past.columns), len(first.shown))
-            return elementwise(
-                "scaled", lambda x, mean, by: (x - mean) * by, units, centres, weights
+            return past.confine(
+                elementwise("scaled", lambda x, mean, by: (x - mean) * by, units, centres, weights)
             )
         case Lookup(name):
             return row(f"{name}_units", first.table, raw.codes([name]))

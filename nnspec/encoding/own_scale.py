@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.encoding.simple_forecasts import combine_forecasts, list_forecasters, remove_spike
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, join, part, reduce
 from nnspec.graph.operations import Input
 
 FEWEST_TO_BE_CONSTANT = 6  # fewer values may all be equal by chance
 MOST_CROSSINGS = 0.01  # of the rows near 0, that may be negative in series that stop there
+FARTHEST = 5.0  # where a unit stops, in errors of the base or in its own standard deviations
+UNLIKE = 1.5  # times the widest swing in training, from which the simple forecast stands alone
+LEAST_DIVISOR = 0.05  # of a series' size
 
 
 @dataclass(frozen=True)
@@ -21,29 +25,66 @@ class Past:
 
     columns: tuple[str, ...]
     season: int = 1  # the first so many give the level
+    forecasts: bool = False  # a target is measured from a simple forecast, and not from the level
+    divides: bool = False  # a target is a multiple of that, and not a distance from it
+    widest: float = 0.0  # the most swing in training, if the network is not trusted beyond it
 
     @property
     def distances(self) -> tuple[int, ...]:
         """The distances between values at which the series' roughness is measured."""
         return tuple(x for x in dict.fromkeys((1, self.season)) if x < len(self.columns))
 
-    def build_measures(self, values: Operation) -> Operation:
-        """Builds the values' level, their size, and how far an answer may stray from the level.
+    @property
+    def summaries(self) -> list[str]:
+        """Gives the names of the units that follow those of the values."""
+        names = [f"roughness{x}" for x in self.distances]
+        if self.forecasts:
+            count = len(list_forecasters(self.season, len(self.columns)))
+            names += ["base", "error", *(f"forecast{x + 1}" for x in range(count))]
+        return names
 
-        The size is their mean absolute value. The answer strays in units of that size, unless the
-        series is constant. The last measure is how far below 0 the lowest value lies.
+    def build_measures(self, values: Operation) -> Operation:
+        """Builds what a target is measured from, its unit, and how far an answer may stray.
+
+        Those are the level and the size, or else a simple forecast and its error. The answer
+        strays in that unit, unless the series is constant or has fallen to 0. The last measure is
+        how far below 0 the lowest value lies.
         """
-        level = _average("level", part(values, range(self.season)))
-        reach = size = _average("size", elementwise("sizes", np.abs, values))
+        values, level, size = self._build_level_and_size(values)
+        mean, divisor, unit = level, size, size
+        if self.forecasts:
+            level, unit, _ = combine_forecasts(values, size, self.season)
+            divisor = elementwise(
+                "divisor", lambda x, y: np.maximum(x, LEAST_DIVISOR * y), level, size
+            )
+        reach = divisor if self.divides else unit
+        if self.widest:
+            swing = _build_swing(values, mean, size)
+            # A multiple cannot fade towards the forecast, so it is kept or dropped whole.
+            limit = _drop if self.divides else _fade
+            reach = elementwise("trusted", limit, reach, swing, self.widest)
+        if self.forecasts and (run := max(FEWEST_TO_BE_CONSTANT, self.season + 1)) <= values.size:
+            latest = reduce("latest", "max", elementwise("sizes", np.abs, part(values, range(run))))
+            level, reach = (elementwise("alive", _keep_if, x, latest) for x in (level, reach))
         if values.size >= FEWEST_TO_BE_CONSTANT:
             largest = reduce("largest_change", "max", _build_changes(values, 1))
-            reach = elementwise("reach", lambda size, x: np.where(x > 0, size, 0), size, largest)
+            reach = elementwise("reach", _keep_if, reach, largest)
+        if self.divides:
+            level = elementwise("origin", lambda x, y: np.where(y > 0, 0, x), level, reach)
         depth = reduce("depth", "max", elementwise("negated", np.negative, values))
-        return join("measures", [level, size, reach, depth])
+        return join("measures", [level, unit, reach, depth])
+
+    def _build_level_and_size(self, values: Operation) -> tuple[Operation, Operation, Operation]:
+        """Builds the values that count, the first season's mean, and their mean absolute value."""
+        # In a shorter window, a season's peak would look like a spike.
+        if self.forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * self.season):
+            values = remove_spike(values)
+        level = _average("level", part(values, range(self.season)))
+        return values, level, _average("size", elementwise("sizes", np.abs, values))
 
     def build_units(self, values: Operation, count: int) -> Operation:
-        """Builds the first `count` values on their own scale, and then their roughness."""
-        level, size, *_ = split_measures(self.build_measures(values))
+        """Builds the first `count` values on their own scale, and then their summaries."""
+        values, level, size = self._build_level_and_size(values)
         units = [elementwise("own_scale", _relate, part(values, range(count)), level, size)]
         for distance in self.distances:
             changes = _build_changes(values, distance)
@@ -51,11 +92,29 @@ class Past:
             moves = elementwise("moves", lambda x: np.where(x > 0, 1.0, 0.0), changes)
             totals = reduce("changes", "sum", changes), reduce("moves", "sum", moves)
             units.append(elementwise("roughness", _find_roughness, *totals, size))
+        if self.forecasts:
+            base, error, members = combine_forecasts(values, size, self.season)
+            units.append(elementwise("base", _relate, base, level, size))
+            units.append(
+                elementwise("error", lambda x, y: np.log(_relate(x, 0, y) + 1e-3), error, size)
+            )
+            units.append(self.confine(elementwise("forecasts", _relate, members, base, error)))
         return join("own_scale", units)
+
+    def confine(self, units: Operation) -> Operation:
+        """Keeps a series that is unlike any in training from moving a simple forecast far."""
+        if not self.forecasts:
+            return units
+        return elementwise("confined", np.clip, units, -FARTHEST, FARTHEST)
 
     def compute_units(self, values: Floats, count: int) -> Floats:
         """Works out `build_units` for values that are laid out as rows × columns."""
         return computed(partial(self.build_units, count=count), values)
+
+    def compute_widest(self, values: Floats) -> float:
+        """Works out the largest swing in any row of `values`."""
+        swings = computed(lambda x: _build_swing(*self._build_level_and_size(x)), values)
+        return float(swings.max())
 
     def compute_targets(self, actual: Floats, values: Floats) -> Floats:
         """Works out each row's actual value on the scale of that row's earlier `values`."""
@@ -115,6 +174,27 @@ def _build_changes(values: Operation, distance: int) -> Operation:
     return elementwise(
         "changes", lambda x, y: abs(x - y), part(values, later), part(values, earlier)
     )
+
+
+def _build_swing(values: Operation, level: Operation, size: Operation) -> Operation:
+    """Builds the greatest distance from the level plus the greatest step, in units of the size."""
+    distance = reduce(
+        "distance", "max", elementwise("away", lambda x, y: abs(x - y), values, level)
+    )
+    step = reduce("step", "max", _build_changes(values, 1))
+    return elementwise("swing", lambda x, y, by: _relate(x + y, 0, by), distance, step, size)
+
+
+def _fade(reach: Any, swing: Any, widest: Any) -> Any:
+    return reach * np.clip((UNLIKE - swing / widest) / (UNLIKE - 1), 0, 1)
+
+
+def _drop(reach: Any, swing: Any, widest: Any) -> Any:
+    return _keep_if(reach, UNLIKE * widest - swing)
+
+
+def _keep_if(x: Any, sign: Any) -> Any:
+    return np.where(sign > 0, x, 0)
 
 
 def _relate(x: Any, level: Any, size: Any) -> Any:

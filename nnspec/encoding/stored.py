@@ -91,7 +91,7 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
             is_curve = curve is None or (curve.variables == {"x"} and "value" in curve.outputs)
             return reads_numbers and is_matrix and len(weights) == len(offsets) and is_curve
         case ScaledPast(past, centres, weights):
-            has_units = 0 < len(centres) - len(past.distances) <= len(past.columns)
+            has_units = 0 < len(centres) - len(past.summaries) <= len(past.columns)
             return _is_valid_past(past, kinds) and has_units and len(weights) == len(centres)
         case Gap(column):
             return kinds.get(column) == "number"
@@ -111,7 +111,7 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
 
 def _is_valid_past(past: Past, kinds: dict[str, Any]) -> bool:
     reads_numbers = {kinds.get(name) for name in past.columns} == {"number"}
-    return reads_numbers and 0 < past.season <= len(past.columns)
+    return reads_numbers and past.season > 0 and len(past.columns) >= past.season + past.forecasts
 
 
 def _is_valid_decision_rule(target: Output, rule: Decision) -> bool:

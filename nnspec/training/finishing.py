@@ -27,6 +27,8 @@ from nnspec.training.result import Distillation, Ranking, Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select_ensemble
 
+MOST_GROWTH_ROWS = 4000  # of series on their own scales, each of which is forecast at every step
+
 
 def complete_final_result(
     compiled: Compiled, result: Result, ranking: Ranking | None = None
@@ -247,6 +249,7 @@ def _with_interval_growth(model: Model, ensemble: Ensemble, series: TimeSeriesTa
     validated = np.unique(np.concatenate([network.rows.validation for network in networks]))
     if ensemble.evaluator.examples.measures:
         validated = sample_calibration_rows(ensemble.evaluator, validated)
+        validated = validated[:: 1 + len(validated) // MOST_GROWTH_ROWS]
     grown = fit_interval_growth(judged, series.take(validated[-MOST_ROWS:]))
     return replace(model, encoding=replace(model.encoding, targets=grown.targets))
 

@@ -11,6 +11,9 @@ from nnspec.compiler import compilation
 from nnspec.compiler.recipe.series_facts import find_season
 from nnspec.dataset.forecasts import Forecaster
 from nnspec.diagnostics import SpecError
+from nnspec.encoding import Past
+from nnspec.encoding.simple_forecasts import list_forecasters
+from nnspec.graph import computed
 from nnspec.training import intervals
 from tests.model import consumers
 
@@ -149,10 +152,10 @@ def test_slopes_take_in_the_scale_that_the_lags_set(model):
 
 
 def test_the_written_spec_gives_the_same_result():
-    frame = stack(draw_seasons(4)).assign(price=np.random.default_rng(0).random(240))
+    frame = stack(draw_seasons(4)).assign(price=np.random.default_rng(0).normal(size=240))
     program = compile_spec(SPEC + BRIEF, frame)
     text = program.compiled.to_spec()
-    assert "inputs price, lags(sales, 30, padded), lags(price, 2, padded)" in text
+    assert "inputs price, lags(sales, 38, padded), lags(price, 2, padded)" in text
     first, second = (x.run(engine="numpy", jobs=1) for x in (program, compile_spec(text, frame)))
     assert first.scores["test"] == second.scores["test"]
 
@@ -173,7 +176,7 @@ def test_an_input_that_is_known_ahead_moves_series_of_every_size():
     ("frequency", "periods", "expected"),
     [
         ("YS", 40, "inputs lags(sales, 8, padded)\n"),
-        ("YS", 9, "inputs lags(sales, 4, padded)\n"),
+        ("YS", 9, "lags(sales, 8, padded): own_scale(season = 1, units = 4, base = forecast)"),
         ("D", 200, "inputs month, lags(sales, 23, padded)\n"),
         ("h", 600, "lags(sales, 74, padded), lag(sales, 167, padded)"),
     ],
@@ -186,7 +189,7 @@ def test_the_window_follows_the_season_and_the_length(frequency, periods, expect
 def test_a_table_of_one_column_is_forecast_by_the_season_that_it_shows():
     frame = pd.DataFrame({"sales": np.tile([1.5, 9, 4, 4, 2], 20)})
     assert (
-        "own_scale(season = 5)"
+        "own_scale(season = 5, base = forecast)"
         in compile_spec("predict sales; forecast 3", frame).compiled.to_spec()
     )
 
@@ -283,3 +286,73 @@ def test_a_checkpoint_from_before_the_recipe_for_series_resumes(text, tmp_path, 
 def test_a_wrong_use_is_refused(lines, message):
     with pytest.raises(SpecError, match=message):
         compile_spec(f"time month per shop; predict sales; {lines}\n{LINE}", stack(draw_seasons(2)))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "encode { sales: log }; train { restarts 1 }",
+        "encode { numbers: log }; train { restarts 1 }",
+        "train { loss quantile(0.6); restarts 1 }",
+        "train { loss poisson; restarts 1 }",
+    ],
+)
+def test_the_lags_suit_a_stated_encoder_or_loss(line):
+    series = draw_seasons(8)
+    text = f"{SPEC}{line}\nsearch {{ trials 1 }}; stop when epoch >= 40"
+    model = compile_spec(text, stack(series)).run(engine="numpy", jobs=1).model
+    [value] = forecast(model, series[:, :-6])
+    assert np.abs(value / series[:, -6:] - 1).mean(axis=1).max() < 0.25
+
+
+@pytest.mark.parametrize("months", [18, 36])
+def test_one_short_series_is_forecast_about_as_well_as_by_last_year(months):
+    year = 10.0 * np.array([10, 10, 12, 15, 20, 30, 40, 38, 22, 14, 11, 50])
+    clean = np.tile(year, 4)[: months + 6]
+    sales = clean[:months] + np.random.default_rng(0).normal(0, 3, months)
+    text = SPEC + "search { trials 1 }; stop when epoch >= 30"
+    model = compile_spec(text, stack([sales])).run(engine="numpy", jobs=1).model
+    assert np.abs(forecast(model, [sales])[0, 0] - clean[months:]).mean() < 6
+
+
+def test_series_unlike_any_in_training_stay_where_they_are(model):
+    steady = np.random.default_rng(0).normal(100, 3, 60)
+    dead, dying = (np.where(x > MONTHS, steady, 0) for x in (44, 54))
+    spiked, launched = np.where(MONTHS == 58, 10_000, steady), np.where(MONTHS > 54, steady, 0)
+    value, low, high = forecast(model, [dead, dying, spiked, launched])
+    assert not value[0].any() and value[1].max() < 30
+    np.testing.assert_allclose(value[2:], 100, rtol=0.3)
+    assert ((low[2] < 100) & (high[2] > 100)).mean() > 0.5
+
+
+def test_a_price_is_read_against_its_own_series():
+    offers = np.random.default_rng(1).random((8, 60)) < 0.2
+    prices = np.logspace(0, 2, 8)[:, None] * (1 - 0.2 * offers)
+    frame = stack(draw_seasons(8) * (1 + 0.5 * offers)).assign(price=prices.ravel())
+    text = SPEC + "train { restarts 1 }; search { trials 1 }; stop when epoch >= 25"
+    model = compile_spec(text, frame).run(engine="numpy", jobs=1).model
+    usual, is_last = frame.groupby("shop").price.transform("max"), frame.month == "2024-12"
+    cut, full = (
+        model.predict(frame.assign(price=frame.price.mask(is_last, x * usual)))[59::60]
+        for x in (0.8, 1)
+    )
+    np.testing.assert_allclose(cut / full, 1.5, rtol=0.2)
+
+
+@pytest.mark.parametrize("known", [3, 9, 12])
+def test_the_simple_forecast_is_that_of_the_manual_and_ignores_padding(known):
+    real = np.random.default_rng(known).normal(50, 5, known) + np.tile([0, 20, 5, 9], 3)[:known]
+    padded = np.append([real[0]] * (12 - known), real)[::-1]
+    size, usual = padded.mean(), np.abs(np.diff(real)).mean()
+    forecasts, errors = [], []
+    for weights, drifts in list_forecasters(4, 12):
+        times = np.arange(max(weights, default=0), known + 1)
+        if (free := len(times) - 1 - drifts) > 0:
+            fits = sum(x * real[times - lag] for lag, x in weights.items()) + np.zeros(len(times))
+            misses = real[times[:-1]] - fits[:-1]
+            drift = drifts * misses.mean()
+            forecasts.append(fits[-1] + drift)
+            errors.append((np.abs(misses - drift).sum() + usual / 2) / (free + 0.5) + size / 500)
+    past = Past(tuple("abcdefghijkl"), 4, forecasts=True)
+    base = computed(past.build_measures, padded[None])[0, 0]
+    assert base == pytest.approx(np.average(forecasts, weights=np.array(errors) ** -4))

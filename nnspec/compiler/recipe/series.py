@@ -1,14 +1,14 @@
 """The recipe for series: how far it looks back, and the forecasters that it blends."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnspec.compiler.common.columns import PADDED
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.planning.encode import assign_encoders
+from nnspec.compiler.planning.encode import EncodeBlock, assign_encoders
 from nnspec.compiler.planning.targets import find_target_kinds
 from nnspec.compiler.problem.roles import read_roles
 from nnspec.compiler.problem.split import FEW_ROWS
@@ -18,8 +18,9 @@ from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.portfolio import MOST_MEMBERS, Recipe, find_allowed_seconds
 from nnspec.compiler.recipe.series_facts import (
     SeriesFacts,
+    find_target_loss,
     gather_series_facts,
-    may_choose_encoders,
+    leaves_numbers_open,
 )
 from nnspec.compiler.settings.supplied import (
     Statements,
@@ -33,17 +34,20 @@ from nnspec.compiler.settings.supplied import (
 )
 from nnspec.dataset import time_columns
 from nnspec.language.tree import EncodeLine, Invocation, Statement, Value
+from nnspec.plan import Call
 
-OWN_SCALE = "own_scale"  # the encoder
+OWN_SCALE, OWN_RATIO = "own_scale", "own_ratio"  # the encoders
 SHORTEST_WINDOW, LONGEST_FOR_STEPS = 8, 48
 HOURS = 24
 LONGEST_LEVEL = 60  # periods; of a longer season, the window has only the same time last season
 ROWS_PER_LAG = 8
 MOST_LAGGED_INPUTS, INPUT_LAGS = 5, 2
+UNLIKE_AMOUNTS = 1.2  # the ratio between series from which an input is read on their own scales
 INTERMITTENT = 0.25  # the share of zeros from which the median is a poor forecast
 MEMBERS = 5
 EXAMPLES = 800_000  # that a network trains on, within the limits on its epochs
 FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 2, 60, 1500
+PULL = 25  # over the rows, it is the `l1` of a small table
 ROWS_TO_WIDEN = 20_000
 ROWS_TO_RESTORE_LAST = 2000
 
@@ -58,8 +62,13 @@ class LagWindow:
 
     target: str
     length: int  # of the latest ones
+    shown: int  # of those, that there are enough rows to give a weight each
     season: int  # of those, whose mean is the level
     distant: tuple[int, ...]  # further lags, round the same time of a longer season
+    own_encoder: str | None = None  # of the lags and the target, if the spec leaves it open
+    lags_encoder: Value | None = None  # otherwise, one that suits the target's
+    target_encoder: Value | None = None  # or one for the target that suits that of `numbers`
+    forecasts: bool = False  # the target is measured from a simple forecast
 
     @property
     def lags(self) -> list[Value]:
@@ -67,14 +76,30 @@ class LagWindow:
         distant = (_build_padded("lag", self.target, steps) for steps in self.distant)
         return [_build_padded("lags", self.target, self.length), *distant]
 
+    def build_encodings(self, is_short: bool) -> Sequence[EncodeLine]:
+        """Builds the lines of `encode` for the lags and the target."""
+        if self.target_encoder:
+            return build_encoding([column(self.target)], self.target_encoder).encodings
+        if not self.own_encoder:
+            return (
+                build_encoding(self.lags, self.lags_encoder).encodings if self.lags_encoder else ()
+            )
+        shown = min(self.shown, max(self.season + 1, self.shown // 2)) if is_short else self.shown
+        units = shown if shown < self.length else None
+        base = bare_word("forecast" if self.forecasts else "level")
+        for_lags = call(OWN_SCALE, season=self.season, units=units, base=base)
+        for_target = call(self.own_encoder, season=self.season, base=base)
+        target = encode({column(self.target): [for_target]})
+        return *build_encoding(self.lags, for_lags).encodings, *target.encodings
+
 
 @dataclass(frozen=True)
 class SeriesInputs:
     """The inputs that the recipe adds to a spec that forecasts, and those that it leaves out."""
 
     windows: Sequence[LagWindow]
-    scaled: Sequence[LagWindow]  # those whose encoders the spec leaves to the recipe
-    lagged: Sequence[str]  # inputs that are known ahead, and whose latest values are read too
+    lagged: Mapping[str, int]  # inputs that are known ahead, and how many earlier values are read
+    relative: Sequence[str]  # those of them that differ in size from one series to another
     ignored: Sequence[str]
     is_intermittent: bool
     test_steps: int | None  # that the series are long enough to hold out
@@ -83,7 +108,7 @@ class SeriesInputs:
     def statements(self) -> Statements:
         """Gives the `inputs` and `ignore` lines that join the spec's own."""
         lags = [lag for window in self.windows for lag in window.lags]
-        lags += [_build_padded("lags", name, INPUT_LAGS) for name in self.lagged]
+        lags += [_build_padded("lags", name, count) for name, count in self.lagged.items()]
         ignore = [statement("ignore", *map(column, self.ignored))] if self.ignored else []
         return statement("inputs", *lags), *ignore
 
@@ -100,7 +125,10 @@ def choose_series_inputs(context: Context) -> SeriesInputs | None:
     if set(kinds.values()) != {"number"}:
         return None
     series = {name: gather_series_facts(context, name) for name in kinds}
-    windows = [choose_window(name, facts, steps) for name, facts in series.items()]
+    windows = [
+        _choose_encoders(context, stated, choose_window(name, facts, steps), facts)
+        for name, facts in series.items()
+    ]
     trial, first = context.fork(settings), next(iter(series.values()))
     roles = trial.attempt(read_roles, trial)  # there are none if the table has only the targets
     timed = time_columns(columns.data)
@@ -110,10 +138,12 @@ def choose_series_inputs(context: Context) -> SeriesInputs | None:
     has_cycles = first.time and first.time.is_date and need(first.time.step) <= 1
     unwanted = clocks - {*timed[:1]} if has_cycles else clocks
     amounts = [x for x in inputs if x not in clocks and _is_complete_amount(context, x)]
+    amounts = [] if "monotone" in settings or amounts[MOST_LAGGED_INPUTS:] else amounts
+    relative = [x for x in amounts if _is_relative_amount(context, stated, x)]
     return SeriesInputs(
         windows,
-        [x for x in windows if may_choose_encoders(context, stated, x.target)],
-        [] if "monotone" in settings or amounts[MOST_LAGGED_INPUTS:] else amounts,
+        {x: max(windows[0].length, INPUT_LAGS) if x in relative else INPUT_LAGS for x in amounts},
+        relative,
         [
             x
             for x in inputs
@@ -129,18 +159,58 @@ def _is_complete_amount(context: Context, name: str) -> bool:
     return cells.kind == "number" and cells.style.noun == "number" and not cells.missing.any()
 
 
+def _is_relative_amount(context: Context, stated: EncodeBlock, name: str) -> bool:
+    """Tells whether an input is positive and unlike between series, as products' prices are."""
+    if name in stated.named or not leaves_numbers_open(context, stated):
+        return False
+    is_positive = (need(context.columns)[name].numbers() > 0).all()
+    return bool(is_positive) and gather_series_facts(context, name).size_ratio >= UNLIKE_AMOUNTS
+
+
+def _choose_encoders(
+    context: Context, stated: EncodeBlock, window: LagWindow, facts: SeriesFacts
+) -> LagWindow:
+    """Returns the window with encoders that suit the target's own encoder and its loss.
+
+    Answers are fed back as lags, so an output that is a logarithm needs lags that are too.
+    """
+    loss, line = find_target_loss(context, window.target), stated.targets.get(window.target)
+    plain = replace(window, length=window.shown)
+    if line and line.traits.floor is not None and line.takes_inputs:
+        return replace(plain, lags_encoder=line.line.encoders[0])
+    is_count = loss.traits.nonnegative and OWN_RATIO in loss.traits.encoders
+    is_free = loss.accepts_encoder(Call(OWN_SCALE)) and not (
+        loss.function or loss.traits.nonnegative
+    )
+    forecasts = window.length > window.season and facts.find_zero_share() <= INTERMITTENT
+    if line and line.name in (OWN_SCALE, OWN_RATIO):
+        return replace(window, lags_encoder=line.line.encoders[0])
+    if not line and (is_count or is_free) and leaves_numbers_open(context, stated):
+        own_encoder = OWN_RATIO if is_count else OWN_SCALE
+        return replace(window if forecasts else plain, own_encoder=own_encoder, forecasts=forecasts)
+    if (numbers := stated.groups.get("number")) and numbers.traits.floor is not None:
+        is_open = not line and numbers.takes_targets and loss.accepts_encoder(numbers.calls[0])
+        return replace(plain, target_encoder=numbers.line.encoders[0] if is_open else None)
+    if loss.traits.nonnegative and loss.function:
+        return replace(plain, lags_encoder=call("log", shift=1))
+    return plain
+
+
 def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     """Chooses a window of a few seasons, as far as the series are long enough to fill it."""
     longest = max(1, int(np.quantile(facts.lengths, 0.9) * 2 / 3))
-    season = facts.season if facts.season < longest else 1
+    whole = int(np.quantile(facts.lengths, 0.9))
+    season = facts.season if facts.season < whole - 1 else 1
     cycles = [7 * season] * (season % HOURS == 0) + [season] * (season > LONGEST_LEVEL)
     season = season if season <= LONGEST_LEVEL else 1
     seasons = 3 if season <= HOURS else 2
     wanted = max(SHORTEST_WINDOW, seasons * season + 2, min(steps, LONGEST_FOR_STEPS))
     affordable = max(season + 1, int(facts.lengths.sum()) // ROWS_PER_LAG)
-    length = min(wanted, affordable, longest)
+    shown = min(wanted, affordable, max(longest, season + 1))
+    # The simple forecasts need no rows to train on, so they may read further back.
+    length = max(shown, min(wanted, whole))
     distant = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
-    return LagWindow(target, length, season, tuple(x for x in distant if x > length))
+    return LagWindow(target, length, shown, season, tuple(x for x in distant if x > length))
 
 
 def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
@@ -149,6 +219,9 @@ def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
     # The best epoch is worth keeping only where a network could learn the noise by heart.
     is_steady = facts.rows >= ROWS_TO_RESTORE_LAST and not inputs.is_intermittent
     designs = [replace(x, restores_last=is_steady) for x in _choose_designs(facts, validates)]
+    if all(x.forecasts for x in inputs.windows) and facts.rows < ROWS_TO_RESTORE_LAST:
+        # Weights of 0 give the simple forecast, which few rows should not easily overrule.
+        designs = [replace(x, l1=PULL / facts.rows) for x in designs]
     members, epochs = _share_time(facts, designs)
     costs = {design.name: design.epoch_seconds(facts) for design in designs}
     networks = members * (1 + facts.folds)
@@ -210,13 +283,13 @@ def _build_candidate(
     validates: bool,
 ) -> Iterator[Statement]:
     """Yields a design's statements, with each window and its target on their own scale."""
-    lines: list[EncodeLine] = []
-    for window in inputs.scaled:
-        units = max(window.season + 1, window.length // 2)
-        is_short = design.name == SHORT.name and units < window.length
-        encoder = call(OWN_SCALE, season=window.season, units=units if is_short else None)
-        lines += build_encoding(window.lags, encoder).encodings
-        lines += encode({column(window.target): [call(OWN_SCALE, season=window.season)]}).encodings
+    is_short = design.name == SHORT.name
+    lines = [line for x in inputs.windows for line in x.build_encodings(is_short)]
+    for name in () if is_short else inputs.relative:
+        length = inputs.lagged[name]
+        encoder = call(OWN_SCALE, season=length + 1, units=INPUT_LAGS + 1)
+        selected = column(name), _build_padded("lags", name, length)
+        lines += build_encoding(selected, encoder).encodings
     for part in design.statements(facts, epochs, validates):
         is_encode = part.keyword.key == "encode"
         yield replace(part, encodings=(*part.encodings, *lines)) if is_encode else part

@@ -101,5 +101,17 @@ def may_choose_encoders(context: Context, encode: EncodeBlock, target: str) -> b
     """Tells whether the spec leaves the encoders of a target, and of numbers, to the defaults."""
     losses = (LossRequirements(context, x) for x in context.settings.get("train.loss", ()))
     is_bound = any(x.encoder or x.function or x.traits.nonnegative for x in losses)
-    is_bound |= "train.augment" in context.settings  # which works on single numbers' units
-    return not (is_bound or target in encode.targets or "number" in encode.groups)
+    return leaves_numbers_open(context, encode) and not (is_bound or target in encode.targets)
+
+
+def leaves_numbers_open(context: Context, encode: EncodeBlock) -> bool:
+    """Tells whether the spec neither encodes `numbers` nor augments them, which is done singly."""
+    return "number" not in encode.groups and "train.augment" not in context.settings
+
+
+def find_target_loss(context: Context, target: str) -> LossRequirements:
+    """Finds what the loss that the spec states for a target, if any, requires of it."""
+    losses = context.settings.get("train.loss", ())
+    names = [x.name for x in need(need(context.columns).targets)]
+    loss = losses[min(names.index(target), len(losses) - 1)] if losses else None
+    return LossRequirements(context, loss)

@@ -85,9 +85,9 @@ def max_forecast_steps(model: ModelParts, series: TimeSeriesTable) -> Indexes:
     return periods - lag + 1 if lag else np.full_like(periods, MOST_PERIODS)
 
 
-def _undifferenced_answers(model: ModelParts, inputs: Table) -> list[Answer]:
+def _undifferenced_answers(model: ModelParts, inputs: Table, steps: int = 1) -> list[Answer]:
     """Returns the answers for the targets, then for columns recovered from them, such as prices."""
-    answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
+    answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs) * steps))
     return append_level_answers(
         make_recovered_level_outputs(model, model.source.data), model.encoding, inputs, answers
     )
@@ -239,7 +239,7 @@ def fit_interval_growth(model: ModelParts, series: TimeSeriesTable) -> Encoding:
     reaches: dict[str, list[float]] = {}
     by_step = forecast_inputs(model, model.predictor, series, model.source.forecast or 1)
     for step, inputs in enumerate(by_step, 1):
-        answers = _undifferenced_answers(model, inputs)
+        answers = _undifferenced_answers(model, inputs, model.source.forecast or 1)
         is_reached = max_forecast_steps(model, series) >= step
         for output, true, answer in zip(outputs, actual, answers, strict=True):
             if output.interval:

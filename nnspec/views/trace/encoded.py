@@ -32,6 +32,7 @@ from nnspec.encoding.forms import (
     Window,
     columns_of,
 )
+from nnspec.encoding.own_scale import FARTHEST
 from nnspec.formula.node import variable
 from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw_target, is_unscaled
 from nnspec.table.column import texts_of_lengths
@@ -60,6 +61,10 @@ def _write_input_formula(form: Form, unit: int, write: Notation) -> str:
             ):
                 return _write_nonlinearity(form, write, inner)
             return _write_nonlinearity(form, write, "z") + verbatim(", where ") + f"z = {inner}"
+        case ScaledPast(past, centres, weights) if past.forecasts:
+            own = verbatim(f"{form.names[unit]} on its own scale")
+            scaled = weights[unit] and _write_scaling(write, own, centres[unit], 1 / weights[unit])
+            return scaled + verbatim(f", within ±{FARTHEST:g}") if scaled else "0"
         case ScaledPast(_, centres, weights):
             is_value = unit < len(form.shown)
             term = f"({form.shown[unit]} − level)" if is_value else "mean change"
