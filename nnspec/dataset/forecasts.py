@@ -176,6 +176,7 @@ class Forecaster:
 
     @cached_property
     def _input_lineage(self) -> Lineage:
+        """The made columns that must be worked out for the model's inputs."""
         return self._lineage.of(self._needed_columns)
 
     @cached_property

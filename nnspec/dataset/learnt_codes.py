@@ -176,7 +176,7 @@ class CrossFitter:
         """
         learner, blocks = self.learner, []
         predicted = {target.name for target in learner.encoding.targets}
-        divisions = [(self._in_table(taught), self._in_table(held)) for taught, held in divisions]
+        divisions = [(self._keep_learnt_rows(a), self._keep_learnt_rows(b)) for a, b in divisions]
         held = np.concatenate([np.empty(0, np.intp), *(rows for _, rows in divisions)])
         circumstances = _hash_divisions(divisions), learner.plan.train.balance
         for form in learner.encoding.learnt:
@@ -195,7 +195,8 @@ class CrossFitter:
         tables = ((self.learner.learn(form, taught)[1], held) for taught, held in divisions)
         return np.hstack([table.T.take(indexes[held], axis=1) for table, held in tables])
 
-    def _in_table(self, rows: Indexes) -> Indexes:
+    def _keep_learnt_rows(self, rows: Indexes) -> Indexes:
+        """Keeps the rows whose targets a starting model's codes hold, or all if there is none."""
         exposure = self.dataset.exposure
         return rows[exposure.uses[rows] == RowUse.TRAINED] if exposure else rows
 

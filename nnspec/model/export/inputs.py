@@ -365,6 +365,7 @@ class _PictureRawValues:
             self.filled = elementwise("filled", _replace_where_flagged, value, self.absent, fills)
 
     def numbers(self, names: Sequence[str]) -> Operation:
+        """Picks the named pixels out of the picture, with their gaps filled."""
         return take(self.filled, [self.places[name] for name in names])
 
     def gaps(self, names: Sequence[str]) -> Operation:
