@@ -181,6 +181,15 @@ SPECS = {
         split { validation 30% }
         network { hidden 3 tanh }
     """,
+    "own_scale": """
+        time index
+        predict size
+        inputs lags(size, 4), b
+        encode { lags(size, 4), size: own_scale(season = 2, base = forecast) }
+        interval 50%
+        split { validation 30% }
+        network { hidden 3 tanh }
+    """,
     "window": """
         predict sounds
         inputs word, a

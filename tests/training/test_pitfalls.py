@@ -28,7 +28,7 @@ def test_xor_with_two_hidden_units_is_solved_on_every_seed(monkeypatch):
     losses = set()
     for seed in range(100):
         seeded = replace(compiled, plan=replace(plan, train=replace(plan.train, seed=seed)))
-        result = replace(program, compiled=seeded).run(jobs=1)
+        result = replace(program, checked=seeded).run(jobs=1)
         assert result.scores["train"]["accuracy"] == 1, seed
         losses.add(result.scores["train"]["loss"])
     assert len(losses) == 100

@@ -40,7 +40,7 @@ class PrecisionPlan:
     def of(model: ModelParts, program: ExportProgram, single: bool) -> "PrecisionPlan":
         if not single:
             return PrecisionPlan()
-        columns, encoding = frozenset(columns_needing_double(model)), set(op.walk([program.units]))
+        columns, networked = frozenset(columns_needing_double(model)), {program.units}
         if program.picture and not columns.isdisjoint(program.picture.pixels):
             columns |= {program.picture.name}
         decoding = (
@@ -52,7 +52,10 @@ class PrecisionPlan:
         for step in program.steps:
             if not decoding.isdisjoint(step.sources):  # as an interval reads the prediction
                 decoding.add(step)
-            follows = step in decoding or (step in encoding and step is not program.units)
+            if not networked.isdisjoint(step.sources):
+                networked.add(step)
+            # Not only the inputs are made from raw values: a decoder may read a series' lags too.
+            follows = step in decoding or step not in networked
             follows |= isinstance(step, op.Slice)
             follows |= isinstance(step, op.Reduce) and step.size == 1
             if _step_needs_double(step, columns) or (
