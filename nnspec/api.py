@@ -23,7 +23,6 @@ from nnspec.table import Table, table_from
 from nnspec.table.text import read_lines
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 from nnspec.training.checkpoint import holds_progress
-from nnspec.training.discovery import discover_columns
 
 __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
 
@@ -46,6 +45,10 @@ class Program:
     @cached_property
     def compiled(self) -> Compiled:
         """The spec with any columns that the recipe discovers, which takes a moment's training."""
+        if self.checked.recipe is None:
+            return self.checked
+        from nnspec.training.discovery import discover_columns  # slow to import
+
         return discover_columns(self.checked)
 
     @property

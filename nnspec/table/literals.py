@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -46,7 +47,9 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
         header = frozenset().union(*data)
         if not header.issuperset(names):
             raise NeedsTableError
-        return header, list(zip(*(map(row.get, names) for row in data), strict=True))
+        is_whole = names[1:] and min(map(len, data)) == len(header)
+        rows = map(itemgetter(*names), data) if is_whole else (map(x.get, names) for x in data)
+        return header, list(zip(*rows, strict=True))
     if type(data) is not dict:
         return _gather_frame(data, names)
     columns = _values_by_name(data, names)
@@ -125,7 +128,7 @@ def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, 
     if (text := cell_to_text(cell)) in missing:
         return math.nan, math.nan
     offset, form, is_short, *days = parse_timestamp(text, [known.dates] if known.dates else ORDERS)
-    is_doubtful = form or is_short or math.isnan(sum(days)) or min(days) < max(days)
+    is_doubtful = form or is_short or math.isnan(days[0]) or days.count(days[0]) < len(days)
     if not math.isnan(offset):
         is_other_clock = (offset == 0) != (known.zone in ("utc", "gmt"))
         is_doubtful = is_doubtful or is_other_clock or not known.zone or math.isinf(offset)

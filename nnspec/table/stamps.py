@@ -233,9 +233,11 @@ def is_date(text: str, form: Form = Form.DATE) -> bool:
 def parse_timestamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     """Parses a date as (UTC offset, `Form`, has two-digit year, *days since 1970 per order)."""
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
-        with suppress(ValueError):
+        try:  # `suppress` would cost as much as the parsing
             days = (datetime.fromisoformat(iso[1] + (iso[2] or "")) - EPOCH) / ONE_DAY
             return (_parse_utc_offset(iso[3]), 0.0, 0.0, *[days] * len(orders))
+        except ValueError:
+            pass
     if 4 <= len(text) <= _LONGEST and _TWO_DIGITS.search(text):
         with suppress(ValueError):
             return _parse_timestamp_or_raise(text, orders)

@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
-from nnspec.compiler.recipe.discovered import write_discovered_lines
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.engines.allowance import override_allowance
 from nnspec.network.committee import Committee
@@ -222,6 +221,8 @@ class Training:
                     self._try_write_checkpoint(checkpoint.write_when_due)
         result = procedure.result()
         if recipe := scheduler.compiled.recipe:
+            from nnspec.compiler.recipe.discovered import write_discovered_lines  # slow to import
+
             inputs = {field.name for field in result.encoding.fields}
             result = replace(result, discovered=write_discovered_lines(recipe, inputs))
         return with_diagnostics(result, scheduler.notes, scheduler.workspace.registry)

@@ -144,8 +144,8 @@ class PlainValuePredictor:
             raise NeedsTableError
         if not style.is_date:
             return None
-        read = partial(literals.read_date, known=style, missing=options.vocabulary(()).missing)
-        read_few = CellCache(lambda cells: [read(cell)[is_offset] for cell in cells])
+        read, missing = literals.read_date, options.vocabulary(()).missing
+        read_few = CellCache(lambda cells: [read(x, style, missing)[is_offset] for x in cells])
         return lambda cells: (read_few if len(cells) <= literals.MOST_ROWS else read_column)(cells)
 
     def _convert_cells_through_table(
