@@ -117,6 +117,7 @@ def test_the_mouse_adds_a_point_drags_a_weight_and_picks_a_start(page):
     x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 + 15
     page.mouse.click(x, y)
     expect(page.locator("#weight-name")).to_have_text("w12 x → y")
+    expect(page.locator("#weight")).not_to_have_value("")  # it comes with the next frame
     start = float(page.input_value("#weight"))
     page.mouse.down()
     page.mouse.move(x, y - 60, steps=3)

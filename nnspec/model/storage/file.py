@@ -243,7 +243,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
         seen=seen,
         labels={name: tuple(labels) for name, labels in record["labels"].items()},
         headings=record["headings"],
-        picture=record["picture"] and _restore_picture(record["picture"]),
+        picture=record.get("picture") and _restore_picture(record["picture"]),
         test_last=int(record.get("test_last", 0)) or None,
     )
     _refuse_file_unless(

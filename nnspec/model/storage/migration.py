@@ -64,7 +64,6 @@ def _from_version_3(record: Any, _: Tensors) -> Any:
     for made in (made for made in record["derived"] if "operation" in made):
         made |= {"fill": "none", "absent": None}
     record["time"] = record["time"] and with_open_times(record["time"])
-    record["picture"] = None
     record["seen"] = {"is_complete": False, "spared": 0, "sets": []}
     return record | {"headings": {}, "typical": {}, "dummies": [], "absent_weights": 0}
 
