@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.protocols import FilePath
+from nnspec.protocols import FilePath, Keywords
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
@@ -37,7 +37,7 @@ class CellOptions:
     replace: tuple[tuple[str, str], ...] = ()
     zone: Literal["utc"] | None = None
     first_year: Annotated[int | None, {"minimum": 100, "maximum": 9900}] = None
-    periods: Annotated[Labels, {"minItems": 2, "maxItems": 2}] | None = None
+    periods: Annotated[Labels, Keywords(minItems=2, maxItems=2)] | None = None
 
     @property
     def style(self) -> Style:
