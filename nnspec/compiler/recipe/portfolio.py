@@ -33,7 +33,7 @@ PLAIN = "plain"  # the first candidate's twin, which does without the discovered
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
 FEWEST_TURNS = 5  # that a table's rows take to validate
-LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
+LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 110.0  # of one core, like all the seconds here
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
 USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
 
@@ -273,7 +273,7 @@ def _find_stated_seconds(facts: RecipeFacts) -> float:
 
 
 def _find_usual_seconds(facts: RecipeFacts) -> float:
-    usual = min(facts.rows / 60, 2.8 * facts.rows**0.25, MOST_USUAL_SECONDS)
+    usual = min(2.2 * facts.rows / 60, 6.16 * facts.rows**0.25, MOST_USUAL_SECONDS)
     if facts.picture:
         values = facts.rows * len(facts.picture.columns)
         usual = min(20 + 0.112 * values**0.4, MOST_SECONDS_FOR_PICTURES)
