@@ -148,13 +148,18 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     chosen, members, length, _ = portfolio
     epochs = {design: _count_epochs(facts, design, length) for design in chosen}
     costs = {design.name: max(1, epochs[design]) * design.epoch_seconds(facts) for design in chosen}
-    networks = members * (1 + facts.folds)
-    at_once = min(facts.cores, networks * len(chosen))
     return Recipe(
         _build_shared_statements(facts, portfolio, validates),
         {design.name: design.statements(facts, epochs[design], validates) for design in chosen},
-        {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
+        share_clock(facts, members, costs),
     )
+
+
+def share_clock(facts: RecipeFacts, members: int, costs: Mapping[str, float]) -> dict[str, float]:
+    """Returns the share of a run's clock for one network of each candidate, given their costs."""
+    networks = members * (1 + facts.folds)
+    at_once = min(facts.cores, networks * len(costs))
+    return {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()}
 
 
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:

@@ -15,7 +15,7 @@ from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.recipe.designs import GradientDescentDesign
 from nnspec.compiler.recipe.distilling import count_mixed_rows
 from nnspec.compiler.recipe.facts import RecipeFacts
-from nnspec.compiler.recipe.portfolio import MOST_MEMBERS, Recipe, find_allowed_seconds
+from nnspec.compiler.recipe.portfolio import MOST_MEMBERS, Recipe, find_allowed_seconds, share_clock
 from nnspec.compiler.recipe.series_facts import (
     SeriesFacts,
     find_target_loss,
@@ -224,12 +224,10 @@ def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
         designs = [replace(x, l1=PULL / facts.rows) for x in designs]
     members, epochs = _share_time(facts, designs)
     costs = {design.name: design.epoch_seconds(facts) for design in designs}
-    networks = members * (1 + facts.folds)
-    at_once = min(facts.cores, networks * len(designs))
     return Recipe(
         tuple(_build_shared_statements(facts, inputs, members, validates, len(designs) > 1)),
         {x.name: tuple(_build_candidate(x, facts, inputs, epochs, validates)) for x in designs},
-        {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
+        share_clock(facts, members, costs),
         inputs.statements,
     )
 
