@@ -173,3 +173,10 @@ def _highlight_syntax(text: str) -> list[tuple[str, str]]:
     pieces = NnspecLexer().get_tokens_unprocessed(text[:MOST_COLOURED])
     coloured = [(STANDARD_TYPES.get(kind, ""), piece) for _, kind, piece in pieces]
     return [*coloured, ("", text[MOST_COLOURED:])]
+
+
+def accept_dropped_file(file: Path, folder: Folder) -> dict[str, str]:
+    """Returns a dropped spec's name and text, or else keeps the file and returns its new name."""
+    if file.suffix.lower() == ".nn":
+        return SpecVersion.read(file)._asdict()
+    return {"name": folder.copy_to_temporary_folder(file, file.name)}

@@ -17,6 +17,7 @@ from nnspec.wording import as_string, shown
 
 MOST_COPIED_BYTES = 500_000_000  # of a file that is dropped, or kept with an unsaved spec
 LONGEST_NAME = 200  # bytes
+_CODE = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
 # What makes a name a path on some system, acts on a terminal, or turns the text round.
 _UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -119,3 +120,15 @@ def make_safe_file_name(name: str) -> str:
     if len(name.encode()) <= LONGEST_NAME:
         return name
     return name[: LONGEST_NAME // 8] + name[-LONGEST_NAME // 8 :]  # a character has up to 4 bytes
+
+
+def check_dropped_file(name: str, size: float) -> str:
+    """Returns a safe name for a dropped file. Code, or a file of too many bytes, is an error."""
+    name = make_safe_file_name(name or "dropped")
+    if name.lower().endswith(_CODE):
+        advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
+        raise error("not-a-table", "the page loads no code", help=advice)
+    if size > MOST_COPIED_BYTES:
+        message = f"a dropped file may have at most {MOST_COPIED_BYTES // 10**6} MB"
+        raise error("too-large", message, help='put it in the folder, and write `data "file"`')
+    return name

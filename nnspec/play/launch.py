@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from nnspec.play.document import START, OpenSpecsWithHistory, SpecVersion
 from nnspec.play.folder import Folder, make_safe_file_name
 from nnspec.play.relay import BrowserTabs
-from nnspec.play.worker import Worker, handling_exit_signals
+from nnspec.play.worker import WorkerProcess, handling_exit_signals
 from nnspec.support import examples
 from nnspec.support.extras import require
 from nnspec.support.files import write_file
@@ -34,7 +34,7 @@ def launch(
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
         # The worker loads the compiler while this process loads the server.
-        worker = stack.enter_context(closing(Worker(folder, plugins)))
+        worker = stack.enter_context(closing(WorkerProcess(folder, plugins)))
         for module in ("starlette", "uvicorn", "websockets"):
             require(module, "play", "the live page")
         from nnspec.play.server import PageServer, open_listening_socket

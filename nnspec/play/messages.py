@@ -1,8 +1,8 @@
 """What passes between the page, the server and the worker."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from nnspec.diagnostics import SpecError
 from nnspec.wording import visible
@@ -16,6 +16,25 @@ class Message(NamedTuple):
 
     kind: str
     text: str
+
+
+class Worker(Protocol):
+    """A relay's end of whatever compiles and trains for it, such as another process."""
+
+    has_spoken: bool
+
+    def listen(self, hear: Callable[[Message | None], object]) -> None:
+        """Has `hear` called with each message, and with None when they end."""
+
+    def send(self, command: Command) -> None: ...
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def start_replacement_worker(self) -> "Worker":
+        """Starts a worker with the same folder and plugins."""
+
+    def close(self) -> None: ...
 
 
 def make_message(kind: str, content: object) -> Message:

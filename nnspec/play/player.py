@@ -63,7 +63,7 @@ class WorkerLoop:
     def serve(self, commands: "SimpleQueue[Command]") -> None:
         while True:
             with suppress(Empty):
-                self.obey(commands.get(timeout=self._seconds_until_next_epoch))
+                self.obey(commands.get(timeout=self.seconds_until_work))
                 for _ in range(commands.qsize()):  # a burst of changes is compiled only once
                     self.obey(commands.get())
             self.work()
@@ -225,7 +225,8 @@ class WorkerLoop:
         return self.is_playing and run is not None and not run.done and not self._dragged
 
     @property
-    def _seconds_until_next_epoch(self) -> float:
+    def seconds_until_work(self) -> float:
+        """How long the loop may wait for a command before `work` is due."""
         now = time.perf_counter()
         times = [self._epoch_due] if self._is_training else []
         times += [self._frame_due] if self._needs_frame and self.session.scene else []

@@ -12,12 +12,12 @@ from nnspec.play.messages import (
     Command,
     Json,
     Message,
+    Worker,
     format_error_as_sentence,
     make_message,
     make_notice_message,
     parse_message_content,
 )
-from nnspec.play.worker import Worker
 
 BUSY_SECONDS = 2.0  # of silence from the worker, after which the page offers to stop it
 MOST_PINS = 5

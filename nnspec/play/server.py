@@ -25,8 +25,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
-from nnspec.play.document import SpecVersion
-from nnspec.play.folder import MOST_COPIED_BYTES, make_safe_file_name
+from nnspec.play.document import accept_dropped_file
+from nnspec.play.folder import check_dropped_file
 from nnspec.play.messages import format_error_as_sentence
 from nnspec.play.relay import BrowserTabs, PageConnection
 from nnspec.play.worker import handling_exit_signals
@@ -36,7 +36,6 @@ LOOPBACK = "127.0.0.1"
 MOST_HEADER_BYTES = 2**20
 _LOOPBACK_HOST = re.compile(r"(127(\.\d+){3}|\[::1]|([\w-]+\.)*localhost)(:\d+)?")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_CODE = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "Referrer-Policy": "same-origin",  # the address holds the secret
@@ -148,30 +147,16 @@ class PageServer:
     async def _receive_file(self, request: Request) -> Response:
         """Receives a dropped file, and responds with a spec's text or a data file's stored name."""
         try:
-            name = _dropped_file_name(request)
+            size = float(request.headers.get("content-length", "inf"))
+            name = check_dropped_file(request.query_params.get("name") or "", size)
             with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
                 file = Path(scratch, name)
                 with file.open("wb") as stream:
                     async for chunk in request.stream():
                         stream.write(chunk)
-                return JSONResponse(await asyncio.to_thread(self._accept_dropped_file, file))
+                accept = partial(accept_dropped_file, file, self.tabs.folder)
+                return JSONResponse(await asyncio.to_thread(accept))
         except SpecError as fault:
             return PlainTextResponse(format_error_as_sentence(fault), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
-
-    def _accept_dropped_file(self, file: Path) -> dict[str, str]:
-        if file.suffix.lower() == ".nn":
-            return SpecVersion.read(file)._asdict()
-        return {"name": self.tabs.folder.copy_to_temporary_folder(file, file.name)}
-
-
-def _dropped_file_name(request: Request) -> str:
-    name = make_safe_file_name(request.query_params.get("name") or "dropped")
-    if name.lower().endswith(_CODE):
-        advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
-        raise error("not-a-table", "the page loads no code", help=advice)
-    if float(request.headers.get("content-length", "inf")) > MOST_COPIED_BYTES:
-        message = f"a dropped file may have at most {MOST_COPIED_BYTES // 10**6} MB"
-        raise error("too-large", message, help='put it in the folder, and write `data "file"`')
-    return name

@@ -18,8 +18,8 @@ from nnspec.play.messages import Command, Message
 _ENDING = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
 
 
-class Worker:
-    """The server's end of the process that compiles and trains."""
+class WorkerProcess:
+    """A `Worker` that is a process of its own, so that it can be killed."""
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self._made_from, self.has_spoken = (folder, plugins), False
@@ -52,9 +52,8 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def start_replacement_worker(self) -> "Worker":
-        """Starts a worker with the same folder and plugins."""
-        return Worker(*self._made_from)
+    def start_replacement_worker(self) -> "WorkerProcess":
+        return WorkerProcess(*self._made_from)
 
     def close(self) -> None:
         self._process.kill()
