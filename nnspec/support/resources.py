@@ -1,13 +1,19 @@
-"""The machine's cores and memory, and the threads that share them."""
+"""The machine's cores and memory, and the threads that share them.
+
+A browser gives Python one core and no threads, so there all work is done by its caller.
+"""
 
 import math
 import mmap
 import os
+import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from contextvars import copy_context
-from threading import Condition, Thread, local
+from threading import Condition, Lock, Thread, local
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -18,10 +24,15 @@ Position = tuple[int, ...]  # an item's index in each of the maps around it
 _MOST_AHEAD = 8  # items; more would only wait in memory for the one thread that takes them
 _MANY_ROWS = 100_000  # with fewer, threads mostly wait for one another
 SPARE_BYTES = 2**28  # loading Arrow takes half of it
+IN_BROWSER = sys.platform == "emscripten"  # under Pyodide, which has no threads and no processes
+
+_limiting_blas = Lock()
 
 
 def has_spare_memory() -> bool:
     """Whether the process may still grow, which `ulimit -v` and its kin can forbid."""
+    if IN_BROWSER:  # whose memory would really be taken, and never given back
+        return True
     try:
         mmap.mmap(-1, SPARE_BYTES).close()  # it is never touched, so it costs nothing
     except (OSError, MemoryError):
@@ -37,6 +48,8 @@ def require_spare_memory() -> None:
 
 def visible_cores() -> int:
     """Counts the cores that the process may run on, whatever share of their time it gets."""
+    if IN_BROWSER:
+        return 1
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -47,15 +60,38 @@ def available_cores() -> int:
 
     The first call takes some 50 ms, so work that may be brief uses `visible_cores`.
     """
+    if visible_cores() == 1:
+        return 1
     import joblib
 
     return int(joblib.cpu_count())
+
+
+def measure_thread_seconds() -> float:
+    """Returns the processor time that the calling thread has taken, from an arbitrary start."""
+    return time.perf_counter() if IN_BROWSER else time.thread_time()
+
+
+def limit_blas_threads(stack: ExitStack) -> None:
+    """Limits BLAS to one thread until `stack` closes, as each core trains its own network.
+
+    The limit applies to the whole process, and only the thread that set it can lift it. So this
+    does nothing while another run holds the limit.
+    """
+    if not IN_BROWSER and _limiting_blas.acquire(blocking=False):
+        stack.callback(_limiting_blas.release)
+        from threadpoolctl import threadpool_limits
+
+        stack.enter_context(threadpool_limits(1, "blas"))
 
 
 def overlapped(
     work: Callable[[Item], Returned], items: Iterable[Item], cores: int | None = None
 ) -> Iterator[Returned]:
     """`map` on threads. It draws only a few items ahead, so a stream stays a stream."""
+    if IN_BROWSER:
+        yield from map(work, items)
+        return
     cores = cores or min(visible_cores(), _MOST_AHEAD)
     begun: deque[Future[Returned]] = deque()
     with ThreadPoolExecutor(cores) as threads:
@@ -83,7 +119,7 @@ class Cores:
     """
 
     def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
-        self.spare = count - 1  # the first caller holds one
+        self.spare = 0 if IN_BROWSER else count - 1  # the first caller holds one
         self.changed = Condition()
         self._on_failure = on_failure
         self._at_work: set[Position] = set()
@@ -174,17 +210,24 @@ class Cores:
 
 
 class Background(Generic[Returned]):
-    """Runs `work` on a thread that, unlike an executor's, does not keep the process alive."""
+    """Runs `work` on a thread that, unlike an executor's, does not keep the process alive.
+
+    Where there are no threads, the work is done at once.
+    """
 
     def __init__(self, work: Callable[[], Returned]) -> None:
         self._future: Future[Returned] = Future()
         self._thread = Thread(target=self._deliver, args=[work], daemon=True)
-        self._thread.start()
+        if IN_BROWSER:
+            self._thread.run()
+        else:
+            self._thread.start()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Waits for the thread to end, and says whether it has."""
         # Ctrl-C in the middle of `join` can leave a live thread marked as ended.
-        if is_done := bool(wait([self._future], seconds).done):
+        is_done = bool(wait([self._future], seconds).done)
+        if is_done and not IN_BROWSER:
             self._thread.join()
         return is_done
 

@@ -9,14 +9,17 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from typing import Any, BinaryIO
 
 from nnspec.arrays import Array
 from nnspec.support.runs import fold_runs, unfold_runs
+from nnspec.support.tensor_file import (
+    BadLayout,
+    UnknownType,
+    pack_tensors,
+    read_header,
+    read_tensor,
+)
 
 BLANK = b"0" * 64
 
@@ -38,9 +41,7 @@ def seal(key: str, record: Mapping[str, Any], tensors: Mapping[str, Array]) -> b
     folded, runs = fold_runs(dict(record))
     whole = {"checksum": BLANK.decode(), **folded, **({"runs": runs} if runs else {})}
     text = json.dumps(whole, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    # safetensors scrambles an array that is a view.
-    arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    content = save(arrays, {key: text})
+    content = pack_tensors(tensors, {key: text})
     return content.replace(BLANK, hashlib.sha256(content).hexdigest().encode(), 1)
 
 
@@ -51,19 +52,21 @@ def unseal(
 
     The checksum of a version before `sealed_since` is left for the caller to check.
     """
-    with path.open("rb") as stream:
-        looks_ours = f'"{key}"'.encode() in stream.read(64)
-    try:
-        with safe_open(path, "numpy") as file:
-            record = _record((file.metadata() or {}).get(key), newest)
+    with path.open("rb") as file:
+        looks_ours = f'"{key}"'.encode() in file.read(64)
+        try:
+            metadata, entries = read_header(file)
+            record = _record(metadata.get(key), newest)
             if record["version"] >= sealed_since:
-                _verify(path, record["checksum"])
+                _verify(file, record["checksum"])
             _unfold(record)
-            return record, {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError):
-        if looks_ours:
-            raise DamagedFile("it is cut short, or its header has been altered") from None
-        raise ForeignFile from None
+            return record, {name: read_tensor(file, entry) for name, entry in entries.items()}
+        except UnknownType:
+            raise DamagedFile("a tensor is of a type that NumPy lacks") from None
+        except (BadLayout, OSError):
+            if looks_ours:
+                raise DamagedFile("it is cut short, or its header has been altered") from None
+            raise ForeignFile from None
 
 
 def _record(text: str | None, newest: int) -> dict[str, Any]:
@@ -94,19 +97,12 @@ def _finite(spelling: str) -> float:
     return number
 
 
-def _verify(path: Path, checksum: Any) -> None:
-    with path.open("rb") as stream:
-        length = stream.read(8)
-        header = stream.read(int.from_bytes(length, "little"))
-        digest = hashlib.sha256(length + header.replace(ascii(checksum)[1:65].encode(), BLANK, 1))
-        while block := stream.read(2**20):
-            digest.update(block)
+def _verify(file: BinaryIO, checksum: Any) -> None:
+    file.seek(0)
+    length = file.read(8)
+    header = file.read(int.from_bytes(length, "little"))
+    digest = hashlib.sha256(length + header.replace(ascii(checksum)[1:65].encode(), BLANK, 1))
+    while block := file.read(2**20):
+        digest.update(block)
     if digest.hexdigest() != checksum:
         raise DamagedFile("its contents do not match its checksum")
-
-
-def _tensor(file: Any, name: str) -> Array:
-    try:
-        return np.asarray(file.get_tensor(name))
-    except (TypeError, AttributeError):
-        raise DamagedFile("a tensor is of a type that NumPy lacks") from None

@@ -11,7 +11,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt
 from nnspec.network.scores import ScoresByPart, parts_to_judge_by
 from nnspec.plan import Comparison, leaves
-from nnspec.support.resources import Background, Cores, available_cores
+from nnspec.support.resources import Background, Cores, available_cores, limit_blas_threads
 from nnspec.training import averaging
 from nnspec.training.averaging import summarise_scores
 from nnspec.training.diagnosis import with_diagnostics
@@ -19,7 +19,7 @@ from nnspec.training.discovery import discover_columns
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import RunSummary
-from nnspec.training.run import TICK_SECONDS, Observer, limit_blas_threads
+from nnspec.training.run import TICK_SECONDS, Observer
 from nnspec.training.scheduler import Scheduler, TrainingStatus
 from nnspec.wording import listing
 

@@ -26,10 +26,10 @@ from nnspec.engines.runner import Runner
 from nnspec.graph.operations import Input
 from nnspec.model.answers import ModelGraph
 from nnspec.plan import LayerSource, Plan
+from nnspec.support.resources import limit_blas_threads
 from nnspec.training.blending import predict_held_out
 from nnspec.training.ensemble import rotates
 from nnspec.training.prepare import Workspace
-from nnspec.training.run import limit_blas_threads
 from nnspec.training.scheduler import Scheduler
 
 FEWEST_ROWS, MOST_ROWS = 100, 15_000  # that discover

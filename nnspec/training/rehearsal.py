@@ -1,6 +1,5 @@
 """Finding which candidate and which restart a run keeps, by training them all if that is quick."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ from nnspec.compiler import Compiled, Search
 from nnspec.diagnostics import SpecError
 from nnspec.engines import EpochLoop
 from nnspec.plan import Plan
+from nnspec.support.resources import measure_thread_seconds
 from nnspec.training.ensemble import first_kept
 from nnspec.training.prepare import PreparedPlan, Workspace
 from nnspec.training.procedure import train_candidates
@@ -104,6 +104,6 @@ class _TimeLimitedScheduler(Scheduler):
         if work > MOST_EPOCH_WORK or self._spent > SECONDS:
             self.halt.set()
             return
-        began = time.thread_time()
+        began = measure_thread_seconds()
         super()._advance_epoch_loop(name, setup, loop, until)
-        self._spent += time.thread_time() - began
+        self._spent += measure_thread_seconds() - began

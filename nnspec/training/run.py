@@ -8,10 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from threading import Lock
 from typing import Self
-
-from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
@@ -20,7 +17,7 @@ from nnspec.engines.allowance import override_allowance
 from nnspec.network.committee import Committee
 from nnspec.network.scores import ScoresByPart
 from nnspec.support.extras import require
-from nnspec.support.resources import Background, available_cores, visible_cores
+from nnspec.support.resources import Background, available_cores, limit_blas_threads, visible_cores
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.diagnosis import with_diagnostics
 from nnspec.training.prepare import Workspace
@@ -33,8 +30,6 @@ TICK_SECONDS = 0.1
 LARGE_EPOCH = 10**7  # weights × rows, over all the networks
 
 Observer = Callable[[TrainingStatus], None]
-
-_limiting_blas = Lock()
 
 
 class Interrupted(KeyboardInterrupt):
@@ -242,14 +237,3 @@ def _default_jobs(compiled: Compiled, networks: int) -> int:
     """Returns how many cores to train on. Only a large run checks for a CPU quota."""
     work = networks * compiled.fitted.network.weight_count * len(compiled.dataset.table)
     return available_cores() if work >= LARGE_EPOCH else visible_cores()
-
-
-def limit_blas_threads(stack: ExitStack) -> None:
-    """Limits BLAS to one thread until `stack` closes, as each core trains its own network.
-
-    The limit applies to the whole process, and only the thread that set it can lift it. So this
-    does nothing while another run holds the limit.
-    """
-    if _limiting_blas.acquire(blocking=False):
-        stack.callback(_limiting_blas.release)
-        stack.enter_context(threadpool_limits(1, "blas"))

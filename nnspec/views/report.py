@@ -13,9 +13,9 @@ import numpy as np
 
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
+from nnspec.support.resources import limit_blas_threads
 from nnspec.table import NumberColumn
 from nnspec.training import Result
-from nnspec.training.run import limit_blas_threads
 from nnspec.views import summary
 from nnspec.views.codes import plot_codes
 from nnspec.views.curves import plot_training, tabulate_training
