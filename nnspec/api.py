@@ -15,7 +15,14 @@ from nnspec.language.source import MAX_CHARACTERS
 from nnspec.lowering import EarlierModel
 from nnspec.model import Model, load
 from nnspec.plan import Plan
-from nnspec.registry import Registry, load_registry, plugin_files
+from nnspec.registry import (
+    CheckedPlugins,
+    Plugins,
+    Registry,
+    check_plugins,
+    load_registry,
+    plugin_files,
+)
 from nnspec.report.progress import show_progress
 from nnspec.support import examples
 from nnspec.support.files import check_destination, check_safetensors_name, digests
@@ -151,7 +158,7 @@ def run(
     *,
     data: object = None,
     data_dir: File | None = None,
-    plugins: Iterable[File] = (),
+    plugins: Plugins = (),
     seed: int | None = None,
     from_model: Model | File | None = None,
     **options: Any,
@@ -166,7 +173,7 @@ def compile(
     *,
     data: object = None,
     data_dir: File | None = None,
-    plugins: Iterable[File] = (),
+    plugins: Plugins = (),
     seed: int | None = None,
     from_model: Model | File | None = None,
     name: str = "<spec>",
@@ -176,17 +183,18 @@ def compile(
     `data`, a frame, an array or a dict of columns, takes the place of the `data` statement. Files
     are looked for in `data_dir`, which is the current folder by default. With `from_model`, a
     model or its file, training starts from that model's weights and keeps its encoders.
+    `plugins` are Python files, or objects by their kind, such as `{"activations": [bent]}`.
     """
     if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
         raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
-    began, files = time.time(), plugin_files(plugins)
-    earlier = None if from_model is None else _load_starting_model(from_model, files)
+    began, plugins = time.time(), check_plugins(plugins)
+    earlier = None if from_model is None else _load_starting_model(from_model, plugins)
     table = data if data is None or isinstance(data, Table) else table_from(data)
-    spec = Compilation.from_text(text, name, Path(data_dir or ""), load_registry(files))
+    spec = Compilation.from_text(text, name, Path(data_dir or ""), load_registry(plugins))
     models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
     spec = replace(spec, table=table, earlier=earlier)
-    return build_program(spec, seed, [*files, *models], began)
+    return build_program(spec, seed, [*plugin_files(plugins), *models], began)
 
 
 def build_program(spec: Compilation, seed: object, files: Iterable[Path], began: float) -> Program:
@@ -197,7 +205,7 @@ def build_program(spec: Compilation, seed: object, files: Iterable[Path], began:
     return Program(compiled, compiled.diagnostics, read, digests(read, began), time.time() - began)
 
 
-def _load_starting_model(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
+def _load_starting_model(given: Model | File, plugins: CheckedPlugins) -> EarlierModel:
     if isinstance(given, Model):
         name, model = "the model", given
     elif isinstance(given, str | PathLike):

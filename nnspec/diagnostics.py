@@ -1,8 +1,10 @@
 """Spans and problems, as data."""
 
 import inspect
+import linecache
+import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -12,6 +14,7 @@ from nnspec.wording import spelt
 
 MAX_ERRORS = 50
 _LIBRARIES = ("nnspec", "sklearn", "joblib")  # whose frames stand between a user and a warning
+_cell_names: dict[str, str] = {}  # by their files, in a process that a notebook gave code to
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,30 @@ class Span:
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+
+def locate_code(file: str, line: int) -> Span:
+    """Returns the span of a line of Python, which may be in a notebook's cell."""
+    linecache.checkcache(file)
+    text = linecache.getline(file, line).rstrip()
+    indent = len(text) - len(text.lstrip())
+    return Span(name_code_file(file), line, indent + 1 if text else 0, len(text) - indent, text)
+
+
+def name_code_file(file: str) -> str:
+    """Returns a name such as `Cell In[3]` for the file of a cell's code, and any other as it is."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    words = (
+        shell
+        and hasattr(shell.compile, "format_code_name")
+        and shell.compile.format_code_name(file)
+    )
+    return " ".join(words) if words else _cell_names.get(file, file)
+
+
+def remember_cells(names_by_file: Mapping[str, str]) -> None:
+    """Has this process name another process's cells as that one does."""
+    _cell_names.update(names_by_file)
 
 
 @dataclass(frozen=True)

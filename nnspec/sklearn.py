@@ -27,7 +27,7 @@ from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement, Value
 from nnspec.model import Answer, Model
-from nnspec.registry import load_registry, plugin_files
+from nnspec.registry import Plugins, check_plugins, load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import cell_to_text
 from nnspec.table.pictures import holds_pictures
@@ -46,7 +46,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         random_state: Any = None,
         engine: str = "native",
         n_jobs: int | None = None,
-        plugins: Iterable[api.File] = (),
+        plugins: Plugins = (),
         budget: float | None = None,
         max_weights: int | None = None,
         progress: bool = True,
@@ -95,8 +95,8 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         """Trains `model_`. With `classes`, the one target holds indexes into them."""
         check_consistent_length(range(len(inputs)), *targets)
         kind = "class" if classes else "number"
-        began, files = time.time(), plugin_files(self.plugins)
-        spec = Compilation.from_text(self.spec, "<spec>", Path(), load_registry(files))
+        began, plugins = time.time(), check_plugins(self.plugins)
+        spec = Compilation.from_text(self.spec, "<spec>", Path(), load_registry(plugins))
         names, implied = _name_targets(spec, list(inputs.names), len(targets), kind)
         if "split" not in spec.settings:  # scikit-learn holds out its own test rows
             implied.append(block("split", {"test": "none"}))
@@ -114,7 +114,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         for row_weights in weights.values():
             data = data.take(row_weights > 0)  # or rows of no weight would teach the encoders
         spec = self._complete(spec, implied, data)
-        program = api.build_program(spec, self._draw_seed(), files, began)
+        program = api.build_program(spec, self._draw_seed(), plugin_files(plugins), began)
         jobs = effective_n_jobs(self.n_jobs)
         result = program.run(engine=self.engine, jobs=jobs, progress=self.progress)
         if result.model is None:

@@ -77,11 +77,11 @@ def test_the_commands_print_a_warning_once(caught, cli, write, command):
     assert not caught
 
 
-@pytest.mark.parametrize("plugins", [[np.tanh], codes, [dict], {"activations": [codes]}, [b"a.py"]])
-def test_plugins_that_are_not_files_are_refused(plugins):
-    with pytest.raises(nnspec.SpecError, match="takes the names of Python files"):
+@pytest.mark.parametrize("plugins", [[np.tanh], codes, [dict], [b"a.py"]])
+def test_plugins_of_no_stated_kind_are_refused(plugins):
+    with pytest.raises(nnspec.SpecError, match="takes Python files, or objects"):
         nnspec.compile(SPEC, data=DATA, plugins=plugins)
-    with pytest.raises(nnspec.SpecError, match="takes the names of Python files"):
+    with pytest.raises(nnspec.SpecError, match="takes Python files, or objects"):
         nnspec.load("model.safetensors", plugins=plugins)
 
 

@@ -107,9 +107,15 @@ class TargetEncoder(Protocol):
     def encode_target(self, sample: Sample) -> Decoder: ...
 
 
-@lru_cache(maxsize=256)
 def curve(function: Callable[[Any], Any]) -> Formula:
     """Traces a NumPy function of one array, to make the curve of an Affine form."""
+    # A user's function is traced each time, since a notebook may change what it reads.
+    is_fixed = getattr(function, "__module__", "numpy").startswith(("nnspec.", "numpy"))
+    return (_trace_curve if is_fixed else _trace_curve.__wrapped__)(function)
+
+
+@lru_cache(maxsize=256)
+def _trace_curve(function: Callable[[Any], Any]) -> Formula:
     try:
         return trace(partial(function), lambda bound, read: {"value": bound(read("x"))})
     except Untraceable as refusal:

@@ -4,7 +4,6 @@ The same elements are given in other company, order, number and shape, which mus
 """
 
 import dis
-import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.diagnostics import Span
+from nnspec.diagnostics import Span, locate_code
 from nnspec.formula.tracer import ELEMENTWISE, Untraceable
 
 # Runs the code on arrays of one shape, each of which is asked for by name, and gives its results.
@@ -56,10 +55,10 @@ def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | 
 def line_in(code: CodeType, fault: BaseException | None = None) -> Span:
     """Finds the last line of the code's file that a fault passed, or else the code's first."""
     if isinstance(fault, Untraceable) and fault.place and fault.place[0] == code.co_filename:
-        return _span(code, fault.place[1])
+        return locate_code(code.co_filename, fault.place[1])
     frames = walk_tb(fault.__traceback__ if fault else None)
     lines = [line for frame, line in frames if frame.f_code.co_filename == code.co_filename]
-    return _span(code, lines[-1] if lines else code.co_firstlineno)
+    return locate_code(code.co_filename, lines[-1] if lines else code.co_firstlineno)
 
 
 class SteadyRandom:
@@ -179,7 +178,7 @@ def _watch_for_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType
     read = _make_reader(sizes, layout)
     with suppress(Exception), np.errstate(all="ignore"):
         trial(lambda name: watched(read(name)))
-    return _span(code, lines[0]) if lines else None
+    return locate_code(code.co_filename, lines[0]) if lines else None
 
 
 def _find_reducing_line(code: CodeType) -> Span | None:
@@ -188,12 +187,5 @@ def _find_reducing_line(code: CodeType) -> Span | None:
         is_call = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "BINARY_OP")
         name = step.argval if isinstance(step.argval, str) else step.argrepr
         if is_call and name in _REDUCING.split() and step.positions and step.positions.lineno:
-            return _span(code, step.positions.lineno)
+            return locate_code(code.co_filename, step.positions.lineno)
     return None
-
-
-def _span(code: CodeType, line: int) -> Span:
-    linecache.checkcache(code.co_filename)
-    text = linecache.getline(code.co_filename, line).rstrip()
-    indent = len(text) - len(text.lstrip())
-    return Span(code.co_filename, line, indent + 1 if text else 0, len(text) - indent, text)

@@ -44,7 +44,7 @@ from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
 from nnspec.network.scores import PartScores
 from nnspec.plan import Call, Plan
-from nnspec.registry import Registry, plugin_files
+from nnspec.registry import Plugins, Registry, check_plugins
 from nnspec.table import Table, numbered, table_from
 from nnspec.table.literals import NeedsTableError
 from nnspec.table.spelling import settled
@@ -368,6 +368,6 @@ def _keep_last_periods(dataset: Dataset, count: int) -> tuple[Dataset, list[Diag
     return dataset.only(dataset.positions[held]), notes
 
 
-def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
-    """Opens a saved model. Only a reader or an untraced activation needs its `plugins` files."""
-    return Model(**vars(restore(Path(path), plugin_files(plugins))))
+def load(path: str | PathLike[str], plugins: Plugins = ()) -> Model:
+    """Opens a saved model. Only a reader or an untraced activation needs its `plugins`."""
+    return Model(**vars(restore(Path(path), check_plugins(plugins))))

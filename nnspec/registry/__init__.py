@@ -2,4 +2,12 @@
 
 from nnspec.registry.loading import BUILT_IN
 from nnspec.registry.plugin import Plugin
-from nnspec.registry.registry import KINDS, Registry, load_registry, plugin_files
+from nnspec.registry.registry import (
+    KINDS,
+    CheckedPlugins,
+    Plugins,
+    Registry,
+    check_plugins,
+    load_registry,
+    plugin_files,
+)

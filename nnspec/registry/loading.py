@@ -20,6 +20,7 @@ import pluggy
 from nnspec.diagnostics import Diagnostic, Span, error, nearest
 from nnspec.hookspecs import HOOKS, Hooks
 from nnspec.registry.plugin import Plugin, union_advice
+from nnspec.wording import brief
 
 BUILT_IN = "built-in"
 
@@ -36,8 +37,8 @@ _FUNCTIONS = ("activation", "schedule", "pace")
 _loading = RLock()  # so that no thread finds a module that another is still running
 
 
-class _HookError(Exception):
-    """A module that imports, but does not keep to the hooks."""
+class HookError(Exception):
+    """A module or a definition that does not keep to the hooks."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _stamp_folder(folder: str) -> object:
 
 
 def _cause(fault: BaseException) -> str:
-    if isinstance(fault, _HookError):
+    if isinstance(fault, HookError):
         return str(fault)
     return f"{type(fault).__name__}: {fault.msg if isinstance(fault, SyntaxError) else fault}"
 
@@ -137,11 +138,11 @@ def _collect_plugins(origin: str, *modules: object) -> list[Plugin]:
     for kind, hook in HOOKS.items():
         for definitions in getattr(manager.hook, hook)():
             if callable(definitions):
-                raise _HookError(f"`{hook}` must return a list")
-            plugins += [Plugin(kind, _check_definition(kind, x), origin) for x in definitions]
+                raise HookError(f"`{hook}` must return a list")
+            plugins += [Plugin(kind, check_definition(kind, x), origin) for x in definitions]
     if not plugins:
         message = "it offers nothing; a hook such as `nnspec_activations` must return a list"
-        raise _HookError(message)
+        raise HookError(message)
     return plugins
 
 
@@ -151,24 +152,26 @@ def _check_hook_names(manager: pluggy.PluginManager, module: object) -> None:
             continue
         options = manager.parse_hookimpl_opts(module, name)
         if options is None:
-            raise _HookError(f"`{name}` needs the decorator `@nnspec.hookimpl`")
+            raise HookError(f"`{name}` needs the decorator `@nnspec.hookimpl`")
         if name not in HOOKS.values() and not (options["specname"] or options["optionalhook"]):
             guess = nearest(name, HOOKS.values())
             advice = f"; the nearest is `{guess}`" if guess else ""
-            raise _HookError(f"`{name}` is no hook{advice}")
+            raise HookError(f"`{name}` is no hook{advice}")
 
 
-def _check_definition(kind: str, definition: Any) -> Any:
+def check_definition(kind: str, definition: Any) -> Any:
+    """Returns the function or class if it has the form of this kind, or raises HookError."""
     noun = kind.replace("_", " ")
     is_function = inspect.isfunction(definition)
     if not (is_function or inspect.isclass(definition)) or not definition.__name__.isidentifier():
-        raise _HookError(f"each {noun} must be a named function or class, not `{definition!r}`")
+        given = brief(repr(definition), 80)
+        raise HookError(f"each {noun} must be a named function or class, not `{given}`")
     named = f"the {noun} `{definition.__name__}`"
     if kind in _FUNCTIONS and not is_function:
-        raise _HookError(f"{named} must be a function")
+        raise HookError(f"{named} must be a function")
     if (kind in _MEMBERS or not is_function) and not is_dataclass(definition):
-        raise _HookError(f"{named} must be a class with `@dataclass(frozen=True)`")
+        raise HookError(f"{named} must be a class with `@dataclass(frozen=True)`")
     members = {*dir(definition), *getattr(definition, "__dataclass_fields__", ())}
     if kind in _MEMBERS and not any(members.issuperset(way) for way in _MEMBERS[kind]):
-        raise _HookError(f"{named} needs " + " and ".join(f"`{x}`" for x in _MEMBERS[kind][0]))
+        raise HookError(f"{named} needs " + " and ".join(f"`{x}`" for x in _MEMBERS[kind][0]))
     return definition

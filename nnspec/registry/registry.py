@@ -9,32 +9,43 @@ from nnspec.diagnostics import Diagnostic, error, nearest
 from nnspec.hookspecs import HOOKS
 from nnspec.plan import Call
 from nnspec.registry.loading import PluginFile, built_in_plugins, installed_plugins
+from nnspec.registry.objects import PluginObjects
 from nnspec.registry.plugin import Plugin
 
 KINDS = tuple(HOOKS)
 
 # From a spec's folder and a name that the spec writes to the file. It may refuse, with SpecError.
 Locate = Callable[[Path, str], Path]
+# What `plugins=` takes: a file, functions and classes by their kind, or a list of those.
+_Given = str | PathLike[str] | Mapping[str, Any] | PluginObjects
+Plugins = _Given | Iterable[_Given]
+CheckedPlugins = tuple[Path | PluginObjects, ...]
 
 
 class Registry:
-    """Built-in and installed plugins, and those of named files, which shadow the others."""
+    """Built-in and installed plugins, and the caller's own, which shadow the others."""
 
-    def __init__(self, files: tuple[PluginFile, ...] = (), locate: Locate = Path) -> None:
+    def __init__(
+        self, sources: tuple[PluginFile | PluginObjects, ...] = (), locate: Locate = Path
+    ) -> None:
         """Loads the plugins. `locate` finds every file that a spec gives a plugin to read."""
         offered = [*built_in_plugins(), *installed_plugins()]
-        self.files, self.locate = files, locate
+        self.sources, self.locate = sources, locate
         self.diagnostics = [offer for offer in offered if isinstance(offer, Diagnostic)]
         self._claims = _group_claims(offer for offer in offered if isinstance(offer, Plugin))
         for key, claims in _group_claims(
-            plugin for file in files for plugin in file.plugins()
+            plugin for source in sources for plugin in source.plugins()
         ).items():
             replaced = self._claims.get(key, [])
             self.diagnostics += [_note_replacement(old, claims[0]) for old in replaced]
             self._claims[key] = claims
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Registry, (self.files,)
+        return Registry, (self.sources,)
+
+    @property
+    def files(self) -> list[PluginFile]:
+        return [source for source in self.sources if isinstance(source, PluginFile)]
 
     def __iter__(self) -> Iterator[Plugin]:
         """Yields every plugin, kind by kind, even those whose names clash."""
@@ -71,25 +82,39 @@ class Registry:
         return plugin.create(call.arguments)
 
 
-def load_registry(files: Iterable[str | Path] = (), locate: Locate = Path) -> Registry:
+def load_registry(plugins: Plugins = (), locate: Locate = Path) -> Registry:
     """Loads every plugin. A broken file raises SpecError; a broken installed one only warns."""
-    return Registry(tuple(map(PluginFile.read, plugin_files(files))), locate)
+    checked = check_plugins(plugins)
+    sources = (PluginFile.read(x) if isinstance(x, Path) else x for x in checked)
+    return Registry(tuple(sources), locate)
 
 
-def plugin_files(given: object) -> tuple[Path, ...]:
-    """Checks that a caller's `plugins` are one file or several, and gives their paths."""
+def check_plugins(given: object) -> CheckedPlugins:
+    """Checks that a caller's `plugins` are files, mappings of objects by kind, or both."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    items = list(cast(Iterable[object], given)) if is_several else [] if given is None else [given]
-    paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
-    for item in (item for item in items if not isinstance(item, str | PathLike)):
-        what = "class" if isinstance(item, type) else type(item).__name__
-        message = f"`plugins` takes the names of Python files, and was given a {what}"
-        advice = (
-            "put the plugin in a file, with a hook such as `nnspec_activations` that returns it, "
-            'and pass `plugins=["FILE.py"]`; `nnspec plugins new NAME` writes one'
-        )
-        raise error("wrong-call", message, help=advice)
-    return tuple(paths)
+    items = cast(Iterable[object], given) if is_several else [] if given is None else [given]
+    return tuple(map(_check_plugin_source, items))
+
+
+def plugin_files(plugins: Plugins) -> tuple[Path, ...]:
+    """Picks the files from a caller's `plugins`."""
+    return tuple(source for source in check_plugins(plugins) if isinstance(source, Path))
+
+
+def _check_plugin_source(item: object) -> Path | PluginObjects:
+    match item:
+        case str() | PathLike():
+            return Path(item)
+        case Mapping():
+            return PluginObjects.check(item)
+        case PluginObjects():
+            return item
+    what = "class" if isinstance(item, type) else type(item).__name__
+    message = f"`plugins` takes Python files, or objects by their kind, and was given a {what}"
+    name = getattr(item, "__name__", "bent")
+    kind = "optimisers" if isinstance(item, type) else "activations"
+    advice = f'say its kind, as in `plugins={{"{kind}": [{name}]}}`, or pass `plugins=["FILE.py"]`'
+    raise error("wrong-call", message, help=advice)
 
 
 def _make_key(kind: str, name: str) -> tuple[str, str]:

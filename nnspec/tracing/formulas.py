@@ -140,7 +140,7 @@ def takes_arrays(optimiser: Any) -> bool:
     if not (scope is None or (isinstance(scope, str) and scope in ("tensor", "network"))):
         message = f"the `scope` of `{plugin_name(optimiser)}` cannot be `{scope!r}`"
         advice = 'write `scope = "tensor"` or `scope = "network"`, or leave it out for one weight'
-        raise error("broken-plugin", message, Span(code_of(optimiser).co_filename), advice)
+        raise error("broken-plugin", message, line_in(code_of(optimiser)), advice)
     draws = "random" in inspect.signature(optimiser.update).parameters
     if draws and not scope:
         _check_elementwise(optimiser)
@@ -166,7 +166,7 @@ def curvature_sampling(optimiser: Optimiser) -> CurvatureSampling | None:
                 return sampling
     message = f"the `sampling` of `{plugin_name(optimiser)}` cannot be `{sampling!r}`"
     advice = "give a `CurvatureSampling` with whole counts from 1, and a `gamma` above 0, up to 1"
-    raise error("broken-plugin", message, Span(code_of(optimiser).co_filename), advice)
+    raise error("broken-plugin", message, line_in(code_of(optimiser)), advice)
 
 
 def _check_elementwise(optimiser: Optimiser) -> None:
@@ -244,7 +244,7 @@ def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
     """
     if loss.reduction not in ("mean", "sum", "rows"):
         message = f"the `reduction` of `{plugin_name(loss)}` cannot be `{loss.reduction!r}`"
-        place = Span(code_of(loss).co_filename)
+        place = line_in(code_of(loss))
         raise error("broken-plugin", message, place, 'write "mean", "sum" or "rows"')
 
     def body(plugin: Any, read: Read) -> dict[str, Any]:

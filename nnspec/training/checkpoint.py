@@ -44,7 +44,7 @@ _AFTER_TRAINING = ("expect", "decide", "interval")
 _ANOTHER_SPEC = "is a checkpoint of another spec or seed"
 _DIFFERENCES = {
     "search": "another search",
-    "plugins": "other plugin files",
+    "plugins": "other plugins",
     "engine": "another engine",
 }
 _PLAIN_SEARCH: dict[str, Any] = {"by": None, "keep": "best", "prefer": None, "names": []}
@@ -97,7 +97,7 @@ class Checkpoint:
             "data": _sha256_hex(_data_digest_items(compiled.dataset), encoder_files),
             "search": space
             and [space.trials, *map(_convert_search_axis_to_json, space.dimensions)],
-            "plugins": _sha256_hex(file.source for file in compiled.registry.files),
+            "plugins": _sha256_hex(given.source for given in compiled.registry.sources),
             "engine": self._engine,
         }
         if inherited := compiled.fitted.inherited:

@@ -102,7 +102,7 @@ def test_plugin_layers_and_every_kind_of_update_resume_exactly(
     assert "resumed from" in resumed.diagnostics[-1].message
     assert comparable(resumed) == comparable(whole)
     write("layers.py", LAYERS.replace("/ 4", "/ 5"))
-    with pytest.raises(nnspec.SpecError, match="other plugin files"):
+    with pytest.raises(nnspec.SpecError, match="other plugins"):
         compile_text(spec, data=blobs, plugins=files).run(checkpoint=saved, **options)
 
 

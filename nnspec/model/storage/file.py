@@ -32,13 +32,11 @@ from nnspec.model.typical import TypicalRow
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Head, Layer, Moments, Network
 from nnspec.plan import Calculated, Call, Crossed, Data, Derived
-from nnspec.registry import load_registry
+from nnspec.registry import CheckedPlugins, load_registry
 from nnspec.support.files import check_destination, write_file
 from nnspec.support.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.support.serialise import Codec
 from nnspec.table import Picture, Style
-
-PluginFiles = tuple[str | Path, ...]
 
 KEY, VERSION = "nnspec", 4
 _OF_THE_DATA = ("derived", "where", "time", "dated_by")
@@ -153,8 +151,8 @@ def _collect_model_tensors(model: ModelParts) -> dict[str, Array]:
     return tensors
 
 
-def restore(path: Path, plugins: PluginFiles) -> ModelParts:
-    """Reads and checks a model's file of any version. `plugins` are files that the user named."""
+def restore(path: Path, plugins: CheckedPlugins) -> ModelParts:
+    """Reads and checks a model's file of any version. `plugins` are those that the user gave."""
     version, record, tensors = unpack_model(path)
     try:
         record = migrate(version, record, tensors)
@@ -193,13 +191,13 @@ def _refuse_file_unless(condition: object, cause: str) -> None:
         raise ValueError(cause)
 
 
-def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -> ModelParts:
+def _restore_model(record: Any, tensors: dict[str, Array], given: CheckedPlugins) -> ModelParts:
     encoding, stored = unpack_encoding(record["encoding"], tensors), record["layers"]
     seen = _restore_seen_rows(record["seen"], tensors)
     _refuse_file_unless(
         layer_steps.are_steps_within_limits(stored), "its layers' steps are too many or too large"
     )
-    layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
+    layers = (_restore_layer(item, index, tensors, given) for index, item in enumerate(stored))
     input_shape = tuple(map(int, record.get("input_shape", ())))
     is_picture = len(input_shape) == 3 and math.prod(input_shape) <= encoding.input_size
     _refuse_file_unless(is_picture or not input_shape, "its shape does not fit its inputs")
@@ -249,7 +247,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -
     _refuse_file_unless(
         source.absent_weights <= network.weight_count, "it lacks more weights than it has"
     )
-    registry = load_registry(files) if files else None
+    registry = load_registry(given) if given else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
@@ -284,11 +282,13 @@ def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 
-def _restore_layer(record: Any, index: int, tensors: dict[str, Array], files: PluginFiles) -> Layer:
+def _restore_layer(
+    record: Any, index: int, tensors: dict[str, Array], given: CheckedPlugins
+) -> Layer:
     return Layer(
         name=record["name"],
         sources=tuple(s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"]),
-        heads=tuple(_restore_head(head, files) for head in record.get("heads", ())),
+        heads=tuple(_restore_head(head, given) for head in record.get("heads", ())),
         plugin=record.get("plugin", ""),
         steps=layer_steps.restore_steps(record.get("steps", ()), f"steps.{index}.", tensors),
         axes=tuple(map(int, record.get("shape", ()))),
@@ -296,10 +296,10 @@ def _restore_layer(record: Any, index: int, tensors: dict[str, Array], files: Pl
     )
 
 
-def _restore_head(record: Any, files: PluginFiles) -> Head:
+def _restore_head(record: Any, given: CheckedPlugins) -> Head:
     function, learned = None, tuple(record.get("learned", ()))
     if "plugin_arguments" in record:
-        function = _trace_activation_plugin(Call(record["name"], record["plugin_arguments"]), files)
+        function = _trace_activation_plugin(Call(record["name"], record["plugin_arguments"]), given)
     elif "softmax" not in record:
         function = _restore_formula(record["formula"])
     settings = function.settings if isinstance(function, Formula) else {}
@@ -316,14 +316,16 @@ def _restore_formula(stored: Any) -> Formula:
     return formula
 
 
-def _trace_activation_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
+def _trace_activation_plugin(call: Call, given: CheckedPlugins) -> Formula | Untraced:
     """Traces an activation, which must be among the plugins that the user installed or named."""
     from nnspec.tracing.formulas import trace_activation
 
-    plugin = load_registry(files).find("activation", call.name)
+    plugin = load_registry(given).find("activation", call.name)
     if plugin is None or plugin.problems(call.arguments):
         message = f"the model needs the plugin `{call.name}` that it was trained with"
-        advice = "its formula could not be stored; install it, or name its file with `--plugin`"
+        advice = (
+            "its formula could not be stored; install it, or give it with `--plugin` or `plugins=`"
+        )
         raise error("missing-plugin", message, help=advice)
     return trace_activation(plugin.create(call.arguments))
 
