@@ -14,10 +14,11 @@ from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.support.files import walk
+from nnspec.support.resources import IN_BROWSER
 from nnspec.table import Picture, Table, table_from
 from nnspec.table.formats import check_format
 from nnspec.table.options import CellOptions
-from nnspec.table.text import unpacked_file_name
+from nnspec.table.text import make_browser_format_error, unpacked_file_name
 from nnspec.wording import as_string, spelt
 
 CHUNK_ROWS = 8192
@@ -155,6 +156,10 @@ def _report_read_errors(file: Path) -> Iterator[None]:
         cause = str(getattr(fault, "strerror", None) or fault).lower()
         message = f"the file cannot be read: {cause}"
         raise error("unreadable-file", message, Span(str(file))) from fault
+    except ModuleNotFoundError as fault:
+        if IN_BROWSER:
+            raise make_browser_format_error(file) from fault
+        raise
 
 
 def _path_for_errors(call: Call, registry: Registry, folder: Path) -> Path:
@@ -190,7 +195,10 @@ def read_chunks(
     """Yields a file as tables of `rows` rows. A headerless file may lack `optional` columns."""
     chunks = _read_raw_chunks(call, registry, folder, rows, like)
     try:
-        yield next(chunks)
+        if (first := next(chunks, None)) is None:
+            span = Span(str(_path_for_errors(call, registry, folder)))
+            raise error("no-rows", "the file has no rows under its header", span)
+        yield first
     except SpecError as fault:
         columns = call.arguments.get("columns") or []
         needed = [name for name in columns if name not in optional]

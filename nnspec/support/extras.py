@@ -2,10 +2,17 @@
 
 import logging
 from importlib import import_module
+from importlib.util import find_spec
 from threading import Lock
 from typing import Any
 
 from nnspec.diagnostics import error
+from nnspec.support.resources import IN_BROWSER
+
+
+def is_installed(library: str) -> bool:
+    """Tells whether a library could be imported, without the cost of importing it."""
+    return find_spec(library) is not None
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
@@ -13,7 +20,12 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as fault:
-        message = f"{purpose} needs `{fault.name or module}`, which is not installed"
+        need = f"{purpose} needs `{fault.name or module}`"
+        if IN_BROWSER:
+            message = f"{need}, which the published page does not have"
+            advice = "run this spec on a computer that has nnspec"
+            raise error("missing-extra", message, help=advice) from None
+        message = f"{need}, which is not installed"
         raise error("missing-extra", message, help=f'pip install "nnspec[{extra}]"') from None
 
 

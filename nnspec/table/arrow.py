@@ -11,6 +11,8 @@ from pyarrow import compute
 
 from nnspec.arrays import Array
 
+_FIRST_STRINGS = 100  # among which a common word is found, without a search of the rest
+
 
 def to_numpy(array: pa.Array, dtype: type) -> Array:
     """Returns a NumPy view of an Arrow array's numbers. A null's value is arbitrary."""
@@ -36,18 +38,36 @@ def to_booleans(array: pa.Array) -> Array:
 
 
 def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Array:
-    """Marks the strings that are no longer than `most_bytes`, and in which RE2 finds the pattern.
-
-    `clue` is a simpler pattern that every match contains. It is sought first, for speed.
-    """
+    """Marks the strings that match, as `Column.matching` does its cells."""
     marks = np.diff(string_offsets(strings)) <= most_bytes
     short = strings if marks.all() else strings.filter(from_numpy(marks))
-    ends = pa.py_buffer(string_offsets(short)[[0, -1]])
-    joined = pa.StringArray.from_buffers(1, ends, short.buffers()[2])
-    if not (len(short) and compute.match_substring_regex(joined, clue).true_count):
+    if not _may_contain(short, clue):
         return np.zeros(len(strings), bool)
-    marks[marks] = to_booleans(compute.match_substring_regex(short, pattern))
+    marks[marks] = to_booleans(compute.match_substring_regex(short, _translate_pattern(pattern)))
     return marks
+
+
+def mentions(strings: pa.Array, words: Iterable[str]) -> bool:
+    """Tells whether any string contains one of the words, in any case."""
+    pattern = f"(?i){'|'.join(words)}"
+    if not _may_contain(strings, pattern):
+        return False
+    parts = strings[:_FIRST_STRINGS], strings[_FIRST_STRINGS:]
+    return any(compute.match_substring_regex(part, pattern).true_count for part in parts)
+
+
+def _may_contain(strings: pa.Array, pattern: str) -> bool:
+    """Tells whether the pattern is found in the strings laid end to end, which is quick."""
+    if not len(strings):
+        return False
+    ends = pa.py_buffer(string_offsets(strings)[[0, -1]])
+    joined = pa.StringArray.from_buffers(1, ends, strings.buffers()[2])
+    return bool(compute.match_substring_regex(joined, pattern).true_count)
+
+
+def _translate_pattern(pattern: str) -> str:
+    """Respells a pattern of Python's for RE2, whose own classes know only ASCII."""
+    return pattern.replace(r"\W", r"[^\pL\pN_]").replace(r"\s", r"[\t-\r\x1c-\x1f\x85\pZ]")
 
 
 def is_varied(strings: pa.Array) -> bool:

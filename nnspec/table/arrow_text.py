@@ -73,6 +73,9 @@ class LazyTextColumn(Column):
         text = replace(text, name=self.name, cells=cells, places=self.places)
         return text.among_decimal_commas() if self.is_among_decimal_commas else text
 
+    def mentions(self, words: Sequence[str]) -> bool:
+        return any(arrow.mentions(chunk, words) for chunk in self.stored.strings.chunks)
+
     def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
         strings = self.stored.strings[: self.cells.max(initial=0) + 1]
         marks = [arrow.matching(chunk, pattern, clue, most_bytes) for chunk in strings.chunks]

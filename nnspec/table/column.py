@@ -15,6 +15,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.support.extras import is_installed
 from nnspec.table import dates
 from nnspec.table.labels import MISSING, TRUTHS, make_label_finder
 from nnspec.table.meaning import Reading, Style, Vocabulary
@@ -37,6 +38,7 @@ _MOST_LEVELS = 30
 _FEWEST_CODES = 5
 _SERIAL_DATES = 10_000, 100_000  # from 1927 to 2173
 _SAMPLE_ROWS, _FEWEST_SAMPLED = 400, 30
+_MOST_SEARCHED = 200  # spellings, above which Arrow searches them sooner than Python
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
 _ROUNDED = re.compile(r"\d[eE]|\.\d*[1-9]")  # an exponent or a fraction
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
@@ -128,13 +130,28 @@ class Column(ABC):
             return self.kind == "number" and self.style.noun == "number"
         return False
 
-    def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
-        """Marks the cells that a regular expression matches, as `arrow.matching` does."""
-        from nnspec.table import arrow
+    def mentions(self, words: Sequence[str]) -> bool:
+        """Tells whether any spelling contains one of these lower-case words, in any case."""
+        text = " ".join(self.as_text().vocabulary.spellings).lower()
+        return any(word in text for word in words)
 
+    def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
+        """Marks the cells that are no longer than `most_bytes`, and in which the pattern is found.
+
+        `clue` is a simpler pattern that every match contains. Arrow seeks it first, for speed.
+        """
         text = self.as_text()
-        spellings = arrow.from_texts(text.vocabulary.spellings)
-        return np.asarray(arrow.matching(spellings, pattern, clue, most_bytes)[text.cells])
+        spellings = text.vocabulary.spellings
+        if len(spellings) > _MOST_SEARCHED and is_installed("pyarrow"):
+            from nnspec.table import arrow
+
+            marks = arrow.matching(arrow.from_texts(spellings), pattern, clue, most_bytes)
+        else:
+            marks, search = np.zeros(len(spellings), bool), re.compile(pattern).search
+            for at in text.used.tolist():
+                size = len(spellings[at].encode(errors="backslashreplace"))
+                marks[at] = size <= most_bytes and bool(search(spellings[at]))
+        return np.asarray(marks[text.cells])
 
     @property
     @abstractmethod

@@ -99,6 +99,13 @@ def report_damaged_file(path: str | Path, noun: str) -> Iterator[None]:
         raise error("not-a-table", message, Span(str(path))) from fault
 
 
+def make_browser_format_error(path: str | Path) -> SpecError:
+    """Says that a file's format needs a library that has no build for a browser."""
+    message = f"the published page cannot read files such as {shown(Path(path).name)}"
+    advice = "save the data as CSV or as an Excel workbook, or use it on a computer that has nnspec"
+    return error("unreadable-file", message, Span(str(path)), advice)
+
+
 def detect_encoding(path: str) -> str:
     """Finds the encoding: that of a byte-order mark, else UTF-8 if valid, else Windows-1252."""
     with open_bytes(path) as file:

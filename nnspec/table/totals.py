@@ -15,15 +15,14 @@ from nnspec.wording import as_column, as_string, counted, escaped, shown
 _LABEL = re.compile(r"(?:grand |sub)?totals?:?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 _SUMS = ("total", "sum", "gesamt", "ergebnis", "totaal", "итог", "合计", "合計", "小计", "小計")
 _MEANS = ("average", "mean", "mittelwert", "moyenne")
-_EDGE = r"[^\pL\pN_]"  # of a word, in any script
 _WORDS = "|".join(_SUMS + _MEANS)
 _STATISTICS = r"count|median|min(imum)?|max(imum)?|st\.?d\.? ?(dev|ev)?"
 _LONGEST_LABEL = 200  # bytes
-_SUMMARY = (  # for RE2
-    rf"(?i)(^|{_EDGE})(sub|zwischen|gesamt)?({_WORDS})(s|e|me|o)?($|{_EDGE})"
-    rf"|^\s*({_STATISTICS}){_EDGE}*$"
+_SUMMARY = (
+    rf"(?i)(^|\W)(sub|zwischen|gesamt)?({_WORDS})(s|e|me|o)?($|\W)"
+    rf"|^\s*({_STATISTICS})\W*$"
 )
-_BLANK = r"^[\s\pZ\x{200b}\x{feff}]*$"
+_BLANK = "^(\\s|\u200b|\ufeff)*$"
 _MOST_SUMMARIES, _FEWEST_UNLABELLED = 12, 3  # rows that are checked; that have to bear a gap out
 _FIRST_ROWS = 20_000  # among which subtotals with no label are looked for
 _LAST_ROWS = 12  # that are looked at before a whole column is
@@ -67,6 +66,8 @@ def refuse_subtotal_rows(table: Table, is_used: Array) -> None:
 
 def _has_subtotal_rows(table: Table, column: Column, are_labelled: bool) -> bool:
     """Tells whether the rows labelled like `North Total`, or else left blank, are subtotals."""
+    if are_labelled and not column.mentions(_SUMS + _MEANS):  # a lone `Max` is likelier a name
+        return False
     head = column.take(slice(_FIRST_ROWS))
     is_marked = _rows_with_total_labels(head) if are_labelled else _blank_rows(head)
     if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
@@ -76,10 +77,6 @@ def _has_subtotal_rows(table: Table, column: Column, are_labelled: bool) -> bool
 
 
 def _rows_with_total_labels(column: Column) -> Array:
-    if isinstance(column, TextColumn):  # then most columns are passed without loading Arrow
-        text = " ".join(column.vocabulary.spellings).lower()
-        if not any(word in text for word in _SUMS + _MEANS):
-            return np.zeros(len(column), bool)
     return column.matching(_SUMMARY, f"(?i){_WORDS}|{_STATISTICS}", _LONGEST_LABEL)
 
 

@@ -3,35 +3,29 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-import numpy as np
-
-from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.plugins.readers.records import SPACES, RecordBlock, blocks
-from nnspec.support.resources import overlapped, require_spare_memory
-from nnspec.table import Column, Places, Table, grid
+from nnspec.plugins.readers.splitting import PythonSplitter, Splitter
+from nnspec.support.extras import is_installed
+from nnspec.support.resources import require_spare_memory
+from nnspec.table import Table, grid
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
-from nnspec.table.numerals import Mark, is_number
+from nnspec.table.numerals import is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.text import check_encoding, move_notes_to_table, read_line_blocks
-
-if TYPE_CHECKING:
-    from nnspec.plugins.readers.strings import Batch
 
 _NAMED = {"tab": "\t", "\\t": "\t", "spaces": SPACES}
 _SEPARATORS = "\t;|, "  # where two fit equally, the first is likelier: a comma may be decimal
 _SAMPLE_LINES = 200
 _MOST_KEPT = 2**25  # bytes of a file whose spellings stay in memory
-
-Rows = tuple[Any, Indexes]  # an Arrow table of strings, and each row's line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,47 +51,40 @@ class Csv(GridOptions):
     def read(self) -> Table:
         size, _ = stamp = _stamp(self.path)
         notes: list[Diagnostic] = []
-        with self._batches(notes, keep=size <= _MOST_KEPT) as (layout, batches):
-            again = _SecondReading(replace(self, path=str(Path(self.path).absolute())), stamp)
-            table = self._table(layout, list(batches), again.strings)
-        import pyarrow as pa
-
-        pa.default_memory_pool().release_unused()
+        again = _SecondReading(replace(self, path=str(Path(self.path).absolute())), stamp)
+        with self._open_records(notes) as (layout, records):
+            splitter = self._make_splitter(layout, size <= _MOST_KEPT, again.strings)
+            table = splitter.join_table(list(splitter.split(records)))
+        splitter.release_memory()
         return grid.clean_for_training(move_notes_to_table(table, notes))
 
     def chunks(self, rows: int) -> Iterator[Table]:
         notes: list[Diagnostic] = []
-        with self._batches(notes) as (layout, batches):
-            for batch in batches:
-                table = move_notes_to_table(self._table(layout, [batch]), notes)
+        with self._open_records(notes) as (layout, records):
+            splitter = self._make_splitter(layout)
+            for batch in splitter.split(records):
+                table = move_notes_to_table(splitter.join_table([batch]), notes)
                 yield from table.chunks(rows)
-                layout = replace(layout, notes=()) if len(table) else layout
+                if len(table):
+                    splitter = replace(splitter, layout=replace(layout, notes=()))
 
     @contextmanager
-    def _batches(
-        self, notes: list[Diagnostic] | None = None, keep: bool = True
-    ) -> "Iterator[tuple[TableLayout, Iterator[Batch]]]":
-        """Parses the file's blocks on all the cores. `keep` keeps numbers' strings."""
+    def _open_records(
+        self, notes: list[Diagnostic] | None = None
+    ) -> Iterator[tuple[TableLayout, Iterator[RecordBlock]]]:
         with closing(read_line_blocks(self.path, self.encoding, notes=notes)) as texts:
-            layout, records = self._lay_out(texts)
-            require_spare_memory()
-            from nnspec.plugins.readers import strings
+            yield self._lay_out(texts)
 
-            cells, lines = self._rows(layout, next(records))
-            varied = strings.VariedColumns.among(cells)
-            first = strings.batch_of(cells, lines, varied, self, keep)
-            mark: Mark = "," if first.proven(",") else "."
-            needs_strings = keep or self.replace or "," in "".join(self.missing)
-            numbers = () if needs_strings else first.proven(mark)
+    def _make_splitter(
+        self, layout: TableLayout, keep: bool = True, reread: Callable[[int], Any] | None = None
+    ) -> Splitter[Any]:
+        """Chooses Arrow's splitter, for its speed, wherever Arrow is installed."""
+        if not is_installed("pyarrow"):
+            return PythonSplitter(layout, self)
+        require_spare_memory()
+        from nnspec.plugins.readers.strings import ArrowSplitter
 
-            def batch(block: RecordBlock) -> "Batch":
-                if numbers:  # then Arrow can convert them as it parses
-                    with suppress(ValueError):  # unless the block has something unusual
-                        rows = self._rows(layout, block, numbers, mark)
-                        return strings.batch_of(*rows, varied, self, keep)
-                return strings.batch_of(*self._rows(layout, block), varied, self, keep)
-
-            yield layout, chain([first], overlapped(batch, records))
+        return ArrowSplitter(layout, self, keep, reread)
 
     def _lay_out(self, texts: Iterator[bytes]) -> tuple[TableLayout, Iterator[RecordBlock]]:
         """Finds the table in the text, and gives the blocks of its rows."""
@@ -126,44 +113,6 @@ class Csv(GridOptions):
         under = (block for block in chain(seen, unseen) if block.lines[-1] >= layout.first_line)
         return layout, (block.from_line(layout.first_line) for block in under)
 
-    def _rows(
-        self,
-        layout: TableLayout,
-        block: RecordBlock,
-        numbers: Collection[int] = (),
-        mark: str = ".",
-    ) -> Rows:
-        """Parses a block's rows. An empty line is a row only if there is one column."""
-        require_spare_memory()
-        from nnspec.table.arrow import from_numpy
-
-        cells, ragged = block.parse(len(layout.names), numbers, mark)
-        for record in map(block.record, ragged):
-            if not is_blank(record[1]):
-                raise layout.ragged_row_error(self.path, record)
-        is_row = np.delete((np.diff(block.starts) > 1) | (len(layout.names) == 1), ragged)
-        lines = np.delete(block.lines, ragged) if ragged else block.lines
-        return (cells, lines) if is_row.all() else (cells.filter(from_numpy(is_row)), lines[is_row])
-
-    def _table(
-        self,
-        layout: TableLayout,
-        batches: Sequence["Batch"],
-        reread: Callable[[int], Any] | None = None,
-    ) -> Table:
-        from nnspec.plugins.readers.strings import column_of
-
-        places = Places.within(self.path, np.concatenate([batch.lines for batch in batches]))
-
-        def column(at: int) -> Column:
-            require_spare_memory()
-            return column_of(batches, at, layout.names[at] or "", places, self, reread)
-
-        positions = range(len(layout.names))
-        columns = list(overlapped(column, positions) if batches[1:] else map(column, positions))
-        empty = np.concatenate([batch.empty for batch in batches])
-        return grid.finished(layout, columns, places, empty)
-
 
 @dataclass(frozen=True)
 class _SecondReading:
@@ -176,13 +125,13 @@ class _SecondReading:
         return [batch.strings[at] for batch in self._batches]
 
     @cached_property
-    def _batches(self) -> "list[Batch]":
+    def _batches(self) -> list[Any]:
         path = self.reader.path
         if not Path(path).is_file() or _stamp(path) != self.stamp:
             message = "the file has changed or gone since it was read"
             raise error("unreadable-file", message, Span(path), "load the spec again")
-        with self.reader._batches() as (_, batches):
-            return list(batches)
+        with self.reader._open_records() as (layout, records):
+            return list(self.reader._make_splitter(layout).split(records))
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from nnspec.table.text import report_damaged_file
+from nnspec.support.resources import IN_BROWSER
+from nnspec.table.text import make_browser_format_error, report_damaged_file
 
 T = TypeVar("T")
 
@@ -27,6 +28,8 @@ with answer:
 
 def read_apart(read: Callable[[], T], path: str, noun: str) -> T:
     """Gives what `read` returns or raises in another Python. A crash is an error of the file."""
+    if IN_BROWSER:  # which has no processes, and none of these libraries
+        raise make_browser_format_error(path)
     job = pickle.dumps(sys.path) + pickle.dumps(read)
     child = subprocess.run([sys.executable, "-P", "-c", _CHILD], input=job, capture_output=True)
     with report_damaged_file(path, noun):

@@ -6,10 +6,8 @@ RFC 4180 in these ways is first rewritten to keep to it, so one parser serves ev
 """
 
 import re
-from codecs import BOM_UTF8
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from nnspec.table.limits import LONGEST_LINE
 
 SPACES = " "  # as a separator, it stands for any run of spaces and tabs
 _STAND_IN = "\x1f"  # for the separators that Arrow cannot take
-_GAPS = ["", "?", "NA", "NaN", "nan", "null"]  # the usual ones; any others are found as strings
 _QUOTE, _LINE_FEED = b'"\n'
 
 
@@ -34,7 +31,7 @@ class RecordBlock:
     lines: Indexes  # the line on which each starts
 
     def record(self, index: int) -> Record:
-        """Splits one record, however many cells it has. This is for looking at a few."""
+        """Splits one record, however many cells it has."""
         text = self.content[self.starts[index] : self.starts[index + 1] - 1].decode()
         if '"' not in text:
             return int(self.lines[index]), text.split(self.delimiter)
@@ -48,44 +45,6 @@ class RecordBlock:
     def from_line(self, line: int) -> "RecordBlock":
         first = int(np.searchsorted(self.lines, line))
         return replace(self, starts=self.starts[first:], lines=self.lines[first:])
-
-    def parse(
-        self, width: int, numbers: Collection[int] = (), mark: str = "."
-    ) -> tuple[Any, list[int]]:
-        """Gives an Arrow table of the records that have this many cells, and the others' indexes.
-
-        An empty line counts as a record of empty cells. The columns are strings, but for those at
-        the positions `numbers`, where any cell that is no number or gap raises ValueError.
-        """
-        import pyarrow as pa
-        from pyarrow import csv
-
-        ragged: list[int] = []
-
-        def set_aside(row: Any) -> str:
-            ragged.append(row.number - 1)
-            return "skip"
-
-        content = self.content[self.starts[0] :]
-        if content.startswith(BOM_UTF8):  # Arrow drops one, though it belongs to the first cell
-            content = BOM_UTF8 + content
-        types = {str(at): pa.float64() if at in numbers else pa.string() for at in range(width)}
-        cells = csv.read_csv(
-            pa.py_buffer(content),
-            csv.ReadOptions(
-                column_names=list(types), use_threads=False, block_size=len(content) + 1
-            ),
-            csv.ParseOptions(
-                delimiter=self.delimiter,
-                newlines_in_values=_QUOTE in content,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            csv.ConvertOptions(
-                column_types=types, null_values=_GAPS, decimal_point=mark, check_utf8=False
-            ),
-        )
-        return cells, ragged
 
 
 def blocks(

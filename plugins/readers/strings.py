@@ -1,19 +1,25 @@
-"""Columns from Arrow's strings, without a Python object for each cell.
+"""Splitting records with Arrow, without a Python object for each cell.
 
 Columns of many different numbers are converted a block at a time, while the block is in the cache.
 That is only a short cut: wherever it is in doubt, the column is read as text, with the same result.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
+from pyarrow import compute, csv
 
 from nnspec.arrays import Array, Floats, Indexes
+from nnspec.plugins.readers.records import RecordBlock
+from nnspec.plugins.readers.splitting import Batch, Splitter
+from nnspec.support.resources import overlapped, require_spare_memory
 from nnspec.table import Column, Places, TextColumn, arrow
 from nnspec.table.arrow_text import MakeColumn, StoredStrings, to_text_column
 from nnspec.table.column import NumeralColumn
@@ -23,6 +29,7 @@ from nnspec.table.options import GridOptions
 PROBE_ROWS = 1000
 _SHORT_ROW = 50  # cells; a table of longer rows is worth the short cut with fewer of them
 _FIRST_CELLS = 100
+_GAPS = ["", "?", "NA", "NaN", "nan", "null"]  # the usual ones; any others are found as strings
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +42,9 @@ class Numerals:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """The rows of one block, by the position of each column."""
+class ArrowBatch(Batch):
+    """The cells of one block, by the position of each column."""
 
-    lines: Indexes
-    empty: Array  # marks the rows that have nothing but spaces in their cells
     numerals: dict[int, Numerals]
     strings: dict[int, pa.Array]  # with a dictionary; or beside numerals, plain or dropped
 
@@ -66,9 +71,107 @@ class VariedColumns:
         return VariedColumns(numbers, varied - numbers)
 
 
-def batch_of(
+@dataclass(frozen=True)
+class ArrowSplitter(Splitter[ArrowBatch]):
+    """Splits blocks on all the cores, and converts the columns of many numbers as it goes."""
+
+    keep: bool  # whether those numbers' strings stay in memory
+    reread: Callable[[int], list[pa.Array]] | None  # gives a column's strings, where they do not
+
+    def split(self, blocks: Iterator[RecordBlock]) -> Iterator[ArrowBatch]:
+        options, keep = self.options, self.keep
+        cells, lines = self._parse_rows(next(blocks))
+        varied = VariedColumns.among(cells)
+        first = _make_batch(cells, lines, varied, options, keep)
+        mark: Mark = "," if first.proven(",") else "."
+        needs_strings = keep or options.replace or "," in "".join(options.missing)
+        numbers = () if needs_strings else first.proven(mark)
+
+        def split_block(block: RecordBlock) -> ArrowBatch:
+            if numbers:  # then Arrow can convert them as it parses
+                with suppress(ValueError):  # unless the block has something unusual
+                    rows = self._parse_rows(block, numbers, mark)
+                    return _make_batch(*rows, varied, options, keep)
+            return _make_batch(*self._parse_rows(block), varied, options, keep)
+
+        return chain([first], overlapped(split_block, blocks))
+
+    def join_column(self, batches: Sequence[ArrowBatch], at: int, places: Places) -> Column:
+        require_spare_memory()
+        name, options, reread = self.layout.names[at] or "", self.options, self.reread
+        parts = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
+        kept = [batch.strings[at] for batch in batches if at in batch.strings]
+        strings = partial(reread, at) if reread and len(kept) < len(batches) else kept.copy
+        make_column = partial(options.text_column, name, places=places, position=at + 1)
+        if reread and not parts and not options.replace and kept[0].type == pa.string():
+            return StoredStrings(pa.chunked_array(kept), make_column).column(name, places, at + 1)
+        spell = partial(_text_column, strings, make_column)
+        marks = {part.mark for part in parts if part.mark}
+        is_settled = not marks or (len(marks) == 1 and any(part.is_proven for part in parts))
+        is_complete = sum(len(part.values) for part in parts) == len(places.lines)
+        if not (parts and is_complete and is_settled):
+            return spell()
+        mark = marks.pop() if marks else None
+        return NumeralColumn(
+            name,
+            np.concatenate([part.values for part in parts]),
+            places,
+            at + 1,
+            decimal="," if mark == "," else None,
+            mark=mark,
+            spell=spell,
+            strings=kept[0] if len(kept) == len(batches) == 1 else None,
+        )
+
+    def release_memory(self) -> None:
+        pa.default_memory_pool().release_unused()
+
+    def _parse_rows(
+        self, block: RecordBlock, numbers: Collection[int] = (), mark: str = "."
+    ) -> tuple[pa.Table, Indexes]:
+        require_spare_memory()
+        cells, ragged = _parse_block(block, self.width, numbers, mark)
+        is_row, lines = self.find_rows(block, ragged)
+        return cells if is_row.all() else cells.filter(arrow.from_numpy(is_row)), lines
+
+
+def _parse_block(
+    block: RecordBlock, width: int, numbers: Collection[int], mark: str
+) -> tuple[pa.Table, list[int]]:
+    """Gives a table of the records that have this many cells, and the others' indexes.
+
+    An empty line counts as a record of empty cells. The columns are strings, but for those at
+    the positions `numbers`, where any cell that is no number or gap raises ValueError.
+    """
+    ragged: list[int] = []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        ragged.append(row.number - 1)
+        return "skip"
+
+    content = block.content[block.starts[0] :]
+    if content.startswith(BOM_UTF8):  # Arrow drops one, though it belongs to the first cell
+        content = BOM_UTF8 + content
+    types = {str(at): pa.float64() if at in numbers else pa.string() for at in range(width)}
+    cells = csv.read_csv(
+        pa.py_buffer(content),
+        csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(content) + 1),
+        csv.ParseOptions(
+            delimiter=block.delimiter,
+            newlines_in_values=b'"' in content,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(
+            column_types=types, null_values=_GAPS, decimal_point=mark, check_utf8=False
+        ),
+    )
+    return cells, ragged
+
+
+def _make_batch(
     cells: pa.Table, lines: Indexes, varied: VariedColumns, options: GridOptions, keep: bool
-) -> Batch:
+) -> ArrowBatch:
     """Converts those of the `varied` columns that it can. With `keep`, their strings stay too.
 
     Raises ValueError if a column came as numbers, and only its strings can tell what it means.
@@ -97,7 +200,7 @@ def batch_of(
             strings[at] = column
     if empty.any() and pa.float64() in cells.schema.types:
         raise ValueError("a row of gaps may not be an empty row")
-    return Batch(lines, empty, numerals, strings)
+    return ArrowBatch(lines, empty, numerals, strings)
 
 
 def _are_blank(strings: pa.Array) -> Array:
@@ -109,40 +212,6 @@ def _are_blank(strings: pa.Array) -> Array:
         if (~is_blank & ((firsts <= ord(" ")) | (firsts > ord("~")))).any():
             is_blank |= arrow.to_booleans(compute.utf8_is_space(strings))
     return np.asarray(is_blank)
-
-
-def column_of(
-    batches: Sequence[Batch],
-    at: int,
-    name: str,
-    places: Places,
-    options: GridOptions,
-    reread: Callable[[int], list[pa.Array]] | None,
-) -> Column:
-    """Joins one column of the batches, and frees its parts. `reread` gives dropped strings."""
-    parts = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
-    kept = [batch.strings[at] for batch in batches if at in batch.strings]
-    strings = partial(reread, at) if reread and len(kept) < len(batches) else kept.copy
-    make_column = partial(options.text_column, name, places=places, position=at + 1)
-    if reread and not parts and not options.replace and kept[0].type == pa.string():
-        return StoredStrings(pa.chunked_array(kept), make_column).column(name, places, at + 1)
-    spell = partial(_text_column, strings, make_column)
-    marks = {part.mark for part in parts if part.mark}
-    is_settled = not marks or (len(marks) == 1 and any(part.is_proven for part in parts))
-    is_complete = sum(len(part.values) for part in parts) == len(places.lines)
-    if not (parts and is_complete and is_settled):
-        return spell()
-    mark = marks.pop() if marks else None
-    return NumeralColumn(
-        name,
-        np.concatenate([part.values for part in parts]),
-        places,
-        at + 1,
-        decimal="," if mark == "," else None,
-        mark=mark,
-        spell=spell,
-        strings=kept[0] if len(kept) == len(batches) == 1 else None,
-    )
 
 
 def _text_column(strings: Callable[[], list[pa.Array]], make_column: MakeColumn) -> TextColumn:

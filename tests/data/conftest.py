@@ -1,11 +1,14 @@
 """Fixtures for reading files and encoding their columns."""
 
+import sys
+
 import pytest
 
 from nnspec.dataset import choose_reader_call, read
 from nnspec.diagnostics import SpecError
 from nnspec.plan import Call
 from nnspec.registry import load_registry
+from tests.data.outcomes import attempt, describe_table
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +30,32 @@ def call_for(registry, tmp_path):
 
 
 @pytest.fixture
-def load(call_for, registry, tmp_path):
-    return lambda *file, **options: read(call_for(*file, **options), registry, tmp_path)
+def with_and_without_arrow():
+    """Calls a function twice, the second time as if Arrow were not installed."""
+
+    def with_and_without_arrow(function):
+        with_arrow = attempt(function)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "pyarrow", None)
+            return with_arrow, attempt(function)
+
+    return with_and_without_arrow
+
+
+@pytest.fixture
+def load(call_for, registry, tmp_path, with_and_without_arrow):
+    """Reads a file. Delimited text must also give the same table, or error, without Arrow."""
+
+    def load(*file, **options):
+        call = call_for(*file, **options)
+        if call.name == "csv":
+            fast, plain = with_and_without_arrow(
+                lambda: describe_table(read(call, registry, tmp_path))
+            )
+            assert fast == plain
+        return read(call, registry, tmp_path)
+
+    return load
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from random import Random
 
 import pytest
 
-from nnspec.dataset import read_chunks
-from nnspec.diagnostics import SpecError
+from nnspec.dataset import read, read_chunks
 from nnspec.plugins.readers import delimited, strings
 from nnspec.table import NumberColumn, join, text
+from tests.data.outcomes import describe_table
 
 CLEAN = "size,city,label\n1.5,São Paulo,yes\n-2.25,Köln,no\n1255.5,Köln,yes\n4,,no\n"
 MEANING = {
@@ -209,6 +209,10 @@ def test_chunks_are_the_whole_file(call_for, load, meaning, registry, tmp_path):
     assert meaning(join(chunks)) == meaning(load(amounts()))
 
 
+def test_a_file_of_nothing_but_its_header_has_no_chunks(call_for, registry, tmp_path, refusal):
+    assert refusal(list, read_chunks(call_for("a\na"), registry, tmp_path)).code == "no-rows"
+
+
 def test_a_file_with_no_header_may_lack_the_target(call_for, registry, tmp_path):
     call = call_for("1,2\n3,4\n", columns=["y", "a", "b"])
     [chunk] = read_chunks(call, registry, tmp_path, optional=["y"])
@@ -308,17 +312,6 @@ def as_large(monkeypatch):
     return as_large
 
 
-def outcome(table):
-    def of(column):
-        try:
-            return [repr(value) for value in column.numbers().tolist()]
-        except SpecError as fault:
-            return fault.diagnostics
-
-    found = [(c.kind, c.style, of(c), c.texts()) for c in table.columns]
-    return found, table.places.lines.tolist()
-
-
 LATE_ROWS = ["1#5;7", " 1#50 ;+7", "NA;", ";", "NA;NA", "?;N/A", "inf;1", "1e999;1", "+nan;1"]
 LATE_ROWS += ["nan(1);1", "1#255;1", "1.5;1,5", "1,5;1.5", "5#;#5", "-99;-99#0", "x;y", "-;#"]
 LATE_ROWS += ['"2#5";"-0"', "\t1#5;1", "0x1;1", "1_0;1", "\ufeff1#5;1", "1.234,5;1", " ; ", ""]
@@ -328,17 +321,39 @@ LATE_ROWS += ['"2#5";"-0"', "\t1#5;1", "0x1;1", "1_0;1", "\ufeff1#5;1", "1.234,5
 @pytest.mark.parametrize(
     "options", [{}, {"missing": ["-99", "-"]}, {"replace": [["-99", "0"]]}, {"decimal": ","}]
 )
-def test_a_late_cell_of_a_large_file_means_what_it_would_in_a_small_one(
-    mark, options, load, as_large
+def test_a_late_cell_of_a_large_file_means_what_it_would_without_arrows_short_cuts(
+    mark, options, call_for, registry, tmp_path, as_large, with_and_without_arrow
 ):
-    def read(row):
+    def describe(row):
         rows = [f"{n}#25;{n}#5" for n in range(120)]
         content = "\n".join(["x;y", *rows[:90], row, *rows[90:]])
-        return outcome(load(content.replace("#", mark), **options))
+        call = call_for(content.replace("#", mark), **options)
+        return describe_table(read(call, registry, tmp_path))
 
-    small = list(map(read, LATE_ROWS))
     as_large()
-    assert list(map(read, LATE_ROWS)) == small
+    fast, plain = with_and_without_arrow(lambda: list(map(describe, LATE_ROWS)))
+    assert fast == plain
+
+
+ODD_CELLS = ["", " ", "\u00a0", "\u200b", "\ufeff", "\x1c", "\x85", "\u2028", '""', '"a\nb"', 'a"b']
+ODD_CELLS += ["NA", '"1,5"', "1.255", "-0", "inf", "Total", "é", "\t", "007", "1" * 20, "5.", "\\"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_chunks_of_an_untidy_file_are_the_same_without_arrow(
+    seed, call_for, registry, tmp_path, as_large, with_and_without_arrow
+):
+    random = Random(seed)
+    width, separator, share = random.randint(1, 3), random.choice(",;\t "), random.random() ** 3
+    rows = [[f"{n}.5", f"id{n}", str(n % 3)][:width] for n in range(60)]
+    rows = [[random.choice(ODD_CELLS) if random.random() < share else x for x in y] for y in rows]
+    rows[40:40] = [], [" "], [""] * width, [*"abc"[:width]]
+    call = call_for("\n".join(map(separator.join, ["abc"[:width], *rows])))
+    as_large()
+    fast, plain = with_and_without_arrow(
+        lambda: list(map(describe_table, read_chunks(call, registry, tmp_path)))
+    )
+    assert fast == plain
 
 
 def test_spellings_are_never_taken_from_a_file_that_has_changed(load, refusal, as_large):

@@ -1,11 +1,14 @@
 """Columns with many different spellings are read by short cuts, which must change no result."""
 
+import sys
+from itertools import product
+
 import numpy as np
 import pytest
 
 import nnspec
 from nnspec.diagnostics import SpecError
-from nnspec.table import table_from
+from nnspec.table import table_from, totals
 from nnspec.table.arrow_text import StoredStrings
 from nnspec.table.numerals import MARKS, parse_formatted_numbers, written_number
 from nnspec.table.stamps import ParsedDates
@@ -78,13 +81,28 @@ def test_the_spellings_of_ignored_text_are_never_listed(compile_rows, monkeypatc
 
 
 @pytest.mark.parametrize("label", ["North Total", " ИТОГ ", "合计", ""])
-def test_subtotals_are_found_by_their_labels_in_ignored_text(compile_rows, label):
+@pytest.mark.parametrize("has_arrow", [True, False])
+def test_subtotals_are_found_by_their_labels_in_ignored_text(
+    compile_rows, label, has_arrow, monkeypatch
+):
+    if not has_arrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+
     def add_subtotals(rows):
         for end in (2400, 1800, 1200, 600):
             rows.insert(end, [label, *np.sum([row[1:] for row in rows[end - 600 : end]], axis=0)])
 
     with pytest.raises(SpecError, match="4 summary rows"):
         compile_rows(add_subtotals)
+
+
+def test_arrow_and_python_find_the_same_labels_of_summaries(with_and_without_arrow):
+    edges = ["", "x", "é", "_", "7", "²", "-", ": ", "\u2003", "\n", "日", "x " * 100]
+    words = ["TOTAL", "Zwischensumme", "ИТОГ", "合计", "St.Dev", "maximum", "summer"]
+    column = table_from({"a": list(map("".join, product(edges, words, edges)))})["a"]
+    fast, plain = with_and_without_arrow(lambda: totals._rows_with_total_labels(column).tolist())
+    assert fast == plain
+    assert 100 < sum(plain) < len(plain) / 2
 
 
 def test_a_repeated_header_and_an_empty_row_are_found_beside_ignored_text(compile_rows):
