@@ -265,13 +265,24 @@ def lsp(plugins: tuple[Path, ...], data_dir: Path | None) -> None:
 @click.argument("spec", type=FILE, required=False)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Listen here.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option("--publish", type=FILE, metavar="FOLDER", help="Write the page as static files.")
 @shared.plugin_option
-def play(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path, ...]) -> None:
+def play(
+    spec: Path | None, port: int, no_browser: bool, publish: Path | None, plugins: tuple[Path, ...]
+) -> None:
     """Watch a network learn on a live page, and step through its arithmetic.
 
     SPEC is a file, or the name of a bundled example such as xor.nn. The page reads no file outside
     the current folder. Ctrl-C ends the command.
+
+    A page that is published trains in each visitor's browser. It holds the spec, its data and the
+    plugin files, and any web server can serve it.
     """
+    if publish is not None:
+        if port or no_browser:
+            raise click.UsageError("`--publish` starts no server, so it takes no option of one")
+        _publish(spec, plugins, publish)
+        return
     from nnspec.play.launch import launch, write_redirect_page
 
     with ExitStack() as stack:
@@ -282,3 +293,12 @@ def play(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path, ..
             url = stack.enter_context(write_redirect_page(server.address))
             Thread(target=click.launch, args=[url], daemon=True).start()
         server.run()
+
+
+def _publish(spec: Path | None, plugins: tuple[Path, ...], folder: Path) -> None:
+    from nnspec.play.publishing.command import publish
+    from nnspec.play.publishing.lesson import gather_lesson
+
+    lesson = gather_lesson(spec, plugins)
+    show_diagnostics(lesson.diagnostics)
+    publish(lesson, folder, partial(say, stderr=True))

@@ -145,10 +145,15 @@ class OpenSpecsWithHistory:
         check_destination(path)
         data = self.folder.move_temporary_files_to_home(text)
         write_file(path, text)
-        draft.name, draft.files[name] = name, text.encode()
-        for alike in (other for other in self._drafts if other.text == text):
-            alike.saved_text = text
+        draft.files[name] = text.encode()
+        self.mark_saved(SpecVersion(text, name))
         return f"Saved {shown(name)}{f', with {listed(data)}' if data else ''}."
+
+    def mark_saved(self, version: SpecVersion) -> None:
+        """Records that the user now has this text in a file of this name."""
+        self.draft.name = version.name
+        for alike in (other for other in self._drafts if other.text == version.text):
+            alike.saved_text = version.text
 
     def pack(self) -> dict[str, object]:
         return {

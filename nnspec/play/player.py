@@ -45,8 +45,14 @@ class WorkerLoop:
     """Obeys the page's commands and trains between them, in the worker's process."""
 
     def __init__(
-        self, folder: Folder, plugins: tuple[Path, ...], send: Callable[[Message], None]
+        self,
+        folder: Folder,
+        plugins: tuple[Path, ...],
+        send: Callable[[Message], None],
+        log: str = "The terminal",
     ) -> None:
+        """`log` tells the user where standard error goes."""
+        self._log = log
         self.session, self._send = Session(folder, plugins), send
         self.is_playing, self.speed = False, float(USUAL_SPEED)
         self._edition = 0
@@ -352,5 +358,5 @@ class WorkerLoop:
             traceback.print_exc()
             cause = brief(visible(f"{type(fault).__name__}: {fault}"), 200)
             self._send(
-                make_notice_message(f"That failed with {cause}. The terminal has more.", True)
+                make_notice_message(f"That failed with {cause}. {self._log} has more.", True)
             )

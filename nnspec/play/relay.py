@@ -59,15 +59,15 @@ class TabWorkerRelay:
         self._waiting: deque[Command] = deque()
         self._speed: Command | None = None
         self._worker, self._heard = worker, time.monotonic()
-        self._watching: asyncio.Task[None] | None = None
         self._send_spec_to_worker()
 
     def attach(self, tab: str) -> PageConnection:
         """Returns a new connection for the tab, which replaces any earlier one."""
+        is_first = self.tab is None
         self.page, self.tab = PageConnection(self, is_returning=tab == self.tab), tab
-        if self._watching is None:
+        if is_first:
             self._listen_to_worker()
-            self._watching = asyncio.create_task(self._report_busy_worker())
+            self._watch_for_silence()
         self._send_document_to_page()
         return self.page
 
@@ -128,6 +128,9 @@ class TabWorkerRelay:
             case {"do": "save", "name": str(name)}:
                 self._queue_message_for_page(make_notice_message(self.document.save(name)))
                 self._send_document_to_page()
+            case {"do": "downloaded", "text": str(text), "name": str(name)}:
+                self.document.mark_saved(SpecVersion(text, name))
+                self._send_document_to_page()
             case {"do": "pin"} if {"scene", "frame"} <= self._shown.keys():
                 self._pin_run_to_compare()
             case {"do": "unpin", "index": int(index)}:
@@ -160,6 +163,9 @@ class TabWorkerRelay:
         if page := self.page:
             details = {"stroke": page.stroke, "returning": page.is_returning}
             self._queue_message_for_page(make_message("document", self.document.pack() | details))
+
+    def _watch_for_silence(self) -> None:
+        self._watching = asyncio.create_task(self._report_busy_worker())
 
     async def _report_busy_worker(self) -> None:
         while True:

@@ -37,7 +37,7 @@ export function flush() {
 }
 
 function remember() {
-  const spec = { text: area.value, name: held.name, command: held.command, isHeard: stroke === heardStroke };
+  const spec = { text: area.value, name: held.name, site: held.site, command: held.command, isHeard: stroke === heardStroke };
   if (isSaved()) forgetSpec(held.identity);
   else storeSpec(held.identity, spec);
   byId("save").classList.toggle("needed", !isSaved());
@@ -87,9 +87,9 @@ function show(content) {
   announce("text", { colours: content.colours, earlier });
 }
 
-/** Lists the specs that an earlier `nnspec play` at this address left unsaved. */
-function offerLeftovers() {
-  const leftovers = [...storedSpecs()].filter(([, { command }]) => command !== held.command);
+/** Lists the specs that an earlier `nnspec play` at this address, or an earlier visit to this site, left unsaved. */
+export function offerLeftovers() {
+  const leftovers = [...storedSpecs()].filter(([, { site, command }]) => site === held.site && command !== held.command);
   const items = leftovers.map(([identity, { text, name }]) => {
     const discard = () => {
       forgetSpec(identity);
@@ -105,14 +105,16 @@ function offerLeftovers() {
 export function save() {
   if (!held) return;
   flush();
+  if (held.savesByDownload) return void post("downloaded", downloadSpec());
   wantsSave = true; // until there is an answer, or no connection can be made
   if (isGreeted) post("save", { name: nameBox.value });
   else reconnect();
 }
 
 function downloadSpec() {
-  downloaded = area.value;
-  download(nameBox.value.trim().replace(/(\.nn)?$/i, ".nn"), downloaded);
+  const name = (nameBox.value.trim() || held.name).replace(/(\.nn)?$/i, ".nn");
+  download(name, (downloaded = area.value));
+  return { text: downloaded, name };
 }
 
 /** Undoes or redoes. The browser's own history would splice in what a control has since replaced. */

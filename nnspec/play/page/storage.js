@@ -19,6 +19,10 @@ addEventListener("pagehide", () => attempt(() => sessionStorage.setItem("nnspec 
 export const storeSpec = (identity, spec) => attempt(() => localStorage.setItem(PREFIX + identity, JSON.stringify(spec)));
 export const forgetSpec = (identity) => attempt(() => localStorage.removeItem(PREFIX + identity));
 
+/** A published page has no server to remember the spec in view through a reload. */
+export const storeTabSpec = (site, spec) => attempt(() => sessionStorage.setItem(PREFIX + site, JSON.stringify(spec)));
+export const storedTabSpec = (site) => attempt(() => JSON.parse(sessionStorage.getItem(PREFIX + site)));
+
 /** Each stored spec, by its identity. */
 export function storedSpecs() {
   const keys = attempt(() => Object.keys(localStorage).filter((key) => key.startsWith(PREFIX))) ?? [];
