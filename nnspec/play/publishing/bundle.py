@@ -18,7 +18,9 @@ Files = dict[str, bytes]  # by their paths, with `/`
 LIBRARY = "lib/python3.14/"
 PACKAGES = f"{LIBRARY}site-packages/"
 # What neither the page nor a plugin imports.
-_UNUSED_OF_LIBRARY = re.compile(r"(_pyrepl|pydoc_data|sqlite3|wsgiref|xmlrpc)/")
+_UNUSED_OF_LIBRARY = re.compile(
+    r"(_pyrepl|sqlite3|wsgiref|xmlrpc)/|(doctest|ftplib|imaplib|mailbox|pickletools|smtplib)\.py"
+)
 _UNUSED_OF_PACKAGES = re.compile(
     r"""(.*/)?(tests|benchmarks|_examples)/ | .*\.(pyi|pxd|h|a|typed)$
     | [^/]*\.data/ | [^/]*\.dist-info/(?!METADATA$)

@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER, find_spec
-from pathlib import Path
 from typing import Any
 
 from nnspec.diagnostics import SpecError
@@ -57,10 +57,10 @@ def compile_imported_modules() -> dict[str, bytes]:
     """Returns each imported module's bytecode, and the files that spare a start other work."""
     made = {}
     for module in list(sys.modules.values()):
-        path = str(vars(module).get("__file__") if hasattr(module, "__dict__") else "")
-        if path.startswith("/lib/python3.") and path.endswith(".py") and Path(path).exists():
-            code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
-            made[f"{path[1:]}c"] = MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+        loader = getattr(getattr(module, "__spec__", None), "loader", None)
+        if isinstance(loader, SourceFileLoader):
+            code = marshal.dumps(loader.get_code(loader.name))
+            made[f"{loader.path[1:]}c"] = MAGIC_NUMBER + bytes(12) + code  # a header with no date
     caches = beside_bytecode("any").parent.glob("*.cache")
     return made | {str(file)[1:]: file.read_bytes() for file in caches}
 

@@ -8,10 +8,10 @@ import { pathToFileURL } from "node:url";
 import { startPython } from "./python.mjs";
 
 const TRIAL = `
-import os, sys, zipfile
-from nnspec.support.startup import beside_bytecode, cached_dataclass_code
+import sys, zipfile
+sys.dont_write_bytecode = False
+from nnspec.support.startup import cached_dataclass_code
 
-os.makedirs(beside_bytecode("any").parent)
 with cached_dataclass_code():
     from nnspec.play.publishing import trial
 

@@ -8,8 +8,11 @@ export async function startPython(loadPyodide, options, tar, lesson) {
   const pyodide = await loadPyodide({
     ...options,
     lockFileContents: { info: { abi_version: ABI }, packages: {} }, // it is to load none itself
-    // With a fixed seed, the same lesson is published as the same bytes.
-    env: { PYTHONPATH: "/lib/python3.14", PYTHONHASHSEED: "0" },
+    env: {
+      PYTHONPATH: "/lib/python3.14",
+      PYTHONHASHSEED: "0", // so that the same lesson is published as the same bytes
+      PYTHONNODEBUGRANGES: "1", // bytecode without its columns is much smaller
+    },
     async fsInit(FS) {
       unpackTar(FS, await tar);
       FS.writeFile("/lesson.zip", await lesson, { canOwn: true });
