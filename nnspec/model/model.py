@@ -148,8 +148,9 @@ class Model(ModelParts):
         save(self, Path(path))
 
     def export(self, path: str | PathLike[str], precision: str = "double") -> None:
-        """Writes the format that the file's ending names: `.onnx`, `.c`, `.py`, `.xlsx` or `.txt`.
+        """Writes the format that the file's ending names.
 
+        The endings are `.onnx`, `.c`, `.py`, `.js`, `.mjs`, `.xlsx` and `.txt`.
         The first two may have the `precision` "single".
         """
         from nnspec.model.export import export

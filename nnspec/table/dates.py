@@ -23,7 +23,7 @@ MICROSECONDS = 86_400e6  # of a day
 YEAR = 365.2425  # days
 HALF_SECOND = 0.5 / 86400  # keeps a rounding error from falling into the hour or the day before
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
-_CLOCK = re.compile(
+CLOCK = re.compile(
     r"(?P<minus>-?)(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?",
     re.ASCII,
@@ -42,7 +42,7 @@ Zone = Literal["utc", "gmt", "british", "local", "several"]
 
 def parse_time(text: str) -> float:
     """Parses a time or duration, like 07:50 or 26:10:30, as a number of days; NaN if invalid."""
-    if clock := _CLOCK.fullmatch(text.lower()):
+    if clock := CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
             return time_since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
     return math.nan

@@ -23,29 +23,29 @@ _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 _EXACT_POWERS = np.array([float(10**n) for n in range(23)])
 _MOST_SINGLE_DIGITS = 9
-_PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _LETTER = re.compile(r"[a-df-zA-DF-Z]")
 _CURRENCY = "[$€£¥₹]"
-_DRESSED = re.compile(
+DRESSED = re.compile(
     rf"(?P<sign>[+-]?)(?P<before>{_CURRENCY}?) ?(?P<inner>-?)"
     rf"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?(?:[eE][+-]?\d+)?) ?(?P<after>{_CURRENCY}|%|)",
     re.ASCII,
 )
-_GROUPED = re.compile(
+GROUPED = re.compile(
     r"[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*(?:\.\d*)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?"
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _MEASURE = re.compile(
     r"[<>~≤≥]? ?[+-]?(?:\d+[.,]\d+ ?|\d+ )[^\W\d][^\s\d]{0,4}[23]?|[<>≤≥] ?\d[\d.,]*"
 )
-_TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009", "--'   ")
+TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009", "--'   ")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _UNGROUP = str.maketrans("", "", ",' ")
 
 
 def plain_number(text: str) -> float:
     """Parses a finite number in the form of `-1.5e3`, and returns NaN for any other text."""
-    value = float(text) if _PLAIN.fullmatch(text) else math.nan
+    value = float(text) if PLAIN.fullmatch(text) else math.nan
     return value if math.isfinite(value) else math.nan
 
 
@@ -111,14 +111,14 @@ def written_number(text: str, mark: Mark) -> tuple[float, str]:
     """Parses text such as `$1,200` or `5%`, and returns its value, or NaN, and its `$` or `%`."""
     if _LETTER.search(text):
         return math.nan, ""
-    text = text if text.isascii() else text.translate(_TYPOGRAPHY)
+    text = text if text.isascii() else text.translate(TYPOGRAPHY)
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
-    parts = _DRESSED.fullmatch(text)
+    parts = DRESSED.fullmatch(text)
     if not parts or (parts["sign"] and parts["inner"]):
         return math.nan, ""
     digits = parts["digits"] if mark == "." else parts["digits"].translate(_SWAP_MARKS)
-    if _GROUPED.fullmatch(digits):
+    if GROUPED.fullmatch(digits):
         digits = digits.translate(_UNGROUP)
     exponent = "e-2" if parts["after"] == "%" else ""
     value = plain_number(parts["sign"] + parts["inner"] + digits + exponent)

@@ -61,14 +61,14 @@ _ZONES_BY_OFFSET = {
     12: "NZST",
     13: "NZDT",
 }
-_ZONES = {name: hours for hours, names in _ZONES_BY_OFFSET.items() for name in names.split()}
-_ZONE_NAME = re.compile(rf"(.*:\d\d.*?) \(?([A-Z]{{2,4}}T|{'|'.join(_ZONES)})\)?")
+ZONES = {name: hours for hours, names in _ZONES_BY_OFFSET.items() for name in names.split()}
+ZONE_NAME = re.compile(rf"(.*:\d\d.*?) \(?([A-Z]{{2,4}}T|{'|'.join(ZONES)})\)?")
 _ISO = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:([T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:\d\d(?::\d\d)?)?)?",
     re.ASCII,
 )
 _TWO_DIGITS = re.compile(r"\d\d")  # which every year has
-_STAMP = re.compile(
+STAMP = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
     r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?P<utc>z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?",
@@ -89,14 +89,14 @@ _CLEAR = (
     rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
     rf"{_NAME},?[-/ ]{_LONG_YEAR}",
 )
-_BY_ORDER: dict[DateOrder, str] = {
+BY_ORDER: dict[DateOrder, str] = {
     "day_first": rf"(?P<day>\d\d?)([-/.]) ?(?P<month>\d\d?)\2 ?{_YEAR}",
     "month_first": rf"(?P<month>\d\d?)([-/.]) ?(?P<day>\d\d?)\2 ?{_YEAR}",
     "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
 }
 _JOINT = r"(?:[-/_.:,]| - )? ?"
 _PART = r"(?P<unit>q|qtr|quarter|h|s|m|w|wk|week|kw|cw)\.? ?(?P<count>\d\d?)"
-_MONTHS_IN = {"q": 3, "h": 6, "s": 6, "m": 1}  # by a unit's first letter; the others are weeks
+MONTHS_IN = {"q": 3, "h": 6, "s": 6, "m": 1}  # by a unit's first letter; the others are weeks
 _PERIODS = (
     rf"{_LONG_YEAR}{_JOINT}{_PART}(?:-(?P<weekday>[1-7]))?",
     rf"{_PART}(?=\D){_JOINT}{_LONG_YEAR}",
@@ -123,7 +123,7 @@ class Form(IntEnum):
     SHORT_PERIOD = 2  # Feb-15, which may also be a day
 
 
-_FORMS = {Form.DATE: _CLEAR, Form.PERIOD: _PERIODS, Form.SHORT_PERIOD: _SHORT_PERIODS}
+FORMS = {Form.DATE: _CLEAR, Form.PERIOD: _PERIODS, Form.SHORT_PERIOD: _SHORT_PERIODS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,9 +271,9 @@ def _parse_same_pattern(
 
 def _match_timestamp(text: str) -> tuple[re.Match[str] | None, str | None]:
     """Returns the match of a text's date and time, and the name of any time zone after them."""
-    named = _ZONE_NAME.fullmatch(text) if ":" in text else None
+    named = ZONE_NAME.fullmatch(text) if ":" in text else None
     stamp, zone_name = (named[1], named[2]) if named else (text, None)
-    return _STAMP.fullmatch(_lowercase_without_accents(stamp)), zone_name
+    return STAMP.fullmatch(_lowercase_without_accents(stamp)), zone_name
 
 
 def _parse_timestamp_or_raise(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
@@ -283,7 +283,7 @@ def _parse_timestamp_or_raise(text: str, orders: Sequence[DateOrder]) -> tuple[f
     time = dates.time_since_midnight(stamp) if stamp["hour"] else timedelta()
     offset = _parse_utc_offset(stamp["zone"] or stamp["utc"])
     if zone_name and math.isnan(offset):
-        offset = _ZONES.get(zone_name, math.inf)
+        offset = ZONES.get(zone_name, math.inf)
 
     form, is_short, days = _parse_day(stamp["date"], tuple(orders))
     numbers = (math.nan if day is None else (day + time) / ONE_DAY for day in days)
@@ -307,12 +307,12 @@ def _parse_day(
         return None
 
     text = text.replace(" de ", " ")
-    for form, patterns in _FORMS.items() if len(text) <= _LONGEST_DAY else ():
+    for form, patterns in FORMS.items() if len(text) <= _LONGEST_DAY else ():
         for pattern in patterns:
             if reading := read(pattern, form):
                 return *reading[:2], [reading[2]] * len(orders)
         if form is Form.DATE:
-            readings = [read(_BY_ORDER[order], form) for order in orders]
+            readings = [read(BY_ORDER[order], form) for order in orders]
             if first := next(filter(None, readings), None):
                 return *first[:2], [reading and reading[2] for reading in readings]
     raise ValueError("no such date")
@@ -332,18 +332,18 @@ def _lowercase_without_accents(text: str) -> str:
 def _period_start_date(parts: dict[str, str]) -> datetime:
     year = int(parts["year"]) + 2000 * (len(parts["year"]) == 2)
     if not (unit := parts.get("unit")):
-        month = int(name) if (name := parts["month"]).isdigit() else _month_numbers().get(name, 0)
+        month = int(name) if (name := parts["month"]).isdigit() else month_numbers().get(name, 0)
         return datetime(year, month, int(parts.get("day") or 1))
     count, weekday = int(parts["count"]), parts.get("weekday")
-    if unit[0] in _MONTHS_IN and not weekday:
-        return datetime(year, _MONTHS_IN[unit[0]] * (count - 1) + 1, 1)
-    if unit[0] in _MONTHS_IN or len(parts["year"]) == 2:
+    if unit[0] in MONTHS_IN and not weekday:
+        return datetime(year, MONTHS_IN[unit[0]] * (count - 1) + 1, 1)
+    if unit[0] in MONTHS_IN or len(parts["year"]) == 2:
         raise ValueError("no such week")
     return datetime.fromisocalendar(year, count, int(weekday or 1))
 
 
 @cache
-def _month_numbers() -> dict[str, int]:
+def month_numbers() -> dict[str, int]:
     """Maps each month's name and abbreviations to its number, or to 0 if two months share one."""
     numbers: dict[str, int] = {}
     for language in LANGUAGES:

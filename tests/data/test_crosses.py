@@ -73,7 +73,7 @@ def test_unseen_combinations_share_the_neutral_code_and_are_reported():
     assert len(set(answers)) == 1
 
 
-@pytest.mark.parametrize("consumer", ["python", "onnx", "equations", "c"])
+@pytest.mark.parametrize("consumer", ["python", "javascript", "onnx", "equations", "c"])
 def test_exports_take_raw_rows(consumer, tmp_path):
     if consumer == "c" and not shutil.which("gcc"):
         pytest.skip("needs gcc")

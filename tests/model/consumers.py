@@ -6,12 +6,14 @@ Each function gives, for every example that has an answer, its values in the ord
 import json
 import math
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import closing
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pytest
 
 from nnspec.model.export.names import UniqueNames
 from nnspec.model.export.program import program_of
@@ -98,9 +100,8 @@ def c(model, rows, folder, precision="double"):
     return [line.split("\t")[:-1] for line in printed.splitlines()]
 
 
-def python(model, rows, folder):
-    model.export(folder / "net.py")
-    program = program_of(model)
+def calls_of(program, rows):
+    """The arguments of `predict` for each example, in Python or JavaScript."""
     calls = [
         [rows[index], *[rows[:index]] * bool(program.history), *[letter] * (letter is not None)]
         for index, letter in examples_of(program, rows)
@@ -108,7 +109,14 @@ def python(model, rows, folder):
     if picture := program.picture:
         for call in calls:
             cells = {name: x for name, x in call[0].items() if name not in picture.pixels}
-            call[0] = cells | {picture.name: raw(picture, call[0]).tolist()}
+            pixels = raw(picture, call[0])
+            call[0] = cells | {picture.name: np.where(np.isnan(pixels), None, pixels).tolist()}
+    return calls
+
+
+def python(model, rows, folder):
+    model.export(folder / "net.py")
+    calls = calls_of(program_of(model), rows)
     script = """
 import datetime, json, runpy, sys
 predict = runpy.run_path("net.py")["predict"]
@@ -120,6 +128,52 @@ print(json.dumps([list(predict(*call).values()) for call in json.load(sys.stdin)
     return json.loads(
         subprocess.check_output(command, input=json.dumps(calls).encode(), cwd=folder)
     )
+
+
+def run_node(script, given, folder):
+    """Runs a module's text with the value `given`, and returns what it gives to `report`."""
+    if not shutil.which("node"):
+        pytest.skip("needs Node")
+    preamble = """
+        const given = JSON.parse((await import("node:fs")).readFileSync(0, "utf8"));
+        const report = (value) => console.log(JSON.stringify(value));
+    """
+    command = ["node", "--input-type=module", "--eval", preamble + script]
+    return json.loads(
+        subprocess.check_output(command, input=json.dumps(given).encode(), cwd=folder)
+    )
+
+
+def javascript_answers(models, rows, folder):
+    """Each model's answers as the objects that Node gives, from one process for them all."""
+    calls = []
+    for number, model in enumerate(models):
+        model.export(folder / f"net{number}.mjs")
+        calls.append(calls_of(program_of(model), rows))
+    script = """
+        report(await Promise.all(given.map(async (calls, number) => {
+          const { predict } = await import(`./net${number}.mjs`);
+          return calls.map((call) => predict(...call));
+        })));
+    """
+    return run_node(script, calls, folder)
+
+
+def javascript_batch(models, rows, folder):
+    def value(result, cell):
+        if cell is None:
+            return "" if result.labels else math.nan
+        return (datetime.fromisoformat(cell) - EPOCH) / timedelta(1) if result.is_date else cell
+
+    found = []
+    for model, answers in zip(models, javascript_answers(models, rows, folder), strict=True):
+        titled = [(x, title) for x in program_of(model).results for title in x.titles]
+        found.append([[value(x, answer[title]) for x, title in titled] for answer in answers])
+    return found
+
+
+def javascript(model, rows, folder):
+    return javascript_batch([model], rows, folder)[0]
 
 
 def equations(model, rows, folder):

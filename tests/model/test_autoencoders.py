@@ -37,7 +37,7 @@ def test_it_learns_and_is_saved_scored_explained_and_exported(compile_text, tmp_
     assert answer["predicted_c"] == approx(5, abs=1.5)
     parts = [effects[f"effect_c_{name}"] for name in row]
     assert effects["base_c"] + sum(parts) == approx(answer["predicted_c"])
-    for consumer in (consumers.onnx, consumers.python, consumers.equations):
+    for consumer in (consumers.onnx, consumers.python, consumers.javascript, consumers.equations):
         [found] = consumer(model, [{name: str(cell) for name, cell in row.items()}], tmp_path)
         assert list(found[:4]) == approx(list(answer)[:4], rel=1e-6) and found[4] == "up"
 

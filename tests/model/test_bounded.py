@@ -47,7 +47,13 @@ def test_answers_and_intervals_are_those_of_standard_stopped_at_the_bounds(model
 
 @pytest.mark.parametrize(
     ("consumer", "options"),
-    [("python", ()), ("equations", ()), ("onnx", ("single",)), ("c", ("single",))],
+    [
+        ("python", ()),
+        ("javascript", ()),
+        ("equations", ()),
+        ("onnx", ("single",)),
+        ("c", ("single",)),
+    ],
 )
 def test_no_export_passes_a_bound_even_by_rounding(model, consumer, options, tmp_path):
     if consumer == "c" and not shutil.which("gcc"):

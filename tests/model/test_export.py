@@ -82,6 +82,17 @@ def test_the_consumer_agrees_with_predict(consumer, name, tmp_path):
 
 
 @pytest.fixture(scope="module")
+def answered_in_node(tmp_path_factory):
+    models, folder = list(map(trained, SPECS)), tmp_path_factory.mktemp("node")
+    return dict(zip(SPECS, consumers.javascript_batch(models, new_rows(), folder), strict=True))
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_node_agrees_with_predict(name, answered_in_node):
+    assert_agree(answered_in_node[name], expected(trained(name)))
+
+
+@pytest.fixture(scope="module")
 def recalculated(tmp_path_factory):
     if not shutil.which("soffice"):
         pytest.skip("needs LibreOffice")
@@ -157,7 +168,7 @@ def test_c_allocates_nothing_and_includes_only_standard_headers(tmp_path):
     assert "alloc" not in source
 
 
-@pytest.mark.parametrize("ending", [".onnx", ".c", ".py", ".xlsx", ".txt"])
+@pytest.mark.parametrize("ending", [".onnx", ".c", ".py", ".js", ".xlsx", ".txt"])
 def test_exporting_twice_gives_the_same_bytes(ending, tmp_path):
     path = tmp_path / f"net{ending}"
     trained("perceptron").export(path)
@@ -199,7 +210,7 @@ def test_the_command_needs_force_and_never_replaces_its_model(cli, tmp_path):
     assert "--force" in cli("export", "model.txt", "-o", "net.PY", status=2).stderr
     cli("export", "model.txt", "-o", "net.PY", "--force")
     assert "reads it" in cli("export", "model.txt", "-o", "model.txt", "--force", status=2).stderr
-    assert ".onnx, .c" in cli("export", "model.txt", "-o", "net.js", status=2).stderr
+    assert ".onnx, .c" in cli("export", "model.txt", "-o", "net.java", status=2).stderr
 
 
 def test_identifiers_are_distinct_and_never_keywords():

@@ -75,6 +75,7 @@ EVERYWHERE = [
 ]
 PADDED = [{"site": " north  "}, {"zip": " 2139 "}, {"site": " "}]
 ANY_NUMERAL = [{"level": "2.500000"}, {"level": "+1e0"}, {"level": "0x1"}, {"level": "1-"}]
+ANY_TEXT = [{"flag": "tRuE"}, {"site": "cafe\u0301"}]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,8 @@ ANY_NUMERAL = [{"level": "2.500000"}, {"level": "+1e0"}, {"level": "0x1"}, {"lev
     [
         ("onnx", EVERYWHERE),
         pytest.param("c", EVERYWHERE + PADDED + ANY_NUMERAL, marks=needs_gcc),
-        ("python", [*EVERYWHERE, *PADDED, *ANY_NUMERAL, {"flag": "tRuE"}, {"site": "cafe\u0301"}]),
+        ("python", EVERYWHERE + PADDED + ANY_NUMERAL + ANY_TEXT),
+        ("javascript", EVERYWHERE + PADDED + ANY_NUMERAL + ANY_TEXT),
         ("equations", [*EVERYWHERE[:5], {"site": "Nord"}]),
     ],
 )
@@ -201,7 +203,7 @@ def test_a_blank_that_the_reader_replaces_is_no_gap(tmp_path):
     spec = 'data csv("rows.csv", replace = [["", 3]])\npredict y' + BRIEFLY
     model = train(tmp_path, spec, "x,y\n" + "".join(f"{n / 2},{n % 3}.5\n" for n in range(30)))
     wanted = model.predict({"x": [3]})["predicted_y"][0]
-    for consumer in (consumers.onnx, consumers.python, consumers.equations):
+    for consumer in (consumers.onnx, consumers.python, consumers.javascript, consumers.equations):
         assert consumer(model, [{"x": ""}], tmp_path) == [[pytest.approx(wanted)]]
 
 

@@ -121,6 +121,12 @@ def test_the_consumer_agrees_with_predict(consumer, name, trained, tmp_path):
     assert_agree(found, expected(model), 1e-12 if name == "double" else 1e-5)
 
 
+def test_node_agrees_with_predict(trained, tmp_path):
+    answers = consumers.javascript_batch(list(map(trained, SPECS)), ROWS, tmp_path)
+    for name, found in zip(SPECS, answers, strict=True):
+        assert_agree(found, expected(trained(name)), 1e-12 if name == "double" else 1e-5)
+
+
 @pytest.mark.parametrize("consumer", ["onnx", pytest.param("c", marks=needs_gcc)])
 def test_single_precision_agrees_with_predict(consumer, trained, tmp_path):
     found = getattr(consumers, consumer)(model := trained("residual"), ROWS, tmp_path, "single")

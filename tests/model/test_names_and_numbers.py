@@ -70,7 +70,7 @@ def test_an_earlier_model_still_tells_cases_apart():
 
 
 @pytest.mark.parametrize(
-    "consumer", ["python", "onnx", pytest.param("c", marks=needs_gcc), "workbook"]
+    "consumer", ["python", "javascript", "onnx", pytest.param("c", marks=needs_gcc), "workbook"]
 )
 def test_exports_match_labels_in_any_case(consumer, tmp_path):
     spec = 'let c = home == "Ålesund" or home == "Oslo"\ninputs c, city'

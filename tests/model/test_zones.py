@@ -179,12 +179,20 @@ def trips():
 
 @pytest.mark.parametrize(
     "consumer",
-    ["python", "onnx", "single", "equations", pytest.param("c", marks=needs_gcc), "workbook"],
+    [
+        "python",
+        "javascript",
+        "onnx",
+        "single",
+        "equations",
+        pytest.param("c", marks=needs_gcc),
+        "workbook",
+    ],
 )
 def test_exports_take_offsets(trips, consumer, tmp_path):
     model, columns = trips
     rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    if consumer != "python":
+    if consumer not in ("python", "javascript"):
         assert {x.name for x in program_of(model).columns} > {"offset(start)", "offset(end)"}
         rows = [
             {name: text[:-6] for name, text in row.items()}

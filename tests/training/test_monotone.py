@@ -140,7 +140,7 @@ def bounded_blend():
     return SpecRegressor(spec, engine="numpy").fit(frame, np.clip(50 + 30 * ROWS["y"], 0, 100))
 
 
-@pytest.mark.parametrize("consumer", ["python", "equations", "onnx", "c"])
+@pytest.mark.parametrize("consumer", ["python", "javascript", "equations", "onnx", "c"])
 def test_exports_of_the_recipe_keep_the_order_and_the_bounds(bounded_blend, consumer, tmp_path):
     if consumer == "c" and not shutil.which("gcc"):
         pytest.skip("needs gcc")

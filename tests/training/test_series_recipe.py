@@ -124,7 +124,7 @@ def test_ten_times_the_series_take_the_same_passes_over_ten_times_the_rows(model
     assert sizes == [3] * 6 + [30] * 6
 
 
-@pytest.mark.parametrize("consumer", [consumers.python, consumers.c])
+@pytest.mark.parametrize("consumer", [consumers.python, consumers.javascript, consumers.c])
 def test_the_exports_give_the_forecasts_of_predict(model, consumer, tmp_path):
     history = model.source.lineage.max_lag
     sales = draw_seasons(2)[1, :50]

@@ -12,7 +12,8 @@ from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listing
 
 # Each of these modules has `write(model, name) -> bytes`.
-FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
+FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".js": "javascript", ".mjs": "javascript"}
+FORMATS |= {".xlsx": "workbook", ".txt": "equations"}
 IN_SINGLE = ("onnx", "c")  # whose `write` also takes `single`
 OF_TABLES = ("onnx", "workbook")  # which look back at whichever rows stand above
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
@@ -32,7 +33,9 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         raise error("export-precision", message, help=advice)
     if module in OF_TABLES and (time := model.prediction_data.time) and time.series:
         message = f"a `{path.suffix}` file cannot keep the series of {listing(time.series)} apart"
-        advice = "export it as Python or C, which take each row with its own earlier rows"
+        advice = (
+            "export it as Python, JavaScript or C, which take each row with its own earlier rows"
+        )
         raise error("export-limit", message, help=advice)
     if module in LIBRARIES:
         require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")

@@ -33,9 +33,8 @@ from nnspec.model.source import Source
 from nnspec.plan import Calculated, Crossed, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.labels import TRUTHS, index_casefolded_labels
-from nnspec.table.numerals import ABSENT, plain_number
+from nnspec.table.numerals import ABSENT, MARKS, Mark, plain_number
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import is_flag
 from nnspec.wording import brief, tidy
 
 _CASELESS = (*TRUTHS, *sorted(ABSENT))
@@ -79,7 +78,9 @@ class CellInputs:
         # By a column and the rows back: its padded values further back, and which cells are empty.
         self._padded: dict[tuple[str, int], list[tuple[Operation, Operation]]] = {}
         self.offsets = {
-            name: ProgramColumn(f"offset({name})", "offset", (), _GAPS, zone=column.zone, date=name)
+            name: ProgramColumn(
+                f"offset({name})", "offset", (), _GAPS, style=column.style, date=name
+            )
             for name, column in self.columns.items()
             if column.kind == "date"
         }
@@ -172,7 +173,7 @@ class CellInputs:
         if styles or name in self._read_as_numbers:
             largest = max((max(-field.low, field.high) for field in fields), default=1.0)
             style = self.source.styles.get(name, [*styles, Style()][0])
-            return self.spellings.number(name, style, is_flag(style, largest))
+            return self.spellings.number(name, style, largest)
         labels = [label for field in fields for label in field.categories]
         labels += self._crossed_labels.get(name, [])
         compared = self._compared_labels.get(name, [])
@@ -434,9 +435,9 @@ class ColumnDescriber:
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
         self._describe_style = cache(self._describe_number_column)  # thousands of pixels share one
 
-    def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
+    def number(self, name: str, style: Style, largest: float) -> ProgramColumn:
         """Returns a number column, with the value of each text in `missing` or `replace`."""
-        return replace(self._describe_style(style), name=name, takes_truths=takes_truths)
+        return replace(self._describe_style(style), name=name, largest=largest)
 
     def _describe_number_column(self, style: Style) -> ProgramColumn:
         texts: dict[str, float] = {}
@@ -447,12 +448,25 @@ class ColumnDescriber:
             value = written if math.isfinite(written) else plain_number(text)
             if math.isfinite(value) and value != meant and not math.isinf(meant):
                 values[value] = meant
-        doubts = _parse_cell_number("2.400", style, self.options) != 2.4
-        zone = (self.options.zone or style.zone) if style.is_date else None
-        column = ProgramColumn(
-            "", _choose_column_kind(style), spellings=texts, swaps=values, zone=zone
-        )
-        return replace(column, doubts_points=doubts)
+        options, kind = self.options, _choose_column_kind(style)
+        column = ProgramColumn("", kind, spellings=texts, swaps=values, style=style)
+        if style.is_date:
+            stated = replace(
+                style,
+                zone=options.zone or style.zone,
+                dates=options.dates or style.dates,
+                first_year=options.first_year or style.first_year,
+                short_periods=style.short_periods or bool(options.first_year),
+            )
+            return replace(column, style=stated)
+        marks = {mark: self._find_decimal_mark(mark, style) for mark in MARKS}
+        return replace(column, marks=marks, stated_mark=options.decimal)
+
+    def _find_decimal_mark(self, shown: Mark, style: Style) -> Mark | None:
+        """Returns the decimal mark by which a number like 2.400 is read, or None if in doubt."""
+        value = _parse_cell_number(f"2{shown}400", style, self.options)
+        other: Mark = "," if shown == "." else "."
+        return shown if value == 2.4 else other if value == 2400 else None
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
         """Describes a column of labels, with every spelling that stands for one."""

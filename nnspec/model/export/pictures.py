@@ -38,12 +38,13 @@ def embed_convolution_kernels(step: op.Convolution, precision: np.dtype[np.float
         windows=step.windows,
         shape=shape,
         margins=margins,
-        kernels=_narrow_dtype_if_exact(matrix, precision),
+        kernels=narrow_dtype_if_exact(matrix, precision),
         biases=np.zeros(step.filters, precision),
     )
 
 
-def _narrow_dtype_if_exact(values: Floats, precision: np.dtype[np.floating]) -> Floats:
+def narrow_dtype_if_exact(values: Floats, precision: np.dtype[np.floating]) -> Floats:
+    """Returns the values in `precision` if that changes none of them, and else as they are."""
     with np.errstate(over="ignore"):
         narrow = values.astype(precision)
     return narrow if np.array_equal(narrow, values) else values
@@ -69,7 +70,7 @@ def merge_map_into_previous_step(step: op.Map) -> Operation:
             is_sum = step.node.operation == "add" and {*step.node.arguments} == {x, variable(other)}
             if is_sum and isinstance(biases, op.Constant) and source.filters % biases.size == 0:
                 each = np.resize(biases.values, source.filters)
-                each = _narrow_dtype_if_exact(each, source.kernels.dtype)
+                each = narrow_dtype_if_exact(each, source.kernels.dtype)
                 return replace(source, name=step.name, biases=each)
     return step
 

@@ -1,6 +1,5 @@
 """A Python module that needs only the standard library, or NumPy too for a model of pictures."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import python_arrays, steps
+from nnspec.model.export.helpers import find_used_words
 from nnspec.model.export.pictures import expand_picture_step
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
@@ -197,10 +197,6 @@ def write(model: ModelParts, name: str) -> bytes:
     return _ListModuleWriter(program.rewritten(expand_picture_step, RESERVED), name).text().encode()
 
 
-def _find_words_in_code(code: str) -> set[str]:
-    return set(re.findall(r"\w+", code))
-
-
 class _ListModuleWriter:
     """Writes a module that works on lists of floats."""
 
@@ -216,9 +212,7 @@ class _ListModuleWriter:
         results = self.program.results
         answers = [f"    {x}," for result in results for x in self._write_answer_entries(result)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
-        used = _find_words_in_code(body)
-        for name in reversed(self.helpers):  # each uses only those before it
-            used |= _find_words_in_code(self.helpers[name]) if name in used else set()
+        used = find_used_words(body, self.helpers)
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),

@@ -32,8 +32,10 @@ from nnspec.graph.operations import (
 from nnspec.graph.views import factors, members
 from nnspec.graph.windows import Shape
 from nnspec.model.export.names import UniqueNames
+from nnspec.table import Style
 from nnspec.table.dates import Zone
-from nnspec.table.numerals import spell
+from nnspec.table.numerals import Mark, spell
+from nnspec.table.spelling import is_flag
 
 T = TypeVar("T")
 
@@ -55,9 +57,11 @@ class ProgramColumn:
     swaps: Mapping[float, float] = field(default_factory=dict)  # likewise, for cells of numbers
     # The code of a number however it is spelt, or of a word in any letter case.
     alike: Mapping[float | str, int] = field(default_factory=dict)
-    doubts_points: bool = False  # the text 2.400 need not be 2.4
-    takes_truths: bool = False  # `true` and `false` are the numbers 1 and 0
-    zone: Zone | None = None  # whose clock a date had in training
+    style: Style = Style()  # noqa: RUF009 (frozen); training's, under the reader's options
+    largest: float = 1.0  # of the training numbers' magnitudes
+    stated_mark: Mark | None = None  # the only decimal mark, if the reader was told one
+    # The decimal mark of `2.400` and of `2,400`, by the mark that each shows; None if in doubt.
+    marks: Mapping[Mark, Mark | None] = field(default_factory=dict)
     date: str = ""  # the column whose offset from UTC this is
     pixels: tuple[str, ...] = ()  # the data's columns, if this stands for a whole picture
     shape: Shape = ()  # of that picture
@@ -66,6 +70,21 @@ class ProgramColumn:
     def is_text(self) -> bool:
         """Whether the column's cells are given as text."""
         return self.kind in ("category", "string")
+
+    @property
+    def doubts_points(self) -> bool:
+        """Whether the text 2.400 need not be 2.4."""
+        return self.marks.get(".", ".") != "."
+
+    @property
+    def takes_truths(self) -> bool:
+        """Whether `true` and `false` are the numbers 1 and 0."""
+        return is_flag(self.style, self.largest)
+
+    @property
+    def zone(self) -> Zone | None:
+        """Whose clock a date had in training."""
+        return self.style.zone
 
     @property
     def missing(self) -> int:
