@@ -59,7 +59,6 @@ class CompiledTask:
         self.group_size = 1
         if self._native:
             entry = self._native.entry(self._stopping(task.validates))
-            self._native.compiled(entry)
             self.group_size = self._native.group_size(entry)
 
     def make_jobs(self, seed: int, restarts: Sequence[int], rows: Partition) -> list[Job]:
@@ -118,13 +117,14 @@ class CompiledTask:
         try:
             from nnspec.engines.native.kernels import KernelCompiler
 
-            return KernelCompiler(
-                self.task, self._trained, self.augment is not None, threads, shared
-            )
+            augments = self.augment is not None
+            native = KernelCompiler(self.task, self._trained, augments, threads, shared)
+            native.compiled(native.entry(self._stopping(self.task.validates)))
         except (ImportError, OSError) as fault:
             message = f"machine code cannot run here ({fault}), so the NumPy engine trains"
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))
             return None
+        return native
 
     def _totals_fixed_by_rows(self, rows: Partition) -> dict[str, float]:
         stopping, known = self._stopping(len(rows.validation) > 0), dict[str, float]()

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.engines.allowance import allowance, check_halt
+from nnspec.engines.native.target import COSTS
 from nnspec.formula import Untraced
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
@@ -31,9 +32,7 @@ Evaluate = Callable[[Inputs, Indexes | None], Outputs]
 
 SERVING_CALLS = 20  # after which a service is taken to be in use for many more
 
-# Rough costs in seconds. Being fixed, they make the same choice on every run of a job.
-_COMPILING, _COMPILING_AN_OPERATION = 0.12, 0.002
-_NUMPY_STEP = 1.5e-9
+_COMPILING, _COMPILING_AN_OPERATION, _NUMPY_STEP = COSTS
 _COMPILED_GAIN = 10  # how many times as fast as NumPy machine code is, roughly
 _MOST_HELD_CELLS = 2**23  # of all the values that are held while inputs vary
 _BLOCK_CELLS = 2**21  # of the outputs of one block of examples

@@ -29,7 +29,8 @@ class Formula:
         return variables_of(*self.outputs.values()) - self.settings.keys()
 
     @cached_property
-    def _order(self) -> list[Node]:
+    def order(self) -> list[Node]:
+        """Every node, each after its arguments."""
         return walk(self.outputs.values())
 
     @cached_property
@@ -42,7 +43,7 @@ class Formula:
     @property
     def size(self) -> int:
         """How many nodes it has."""
-        return len(self._order)
+        return len(self.order)
 
     def __call__(self, **values: Any) -> dict[str, Any]:
         return dict(zip(self.outputs, self._programs[None].run(self.settings, values), strict=True))
@@ -61,7 +62,7 @@ class Formula:
 
     def to_json(self) -> dict[str, Any]:
         """Writes each node as its operation, then its arguments' positions, its name or number."""
-        position = {node: index for index, node in enumerate(self._order)}
+        position = {node: index for index, node in enumerate(self.order)}
         nodes = [
             [node.operation, *(position[part] for part in node.arguments)]
             if node.arguments

@@ -1,7 +1,6 @@
 """The native engine against the NumPy one, on seeded random specs and at every vector width."""
 
 import platform
-import random
 
 import numpy as np
 import pytest
@@ -10,87 +9,7 @@ from sklearn import metrics
 from nnspec.engines.native import jit
 from nnspec.engines.native.kernel_loop import KernelLoop
 from tests.by_hand import outputs_of
-
-SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33, 90]
-FUNCTIONS = "sigmoid tanh lecun_tanh elliott relu leaky_relu elu selu gelu silu mish softplus"
-OPTIMISERS = [
-    "plain(rate = 0.01)",
-    "momentum(rate = 0.005, momentum = 0.7)",
-    "nesterov(rate = 0.005)",
-    "adam(rate = 0.01)",
-    "adamw(rate = 0.01)",
-    "rmsprop(rate = 0.002)",
-]
-# What is predicted, the output layer's function, the loss, and a score that it has.
-HEADS = [
-    ("predict kind", "softmax", "loss cross_entropy(smoothing = 0.1)", "accuracy"),
-    ("predict kind", "softmax", "loss sse", "mse"),
-    ("predict kind", "sigmoid", "loss cross_entropy", "accuracy"),
-    ("predict kind, flag", "softmax", "balance classes", "flag.accuracy"),
-    ("predict flag", "1 sigmoid", "loss sse(tolerance = 0.1)", "accuracy"),
-    ("predict kind", "tanh", "loss mse", "mae"),
-    ("predict y0, y1", "linear", "loss huber", "r2"),
-    ("predict y0", "linear", "loss mse", "rmse"),
-    ("predict kind; predict y0, y1", None, "", "sse"),
-]
-
-
-def random_spec(seed, precision="double"):
-    choose = random.Random(seed)
-    numbers, rows = choose.choice(SIZES), choose.choice([40, 41, 75, 400])
-    predict, function, loss, score = choose.choice(HEADS)
-    if "balance" in loss:
-        predict, score = "predict kind", "kind.accuracy"
-    inputs = f"x0..x{numbers - 1}" + choose.choice(["", ", colour", ", colour, town"])
-    layers = []
-    for depth in range(choose.randrange(4)):
-        size = choose.choice(SIZES)
-        transfer = (
-            "softmax" if size > 1 and choose.random() < 0.1 else choose.choice(FUNCTIONS.split())
-        )
-        source = choose.choice(["", "", "from all"]) if depth else ""
-        block = choose.choice(
-            ["", "", "", "dropout 30%", "pace 0.5", "biases none", "freeze weights"]
-        )
-        layers.append(f"hidden {size} {transfer} {source} " + (block and f"{{ {block} }}"))
-    if function:
-        shortcuts = ["from all", f"from hidden{len(layers)}, x0"] if layers else []
-        layers.append(f"output {function} {choose.choice(['', *shortcuts])}")
-    batch = (
-        choose.choice([1, 1, 1, 2, 7, 32, 50, 280, "full"])
-        if rows > 280
-        else choose.choice([1, 1, 2, 7, 25, "full"])
-    )
-    extra = choose.choice(["", "", "decay 0.01", "schedule cosine", "pace fan_in(-0.5)"])
-    also = choose.choice(["", "or train.loss == 0.123"])
-    text = f"""
-        {predict}
-        inputs {inputs}
-        split {{ validation 25% }}
-        network {{ {"; ".join([*layers, "init uniform(-0.3, 0.3)"])} }}
-        train {{
-          {loss}
-          optimiser {choose.choice(OPTIMISERS)}
-          batch {batch}; precision {precision}; restore {choose.choice(["best", "last"])}
-          {extra}
-        }}
-        stop when epoch >= 2 or validation.{score} == 0.123 {also}
-    """
-    return text, {
-        "rows": rows,
-        "numbers": numbers,
-        "classes": choose.choice([3, 4, 9]),
-        "seed": seed,
-    }
-
-
-def assert_alike(native, reference, tolerance):
-    for ours, theirs in zip(native, reference, strict=True):
-        assert ours.stopped == theirs.stopped
-        np.testing.assert_allclose(ours.weights, theirs.weights, rtol=0, atol=tolerance)
-        for curve in ("epoch", "train", "validation", "rate"):
-            ours_curve, theirs_curve = getattr(ours.history, curve), getattr(theirs.history, curve)
-            np.testing.assert_allclose(ours_curve, theirs_curve, rtol=tolerance)
+from tests.engines.cases import assert_alike, random_spec
 
 
 def check(finish, table, seed, precision, tolerance):
@@ -138,7 +57,7 @@ def test_other_processors_compile(start, table, monkeypatch, processor, instruct
     native = start(text, table(rows=80)).compiled_task._native
     monkeypatch.setattr(native, "processor", processor)
     source, _ = native.emit(native.entry(start(text, table(rows=80)).stopping))
-    listing = jit.assembly(source.module, processor)
+    listing = source.module.listing("assembly")
     assert instruction in listing
     assert not any(name in listing for name in ("expf", "floorf", "memset", "memcpy"))
 

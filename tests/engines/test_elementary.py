@@ -5,13 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from nnspec.engines.native import jit
-from nnspec.engines.native.ir import Code
-from nnspec.engines.native.memory import Lanes, Memory
-from nnspec.engines.native.scope import EMITTERS
 from nnspec.formula.node import BOOLEAN, PRIMITIVES
+from tests.engines.cases import SPECIAL, natively
 
-SPECIAL = [0.0, 1.0, -1.0, 100.0, -100.0, 1e4, -1e4, math.inf, -math.inf, math.nan, 0.5, 2, -3]
 ORACLES = {
     "exp": (np.exp, 3),
     "expm1": (np.expm1, 3),
@@ -25,22 +21,6 @@ ORACLES = {
     "softplus": (lambda x: np.logaddexp(0, x), 5),
     "floor": (np.floor, 0),
 }
-
-
-def natively(name, *arguments):
-    dtype = arguments[0].dtype
-    lanes = Lanes("float" if dtype == np.float32 else "double", 4)
-    arrays = [
-        np.resize(x, lanes.round_up_to_whole_vectors(len(x))) for x in (arguments[0], *arguments)
-    ]
-    memory = Memory(Code(), lanes, ["result", "a", "b"][: len(arrays)])
-    with memory.function("map"):
-        for index in memory.code.range(0, len(arrays[0]), lanes.units):
-            values = [memory.units(array).vector(index) for array in memory.arrays[1:]]
-            memory.units("result").put(index, EMITTERS[name](*values))
-    table = np.array([array.ctypes.data for array in arrays], np.uintp)
-    jit.load(jit.Module(str(memory.code)), jit.host()).function("map")(table.ctypes.data)
-    return arrays[0][: len(arguments[0])]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -26,7 +26,7 @@ def assembly(start, table, monkeypatch):
         )
         monkeypatch.setattr(native, "processor", processor)
         source, _ = native.emit(native.entry(run.stopping))
-        return jit.assembly(source.module, processor)
+        return source.module.listing("assembly")
 
     return assembly
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.engines.native.jit import Module
 from nnspec.engines.native.layout import DTYPES, Layout
 from nnspec.engines.native.memory import Memory
+from nnspec.engines.native.target import Module
 
 ALIGNMENT = 4096
 STAGGER = 448  # arrays that are read side by side must not start at the same place in a page
 
 
 class Kernel:
-    """A module of IR, with what Python must know to call it."""
+    """A kernel's code, with what Python must know to call it."""
 
     def __init__(self, module: Module, layout: Layout, memory: Memory) -> None:
         self.module, self.layout, self.constants = module, layout, layout.collect_constant_arrays()

@@ -1,6 +1,6 @@
 """exp, log and their kin as branch-free polynomials.
 
-LLVM's own would become one library call for each lane. All of them keep NaN and infinity, so that
+A library's would take one call for each lane. All of them keep NaN and infinity, so that
 divergence is seen. Results too small for a normal number are zero.
 """
 
@@ -42,7 +42,8 @@ _PI = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16)
 
 
 def fused_multiply_add(a: Value, b: Operand, c: Operand) -> Value:
-    return a.code.call_intrinsic("fmuladd", a, b, c)
+    operands = a.code.broadcast_operands(a, b, c)
+    return a.code.emit("multiply_add", operands[0].type, *operands)
 
 
 def _evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -185,13 +186,13 @@ def erf(x: Value) -> Value:
     far = 1 - exp(-size * size) * _evaluate_polynomial(
         9.6 / (size + 2) - 2.2, _fit_erfc_polynomial(terms)
     )
-    return (size < 1).choose(near, x.code.call_intrinsic("copysign", far, x))
+    return (size < 1).choose(near, far.with_sign_of(x))
 
 
 def floor(x: Value) -> Value:
     """Rounds down without LLVM's own floor, which is a library call before SSE4."""
     whole = 2.0 ** _FORMATS[x.type.kind].fraction_bits
-    nearest = x.code.call_intrinsic("copysign", abs(x) + whole - whole, x)
+    nearest = (abs(x) + whole - whole).with_sign_of(x)
     return (abs(x) < whole).choose((nearest > x).choose(nearest - 1, nearest), x)
 
 

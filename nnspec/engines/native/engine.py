@@ -16,8 +16,8 @@ from nnspec.engines.engine import AVERAGE, EpochBatches, Signals
 from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Kernel, KernelArrays
 from nnspec.engines.native.epochs import MOST_TOTALS, EpochEmitter
-from nnspec.engines.native.jit import Library
 from nnspec.engines.native.scoped import GroupUpdate
+from nnspec.engines.native.target import Library
 from nnspec.engines.update_rule import Update
 from nnspec.graph import Operation
 
@@ -64,7 +64,8 @@ class NativeEngine:
 
     def begin(self, weights: Floats) -> None:
         """Sets the first weights, the paces and the optimiser's state in new or cleared arrays."""
-        self.arrays["team"][team.YIELD] = _sched_yield_address()
+        if self._assist:
+            self.arrays["team"][team.YIELD] = _sched_yield_address()
         if self._has_paces:
             self.write("paces", self.task.pace)
         if self.task.signs is not None:

@@ -14,7 +14,6 @@ from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
 from nnspec.engines.native.links import SHARED_WORK, GradientEmitter, Shared
-from nnspec.engines.native.memory import Memory
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.products import TileAccumulators
 from nnspec.engines.native.schedule import lower_to_sums_and_maxima
@@ -37,11 +36,12 @@ class EpochEmitter:
     """Emits a training kernel. Its array `rows` lists all examples, and `order` an epoch's."""
 
     def __init__(
-        self, task: Task, examples: Examples, graph: TrainingGraph, layout: Layout, memory: Memory
+        self, task: Task, examples: Examples, graph: TrainingGraph, layout: Layout, team: Team
     ) -> None:
+        memory = team.memory
         self.task, self.examples, self.layout, self.memory = task, examples, layout, memory
         self.code, self.batching, self.networks = memory.code, layout.batching, layout.lanes.copies
-        self.graph, self.team = graph, Team(memory)
+        self.graph, self.team = graph, team
         kept = self.graph.needed(self.batching.observed)
         totalled = [slope for x, slope in graph.learners.items() if isinstance(x, Weights)]
         self.training = PassEmitter(layout, memory, kept, [graph.loss], totalled=totalled)
@@ -309,9 +309,7 @@ class EpochEmitter:
         code, memory, lanes = self.code, self.memory, self.layout.lanes
         memory["broken"] = self._emit_nan_if_weights_diverged()
         if "seconds" in stopping.formula.variables:
-            memory["seconds"] = code.call(
-                DOUBLE, memory.make_plain_buffer("clock", "ptr").each(0).name
-            )
+            memory["seconds"] = code.call(DOUBLE, memory.make_plain_buffer("clock", "ptr").each(0))
         values = {name: memory[name] for name in sorted(stopping.formula.variables)}
         scope = memory.make_formula_scope(stopping.formula).given("double", values)
         active = memory["stopped"].equals(0) if self.networks > 1 else code.constant(1, BOOL)

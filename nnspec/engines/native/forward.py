@@ -16,11 +16,11 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.engines.allowance import allowance, check_halt
-from nnspec.engines.native import jit
+from nnspec.engines.native import target
 from nnspec.engines.native.arrays import Kernel, KernelArrays
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
 from nnspec.engines.native.layout import DTYPES, Batching, Layout
-from nnspec.engines.native.memory import Buffer, Lanes, Memory, flush_denormals
+from nnspec.engines.native.memory import Buffer, Lanes, Memory
 from nnspec.engines.native.passes import Block, PassEmitter
 from nnspec.engines.native.schedule import lower_to_sums_and_maxima
 from nnspec.engines.native.windows import merge_positions
@@ -56,7 +56,7 @@ class ForwardKernel:
     """The machine code of a graph. Making one raises OSError where it cannot run."""
 
     def __init__(self, graph: Graph, dtype: np.dtype[Any]) -> None:
-        processor = jit.host()
+        processor = target.find_processor()
         kind = "float" if dtype == np.float32 else "double"
         width, vectors = processor.vector_bits // BITS[kind], BLOCK_VECTORS
         lanes = Lanes(kind, 1, width, processor.accumulators)
@@ -64,12 +64,12 @@ class ForwardKernel:
             lanes, vectors = replace(lanes, units=width, copies=1), 1
         layout = Layout(lanes, Batching(vectors, vectors), many_examples=True)
         memory = Memory(Code(), lanes, ARRAYS)
-        with memory.function("run"), flush_denormals(memory.code, processor.triple):
+        with memory.function("run", flushes_denormals=True):
             emitter = _ForwardEmitter(graph, layout, memory)
             emitter.emit()
         self.rearranged = emitter.rearranged
-        self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
-        self.function = jit.load(self.kernel.module, processor).function("run")
+        self.graph, self.kernel = graph, Kernel(processor.write(memory.code), layout, memory)
+        self.function = self.kernel.module.load().function("run")
         self.block = vectors * lanes.copies
         ends = np.cumsum([x.size for x in graph.outputs.values()]).tolist()
         self.spans = list(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
@@ -304,7 +304,8 @@ class _ForwardEmitter:
                 strip = _InputStrip(*map(fields.each, range(len(_InputStrip._fields))))
                 for place, kind in enumerate(_READABLE):
                     with code.when(strip.type.equals(place)):
-                        array = Buffer(replace(fields, kind="ptr").each(0), kind)
+                        # A pointer may be narrower than its field, whose low bytes come first.
+                        array = Buffer(Buffer(fields.address(0), "ptr").each(0), kind)
                         is_run = in_a_row & strip.example_step.equals(1)
                         self._copy_strip_to_workspace(
                             strip, array, area.offset_by(done.value), examples.value, is_run

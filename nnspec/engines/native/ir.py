@@ -1,35 +1,58 @@
-"""Writes LLVM IR as text, through Python's operators, `for` and `with`."""
+"""Records a kernel as typed instructions, through Python's operators, `for` and `with`.
+
+The record knows no processor. Its control flow is only nested `when`s and loops, so `llvm.py` can
+write it as LLVM IR, and `wasm/` as WebAssembly.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
-BITS = {"i1": 1, "i8": 8, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
-ATTRIBUTES = 'nounwind "no-builtins"'  # a kernel calls no library
+BITS = {"i1": 1, "i8": 8, "i32": 32, "i64": 64, "float": 32, "double": 64}
+
+# Each group's comment gives its operands, and then any `detail`.
+Opcode: TypeAlias = Literal[
+    # These are known from the start, and are in no function's body.
+    "constant",  # none; each lane's number, unless all are the value's `number`
+    "parameter",  # none; its name
+    "function",  # none; the name of the function whose address this is
+    # Two operands of one type. Integers compare with their signs, and divide and shift without.
+    "add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "copysign",
+    "lt", "le", "gt", "ge", "eq",
+    # One operand.
+    "neg", "abs", "sqrt", "convert", "reinterpret", "spread", "flush",
+    "multiply_add",  # a, b and c of a × b + c, which may be rounded once or twice
+    "select",  # the condition, and the values where it holds and where it does not
+    "vector",  # a scalar for each lane
+    "lane",  # a vector; the lane's number
+    "shuffle",  # one or two vectors; the chosen lanes
+    "cell",  # none; the type that it holds
+    "get", "set",  # a cell, and for `set` its new value
+    "allocate",  # none; a type and a count
+    "address",  # a pointer and an index; the elements' kind, and whether it is within the array
+    "load", "load_volatile", "prefetch",  # an address
+    "load_first_lanes",  # an address; how many lanes to load, beside zeros
+    "store",  # an address and a value
+    # An address, and any values. Only a processor that has threads is given these.
+    "load_atomic", "store_atomic", "add_atomic", "compare_and_swap",
+    "call",  # a function's address, and the arguments
+    "when",  # the condition; the body
+    "loop",  # the condition to begin; the body, and the condition to repeat it
+]  # fmt: skip
 
 
 class Type(NamedTuple):
     kind: str
     width: int = 1
 
-    def __str__(self) -> str:
-        return self.kind if self.width == 1 else f"<{self.width} x {self.kind}>"
-
     @property
     def is_float(self) -> bool:
         return self.kind in ("float", "double")
-
-    @property
-    def intrinsic_suffix(self) -> str:
-        """The type as the names of LLVM's intrinsics spell it, such as `v8f32`."""
-        element = f"{'f' if self.is_float else 'i'}{BITS[self.kind]}"
-        return element if self.width == 1 else f"v{self.width}{element}"
 
 
 BOOL, WORD, INDEX, DOUBLE, POINTER = map(Type, ("i1", "i32", "i64", "double", "ptr"))
@@ -41,65 +64,61 @@ Operand: TypeAlias = "float | Value"
 Binary: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
-def _make_arithmetic_method(whole: str, real: str = "", swap: bool = False) -> Binary:
+def _make_arithmetic_method(opcode: Opcode, swap: bool = False) -> Binary:
     def method(self: Value, other: Operand) -> Value:
-        a, b = (
-            self.code.broadcast_operands(other, self)
-            if swap
-            else self.code.broadcast_operands(self, other)
-        )
-        if (whole, b.number) == ("mul", 1) or (whole, b.number, a.type) == ("add", 0, INDEX):
+        a, b = self._broadcast_with(other)
+        if swap:
+            a, b = b, a
+        if (opcode, b.number) == ("mul", 1) or (opcode, b.number, a.type) == ("add", 0, INDEX):
             return a
-        return self.code.emit(a.type, f"{real if a.type.is_float else whole} {a}, {b.name}")
+        return self.code.emit(opcode, a.type, a, b)
 
     return method
 
 
-def _make_comparison_method(whole: str, real: str) -> Binary:
+def _make_comparison_method(opcode: Opcode) -> Binary:
     def method(self: Value, other: Operand) -> Value:
-        a, b = self.code.broadcast_operands(self, other)
-        test = f"fcmp {real}" if a.type.is_float else f"icmp {whole}"
-        return self.code.emit(Type("i1", a.type.width), f"{test} {a}, {b.name}")
+        a, b = self._broadcast_with(other)
+        return self.code.emit(opcode, Type("i1", a.type.width), a, b)
 
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
-    """An LLVM scalar or vector. In arithmetic, scalars and Python's numbers are broadcast."""
+    """An instruction, and the scalar or vector that it gives.
+
+    In arithmetic, scalars and Python's numbers are broadcast.
+    """
 
     code: Code
-    name: str
+    opcode: Opcode
     type: Type
-    number: float | None = None  # a constant's value
+    operands: tuple[Value, ...] = ()
+    detail: Any = None
+    number: float | None = None  # a constant's value, if all its lanes have the same
 
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-    __add__ = __radd__ = _make_arithmetic_method("add", "fadd contract")
-    __mul__ = __rmul__ = _make_arithmetic_method("mul", "fmul contract")
-    __sub__ = _make_arithmetic_method("sub", "fsub contract")
-    __rsub__ = _make_arithmetic_method("sub", "fsub contract", swap=True)
-    __truediv__, __rtruediv__ = (
-        _make_arithmetic_method("", "fdiv"),
-        _make_arithmetic_method("", "fdiv", swap=True),
-    )
-    __floordiv__, __mod__ = _make_arithmetic_method("udiv"), _make_arithmetic_method("urem")
-    __and__, __or__, __xor__ = (
-        _make_arithmetic_method("and"),
-        _make_arithmetic_method("or"),
-        _make_arithmetic_method("xor"),
-    )
-    __lshift__, __rshift__ = _make_arithmetic_method("shl"), _make_arithmetic_method("lshr")
-    __lt__, __le__ = _make_comparison_method("slt", "olt"), _make_comparison_method("sle", "ole")
-    __gt__, __ge__ = _make_comparison_method("sgt", "ogt"), _make_comparison_method("sge", "oge")
-    equals = _make_comparison_method("eq", "oeq")
+    __add__ = __radd__ = _make_arithmetic_method("add")
+    __mul__ = __rmul__ = _make_arithmetic_method("mul")
+    __sub__ = _make_arithmetic_method("sub")
+    __rsub__ = _make_arithmetic_method("sub", swap=True)
+    __truediv__ = __floordiv__ = _make_arithmetic_method("div")
+    __rtruediv__ = _make_arithmetic_method("div", swap=True)
+    __mod__ = _make_arithmetic_method("rem")
+    __and__ = _make_arithmetic_method("and")
+    __or__ = _make_arithmetic_method("or")
+    __xor__ = _make_arithmetic_method("xor")
+    __lshift__, __rshift__ = _make_arithmetic_method("shl"), _make_arithmetic_method("shr")
+    __lt__, __le__ = _make_comparison_method("lt"), _make_comparison_method("le")
+    __gt__, __ge__ = _make_comparison_method("gt"), _make_comparison_method("ge")
+    equals = _make_comparison_method("eq")
+    with_sign_of = _make_arithmetic_method("copysign")
 
     def __neg__(self) -> Value:
-        return self.code.emit(self.type, f"fneg {self}")
+        return self.code.emit("neg", self.type, self)
 
     def __abs__(self) -> Value:
-        return self.code.call_intrinsic("fabs", self)
+        return self.code.emit("abs", self.type, self)
 
     def __invert__(self) -> Value:
         return self ^ 1
@@ -107,10 +126,23 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a value is known only when the kernel runs")
 
+    def _broadcast_with(self, other: Operand) -> tuple[Value, Value]:
+        if not isinstance(other, Value):
+            return self, self.code.constant(other, self.type)
+        width = max(self.type.width, other.type.width)
+        return self.spread(width), other.spread(width)
+
+    def sqrt(self) -> Value:
+        return self.code.emit("sqrt", self.type, self)
+
+    def flush_denormals(self) -> Value:
+        """Returns the value with denormals as zero, even on a processor that would keep them."""
+        return self.code.emit("flush", self.type, self)
+
     def choose(self, yes: Operand, no: Operand) -> Value:
         """Returns `yes` in the lanes where this condition holds, and `no` in the others."""
         a, b = self.code.broadcast_operands(yes, no, width=self.type.width)
-        return self.code.emit(a.type, f"select {self.spread(a.type.width)}, {a}, {b}")
+        return self.code.emit("select", a.type, self.spread(a.type.width), a, b)
 
     def at_most(self, limit: Operand) -> Value:
         """Returns the smaller of the value and the limit. NaN stays NaN."""
@@ -120,193 +152,180 @@ class Value:
         return (self < limit).choose(limit, self)
 
     def to(self, kind: str) -> Value:
-        old, new = self.type, Type(kind, self.type.width)
+        """Converts the value. An integer has a sign as it becomes a float, but not as it widens."""
+        if kind == self.type.kind:
+            return self
+        new = Type(kind, self.type.width)
         if self.number is not None:
             return self.code.constant(self.number, new)
-        if old == new:
-            return self
-        wider = BITS[kind] > BITS[old.kind]
-        conversion = {
-            (True, True): "fpext" if wider else "fptrunc",
-            (True, False): "fptosi",
-            (False, True): "uitofp" if old.kind == "i1" else "sitofp",
-            (False, False): "zext" if wider else "trunc",
-        }[old.is_float, new.is_float]
-        return self.code.emit(new, f"{conversion} {self} to {new}")
+        return self.code.emit("convert", new, self)
 
     def reinterpret_bits_as(self, kind: str) -> Value:
-        new = Type(kind, self.type.width)
-        return self.code.emit(new, f"bitcast {self} to {new}")
+        return self.code.emit("reinterpret", Type(kind, self.type.width), self)
 
     def spread(self, width: int) -> Value:
         if self.type.width == width:
             return self
         if self.number is not None:
             return self.code.constant(self.number, Type(self.type.kind, width))
-        return self.code.vector([self], width).shuffle([0] * width)
+        return self.code.emit("spread", Type(self.type.kind, width), self)
 
     def lane(self, number: int) -> Value:
         if self.type.width == 1:
             return self
-        return self.code.emit(Type(self.type.kind), f"extractelement {self}, i32 {number}")
+        return self.code.emit("lane", Type(self.type.kind), self, detail=number)
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """Returns a vector of the chosen lanes. Numbers past this vector's width index `other`."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
-        second = f"{self.type} poison" if other is None else other
-        mask = self.code.make_constant_vector(lanes, "i32")
-        type = Type(self.type.kind, len(lanes))
-        return self.code.emit(type, f"shufflevector {self}, {second}, {mask}")
+        vectors = (self,) if other is None else (self, other)
+        return self.code.emit("shuffle", Type(self.type.kind, len(lanes)), *vectors, detail=lanes)
 
 
 class Cell:
-    """A variable that loops may change. LLVM keeps it in a register."""
+    """A variable that loops may change. It lasts only as long as the loop or `when` around it."""
 
     def __init__(self, first: Value) -> None:
-        self._type, self._place = first.type, first.code.allocate_on_stack(first.type)
+        self._code, self._type = first.code, first.type
+        self._place = self._code.emit("cell", POINTER, detail=first.type)
         self.value = first
 
     @property
     def value(self) -> Value:
-        return self._place.code.emit(self._type, f"load {self._type}, {self._place}")
+        return self._code.emit("get", self._type, self._place)
 
     @value.setter
     def value(self, new: Value) -> None:
-        self._place.code.emit_statement(f"store {new.spread(self._type.width)}, {self._place}")
+        self._code.emit("set", VOID, self._place, new.spread(self._type.width))
 
 
-@dataclass
-class _OpenFunction:
-    opening: list[str] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-    remembered: dict[object, Any] = field(default_factory=dict)
+@dataclass(eq=False)
+class Function:
+    """A function of a kernel. It returns nothing, and never calls itself."""
+
+    name: str
+    parameters: Sequence[Value]
+    is_exported: bool = False
+    may_inline: bool = True
+    # Denormals are slow, and arise in momentum. A processor that can treats them as zero.
+    flushes_denormals: bool = False
+    unaliased: Collection[str] = ()  # parameters to whose memory no other pointer leads
+    opening: list[Value] = field(default_factory=list)  # what `emit_once` puts before the body
+    body: list[Value] = field(default_factory=list)
 
 
 class Code:
-    """An LLVM module that is being written. Instructions go to the innermost open function."""
+    """A kernel that is being recorded. Instructions go to the innermost open function."""
 
     def __init__(self) -> None:
-        self._texts: dict[str, None] = {}
-        self._open: list[_OpenFunction] = []
+        self._functions: list[Function] = []
+        self._open: list[tuple[Function, dict[object, Any]]] = []  # with the results of `emit_once`
+        self._instructions: list[Value] = []
         self._numbers = count()
-        self._subroutines: dict[object, str] = {}
+        self._subroutines: dict[object, Value] = {}
 
-    def __str__(self) -> str:
-        return "\n".join(self._texts)
+    def take_functions(self) -> list[Function]:
+        """Returns the finished functions and forgets them, since an emitter outlives its writer."""
+        functions, self._functions = self._functions, []
+        return functions
 
     @contextmanager
-    def function(self, signature: str) -> Iterator[None]:
-        self._open.append(_OpenFunction())
-        yield
-        done = self._open.pop()
-        body = "\n".join([*done.opening, *done.lines, "  ret void"])
-        self._texts[f"define {signature} {ATTRIBUTES} {{\n{body}\n}}\n"] = None
+    def define(self, function: Function) -> Iterator[None]:
+        """Records the enclosed instructions as the function's body."""
+        self._open.append((function, {}))
+        with self._record_into(function.body):
+            yield
+        self._functions.append(self._open.pop()[0])
+
+    @contextmanager
+    def _record_into(self, instructions: list[Value]) -> Iterator[list[Value]]:
+        outer, self._instructions = self._instructions, instructions
+        yield instructions
+        self._instructions = outer
+
+    def parameter(self, name: str, type: Type) -> Value:
+        """Returns the parameter of this name, of whichever function uses the value."""
+        return Value(self, "parameter", type, (), name)
+
+    def address_of_function(self, name: str) -> Value:
+        return Value(self, "function", POINTER, (), name)
+
+    def call(self, result: Type, function: Value, *arguments: Value) -> Value:
+        return self.emit("call", result, function, *arguments)
 
     def call_subroutine(
         self, key: object, emit_body: Callable[..., None], *arguments: Value
     ) -> None:
         """Calls the function for `key`. The first call writes it, by `emit_body(*parameters)`."""
         if key not in self._subroutines:
-            name = self._subroutines[key] = self.make_unique_name("@subroutine")
-            parameters = [Value(self, self.make_unique_name("%p"), x.type) for x in arguments]
-            with self.function(f"internal void {name}({', '.join(map(str, parameters))})"):
+            name = self.make_unique_name("subroutine")
+            self._subroutines[key] = self.address_of_function(name)
+            parameters = [self.parameter(f"p{n}", x.type) for n, x in enumerate(arguments)]
+            with self.define(Function(name, parameters)):
                 emit_body(*parameters)
         self.call(VOID, self._subroutines[key], *arguments)
 
     def make_unique_name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"
 
-    def emit_statement(self, instruction: str) -> None:
-        self._open[-1].lines.append(f"  {instruction}")
-
-    def emit(self, type: Type, instruction: str) -> Value:
-        name = self.make_unique_name("%v")
-        self.emit_statement(f"{name} = {instruction}")
-        return Value(self, name, type)
+    def emit(self, opcode: Opcode, type: Type, *operands: Value, detail: Any = None) -> Value:
+        value = Value(self, opcode, type, operands, detail)
+        self._instructions.append(value)
+        return value
 
     def emit_once(self, key: object, make: Callable[[], T]) -> T:
         """Returns the result of `make`, which is emitted once per `key` at the function's start."""
-        function = self._open[-1]
-        if key not in function.remembered:
-            lines, function.lines = function.lines, function.opening
-            function.remembered[key] = make()
-            function.lines = lines
-        return cast(T, function.remembered[key])
+        function, remembered = self._open[-1]
+        if key not in remembered:
+            with self._record_into(function.opening):
+                remembered[key] = make()
+        return cast(T, remembered[key])
 
-    def allocate_on_stack(self, type: Type, length: int = 1) -> Value:
-        allocation = f"alloca {type}, i32 {length}, align 64"
-        return self.emit_once(object(), lambda: self.emit(POINTER, allocation))
+    def allocate_on_stack(self, type: Type, length: int) -> Value:
+        return self.emit("allocate", POINTER, detail=(type, length))
 
     def constant(self, number: float, type: Type) -> Value:
-        text = _format_number_literal(number, type.kind)
-        return Value(self, text if type.width == 1 else f"splat ({type.kind} {text})", type, number)
+        return Value(self, "constant", type, (), None, number)
 
     def make_constant_vector(self, numbers: Sequence[float], kind: str) -> Value:
         if len(numbers) == 1:
             return self.constant(numbers[0], Type(kind))
-        elements = ", ".join(f"{kind} {_format_number_literal(number, kind)}" for number in numbers)
-        return Value(self, f"<{elements}>", Type(kind, len(numbers)))
+        return Value(self, "constant", Type(kind, len(numbers)), (), numbers)
 
     def index(self, number: Index) -> Value:
         return number if isinstance(number, Value) else self.constant(number, INDEX)
 
-    def vector(self, scalars: Sequence[Value], width: int) -> Value:
-        if width == 1:
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        if len(scalars) == 1:
             return scalars[0]
-        result = Value(self, "poison", Type(scalars[0].type.kind, width))
-        for lane, scalar in enumerate(scalars):
-            result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
-        return result
+        return self.emit("vector", Type(scalars[0].type.kind, len(scalars)), *scalars)
 
     def broadcast_operands(self, *operands: Operand, width: int = 1) -> list[Value]:
         """Returns the operands as values of one type and width."""
         types = [operand.type for operand in operands if isinstance(operand, Value)]
-        common = Type(types[0].kind, max(width, *(type.width for type in types)))
+        common = Type(types[0].kind, max(width, *[type.width for type in types]))
         return [
             x.spread(common.width) if isinstance(x, Value) else self.constant(x, common)
             for x in operands
         ]
 
-    def call(self, result: Type, name: str, *arguments: Value) -> Value:
-        """Emits a call, and declares the function if it is one of LLVM's intrinsics."""
-        if name.startswith("@llvm."):
-            types = ", ".join(str(argument.type) for argument in arguments)
-            self._texts[f"declare {result} {name}({types})"] = None
-        instruction = f"call {result} {name}({', '.join(map(str, arguments))})"
-        if result != VOID:
-            return self.emit(result, instruction)
-        self.emit_statement(instruction)
-        return Value(self, "", VOID)
-
-    def call_intrinsic(self, name: str, *operands: Operand) -> Value:
-        values = self.broadcast_operands(*operands)
-        return self.call(values[0].type, f"@llvm.{name}.{values[0].type.intrinsic_suffix}", *values)
-
-    def _start_basic_block(self, name: str) -> None:
-        self._open[-1].lines.append(f"{name}:")
-
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        then, after = self.make_unique_name("then"), self.make_unique_name("after")
-        self.emit_statement(f"br {condition}, label %{then}, label %{after}")
-        self._start_basic_block(then)
-        yield
-        self.emit_statement(f"br label %{after}")
-        self._start_basic_block(after)
+        with self._record_into([]) as body:
+            yield
+        self.emit("when", VOID, condition, detail=body)
 
     @contextmanager
     def emit_while_loop(
         self, condition: Callable[[], Value], holds: bool = False
     ) -> Iterator[None]:
         """Emits a `while` loop. With `holds`, the test before the first iteration is skipped."""
-        top, end = self.make_unique_name("top"), self.make_unique_name("end")
         first = self.constant(1, BOOL) if holds else condition()
-        self.emit_statement(f"br {first}, label %{top}, label %{end}")
-        self._start_basic_block(top)
-        yield
-        self.emit_statement(f"br {condition()}, label %{top}, label %{end}")
-        self._start_basic_block(end)
+        with self._record_into([]) as body:
+            yield
+            again = condition()
+        self.emit("loop", VOID, first, detail=(body, again))
 
     def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
         """Emits a loop, or up to `unroll` copies of its body where the bounds are known."""
@@ -333,10 +352,11 @@ class Code:
         return self.index(a).at_most(b)
 
 
-def _format_number_literal(number: float, kind: str) -> str:
-    if not Type(kind).is_float:
-        half = 1 << BITS[kind] - 1
-        return str((int(number) + half) % (2 * half) - half)
-    if kind == "float":  # LLVM wants the double that equals the rounded value
-        number = ctypes.c_float(number).value
-    return f"0x{struct.pack('>d', number).hex().upper()}"
+def round_to_kind(number: float, kind: str) -> float:
+    """Returns the number as a constant of this kind holds it. An integer wraps, and has a sign."""
+    if kind == "double":
+        return number
+    if kind == "float":
+        return ctypes.c_float(number).value
+    half = 1 << BITS[kind] - 1
+    return (int(number) + half) % (2 * half) - half

@@ -1,4 +1,4 @@
-"""From IR to machine code in this process. The only module that knows llvmlite."""
+"""Compiles LLVM IR to machine code in this process. It is the only module that knows llvmlite."""
 
 import ctypes
 import sys
@@ -10,6 +10,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from nnspec.engines.native import cache as disk
+from nnspec.engines.native.ir import Code
+from nnspec.engines.native.llvm import write_module
 from nnspec.support.resources import require_spare_memory
 from nnspec.support.version import __version__
 
@@ -18,9 +20,12 @@ _lock = RLock()  # LLVM's objects share one context, which is not safe for threa
 
 @dataclass(frozen=True)
 class Processor:
+    """A processor that LLVM writes machine code for."""
+
     triple: str
     name: str
     features: str = ""
+    has_threads = True
 
     @property
     def vector_bits(self) -> int:
@@ -29,8 +34,10 @@ class Processor:
 
     @property
     def accumulators(self) -> int:
-        """The number of vector registers that a matrix product may use for its running sums."""
         return 24 if self.vector_bits == 512 else 12
+
+    def write(self, code: Code, thorough: bool = False) -> "Module":
+        return Module(write_module(code.take_functions(), self.triple), self, thorough)
 
     def target_machine(self) -> Any:
         """Returns a new LLVM target machine, since each execution engine takes ownership of one."""
@@ -66,11 +73,23 @@ class Module:
     """
 
     ir: str
+    processor: Processor
     thorough: bool = False
 
-    def parse_and_optimise(self, processor: Processor, machine: Any) -> Any:
+    def load(self) -> "Library":
+        with _lock:
+            return _load(self)
+
+    def listing(self, form: str) -> str:
+        if form == "ir":
+            return self.ir
+        with _lock:
+            machine = self.processor.target_machine()
+            return str(machine.emit_assembly(self.parse_and_optimise(machine)))
+
+    def parse_and_optimise(self, machine: Any) -> Any:
         module = llvm.parse_assembly(self.ir)
-        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        module.triple, module.data_layout = self.processor.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
@@ -86,21 +105,15 @@ class Module:
         return module
 
 
-def assembly(module: Module, processor: Processor) -> str:
-    with _lock:
-        machine = processor.target_machine()
-        return str(machine.emit_assembly(module.parse_and_optimise(processor, machine)))
-
-
 class Library:
     """Loaded machine code, which stays for as long as any of its functions is held."""
 
-    def __init__(self, module: Module, processor: Processor) -> None:
+    def __init__(self, module: Module) -> None:
         require_spare_memory()
-        machine = processor.target_machine()
-        key = repr((module, processor, __version__, llvm.llvm_version_info))
+        machine = module.processor.target_machine()
+        key = repr((module, __version__, llvm.llvm_version_info))
         code = disk.load_or_build_kernel(
-            key, lambda: machine.emit_object(module.parse_and_optimise(processor, machine))
+            key, lambda: machine.emit_object(module.parse_and_optimise(machine))
         )
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -117,11 +130,6 @@ class Library:
 def _look_up_function_address(engine: Any, name: str) -> int:
     with _lock:
         return int(engine.get_function_address(name))
-
-
-def load(module: Module, processor: Processor) -> Library:
-    with _lock:
-        return _load(module, processor)
 
 
 _load = lru_cache(maxsize=64)(Library)

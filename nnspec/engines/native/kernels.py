@@ -11,13 +11,14 @@ import numpy as np
 from nnspec.encoding import Examples
 from nnspec.engines.backpropagation import TrainingGraph
 from nnspec.engines.engine import AVERAGE
-from nnspec.engines.native import jit
+from nnspec.engines.native import target
 from nnspec.engines.native.arrays import Kernel
 from nnspec.engines.native.engine import NativeEngine
 from nnspec.engines.native.epochs import MOST_TOTALS, EpochEmitter
 from nnspec.engines.native.ir import BITS, Code
 from nnspec.engines.native.layout import DTYPES, Batching, Layout, count_examples_that_fit
-from nnspec.engines.native.memory import Lanes, Memory, flush_denormals
+from nnspec.engines.native.memory import Lanes, Memory
+from nnspec.engines.native.team import Team
 from nnspec.engines.stopping import StopFormula
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
@@ -35,7 +36,7 @@ MOST_SHARED = 8  # kernels of one plan, whose folds may differ in their categori
 
 # Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
 Entry = StopFormula | Literal["present", "gradient"]
-Compiled = tuple[Kernel, EpochEmitter, jit.Library]
+Compiled = tuple[Kernel, EpochEmitter, target.Library]
 
 
 class KernelCompiler:
@@ -49,7 +50,7 @@ class KernelCompiler:
     ) -> None:
         self.task, self.examples, self.threads = task, examples, threads
         self._shared: list[tuple[object, Compiled]] = shared
-        self.processor = jit.host()
+        self.processor = target.find_processor()
         self._compiled: dict[Hashable, Compiled] = {}
         self.entry = cache(partial(_choose_entry, task, not augments and examples.starts is None))
         self._lock = Lock()
@@ -72,13 +73,13 @@ class KernelCompiler:
             return self._compiled[entry, observed]
 
     def _find_or_compile(self, entry: Entry, observed: bool) -> Compiled:
-        """Returns a shared kernel if one fits, since writing IR takes longer than a small fold."""
+        """Returns a shared kernel if one fits, since emitting takes longer than a small fold."""
         signature = self._signature(entry, observed)
         for known, compiled in self._shared:
             if known == signature:
                 return compiled
         kernel, epochs = self.emit(entry, observed)
-        compiled = kernel, epochs, jit.load(kernel.module, self.processor)
+        compiled = kernel, epochs, kernel.module.load()
         self._shared[MOST_SHARED - 1 :] = [(signature, compiled)]
         return compiled
 
@@ -97,11 +98,10 @@ class KernelCompiler:
         return graph, signs, work, self.group_size(entry), self._batching(observed)
 
     def listing(self, entry: Entry, form: str) -> str:
-        module = self.compiled(entry)[0].module
-        return module.ir if form == "ir" else jit.assembly(module, self.processor)
+        return self.compiled(entry)[0].module.listing(form)
 
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, EpochEmitter]:
-        """Writes the kernel's IR, and returns it with the emitter that knows its layout."""
+        """Writes the kernel, and returns it with the emitter that knows its layout."""
         task, networks = self.task, self.group_size(entry)
         examples = self._examples_for(entry)[np.arange(0)]  # a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
@@ -118,17 +118,18 @@ class KernelCompiler:
         parts = len(task.optimiser.per_weight) if isinstance(task.optimiser, Update) else 0
         states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
-        code, triple = memory.code, self.processor.triple
-        epochs = EpochEmitter(task, examples, graph, layout, memory)
-        with memory.function("train", shared=epochs.is_shared), flush_denormals(code, triple):
+        team = Team(memory, self.processor.has_threads)
+        epochs = EpochEmitter(task, examples, graph, layout, team)
+        with memory.function("train", shared=epochs.is_shared, flushes_denormals=True):
             if isinstance(entry, StopFormula):
                 epochs.run(entry)
             else:
                 getattr(epochs, entry)()
-        if epochs.team.is_used:
-            with memory.function("assist", shared=True), flush_denormals(code, triple):
-                epochs.team.emit_worker()
-        return Kernel(jit.Module(str(code), thorough=self._is_tiny_network), layout, memory), epochs
+        if team.is_used:
+            with memory.function("assist", shared=True, flushes_denormals=True):
+                team.emit_worker()
+        module = self.processor.write(memory.code, thorough=self._is_tiny_network)
+        return Kernel(module, layout, memory), epochs
 
     @property
     def _is_tiny_network(self) -> bool:

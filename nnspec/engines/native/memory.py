@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from nnspec.engines.native.ir import BITS, INDEX, POINTER, VOID, WORD, Code, Index, Type, Value
+from nnspec.engines.native.ir import INDEX, POINTER, VOID, WORD, Code, Function, Index, Type, Value
 from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
 
@@ -61,19 +61,24 @@ class Buffer:
     stride: int = 0
 
     def row(self, number: Index) -> Buffer:
-        return replace(self, start=self.start + number * self.stride) if self.stride else self
+        return self.offset_by(number * self.stride) if self.stride else self
 
     def offset_by(self, distance: Index) -> Buffer:
-        return replace(self, start=self.start + distance)
+        start = self.start + distance
+        return Buffer(self.pointer, self.kind, self.copies, self.lanes, start, self.stride)
 
-    def address(self, index: Index) -> Value:
+    def address(self, index: Index, is_within: bool = True) -> Value:
         code = self.pointer.code
         offset = code.index((self.start + index) * self.copies)
-        return code.emit(POINTER, f"getelementptr inbounds {self.kind}, {self.pointer}, {offset}")
+        return code.emit("address", POINTER, self.pointer, offset, detail=(self.kind, is_within))
 
     def load(self, index: Index, width: int) -> Value:
-        type, size = Type(self.kind, width), BITS[self.kind] // 8
-        return self.pointer.code.emit(type, f"load {type}, {self.address(index)}, align {size}")
+        return self.pointer.code.emit("load", Type(self.kind, width), self.address(index))
+
+    def load_first_lanes(self, index: Index, width: int, count: int) -> Value:
+        """Loads a vector that has zeros after its first lanes, and reads nothing past those."""
+        type = Type(self.kind, width)
+        return self.pointer.code.emit("load_first_lanes", type, self.address(index), detail=count)
 
     def each(self, index: Index) -> Value:
         """Loads the element at `index`, as a vector with a lane for each network or example."""
@@ -89,15 +94,11 @@ class Buffer:
     def gather(self, indexes: Value) -> Value:
         """Loads the value at each lane's own index."""
         lanes = [self.load(indexes.lane(lane).to("i64"), 1) for lane in range(indexes.type.width)]
-        return self.pointer.code.vector(lanes, len(lanes))
+        return self.pointer.code.vector(lanes)
 
     def prefetch(self, index: Index) -> None:
         """Asks the processor to cache the element at `index`, which may be past the array's end."""
-        code = self.pointer.code
-        offset = code.index((self.start + index) * self.copies)
-        address = code.emit(POINTER, f"getelementptr {self.kind}, {self.pointer}, {offset}")
-        to_read, locality, is_data = (code.constant(x, WORD) for x in (0, 2, 1))
-        code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
+        self.pointer.code.emit("prefetch", VOID, self.address(index, is_within=False))
 
     def store_first_lanes(self, index: Index, vector: Value, count: int) -> None:
         """Stores only the first lanes of a vector, in pieces that are powers of two."""
@@ -109,9 +110,7 @@ class Buffer:
 
     def put(self, index: Index, value: Value) -> None:
         value = value.to(self.kind).spread(max(value.type.width, self.copies))
-        self.pointer.code.emit_statement(
-            f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}"
-        )
+        self.pointer.code.emit("store", VOID, self.address(index), value)
 
 
 class Memory:
@@ -125,29 +124,35 @@ class Memory:
         self.code, self.lanes, self.arrays = code, lanes, tuple(arrays)
         self.slots: dict[str, int] = {}
         self.settings: dict[str, float] = {}
-        self.table = Value(code, "%table", POINTER)
+        self.table = code.parameter("table", POINTER)
         self._prefixes: dict[int, tuple[str, Formula]] = {}
 
     @contextmanager
-    def function(self, name: str, *numbers: str, shared: bool = False) -> Iterator[list[Value]]:
+    def function(
+        self, name: str, *numbers: str, shared: bool = False, flushes_denormals: bool = False
+    ) -> Iterator[list[Value]]:
         """Emits a function of the table and some integers.
 
         Its body takes the arrays as arguments, which is how LLVM learns that they do not overlap.
         That promise is withheld if other threads write to them meanwhile.
         """
-        code, values = self.code, [Value(self.code, f"%{number}", INDEX) for number in numbers]
-        parameters = ", ".join(map(str, [self.table, *values]))
-        with code.function(f"void @{name}({parameters})"):
+        code, values = self.code, [self.code.parameter(number, INDEX) for number in numbers]
+        body = Function(
+            f"{name}.body",
+            [self.table, *values, *map(self.pointer, self.arrays)],
+            may_inline=False,
+            flushes_denormals=flushes_denormals,
+            unaliased=() if shared else set(self.arrays) - {"halt"},
+        )
+        with code.define(Function(name, [self.table, *values], is_exported=True)):
             table = Buffer(self.table, "ptr")
             pointers = [table.each(index) for index in range(len(self.arrays))]
-            code.call(VOID, f"@{name}.body", self.table, *values, *pointers)
-        promise = "" if shared else "noalias "
-        arrays = ", ".join(f'ptr {promise * (array != "halt")}%"{array}"' for array in self.arrays)
-        with code.function(f"internal void @{name}.body({parameters}, {arrays}) noinline"):
+            code.call(VOID, code.address_of_function(body.name), self.table, *values, *pointers)
+        with code.define(body):
             yield values
 
     def pointer(self, array: str) -> Value:
-        return Value(self.code, f'%"{array}"', POINTER)
+        return self.code.parameter(array, POINTER)
 
     def make_plain_buffer(self, array: str, kind: str, stride: int = 0, copies: int = 1) -> Buffer:
         return Buffer(self.pointer(array), kind, copies, stride=stride)
@@ -205,25 +210,4 @@ class Memory:
         return self.code.emit_once((id(scope), kind), lambda: scope.converted_to(Type(kind)))
 
     def read_halt_flag(self) -> Value:
-        return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0
-
-
-@contextmanager
-def flush_denormals(code: Code, triple: str) -> Iterator[None]:
-    """Makes the enclosed code treat denormals, which are slow and arise in momentum, as zero."""
-    if triple.startswith("x86_64"):
-        place = Buffer(code.allocate_on_stack(WORD), "i32")
-        code.call(VOID, "@llvm.x86.sse.stmxcsr", place.pointer)
-        saved = place.each(0)
-        place.put(0, saved | 0x8040)
-        code.call(VOID, "@llvm.x86.sse.ldmxcsr", place.pointer)
-        yield
-        place.put(0, saved)
-        code.call(VOID, "@llvm.x86.sse.ldmxcsr", place.pointer)
-    elif triple.startswith(("aarch64", "arm64")):
-        saved = code.call(INDEX, "@llvm.aarch64.get.fpcr")
-        code.call(VOID, "@llvm.aarch64.set.fpcr", saved | 1 << 24)
-        yield
-        code.call(VOID, "@llvm.aarch64.set.fpcr", saved)
-    else:
-        yield
+        return self.code.emit("load_volatile", WORD, self.pointer("halt")) > 0

@@ -469,13 +469,10 @@ class _ExampleEmitter:
         """Loads part of an input without reading past its last unit, where its table may end."""
         rows = [table.row(example) for example in self.block.examples(self.row)]
         if self.lanes.units == 1 or not at.valid:
-            return self.code.vector([row.each(at.unit) for row in rows], len(rows))
+            return self.code.vector([row.each(at.unit) for row in rows])
         if at.valid == self.lanes.units:
             return rows[0].load(at.unit, at.valid)
-        type = Type(table.kind, self.lanes.units)
-        mask = self.code.make_constant_vector([unit < at.valid for unit in range(type.width)], "i1")
-        load, address = f"@llvm.masked.load.{type.intrinsic_suffix}.p0", rows[0].address(at.unit)
-        return self.code.call(type, load, address, mask, self.code.constant(0, type))
+        return rows[0].load_first_lanes(at.unit, self.lanes.units, at.valid)
 
     def _emit_dropout_mask(self, dropout: op.Dropout, at: _UnitPosition) -> Value:
         code, memory, layer = self.code, self.memory, dropout.layer

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from nnspec.engines.native import elementary
 from nnspec.engines.native.ir import DOUBLE, Code, Type, Value
 from nnspec.formula import Formula, Node
-from nnspec.formula.node import variable, walk
+from nnspec.formula.node import variable
 
 
 def _is_nan(x: Value) -> Value:
@@ -42,7 +42,7 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "maximum": _wrap_to_propagate_nan(Value.at_least),
     "negative": operator.neg,
     "absolute": abs,
-    "sqrt": lambda x: x.code.call_intrinsic("sqrt", x),
+    "sqrt": Value.sqrt,
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,
@@ -76,7 +76,7 @@ class Scope:
     def given(self, kind: str, values: Mapping[str, Value]) -> Scope:
         """Returns a scope with these variables bound, and emits each node that they determine."""
         known = {**self.known, **{variable(name): value for name, value in values.items()}}
-        for node in walk(self.formula.outputs.values()):
+        for node in self.formula.order:
             if node.operation == "constant":
                 known[node] = self.code.constant(node.value, DOUBLE)
             elif node.arguments and node not in known and known.keys() >= set(node.arguments):

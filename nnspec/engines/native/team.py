@@ -8,7 +8,7 @@ own results, so they do not depend on who did it.
 from collections.abc import Callable
 from dataclasses import replace
 
-from nnspec.engines.native.ir import BOOL, INDEX, POINTER, VOID, Cell, Index, Type, Value
+from nnspec.engines.native.ir import BOOL, INDEX, VOID, WORD, Cell, Index, Value
 from nnspec.engines.native.memory import Memory
 
 # Places in the array `team`. The counters of items only ever grow, and have a cache line each.
@@ -20,15 +20,15 @@ PATIENCE = 4000  # polls before an idle thread offers its core to others
 class Team:
     """Emits the loops that several threads may share."""
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory, self.code = memory, memory.code
+    def __init__(self, memory: Memory, has_threads: bool) -> None:
+        self.memory, self.code, self.has_threads = memory, memory.code, has_threads
         self.board = memory.make_plain_buffer("team", "i64")
         self.is_used = False
 
     def each(self, count: Index, task: Callable[..., None], *values: Index, shared: bool) -> None:
         """Emits `task(item, *values)` for each of `count` items, on several threads if `shared`."""
         code = self.code
-        if not shared:
+        if not (shared and self.has_threads):
             for item in code.range(0, count):
                 task(item, *values)
             return
@@ -41,12 +41,11 @@ class Team:
                 replace(self.board, kind=value.type.kind).put(
                     self._find_argument_slot(number, value), value
                 )
-        replace(self.board, kind="ptr").put(TASK, Value(code, f"@{name}", POINTER))
+        replace(self.board, kind="ptr").put(TASK, code.address_of_function(name))
         posted = self.board.each(POSTED)
         self.board.put(FIRST, posted)
-        code.emit_statement(
-            f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8"
-        )
+        last = posted + count
+        code.emit("store_atomic", VOID, self.board.address(POSTED), last)
         self._emit_work_claiming_loop(lambda: self._load_atomic(FINISHED) < posted + count)
 
     def emit_worker(self) -> None:
@@ -63,8 +62,7 @@ class Team:
         )
 
     def _load_atomic(self, place: int) -> Value:
-        address = self.board.address(place)
-        return self.code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
+        return self.code.emit("load_atomic", INDEX, self.board.address(place))
 
     def _emit_work_claiming_loop(self, going_on: Callable[[], Value]) -> None:
         code, pointers = self.code, replace(self.board, kind="ptr")
@@ -77,13 +75,11 @@ class Team:
                 code.when(self._try_claim_work_item(item)),
             ):
                 number = item - self.board.each(FIRST)
-                code.call(VOID, pointers.each(TASK).name, self.memory.table, number)
-                code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")
+                code.call(VOID, pointers.each(TASK), self.memory.table, number)
+                code.emit("add_atomic", INDEX, self.board.address(FINISHED), code.index(1))
                 idle.value = code.index(0)
             with code.when(idle.value > PATIENCE):
-                code.call(Type("i32"), pointers.each(YIELD).name)
+                code.call(WORD, pointers.each(YIELD))
 
     def _try_claim_work_item(self, item: Value) -> Value:
-        exchange = f"cmpxchg {self.board.address(CLAIMED)}, {item}, {item + 1} acq_rel monotonic"
-        outcome = self.code.emit(Type("{i64, i1}"), exchange)
-        return self.code.emit(BOOL, f"extractvalue {outcome}, 1")
+        return self.code.emit("compare_and_swap", BOOL, self.board.address(CLAIMED), item, item + 1)

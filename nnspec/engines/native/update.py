@@ -131,4 +131,7 @@ class WeightUpdate:
             new = scope.given(kind, values | {"weight": weight, "vector": vector, "factor": factor})
             links.store(link, shared, address, valid, new.result("weight", lanes.kind))
             for name, state in states.items():
-                state.put(address, new.result(name, kind).spread(lanes.type.width))
+                # A momentum that fades would stay a denormal for ever, and slow every update.
+                state.put(
+                    address, new.result(name, kind).spread(lanes.type.width).flush_denormals()
+                )

@@ -1,0 +1,1 @@
+"""Writes kernels as WebAssembly, and runs them under Pyodide."""
