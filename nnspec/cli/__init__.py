@@ -20,6 +20,7 @@ from nnspec.wording import visible
 COMMANDS = {
     "run": "run:command",
     "compare": "compare:command",
+    "grade": "grade:command",
     "play": "specs:play",
     "check": "specs:check",
     "plan": "specs:plan",

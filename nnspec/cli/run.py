@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -175,13 +174,11 @@ def _train(program: Program, printer: _DiagnosticPrinter, **options: Any) -> Res
 
 def _choose_place(result: Result, path: Path) -> Path:
     """Chooses where to save. A failed or interrupted run takes a new name if `path` is in use."""
-    from nnspec.support.files import has_content
+    from nnspec.support.files import has_content, name_beside
 
     if (result.passed and not result.interrupted) or not has_content(path):
         return path
-    stem = f"{path.stem}.{'interrupted' if result.interrupted else 'failed'}"
-    names = (f"{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
-    return next(place for place in map(path.with_name, names) if not os.path.lexists(place))
+    return name_beside(path, "interrupted" if result.interrupted else "failed")
 
 
 def _warn_model_kept(result: Result, kept: Path | None, place: Path | None) -> Diagnostic:

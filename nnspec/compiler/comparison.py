@@ -15,7 +15,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.compiler.common.settings import Setting, Settings
 from nnspec.compiler.compilation import Compilation, Compiled
-from nnspec.compiler.context import Memo, SharedRowsAndColumns, need
+from nnspec.compiler.context import Memo, SharedTerms, need
 from nnspec.compiler.problem.split import deals_rows, declared_share
 from nnspec.compiler.search.dimensions import count_combinations, describe_candidate
 from nnspec.compiler.search.ranking import have_common_loss
@@ -238,7 +238,7 @@ def _load_same_columns(specs: Specs) -> Specs:
         known = set(need(spec.posed.context.columns).table.names)
         columns = tuple(name for name in used if name in known)
         has_them = all(name in _dataset_of(spec).table for name in columns)
-        return spec if has_them else replace(spec, terms=SharedRowsAndColumns(columns))
+        return spec if has_them else replace(spec, terms=SharedTerms(columns))
 
     return list(map(widen, specs))
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 
 from nnspec.compiler.common.columns import StatedTarget
 from nnspec.compiler.common.settings import ADDED_INPUTS, Settings
-from nnspec.compiler.context import Context, Memo, SharedRowsAndColumns, need
+from nnspec.compiler.context import Context, Memo, SharedTerms, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
@@ -187,7 +187,7 @@ class Compilation:
     tolerated: Collection[str] = ()  # the codes of errors that are to be only warnings
     scales_series: bool = True  # of unlike size, unless the spec states their encoders
     ranks: bool = True  # any candidates, which then need validation rows
-    terms: SharedRowsAndColumns = field(default_factory=SharedRowsAndColumns)
+    terms: SharedTerms = field(default_factory=SharedTerms)
 
     @classmethod
     def from_text(

@@ -18,7 +18,7 @@ from nnspec.dataset import advise_as_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Statement, Syntax
 from nnspec.lowering import EarlierModel
-from nnspec.plan import Call, Plan
+from nnspec.plan import Call, Plan, Target
 from nnspec.registry import Registry
 from nnspec.support.files import files_in
 
@@ -71,11 +71,14 @@ class SkipCheck(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class SharedRowsAndColumns:
-    """The columns and rows that a comparison makes a spec load, to match the other specs."""
+class SharedTerms:
+    """What a comparison or a grading imposes on a spec, so that it matches the other specs."""
 
     columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
     positions: Indexes | None = None  # of the only rows to use
+    stratifiers: tuple[Target, ...] = ()  # whose classes deal the rows, in place of its own
+    offers_validation: bool = False  # by default, wherever a `stop` or a search needs it
+    cores: int | None = None  # that a `budget` counts on, in place of this machine's
 
 
 @dataclass
@@ -90,7 +93,7 @@ class Context:
     earlier: EarlierModel | None = None  # that training starts from
     begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
     tolerated: Collection[str] = ()  # the codes of errors that are only warnings here
-    terms: SharedRowsAndColumns = field(default_factory=SharedRowsAndColumns)
+    terms: SharedTerms = field(default_factory=SharedTerms)
     ranks: bool = False  # its candidates, which then need validation rows
     reads_files: bool = False  # the first stage does not
     columns: Columns | None = None  # None before the data is read, or if it cannot be

@@ -16,7 +16,7 @@ from nnspec.dataset.seen import PriorRowUse
 from nnspec.dataset.time_advice import first_fall, make_date_order_error
 from nnspec.dataset.timeline import Lookback, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.plan import Call, Data
+from nnspec.plan import Call, Data, Target
 from nnspec.registry import Registry
 from nnspec.table import Column, Picture, Table, join
 from nnspec.table.pictures import check_same_shape
@@ -76,6 +76,7 @@ class Dataset:
     series: TimeSeriesTable | None = None  # where periods are counted
     exposure: PriorRowUse | None = field(default=None, kw_only=True)  # to a model to start from
     positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
+    stratifiers: tuple[Target, ...] = ()  # whose classes deal the rows, in place of a plan's own
 
     def only(self, positions: Indexes) -> "Dataset":
         """Returns the dataset with only the rows at these positions in the files."""

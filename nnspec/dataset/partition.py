@@ -276,7 +276,7 @@ def _check_fold_count(rows: Indexes, count: int) -> None:
 
 def _assign_strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
     """Returns each row's stratum: its target's class, or else the quantile bin of its number."""
-    target = min(plan.targets, key=lambda target: target.kind != "category")
+    target = min(dataset.stratifiers or plan.targets, key=lambda target: target.kind != "category")
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
     if len(target.columns) > 1:

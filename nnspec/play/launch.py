@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from nnspec.play.document import START, OpenSpecsWithHistory, SpecVersion
 from nnspec.play.folder import Folder, make_safe_file_name
 from nnspec.play.relay import BrowserTabs
-from nnspec.play.worker import WorkerProcess, handling_exit_signals
+from nnspec.play.worker import WorkerProcess
 from nnspec.support import examples
 from nnspec.support.extras import require
 from nnspec.support.files import write_file
+from nnspec.support.processes import handling_exit_signals
 
 if TYPE_CHECKING:
     from nnspec.play.server import PageServer

@@ -29,7 +29,7 @@ from nnspec.play.document import accept_dropped_file
 from nnspec.play.folder import check_dropped_file
 from nnspec.play.messages import format_error_as_sentence
 from nnspec.play.relay import BrowserTabs, PageConnection
-from nnspec.play.worker import handling_exit_signals
+from nnspec.support.processes import handling_exit_signals
 
 LOOPBACK = "127.0.0.1"
 # A browser sends the cookies of every other server on this machine, whatever its port.

@@ -1,11 +1,11 @@
-"""The process that compiles and trains, and the signals that end it and the server."""
+"""The process that compiles and trains."""
 
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -13,9 +13,7 @@ from threading import Thread
 
 from nnspec.play.folder import Folder
 from nnspec.play.messages import Command, Message
-
-# Ctrl-C, a request to stop, and a closed terminal.
-_ENDING = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
+from nnspec.support.processes import excluding_cwd_from_imports, ignoring_terminal_signals
 
 
 class WorkerProcess:
@@ -27,7 +25,7 @@ class WorkerProcess:
         self._pipe, theirs = context.Pipe()
         arguments = theirs, folder, plugins
         self._process = context.Process(target=_run_worker, args=arguments, daemon=True)
-        with _excluding_cwd_from_imports(), _ignoring_terminal_signals():
+        with excluding_cwd_from_imports(), ignoring_terminal_signals():
             self._process.start()
         theirs.close()
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
@@ -61,29 +59,6 @@ class WorkerProcess:
         self._sender.shutdown(wait=False, cancel_futures=True)
 
 
-@contextmanager
-def _excluding_cwd_from_imports() -> Iterator[None]:
-    """Keeps a new Python process from importing local files, such as a `random.py`."""
-    earlier = os.environ.get("PYTHONSAFEPATH")
-    os.environ["PYTHONSAFEPATH"] = "1"
-    try:
-        yield
-    finally:
-        del os.environ["PYTHONSAFEPATH"]
-        os.environ.update({"PYTHONSAFEPATH": earlier} if earlier else {})
-
-
-@contextmanager
-def _ignoring_terminal_signals() -> Iterator[None]:
-    """Makes a process started in this block ignore the signals that the server handles."""
-    earlier = {x: signal.signal(x, signal.SIG_IGN) for x in _ENDING if x != signal.SIGTERM}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-
 def _run_worker(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # which Windows does not pass on
     commands: SimpleQueue[Command] = SimpleQueue()
@@ -99,21 +74,3 @@ def _run_worker(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> 
 
     with suppress(BrokenPipeError):
         WorkerLoop(folder, plugins, pipe.send).serve(commands)
-
-
-@contextmanager
-def handling_exit_signals(end: Callable[[], None]) -> Iterator[None]:
-    """Calls `end` at the first SIGINT, SIGTERM or SIGHUP in the block, and ignores later ones."""
-
-    def handle(*_: object) -> None:
-        for number in _ENDING:
-            signal.signal(number, lambda *_: None)  # SIG_IGN would complain of one that is pending
-        end()
-
-    earlier = {number: signal.signal(number, handle) for number in _ENDING}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            if signal.getsignal(number) is handle:
-                signal.signal(number, handler)

@@ -9,6 +9,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from nnspec.diagnostics import SpecError, error
@@ -63,6 +64,12 @@ def check_replaceable(path: Path, noun: str, is_earlier: Callable[[Path], bool])
 def has_content(path: Path) -> bool:
     """Whether writing here would replace anything."""
     return path.is_file() and path.stat().st_size > 0
+
+
+def name_beside(path: Path, word: str) -> Path:
+    """Gives a free name such as `m.failed.csv` for `m.csv`, with a number if that is taken."""
+    stems = (f"{path.stem}.{word}{f'-{number}' if number > 1 else ''}" for number in count(1))
+    return next(place for place in map(path.with_stem, stems) if not os.path.lexists(place))
 
 
 def first_bytes(path: Path, count: int) -> bytes:

@@ -113,6 +113,9 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
     if (positions := context.terms.positions) is not None:
         trim = partial(dataset.only, positions)
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
+    if stratifiers := context.terms.stratifiers:
+        stratify = partial(replace, dataset, stratifiers=stratifiers)
+        dataset = context.memo.cached("stratified", (dataset, stratifiers), stratify)
     if context.earlier:
         rows = context.earlier.seen, dataset.table, tuple(roles.inputs)
         look_up = partial(PriorRowUse.of, *rows, bool(Lineage(data.derived).max_lag), split.group)

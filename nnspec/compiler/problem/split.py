@@ -43,7 +43,8 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     # Named candidates are ranked on the same rows, whichever of them have a `stop`.
     holds_out = "candidate" in settings or "stop" not in settings
     holds_out &= bool(columns and columns.targets and columns.count_rows() >= FEW_ROWS)
-    validates = holds_out or bool(folds and needs.validation) or "interval" in settings
+    is_offered = bool(folds) or context.terms.offers_validation
+    validates = holds_out or (is_offered and needs.validation) or "interval" in settings
     usual = SplitMethod("sequential" if "forecast" in settings else default_split_method(data))
     group = block.take("by", usual).group
     group = group and context.attempt(lambda: need(columns).scratch().select_one_and_load(group))

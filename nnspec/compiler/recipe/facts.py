@@ -126,6 +126,8 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     unnamed_labels = (x for x in labelled if x.name not in encode.named)
     blends = settings.get("search.keep", "blend") == "blend"
 
+    count_cores = available_cores if budget or most_seconds < math.inf else visible_cores
+
     def count_units(column: Column) -> int:
         is_learnt = encode.is_learnt(column.name, column.kind)
         return outputs + 1 if is_learnt else len(column.labels().present)
@@ -167,7 +169,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         max_weights=None if picture or context.earlier else settings.get("train.max_weights"),
         most_seconds=most_seconds,
         most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
-        cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
+        cores=context.terms.cores or count_cores(),
         allows_whole_steps=not (classes or monotone) and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
         allows_discovery=_allows_discovery(context, split, encode),
