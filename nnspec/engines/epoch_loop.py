@@ -26,6 +26,8 @@ PLANE_PATH_GROWTH = 1.005
 
 Snapshot = dict[str, Array]
 
+RUNAWAY = 100  # times the first loss, at which a run that goes on is said to be diverging
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -62,6 +64,17 @@ class History:
     @property
     def measure(self) -> str:
         return "loss per row" if self.per_row else "loss"
+
+    @property
+    def runaway_growth(self) -> float | None:
+        """How many times its first value the training loss has become, if it is running away.
+
+        A loss that is still below 1 is not, since any step may multiply a tiny one.
+        """
+        losses = self.train[np.isfinite(self.train)]
+        if len(losses) and losses[0] > 0 and losses[-1] > max(1, RUNAWAY * losses[0]):
+            return float(f"{float(losses[-1]) / float(losses[0]):.2g}")
+        return None
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""Changing parts of a spec's text. The rest stays as it was typed, and no comment is lost."""
+"""Changing parts of a spec's text. The rest stays as it was typed, and so do its comments."""
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from textwrap import indent
 
 from lark import Token
@@ -59,6 +59,30 @@ class SpecEditor:
         elif not before.strip():
             end += len(after) - len(after.lstrip())
         self._splice(start, end, "")
+
+    def comments_above(self, statement: Statement) -> list[str]:
+        """Lists the lines of comment that stand directly above a statement which begins a line."""
+        start, _ = self._extent(statement)
+        *above, before = self.text[:start].split("\n")
+        lines = takewhile(lambda line: line.lstrip().startswith("#"), reversed(above))
+        return [] if before.strip() else list(lines)[::-1]
+
+    def remove_comments(self, statement: Statement) -> None:
+        """Removes the comments that are directly above a statement, within it or after it."""
+        start, end = self._extent(statement)
+        first, rest = self._line_start(start), self._rest_of_line(end)
+        above = first - sum(len(line) + 1 for line in self.comments_above(statement))
+        own = _TABLE_COMMENT.sub(lambda x: "" if x[1] else x[0], self.text[start:end])
+        end += len(rest) if rest.lstrip().startswith("#") else 0
+        self._read(self.text[:above] + self.text[first:start] + own + self.text[end:])
+
+    def remove_comments_shared_with(self, other: "SpecEditor") -> None:
+        """Removes each comment that the other spec has too, and its line if that is then empty."""
+        shared, lines = set(_comments(other._tokens)), []
+        for line in self.text.split("\n"):
+            rest = _TABLE_COMMENT.sub(lambda x: "" if x[1] in shared else x[0], line)
+            lines += [line] if rest == line else [rest.rstrip()] if rest.strip() else []
+        self._read("\n".join(lines))
 
     def remove_block(self, statement: Statement) -> None:
         start, end = self._extent(statement)

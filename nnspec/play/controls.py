@@ -14,6 +14,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.editing import SpecEditor
 from nnspec.language.tree import Invocation, Named, Number, Spec, Statement, Syntax, Value, Word
 from nnspec.language.vocabulary import LAYERS, british
+from nnspec.lowering import epoch_bound
 from nnspec.network.layers import Layer
 from nnspec.plan import Call
 from nnspec.protocols import BatchOptimiser, OptimiserTraits
@@ -36,8 +37,15 @@ class Controls:
     """Reads the page's controls from a spec's text, and rewrites the text when one is moved."""
 
     def __init__(
-        self, editor: SpecEditor, registry: Registry, run: LiveRun | None, errors: Errors
+        self,
+        editor: SpecEditor,
+        registry: Registry,
+        run: LiveRun | None,
+        errors: Errors,
+        set_aside: dict[str, float],
     ) -> None:
+        """`set_aside` keeps the values that one optimiser cannot take, for the next that can."""
+        self._set_aside = set_aside
         self.editor, self.registry, self.run, self._errors = editor, registry, run, errors
         self.remarks: list[str] = []  # on what a change did besides what was asked
 
@@ -125,16 +133,72 @@ class Controls:
         for layer in layers:
             self._write_layer_weights_into_spec(run, layer, weights, differs)
 
-    def unset_weights(self, *others: str) -> None:
-        """Removes the spec's written weights and biases, and layer settings named in `others`."""
+    def unset_free_weights(self) -> None:
+        """Removes the spec's written weights and biases, except those that are frozen."""
+        while found := self._find_free_weights():
+            self._remove_setting(*found)
 
-        def is_set(line: Statement) -> bool:
-            is_absent = line.values and isinstance(line.values[0], Word)  # `biases none`
-            return line.keyword.key in ("weights", "biases", *others) and not is_absent
-
+    def unset_all_weights(self) -> None:
+        """Removes the spec's written weights, biases and masks, and whatever froze them."""
         for number in range(len(self._layer_statements)):
-            while lines := list(filter(is_set, (layer := self._layer_statements[number]).block)):
+            has_numbers = any(map(_is_written, self._layer_statements[number].block))
+            names = ("mask", "freeze") if has_numbers else ("mask",)
+            while True:
+                layer = self._layer_statements[number]
+                lines = [x for x in layer.block if _is_written(x) or x.keyword.key in names]
+                if not lines:
+                    break
                 self._remove_setting(layer, lines[0])
+
+    def remove_newly_invalid_lines(self, earlier: str) -> None:
+        """Removes the lines of `network`, `train` and `stop` that have errors since `earlier`."""
+        editor, faults = self.editor, self._errors(self.editor.text)
+        known = {fault.message for fault in self._errors(earlier)} if faults else set()
+        while spans := [x.span for x in faults if x.span and x.message not in known]:
+            blocks = [x for name in ("network", "train") for x in editor.spec.block(name)]
+            lines = [*(x for line in blocks for x in line.block), *blocks, *editor.spec.all("stop")]
+            line = next((x for span in spans for x in lines if editor.holds(x, span)), None)
+            if line is None:
+                return
+            self._remove_invalid_line(line)
+            faults = self._errors(editor.text)
+
+    def _remove_invalid_line(self, line: Statement) -> None:
+        """Removes a line, but keeps what it can: a layer's size, or the bound on the epochs."""
+        editor, text = self.editor, self.editor.text_of(line)
+        bound = epoch_bound(self.run.plan.stop) if self.run else None
+        if (
+            line.keyword.key == "stop"
+            and bound
+            and text != (plain := f"stop when epoch >= {bound}")
+        ):
+            editor.replace(line, plain)
+            self.remarks.append(f"The spec now has `{plain}`.")
+        elif line.sources and [editor.text_of(source) for source in line.sources] != ["all"]:
+            editor.replace_sources(line, ["all"])
+            self.remarks.append("A layer now reads `from all`.")
+        else:
+            alone = (block for block in editor.spec.statements if block.block == (line,))
+            editor.remove(next(alone, line))
+
+    @property
+    def has_free_weights(self) -> bool:
+        """Whether the spec has written weights or biases that are not frozen."""
+        return self._find_free_weights() is not None
+
+    @property
+    def needs_full_batch(self) -> bool:
+        plugin, _ = self._read_optimiser()
+        return plugin is not None and _takes_only_full_batch(plugin)
+
+    def _find_free_weights(self) -> tuple[Statement, Statement] | None:
+        for layer in self._layer_statements:
+            freezing = (line for line in layer.block if line.keyword.key == "freeze")
+            frozen = {x.key for line in freezing for x in line.values if isinstance(x, Word)}
+            for line in filter(_is_written, layer.block):
+                if line.keyword.key not in frozen:
+                    return layer, line
+        return None
 
     @property
     def has_explicit_weights(self) -> bool:
@@ -202,18 +266,21 @@ class Controls:
     def _set_optimiser(self, name: str) -> None:
         """Writes the named optimiser into the spec, keeping the current rate and momentum."""
         [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._read_optimiser()
-        kept = {key: value for key, value in arguments.items() if key in plugin.defaults}
+        self._set_aside |= arguments
+        kept = {key: self._set_aside[key] for key in plugin.defaults if key in self._set_aside}
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
         # The default layers and the default batch depend on the optimiser.
-        batch = self.values()["batch"]
+        batch, needed_full_batch = self.values()["batch"], self.needs_full_batch
         self._write_default_layers(with_output=not self._read_hidden_layers())
         self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
-        is_whole = issubclass(plugin.definition, BatchOptimiser)
-        if is_whole or OptimiserTraits.of(plugin.definition).full_batch:
+        if _takes_only_full_batch(plugin):
             if self.editor.lines("train", "batch"):
                 self.editor.put("train", "batch", "full")
             if batch not in ("full", None):
+                self._set_aside["batch"] = batch
                 self.remarks.append(f"`{plugin.name}` takes the full batch.")
+        elif (earlier := self._set_aside.pop("batch", None)) and needed_full_batch:
+            self.editor.put("train", "batch", spelt(earlier))
         elif batch and not self.editor.lines("train", "batch"):
             self.editor.put("train", "batch", spelt(batch))
 
@@ -355,6 +422,17 @@ class Controls:
                 self.editor.replace(old[0].values[0], text)
             else:
                 self.editor.add_within(line, f"{name} {text}")
+
+
+def _is_written(line: Statement) -> bool:
+    """Whether a layer's setting gives weights or biases as numbers, as `biases none` does not."""
+    has_word = any(isinstance(value, Word) for value in line.values)
+    return line.keyword.key in ("weights", "biases") and not has_word
+
+
+def _takes_only_full_batch(plugin: Plugin) -> bool:
+    is_whole = issubclass(plugin.definition, BatchOptimiser)
+    return is_whole or OptimiserTraits.of(plugin.definition).full_batch
 
 
 def _list_setting_names(part: object, is_optimiser: bool = False) -> Iterator[str]:

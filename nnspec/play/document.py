@@ -3,13 +3,14 @@
 import secrets
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pygments.token import STANDARD_TYPES
 
-from nnspec.diagnostics import error
+from nnspec.diagnostics import SpecError, error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.language.source import MAX_CHARACTERS, SpecText
 from nnspec.play.folder import Folder, make_safe_file_name
@@ -107,6 +108,14 @@ class OpenSpecsWithHistory:
         self.draft = Draft(text, version.name, text if is_saved else None)
         self._drafts.append(self.draft)
         self._gesture = None, 0.0
+
+    def adopt_matching_file(self) -> None:
+        """Lets Save replace the folder's file of the spec's name, if that holds this very text."""
+        name, path = self.draft.name, self.folder.home / self.draft.name
+        with suppress(OSError, SpecError):
+            is_plain = name == make_safe_file_name(name) and not path.is_symlink()
+            if is_plain and path.is_file() and SpecVersion.read(path) == self.version:
+                self.draft.files[name] = path.read_bytes()
 
     def edit(self, text: str, cause: str, gesture: str | None = None) -> None:
         """Replaces the spec's text. Quick changes with the same `gesture` are undone together."""

@@ -13,6 +13,7 @@ from nnspec.language.editing import SpecEditor
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.tree import unquote
 from nnspec.plan import Call
+from nnspec.play.data import find_example, generated_dataset_name
 from nnspec.play.session import Session
 from nnspec.table.options import CellOptions
 from nnspec.table.table import loosely
@@ -85,6 +86,8 @@ class DroppedFileRewriter:
         """Returns the spec with its `data` line reading this file, or None if it does not fit."""
         if not (old := _find_data_line(text)):
             return None
+        if generated_dataset_name(parse(text), self.registry) and find_example(SpecEditor(text)):
+            return None  # its split and its `expect` suit only the rows that it generates
         path, earlier = find_data_path(text), self._try_reading_data_line(old)
         for line in self._propose_data_lines(old, path, name):
             if (reading := self._try_reading_data_line(line)).fault:

@@ -107,7 +107,10 @@ class ViewSelection:
         stopped = run.network().stopped
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
-        sentences = [f"Stopped by {visible(stopped.reason)}."]
+        cause = "" if stopped.met or stopped.limited else "the optimiser: "
+        sentences = [f"Stopped by {cause}{visible(stopped.reason)}."]
+        if warning := describe_runaway_loss(run):
+            return [*sentences, warning], True
         if difference := self._explain_if_network_not_kept(run) or _explain_difference_from_cli(
             run
         ):
@@ -170,6 +173,14 @@ class ViewSelection:
             self._chosen.discard(menu)
         if menu not in self._chosen and not goes_on:
             self.shown[menu] = kept or 0
+
+
+def describe_runaway_loss(run: LiveRun) -> str | None:
+    """Returns a warning if the loss has grown greatly, though not enough to end training."""
+    growth = run.network().history.runaway_growth
+    return (
+        f"Diverging: the loss has grown {growth:,.0f}-fold. Try a lower rate." if growth else None
+    )
 
 
 def note_what_the_page_omits(run: LiveRun) -> Iterator[Diagnostic]:

@@ -32,6 +32,7 @@ from nnspec.views.text import label
 from nnspec.wording import describe_shape
 
 GRID, FEWEST_CELLS, LINE, SURFACE_GRID = 100, 24, 240, 72  # points along each axis
+MOST_WIDENING = 4  # times its first width, that the error surface may gain on each side
 MULTIPLICATIONS = 5e7  # that a frame's grid may take
 MOST_POINTS, MOST_IMAGES = 1000, 24
 MOST_INPUTS, MOST_UNITS = 20, (64, 32, 16, 8)  # that a column shows, as the edges allow
@@ -176,27 +177,58 @@ def _round_click_coordinate(place: float, limits: Limits) -> float:
     return round(place, 2 - math.floor(math.log10(limits[1] - limits[0])))
 
 
-def loss_surface_json(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Json:
-    """Returns the loss surface over the two free weights as JSON, or `earlier` if unchanged."""
-    task, weights = run.setup.task, run.first_weights
-    sample = TrainingSample(task, run.setup.encoding, run.source.table, run.rows.train)
-    places, start = np.flatnonzero(task.free).tolist(), weights[task.free]
+class LiveErrorSurface:
+    """The training loss over the values of the two weights that train."""
 
-    def pack(limits: list[Limits]) -> Json:
-        names = (numbering.weight(place).name for place in places)
-        axes = [{"name": name, "ends": ends} for name, ends in zip(names, limits, strict=True)]
-        losses = sample.measure_loss_grid(weights, limits, SURFACE_GRID)
-        heights = {
+    def __init__(
+        self, run: LiveRun, numbering: Numbering, earlier: "LiveErrorSurface | None"
+    ) -> None:
+        """Keeps the `earlier` picture's axes, if it is the same surface and holds the start."""
+        task, self._run = run.setup.task, run
+        self._sample = TrainingSample(task, run.setup.encoding, run.source.table, run.rows.train)
+        self._places, start = np.flatnonzero(task.free).tolist(), run.first_weights[task.free]
+        self._names = [numbering.weight(place).name for place in self._places]
+        self._seen: object = None  # the path, as it was when `widen` last looked
+        self._bounds: list[Limits]  # beyond which it is never widened
+        if earlier and _are_within(start, earlier._limits):
+            self._measure(earlier._limits)
+            if self._packed == earlier._packed:
+                self._bounds = earlier._bounds
+                return
+        ends = np.array([start, self._sample.find_low_loss_point(run.first_weights)])
+        self._measure(find_xy_limits(ends, 0.4, 0.5))
+        self._bounds = find_xy_limits(np.transpose(self._limits), MOST_WIDENING, 0)
+
+    def pack(self) -> Json:
+        return self._packed
+
+    def widen(self) -> bool:
+        """Widens the axes to hold the path, unless it is far off, and returns whether it did."""
+        path = self._run.path
+        if self._seen == (seen := (len(path), *path[-1])):
+            return False
+        self._seen, points = seen, np.array(path)
+        if _are_within(points, self._limits) or not _are_within(points, self._bounds):
+            return False
+        both = np.hstack([self._limits, find_xy_limits(points, 0.15, 0)])
+        self._measure([(float(ends.min()), float(ends.max())) for ends in both])
+        return True
+
+    def _measure(self, limits: list[Limits]) -> None:
+        self._limits: list[Limits] = limits
+        losses = self._sample.measure_loss_grid(self._run.first_weights, limits, SURFACE_GRID)
+        self._packed: Json = {
+            "axes": [{"name": x, "ends": y} for x, y in zip(self._names, limits, strict=True)],
+            "places": self._places,
+            "count": SURFACE_GRID,
             "losses": pack_floats_as_base64(losses),
             "levels": pack_floats_as_base64(choose_contour_levels(losses)),
         }
-        return {"axes": axes, "places": places, "count": SURFACE_GRID, **heights}
 
-    if earlier:
-        low, high = np.transpose(limits := [axis["ends"] for axis in earlier["axes"]])
-        if ((low <= start) & (start <= high)).all() and pack(limits) == earlier:
-            return earlier
-    return pack(find_xy_limits(np.array([start, sample.find_low_loss_point(weights)]), 0.4, 0.5))
+
+def _are_within(points: Floats, limits: list[Limits]) -> bool:
+    low, high = np.transpose(limits)
+    return bool(((low <= points) & (points <= high)).all())
 
 
 class LiveScatterPlot:

@@ -21,7 +21,7 @@ from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import SpecVersion
 from nnspec.play.dropping import DroppedFileRewriter, find_data_path
 from nnspec.play.folder import Folder
-from nnspec.play.following import MENUS, ViewSelection
+from nnspec.play.following import MENUS, describe_runaway_loss
 from nnspec.play.messages import (
     Command,
     Json,
@@ -92,6 +92,11 @@ class WorkerLoop:
             self._compile_current_spec()
             if self._is_training and self.session.run:
                 self._train_due_epochs(self.session.run)
+            if scene := self.session.scene:
+                self.is_playing &= not scene.run.done  # or the next change would start training
+                if not self.is_playing and scene.widen_surface():
+                    self._send(make_message("scene", self.session.pack()))
+                    self._needs_frame = True
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._send_frame_to_page(self.session.scene)
         with self._show_errors_on_page(is_command=False):
@@ -105,7 +110,8 @@ class WorkerLoop:
             case {"do": "open", "text": text, "name": name, "edition": edition, "held": held}:
                 session.version, self._edition = SpecVersion(text, name), edition
                 self._is_stale, self._is_held = True, held
-                session.following = ViewSelection() if command.get("new") else session.following
+                if command.get("new"):
+                    session.forget_choices()
             case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
                 layer, self._is_sliding = command.get("layer", 0), name in ARGUMENTS
                 if not (was_sliding and self._is_sliding):
@@ -115,7 +121,7 @@ class WorkerLoop:
                 self._rewrite_spec_and_report(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.list_examples():
                 session.version = SpecVersion(folder.load_example(name), name)
-                session.following = ViewSelection()
+                session.forget_choices()
                 self._send_rewritten_spec("example")
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
@@ -126,7 +132,7 @@ class WorkerLoop:
                 names = {dropped: str(name) for dropped, name in files.items()}
                 self._use_dropped_files(names, has_spec)
             case {"do": "unset"}:
-                self._rewrite_spec_and_report(Controls.unset_weights, "weights")
+                self._rewrite_spec_and_report(Controls.unset_free_weights, "weights")
             case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
                 session.following.choose(menu, index)
                 self._is_stale = True
@@ -151,7 +157,11 @@ class WorkerLoop:
             case {"do": "epoch"}, Scene(run=run):
                 self._show_trace(None)
                 self.is_playing = False
-                run.advance(run.epoch + 1)
+                if run.done:
+                    self._raise_if_run_diverged(run)
+                    self._send_remarks(["Training has ended. Press Reset, or change `stop`."])
+                else:
+                    run.advance(run.epoch + 1)
             case {"do": "row" | "batch" as stride}, Scene() as scene:
                 self.is_playing = False
                 self._trace_next_row(scene, to_update=stride == "batch")
@@ -165,6 +175,7 @@ class WorkerLoop:
                 changed = self._map_weights_by_index(places, values)
                 set_weights = partial(Controls.write_starting_weights, start=start, changed=changed)
                 self._rewrite_spec_and_report(set_weights, "weights", gesture="weights")
+                run.reset()  # even if the spec already had these weights
                 for menu in MENUS:  # the layers that are not stated must keep their weights
                     self.session.following.pin_menu_choice(menu)
                 self.is_playing |= bool(command.get("afresh"))
@@ -251,7 +262,7 @@ class WorkerLoop:
         run.advance(first + count)
         self._epoch_seconds = (time.perf_counter() - began) / max(1, run.epoch - first)
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
-        self._needs_frame, self.is_playing = True, not run.done
+        self._needs_frame = True
 
     def _send_frame_to_page(self, scene: Scene) -> None:
         began, weights = time.perf_counter(), self._weights_in_view(scene.run).copy()
@@ -333,6 +344,8 @@ class WorkerLoop:
             kept = run.network().stopped.kept_epoch
             if kept != run.epoch and not (run.has_diverged or self._arithmetic):
                 sentences.append(f"Showing epoch {kept:,}, the best on validation.")
+        elif run and not self.is_playing and (warning := describe_runaway_loss(run)):
+            sentences, is_fault = [warning], True
         if run and run.changes and not run.has_diverged:
             sentences.append(f"Changed in epoch {run.changes[-1]:,}; Reset for the spec's own run.")
         return {

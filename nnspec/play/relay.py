@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nnspec.diagnostics import SpecError
-from nnspec.play.document import OpenSpecsWithHistory, SpecVersion
+from nnspec.diagnostics import SpecError, error
+from nnspec.play.document import Draft, OpenSpecsWithHistory, SpecVersion
 from nnspec.play.messages import (
     Command,
     Json,
@@ -52,7 +52,8 @@ class TabWorkerRelay:
         self.tab: str | None = None  # the last that it served
         self.page: PageConnection | None = None
         self._shown: dict[str, Message] = {"pins": make_message("pins", [])}
-        self._pins: list[Json] = []
+        self._pins_by_draft: dict[Draft, list[Json]] = {}
+        self._pinned_for = document.draft  # the one whose pins the page has
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
         self._given = document.draft  # the one that the worker has
         self._awaited = 0  # commands for which the worker may yet rewrite the text
@@ -119,6 +120,7 @@ class TabWorkerRelay:
         match command:
             case {"do": "open", "text": str(text), "name": str(name), "saved": bool(is_saved)}:
                 self.document.open(SpecVersion(text, name), is_saved)
+                self.document.adopt_matching_file()
                 if self.page:
                     self.page.stroke = command.get("stroke", self.page.stroke)
                 self._send_spec_to_worker()
@@ -135,7 +137,7 @@ class TabWorkerRelay:
                 self._pin_run_to_compare()
             case {"do": "unpin", "index": int(index)}:
                 del self._pins[index : index + 1]
-                self._queue_message_for_page(make_message("pins", self._pins))
+                self._send_pins_to_page()
             case {"do": name} if name in _PASSED_ON:
                 self._speed = command if name == "speed" else self._speed
                 self._worker.send({**command, "spec": self.document.version.name})
@@ -143,14 +145,24 @@ class TabWorkerRelay:
                     self._awaited += 1
                     self._worker.send({"do": "confirm"})
 
+    @property
+    def _pins(self) -> list[Json]:
+        """The pinned runs of the spec that is open. Each spec keeps its own."""
+        return self._pins_by_draft.setdefault(self.document.draft, [])
+
+    def _send_pins_to_page(self) -> None:
+        self._queue_message_for_page(make_message("pins", self._pins))
+
     def _pin_run_to_compare(self) -> None:
+        if len(self._pins) == MOST_PINS:
+            message = f"{MOST_PINS} runs are pinned already"
+            raise error("too-large", message, help="unpin one first, with its ×")
         scene, frame = (parse_message_content(self._shown[kind]) for kind in ("scene", "frame"))
         pin = {key: scene[key] for key in _PINNED_OF_SCENE}
         pin["frame"] = {key: frame[key] for key in _PINNED_OF_FRAME}
-        kept = self._pins[1 - MOST_PINS :]
-        pin["style"] = min(set(range(MOST_PINS)) - {other["style"] for other in kept})
-        self._pins = [*kept, pin]
-        self._queue_message_for_page(make_message("pins", self._pins))
+        pin["style"] = min(set(range(MOST_PINS)) - {other["style"] for other in self._pins})
+        self._pins.append(pin)
+        self._send_pins_to_page()
 
     def _send_spec_to_worker(self, held: bool = False) -> None:
         self._edition += 1
@@ -160,6 +172,9 @@ class TabWorkerRelay:
         self._send_document_to_page()
 
     def _send_document_to_page(self) -> None:
+        if self.document.draft is not self._pinned_for:
+            self._pinned_for = self.document.draft
+            self._send_pins_to_page()
         if page := self.page:
             details = {"stroke": page.stroke, "returning": page.is_returning}
             self._queue_message_for_page(make_message("document", self.document.pack() | details))

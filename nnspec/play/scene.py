@@ -12,6 +12,7 @@ from nnspec.play import pictures
 from nnspec.play.messages import Json
 from nnspec.play.pictures import (
     LiveConvolutionLayers,
+    LiveErrorSurface,
     LiveImages,
     LiveInputSpacePlot,
     LiveScatterPlot,
@@ -41,12 +42,12 @@ class Scene:
         affordable = int(np.clip(GRADIENT_WORK / task.network.multiplications, *GRADIENT_ROWS))
         self._sample = TrainingSample(task, encoding, table, run.rows.train, affordable)
         self.regions: LiveInputSpacePlot | None = None
-        self._surface: Json | None = None
+        self._surface: LiveErrorSurface | None = None
         if fits_in_one_plot(encoding) and [x.kind for x in encoding.fields] != ["category"]:
             self.regions = LiveInputSpacePlot(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
             surface = earlier._surface if earlier else None
-            self._surface = pictures.loss_surface_json(run, numbering, surface)
+            self._surface = LiveErrorSurface(run, numbering, surface)
         self._image = image = ImageInputs.find(encoding, table.picture, table, run.rows.train)
         space = self.regions.space if self.regions else None
         self._diagram = pictures.LiveNetworkDiagram(run, target, numbering, space, bool(image))
@@ -65,7 +66,7 @@ class Scene:
         """Returns, as JSON, the parts of the pictures that stay the same through the run."""
         return {
             **{name: picture and picture.pack() for name, picture in self._moving.items()},
-            "surface": self._surface,
+            "surface": self._surface and self._surface.pack(),
             "diagram": self._diagram.pack(),
             "layers": self._layers and self._layers.pack(),
             "palette": PALETTE,
@@ -74,6 +75,10 @@ class Scene:
             "judged": self.run.judged_part.replace("train", "training"),
             "loss": ", ".join(dict.fromkeys(x.loss.name for x in self.run.plan.targets)),
         }
+
+    def widen_surface(self) -> bool:
+        """Widens any error surface that the path has left, and returns whether it did."""
+        return self._surface is not None and self._surface.widen()
 
     def pack_frame(self, weights: Floats, is_moving: bool) -> Json:
         """Returns the pictures, curves and scores at these weights, as JSON."""
@@ -96,7 +101,7 @@ class Scene:
                 "diverged": outcome.stopped.diverged,
             },
             "changes": run.changes,
-            "kept": outcome.stopped.kept_epoch if run.done else None,
+            "kept": outcome.stopped.kept_epoch if run.done and not run.has_diverged else None,
             "gradients": {
                 "layers": [*map(label, sizes)],
                 "sizes": pack_floats_as_base64([*sizes.values()]),

@@ -16,10 +16,10 @@ from nnspec.play.folder import Folder
 from nnspec.play.following import ViewSelection, note_what_the_page_omits
 from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
+from nnspec.play.settings import describe_run_settings
 from nnspec.registry import load_registry
 from nnspec.training.live import LiveRun
-from nnspec.views.text import label
-from nnspec.wording import describe_shape, spelt, spelt_call, visible
+from nnspec.wording import visible
 
 
 class Session:
@@ -32,6 +32,7 @@ class Session:
         self.diagnostics: list[Diagnostic] = []
         self.scene: Scene | None = None
         self.following = ViewSelection()
+        self._set_aside: dict[str, float] = {}  # controls' values that the optimiser cannot take
         self._stamps: Hashable = None  # of the run's files, as they were when it was compiled
 
     @property
@@ -50,6 +51,10 @@ class Session:
         """Whether a new run is needed: there is none, or the spec or its files have changed."""
         run = self.run if self.is_spec_valid_and_shown else None
         return run is None or stamps(run.compiled.files) != self._stamps
+
+    def forget_choices(self) -> None:
+        """Forgets what was chosen for the last spec, since another has been opened."""
+        self.following, self._set_aside = ViewSelection(), {}
 
     def check(self) -> Compiled | None:
         """Compiles the text, and keeps the compiler's messages. Returns None if it has an error."""
@@ -88,7 +93,7 @@ class Session:
         except SpecError:
             message = "the spec has a syntax error"
             raise error("wrong-call", message, help="mend that first") from None
-        change(controls := Controls(editor, self.registry, self.run, self.errors))
+        change(controls := Controls(editor, self.registry, self.run, self.errors, self._set_aside))
         self.version = self.version._replace(text=editor.text)
         return controls.remarks
 
@@ -96,11 +101,13 @@ class Session:
         """Returns the compiler's messages, the controls' values and their menus, as JSON."""
         registry, values = self.registry, None
         with suppress(SpecError):
-            controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
+            editor = SpecEditor(self.version.text)
+            controls = Controls(editor, registry, self.run, self.errors, self._set_aside)
             values = controls.values() | {
-                "data": data.generated_dataset_name(controls.editor.spec, registry),
-                "unset": controls.has_explicit_weights,
-                "locked": bool(controls.editor.spec.first("candidate")),
+                "data": data.name_data(editor, registry),
+                "unset": controls.has_free_weights,
+                "onlyFullBatch": controls.needs_full_batch,
+                "locked": bool(editor.spec.first("candidate")),
             }
         return {
             "diagnostics": list(map(self._diagnostic_to_json, self.diagnostics)),
@@ -117,7 +124,7 @@ class Session:
         assert self.scene
         return self.scene.pack() | {
             "following": self.following.menus_json(),
-            "settings": self._make_setting_labels(self.scene.run),
+            "settings": describe_run_settings(self.scene.run),
             "takesPoints": self.can_add_points,
         }
 
@@ -133,32 +140,6 @@ class Session:
         is_own = plan.data.reader is None or path_of(plan.data.reader) is None
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(regions.target.columns)
         return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
-
-    def _make_setting_labels(self, run: LiveRun) -> dict[str, str]:
-        """Returns a label for each main setting, by which the page tells pinned runs apart."""
-        train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
-        call, layers = train.optimiser, network.dense[:-1]
-        plugins = [layer for layer in network.layers if layer.plugin]
-        arguments = call.arguments if call else {}
-        functions = "/".join(dict.fromkeys(layer.heads[0].name for layer in layers))
-        settings = {
-            "data": path_of(reader) or reader.name if reader else "typed rows",
-            "layers": "-".join(str(layer.size) for layer in layers) or "no hidden layer",
-            "plugins": " ".join(describe_shape(x.shape).replace(" ", "") for x in plugins),
-            "activation": functions,
-            "optimiser": call.name if call else "",
-            **{f"argument {key}": f"{key} {spelt(value)}" for key, value in arguments.items()},
-            "batch": f"batch {train.batch or 'full'}",
-            "decay": f"decay {spelt(train.decay)}",
-            "loss": run.plan.targets[0].loss.name,
-            "schedule": spelt_call(train.schedule.name, {}) if train.schedule else "",
-            "seed": f"seed {train.seed}",
-            "restart": f"restart {run.restart}",
-        }
-        if run.has_two_weights:
-            across, up = run.first_weights[run.setup.task.free]
-            settings["start"] = f"from {across:.3g}, {up:.3g}"
-        return {key: label(value) for key, value in settings.items()}
 
     def _diagnostic_to_json(self, diagnostic: Diagnostic) -> Json:
         span, use = diagnostic.span, diagnostic.used_at

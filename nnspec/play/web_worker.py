@@ -117,7 +117,7 @@ class RelayInSameThread(TabWorkerRelay):
         assert self.page
         for message in messages:
             self._shown[message.kind] = self.page.seen[message.kind] = message
-        self._pins = parse_message_content(self._shown["pins"])
+        self._pins[:] = parse_message_content(self._shown["pins"])
         self._replace_worker(cause)
 
     def _listen_to_worker(self) -> None:

@@ -117,6 +117,10 @@ def _find_run_warnings(result: Result, registry: Registry) -> Iterator[Diagnosti
         if count := sum(network.stopped.diverged for network in networks):
             message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
+    growths = (network.history.runaway_growth for network in result.restarts if network.kept)
+    if growth := max(filter(None, growths), default=None):
+        message = f"training was diverging: its loss grew {growth:,.0f}-fold"
+        yield Diagnostic("diverging", message, help=advice, severity="warning")
     yield from _note_disabled_recipe(result)
     yield from _warn_of_untested_classes(result, result.model.encoding)
     yield from _warn_of_rough_intervals(result.model.encoding)

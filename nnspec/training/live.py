@@ -53,6 +53,7 @@ class LiveRun:
         self._loop.advance(self._scheduler.halt, until=0)
         self.first_weights = self.weights
         self.changes: list[int] = []  # the epochs at which the plan was changed
+        self.earlier_plans: list[Plan] = []  # that trained it before those changes
         self.path: list[Floats] = []  # of the free weights, if there are just two
         self._record_weight_history()
 
@@ -132,6 +133,8 @@ class LiveRun:
             snapshot = self._reset_changed_settings_state(snapshot, earlier)
         self._loop.restore(snapshot)
         self.path, self.changes = earlier.path, earlier.changes + [self.epoch] * is_changed
+        has_trained = is_changed and earlier.changes[-1:] != [self.epoch]
+        self.earlier_plans = earlier.earlier_plans + [earlier.plan] * has_trained
 
     def result(self, weights: Floats) -> Result:
         """Returns the `Result`, with model and scores, of a run that ended with these weights."""

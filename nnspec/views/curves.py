@@ -98,7 +98,7 @@ def plot_learning_curve(history: History, stopped: Stopped, whose: str = "") -> 
         marks.append(VerticalLine(epoch, name=name, colour=plots.INK))
     caption = f"The {history.measure}{whose} after each epoch."
     if not stopped.diverged:
-        caption += f" It stopped on {visible(stopped.reason)}."
+        caption += f" Training stopped at epoch {stopped.epoch:,}: {visible(stopped.reason)}."
     elif not any(stopped.epoch in points[:, 0] for points in curves.values()):
         caption += f" At epoch {stopped.epoch:,} it overflowed."
     if "running" in curves:
@@ -212,12 +212,13 @@ def _tabulate_restarts_or_folds(
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, main_score_name(scores)) for part, scores in scored.items()]
     headings = [noun, *(f"{part} {format_score_name(name)}" for part, name in columns)]
-    headings += ["kept epoch", "last epoch", "stopped on"] * has_epochs  # a blend has none
+    headings += ["kept epoch", "last epoch", "why it stopped"] * has_epochs  # a blend has none
     rows = []
     for run in runs:
         cells = [f"{getattr(run, noun)}{' (kept)' if run.kept else ''}"]
         cells += [format_score_if_present(run.scores.get(part, {}), name) for part, name in columns]
-        ending = f"{run.stopped.kept_epoch:,}", f"{run.stopped.epoch:,}", run.stopped.reason
+        kept = "-" if run.stopped.diverged else f"{run.stopped.kept_epoch:,}"
+        ending = kept, f"{run.stopped.epoch:,}", run.stopped.reason
         rows.append([*cells, *ending] if has_epochs else cells)
     is_long = len(rows) > MOST_OPEN_ROWS
     return TextTable(headings, rows, f"{noun.title()}s", is_folded=is_long, is_wide=True)

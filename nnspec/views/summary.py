@@ -173,7 +173,7 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
             cells += [f"{share:.0%}" if share else "-" for share in shares]
             style = "" if candidate.share else "dim"
         else:
-            cells, style = [str(rank), *map(visible, values)], "bold" if rank == 1 else ""
+            cells, style = [str(rank), *map(visible, values)], "bold" if candidate.share else ""
         numbers = candidate.score, candidate.mean, candidate.deviation
         best, mean, deviation = (format_score(score, number) for number in numbers)
         scores = [best, f"{mean} ± {deviation}"] if is_restarted else [best]

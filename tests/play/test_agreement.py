@@ -112,7 +112,7 @@ def test_the_page_follows_what_a_run_keeps_until_another_is_chosen(desk, run_tex
     run = desk.open(text).finish().run
     assert (run.plan, run.restart) == (result.plan, result.kept.restart)
     np.testing.assert_allclose(run.weights, result.kept.weights, rtol=1e-3)
-    assert desk["scene"]["settings"]["restart"] == f"restart {result.kept.restart}"
+    assert desk["scene"]["settings"]["labels"]["restart"] == f"restart {result.kept.restart}"
     desk("follow", name="restart", index=0).open(text.replace("batch 5", "batch 6"))
     assert desk.run.restart == 0
 

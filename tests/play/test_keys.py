@@ -15,6 +15,18 @@ def test_the_letters_work_in_a_menu_and_in_a_number_box(page):
         expect(page.locator("#epoch")).to_have_text("0")
     assert page.input_value("#spec") == SPEC
 
+    page.focus("#data")
+    page.keyboard.press("End")
+    assert page.input_value("#data").endswith(".nn")
+    page.keyboard.press("Escape")
+    expect(page.locator("#data")).to_have_value("moons")
+    page.focus("#optimiser")
+    for key in ("Home", "ArrowDown", "c", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#rate-reason")).to_have_text("Not a setting of conjugate_gradient")
+    press(page, "Undo")  # once, since the options on the way were not taken
+    expect(page.locator("#spec")).to_have_value(SPEC)
+
 
 def test_undo_in_a_number_box_takes_back_its_typing_and_then_the_last_change(page):
     page.locator("#spec").select_text()
@@ -28,6 +40,16 @@ def test_undo_in_a_number_box_takes_back_its_typing_and_then_the_last_change(pag
     expect(rate).to_have_value("0.1")
     page.keyboard.press("Control+z")
     expect(page.locator("#spec")).to_have_value(pasted)
+
+    end = pasted.index("\nnetwork")
+    page.locator("#spec").evaluate(f"x => (x.focus(), x.setSelectionRange({end}, {end}))")
+    page.keyboard.insert_text("\nstop when")
+    expect(page.locator("#coloured .error")).to_have_count(1)
+    page.get_by_label("Data").select_option("sine")  # which the syntax error refuses
+    expect(page.locator("#data")).to_have_value("circles")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#spec")).to_have_value(pasted)
+    assert page.locator("#spec").evaluate("x => x.selectionStart") == end
 
 
 def test_a_number_that_is_still_being_typed_is_saved_and_trained(page, server):

@@ -13,6 +13,9 @@ INKED = """id => {
   return new Set(new Uint32Array(data.buffer)).size;
 }"""
 
+TOUCH = "Input.dispatchTouchEvent"
+FITTING = "all => all.every(x => x.scrollWidth <= x.clientWidth)"
+
 
 def test_a_lesson_from_the_controls_to_a_saved_spec_that_repeats(page, server, tmp_path):
     page.get_by_label("Activation").select_option("wobble")
@@ -66,7 +69,9 @@ def test_the_rate_changes_in_mid_run_and_a_reload_keeps_the_run_and_its_pins(pag
     page.reload()
     expect(page.locator("#spec")).to_have_value(text)
     expect(page.locator("#epoch")).to_have_text(f"{reached:,}")
-    expect(page.locator("#pins li")).to_have_text(["1 plain, rate 0.1×", "now plain, rate 0.13"])
+    expect(page.locator("#pins li")).to_have_text(
+        ["1 plain, rate 0.1×", "now plain, rate 0.1 → 0.13"]
+    )
     expect(page.locator("#coloured .k").first).to_have_text("data")
     press(page, "Unpin plain, rate 0.1")
     expect(page.locator("#pins li")).to_have_count(0)
@@ -142,6 +147,7 @@ def test_a_dropped_table_gets_its_confusion_matrix_and_its_text_stays_text(page)
     press(page, "Step a row")
     expect(page.locator("#arithmetic")).to_contain_text("<u>a")
     assert page.locator("img, u, #confusion b").count() == 0
+    assert page.locator("#confusion th, #confusion-box").evaluate_all(FITTING)
 
 
 def test_a_runaway_spec_is_stopped_and_its_text_stays(page):
@@ -157,11 +163,12 @@ def test_a_runaway_spec_is_stopped_and_its_text_stays(page):
 def test_everything_fits_one_screen_on_a_laptop_and_a_projector(page):
     page.get_by_label("Data").select_option("digits.nn")
     expect(page.locator("#tabs button")).to_have_text(["Images", "Confusion matrix"])
-    for width, height in ((1280, 720), (1920, 1080)):
+    for width, height in ((900, 640), (1024, 768), (1280, 720), (1920, 1080)):
         page.set_viewport_size({"width": width, "height": height})
         size = page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")
         assert size == [width, height]
         assert page.locator("#picture").bounding_box()["height"] > height / 2
+        assert page.locator("h2, .bar").evaluate_all(FITTING)
 
 
 def test_the_headings_of_many_scores_fit_their_columns(page):
@@ -169,5 +176,38 @@ def test_the_headings_of_many_scores_fit_their_columns(page):
     spec = f"data table {{ t takings_of_the_shop; {rows} }}\ntime t\npredict takings_of_the_shop\n"
     page.fill("#spec", f"{spec}forecast 4\ninterval 80%\ntrain {{ budget 1 }}")
     expect(page.locator("#scores")).to_contain_text("coverage")
-    cells = page.locator("#scores th")
-    assert cells.evaluate_all("cells => cells.every(x => x.scrollWidth <= x.clientWidth)")
+    for width in (1280, 1024, 390):
+        page.set_viewport_size({"width": width, "height": 768})
+        page.evaluate("new Promise(x => requestAnimationFrame(() => requestAnimationFrame(x)))")
+        assert page.locator("#scores :is(th, td), html").evaluate_all(FITTING)
+
+
+def test_a_finger_scrolls_over_the_network_and_drags_only_a_chosen_edge(page):
+    line = SPEC.replace("moons", "sine").replace("label", "y").replace("hidden 2 tanh", "output")
+    page.fill("#spec", line)
+    expect(page.locator("#hint")).to_have_text("Click to start there.")
+    page.set_viewport_size({"width": 390, "height": 700})
+    screen = page.context.new_cdp_session(page)
+    screen.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+
+    def touch(*rises):
+        page.locator("#network").evaluate("x => x.scrollIntoView({ block: 'center' })")
+        page.evaluate("new Promise(x => requestAnimationFrame(() => requestAnimationFrame(x)))")
+        box, top = page.locator("#network").bounding_box(), page.evaluate("scrollY")
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 + 15
+        for kind, rise in [("touchStart", 0), *(("touchMove", rise) for rise in rises)]:
+            screen.send(TOUCH, {"type": kind, "touchPoints": [{"x": x, "y": y - rise}]})
+        screen.send(TOUCH, {"type": "touchEnd", "touchPoints": []})
+        return top
+
+    touch()
+    expect(page.locator("#weight-name")).to_have_text("w12 x → y")
+    top = touch(30, 60)
+    expect_spec(page, r"weights \[\[")
+    assert page.evaluate("scrollY") == top  # not even to the line that changed
+    expect(page.locator("#play")).to_be_in_viewport()
+    page.reload()  # so that no edge is chosen
+    expect(page.locator("#epoch")).to_have_text("0")
+    top = touch(30, 60)
+    page.wait_for_function("top => scrollY > top", arg=top)
+    expect(page.locator("#weight")).to_be_hidden()

@@ -50,6 +50,7 @@ def test_every_control_rewrites_the_spec_keeps_its_comments_and_shows_the_result
         "batch": "full",
         "decay": 0.01,
         "unset": False,
+        "onlyFullBatch": False,
         "locked": False,
     }
 

@@ -101,6 +101,16 @@ def test_it_fits_a_phone_and_paper(page, media, width):
     assert needed <= width
 
 
+def test_on_a_phone_the_main_picture_is_legible_and_figures_stay_on_their_cards(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    pixels = "x => parseFloat(getComputedStyle(x).fontSize) * x.ownerSVGElement.getScreenCTM().a"
+    texts = page.locator("figure").first.locator("text")
+    assert min(texts.evaluate_all(f"all => all.map({pixels})")) > 8.5
+    boxes = page.locator(".scroll:has(table):not(:has(td[style]))")  # a shaded matrix may scroll
+    assert boxes.evaluate_all("all => all.every(x => x.scrollWidth <= x.clientWidth)")
+    assert page.locator(".broad").count() > 0
+
+
 def test_a_saved_model_gets_what_can_be_drawn(cli, write, tmp_path):
     trained("window").save(tmp_path / "model")
     data = write("rows.csv", csv_text(rows_of(30, 1)).encode())

@@ -1,6 +1,6 @@
 // One row's arithmetic. The chosen line's weights are marked in the network.
 
-import { alternating, announce, byId, element, on, send, setText } from "./page.js";
+import { alternating, announce, byId, element, on, reveal, send, setText } from "./page.js";
 
 const panel = byId("arithmetic");
 const maths = (pieces) => alternating(pieces, "sub");
@@ -20,7 +20,7 @@ on("arithmetic", (content) => {
   const same = lines.findIndex((line) => line.symbol === symbol);
   choose(same >= 0 ? same : Math.max(0, lines.findIndex((line) => line.marks.places.length)));
   if (wantsUpdate && content.last) {
-    panel.querySelector("h3")?.scrollIntoView();
+    reveal(panel.querySelector("h3"), panel, true);
     choose(Math.max(0, lines.findIndex((line) => line.marks.unit === undefined)));
   }
   wantsUpdate = false;
@@ -38,7 +38,7 @@ panel.onkeydown = (event) => {
   if (!step || !lines[chosen + step]) return;
   event.preventDefault();
   choose(chosen + step);
-  lines[chosen].row.scrollIntoView({ block: "nearest" });
+  reveal(lines[chosen].row, panel);
 };
 
 function open(isOpen) {

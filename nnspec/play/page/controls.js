@@ -1,7 +1,7 @@
 // The controls. Each asks for the spec to be rewritten, and shows what the spec then says.
 
 import { isBeingTyped } from "./keys.js";
-import { byId, element, on, option, send, shown } from "./page.js";
+import { byId, element, on, option, send, setText, shown } from "./page.js";
 
 const BATCHES = [1, 2, 5, 10, 20, 32, 64, 128, "full"];
 const DECAYS = [0, 0.00001, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1];
@@ -14,8 +14,13 @@ let values;
 let timer;
 
 function move(control, name, value, layer) {
-  movedAt.set(control, performance.now());
   send("control", { name, value, layer });
+  settle(control);
+}
+
+/** Lets a moved control be for a moment. It then shows the spec again, in case it was refused. */
+function settle(control) {
+  movedAt.set(control, performance.now());
   clearTimeout(timer);
   timer = setTimeout(show, SETTLING + 50);
 }
@@ -53,15 +58,26 @@ function show() {
   const units = byId("units");
   while (units.children.length > values.layers.length) units.lastChild.remove();
   values.layers.forEach((size, layer) => set(units.children[layer] ?? units.appendChild(unitsField(layer)), size));
-  const idle = {
-    rate: values.rate === null, momentum: values.momentum === null,
-    activation: !values.layers.length, fewer: !values.layers.length,
-  };
+  const reasons = explainIdleControls();
   for (const control of byId("controls").querySelectorAll(":is(select, input, button):not(#data, #file)")) {
-    control.disabled = values.locked || Boolean(idle[control.id.replace("-slider", "")]);
+    const reason = values.locked ? "Each candidate has its own, so type in the spec" : reasons[control.id.replace("-slider", "")] || "";
+    control.disabled = Boolean(reason);
+    control.title = reason || (control.matches("button") ? control.ariaLabel : "");
   }
-  byId("data").value = values.data;
+  for (const name of ["rate", "momentum"]) setText(byId(`${name}-reason`), byId(name).title);
+  const isListed = [...menus.generated, ...menus.examples].includes(values.data);
+  if (!isListed) byId("data").options[0].text = values.data;
+  set(byId("data"), isListed ? values.data : "");
   byId("unset").hidden = !values.unset;
+}
+
+/** Says why each control that cannot be used cannot, by the control's id. */
+function explainIdleControls() {
+  const { optimiser, layers, onlyFullBatch } = values;
+  const lacking = (name) => values[name] === null && (optimiser ? `Not a setting of ${optimiser}` : "There is no optimiser");
+  const shallow = !layers.length && "There is no hidden layer";
+  const batch = onlyFullBatch && values.batch === "full" && `${optimiser} takes the full batch`;
+  return { rate: lacking("rate"), momentum: lacking("momentum"), activation: shallow, fewer: shallow, batch };
 }
 
 function unitsField(layer) {
@@ -84,16 +100,16 @@ byId("more").onclick = () => send("control", { name: "layers", value: 1 });
 byId("fewer").onclick = () => send("control", { name: "layers", value: -1 });
 
 byId("data").onchange = ({ target }) => {
-  if (target.value !== OPEN_FILE) return send("data", { name: target.value });
-  byId("file").click();
-  show();
+  if (target.value === OPEN_FILE) byId("file").click();
+  else send("data", { name: target.value });
+  settle(target);
 };
 
 on("check", ({ controls, menus }) => {
   const group = (label, ...options) => element("optgroup", { label }, ...options);
   if (!byId("data").length) {
     byId("data").append(
-      Object.assign(option("", "as in the spec"), { hidden: true }),
+      Object.assign(option(""), { hidden: true, disabled: true }),
       group("Generated", ...menus.generated.map((each) => option(each))),
       group("Your own", option(OWN_POINTS, "click new points"), option(OPEN_FILE, "open a file…")),
       group("Examples", ...menus.examples.map((each) => option(each))),

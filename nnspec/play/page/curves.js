@@ -22,11 +22,17 @@ on("scene pins", () => {
   byId("pins").replaceChildren(...items);
 });
 
-/** Each run's optimiser, and those of its settings that some other run has otherwise. */
+/** Each run's optimiser, and those of its settings that some other run has otherwise or that changed. */
 function runNames(runs) {
-  const differs = (key) => new Set(runs.map(({ settings }) => settings[key]).filter((each) => each !== undefined)).size > 1;
-  const tells = ([key, text]) => text && (key === "optimiser" || key === "argument rate" || differs(key));
-  return runs.map(({ settings }) => Object.entries(settings).filter(tells).map(([, text]) => text).join(", "));
+  const every = runs.map(({ settings }) => settings.labels);
+  // An argument that another run lacks is no difference, since its plugin's name already is.
+  const differs = (key) => new Set(every.map((labels) => labels[key]).filter((text) => text || !key.startsWith("argument"))).size > 1;
+  const tells = ([key, text]) => text && (key === "optimiser" || key === "argument rate" || text.includes("→") || differs(key));
+  const names = every.map((labels) => Object.entries(labels).filter(tells).map(([, text]) => text).join(", "));
+  return names.map((name, at) => {
+    const specs = [...new Set(runs.filter((_, other) => names[other] === name).map(({ settings }) => settings.checksum))];
+    return specs.length > 1 ? `${name}, version ${1 + specs.indexOf(runs[at].settings.checksum)} of the spec` : name;
+  });
 }
 
 export function drawCurves(scene, frame) {
@@ -44,14 +50,16 @@ export function drawCurves(scene, frame) {
   const ends = log ? [Math.max(low, start / 10 ** DECADES) / 1.3, high * 1.3] : [low - margin, high + margin];
   const last = Math.max(10, ...runs.map(({ epochs }) => epochs.at(-1)));
   const plot = new Plot(canvas).axes({ ends: [0, 1.03 * last], whole: true }, { ends, log }, { grid: true });
-  const [, top, , height] = plot.box;
-  const upright = (epoch, text) => {
+  const [left, top, , height] = plot.box;
+  const labels = []; // drawn last, over the curves
+  const upright = (epoch, text, y) => {
     plot.line([epoch, epoch], ends, SOFT, 0.07, true);
-    if (text) plot.text(text, plot.x(epoch) - 0.5 * plot.rem, top + 0.3 * plot.rem, { align: "right", turned: true, backed: true });
+    const reach = 0.25 * plot.rem + plot.pen.measureText(text).width / 2;
+    if (text) labels.push([text, plot.x(epoch) + (plot.x(epoch) - 2 * reach > left ? -reach : reach), y]);
   };
   const changes = frame.changes.filter((epoch, at) => !(frame.changes[at + 1] - epoch < last / 40)); // a slider makes many
-  changes.forEach((epoch, at) => upright(epoch, at === 0 && "changed"));
-  if (frame.kept !== null && frame.kept !== frame.epoch) upright(frame.kept, "kept");
+  changes.forEach((epoch, at) => upright(epoch, at === 0 ? "changed" : "", top + height - 0.6 * plot.rem));
+  if (frame.kept !== null && frame.kept !== frame.epoch) upright(frame.kept, "kept", top + 0.6 * plot.rem);
   runs.forEach(({ epochs, losses, diverged }, index) => {
     const pin = pins[index];
     let end;
@@ -65,6 +73,7 @@ export function drawCurves(scene, frame) {
     if (pin) plot.text(`${pin.style + 1}`, x, y, { colour: INK, bold: true, backed: true });
     else plot.marker(x, y, 0.25 * plot.rem, 0, INK);
   });
+  for (const label of labels) plot.text(...label, { backed: true });
 }
 
 function showKey(scene, { losses, measure }, held) {

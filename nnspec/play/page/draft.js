@@ -1,5 +1,6 @@
 // The spec's text, of which the browser keeps its own copy, so that it outlasts any connection.
 
+import { replaceText } from "./editor.js";
 import { announce, byId, download, element, on, post, prose, send, shown } from "./page.js";
 import { forgetSpec, storeSpec, storedSpecs } from "./storage.js";
 import { reconnect } from "./transport.js";
@@ -68,7 +69,7 @@ function greet(content) {
 }
 
 function retype(text) {
-  area.value = text;
+  replaceText(text);
   changed();
   flush();
 }
@@ -76,11 +77,7 @@ function retype(text) {
 function show(content) {
   const earlier = area.value;
   [held, heardStroke] = [content, stroke];
-  if (earlier !== content.text) {
-    const caret = area.selectionStart;
-    area.value = content.text;
-    area.setSelectionRange(caret, caret);
-  }
+  replaceText(content.text);
   if (nameBox.defaultValue !== content.name) nameBox.value = nameBox.defaultValue = content.name;
   document.title = `${content.name} · nnspec play`;
   remember();

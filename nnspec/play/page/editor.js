@@ -1,6 +1,6 @@
 // The spec: its colours, and the compiler's messages on it.
 
-import { byId, element, on, prose, shown } from "./page.js";
+import { byId, element, on, prose, reveal, shown } from "./page.js";
 
 const area = byId("spec");
 let colours = new Map(); // each line's pieces, by its text, so that typing uncolours only one line
@@ -18,6 +18,23 @@ on("check", ({ diagnostics }) => {
   paint();
 });
 
+byId("widen").onclick = ({ target }) => (target.ariaPressed = document.querySelector("main").classList.toggle("wide"));
+
+/** Gives the editor another text, with the caret at the end of what changed. */
+export function replaceText(text) {
+  const earlier = area.value;
+  if (text === earlier) return;
+  const shorter = Math.min(text.length, earlier.length);
+  let [head, tail] = [0, 0]; // the characters that the two share at each end
+  while (head < shorter && text[head] === earlier[head]) head++;
+  while (tail < shorter && text.at(-1 - tail) === earlier.at(-1 - tail)) tail++;
+  // Where characters repeat, the change may have been at several places, such as the caret's.
+  const afterCaret = earlier.length - area.selectionEnd;
+  const caret = earlier ? text.length - (afterCaret <= tail && head + afterCaret >= shorter ? afterCaret : tail) : 0;
+  area.value = text;
+  area.setSelectionRange(caret, caret);
+}
+
 function messageItem({ severity, message, help, place, span }) {
   const where = span ? element("button", { onclick: () => select(...span) }, `${severity}, line ${span[0]}`) : element("b", {}, severity);
   const text = element("p", {}, where, ": ", ...prose(message), place ? ` (${place})` : "");
@@ -30,7 +47,7 @@ function select(line, column, length) {
   const upTo = (count) => above + [...(lines[line - 1] ?? "")].slice(0, count).join("").length;
   area.focus({ preventScroll: true });
   area.setSelectionRange(upTo(Math.max(0, column - 1)), upTo(Math.max(0, column - 1) + length));
-  byId("coloured").children[line - 1]?.scrollIntoView({ block: "nearest" });
+  reveal(byId("coloured").children[line - 1], byId("editor"));
 }
 
 function coloursByLine(pieces) {
@@ -62,14 +79,18 @@ function paint(earlier) {
     return recipe;
   });
   for (const spare of elements.slice(lines.length)) spare.remove();
-  firstFresh?.scrollIntoView({ block: "nearest" });
+  const caretLine = () => copy.children[area.value.slice(0, area.selectionEnd).split("\n").length - 1];
+  reveal(firstFresh ?? (earlier && caretLine()), byId("editor"));
 }
 
 function spans(pieces, fault) {
   let column = 1;
-  return pieces.map(([kind, text]) => {
+  // What is missing from a line's end has no text of its own to underline.
+  const isAtEnd = fault && fault.span[1] > pieces.reduce((sum, [, text]) => sum + [...text].length, 0);
+  const marked = pieces.map(([kind, text]) => {
     const [start, end] = [column, (column += [...text].length)];
-    const isWrong = fault && start < fault.span[1] + fault.span[2] && fault.span[1] < end;
+    const isWrong = fault && start < fault.span[1] + Math.max(1, fault.span[2]) && fault.span[1] < end;
     return element("span", { className: isWrong ? `${kind} ${fault.severity}` : kind }, text);
   });
+  return isAtEnd ? [...marked, element("span", { className: fault.severity }, "\u00a0\u00a0")] : marked;
 }

@@ -7,6 +7,7 @@ import { drawImage } from "./galleries.js";
 const TALLEST_COLUMN = 16; // units; a wider layer stands in several columns
 const MOST_DRAWN = 700; // edges; of more, only the strongest are drawn
 const MOST_WRITTEN = 10; // edges whose weights are written beside them
+const MOST_NAME_LINES = 3;
 const NUDGE = 0.1;
 
 const canvas = byId("network");
@@ -24,8 +25,11 @@ on("scene", ({ diagram }) => {
   showChosen();
 });
 
-function lay({ diagram: { columns, sources, ends }, images, layers }, { width, height, rem }) {
-  const room = (names) => Math.min(6.4, 0.8 + 0.5 * Math.max(0, ...names.map((each) => each.length))) * rem;
+function lay({ diagram: { columns, sources, ends }, images, layers }, plot) {
+  const { width, height, rem, pen } = plot;
+  pen.font = plot.font(0.9);
+  const mostRoom = Math.max(5 * rem, (columns.length > 4 ? 0.17 : 0.24) * width);
+  const room = (names) => 0.6 * rem + Math.min(mostRoom, Math.max(0, ...names.map((each) => pen.measureText(each).width)));
   const [left, right, top] = [images ? 0.5 * rem : room(columns[0].names), room(columns.at(-1).names), (layers ? 3.3 : 2.3) * rem];
   const strands = columns.map(({ names }, at) => (at ? Math.ceil(names.length / TALLEST_COLUMN) : 1));
   const across = strands.reduce((sum, each) => sum + each);
@@ -37,15 +41,34 @@ function lay({ diagram: { columns, sources, ends }, images, layers }, { width, h
   const middles = columns.map(({ names, first }, column) => {
     const [size, tall] = [sizes[column], Math.ceil(names.length / strands[column])];
     const pitch = Math.min(1.6 * size, (height - top) / tall);
+    const isNamed = column === 0 || (column === columns.length - 1 && names.length <= TALLEST_COLUMN);
+    const textSize = Math.min(0.9, pitch / rem / 1.15);
+    const mostLines = Math.max(1, Math.min(MOST_NAME_LINES, Math.floor(pitch / rem / 1.1)));
+    pen.font = plot.font(textSize);
+    const labels = isNamed ? fitNames(names, (text) => pen.measureText(text).width <= mostRoom, mostLines) : [];
     names.forEach((name, index) => {
       const y = (top + height) / 2 + pitch * ((index % tall) - (tall - 1) / 2);
-      units.set(first + index, { x: x + size * (Math.floor(index / tall) + 0.5), y, size, name, column, index, order: units.size });
+      units.set(first + index, { x: x + size * (Math.floor(index / tall) + 0.5), y, size, name, lines: labels[index] ?? [], textSize, column, index, order: units.size });
     });
     x += size * strands[column] + gap;
     return x - gap - (size * strands[column]) / 2;
   });
   const curves = sources.map((source, at) => curveOf(units.get(source), units.get(ends[at]), (top + height) / 2, rem));
-  return { ...layout, units, curves, middles, gap, sizes, width, height, middle: (top + height) / 2 };
+  return { ...layout, units, curves, middles, mostRoom, gap, sizes, width, height, middle: (top + height) / 2 };
+}
+
+/** Breaks each name into lines. If some need too many, all lose the words that they start with alike. */
+function fitNames(names, fits, mostLines) {
+  const wrap = (words) => words.reduce((lines, word) => {
+    const isAdded = lines.length && fits(lines.at(-1) + word);
+    return isAdded ? [...lines.slice(0, -1), lines.at(-1) + word] : [...lines, word];
+  }, []);
+  let worded = names.map((name) => name.replace(", padded)", ")").match(/[^ _=(-]*[ _=(-]|[^ _=(-]+/g) ?? [""]);
+  if (names.length > 1 && worded.some((words) => wrap(words).length > mostLines)) {
+    const shared = worded[0].findIndex((word, at) => worded.some((words) => words[at] !== word || at === words.length - 1));
+    if (shared > 0) worded = worded.map((words) => [`…${words[shared]}`, ...words.slice(shared + 1)]);
+  }
+  return worded.map(wrap).map((lines) => [...lines.slice(0, mostLines - 1), lines.slice(mostLines - 1).join("")].filter(Boolean));
 }
 
 /** A quadratic curve's three points. A bias is a dot, and an edge that skips a layer bends round it. */
@@ -181,9 +204,9 @@ function drawUnits(plot, scene, frame) {
     if (shown.marks?.unit === number) Object.assign(pen, { strokeStyle: MARK, lineWidth: 0.35 * rem }).strokeRect(...square(unit));
     const size = Math.min(0.9, unit.size / rem / 1.15);
     if (shown.marks && (!scene.layers || shown.marks.unit === number)) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, backed: true });
-    const isOutput = unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN;
-    const side = unit.column === 0 ? -1 : +isOutput;
-    if (side) plot.text(unit.name.replace(", padded)", ")"), unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem, keptEnd: 4 });
+    const side = unit.column ? 1 : -1;
+    const look = { align: side < 0 ? "right" : "left", colour: INK, size: unit.textSize, most: layout.mostRoom, keptEnd: 5 };
+    unit.lines.forEach((line, at) => plot.text(line, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y + (at - (unit.lines.length - 1) / 2) * rem, look));
   }
   if (images) {
     const pixels = shown.arithmetic?.pixels ?? images.pixels;
@@ -226,7 +249,7 @@ function drawOutputs(plot, outputs, [left, top, size], diagram, hasClasses) {
 function showChosen() {
   const [label, { diagram }] = [byId("weight-name"), shown.scene];
   byId("weight").hidden = chosen < 0;
-  if (chosen < 0) return label.replaceChildren("Squares show units' outputs. Click or drag an edge.");
+  if (chosen < 0) return label.replaceChildren(`Squares show outputs. ${matchMedia("(pointer: coarse)").matches ? "Tap an edge, then drag it." : "Click or drag an edge."}`);
   const name = (number) => {
     const column = diagram.columns.findLast(({ first }) => first <= number);
     return column.names[number - column.first];
@@ -236,9 +259,16 @@ function showChosen() {
   label.replaceChildren(element("b", {}, ...alternating(diagram.symbols[chosen], "sub")), ` ${joins}${diagram.frozen[chosen] ? ", frozen" : ""}`);
 }
 
-function edgeAt({ offsetX, offsetY }) {
-  let [nearest, least] = [-1, 0.6 * parseFloat(getComputedStyle(canvas).fontSize)];
+function unitAt({ offsetX, offsetY }) {
+  const isUnder = ({ x, y, size }) => Math.max(Math.abs(x - offsetX), Math.abs(y - offsetY)) < size / 2;
+  return [...(layout?.units?.values() ?? [])].find(isUnder);
+}
+
+/** The nearest edge within reach of a pointer, or −1. Given `only`, no other edge counts. */
+function edgeAt({ offsetX, offsetY, pointerType }, only) {
+  let [nearest, least] = [-1, (pointerType === "touch" ? 1.3 : 0.6) * parseFloat(getComputedStyle(canvas).fontSize)];
   layout?.curves?.forEach((curve, at) => {
+    if (only !== undefined && at !== only) return;
     const [[startX], , [endX]] = curve;
     const [x, y] = along(curve, Math.max(0, Math.min(1, (offsetX - startX) / (endX - startX) || 0)));
     const slope = (curve[2][1] - curve[0][1]) / (endX - startX) || 0;
@@ -256,9 +286,20 @@ function choose(at) {
 
 const setChosen = (value) => send("weights", { places: [shown.scene.diagram.places[chosen]], values: [value] });
 
+// A finger scrolls the page. It chooses by a tap, and drags only the edge that is chosen.
+canvas.addEventListener("touchstart", (event) => drag && event.preventDefault(), { passive: false });
+
+canvas.onpointerup = (event) => {
+  if (event.pointerType !== "touch" || !shown.frame || drag?.value !== undefined) return;
+  const wasEnlarged = enlarged;
+  enlarged = wasEnlarged ? null : unitAt(event);
+  choose(enlarged || wasEnlarged ? -1 : edgeAt(event));
+};
+
 canvas.onpointerdown = (event) => {
   if (!shown.frame) return;
-  choose(enlarged ? -1 : edgeAt(event));
+  if (event.pointerType !== "touch") choose(enlarged ? -1 : edgeAt(event));
+  else if (edgeAt(event, chosen) < 0) return;
   if (chosen < 0) return;
   canvas.setPointerCapture(event.pointerId);
   drag = { y: event.clientY, start: shown.frame.diagram.weights[chosen] || 0 };
@@ -266,8 +307,8 @@ canvas.onpointerdown = (event) => {
 
 canvas.onpointermove = (event) => {
   if (!drag) {
-    const isUnder = ({ x, y, size }) => Math.max(Math.abs(x - event.offsetX), Math.abs(y - event.offsetY)) < size / 2;
-    enlarged = [...(layout?.units?.values() ?? [])].find(isUnder);
+    if (event.pointerType === "touch") return;
+    enlarged = unitAt(event);
     hovered = enlarged ? -1 : edgeAt(event);
     announce("pointed");
     canvas.style.cursor = hovered < 0 ? "" : "ns-resize";
@@ -283,7 +324,8 @@ canvas.onlostpointercapture = () => {
   drag = null;
 };
 
-canvas.onpointerleave = () => {
+canvas.onpointerleave = ({ pointerType }) => {
+  if (pointerType === "touch") return;
   [hovered, enlarged] = [-1, null];
   announce("pointed");
 };

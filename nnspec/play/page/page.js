@@ -70,6 +70,14 @@ export function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
+/** Scrolls a box to show an element in it. Unlike `scrollIntoView`, it never moves the page. */
+export function reveal(inner, box, toTop = false) {
+  if (!inner) return;
+  const [own, outer] = [inner.getBoundingClientRect(), box.getBoundingClientRect()];
+  const [above, below] = [own.top - outer.top, own.bottom - outer.top - box.clientHeight];
+  box.scrollTop += toTop || above < 0 ? above : Math.max(0, below);
+}
+
 /** Pieces of text, of which every second one goes in this tag. */
 export const alternating = (pieces, tag) => pieces.map((piece, at) => (at % 2 ? element(tag, {}, piece) : piece));
 

@@ -1,10 +1,11 @@
 // The main picture, of which a spec may have several, and the scores beneath it.
 
-import { announce, byId, element, on, send, setText, shown } from "./page.js";
+import { announce, byId, element, figure, on, send, setText, shown } from "./page.js";
 import { ALARM, INK, MARK, Plot, SOFT, between, classColour, field, pinColour, rem, rgb, signed } from "./plot.js";
 import { drawGalleries, drawGallery } from "./galleries.js";
 
 const MOST_KEYED_CLASSES = 10;
+const DIGIT_WIDTH = 0.62; // in ems, in a wide font
 const CURSOR_STEPS = 40; // of the arrow keys, across the picture
 
 const canvas = byId("picture");
@@ -16,6 +17,7 @@ let brush = 0; // the class of the next point
 let cursor; // the keyboard's place on the picture, as shares of its width and height
 let plot; // as it was last drawn
 let dotsKey;
+let scoreWidths; // in characters, which only grow during a run, so that the columns stay still
 
 on("scene", (scene) => {
   const { fit, surface, images, layers, agreement, classes } = scene;
@@ -35,7 +37,7 @@ on("scene", (scene) => {
     byId("tabs").replaceChildren(...Object.keys(pictures).map(tab));
     wanted = null;
   }
-  [dotsKey, brush] = [null, brush < classes.length ? brush : 0];
+  [dotsKey, scoreWidths, brush] = [null, [], brush < classes.length ? brush : 0];
   view(wanted ?? Object.keys(pictures)[0]);
 });
 
@@ -45,7 +47,7 @@ function view(name) {
   const [draw, { takesPoints }] = [pictures[name], shown.scene];
   const showsRows = draw === drawPlane || draw === drawCurve;
   const action = draw === drawSurface ? "start there" : showsRows && takesPoints ? "add a point" : "";
-  [canvas.hidden, byId("confusion").hidden] = [draw === drawConfusion, draw !== drawConfusion];
+  [canvas.hidden, byId("confusion-box").hidden] = [draw === drawConfusion, draw !== drawConfusion];
   canvas.ariaLabel = action ? `${name}. The arrows move a cursor; press Enter to ${action}.` : name;
   canvas.role = action ? "application" : "img";
   if (action) canvas.tabIndex = 0;
@@ -82,13 +84,14 @@ export function drawPicture(scene, frame) {
   if (cursor && document.activeElement === canvas && plot.box) plot.ring(...cursorPlace(), 0.5);
 }
 
-/** Sizes a table's columns by their headings' longest words, so that they stay still as the numbers change. */
+/** Sizes a table's columns by their longest words and numbers, and its text so that all of them fit. */
 function shareWidth(table, rows) {
   if (!rows.length) return;
-  const headings = [rows.map((row) => row[0]).join(" "), ...rows[0].slice(1)];
-  const needs = headings.map((text) => 1 + Math.max(6, ...`${text}`.split(" ").map((word) => word.length)));
-  const total = needs.reduce((sum, need) => sum + need);
-  needs.forEach((need, column) => (table.rows[0].cells[column].style.width = `${(100 * need) / total}%`));
+  const words = (column) => rows.flatMap((row) => `${row[column]}`.split(" "));
+  scoreWidths = rows[0].map((_, column) => Math.max(scoreWidths[column] ?? 0, ...words(column).map((word) => 1 + word.length)));
+  const total = scoreWidths.reduce((sum, need) => sum + need);
+  scoreWidths.forEach((need, column) => (table.rows[0].cells[column].style.width = `${(100 * need) / total}%`));
+  table.style.fontSize = `min(0.92rem, ${canvas.parentNode.clientWidth / total / DIGIT_WIDTH}px)`;
 }
 
 /** Gives a table these texts. Its first row and its first column are headings. */
@@ -192,8 +195,14 @@ function drawSurface(scene, frame) {
       xs.slice(1, 200).forEach((x, at) => plot.marker(plot.x(x), plot.y(ys[at + 1]), 0.2 * plot.rem, 0, colour));
       const end = plot.line(xs, ys, colour, 0.14);
       plot.marker(plot.x(xs[0]), plot.y(ys[0]), 0.36 * plot.rem, 0, colour, true);
-      if (end && pin) plot.text(`${pin.style + 1}`, ...end, { colour: INK, bold: true, backed: true });
-      else if (end && xs.length > 1) plot.marker(...end, 0.36 * plot.rem, 0, INK);
+      const edge = end && plot.pointOutside(end, pin ? colour : ALARM);
+      const [left, top, width, height] = plot.box;
+      const inwards = edge && [edge[0], edge[1] + (edge[1] < top + height / 2 ? 1.2 : -1.2) * plot.rem];
+      if (end && pin) plot.text(`${pin.style + 1}`, ...(inwards ?? end), { colour: INK, bold: true, backed: true });
+      else if (edge) {
+        const where = `Off the picture, at ${figure(xs.at(-1))}, ${figure(ys.at(-1))}`;
+        plot.text(where, left + width / 2, inwards[1], { colour: ALARM, size: 0.9, bold: true, backed: true });
+      } else if (end && xs.length > 1) plot.marker(...end, 0.36 * plot.rem, 0, INK);
     }
   });
 }
@@ -209,9 +218,18 @@ function drawConfusion({ judged }, { confusion, curves }) {
   const table = byId("confusion");
   if (!confusion) return table.replaceChildren(element("caption", {}, curves.diverged ? "Training diverged." : "There are too many classes to show."));
   const [[corner, ...headings], ...rows] = confusion.rows;
-  fill(table, [["", ...headings], ...rows]);
+  // Names that do not fit above their columns are given only beside the rows, with a number.
+  const room = canvas.parentNode.clientWidth / DIGIT_WIDTH;
+  const longest = Math.max(...rows.map(([name]) => name.length));
+  const across = (names) => headings.reduce((sum, text, at) => sum + 1 + Math.max(2, (names[at] ?? text).length), 0);
+  const numbers = rows.map((_, at) => `${at + 1}`);
+  const isNumbered = longest > 2 && room / (longest + across([])) < 0.85 * plot.rem;
+  const named = isNumbered ? rows.map(([name, ...cells], at) => [`${at + 1}\u00a0${name.replaceAll("_", "_\u200b")}`, ...cells]) : rows;
+  fill(table, [["", ...(isNumbered ? [...numbers, ...headings.slice(rows.length)] : headings)], ...named]);
   setText(table.createCaption(), `The ${judged} rows: ${corner}`);
-  table.style.fontSize = `${Math.min(1.25, 9 / headings.length)}rem`;
+  table.classList.toggle("numbered", isNumbered);
+  const fitting = Math.min(room / (isNumbered ? Math.min(longest, 14) + across(numbers) : longest + across([])), canvas.parentNode.clientHeight / 1.4 / (rows.length + 3));
+  table.style.fontSize = `clamp(0.7rem, ${fitting}px, 1.25rem)`;
   const tint = (shade) => `rgb(${rgb(classColour(shade > 0 ? 0 : 1)).join(" ")} / ${0.55 * Math.abs(shade)})`;
   confusion.shades.forEach((row, actual) => row.forEach((shade, said) => (table.rows[actual + 1].cells[said + 1].style.background = tint(shade))));
 }

@@ -8,8 +8,8 @@ export const RULE = "#d5dae0";
 export const ALARM = "#b3261e";
 export const MARK = "#ffd23e";
 const PINNED = [5, 0, 6, 2, 3]; // places in the palette, which comes with the scene
-export const POSITIVE = "#1b7837";
-export const NEGATIVE = "#8e3fa8";
+export const POSITIVE = "#3f90da"; // as in the report
+export const NEGATIVE = "#bd1f01";
 
 export const classColour = (number) => shown.scene?.palette[number % shown.scene.palette.length] ?? SOFT;
 export const pinColour = (pin) => classColour(PINNED[pin.style]);
@@ -84,8 +84,9 @@ export class Plot {
   axes(across, up, { square, grid } = {}) {
     const { rem, pen } = this;
     pen.font = this.font();
-    const widest = Math.max(0, ...ticks(up, this.height / 2.2 / rem).map(([, text]) => pen.measureText(text).width));
-    const tickRoom = up.categories ? 4 * rem : Math.max(2.4 * rem, widest);
+    const upTicks = ticks(up, (this.height - 2.8 * rem) / 1.9 / rem);
+    const widest = Math.max(0, ...upTicks.map(([, text]) => pen.measureText(text).width));
+    const tickRoom = Math.max(2.4 * rem, up.categories ? Math.min(widest, 0.25 * this.width) : widest);
     let [left, top] = [tickRoom + (up.name ? 1.7 : 0.4) * rem, 0.5 * rem];
     let [width, height] = [this.width - left - 0.9 * rem, this.height - top - (across.name ? 2.3 : 1.3) * rem];
     if (square) {
@@ -97,13 +98,14 @@ export class Plot {
     this.y = (value) => top + height * (1 - shareOf(up, value));
     this.valuesAt = (x, y) => [between(across.ends, (x - left) / width), between(up.ends, 1 - (y - top) / height)];
     Object.assign(pen, { strokeStyle: RULE, lineWidth: 1 });
-    for (const [value, text] of ticks(across, width / (across.dates ? 7 : across.categories ? 1.2 : 4.5) / rem)) {
-      const most = across.categories && width / Math.min(across.categories.length, width / 1.2 / rem);
+    const categoryRoom = Math.min(4, Math.max(1.2, ...(across.categories ?? []).map((text) => 0.4 * text.length)));
+    for (const [value, text] of ticks(across, width / (across.dates ? 7 : across.categories ? categoryRoom : 4.5) / rem)) {
+      const most = across.categories && width / Math.min(across.categories.length, width / categoryRoom / rem);
       const latest = most ? Infinity : this.width - pen.measureText(text).width / 2;
-      this.text(text, Math.min(this.x(value), latest), top + height + 0.7 * rem, { most });
+      this.text(text, Math.min(this.x(value), latest), top + height + 0.7 * rem, { most, keptEnd: text.length > 6 ? 2 : 0 });
     }
-    for (const [value, text] of ticks(up, height / 2.2 / rem)) {
-      this.text(text, left - 0.3 * rem, this.y(value), { align: "right", most: Math.max(4 * rem, tickRoom) });
+    for (const [value, text] of upTicks) {
+      this.text(text, left - 0.3 * rem, this.y(value), { align: "right", most: tickRoom, keptEnd: 2 });
       if (grid) pen.strokeRect(left, Math.round(this.y(value)) + 0.5, width, 0);
     }
     pen.strokeRect(...this.box);
@@ -188,6 +190,20 @@ export class Plot {
     [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = look;
     pen.fill();
     pen.stroke();
+  }
+
+  /** If a place is outside the axes, draws an arrowhead towards it at their edge, and gives that spot. */
+  pointOutside([x, y], colour) {
+    const { pen, rem, box: [left, top, width, height] } = this;
+    if (x >= left && x <= left + width && y >= top && y <= top + height) return null;
+    const within = (place, start, length) => Math.max(start + 0.8 * rem, Math.min(start + length - 0.8 * rem, place));
+    const spot = [within(x, left, width), within(y, top, height)];
+    pen.save();
+    pen.translate(...spot);
+    pen.rotate(Math.atan2(y - spot[1], x - spot[0]) + Math.PI / 2);
+    this.marker(0, 0, 0.5 * rem, 1, colour);
+    pen.restore();
+    return spot;
   }
 
   ring(x, y, radius, colour = INK) {

@@ -15,6 +15,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Text
 
 from nnspec.views import plots
 from nnspec.views.plots import INK, Axis, Mark, Plot
@@ -23,6 +24,7 @@ MAIN, BESIDE = (6.2, 4.4), (4.3, 2.7)  # inches of the main picture, and of the 
 MOST_VECTOR_DOTS, MOST_VECTOR_POINTS = 500, 10_000  # of one mark, which is otherwise an image
 _IDENTIFIED = re.compile(r'(<(?:g|image)\b[^<>]*?) id="(?:frame-(\d+)|[^"]*)"')
 _PIXELATED = re.compile(r'(<image\b[^<>]*?) style="image-rendering:[^"]*"')
+_FONT_SIZE = re.compile(r'(<text\b[^<>]*? style="[^"]*?font(?:-size)?: )([\d.]+px)')
 _SIDES = {  # the direction in which a note moves, and its alignment
     "on": ((0, 0), "center", "center"),
     "above": ((0, 1), "center", "bottom"),
@@ -60,7 +62,7 @@ def use_plot_style() -> Iterator[None]:
         yield
 
 
-def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
+def draw_plot(plot: Plot, dpi: int = 100, text_scale: float = 1) -> tuple[Figure, dict[Mark, Any]]:
     """Returns a matplotlib figure of the plot, and each mark's artist. Needs `use_plot_style`."""
     figure = Figure(plot.size, dpi, layout="constrained")
     axes = figure.add_subplot(frame_on=plot.has_spines)
@@ -80,8 +82,11 @@ def draw_plot(plot: Plot, dpi: int = 100) -> tuple[Figure, dict[Mark, Any]]:
     if named := [mark for mark in plot.marks if mark.name]:
         longest = max(len(line) for mark in named for line in mark.name.splitlines())
         place: dict[str, Any] = {"loc": "outside upper left", "columnspacing": 1.2}
-        columns, names = max(1, int(plot.size[0] * 15 // (longest + 7))), [x.name for x in named]
+        columns = max(1, int(plot.size[0] / text_scale * 15 // (longest + 7)))
+        names = [mark.name for mark in named]
         figure.legend([artists[mark] for mark in named], names, ncols=columns, **place)
+    for text in set(figure.findobj(Text)) if text_scale != 1 else ():
+        text.set_fontsize(text_scale * float(text.get_fontsize()))
     # Left to itself, matplotlib would draw everything twice to settle the layout.
     ConstrainedLayoutEngine().execute(figure)
     figure.set_layout_engine(None)
@@ -168,10 +173,18 @@ def _configure_axis(axes: Axes, name: str, axis: Axis, inches: float) -> None:
     axes.set(**{f"{name}lim": axis.limits} if axis.limits else {})
 
 
-def render_inline_svg(plot: Plot, number: int) -> str:
-    """Returns the plot as an inline `<svg>` element, whose ids `number` makes unique."""
-    text, opening = _render_svg(plot, f"plot{number}", {}), r'<svg \1 role="img">'
+def render_inline_svg(plot: Plot, number: int, text_scale: float = 1) -> str:
+    """Returns the plot as an inline `<svg>` element, whose ids `number` makes unique.
+
+    Its text has room to be `text_scale` times the usual size, for a phone. The page's style
+    gives it that size where it sets `--enlarged` to 1.
+    """
+    text = _render_svg(plot, f"plot{number}", {}, text_scale)
+    opening = rf'<svg \1 role="img" style="--inches: {plot.size[0]:.3g}">'
     text = re.sub(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', opening, text[text.index("<svg") :])
+    if text_scale != 1:
+        share = f"({1 / text_scale:.3f} + {1 - 1 / text_scale:.3f} * var(--enlarged))"
+        text = _FONT_SIZE.sub(rf"\1calc(\2 * {share})", text)
 
     def tag_frame(element: re.Match[str]) -> str:
         opening, frame = element.groups()
@@ -190,9 +203,10 @@ def render_svg_file(plot: Plot) -> bytes:
     ).encode()
 
 
-def _render_svg(plot: Plot, salt: str, metadata: dict[str, str]) -> str:
+def _render_svg(plot: Plot, salt: str, metadata: dict[str, str], text_scale: float = 1) -> str:
     stream, nothing = StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with use_plot_style(), matplotlib.rc_context({"svg.hashsalt": salt}):
-        draw_plot(plot)[0].savefig(stream, format="svg", metadata=nothing | metadata)
+        figure, _ = draw_plot(plot, text_scale=text_scale)
+        figure.savefig(stream, format="svg", metadata=nothing | metadata)
     is_smooth = any(isinstance(mark, plots.Raster) and mark.is_smooth for mark in plot.marks)
     return _PIXELATED.sub(r"\1", stream.getvalue()) if is_smooth else stream.getvalue()
