@@ -30,7 +30,8 @@ def cross_columns(made: Crossed, parts: Sequence[Column]) -> CrossedColumn:
     codes, names = np.zeros(len(parts[0]), np.int64), [""]
     for place, (part, is_number) in enumerate(zip(parts, made.are_numbers, strict=True)):
         indexes, labels = _label_numbers(part) if is_number else _label_texts(part)
-        pairs, codes = np.unique(codes * len(labels) + indexes, return_inverse=True)
+        keys = codes.astype(np.int64) * len(labels) + indexes
+        pairs, codes = np.unique(keys, return_inverse=True)
         earlier, later = (side.tolist() for side in np.divmod(pairs, max(1, len(labels))))
         joiner = JOINER if place else ""
         names = [names[x] + joiner + labels[y] for x, y in zip(earlier, later, strict=True)]

@@ -285,8 +285,9 @@ def _within_group_variance(groups: Array, values: Floats, is_class: bool) -> flo
     sizes = np.bincount(groups)
     if is_class:
         width = int(values.max()) + 1
-        pairs, counts = np.unique(groups * width + values.astype(np.intp), return_counts=True)
-        squares = len(values) - (counts**2 / sizes[pairs // width]).sum()
+        keys = groups.astype(np.int64) * width + values.astype(np.int64)
+        pairs, counts = np.unique(keys, return_counts=True)
+        squares = len(values) - (np.square(counts, dtype=float) / sizes[pairs // width]).sum()
     else:
         squares = np.square(values - (np.bincount(groups, values) / sizes)[groups]).sum()
     return float(squares / (len(values) - len(sizes)))

@@ -198,7 +198,8 @@ def _timetable_index_per_row(table: Table, time: Time, rows: Indexes) -> Indexes
         codes.append(np.append(wanted, found))
     keys = np.zeros(len(named) + len(rows), np.int64)
     for column in codes:
-        keys = np.unique(keys * (column.max() + 3) + column + 2, return_inverse=True)[1]
+        keys = keys.astype(np.int64) * (column.max() + 3) + column + 2
+        keys = np.unique(keys, return_inverse=True)[1]
     by_key = np.zeros(keys.max() + 1, np.intp)
     by_key[keys[: len(named)]] = [at for _, at in named]
     return by_key[keys[len(named) :]]

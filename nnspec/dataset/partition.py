@@ -265,7 +265,7 @@ def _part_size(part: Part, total: int) -> int:
 
 def _make_split_rng(plan: Plan, rows: Indexes) -> np.random.Generator:
     # Seeded by the rows too, so that a division within a division is independent of it.
-    return np.random.default_rng([plan.split.seed, len(rows), int(rows.sum())])
+    return np.random.default_rng([plan.split.seed, len(rows), int(rows.sum(dtype=np.int64))])
 
 
 def _check_fold_count(rows: Indexes, count: int) -> None:
@@ -316,7 +316,7 @@ def _draw_stratified(strata: Indexes, count: int, random: np.random.Generator) -
 
 def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     """Shares `count` among the strata by largest remainder, emptying a stratum only if it must."""
-    shares, lots = sizes * count / sizes.sum(), random.random(len(sizes))
+    shares, lots = sizes * float(count) / sizes.sum(), random.random(len(sizes))
     quotas: Indexes = shares.astype(np.intp)
     while short := count - quotas.sum():
         spare = sizes - quotas

@@ -185,7 +185,7 @@ def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
     for name in time.series:
         keys = _read_series_keys(table[name], name in time.any_case)
         labels = np.unique(keys, return_inverse=True)[1]
-        series = np.unique(series * len(table) + labels, return_inverse=True)[1]
+        series = np.unique(series.astype(np.int64) * len(table) + labels, return_inverse=True)[1]
     return series
 
 

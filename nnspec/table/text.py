@@ -101,8 +101,8 @@ def report_damaged_file(path: str | Path, noun: str) -> Iterator[None]:
 
 def make_browser_format_error(path: str | Path) -> SpecError:
     """Says that a file's format needs a library that has no build for a browser."""
-    message = f"the published page cannot read files such as {shown(Path(path).name)}"
-    advice = "save the data as CSV or as an Excel workbook, or use it on a computer that has nnspec"
+    message = f"the published page cannot read the format of {shown(Path(path).name)}"
+    advice = "save the data as CSV or as an Excel workbook, or use a computer that has nnspec"
     return error("unreadable-file", message, Span(str(path)), advice)
 
 

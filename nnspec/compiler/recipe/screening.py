@@ -311,7 +311,7 @@ def cross_indexes(parts: Sequence[Indexes]) -> Indexes:
     """Returns an index for each row's combination of these indexes, at most the number of rows."""
     cells, *others = parts
     for indexes in others:
-        cells = cells.astype(np.intp) * (int(indexes.max()) + 1) + indexes
-        if cells.max() > len(cells):
-            cells = np.unique(cells, return_inverse=True)[1]
+        keys = cells.astype(np.int64) * (int(indexes.max()) + 1) + indexes
+        are_sparse = keys.max() > len(keys)
+        cells = np.unique(keys, return_inverse=True)[1] if are_sparse else keys.astype(np.intp)
     return cells
