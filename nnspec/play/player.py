@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.play import data
-from nnspec.play.arithmetic import LiveTrace
 from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import SpecVersion
 from nnspec.play.dropping import DroppedFileRewriter, find_data_path
@@ -35,6 +35,9 @@ from nnspec.play.session import Session
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import record_forward_pass
 from nnspec.wording import brief, listing, visible
+
+if TYPE_CHECKING:
+    from nnspec.play.arithmetic import LiveTrace
 
 FRAME_SECONDS = 1 / 60
 IDLE_SECONDS = 0.5  # between signs of life
@@ -280,6 +283,8 @@ class WorkerLoop:
 
         Once training has ended, only each row's forward pass is shown.
         """
+        from nnspec.play.arithmetic import LiveTrace  # slow to import, so a page starts without it
+
         arithmetic, run = self._arithmetic, scene.run
         if arithmetic and not arithmetic.is_at_last_row:
             arithmetic.row += 1
@@ -295,7 +300,7 @@ class WorkerLoop:
             run.step()
         self._show_trace(arithmetic)
 
-    def _show_trace(self, arithmetic: LiveTrace | None) -> None:
+    def _show_trace(self, arithmetic: "LiveTrace | None") -> None:
         self._arithmetic, scene, content = arithmetic, self.session.scene, None
         if arithmetic and scene:
             content = arithmetic.pack() | scene.batch_row_json(arithmetic.step, arithmetic.row)

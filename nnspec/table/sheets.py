@@ -10,7 +10,6 @@ from datetime import timedelta
 from functools import cache
 from io import BytesIO, StringIO
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from nnspec.diagnostics import SpecError
@@ -35,7 +34,7 @@ _AGGREGATE = re.compile(
     r"(?:\w*\[[^@#\[\]]+\]|\$?([A-Z]+)\$?(\d+):\$?\1\$?(\d+))\)"
 )
 _PACKED_COLUMNS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_DAMAGE = (BadZipFile, ElementTree.ParseError, LookupError, RuntimeError, ValueError)
+_DAMAGE = (BadZipFile, LookupError, RuntimeError, SyntaxError, ValueError)  # bad XML is syntax
 # The filled rows and columns that each merge covers, by its first cell.
 Blocks = dict[tuple[int, int], tuple[Sequence[int], Sequence[int]]]
 
@@ -157,6 +156,8 @@ def _sheet_xml_paths(book: ZipFile, choose: Choice) -> dict[str, str]:
     """Maps each chosen sheet's name to the path of its XML in the workbook's zip archive."""
     if "xl/workbook.xml" not in book.namelist():
         raise Unreadable("save it as `.xlsx`")
+    from xml.etree import ElementTree  # slow to import, and every start loads this module
+
     links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): link.get("Target", "") for link in links}
     sheets = {
