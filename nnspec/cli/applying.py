@@ -182,9 +182,10 @@ def report(job: ModelOnFile, output: Path, force: bool) -> None:
 def export(
     model: Path, output: Path, precision: str, force: bool, plugins: tuple[Path, ...]
 ) -> None:
-    """Write a saved model as ONNX, C, Python, JavaScript, a workbook or equations.
+    """Write a saved model as ONNX, C, Python, JavaScript, a web page, a workbook or equations.
 
-    The ending of FILE chooses: .onnx, .c, .py, .js (or .mjs), .xlsx or .txt. Each takes raw values.
+    The ending of FILE chooses: .onnx, .c, .py, .js (or .mjs), .html, .xlsx or .txt.
+    Each takes raw values.
     """
     from nnspec.model import load
     from nnspec.model.export import export as write

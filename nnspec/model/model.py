@@ -37,7 +37,7 @@ from nnspec.model.predicting.pictures import PictureArrays, name_pictures
 from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
 from nnspec.model.predicting.rows import RowPredictor
 from nnspec.model.scoring.evaluation import Evaluation
-from nnspec.model.source import Source
+from nnspec.model.source import Source, measure_ranges
 from nnspec.model.storage.file import restore, save
 from nnspec.model.typical import TypicalRow
 from nnspec.network.committee import Committee
@@ -83,6 +83,7 @@ class Model(ModelParts):
         source = replace(
             Source.of(plan, table, weight_column),
             typical=TypicalRow.of(encoding, plan.data.derived, table, train_rows),
+            ranges=measure_ranges(encoding, plan.data.derived, table, train_rows),
             absent_weights=absent_weights(plan, network),
         )
         return Model(encoding, network, committee, baselines, source, plugins, registry)
@@ -150,7 +151,7 @@ class Model(ModelParts):
     def export(self, path: str | PathLike[str], precision: str = "double") -> None:
         """Writes the format that the file's ending names.
 
-        The endings are `.onnx`, `.c`, `.py`, `.js`, `.mjs`, `.xlsx` and `.txt`.
+        The endings are `.onnx`, `.c`, `.py`, `.js`, `.mjs`, `.html`, `.xlsx` and `.txt`.
         The first two may have the `precision` "single".
         """
         from nnspec.model.export import export

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
+from nnspec.arrays import Indexes
 from nnspec.dataset import Lineage, choose_reader_call
 from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.seen import SeenRows
@@ -15,7 +18,7 @@ from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.encoding.surprises import MadeInput
 from nnspec.model.typical import TypicalRow
-from nnspec.plan import Call, Data, Plan, plan_json
+from nnspec.plan import Call, Data, MadeColumn, Plan, plan_json
 from nnspec.registry import Registry
 from nnspec.table import Picture, Style, Table
 from nnspec.table.grid import mark_matching_rows
@@ -52,6 +55,8 @@ class Source:
     headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that were renamed
     picture: Picture | None = None  # that each training row held
     test_last: int | None = None  # the periods of each series that are scored, from one origin
+    # The least, the median and the greatest in each column of numbers that only formulas read.
+    ranges: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -217,6 +222,21 @@ class StyleReader:
             )
             advice = "give the pictures the size and the colour of those that it learnt from"
             raise error("picture-size", message, table.span, advice)
+
+
+def measure_ranges(
+    encoding: Encoding, derived: Sequence[MadeColumn], table: Table, rows: Indexes
+) -> dict[str, tuple[float, ...]]:
+    """Returns a source's `ranges`, from these training rows. An input's field has its own."""
+    lineage = Lineage(derived).of(field.name for field in encoding.fields)
+    inputs = {lineage.original(field.name) for field in encoding.raw.number_fields}
+    names = (name for name in lineage.list_numeric_sources() if name not in inputs)
+    numbers = {name: table[name].loose_numbers()[rows] for name in names}
+    return {
+        name: tuple(np.nanquantile(values.astype(float), [0, 0.5, 1], method="lower").tolist())
+        for name, values in numbers.items()
+        if not np.isnan(values).all()
+    }
 
 
 def _describe_made_input(name: str, lineage: Lineage) -> MadeInput:

@@ -7,16 +7,13 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
+from nnspec.support import palette
 from nnspec.views.text import CodeListing, TextTable, label
 
-# Petroff's ten colours ("Accessible color sequences for data visualization", 2021), in an order
-# that puts the darker ones first. A class also has its marker, and a curve its dashes.
-PALETTE = (
-    *("#3f90da", "#e76300", "#832db6", "#b9ac70", "#717581"),
-    *("#bd1f01", "#ffa90e", "#92dadd", "#a96b59", "#94a4a2"),
-)
-BLUE, ORANGE, RED = PALETTE[0], PALETTE[1], PALETTE[5]
-WHITE, PALE, GREY, SLATE, INK = "#ffffff", "#e8ebef", "#98a0aa", "#5c6670", "#1f2630"
+PALETTE = palette.PALETTE  # a class also has its marker, and a curve its dashes
+BLUE, ORANGE, RED = palette.BLUE, palette.ORANGE, palette.RED
+WHITE, PALE, GREY = palette.WHITE, palette.PALE, palette.GREY
+SLATE, INK = palette.SLATE, palette.INK
 DASHED, DOTTED = (4, 1.6), (1, 1.6)
 USUAL_SIZE, WIDEST = (4.3, 3.2), 8.8  # inches
 _MARKERS = "os^DvPX<>*"

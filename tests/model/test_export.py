@@ -168,7 +168,7 @@ def test_c_allocates_nothing_and_includes_only_standard_headers(tmp_path):
     assert "alloc" not in source
 
 
-@pytest.mark.parametrize("ending", [".onnx", ".c", ".py", ".js", ".xlsx", ".txt"])
+@pytest.mark.parametrize("ending", [".onnx", ".c", ".py", ".js", ".html", ".xlsx", ".txt"])
 def test_exporting_twice_gives_the_same_bytes(ending, tmp_path):
     path = tmp_path / f"net{ending}"
     trained("perceptron").export(path)

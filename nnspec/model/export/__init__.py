@@ -13,7 +13,7 @@ from nnspec.wording import listing
 
 # Each of these modules has `write(model, name) -> bytes`.
 FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".js": "javascript", ".mjs": "javascript"}
-FORMATS |= {".xlsx": "workbook", ".txt": "equations"}
+FORMATS |= {".html": "page", ".xlsx": "workbook", ".txt": "equations"}
 IN_SINGLE = ("onnx", "c")  # whose `write` also takes `single`
 OF_TABLES = ("onnx", "workbook")  # which look back at whichever rows stand above
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}

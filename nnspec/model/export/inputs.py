@@ -182,7 +182,11 @@ class CellInputs:
         trained = self.source.labels.get(name, ())
         twins = () if index_casefolded_labels(trained) else trained
         any_case = bool(trained) or any(not field.style.exact_case for field in fields)
-        return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
+        labels = [*dict.fromkeys([*labels, *new])]
+        # Training's other labels may be people's names, so they stay only if they resemble these.
+        matches = _make_text_column(twins, GridOptions("")).lookup(labels, True).tolist()
+        alike = [label for label, code in zip(twins, matches, strict=True) if code != UNSEEN]
+        return self.spellings.category(name, (*dict.fromkeys([*labels, *alike]),), any_case, twins)
 
     def _build_value_and_gap_flag(self, name: str, back: int) -> tuple[Operation, Operation]:
         """Builds operations for a column's value `back` rows earlier, and for its missing flag."""
@@ -468,14 +472,19 @@ class ColumnDescriber:
         other: Mark = "," if shown == "." else "."
         return shown if value == 2.4 else other if value == 2400 else None
 
-    def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
-        """Describes a column of labels, with every spelling that stands for one."""
-        blank = ProgramColumn(name, "category", labels)
+    def category(
+        self, name: str, labels: tuple[str, ...], any_case: bool, others: Sequence[str] = ()
+    ) -> ProgramColumn:
+        """Describes a column of labels, with every spelling that stands for one.
+
+        Any `others` of training count as unseen, but have a say in which spellings are alike.
+        """
+        blank, every = ProgramColumn(name, "category", labels), [*dict.fromkeys([*labels, *others])]
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
-            matches = _make_text_column(texts, self.options).lookup(labels, any_case).tolist()
-            return [special.get(index, index) for index in matches]
+            matches = _make_text_column(texts, self.options).lookup(every, any_case).tolist()
+            return [special.get(x, x) if x < len(labels) else blank.unseen for x in matches]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
         numbers += TRUTHS.values()
@@ -483,7 +492,7 @@ class ColumnDescriber:
         probes |= {word: word.title().swapcase() for word in _CASELESS}
         matches = zip(probes, codes([*probes.values()]), strict=True)
         alike = {key: code for key, code in matches if code != blank.unseen}
-        for word, index in index_casefolded_labels(labels if any_case else ()).items():
+        for word, index in index_casefolded_labels(every if any_case else ()).items():
             if word != word.upper():  # Python looks up one form, and a spreadsheet the other
                 alike |= dict.fromkeys((word, labels[index].lower()), index)
         named = dict(zip(self.named, codes(self.named), strict=True))

@@ -26,6 +26,7 @@ from nnspec.model.export.steps import (
     ExportProgram,
     FixedDense,
     ProgramResult,
+    ProgramTarget,
     wrap_constant_in_map,
 )
 from nnspec.model.parts import ModelParts
@@ -66,7 +67,8 @@ def program_of(
     decoded += [
         _recover_level_from_target(inputs, level, answers[level.target]) for level in levels
     ]
-    titled = zip(outputs, name_prediction_columns(outputs, inputs.columns), decoded, strict=True)
+    names = name_prediction_columns(outputs, inputs.columns)
+    titled = list(zip(outputs, names, decoded, strict=True))
     results = [result for target in titled for result in _make_target_results(*target)]
     if lacks_past := inputs.lacks_past():
         results = [_blank_if_no_history(result, lacks_past) for result in results]
@@ -90,6 +92,7 @@ def program_of(
         tuple(steps),
         tuple(replace(x, source=root) for x, root in zip(results, roots[1:], strict=True)),
         roots[0],
+        tuple(ProgramTarget(output, titles, x.extremes) for output, titles, x in titled),
     )
     return program.rewritten(lambda step: step, taken)
 

@@ -12,6 +12,7 @@ from itertools import product
 from typing import Literal, TypeVar
 
 from nnspec.arrays import Floats
+from nnspec.encoding import Output
 from nnspec.formula import Formula
 from nnspec.formula.infix import Dialect
 from nnspec.formula.node import variable
@@ -32,6 +33,7 @@ from nnspec.graph.operations import (
 from nnspec.graph.views import factors, members
 from nnspec.graph.windows import Shape
 from nnspec.model.export.names import UniqueNames
+from nnspec.model.predicting.predictions import Titles
 from nnspec.table import Style
 from nnspec.table.dates import Zone
 from nnspec.table.numerals import Mark, spell
@@ -291,6 +293,15 @@ class ProgramResult:
 
 
 @dataclass(frozen=True)
+class ProgramTarget:
+    """A target, or a level that is recovered from one, with the titles of its results."""
+
+    output: Output
+    titles: Titles
+    extremes: tuple[float, float] | None  # the strengths of "never" and "surely", if any
+
+
+@dataclass(frozen=True)
 class ExportProgram:
     """A model as a straight list of steps, from the columns that it reads to its results."""
 
@@ -298,6 +309,7 @@ class ExportProgram:
     steps: tuple[Operation, ...]  # each after those that it reads
     results: tuple[ProgramResult, ...]
     units: Operation  # the step that the network reads
+    targets: tuple[ProgramTarget, ...]
 
     @property
     def history(self) -> int:
@@ -325,4 +337,4 @@ class ExportProgram:
         )
         units, *sources = (named[ruled[root]] for root in roots)
         results = (replace(x, source=y) for x, y in zip(self.results, sources, strict=True))
-        return ExportProgram(self.columns, tuple(named.values()), tuple(results), units)
+        return replace(self, steps=tuple(named.values()), results=tuple(results), units=units)

@@ -112,6 +112,7 @@ def _make_model_record(model: ModelParts) -> dict[str, Any]:
         "absent_weights": source.absent_weights,
         "input_shape": list(model.network.input_shape),
         **({"test_last": source.test_last} if source.test_last else {}),
+        **({"ranges": {k: list(v) for k, v in source.ranges.items()}} if source.ranges else {}),
     }
 
 
@@ -243,6 +244,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], given: CheckedPlugins
         headings=record["headings"],
         picture=record.get("picture") and _restore_picture(record["picture"]),
         test_last=int(record.get("test_last", 0)) or None,
+        ranges={name: tuple(map(float, x)) for name, x in record.get("ranges", {}).items()},
     )
     _refuse_file_unless(
         source.absent_weights <= network.weight_count, "it lacks more weights than it has"

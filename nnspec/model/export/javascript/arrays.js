@@ -1,7 +1,8 @@
 // The steps of a program, on flat typed arrays. Each fills `out`, and allocates nothing.
 
 export function unpack(Type, base64) {
-  const text = atob(base64), bytes = new Uint8Array(text.length);
+  const text = atob(base64),
+    bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   return new Type(bytes.buffer);
 }
@@ -36,17 +37,30 @@ export function takeRow(out, table, index) {
 // are. The others are added four at a time, but in their order, so that rounding is the same.
 export function dense(out, source, weights, biases, start = 0) {
   const units = biases.length | 0;
-  let waiting = 0, a = 0, b = 0, c = 0, p = 0, q = 0, r = 0;
+  let waiting = 0,
+    a = 0,
+    b = 0,
+    c = 0,
+    p = 0,
+    q = 0,
+    r = 0;
   for (let i = 0; i < units; i++) out[start + i] = biases[i];
   for (let j = 0, s = 0; j < source.length; j++, s += units) {
     const x = source[j];
     if (x === 0) continue;
-    if (waiting === 0) { a = x; p = s; }
-    else if (waiting === 1) { b = x; q = s; }
-    else if (waiting === 2) { c = x; r = s; }
-    else {
+    if (waiting === 0) {
+      a = x;
+      p = s;
+    } else if (waiting === 1) {
+      b = x;
+      q = s;
+    } else if (waiting === 2) {
+      c = x;
+      r = s;
+    } else {
       for (let i = 0; i < units; i++) {
-        out[start + i] = out[start + i] + a * weights[p + i] + b * weights[q + i] + c * weights[r + i] + x * weights[s + i];
+        out[start + i] =
+          out[start + i] + a * weights[p + i] + b * weights[q + i] + c * weights[r + i] + x * weights[s + i];
       }
     }
     waiting = (waiting + 1) & 3;
@@ -58,7 +72,8 @@ export function dense(out, source, weights, biases, start = 0) {
 
 // Multiplies two stacks of matrices. Each lies by rows, unless the left ones are turned.
 export function multiplyMatrices(out, left, right, rows, depth, columns, isTurned) {
-  const rowStep = isTurned ? 1 : depth, depthStep = isTurned ? rows : 1;
+  const rowStep = isTurned ? 1 : depth,
+    depthStep = isTurned ? rows : 1;
   for (let matrix = 0, at = 0; at < out.length; matrix++) {
     for (let row = 0; row < rows; row++) {
       const first = matrix * rows * depth + row * rowStep;
@@ -99,7 +114,8 @@ export function argmaxOf(values, first, length, stride) {
 }
 
 export function secondOf(values, first, length, stride) {
-  let highest = -Infinity, next = -Infinity;
+  let highest = -Infinity,
+    next = -Infinity;
   for (let j = 0; j < length; j++) {
     next = Math.max(next, Math.min(highest, values[first + j * stride]));
     highest = Math.max(highest, values[first + j * stride]);
@@ -109,7 +125,8 @@ export function secondOf(values, first, length, stride) {
 
 // Copies the window whose corner is at `top` and `left`, with zeros beyond the picture's edges.
 export function copyWindow(out, picture, { height, width, channels, rows, columns }, top, left) {
-  const line = width * channels, end = (left + columns) * channels;
+  const line = width * channels,
+    end = (left + columns) * channels;
   for (let y = top, at = 0; y < top + rows; y++) {
     const isInside = y >= 0 && y < height;
     for (let x = left * channels; x < end; x++) out[at++] = isInside && x >= 0 && x < line ? picture[y * line + x] : 0;

@@ -3,7 +3,8 @@
 /* global ABSENT, DRESSED, GROUPED, PLAIN, TRUTHS, TYPOGRAPHY */
 
 export function refuseCell(column, cell, reason) {
-  const text = typeof cell === "string" ? JSON.stringify(cell.length > 40 ? `${cell.slice(0, 37)}...` : cell) : String(cell);
+  const text =
+    typeof cell === "string" ? JSON.stringify(cell.length > 40 ? `${cell.slice(0, 37)}...` : cell) : String(cell);
   throw new Error(`${text} in column ${JSON.stringify(column.name)} ${reason}`);
 }
 
@@ -14,24 +15,33 @@ export function findCell(row, name) {
 }
 
 export function getCell(row, name) {
-  if (typeof row !== "object" || row === null) throw new Error("a row must be an object, with a property for each column");
+  if (typeof row !== "object" || row === null)
+    throw new Error("a row must be an object, with a property for each column");
   const cell = findCell(row, name);
-  if (cell === undefined) throw new Error(`a row lacks the column ${JSON.stringify(name)}; give null for a missing value`);
+  if (cell === undefined)
+    throw new Error(`a row lacks the column ${JSON.stringify(name)}; give null for a missing value`);
   return cell;
 }
 
 export function checkHistory(earlier, count) {
   if (!(Array.isArray(earlier) && earlier.length >= count)) {
-    throw new Error(`the second argument must be an array of the series' earlier rows, oldest first: at least ${count}`);
+    throw new Error(
+      `the second argument must be an array of the series' earlier rows, oldest first: at least ${count}`,
+    );
   }
 }
 
 export function spellCell(column, cell) {
   if (cell === null || Number.isNaN(cell)) return "";
-  if (!["string", "number", "boolean", "bigint"].includes(typeof cell)) refuseCell(column, cell, "must be a string or a number");
+  if (!["string", "number", "boolean", "bigint"].includes(typeof cell))
+    refuseCell(column, cell, "must be a string or a number");
   const text = String(cell);
   if (/^[ -~]*$/.test(text)) return text.trim();
-  return text.normalize("NFC").replace(/[\u200b\ufeff]/g, "").replaceAll("\u00a0", " ").trim();
+  return text
+    .normalize("NFC")
+    .replace(/[\u200b\ufeff]/g, "")
+    .replaceAll("\u00a0", " ")
+    .trim();
 }
 
 export function parsePlainNumber(text) {
@@ -63,24 +73,30 @@ export function parseAmount(column, cell, text) {
 
 // Refuses another currency, and a percentage that may be a hundred times off.
 export function checkUnit(column, cell, value, unit) {
-  const { sign, largest } = column;
+  const { sign, largestShare } = column;
   if (sign === null || unit === sign || !value) return;
-  const isShare = largest <= 1 && Math.abs(value) <= Math.min(1, 2 * largest);
+  const isShare = Math.abs(value) <= largestShare;
   if (((unit === "%") !== (sign === "%") && !isShare) || (unit && sign)) {
-    refuseCell(column, cell, `may be in another unit than training's; write it ${sign ? `with ${sign}` : "without a sign"}`);
+    refuseCell(
+      column,
+      cell,
+      `may be in another unit than training's; write it ${sign ? `with ${sign}` : "without a sign"}`,
+    );
   }
 }
 
 // Gives the number that the reader's options or a missing value's name stand for, if any.
 export function findSpecialNumber(column, cell, text) {
-  const value = column.spellings.get(text) ?? (ABSENT.has(text.toLowerCase()) ? NaN : column.swaps.get(parsePlainNumber(text)));
+  const value =
+    column.spellings.get(text) ?? (ABSENT.has(text.toLowerCase()) ? NaN : column.swaps.get(parsePlainNumber(text)));
   if (value === Infinity) refuseCell(column, cell, `is not a ${column.kind}`);
   return column.spellings.has(text) || Number.isNaN(value) || typeof cell === "number" ? value : undefined;
 }
 
 export function readNumber(column, cell) {
   if (Number.isFinite(cell) && !column.swaps.size && column.sign !== "%") return cell;
-  const text = spellCell(column, cell), special = findSpecialNumber(column, cell, text);
+  const text = spellCell(column, cell),
+    special = findSpecialNumber(column, cell, text);
   if (special !== undefined) return special;
   const { value, unit } = parseAmount(column, cell, text);
   if (!Number.isFinite(value)) refuseCell(column, cell, "is not a number");
@@ -91,7 +107,8 @@ export function readNumber(column, cell) {
 
 // Gives a label's index among n labels: n if it is missing, and n + 1 if training never saw it.
 export function readCategory(column, cell) {
-  const { codes, alike } = column, text = spellCell(column, cell);
+  const { codes, alike } = column,
+    text = spellCell(column, cell);
   return (
     codes.get(text) ??
     alike.get(parsePlainNumber(text.replace(",", "."))) ??
@@ -102,7 +119,8 @@ export function readCategory(column, cell) {
 }
 
 export function readLetter(column, cell, position) {
-  if (!Number.isInteger(position)) throw new Error("the last argument must be the position of a letter, counted from 0");
+  if (!Number.isInteger(position))
+    throw new Error("the last argument must be the position of a letter, counted from 0");
   return column.codes.get([...spellCell(column, cell)][position] ?? " ") ?? column.unseen;
 }
 
@@ -119,15 +137,19 @@ export function layOnWhite({ data }, channels) {
 
 export function flattenPicture(column, picture) {
   const isList = (value) => Array.isArray(value) || ArrayBuffer.isView(value);
-  const flatten = (list) => (isList(list[0]) ? list.flatMap((part) => (isList(part) ? [...flatten(part)] : [part])) : list);
+  const flatten = (list) =>
+    isList(list[0]) ? list.flatMap((part) => (isList(part) ? [...flatten(part)] : [part])) : list;
   const squeeze = (shape) => shape.filter((length) => length !== 1).join();
-  const { shape, pixels } = column, found = [];
+  const { shape, pixels } = column,
+    found = [];
   if (picture?.data && [1, 3].includes(shape[2])) found.push(picture.height, picture.width, shape[2]);
   else for (let part = picture; isList(part); part = part[0]) found.push(part.length);
   if (!found.length) refuseCell(column, picture, "is not an array of pixels");
   const values = isList(picture) ? flatten(picture) : layOnWhite(picture, shape[2]);
   if (![squeeze(shape), squeeze([pixels.length])].includes(squeeze(found)) || values.length !== pixels.length) {
-    throw new Error(`the picture has ${values.length} values in the shape ${found.join(" by ")}, and must be ${shape.join(" by ")}`);
+    throw new Error(
+      `the picture has ${values.length} values in the shape ${found.join(" by ")}, and must be ${shape.join(" by ")}`,
+    );
   }
   return values;
 }
@@ -136,7 +158,9 @@ export function flattenPicture(column, picture) {
 export function readPicture(out, column, row) {
   const isAlone = Array.isArray(row) || ArrayBuffer.isView(row) || ArrayBuffer.isView(row?.data);
   const isByPixel = !isAlone && findCell(Object(row), column.pixels[0]) !== undefined;
-  const cells = isByPixel ? column.pixels.map((name) => getCell(row, name)) : flattenPicture(column, isAlone ? row : getCell(row, column.name));
+  const cells = isByPixel
+    ? column.pixels.map((name) => getCell(row, name))
+    : flattenPicture(column, isAlone ? row : getCell(row, column.name));
   for (let i = 0; i < out.length; i++) out[i] = readNumber(column, cells[i]);
 }
 

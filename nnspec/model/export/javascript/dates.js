@@ -24,7 +24,8 @@ export function countMicroseconds({ hour, minute, second = "0", half }) {
 
 // Gives the first day of the day, week, month, quarter or half-year that a pattern matched.
 export function findPeriodStart(parts, firstYear) {
-  const { month, day = 1, unit, count, weekday } = parts, isShort = parts.year.length === 2;
+  const { month, day = 1, unit, count, weekday } = parts,
+    isShort = parts.year.length === 2;
   const year = isShort ? firstYear + ((Number(parts.year) + 10000 - firstYear) % 100) : Number(parts.year);
   if (!unit) return countDays(year, MONTHS.get(month) ?? Number(month), Number(day));
   if (MONTHS_IN.has(unit[0])) return weekday ? NaN : countDays(year, MONTHS_IN.get(unit[0]) * (count - 1) + 1, 1);
@@ -43,7 +44,9 @@ export function listPossibleDays(column, text) {
   const clear = parse(CLEAR_DATES);
   if (clear.length) return [clear[0]];
   const ordered = parse(column.order ? [ORDERED_DATES[column.order]] : Object.values(ORDERED_DATES));
-  return ordered.length ? [...new Set(ordered)] : parse(column.shortPeriods ? [...PERIODS, ...SHORT_PERIODS] : PERIODS).slice(0, 1);
+  return ordered.length
+    ? [...new Set(ordered)]
+    : parse(column.shortPeriods ? [...PERIODS, ...SHORT_PERIODS] : PERIODS).slice(0, 1);
 }
 
 export function parseUtcOffset({ zone, utc }, name) {
@@ -55,13 +58,17 @@ export function parseUtcOffset({ zone, utc }, name) {
 // Gives a date's days and its hours ahead of UTC, on the clock that training had.
 export function parseDate(column, cell, text) {
   const [, stamp, name] = ZONE_NAME.exec(text) ?? [text, text];
-  const words = stamp.normalize("NFD").replace(/[\u0300-\u036f]/g, "").replaceAll("\u2019", "'");
+  const words = stamp
+    .normalize("NFD")
+    .replace(/[\u0300-\u036f]/g, "")
+    .replaceAll("\u2019", "'");
   const parts = text.length <= 64 && STAMP.exec(words.toLowerCase().replace(/\s+/g, " "))?.groups;
   const [day, other] = parts ? listPossibleDays(column, parts.date.replaceAll(" de ", " ")) : [];
   const clock = day * MICROSECONDS + (!parts?.hour ? 0 : parts.hour > 24 ? NaN : countMicroseconds(parts));
   if (Number.isNaN(clock)) refuseCell(column, cell, "is not a date like training's; write it as 2024-01-31");
   if (other !== undefined) refuseCell(column, cell, `could be ${formatDate(day)} or ${formatDate(other)}`);
-  const offset = parseUtcOffset(parts, name), { zone } = column;
+  const offset = parseUtcOffset(parts, name),
+    { zone } = column;
   if (offset === Infinity) refuseCell(column, cell, "has a zone whose name does not settle its offset");
   const fromMidsummer = Math.abs(new Date(clock / 1000).getUTCMonth() - 5.5);
   const isBritish = (offset === 0 && fromMidsummer > 3) || (offset === 1 && fromMidsummer < 4);
@@ -80,7 +87,8 @@ export function readDateAndOffset(column, cell) {
     }
     return [cell / MILLISECONDS, 0];
   }
-  const text = spellCell(column, cell), special = findSpecialNumber(column, cell, text);
+  const text = spellCell(column, cell),
+    special = findSpecialNumber(column, cell, text);
   return special === undefined ? parseDate(column, cell, text) : [special, NaN];
 }
 
@@ -93,20 +101,24 @@ export function readOffset(column, cell) {
 }
 
 export function readTime(column, cell) {
-  const text = spellCell(column, cell), special = findSpecialNumber(column, cell, text);
+  const text = spellCell(column, cell),
+    special = findSpecialNumber(column, cell, text);
   if (special !== undefined) return special;
-  const parts = CLOCK.exec(text.toLowerCase())?.groups, time = parts ? countMicroseconds(parts) : NaN;
+  const parts = CLOCK.exec(text.toLowerCase())?.groups,
+    time = parts ? countMicroseconds(parts) : NaN;
   if (Number.isNaN(time)) refuseCell(column, cell, "is not a time such as 07:50");
   return (parts.minus ? -time : time) / MICROSECONDS;
 }
 
 export function formatDate(days) {
-  const date = new Date(Math.round(days * 86400) * 1000), year = date.getUTCFullYear();
+  const date = new Date(Math.round(days * 86400) * 1000),
+    year = date.getUTCFullYear();
   return year >= 1 && year <= 9999 ? date.toISOString().slice(0, 19).replace("T", " ").replace(" 00:00:00", "") : null;
 }
 
 export function formatDuration(days) {
-  const seconds = Math.round(Math.abs(days) * 86400), parts = [seconds / 3600, (seconds / 60) % 60, seconds % 60];
+  const seconds = Math.round(Math.abs(days) * 86400),
+    parts = [seconds / 3600, (seconds / 60) % 60, seconds % 60];
   const text = parts.map((part) => String(Math.floor(part)).padStart(2, "0")).join(":");
   return Number.isFinite(seconds) ? (days < 0 ? "-" : "") + text : null;
 }

@@ -87,7 +87,8 @@ def _list_reading_settings(column: ProgramColumn) -> dict[str, Any]:
         "decimal": column.stated_mark,
         "sign": style.sign,
     }
-    settings |= {"largest": min(column.largest, 2), "takesTruths": column.takes_truths}
+    largest_share = min(1, 2 * column.largest) if column.largest <= 1 else 0
+    settings |= {"largestShare": largest_share, "takesTruths": column.takes_truths}
     return settings | ({"shape": column.shape, "pixels": column.pixels} if column.pixels else {})
 
 

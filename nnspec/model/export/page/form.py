@@ -1,0 +1,216 @@
+"""What the page is told of a model besides its module: the inputs' ranges, and how to word answers.
+
+Every number here is a rounded summary of a column, so that the page holds no row of the data.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnspec.dataset import Lineage, time_columns
+from nnspec.dataset.open_times import Cycle
+from nnspec.encoding import Field
+from nnspec.encoding.decoders import Bounded
+from nnspec.model.export.steps import CellLeaf, ExportProgram, ProgramColumn, ProgramTarget
+from nnspec.model.parts import ModelParts
+from nnspec.model.typical import binary_values, dummy_prefix
+from nnspec.table import Style
+
+Record = dict[str, Any]
+_DIGITS = 3  # that are kept of a number, or of the range that it lies in
+_MINUTE = 1 / 1440
+_BYTE = 255
+
+
+def describe_form(model: ModelParts, program: ExportProgram) -> Record:
+    """Returns the page's inputs, answers and any forecast, as plain data."""
+    form = _FormDescriber(model, program)
+    count = len(model.encoding.targets)
+    targets = [*program.targets[count:], *program.targets[:count]]  # a price before its change
+    return {
+        "inputs": list(form.describe_inputs()),
+        "answers": [_describe_answer(target, model.committee.voting) for target in targets],
+        "forecast": form.describe_forecast() if program.history else None,
+    }
+
+
+def _describe_style(style: Style) -> Record:
+    mark = style.decimal or "."
+    return {"kind": style.noun, "sign": style.sign or "", "isWhole": style.whole, "mark": mark}
+
+
+def _describe_answer(target: ProgramTarget, is_vote: bool) -> Record:
+    output, titles = target.output, target.titles
+    answer: Record = {"name": output.name, "title": titles.predicted}
+    if output.kind == "category":
+        answer |= {"kind": "class", "classes": output.classes, "strengths": titles.classes}
+        answer |= {"extremes": target.extremes, "isVote": is_vote, "positive": output.positive}
+        return answer | {"cut": output.decision.cut if output.decision else None}
+    answer |= _describe_style(output.style) | {"interval": None}
+    if interval := output.interval:
+        decoder = output.decoder
+        answer["interval"] = {
+            "titles": titles.bounds,
+            "share": interval.share,
+            "factors": [1, *interval.growth],
+            "isFloored": interval.floored,
+            "limits": (decoder.low, decoder.high) if isinstance(decoder, Bounded) else None,
+        }
+    return answer
+
+
+def _round_range(low: float, middle: float, high: float, style: Style) -> Record:
+    """Rounds a range outwards, and its middle to a value that one might type."""
+
+    def round_value(value: float, way: Callable[[float], int]) -> float:
+        if style.noun != "number":
+            unit = 1 if style.is_date and style.whole else _MINUTE
+            return way(round(value / unit, 4)) * unit
+        size = min(filter(None, (abs(value), high - low)), default=1)
+        power = max(math.floor(math.log10(size)) + 1 - _DIGITS, 0 if style.whole else -300)
+        return float(f"{way(round(value / 10.0**power, 4))}e{power}")
+
+    least, most = round_value(low, math.floor), round_value(high, math.ceil)
+    return {"low": least, "high": most, "start": min(max(round_value(middle, round), least), most)}
+
+
+class _FormDescriber:
+    def __init__(self, model: ModelParts, program: ExportProgram) -> None:
+        self.model, self.program, self.data = model, program, model.prediction_data
+        self.lineage = Lineage(self.data.derived)
+        self.columns = {x.name: x for x in program.columns if not x.date}
+        self.fields: dict[str | None, list[Field]] = {}  # by the column whose cells they have
+        for field in model.encoding.fields:
+            self.fields.setdefault(self.lineage.original(field.name), []).append(field)
+        self.backs: dict[str, set[int]] = {name: set() for name in self.columns}
+        for step in program.steps:
+            if isinstance(step, CellLeaf):
+                self.backs[step.column.date or step.column.name].add(step.back)
+        self.typical = model.source.typical.typical_cells(model.encoding)
+
+    def describe_inputs(self) -> Iterator[Record]:
+        """Yields an input for each column's earlier values, and then for each in the row itself."""
+        for name, backs in self.backs.items():
+            if depth := max(backs, default=0):
+                past = {"depth": depth, "fewest": min(depth, self.lineage.history)}
+                yield self._describe_column(self.columns[name]) | past
+        present = [name for name, backs in self.backs.items() if 0 in backs]
+        for title, names in self.model.source.typical.named_dummy_groups(present).items():
+            if names[1:]:
+                yield self._describe_dummies(title, names)
+            else:
+                yield self._describe_column(self.columns[names[0]])
+
+    def _describe_column(self, column: ProgramColumn) -> Record:
+        if column.pixels:
+            return self._describe_picture(column)
+        name, fields = column.name, self.fields.get(column.name, [])
+        if column.kind == "string":
+            return {"name": name, "kind": "string"}
+        blank = column.spellings[""]  # which the reader may have been told to replace
+        record: Record = {
+            "name": name,
+            "mayBeUnknown": blank == column.missing if column.is_text else math.isnan(blank),
+            "expectsGaps": any(field.expects_gaps for field in fields),
+        }
+        if column.is_text:
+            record |= self._describe_labels(column, fields)
+        else:
+            record |= _describe_style(column.style) | self._describe_range(column, fields)
+        is_rarely_known = any(field.gap_share > 1 / 2 for field in fields)
+        return record | {"start": None} if is_rarely_known and record["mayBeUnknown"] else record
+
+    def _describe_labels(self, column: ProgramColumn, fields: Sequence[Field]) -> Record:
+        """Returns a category's starting label, and whether its module lists only some labels."""
+        starts = [self.typical.get(column.name), *(x.commonest for x in fields), *column.labels[:1]]
+        start = next((label for label in starts if label in column.labels), "")
+        names, encoding = {field.name for field in fields}, self.model.encoding
+        is_partial = not fields or not names.isdisjoint(encoding.selected_columns)
+        return {"kind": "category", "start": start, "expectsOthers": is_partial}
+
+    def _describe_range(self, column: ProgramColumn, fields: Sequence[Field]) -> Record:
+        """Returns a column's training range and starting value, if the model has kept them."""
+        name, time = column.name, self.data.time
+        if numbers := [field for field in fields if field.kind == "number"]:
+            low, high = min(x.low for x in numbers), max(x.high for x in numbers)
+            middle = self.typical[numbers[0].name]
+        elif name in self.model.source.ranges:
+            low, middle, high = self.model.source.ranges[name]
+        else:
+            start = self.typical.get(name)
+            return {"low": None, "high": None, "start": start if isinstance(start, float) else None}
+        assert isinstance(middle, float)
+        record = _round_range(low, middle, high, column.style)
+        own_scale = self.model.encoding.own_scale_columns
+        record["isUnbounded"] = any(field.name in own_scale for field in numbers)
+        if time and time.step and self.lineage.original(time.column) == name:
+            cycle = Cycle(time.step if time.is_date else 1)
+            after = cycle.moved(
+                np.array(high), np.array(cycle.stride if time.is_date else time.step)
+            )
+            record |= {"start": float(after), "isUnbounded": True}
+        return record
+
+    def _describe_dummies(self, title: str, names: Sequence[str]) -> Record:
+        """Describes the flags that stand for one category, as a single input."""
+        values = [binary_values(self.fields[name][0]) or (0.0, 1.0) for name in names]
+        prefix = dummy_prefix(names)
+        labels = [name.removeprefix(prefix) or name for name in names]
+        on = (n for n, name in enumerate(names) if self.typical[name] == values[n][1])
+        flags = [(name, *pair) for name, pair in zip(names, values, strict=True)]
+        record = {"name": title, "kind": "dummies", "labels": labels, "flags": flags}
+        return record | {"start": next(on, len(names))}
+
+    def _describe_picture(self, column: ProgramColumn) -> Record:
+        """Describes a picture, with the values that black and white had in training."""
+        fields = [self.fields[name][0] for name in column.pixels]
+        low, high = min(x.low for x in fields), max(x.high for x in fields)
+        reader = self.model.source.reader
+        if (reader and reader.name == "images") or (low >= 0 and _BYTE / 2 < high <= _BYTE):
+            low, high = 0, _BYTE
+        is_dark = np.median([field.fill for field in fields]) < (low + high) / 2
+        shades = {"black": low, "white": high, "isDark": bool(is_dark)}
+        return {"name": column.name, "kind": "picture", "shape": column.shape, **shades}
+
+    def describe_forecast(self) -> Record:
+        """Returns how many periods the page forecasts, and how each leads to the next.
+
+        It stops at one unless it can feed every answer back, and knows the next period's time.
+        """
+        source, time = self.model.source, self.data.time
+        lagged = {name for name, backs in self.backs.items() if max(backs, default=0)}
+        feeds = {
+            name: target.titles.predicted
+            for target in self.program.targets
+            for name in source.lineage.origins([target.output.name], present=True)
+            if name in lagged and source.lineage.original(target.output.name) == name
+        }
+        targets = (name for x in self.model.encoding.targets for name in x.columns)
+        needed = lagged.intersection(source.lineage.origins(targets, present=True))
+        goes_on = bool(feeds) and needed <= feeds.keys() and not self.program.strings
+        goes_on &= all(target.output.kind == "number" for target in self.program.targets)
+        clock = None
+        if time and (
+            read := self.columns.keys() & self.lineage.origins(time_columns(self.data)[:1])
+        ):
+            clock = self._describe_clock()
+            goes_on &= clock is not None and read == {clock["name"]}
+        steps = (source.forecast or source.test_last or 1) if goes_on else 1
+        return {"steps": steps, "feeds": list(feeds.items()), "clock": clock}
+
+    def _describe_clock(self) -> Record | None:
+        """Returns the time column and its step, if a period is always so many days or months."""
+        time = self.data.time
+        assert time
+        name = self.lineage.original(time.column)
+        if not time.step or 0 not in self.backs.get(name or "", ()):
+            return None
+        if any(times.edges for times in time.open_times):
+            return None
+        if not time.is_date:
+            return {"name": name, "step": time.step, "isMonths": False}
+        cycle = Cycle(time.step)
+        clock = {"name": name, "step": cycle.stride, "isMonths": cycle.is_year}
+        return None if cycle.parts_of_month else clock
