@@ -53,7 +53,8 @@ class Costs(NamedTuple):
     numpy_step: float
 
 
-COSTS = Costs(0.03, 0.002, 3e-9) if IN_BROWSER else Costs(0.12, 0.002, 1.5e-9)
+# A browser compiles sooner than LLVM, and its NumPy has no fast matrix product.
+COSTS = Costs(0.02, 0.001, 1e-8) if IN_BROWSER else Costs(0.12, 0.002, 1.5e-9)
 
 
 def find_processor() -> Processor:
