@@ -32,6 +32,7 @@ from nnspec.play.messages import (
 )
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
+from nnspec.support.resources import measure_seconds_since
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import record_forward_pass
 from nnspec.wording import brief, listing, visible
@@ -263,7 +264,7 @@ class WorkerLoop:
             self._epoch_due = max(self._epoch_due or began, began - 4 * FRAME_SECONDS)
             count = min(count, 1 + int((began - self._epoch_due) * self.speed))
         run.advance(first + count)
-        self._epoch_seconds = (time.perf_counter() - began) / max(1, run.epoch - first)
+        self._epoch_seconds = measure_seconds_since(began) / max(1, run.epoch - first)
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
         self._needs_frame = True
 

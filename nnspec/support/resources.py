@@ -67,6 +67,14 @@ def available_cores() -> int:
     return int(joblib.cpu_count())
 
 
+def measure_seconds_since(began: float) -> float:
+    """Returns the time since a reading of `perf_counter`, and at least one tick of that clock.
+
+    A browser's clock may tick only once a millisecond, so brief work seems to take no time.
+    """
+    return max(time.perf_counter() - began, 1e-3 if IN_BROWSER else 1e-9)
+
+
 def measure_thread_seconds() -> float:
     """Returns the processor time that the calling thread has taken, from an arbitrary start."""
     return time.perf_counter() if IN_BROWSER else time.thread_time()

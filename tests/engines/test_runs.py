@@ -141,6 +141,13 @@ def test_seconds_end_a_run(finish, table):
     assert outcome.stopped.reason == "seconds > 0.02"
 
 
+def test_a_clock_too_coarse_to_see_a_call_does_no_harm(finish, table, monkeypatch):
+    monkeypatch.setattr("time.perf_counter", lambda: 1.0)
+    assert (
+        finish("predict kind; network { hidden 2 tanh }; stop when epoch >= 3", table()).epoch == 3
+    )
+
+
 def test_a_long_curve_is_thinned_but_keeps_its_start(finish, table):
     (outcome,) = finish(SPEC.format(train="batch 4", stop="epoch >= 4001"), table()).networks()
     epochs = outcome.history.epoch.tolist()

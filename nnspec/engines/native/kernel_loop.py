@@ -11,6 +11,7 @@ from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot
 from nnspec.engines.native.engine import NativeEngine
 from nnspec.engines.native.epochs import CURVES
 from nnspec.engines.stopping import StopFormula
+from nnspec.support.resources import measure_seconds_since
 
 MOST_EPOCHS = 1 << 16  # in one call
 
@@ -47,7 +48,7 @@ class KernelLoop(EpochLoop):
         timed = "seconds" in self.stopping.formula.variables
         self.engine.call(self.clock if timed else None, budget=budget)
         done = int(self.engine.arrays.register("done")[0])
-        pace = done / (time.perf_counter() - began)
+        pace = done / measure_seconds_since(began)
         self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))
         self._append_thinned_loss_curves(curves[:done, :, : self._count])
 
