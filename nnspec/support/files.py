@@ -16,7 +16,7 @@ from nnspec.diagnostics import SpecError, error
 
 # Endings from which people and programs expect some other format than safetensors.
 _FOREIGN_ENDINGS = re.compile(
-    r"\.(onnx|pth?|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|np[yz]|mat|c|h|cpp|py|js|nn"
+    r"\.(onnx|pth?|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|np[yz]|mat|c|h|cpp|py|m?js|nn"
     r"|txt|md|tex|jsonl?|ya?ml|xml|html?|pdf|docx|png|jpe?g|gif|svg"
     r"|[ct]sv|arff|xlsx?|ods|parquet|gz|zip|tar)",
     re.IGNORECASE,

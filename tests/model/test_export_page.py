@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 from datetime import date
 from importlib.resources import files
 
@@ -245,6 +246,45 @@ def test_a_picture_file_is_resized_and_answered_as_predict_does(mode, visitor, t
     assert visitor.tab.locator("canvas").evaluate(seen) == np.ravel(resized).tolist()
     visitor.box("Picture").set_input_files(visitor.path)
     assert "cannot read model.html" in visitor.tab.locator(".problem").text_content()
+
+
+def test_flat_layers_on_pixels_take_a_drawing(visitor, write):
+    random = np.random.default_rng(0)
+    pixels = (255 * (random.random(20 * 36) > 0.8)).astype(np.uint8).tobytes()
+    write("images", struct.pack(">4I", 0x803, 20, 6, 6) + pixels)
+    path = write("labels", struct.pack(">2I", 0x801, 20) + bytes([0, 1] * 10))
+    spec = """
+        data idx("images", labels = "labels"); predict label as class; network { hidden 3 tanh }
+    """
+    program = nnspec.compile(spec + BRIEFLY, data_dir=path.parent)
+    visitor.open(model := program.run(engine="numpy").model)
+    assert visitor.read(".title") == ["Picture"]
+    view = visitor.tab.locator("canvas")
+    view.drag_to(view, source_position={"x": 30, "y": 80}, target_position={"x": 250, "y": 80})
+    drawn = view.evaluate("view => [...view.getContext('2d').getImageData(0, 0, 6, 6).data]")[::4]
+    assert min(drawn[7:10]) > 100 and not any(drawn[24:])
+    [answer] = model.predict([dict(zip(model.source.picture.columns, drawn, strict=True))])
+    chances = [100 * answer[f"label={label}"] for label in visitor.read("aside .name")]
+    assert_shown(visitor.read("aside .figure"), chances)
+
+
+def test_many_inputs_can_be_sorted_searched_and_reset(visitor):
+    data = {f"x{n}": np.linspace(0, 100, 20) for n in range(13)} | {"y": np.arange(20) / 2}
+    weights = [n % 13 for n in range(5, 18)]
+    spec = f"""
+        predict y; inputs x0..x12; network {{ output linear {{ weights [{weights}] }} }}
+        train {{ optimiser plain(1e-9) }}
+    """
+    visitor.open(train(spec, data))
+    start = visitor.read(".headline")
+    visitor.card("x0").locator(".plot").click(position={"x": 5, "y": 30})
+    assert float(visitor.box("x0").input_value()) < 5 and visitor.read(".headline") != start
+    for button in ("Reset", "Sort by effect"):
+        visitor.tab.get_by_text(button, exact=True).click()
+    assert visitor.read(".headline") == start
+    assert visitor.read(".title") == [f"x{n}" for n in np.argsort(weights)[::-1]]
+    visitor.box("Find an input").fill("X1")
+    assert sorted(visitor.read(".title:visible")) == ["x1", "x10", "x11", "x12"]
 
 
 def test_a_word_is_answered_letter_by_letter(visitor):

@@ -203,4 +203,4 @@ def test_a_format_without_loops_refuses_large_convolutions(ending, trained, tmp_
     monkeypatch.setattr(program, "MOST_TERMS", 3000)
     with pytest.raises(SpecError, match="terms") as refusal:
         trained("residual").export(tmp_path / f"net{ending}")
-    assert refusal.value.diagnostics[0].help == "export it as ONNX, C or Python"
+    assert refusal.value.diagnostics[0].help == "export it as ONNX, C, Python or JavaScript"

@@ -109,7 +109,7 @@ def program_without_loops(model: ModelParts, what: str, taken: Iterable[str] = (
 def _check_term_count(program: ExportProgram, what: str) -> None:
     if (count := sum(map(_count_terms, program.steps))) > MOST_TERMS:
         message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
-        raise error("export-limit", message, help="export it as ONNX, C or Python")
+        raise error("export-limit", message, help="export it as ONNX, C, Python or JavaScript")
 
 
 def _count_terms(step: Operation) -> int:

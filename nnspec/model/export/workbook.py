@@ -24,7 +24,7 @@ MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
 DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
 CELL_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": TIME}
 CELL_FORMATS |= {"offset": "0.00", "category": "@", "string": "@"}
-_ADVICE = "export it as ONNX, C or Python"
+_ADVICE = "export it as ONNX, C, Python or JavaScript"
 
 Rows = dict[int, list[FormulaCell]]  # by the row's index
 

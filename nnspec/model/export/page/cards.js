@@ -31,7 +31,7 @@ export class Card {
   constructor(input, column, id, changed) {
     const control = (this.control = makeControl(input, column, id, () => changed(this)));
     Object.assign(this, {
-      title: control.title ?? input.name,
+      title: control.title ?? input.title ?? input.name,
       subject: control.subject ?? input.name,
       points: [],
       version: -1,
@@ -101,6 +101,7 @@ export class Card {
     this.ruler.hidden = !axis;
     this.ruler.parentNode.classList.toggle("curved", Boolean(axis));
     if (!axis) return;
+    this.chart.className = "plot"; // which keeps its room while the curve is worked out
     const isKnown = Number.isFinite(setting?.at),
       { low, high, step, origin } = axis,
       countSteps = (at) => (at - origin) / step;

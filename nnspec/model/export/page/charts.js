@@ -5,6 +5,8 @@ import { dropRoundingError } from "./wording.js";
 
 export const MOST_BARS = 6;
 
+export const LARGEST_DRAWN = 1e100;
+
 export function findRoundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
   return [1, 2, 5, 10].find((factor) => factor * power >= least * (1 - 1e-9)) * power;
@@ -23,7 +25,7 @@ export function fitScale(points, kind) {
   let low = isChance ? 0 : Infinity,
     high = isChance ? 0.05 : -Infinity;
   for (const point of points) {
-    for (const value of [point.value, point.low, point.high].filter(Number.isFinite)) {
+    for (const value of [point.value, point.low, point.high].filter((x) => Math.abs(x) < LARGEST_DRAWN)) {
       low = Math.min(low, value);
       high = Math.max(high, value);
     }
@@ -45,7 +47,7 @@ export function placeOn({ low, high }, value) {
 export function splitAtGaps(points, key) {
   const runs = [[]];
   for (const point of points) {
-    if (Number.isFinite(point[key])) runs.at(-1).push(point);
+    if (Math.abs(point[key]) < LARGEST_DRAWN) runs.at(-1).push(point);
     else runs.push([]);
   }
   return runs.filter((run) => run.length);

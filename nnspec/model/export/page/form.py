@@ -13,6 +13,7 @@ from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.open_times import Cycle
 from nnspec.encoding import Field
 from nnspec.encoding.decoders import Bounded
+from nnspec.graph.windows import Shape
 from nnspec.model.export.steps import CellLeaf, ExportProgram, ProgramColumn, ProgramTarget
 from nnspec.model.parts import ModelParts
 from nnspec.model.typical import binary_values, dummy_prefix
@@ -92,20 +93,26 @@ class _FormDescriber:
 
     def describe_inputs(self) -> Iterator[Record]:
         """Yields an input for each column's earlier values, and then for each in the row itself."""
-        for name, backs in self.backs.items():
-            if depth := max(backs, default=0):
+        for name in sorted(self.backs, key=lambda x: x not in self.model.target_columns):
+            if depth := max(self.backs[name], default=0):
                 past = {"depth": depth, "fewest": min(depth, self.lineage.history)}
                 yield self._describe_column(self.columns[name]) | past
         present = [name for name, backs in self.backs.items() if 0 in backs]
+        picture = None if self.program.picture else self.model.source.picture
+        if picture and (pixels := [name for name in present if name in picture.names]):
+            record = self._describe_picture("picture", picture.shape, pixels)
+            yield record | {"pixels": picture.columns, "column": pixels[0]}
+            present = [name for name in present if name not in picture.names]
         for title, names in self.model.source.typical.named_dummy_groups(present).items():
             if names[1:]:
                 yield self._describe_dummies(title, names)
             else:
-                yield self._describe_column(self.columns[names[0]])
+                when = " in the next period" if max(self.backs[title]) else ""
+                yield self._describe_column(self.columns[title]) | {"title": title + when}
 
     def _describe_column(self, column: ProgramColumn) -> Record:
         if column.pixels:
-            return self._describe_picture(column)
+            return self._describe_picture(column.name, column.shape, column.pixels)
         name, fields = column.name, self.fields.get(column.name, [])
         if column.kind == "string":
             return {"name": name, "kind": "string"}
@@ -130,21 +137,25 @@ class _FormDescriber:
         is_partial = not fields or not names.isdisjoint(encoding.selected_columns)
         return {"kind": "category", "start": start, "expectsOthers": is_partial}
 
+    def _find_range(self, name: str) -> Sequence[float] | None:
+        """Returns the least, the typical and the greatest training value of a column of numbers."""
+        numbers = [field for field in self.fields.get(name, []) if field.kind == "number"]
+        if not numbers:
+            return self.model.source.ranges.get(name)
+        middle = self.typical[numbers[0].name]
+        assert isinstance(middle, float)
+        return min(x.low for x in numbers), middle, max(x.high for x in numbers)
+
     def _describe_range(self, column: ProgramColumn, fields: Sequence[Field]) -> Record:
         """Returns a column's training range and starting value, if the model has kept them."""
         name, time = column.name, self.data.time
-        if numbers := [field for field in fields if field.kind == "number"]:
-            low, high = min(x.low for x in numbers), max(x.high for x in numbers)
-            middle = self.typical[numbers[0].name]
-        elif name in self.model.source.ranges:
-            low, middle, high = self.model.source.ranges[name]
-        else:
+        if (known := self._find_range(name)) is None:
             start = self.typical.get(name)
             return {"low": None, "high": None, "start": start if isinstance(start, float) else None}
-        assert isinstance(middle, float)
+        low, middle, high = known
         record = _round_range(low, middle, high, column.style)
         own_scale = self.model.encoding.own_scale_columns
-        record["isUnbounded"] = any(field.name in own_scale for field in numbers)
+        record["isUnbounded"] = any(field.name in own_scale for field in fields)
         if time and time.step and self.lineage.original(time.column) == name:
             cycle = Cycle(time.step if time.is_date else 1)
             after = cycle.moved(
@@ -163,16 +174,16 @@ class _FormDescriber:
         record = {"name": title, "kind": "dummies", "labels": labels, "flags": flags}
         return record | {"start": next(on, len(names))}
 
-    def _describe_picture(self, column: ProgramColumn) -> Record:
+    def _describe_picture(self, name: str, shape: Shape, pixels: Sequence[str]) -> Record:
         """Describes a picture, with the values that black and white had in training."""
-        fields = [self.fields[name][0] for name in column.pixels]
-        low, high = min(x.low for x in fields), max(x.high for x in fields)
+        lows, middles, highs = np.transpose([self._find_range(x) or (0, 0, 0) for x in pixels])
+        low, high = float(lows.min()), float(highs.max())
         reader = self.model.source.reader
         if (reader and reader.name == "images") or (low >= 0 and _BYTE / 2 < high <= _BYTE):
             low, high = 0, _BYTE
-        is_dark = np.median([field.fill for field in fields]) < (low + high) / 2
+        is_dark = np.median(middles) < (low + high) / 2
         shades = {"black": low, "white": high, "isDark": bool(is_dark)}
-        return {"name": column.name, "kind": "picture", "shape": column.shape, **shades}
+        return {"name": name, "kind": "picture", "shape": shape, **shades}
 
     def describe_forecast(self) -> Record:
         """Returns how many periods the page forecasts, and how each leads to the next.

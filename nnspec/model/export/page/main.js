@@ -38,11 +38,12 @@ export class Page {
     );
     const columns = new Map(model.COLUMNS.map((column) => [column.name, column]));
     this.cards = form.inputs.map(
-      (input, n) => new Card(input, columns.get(input.name), `input-${n}`, (card) => this.update(card)),
+      (input, n) => new Card(input, columns.get(input.column ?? input.name), `input-${n}`, (card) => this.update(card)),
     );
     this.controls = this.cards.map(({ control }) => control);
     this.strings = this.controls.filter(({ input }) => input.kind === "string");
     this.hasCharts = !this.strings.length && form.inputs.some(({ kind }) => kind !== "picture");
+    this.parts.inputs.classList.toggle("uncharted", !this.hasCharts);
     const owners = new Map(this.cards.map((card) => [card.element, card])),
       observer = new IntersectionObserver((entries) => {
         for (const { target, isIntersecting } of entries) owners.get(target).isVisible = isIntersecting;

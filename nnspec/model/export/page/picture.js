@@ -47,6 +47,12 @@ export async function decodePicture(file) {
   return context.getImageData(0, 0, width, height);
 }
 
+// A network of flat layers takes each pixel under its own name.
+export function setPixels(row, { name, pixels }, values) {
+  if (pixels) pixels.forEach((pixel, place) => row.set(pixel, values[place]));
+  else row.set(name, values);
+}
+
 export class PictureControl {
   constructor(input, id, changed) {
     const [height, width, channels] = input.shape,
@@ -159,7 +165,7 @@ export class PictureControl {
   }
 
   apply({ row }, { cell }) {
-    row.set(this.input.name, cell);
+    setPixels(row, this.input, cell);
   }
 
   listTrials() {
@@ -189,7 +195,7 @@ export class SignalControl {
 
   readBox() {
     const { column, input } = this,
-      count = column.pixels.length;
+      count = input.shape.reduce((a, b) => a * b);
     const cell = this.box.value.split(column.marks[","] === "," ? /[\s;]+/ : /[\s;,]+/).filter(Boolean);
     Object.assign(this, { setting: { cell }, isEmpty: !cell.length, warning: "" });
     this.problem =
@@ -209,7 +215,7 @@ export class SignalControl {
   }
 
   apply({ row }, { cell }) {
-    row.set(this.input.name, cell);
+    setPixels(row, this.input, cell);
   }
 
   listTrials() {

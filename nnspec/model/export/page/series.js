@@ -47,12 +47,14 @@ export class HistoryControl {
       this.readBox();
       changed();
     };
+    const selectExample = () => this.isExample && this.box.select(); // so that what is entered replaces it
     this.box = make("textarea", {
       id,
       rows: 3,
       spellcheck: "false",
       input: typed,
-      focus: () => this.isExample && this.box.select(),
+      focus: selectExample,
+      paste: selectExample,
     });
     this.element = make("div", { class: "entry" }, this.box);
     this.reset();
