@@ -253,7 +253,8 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
         closed, is_settled = _mark_closed_slots(cycle, ticks, series, series)
         is_settled &= _timetable_index_per_row(table, time, firsts) == 0
         patterns, kinds = np.unique(closed[is_settled], axis=0, return_inverse=True)
-        for kind in np.argsort(-np.bincount(kinds.ravel()))[:MOST_TIMETABLES].tolist():
+        commonest = np.argsort(-np.bincount(kinds.ravel()), kind="stable")
+        for kind in commonest[:MOST_TIMETABLES].tolist():
             others[edges(patterns[kind])] = firsts[is_settled][kinds.ravel() == kind]
     others.pop(known[0].edges, None)
     for pattern, members in others.items():
