@@ -13,6 +13,21 @@ INKED = """id => {
   return new Set(new Uint32Array(data.buffer)).size;
 }"""
 
+# Draws a curve that falls far, with a change at its kept epoch, and gives each text's box.
+CURVE_TEXTS = """async () => {
+  const { drawCurves } = await import("./curves.js");
+  const { shown } = await import("./page.js");
+  const [pen, boxes] = [document.getElementById("curves").getContext("2d"), {}];
+  pen.fillText = (text) => {
+    const { actualBoundingBoxLeft, actualBoundingBoxRight } = pen.measureText(text);
+    const { e: x, f: y } = pen.getTransform();
+    boxes[text] = { left: x - actualBoundingBoxLeft, right: x + actualBoundingBoxRight, y };
+  };
+  const curves = { epochs: [0, 50], losses: { train: [1e-9, 1e-12] }, measure: "loss" };
+  drawCurves(shown.scene, { curves, changes: [20], kept: 20, epoch: 50 });
+  delete pen.fillText;
+  return boxes;
+}"""
 TOUCH = "Input.dispatchTouchEvent"
 FITTING = "all => all.every(x => x.scrollWidth <= x.clientWidth)"
 
@@ -169,6 +184,8 @@ def test_everything_fits_one_screen_on_a_laptop_and_a_projector(page):
         assert size == [width, height]
         assert page.locator("#picture").bounding_box()["height"] > height / 2
         assert page.locator("h2, .bar").evaluate_all(FITTING)
+        texts = page.evaluate(CURVE_TEXTS)
+        assert texts["1e−10"]["left"] > 0 and texts["changed"]["y"] - texts["kept"]["y"] > 20
 
 
 def test_the_headings_of_many_scores_fit_their_columns(page):

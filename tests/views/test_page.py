@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import nnspec
+from nnspec.engines.epoch_loop import Stopped
 from nnspec.report.html import write_report
+from nnspec.views.curves import plot_learning_curve
+from nnspec.views.summary import tabulate_candidates
 from tests.model.cases import csv_text, rows_of, trained
 
 NAME, LABELS = (
@@ -128,3 +131,19 @@ def test_a_notebook_shows_scores_and_labels_as_text(hostile):
     assert all(words in shown for words in ("validation", "linear model", "Confusion", model))
     assert escape(NAME) in model
     assert "<script" not in shown and "<img" not in shown
+
+
+def test_an_optimisers_own_reason_for_stopping_reads_as_a_sentence(hostile):
+    stopped = Stopped(8, 8, "no step lowers the loss")
+    caption = plot_learning_curve(hostile.kept.history, stopped).caption
+    assert caption.endswith("Training stopped at epoch 8: no step lowers the loss.")
+
+
+def test_only_a_candidate_that_the_model_is_made_of_is_bold():
+    def list_styles(rates):
+        text = "data sine(rows = 20); predict y; network { hidden 2 linear }; stop when epoch >= 9"
+        text += "; split { validation 25% }"
+        search = watched(f"{text}; train {{ optimiser plain(rate = choose({rates})) }}").search
+        return [row[0].style for row in tabulate_candidates(search).cells]
+
+    assert (list_styles("0.01, 1e9"), list_styles("1e8, 1e9")) == (["bold", ""], ["", ""])

@@ -43,8 +43,10 @@ panel.onkeydown = (event) => {
 
 function open(isOpen) {
   if (!isOpen && byId("arithmetic-panel").contains(document.activeElement)) byId("step-row").focus();
+  const isOpening = isOpen && byId("arithmetic-panel").hidden;
   byId("arithmetic-panel").hidden = !isOpen;
   document.querySelector("main").classList.toggle("stepping", isOpen);
+  if (isOpening) scrollTo({ top: 0 }); // on a phone, where it stands first
   if (!isOpen) announce("marks", null);
 }
 

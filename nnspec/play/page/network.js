@@ -1,6 +1,6 @@
 // The network: a thumbnail for each unit, and an edge for each weight, which can be read and dragged.
 
-import { alternating, announce, byId, element, figure, on, send, shown } from "./page.js";
+import { alternating, announce, byId, element, figure, isTouchScreen, on, send, shown } from "./page.js";
 import { INK, MARK, NEGATIVE, POSITIVE, Plot, SOFT, classColour, field, signed } from "./plot.js";
 import { drawImage } from "./galleries.js";
 
@@ -249,7 +249,7 @@ function drawOutputs(plot, outputs, [left, top, size], diagram, hasClasses) {
 function showChosen() {
   const [label, { diagram }] = [byId("weight-name"), shown.scene];
   byId("weight").hidden = chosen < 0;
-  if (chosen < 0) return label.replaceChildren(`Squares show outputs. ${matchMedia("(pointer: coarse)").matches ? "Tap an edge, then drag it." : "Click or drag an edge."}`);
+  if (chosen < 0) return label.replaceChildren(`Squares show outputs. ${isTouchScreen() ? "Tap an edge, then drag it." : "Click or drag an edge."}`);
   const name = (number) => {
     const column = diagram.columns.findLast(({ first }) => first <= number);
     return column.names[number - column.first];

@@ -7,6 +7,8 @@ import { connect, transmit } from "./transport.js";
 export const shown = { pins: [] }; // the latest message of each kind
 export const byId = (id) => document.getElementById(id);
 
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 const listeners = new Map();
 
 /** Calls `listener` with each message of these kinds. */

@@ -1,11 +1,12 @@
 // The main picture, of which a spec may have several, and the scores beneath it.
 
-import { announce, byId, element, figure, on, send, setText, shown } from "./page.js";
+import { announce, byId, element, figure, isTouchScreen, on, send, setText, shown } from "./page.js";
 import { ALARM, INK, MARK, Plot, SOFT, between, classColour, field, pinColour, rem, rgb, signed } from "./plot.js";
 import { drawGalleries, drawGallery } from "./galleries.js";
 
 const MOST_KEYED_CLASSES = 10;
 const DIGIT_WIDTH = 0.62; // in ems, in a wide font
+const LONGEST_UNBROKEN = 8; // characters of a score's heading
 const CURSOR_STEPS = 40; // of the arrow keys, across the picture
 
 const canvas = byId("picture");
@@ -52,7 +53,7 @@ function view(name) {
   canvas.role = action ? "application" : "img";
   if (action) canvas.tabIndex = 0;
   else canvas.removeAttribute("tabindex");
-  setText(byId("hint"), action ? `Click to ${action}.` : "");
+  setText(byId("hint"), action ? `${isTouchScreen() ? "Tap" : "Click"} to ${action}.` : "");
   showKey(showsRows ? shown.scene : null);
   announce("pointed");
 }
@@ -87,7 +88,7 @@ export function drawPicture(scene, frame) {
 /** Sizes a table's columns by their longest words and numbers, and its text so that all of them fit. */
 function shareWidth(table, rows) {
   if (!rows.length) return;
-  const words = (column) => rows.flatMap((row) => `${row[column]}`.split(" "));
+  const words = (column) => rows.flatMap((row) => (row[column].length > LONGEST_UNBROKEN ? row[column].split(" ") : `${row[column]}`));
   scoreWidths = rows[0].map((_, column) => Math.max(scoreWidths[column] ?? 0, ...words(column).map((word) => 1 + word.length)));
   const total = scoreWidths.reduce((sum, need) => sum + need);
   scoreWidths.forEach((need, column) => (table.rows[0].cells[column].style.width = `${(100 * need) / total}%`));

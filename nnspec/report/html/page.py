@@ -16,7 +16,7 @@ from nnspec.views.report import Report
 from nnspec.views.text import TextTable, display_width
 from nnspec.wording import visible
 
-PHONE_CHARACTERS = 44  # that fit across a table
+PHONE_CHARACTERS = 48  # that fit across a table
 
 
 def render_page(report: Report) -> str:
