@@ -15,16 +15,24 @@ if TYPE_CHECKING:
     from nnspec.diagnostics import SpecError as SpecError
     from nnspec.diagnostics import SpecWarning as SpecWarning
     from nnspec.hookspecs import hookimpl as hookimpl
+    from nnspec.notebook.magic import load_ipython_extension as load_ipython_extension
+    from nnspec.notebook.playing import play as play
 
 # Imported on first use, so that `nnspec --help` loads no NumPy.
 _HOMES = {
     "compile": "api",
     "load": "api",
+    "play": "notebook.playing",
     "run": "api",
     "SpecError": "diagnostics",
     "SpecWarning": "diagnostics",
     "hookimpl": "hookspecs",
+    "load_ipython_extension": "notebook.magic",
 }
+
+# `nnspec.play` is the function. Python binds a subpackage's name only when it first imports it.
+import_module("nnspec.play")
+del globals()["play"]
 
 
 def __getattr__(name: str) -> object:

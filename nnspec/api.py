@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnspec.compiler import Compilation, Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest, warn_of, without_notes
@@ -30,6 +30,9 @@ from nnspec.table import Table, table_from
 from nnspec.table.text import read_lines
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 from nnspec.training.checkpoint import holds_progress
+
+if TYPE_CHECKING:
+    from nnspec.report.worked_trace import Trace
 
 __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
 
@@ -106,6 +109,27 @@ class Program:
         """
         return self._start(engine, jobs, cluster, checkpoint, watch, paused=paused, readable=True)
 
+    def trace(
+        self,
+        steps: int = 1,
+        *,
+        digits: int = 4,
+        limit: int | None = None,
+        worksheet: bool = False,
+        engine: str = "native",
+    ) -> "Trace":
+        """Works out the first updates with every number, with the options of `nnspec trace`."""
+        from nnspec.report.worked_trace import Trace  # these are slow to import
+        from nnspec.training.recording import Recording
+
+        _check_engine(engine)
+        count, digits = (
+            check_whole("steps", steps, 1, 10**6),
+            check_whole("digits", digits, 1, 17),
+        )
+        limit = None if limit is None else check_whole("limit", limit, 1, 10**6)
+        return Trace(Recording(self.compiled, count, engine), digits, limit, worksheet)
+
     def _start(
         self,
         engine: str,
@@ -117,9 +141,8 @@ class Program:
         paused: bool = False,
         readable: bool = False,
     ) -> Training:
-        if engine not in ENGINES:
-            raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
-        _check_whole("jobs", jobs, 1, 4096)
+        _check_engine(engine)
+        jobs = None if jobs is None else check_whole("jobs", jobs, 1, 4096)
         began, path = time.perf_counter(), None if checkpoint is None else Path(checkpoint)
         if path:
             check_destination(path, self.files)
@@ -185,7 +208,7 @@ def compile(
     model or its file, training starts from that model's weights and keeps its encoders.
     `plugins` are Python files, or objects by their kind, such as `{"activations": [bent]}`.
     """
-    if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
+    if not isinstance(text, str) or names_spec_file(text):
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
         raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
     began, plugins = time.time(), check_plugins(plugins)
@@ -197,9 +220,15 @@ def compile(
     return build_program(spec, seed, [*plugin_files(plugins), *models], began)
 
 
+def names_spec_file(text: str) -> bool:
+    """Tells whether a text is the name of a spec's file, and not a spec."""
+    return text.endswith(".nn") and len(text.split()) == 1
+
+
 def build_program(spec: Compilation, seed: object, files: Iterable[Path], began: float) -> Program:
     """Compiles settings, and warns as `compile` does. The other `files` were read since `began`."""
-    compiled = replace(spec, seed=_check_whole("seed", seed, 0, MOST_SEED)).compiled
+    checked_seed = None if seed is None else check_whole("seed", seed, 0, MOST_SEED)
+    compiled = replace(spec, seed=checked_seed).compiled
     read = (*compiled.files, *files)
     warn_of(without_notes(compiled.diagnostics))
     return Program(compiled, compiled.diagnostics, read, digests(read, began), time.time() - began)
@@ -274,9 +303,13 @@ def _notebook_html(result: Result) -> str:
     return render_result_as_html(result)
 
 
-def _check_whole(name: str, value: Any, least: int, most: int) -> int | None:
-    if value is None:
-        return None
+def _check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
+
+
+def check_whole(name: str, value: Any, least: int, most: int) -> int:
+    """Returns a caller's option as an int, or raises SpecError if it is not one in this range."""
     if not hasattr(value, "__index__") or not least <= value <= most:
         raise error("wrong-call", f"`{name}` must be a whole number from {least} to {most:,}")
     return int(value)

@@ -3,18 +3,23 @@
 import inspect
 import linecache
 import sys
+import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal, Self
 
-from nnspec.wording import spelt
+from nnspec.wording import spelt, visible
 
 MAX_ERRORS = 50
 _LIBRARIES = ("nnspec", "sklearn", "joblib")  # whose frames stand between a user and a warning
-_cell_names: dict[str, str] = {}  # by their files, in a process that a notebook gave code to
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_MARGIN = "bold blue"
+_EXCERPT_WIDTH = 100
+
+StyledLine = list[tuple[str, str]]  # pieces of text, each with its style as Rich names it
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,7 @@ def name_code_file(file: str) -> str:
         and hasattr(shell.compile, "format_code_name")
         and shell.compile.format_code_name(file)
     )
-    return " ".join(words) if words else _cell_names.get(file, file)
-
-
-def remember_cells(names_by_file: Mapping[str, str]) -> None:
-    """Has this process name another process's cells as that one does."""
-    _cell_names.update(names_by_file)
+    return " ".join(words) if words else file
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,23 @@ class Diagnostic:
         use = f"\n  used at {self.used_at}" if self.used_at else ""
         return f"{place}{self.severity}[{self.code}]: {self.message}{use}{advice}"
 
+    def lay_out(self) -> list[StyledLine]:
+        """Returns the lines that a terminal or a notebook shows: cause, place, excerpt and help."""
+        colour = _COLOURS[self.severity]
+        places = {"--> ": self.span, "::: ": self.used_at}
+        gutter = " " * len(str(max(span.line if span else 0 for span in places.values())))
+        heading = f"{self.severity}[{self.code}]"
+        lines = [[(heading, colour), (f": {visible(self.message)}", "bold")]]
+        for arrow, span in places.items():
+            if span:
+                lines.append([(gutter + arrow, _MARGIN), (visible(str(span)), "")])
+            if span and span.excerpt:
+                lines += _lay_out_excerpt(span, gutter, colour)
+        if self.help:
+            advice = f"\n{gutter}         ".join(map(visible, self.help.split("\n")))
+            lines.append([(f"{gutter} = ", _MARGIN), ("help: ", "bold"), (advice, "")])
+        return lines
+
     def to_json(self) -> dict[str, object]:
         span, use = self.span, self.used_at
         used_at = {"file": use.file, "line": use.line, "column": use.column} if use else None
@@ -119,6 +136,32 @@ class Diagnostic:
         }
 
 
+def _lay_out_excerpt(span: Span, gutter: str, colour: str) -> list[StyledLine]:
+    from rich.cells import cell_len  # slow to import, and needed only to show a fault
+
+    start = max(span.column - 1, 0)
+    first = 0 if start < _EXCERPT_WIDTH - 20 else start - _EXCERPT_WIDTH // 2
+    last = first + _EXCERPT_WIDTH
+    before = ("..." if first else "") + visible(span.excerpt[first:start])
+    after = visible(span.excerpt[start:last]) + ("..." if len(span.excerpt) > last else "")
+    excerpt = [(f"{span.line:>{len(gutter)}} | ", _MARGIN), ((before + after).rstrip(), "")]
+    lines = [[(f"{gutter} |", _MARGIN)], excerpt]
+    if span.column:
+        marked = visible(span.excerpt[start : min(start + span.length, last)])
+        carets = " " * cell_len(before) + "^" * max(1, cell_len(marked))
+        lines.append([(f"{gutter} | ", _MARGIN), (carets, colour)])
+    return lines
+
+
+def format_for_ipython(diagnostics: Iterable[Diagnostic]) -> str:
+    """Lays out diagnostics with bold but no colour, since red is lost on a dark theme's errors."""
+
+    def embolden(line: StyledLine) -> str:
+        return "".join(f"\x1b[1m{text}\x1b[0m" if style else text for text, style in line)
+
+    return "\n\n".join("\n".join(map(embolden, x.lay_out())) for x in diagnostics)
+
+
 class SpecError(ValueError):
     """A wrong spec, file or call, with everything that was found wrong."""
 
@@ -128,6 +171,19 @@ class SpecError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.diagnostics))
+
+    def _render_traceback_(self) -> list[str]:
+        """Gives what IPython shows in place of a traceback: the messages, and the cell's line."""
+        named = {span.file for x in self.diagnostics for span in (x.span, x.used_at) if span}
+        frames = traceback.extract_tb(self.__traceback__)
+        calls = [x for x in frames if name_code_file(x.filename) != x.filename]
+        notes = []
+        for call in calls[-1:]:
+            place = locate_code(call.filename, call.lineno or 0)
+            is_magic = "get_ipython().run_cell_magic(" in place.excerpt
+            if place.file not in named and not is_magic:
+                notes.append(Diagnostic("call", "nnspec was called here", place, severity="note"))
+        return [format_for_ipython([*self.diagnostics, *notes])]
 
 
 class SpecWarning(UserWarning):

@@ -10,6 +10,7 @@ from nnspec.plan import Decision
 from nnspec.wording import counted, describe_shape
 
 MOST_NAMES = 12
+NO_MATHS = "tex2jax_ignore mathjax_ignore"  # the classes within which a notebook leaves `$` alone
 
 
 def model_html(model: ModelParts) -> str:
@@ -44,6 +45,11 @@ def decision_rule_text(rule: Decision) -> str:
     return f'"{rule.positive}" from a probability of {rule.cut:.4g}'
 
 
+def html_paragraph(lines: Iterable[str]) -> str:
+    """Returns a paragraph in which every line is text."""
+    return f'<p class="{NO_MATHS}">{"<br>".join(map(escape, lines))}</p>'
+
+
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Returns a table in which every cell is text, and the first of each row is its heading."""
     head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
@@ -52,7 +58,7 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]
         for first, *rest in rows
     )
     return (
-        f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(caption)}</caption>'
+        f'<table class="{NO_MATHS}"><caption>{escape(caption)}</caption>'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )
 

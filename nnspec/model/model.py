@@ -40,6 +40,7 @@ from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.source import Source, measure_ranges
 from nnspec.model.storage.file import restore, save
 from nnspec.model.typical import TypicalRow
+from nnspec.model.weights import ModelWeights
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
 from nnspec.network.scores import PartScores
@@ -87,6 +88,11 @@ class Model(ModelParts):
             absent_weights=absent_weights(plan, network),
         )
         return Model(encoding, network, committee, baselines, source, plugins, registry)
+
+    @cached_property
+    def weights(self) -> ModelWeights:
+        """Read-only arrays by layer, such as `weights["hidden1"]["weights"]`, units × sources."""
+        return ModelWeights(self)
 
     def predict(self, data: Any) -> Any:
         """Returns the columns that `nnspec predict` adds, as a frame or else a structured array."""

@@ -31,7 +31,7 @@ def launch(
         load_registry(plugins)  # so that a broken one is an error of the command
     with ExitStack() as stack:
         stack.enter_context(handling_exit_signals(_raise_keyboard_interrupt))
-        is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
+        is_file = is_own_file(spec)
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
         # The worker loads the compiler while this process loads the server.
@@ -40,7 +40,7 @@ def launch(
             require(module, "play", "the live page")
         from nnspec.play.server import PageServer, open_listening_socket
 
-        document = OpenSpecsWithHistory(_read_initial_spec(spec, folder, is_file), folder, is_file)
+        document = OpenSpecsWithHistory(read_initial_spec(spec, folder, is_file), folder, is_file)
         tabs = BrowserTabs(document, worker)
         stack.callback(_back_up_unsaved_specs, tabs, tell)
         stack.callback(tabs.close)
@@ -64,7 +64,13 @@ def _raise_keyboard_interrupt() -> None:
     raise KeyboardInterrupt
 
 
-def _read_initial_spec(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
+def is_own_file(spec: Path | None) -> bool:
+    """Tells whether a name stands for a file of the user's, and not for a bundled example."""
+    return spec is not None and (spec.exists() or str(spec) not in examples.bundled())
+
+
+def read_initial_spec(spec: Path | None, folder: Folder, is_file: bool) -> SpecVersion:
+    """Returns the spec that the page opens with: a file, an example or else a small network."""
     if spec is None:
         return SpecVersion(START, "play.nn")
     if is_file:

@@ -32,6 +32,7 @@ from nnspec.play.messages import (
 )
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
+from nnspec.registry import CheckedPlugins
 from nnspec.support.resources import measure_seconds_since
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import record_forward_pass
@@ -51,7 +52,7 @@ class WorkerLoop:
     def __init__(
         self,
         folder: Folder,
-        plugins: tuple[Path, ...],
+        plugins: CheckedPlugins,
         send: Callable[[Message], None],
         log: str = "The terminal",
     ) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec
 from nnspec.compiler.context import stamps
@@ -17,7 +16,7 @@ from nnspec.play.following import ViewSelection, note_what_the_page_omits
 from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.play.settings import describe_run_settings
-from nnspec.registry import load_registry
+from nnspec.registry import CheckedPlugins, load_registry
 from nnspec.training.live import LiveRun
 from nnspec.wording import visible
 
@@ -25,7 +24,7 @@ from nnspec.wording import visible
 class Session:
     """The spec that the page shows, and its run. If the text has an error, the last run stays."""
 
-    def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
+    def __init__(self, folder: Folder, plugins: CheckedPlugins) -> None:
         self.folder, self.memo = folder, Memo()
         self.registry = load_registry(plugins, folder.locate)
         self.version = SpecVersion("", "")

@@ -7,19 +7,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
+from typing import TYPE_CHECKING
 
 from nnspec.play.folder import Folder
 from nnspec.play.messages import Command, Message
 from nnspec.support.processes import excluding_cwd_from_imports, ignoring_terminal_signals
 
+if TYPE_CHECKING:
+    from nnspec.registry import CheckedPlugins
+
 
 class WorkerProcess:
     """A `Worker` that is a process of its own, so that it can be killed."""
 
-    def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
+    def __init__(self, folder: Folder, plugins: "CheckedPlugins") -> None:
         self._made_from, self.has_spoken = (folder, plugins), False
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
@@ -59,7 +62,7 @@ class WorkerProcess:
         self._sender.shutdown(wait=False, cancel_futures=True)
 
 
-def _run_worker(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
+def _run_worker(pipe: Connection, folder: Folder, plugins: "CheckedPlugins") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # which Windows does not pass on
     commands: SimpleQueue[Command] = SimpleQueue()
 

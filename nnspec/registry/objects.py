@@ -1,13 +1,14 @@
 """Plugins that a caller gives as functions and classes, such as those of a notebook's cell."""
 
 import inspect
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from nnspec.diagnostics import Span, error, locate_code, name_code_file, nearest, remember_cells
+from nnspec.diagnostics import Span, error, locate_code, nearest
 from nnspec.hookspecs import HOOKS
 from nnspec.registry.fingerprint import fingerprint
 from nnspec.registry.loading import HookError, check_definition
@@ -48,24 +49,20 @@ class PluginObjects:
         return fingerprint(self.definitions)
 
     def __reduce__(self) -> tuple[Callable[..., "PluginObjects"], tuple[Any, ...]]:
-        import cloudpickle  # slow to import, and seldom needed
+        from nnspec.registry.pickling import pickle_by_value  # slow to import, and seldom needed
 
-        files = {code.co_filename for _, x in self.definitions if (code := _find_code(x))}
         try:
-            pickled = cloudpickle.dumps(self.definitions)
+            pickled = pickle_by_value(self.definitions)
         except Exception as fault:
             names = listed([definition.__name__ for _, definition in self.definitions])
             message = f"{names} cannot be copied to another process: {fault}"
             advice = "let a plugin read no open file, lock or connection, or put it in a file"
             raise error("broken-plugin", message, help=advice) from fault
-        return _unpickle, (pickled, {file: name_code_file(file) for file in files})
+        return _unpickle, (pickled,)
 
 
-def _unpickle(pickled: bytes, names_by_file: Mapping[str, str]) -> PluginObjects:
-    import cloudpickle
-
-    remember_cells(names_by_file)
-    return PluginObjects(cloudpickle.loads(pickled))
+def _unpickle(pickled: bytes) -> PluginObjects:
+    return PluginObjects(pickle.loads(pickled))
 
 
 def _find_kind(key: object) -> str:

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from html import escape
 from threading import Lock
 
 from nnspec.training import Observer, TrainingStatus
@@ -16,7 +17,7 @@ _drawing = Lock()  # runs on several threads would draw over one another
 @contextmanager
 def show_progress() -> Iterator[Observer | None]:
     """Yields an observer that shows one line of progress, or None where nobody would see it."""
-    began, is_notebook = time.monotonic(), _is_in_notebook()
+    began, is_notebook = time.monotonic(), is_in_notebook()
     if not (is_notebook or _may_draw_on_terminal()):
         yield None
         return
@@ -38,7 +39,8 @@ def show_progress() -> Iterator[Observer | None]:
         yield observe
 
 
-def _is_in_notebook() -> bool:
+def is_in_notebook() -> bool:
+    """Tells whether this process is a notebook's kernel, and not IPython on a terminal."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
@@ -64,12 +66,16 @@ def _show_progress_on_terminal(began: float) -> Iterator[Observer]:
 
 @contextmanager
 def _show_progress_in_notebook(began: float) -> Iterator[Observer]:
+    from nnspec.model.display import NO_MATHS
     from nnspec.views.summary import describe_progress
 
     line = sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)
 
     def draw(status: TrainingStatus) -> None:
-        line.update({"text/plain": describe_progress(status, time.monotonic() - began)}, raw=True)
+        facts = describe_progress(status, time.monotonic() - began)
+        value = "" if status.share is None else f' value="{status.share:.3f}"'
+        bar = f'<pre class="{NO_MATHS}"><progress{value}></progress>  {escape(facts)}</pre>'
+        line.update({"text/plain": facts, "text/html": bar}, raw=True)
 
     try:
         yield draw

@@ -1,10 +1,17 @@
-"""A trace as terminal text, Markdown or LaTeX."""
+"""A trace as terminal text, HTML, Markdown or LaTeX."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from html import escape
 
-from nnspec.views.maths import SUBSCRIPT, maths_to_plain_text, translate_maths_markup
+from nnspec.model.display import NO_MATHS
+from nnspec.views.maths import (
+    SUBSCRIPT,
+    maths_to_plain_text,
+    split_subscripts,
+    translate_maths_markup,
+)
 from nnspec.views.text import Phrases, Styled
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Grid, Heading, Prose, WorkedTable
 from nnspec.wording import visible
@@ -39,6 +46,43 @@ def render_terminal(blocks: Iterable[Block]) -> Iterator[Phrases]:
                 width = max(len(cell) for row in cells for cell in row)
                 yield from (["  ", *(f"  {cell:>{width}}" for cell in row)] for row in cells)
         yield []
+
+
+def render_html(blocks: Iterable[Block]) -> Iterator[str]:
+    """Yields the elements of a piece of HTML, for a notebook. It takes the notebook's colours."""
+
+    def words(text: str) -> str:
+        return escape(visible(text))
+
+    def maths(text: str) -> str:
+        pieces = enumerate(map(escape, split_subscripts(text)))
+        return "".join(f"<sub>{piece}</sub>" if n % 2 else piece for n, piece in pieces)
+
+    def table(rows: Iterable[list[str]], side: str) -> str:
+        cell = f'<td style="text-align:{side}">{{}}</td>'.format
+        body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
+        return f'<table style="margin-left:1em">{body}</table>' if body else ""
+
+    yield f'<div class="{NO_MATHS}">'
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield f"<h{level + 1}>{words(text)}</h{level + 1}>"
+            case Prose(text):
+                yield f"<p>{words(text)}</p>"
+            case Givens(caption, equations):
+                yield f"<p><b>{words(caption)}:</b> {maths(', '.join(equations))}</p>"
+            case WorkedTable(caption, formulas, lines):
+                yield f"<p>{'<br>'.join([f'<b>{words(caption)}</b>', *map(maths, formulas)])}</p>"
+                rows = (_format_calculation(line, maths) for line in lines)
+                yield table(
+                    ([x, how and f"= {how}", f"= <b>{y or '_' * 12}</b>"] for x, how, y in rows),
+                    "left",
+                )
+            case Grid(caption, cells):
+                yield f"<p><b>{words(caption)}</b></p>"
+                yield table(([maths(x) or "_" * 8 for x in row] for row in cells), "right")
+    yield "</div>"
 
 
 def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -24,7 +25,9 @@ def excluding_cwd_from_imports() -> Iterator[None]:
 @contextmanager
 def ignoring_terminal_signals() -> Iterator[None]:
     """Makes a process started in this block ignore the signals that the server handles."""
-    earlier = {x: signal.signal(x, signal.SIG_IGN) for x in _ENDING if x != signal.SIGTERM}
+    # Only the main thread may set a handler. A notebook's widget may start a worker from another.
+    numbers = _ENDING if threading.current_thread() is threading.main_thread() else []
+    earlier = {x: signal.signal(x, signal.SIG_IGN) for x in numbers if x != signal.SIGTERM}
     try:
         yield
     finally:

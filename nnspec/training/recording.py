@@ -79,4 +79,5 @@ class Recording(TraceContext):
             self._add_trace_note(f"training ends after step {done}")
 
     def _add_trace_note(self, message: str) -> None:
-        self.notes.append(Diagnostic("trace", message, severity="note"))
+        note = Diagnostic("trace", message, severity="note")
+        self.notes += [] if note in self.notes else [note]

@@ -39,6 +39,10 @@ class Interrupted(KeyboardInterrupt):
         super().__init__("training was interrupted; `.result` has the best weights so far")
         self.result = result
 
+    def _render_traceback_(self) -> list[str]:
+        """Gives what IPython shows in place of a traceback."""
+        return ["Training was interrupted. `sys.last_value.result` has the best weights so far."]
+
 
 class Training:
     """Training in progress, as `Program.start` gives it. Any thread may use it.

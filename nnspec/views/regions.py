@@ -148,13 +148,14 @@ def _plot_fitted_curve(
 ) -> Plot:
     [x], shown = space.make_evenly_spaced_inputs(LINE), choose_classes_to_plot(target)[:MOST_CURVES]
     rows, held_out = xy(space.places[:, 0], get_actual_y_values(target, actual)), space.is_held_out
+    behind: list[Mark] = []  # or a crowd of held-out rows would hide the curve
     if target.classes:
         marks: list[Mark] = [*_make_class_dots(target, rows, actual, held_out, 5)]
     else:
         name = "training rows" if held_out.any() else "rows"
         marks = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
         hollow: dict[str, Any] = {"colour": "none", "outline": plots.ORANGE, "name": "held out"}
-        marks += [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
+        behind = [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
     for frame, heights in enumerate(map(get_predicted_y_values, frames)):
         for n in shown:
             style = (
@@ -171,7 +172,9 @@ def _plot_fitted_curve(
         make_y_axis_title(target, frames[kept]), plots.find_padded_axis_limits(seen), has_grid=True
     )
     caption = "The network's answer for every value of its input."
-    return Plot("regions", "Fitted curve", caption, marks, make_input_axis(space.fields[0]), y)
+    return Plot(
+        "regions", "Fitted curve", caption, marks + behind, make_input_axis(space.fields[0]), y
+    )
 
 
 def _plot_over_two_inputs(

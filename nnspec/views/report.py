@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 from weakref import WeakKeyDictionary
@@ -116,6 +117,22 @@ def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
         "Record": run["Record"],
     }
     return _assemble_report(subject.name, sections, kinds)
+
+
+@_use_quiet_one_thread_numpy()
+def choose_leading_plots(result: Result) -> list[Plot]:
+    """Returns the report's first plots of training, the error surface, the fit and the network."""
+    training = list(plot_training(result))
+    surface = next(plot_error_surface(result), None)
+    race: list[PlotKind] = ["candidates"] if surface else []
+    chosen = [_find_plot_of_preferred_kind(training, [*race, "training", "candidates"]), surface]
+    if result.model:
+        subject = Subject.of_result(result)
+        views = plot_series, plot_input_space, plot_images, plot_and_tabulate_fit
+        fits = chain(*(view(subject) for view in views), plot_codes(subject, has_slider=False))
+        for exhibits in (fits, plot_and_tabulate_weights(subject)):
+            chosen.append(next((x for x in exhibits if isinstance(x, Plot)), None))
+    return [plot for plot in chosen if plot]
 
 
 def _assemble_report(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> Report:

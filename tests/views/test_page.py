@@ -130,7 +130,7 @@ def test_a_notebook_shows_scores_and_labels_as_text(hostile):
     shown, model = hostile._repr_html_(), hostile.model._repr_html_()
     assert all(words in shown for words in ("validation", "linear model", "Confusion", model))
     assert escape(NAME) in model
-    assert "<script" not in shown and "<img" not in shown
+    assert "<script" not in shown and shown.count("<img") == shown.count('<img src="data:image')
 
 
 def test_an_optimisers_own_reason_for_stopping_reads_as_a_sentence(hostile):

@@ -26,7 +26,7 @@ _UNUSED_OF_PACKAGES = re.compile(
     | [^/]*\.data/ | [^/]*\.dist-info/(?!METADATA$)
     | numpy/(f2py|_pyinstaller|_core/(include|lib)|random/lib)/ | numpy/.*_tests?\.cpython
     | pygments/(styles/|formatters/|lexers/(?!_(_init__|mapping)\.py))
-    | nnspec/(cli|testing|play/page|play/publishing/page)/ | nnspec/specs/.*/""",
+    | nnspec/(cli|notebook|testing|play/page|play/publishing/page)/ | nnspec/specs/.*/""",
     re.VERBOSE,
 )
 _LICENCE = re.compile(r"(LICEN[CS]E|COPYING|NOTICE)[^/]*$|\.dist-info/licenses/", re.IGNORECASE)

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import StringIO
+from io import BytesIO, StringIO
 from typing import Any
 
 import matplotlib
@@ -25,6 +25,7 @@ MOST_VECTOR_DOTS, MOST_VECTOR_POINTS = 500, 10_000  # of one mark, which is othe
 _IDENTIFIED = re.compile(r'(<(?:g|image)\b[^<>]*?) id="(?:frame-(\d+)|[^"]*)"')
 _PIXELATED = re.compile(r'(<image\b[^<>]*?) style="image-rendering:[^"]*"')
 _FONT_SIZE = re.compile(r'(<text\b[^<>]*? style="[^"]*?font(?:-size)?: )([\d.]+px)')
+_LACKING_FONT = "Glyph .* missing|Matplotlib currently does not support"  # its warnings
 _SIDES = {  # the direction in which a note moves, and its alignment
     "on": ((0, 0), "center", "center"),
     "above": ((0, 1), "center", "bottom"),
@@ -58,7 +59,7 @@ def use_plot_style() -> Iterator[None]:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
         # The browser draws the text, with fonts that matplotlib may lack.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", _LACKING_FONT)
         yield
 
 
@@ -203,10 +204,30 @@ def render_svg_file(plot: Plot) -> bytes:
     ).encode()
 
 
+def render_image(plot: Plot, dpi: int) -> tuple[str, bytes]:
+    """Returns the media type and the bytes of a picture of the plot at the kept epoch.
+
+    It is a PNG, which every viewer shows, unless its text needs the fonts of a browser.
+    """
+    stream = BytesIO()
+    with use_plot_style(), warnings.catch_warnings(record=True, action="always") as caught:
+        figure = draw_plot(plot.without_slider, dpi)[0]
+        for image in figure.axes[0].images:
+            image.set_interpolation("bilinear" if _has_smooth_raster(plot) else "nearest")
+        figure.savefig(stream, format="png", dpi=dpi, metadata={"Software": None})
+    if any(re.match(_LACKING_FONT, str(warning.message)) for warning in caught):
+        return "image/svg+xml", render_svg_file(plot)
+    return "image/png", stream.getvalue()
+
+
+def _has_smooth_raster(plot: Plot) -> bool:
+    return any(isinstance(mark, plots.Raster) and mark.is_smooth for mark in plot.marks)
+
+
 def _render_svg(plot: Plot, salt: str, metadata: dict[str, str], text_scale: float = 1) -> str:
     stream, nothing = StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with use_plot_style(), matplotlib.rc_context({"svg.hashsalt": salt}):
         figure, _ = draw_plot(plot, text_scale=text_scale)
         figure.savefig(stream, format="svg", metadata=nothing | metadata)
-    is_smooth = any(isinstance(mark, plots.Raster) and mark.is_smooth for mark in plot.marks)
-    return _PIXELATED.sub(r"\1", stream.getvalue()) if is_smooth else stream.getvalue()
+    text = stream.getvalue()
+    return _PIXELATED.sub(r"\1", text) if _has_smooth_raster(plot) else text

@@ -33,14 +33,16 @@ def choose_most_units_to_show(network: Network, otherwise: int) -> int:
     return whole if _measure_widest_layer_side(network) <= whole else otherwise
 
 
-def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
+def write_walkthrough(
+    recording: Recording, digits: int, limit: int | None, limit_name: str = "--limit"
+) -> Iterator[Block]:
     """Yields headings, prose and worked tables that show the recorded steps' arithmetic."""
     write = Notation(digits, limit or choose_most_units_to_show(recording.task.network, SAMPLE))
     most_rows = limit or min(write.limit, WHOLE)
     yield Heading(1, f"Trace of {recording.name}")
     for number, flow in enumerate(_replay_training_steps(recording), 1):
         if number == 1:
-            yield from _introduce_network(recording, write, flow)
+            yield from _introduce_network(recording, write, flow, limit_name)
         step, trains = flow.step, flow.step.epoch > 0
         yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
         for row, example in enumerate(step.rows[:most_rows]):
@@ -48,7 +50,7 @@ def write_walkthrough(recording: Recording, digits: int, limit: int | None) -> I
             for direction in (ForwardWorkings, BackwardWorkings) if trains else (ForwardWorkings,):
                 yield from direction(flow, write, row).write_out()
         if (hidden := len(step.rows) - most_rows) > 0:
-            yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
+            yield Prose(f"The batch has {hidden:,} more; a higher {limit_name} shows them.")
         if trains:
             yield Heading(3, "Update")
             losses = ", ".join(dict.fromkeys(target.loss.name for target in recording.plan.targets))
@@ -62,7 +64,9 @@ def _replay_training_steps(recording: Recording) -> Iterator[StepFlow]:
     return (StepFlow(recording, numbering, plugins, step) for step in recording.steps())
 
 
-def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -> Iterator[Block]:
+def _introduce_network(
+    recording: Recording, write: Notation, first: StepFlow, limit_name: str
+) -> Iterator[Block]:
     numbering = first.numbering
     names = recording.encoding.unit_names[: write.limit]
     inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
@@ -86,7 +90,9 @@ def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -
             "channels together. A sum that is too long to show whole leaves out its terms of 0."
         )
     if _measure_widest_layer_side(recording.task.network) > write.limit:
-        yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
+        yield Prose(
+            f"Only the first {write.limit} units and terms are shown; {limit_name} sets that."
+        )
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
     if notice := describe_encoding(recording.encoding):

@@ -1,0 +1,140 @@
+"""The widget's end in the kernel, with a stand-in for the browser's."""
+
+import json
+import multiprocessing.connection
+import subprocess
+import sys
+from queue import SimpleQueue
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import nnspec
+from nnspec.notebook import widget
+from nnspec.notebook.files import Uploads
+from nnspec.play.folder import Folder
+
+FRAME = pd.DataFrame(
+    {
+        "x": np.linspace(0, 1, 12),
+        "size": pd.Categorical(["small", "large"] * 6, ["small", "large"], ordered=True),
+        "y": np.linspace(0, 1, 12) ** 2,
+    }
+)
+SPEC = "predict y\nnetwork { hidden 2 tanh }\nstop when epoch >= 2\n"
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class View:
+    """One view of a widget, which records what the kernel tells it."""
+
+    def __init__(self, page, name):
+        self.page, self.name, self.heard = page, name, SimpleQueue()
+        page.send = self.heard.put
+        self.tell("open")
+
+    def tell(self, do, **details):
+        self.page._handle_custom_msg({"do": do, "connection": self.name, **details}, [])
+
+    def command(self, do, **details):
+        self.tell("command", text=json.dumps({"do": do, **details}))
+
+    def wait_for(self, kind, holds):
+        while True:
+            for sent in map(json.loads, self.heard.get(timeout=120).get("texts", ())):
+                if sent["kind"] == "frame":
+                    self.command("drawn")
+                if sent["kind"] == kind and holds(sent["content"]):
+                    return
+
+
+def test_one_worker_serves_each_view_in_turn_and_leaves_its_model(monkeypatch):
+    monkeypatch.setattr(widget, "GRACE_SECONDS", 0)
+    others = set(multiprocessing.active_children())
+    page = nnspec.play("predict nothing", data=FRAME)
+    assert set(multiprocessing.active_children()) == others
+    first = View(page, "first")
+    with pytest.raises(nnspec.SpecError, match="its spec has an error"):
+        _ = page.model
+    text = page.text.replace("predict nothing", SPEC)
+    first.command("type", text=text, stroke=1)
+    first.command("play")
+    first.wait_for("frame", lambda frame: frame["epoch"] == 2)
+    second = View(page, "second")
+    second.wait_for("frame", lambda frame: frame["epoch"] == 2)
+    first.command("reset")  # which is no longer heeded
+    first.tell("close")
+    [worker] = set(multiprocessing.active_children()) - others
+    expected = nnspec.compile(SPEC, data=FRAME).run().model.predict(FRAME)
+    pd.testing.assert_frame_equal(page.model.predict(FRAME), expected)
+    second.tell("close")
+    multiprocessing.connection.wait([worker.sentinel], 120)
+    pd.testing.assert_frame_equal(page.model.predict(FRAME), expected)
+    assert page.text == text and set(multiprocessing.active_children()) == others
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FRAME,
+        FRAME.set_index(pd.date_range("2024-01-01", periods=12, name="day")),
+        pl.from_pandas(FRAME),
+        FRAME.to_dict("list"),
+        FRAME.to_dict("records"),
+        FRAME.assign(size=[1, "two", None] * 4),
+        FRAME[["x", "y"]].to_records(index=False),
+    ],
+    ids=["pandas", "index", "polars", "columns", "rows", "mixed", "array"],
+)
+def test_data_from_python_reaches_the_page_as_it_reaches_compile(data):
+    page = nnspec.play("data moons  # as it was\n" + SPEC, data=data)
+    assert page.text == 'data "data.parquet"  # as it was\n' + SPEC
+    stored = nnspec.compile(page.text, data_dir=page._document.folder.tray)
+    traces = (x.trace(engine="numpy").to_json() for x in (stored, nnspec.compile(SPEC, data=data)))
+    assert next(traces) == next(traces)
+
+
+def test_the_page_opens_a_file_an_example_or_a_first_spec(write):
+    assert nnspec.play(write("sub/own.nn", SPEC)).text == nnspec.play("sub/own.nn").text == SPEC
+    assert "valley.csv" in nnspec.play("valley.nn").text
+    assert "circles" in nnspec.play().text
+    assert "predict y" in nnspec.play(data=FRAME).text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"text": FRAME}, "give rows as `data=`"),
+        ({"text": "absent.nn"}, "there is no spec"),
+        ({"data": 3}, "is not a table"),
+        ({"data": np.zeros((3, 4, 4))}, "no array of pictures"),
+        ({"plugins": "absent.py"}, "cannot be read"),
+        ({"height": "tall"}, "`height` must be"),
+    ],
+)
+def test_a_wrong_call_is_refused(options, words):
+    with pytest.raises(nnspec.SpecError, match=words):
+        nnspec.play(**options)
+
+
+def test_a_dropped_file_comes_in_chunks_and_is_never_code(tmp_path):
+    (tray := tmp_path / "tray").mkdir()
+    uploads = Uploads(Folder(tmp_path, tmp_path, tray), tmp_path / "scratch")
+    details = {"upload": 1, "name": "../rows.csv", "size": 8}
+    assert uploads.receive(details, b"a,b\n") == {}
+    name = uploads.receive(details, b"1,2\n")["answer"]["name"]
+    assert [(x.name, x.read_text()) for x in tray.iterdir()] == [(name, "a,b\n1,2\n")]
+    assert "no code" in uploads.receive({"upload": 2, "name": "a.py", "size": 1}, b"x")["fault"]
+
+
+def test_play_stays_the_function_when_the_pages_modules_are_imported_first():
+    code = (
+        "import nnspec.play.messages, nnspec; print('play' in vars(nnspec), 'play' in dir(nnspec))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False True\n"
