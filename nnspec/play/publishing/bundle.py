@@ -69,8 +69,8 @@ def pack_as_tar(files: Mapping[str, bytes]) -> bytes:
     return stream.getvalue()
 
 
-def compress(archive: bytes) -> bytes:
-    return gzip.compress(archive, compresslevel=6, mtime=0)
+def pack_as_tgz(files: Mapping[str, bytes]) -> bytes:
+    return gzip.compress(pack_as_tar(files), compresslevel=6, mtime=0)
 
 
 def collect_licences(runtime: Path) -> str:

@@ -25,10 +25,8 @@ def publish(lesson: Lesson, folder: Path, tell: Callable[[str], None]) -> None:
         preview = preview_lesson(lesson, sources, runtime)
         if (smaller := lesson.without_unread_files(preview.opened)) != lesson:
             lesson, preview = smaller, preview_lesson(smaller, sources, runtime)
-        python = bundle.pack_as_tar(bundle.replace_source_with_bytecode(sources, preview.compiled))
-        files = make_site(
-            runtime / "pyodide", bundle.compress(python), lesson.pack(), preview.messages
-        )
+        python = bundle.replace_source_with_bytecode(sources, preview.compiled)
+        files = make_site(runtime / "pyodide", python, lesson.pack(), preview.messages)
         files[LICENCES] = bundle.collect_licences(runtime).encode()
     left = write_site(folder, files)
     size = sum(map(len, files.values()))

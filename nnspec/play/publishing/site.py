@@ -10,7 +10,7 @@ from base64 import b64encode
 from pathlib import Path
 
 from nnspec.play.messages import Json
-from nnspec.play.publishing.bundle import Files
+from nnspec.play.publishing.bundle import Files, pack_as_tgz
 
 INDEX = "index.html"
 _LIVE_PAGE, _ADDED = Path(__file__).parents[1] / "page", Path(__file__).with_name("page")
@@ -23,8 +23,12 @@ _POLICY = (
 )
 
 
-def make_site(pyodide: Path, python: bytes, lesson: bytes, messages: list[Json]) -> Files:
-    """Returns the site's files, given Pyodide's folder, two archives and the first messages."""
+def make_site(pyodide: Path, python: Files, lesson: bytes, messages: list[Json]) -> Files:
+    """Returns the site, given Pyodide's folder, Python's files, a lesson and the first messages."""
+    # The caches differ from one publishing to the next, and must not rename the large archive.
+    caches = {name: content for name, content in python.items() if name.endswith(".cache")}
+    lasting = {name: content for name, content in python.items() if name not in caches}
+    archives = {"python": pack_as_tgz(lasting), "caches": pack_as_tgz(caches)}
     page = {x.name: x.read_bytes() for folder in (_LIVE_PAGE, _ADDED) for x in _list_served(folder)}
     runtime = {
         # Not every host knows that `.mjs` is JavaScript.
@@ -36,7 +40,7 @@ def make_site(pyodide: Path, python: bytes, lesson: bytes, messages: list[Json])
     runtime_folder = f"pyodide-{_fingerprint(*runtime.values())}/"
     downloads = {
         "wasm": (f"{runtime_folder}pyodide.asm.wasm", runtime["pyodide.asm.wasm"]),
-        "python": (f"python-{_fingerprint(python)}.tgz", python),
+        **{key: (f"{key}-{_fingerprint(x)}.tgz", x) for key, x in archives.items()},
         "lesson": (f"lesson-{_fingerprint(lesson)}.zip", lesson),
     }
     settings = {

@@ -5,7 +5,7 @@ export const settings = JSON.parse(document.getElementById("published").textCont
 /** The page was published again since this copy of it was loaded, so its files are gone. */
 export class OutdatedError extends Error {}
 
-/** Gives the compiled `wasm`, and the `python` and `lesson` archives. `onProgress` hears the share that has come. */
+/** Gives the compiled `wasm`, and each archive as a blob. `onProgress` hears the share that has come. */
 export async function downloadAll(onProgress) {
   const files = Object.values(settings.downloads);
   const total = files.reduce((sum, { size }) => sum + size, 0);
@@ -34,8 +34,6 @@ export async function downloadAll(onProgress) {
     return (await Promise.all([read(response.clone(), file), WebAssembly.compileStreaming(response)]))[1];
   }
 
-  const archive = async (file) => read(await request(file), file);
-  const { wasm, python, lesson } = settings.downloads;
-  const got = await Promise.all([compile(wasm), archive(python), archive(lesson)]);
-  return { wasm: got[0], python: got[1], lesson: got[2] };
+  const get = async ([key, file]) => [key, await (key === "wasm" ? compile(file) : read(await request(file), file))];
+  return Object.fromEntries(await Promise.all(Object.entries(settings.downloads).map(get)));
 }

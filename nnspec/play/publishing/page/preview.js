@@ -31,7 +31,7 @@ const indexURL = process.argv[2];
 const { loadPyodide } = await import(pathToFileURL(resolve(indexURL, "pyodide.mjs")));
 const [tar, lesson] = ["python.tar", "lesson.zip"].map((name) => new Uint8Array(readFileSync(name)));
 writeFileSync("empty.zip", ""); // the standard library is in the tar archive
-const pyodide = await startPython(loadPyodide, { indexURL, stdLibURL: resolve("empty.zip") }, tar, lesson);
+const pyodide = await startPython(loadPyodide, { indexURL, stdLibURL: resolve("empty.zip") }, [tar], lesson);
 writeFileSync("trial.json", pyodide.runPython(TRIAL));
 writeFileSync("compiled.zip", pyodide.FS.readFile("/compiled.zip"));
 process.exit(0);

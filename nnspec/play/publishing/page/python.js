@@ -3,8 +3,8 @@
 const ABI = "2026_0"; // of the pinned Pyodide, which refuses any other
 const BLOCK = 512; // bytes of a tar archive
 
-/** Starts Pyodide with the files of a tar archive and a lesson. `options` say where Pyodide is. */
-export async function startPython(loadPyodide, options, tar, lesson) {
+/** Starts Pyodide with the files of some tar archives and a lesson. `options` say where Pyodide is. */
+export async function startPython(loadPyodide, options, tars, lesson) {
   const pyodide = await loadPyodide({
     ...options,
     lockFileContents: { info: { abi_version: ABI }, packages: {} }, // it is to load none itself
@@ -13,9 +13,9 @@ export async function startPython(loadPyodide, options, tar, lesson) {
       PYTHONHASHSEED: "0", // so that the same lesson is published as the same bytes
       PYTHONNODEBUGRANGES: "1", // bytecode without its columns is much smaller
     },
-    async fsInit(FS) {
-      unpackTar(FS, await tar);
-      FS.writeFile("/lesson.zip", await lesson, { canOwn: true });
+    fsInit(FS) {
+      for (const tar of tars) unpackTar(FS, tar);
+      FS.writeFile("/lesson.zip", lesson, { canOwn: true });
     },
   });
   // Nothing may be imported from the working folder, into which a visitor's files can come.

@@ -36,14 +36,13 @@ function post(kind, text, memory) {
   postMessage({ type: "message", kind, text, memory: memory?.toJs() });
 }
 
-async function start({ folder, wasm, python, lesson, labels, opening, resumed }) {
+async function start({ folder, wasm, python, caches, lesson, labels, opening, resumed }) {
   // The page has downloaded all that Pyodide would ask for, and keeps it for the next Web Worker.
   self.fetch = async () => new Response();
   WebAssembly.instantiateStreaming = async (_, imports) => ({ module: wasm, instance: await WebAssembly.instantiate(wasm, imports).catch(fail) });
-  const archives = [decompressed(python), bytesOf(lesson)];
-  const [{ loadPyodide }, { default: createPyodideModule }] = await Promise.all(["pyodide.js", "pyodide.asm.js"].map((name) => import(folder + name)));
-  await Promise.all(archives);
-  pyodide = await startPython(loadPyodide, { indexURL: folder, createPyodideModule }, ...archives);
+  const modules = ["pyodide.js", "pyodide.asm.js"].map((name) => import(folder + name));
+  const [{ loadPyodide }, { default: createPyodideModule }, zip, ...tars] = await Promise.all([...modules, bytesOf(lesson), ...[python, caches].map(decompressed)]);
+  pyodide = await startPython(loadPyodide, { indexURL: folder, createPyodideModule }, tars, zip);
   const opened = pyodide.runPython(IMPORTS)(JSON.stringify({ labels, opening }), post);
   if (resumed) {
     for (const [path, blob] of resumed.files) pyodide.FS.writeFile(path, await bytesOf(blob));
