@@ -23,9 +23,9 @@ def publish(lesson: Lesson, folder: Path, tell: Callable[[str], None]) -> None:
         unpack_runtime(archives, runtime := Path(scratch))
         sources = bundle.collect_python_files(runtime)
         preview = preview_lesson(lesson, sources, runtime)
-        if (smaller := lesson.without_unread_files(preview.opened)) != lesson:
-            lesson, preview = smaller, preview_lesson(smaller, sources, runtime)
         python = bundle.replace_source_with_bytecode(sources, preview.compiled)
+        if (smaller := lesson.without_unread_files(preview.opened)) != lesson:
+            lesson, preview = smaller, preview_lesson(smaller, python, runtime)
         files = make_site(runtime / "pyodide", python, lesson.pack(), preview.messages)
         files[LICENCES] = bundle.collect_licences(runtime).encode()
     left = write_site(folder, files)
