@@ -12,7 +12,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Units
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import part
-from nnspec.graph.evaluation import Columns
+from nnspec.graph.evaluation import Columns, example_count
 from nnspec.model import Answer
 from nnspec.model.answers import answer_outputs, read_answers
 from nnspec.play.messages import Json
@@ -67,13 +67,16 @@ class LivePredictor:
     ) -> None:
         self._decoded = replace(run.setup.graph, inputs=inputs).decoded[target : target + 1]
         self._runner, self._columns = Runner(answer_outputs(self._decoded)), columns
+        self._answered = 0  # examples in all frames, which come to repay compiling
 
     @classmethod
     def of_examples(cls, run: LiveRun, target: int, examples: Indexes) -> Self:
         return cls(run, target, run.setup.inputs, run.setup.examples.transposed_at(examples))
 
     def __call__(self, weights: Floats) -> Answer:
-        return read_answers(self._runner(self._columns, None, weights), self._decoded)[0]
+        self._answered += example_count(self._columns)
+        forward = self._runner.bind(weights, job_examples=self._answered)
+        return read_answers(forward(self._columns), self._decoded)[0]
 
 
 class LiveInputSpacePlot:

@@ -274,8 +274,10 @@ class WorkerLoop:
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
         self._send(make_message("frame", scene.pack_frame(weights, self._is_training)))
-        # Drawing takes at most half of the time. The slack keeps it in step with the epochs.
-        self._frame_due = began + max(0.9 * FRAME_SECONDS, 2 * (time.perf_counter() - began))
+        # Drawing leaves half of the time to training, or less if the chosen speed needs little.
+        left = min(0.5, 0.1 + 2 * self.speed * self._epoch_seconds) if self.speed else 0.5
+        seconds = (time.perf_counter() - began) / (1 - left)
+        self._frame_due = began + max(0.9 * FRAME_SECONDS, seconds)  # in step with the epochs
 
     def _weights_in_view(self, run: LiveRun) -> Floats:
         return self._arithmetic.weights if self._arithmetic else run.weights
