@@ -14,6 +14,7 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.language.source import MAX_CHARACTERS, SpecText
 from nnspec.play.folder import Folder, make_safe_file_name
+from nnspec.play.messages import Json
 from nnspec.support.files import check_destination, write_file
 from nnspec.wording import listed, shown
 
@@ -62,6 +63,7 @@ class Draft:
     name: str
     saved_text: str | None  # as its file, its example or the dropped spec has it
     files: dict[str, bytes] = field(default_factory=dict)  # that it may replace, as it left them
+    pins: list[Json] = field(default_factory=list)  # the runs that are kept to compare with
     has_handwork: bool = False  # typing or points, since its data was last replaced
 
     @property

@@ -114,7 +114,7 @@ class ViewSelection:
         if difference := self._explain_if_network_not_kept(run) or _explain_difference_from_cli(
             run
         ):
-            caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
+            caveat = ["Only a full run can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = _judge_expectations(run)
         judged = [x for x in expectations if all(map(_is_measured_on_one_network, x.found))]
@@ -125,7 +125,7 @@ class ViewSelection:
         if judged:
             sentences.append(f"Passed {'; '.join(text for text, _ in quoted)}.")
         if len(judged) < len(expectations):
-            sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
+            sentences.append("Only a full run can judge an `expect` of folds, means or seconds.")
         return sentences, False
 
     def _explain_if_network_not_kept(self, run: LiveRun) -> str | None:
@@ -133,19 +133,19 @@ class ViewSelection:
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
         if _is_replaced_by_student(run):
-            return "This is a teacher, and `nnspec run` gives its student, within `max_weights`."
+            return "This is a teacher, and a full run gives its student, within `max_weights`."
         if search and search.keep == "blend":
-            return "This is one candidate, and `nnspec run` may blend several."
+            return "This is one candidate, and a full run may blend several."
         if search and candidate is None:
-            return "This is one candidate, and `nnspec run` may keep another."
+            return "This is one candidate, and a full run may keep another."
         if candidate is not None and candidate != self.shown["candidate"]:
-            return f"This is one candidate. `nnspec run` keeps {self._options[candidate].name}."
+            return f"This is one candidate. A full run keeps {self._options[candidate].name}."
         if train.restarts == 1 or restart == run.restart:
             return None
         if train.keep != "best":
             return f"This is one member of a committee of {train.restarts:,}."
         kept = "may keep another" if restart is None else f"keeps restart {restart}"
-        return f"This is one restart of {train.restarts:,}, and `nnspec run` {kept}."
+        return f"This is one restart of {train.restarts:,}, and a full run {kept}."
 
     @property
     def _plan(self) -> Plan:
@@ -188,11 +188,11 @@ def note_what_the_page_omits(run: LiveRun) -> Iterator[Diagnostic]:
     if _is_replaced_by_student(run):
         count, limit = _count_weights_in_view(run), run.plan.train.max_weights
         message = f"the page ignores `max_weights {limit}`: its network has {count:,} weights"
-        advice = "so has the model that it downloads; `nnspec run` gives one within the limit"
+        advice = "so has the model that it downloads; a full run gives one within the limit"
         yield Diagnostic("page-ignores-limit", message, None, advice, "warning")
     recipe = run.compiled.recipe
     if recipe and recipe.facts and recipe.facts.may_discover and recipe.facts.rows >= FEWEST_ROWS:
-        message = "the page discovers no columns, though `nnspec run` may"
+        message = "the page discovers no columns, though a full run may"
         advice = "to see them here, paste the `let` lines that it prints"
         yield Diagnostic("page-discovers-nothing", message, None, advice, "note")
 
@@ -230,7 +230,7 @@ def _explain_difference_from_cli(run: LiveRun) -> str | None:
     if run.changes:
         return "The spec changed in mid-run."
     if fold_rules(run.plan, run.compiled.registry):
-        return "This ran to its limit, where `nnspec run` chooses the epochs on folds."
+        return "This ran to its limit, where a full run chooses the epochs on folds."
     met = run.network().stopped.met
     if any(isinstance(test, Comparison) and test.name == "seconds" for test in met):
         return "Another run may get further in that time, or less far."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nnspec.diagnostics import SpecError, error
-from nnspec.play.document import Draft, OpenSpecsWithHistory, SpecVersion
+from nnspec.play.document import OpenSpecsWithHistory, SpecVersion
 from nnspec.play.messages import (
     Command,
     Json,
@@ -51,8 +51,7 @@ class TabWorkerRelay:
         self.document = document
         self.tab: str | None = None  # the last that it served
         self.page: PageConnection | None = None
-        self._shown: dict[str, Message] = {"pins": make_message("pins", [])}
-        self._pins_by_draft: dict[Draft, list[Json]] = {}
+        self._shown: dict[str, Message] = {"pins": make_message("pins", self._pins)}
         self._pinned_for = document.draft  # the one whose pins the page has
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
         self._given = document.draft  # the one that the worker has
@@ -148,7 +147,7 @@ class TabWorkerRelay:
     @property
     def _pins(self) -> list[Json]:
         """The pinned runs of the spec that is open. Each spec keeps its own."""
-        return self._pins_by_draft.setdefault(self.document.draft, [])
+        return self.document.draft.pins
 
     def _send_pins_to_page(self) -> None:
         self._queue_message_for_page(make_message("pins", self._pins))

@@ -15,13 +15,7 @@ from pathlib import Path
 from nnspec.diagnostics import SpecError, error
 from nnspec.play.document import OpenSpecsWithHistory, SpecVersion, accept_dropped_file
 from nnspec.play.folder import Folder, check_dropped_file, find_quoted_strings
-from nnspec.play.messages import (
-    Command,
-    Json,
-    Message,
-    format_error_as_sentence,
-    parse_message_content,
-)
+from nnspec.play.messages import Command, Json, Message, format_error_as_sentence
 from nnspec.play.player import WorkerLoop
 from nnspec.play.relay import TabWorkerRelay
 from nnspec.support import examples
@@ -117,7 +111,6 @@ class RelayInSameThread(TabWorkerRelay):
         assert self.page
         for message in messages:
             self._shown[message.kind] = self.page.seen[message.kind] = message
-        self._pins[:] = parse_message_content(self._shown["pins"])
         self._replace_worker(cause)
 
     def _listen_to_worker(self) -> None:
@@ -193,7 +186,7 @@ class PublishedTab:
         return json.dumps({"answer": answer, "path": copy and str(copy)})
 
     def _post_message(self, message: Message) -> None:
-        memory = pickle.dumps(self.document) if message.kind == "document" else None
+        memory = pickle.dumps(self.document) if message.kind in ("document", "pins") else None
         self._post(message.kind, message.text, memory)
 
 

@@ -144,7 +144,7 @@ def test_no_verdict_is_given_where_a_run_may_give_another(desk, old, new, words)
     status = desk.open(f"{RESTARTS}expect weights < 20".replace(old, new)).finish()["state"][
         "status"
     ]
-    assert words in status and "Only `nnspec run`" in status
+    assert words in status and "Only a full run" in status
     assert "Passed" not in status and "Failed" not in status
 
 

@@ -99,7 +99,7 @@ def test_a_visit(shared_runtime, browser, address, cli, write, tmp_path):
     page.on("pageerror", complaints.append)
 
     start_before_python_has_come(page, address)
-    result = nnspec.compile(spec, plugins=[plugin]).run(engine="numpy")
+    result = nnspec.run(spec, plugins=[plugin], engine="numpy")
     compare_with_the_command(page, result)
     step_and_save(page)
     stop_a_runaway_spec(page)
@@ -142,12 +142,11 @@ def compare_with_the_command(page, result):
         press(page, "Download the model")
     model = nnspec.load(download.value.path())
     for part, rows in ROWS_BY_PART.items():
-        wanted = {name: x for name, x in result.scores[part].items() if name != "targets"}
-        found = model.evaluate(
-            dict(zip(["wear", "heat", "state"], zip(*rows, strict=True), strict=True))
-        )
-        assert {name: found[name] for name in wanted} == pytest.approx(wanted, rel=1e-9, abs=1e-9)
-        assert f"{wanted['log_loss']:.3f}"[:4] in page.inner_text("#scores")
+        columns = zip(["wear", "heat", "state"], zip(*rows, strict=True), strict=True)
+        found, wanted = model.evaluate(dict(columns)), result.scores[part]
+        for name in ("log_loss", "sse", "mae", "r2", "auc", "accuracy"):
+            assert found[name] == pytest.approx(wanted[name], rel=1e-9, abs=1e-9)
+        expect(page.locator("#scores")).to_contain_text(f"{wanted['loss']:.4g}")
 
 
 def step_and_save(page):

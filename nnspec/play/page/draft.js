@@ -94,7 +94,7 @@ export function offerLeftovers() {
     };
     const open = () => send("open", { text, name, saved: false }) && discard();
     const buttons = [element("button", { onclick: open }, "Open it"), element("button", { onclick: discard }, "Discard it")];
-    return element("li", {}, element("p", {}, ...prose(`\`${name}\` was left unsaved last time.`)), ...buttons);
+    return element("li", {}, element("p", {}, ...prose(`\`${name}\` was left unsaved earlier.`)), ...buttons);
   });
   byId("leftovers").replaceChildren(...items);
 }

@@ -5,7 +5,7 @@ import { OutdatedError, downloadAll, settings } from "./downloads.js";
 import { chooseOpening, labels, lesson } from "./opening.js";
 
 const BUSY = 2000; // milliseconds of silence, after which the page offers Stop
-const FOR_NEXT_WORKER = ["scene", "frame", "pins"];
+const FOR_NEXT_WORKER = ["scene", "frame"]; // so that what is in view can still be pinned
 const PAUSING = ["pause", "reset", "epoch", "row", "batch", "model"];
 
 let listeners;
@@ -66,7 +66,8 @@ export function transmit(text) {
   else {
     waiting.push(text);
     state.playing = command.do === "play" || (state.playing && !PAUSING.includes(command.do));
-    if (command.do === "open") tell("document", (lastDocument = { ...lastDocument, ...command }));
+    if (command.do === "type" || command.do === "open") lastDocument = { ...lastDocument, ...command };
+    if (command.do === "open") tell("document", lastDocument);
     if (command.do !== "drawn") showProgress();
   }
   return true;
@@ -108,7 +109,8 @@ function hear(data) {
     if (data.fault) reject(new Error(data.fault));
     else resolve(data.answer);
   } else if (data.type === "message") {
-    if (data.kind === "document") [lastDocument, memory] = [JSON.parse(data.text).content, data.memory];
+    if (data.kind === "document") lastDocument = JSON.parse(data.text).content;
+    memory = data.memory ?? memory;
     if (data.kind === "scene") lastMessages.delete("frame");
     if (FOR_NEXT_WORKER.includes(data.kind)) lastMessages.set(data.kind, data.text);
     listeners.onMessage(data.text);
