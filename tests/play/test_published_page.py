@@ -168,7 +168,7 @@ def stop_a_runaway_spec(page):
     expect_spec(page, '"own.csv"')
     play_to_the_end(page)
     press(page, "Pin this run")
-    expect(page.locator("#pins li")).to_have_count(1)
+    expect(page.locator("#pins button")).to_have_count(1)
     text = page.input_value("#spec")
     page.fill("#spec", text.replace("network {", "network { init endless;"))
     expect(page.locator("#stop")).to_be_visible()
@@ -178,7 +178,7 @@ def stop_a_runaway_spec(page):
     expect(page.locator("#epoch")).to_have_text("0")
     play_to_the_end(page)
     press(page, "Pin this run")
-    expect(page.locator("#pins li")).to_have_count(2)
+    expect(page.locator("#pins button")).to_have_count(2)
     expect_spec(page, '"own.csv".*# Typed while it hung')
 
 
