@@ -6,6 +6,7 @@ import shlex
 import traceback
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from nnspec import api
@@ -17,6 +18,7 @@ from nnspec.diagnostics import (
     name_code_file,
     nearest,
 )
+from nnspec.registry import CheckedPlugins, check_plugins
 from nnspec.report.progress import is_in_notebook
 from nnspec.training import Interrupted, Result
 
@@ -70,10 +72,7 @@ def _train(
     text: str, place: Span, options: argparse.Namespace, variables: Mapping[str, Any]
 ) -> Result:
     data = None if options.data is None else _read_variable(options.data, variables, place)
-    plugins = [_read_variable(name, variables, place) for name in options.plugins]
-    plugins = [
-        x for given in plugins for x in (given if isinstance(given, list | tuple) else [given])
-    ]
+    plugins = [x for name in options.plugins for x in _read_plugins(name, variables, place)]
     with warnings.catch_warnings(action="ignore", category=SpecWarning):  # the result shows them
         program = api.compile(text, data=data, plugins=plugins, seed=options.seed, name=place.file)
         if notes := [x for x in program.diagnostics if x.severity == "note"]:
@@ -108,6 +107,19 @@ def _read_variable(name: str, variables: Mapping[str, Any], place: Span) -> Any:
         advice = advice if name.isidentifier() else "give a variable's name, and no other Python"
         raise error("wrong-call", f"there is no variable `{name}`", place, advice)
     return variables[name]
+
+
+def _read_plugins(name: str, variables: Mapping[str, Any], place: Span) -> CheckedPlugins:
+    """Reads a variable's plugins, and refuses one that a cell has since defined again."""
+    plugins = check_plugins(_read_variable(name, variables, place))
+    objects = (source for source in plugins if not isinstance(source, Path))
+    for definition in (x for source in objects for _, x in source.definitions):
+        latest = variables.get(definition.__qualname__, definition)
+        is_namesake = getattr(latest, "__qualname__", None) == definition.__qualname__
+        if is_namesake and latest is not definition and definition.__module__ == "__main__":
+            message = f"`{definition.__name__}` was defined again, but `{name}` has the earlier one"
+            raise error("wrong-call", message, place, f"run the cell that makes `{name}` again")
+    return plugins
 
 
 class _OptionParser(argparse.ArgumentParser):

@@ -52,7 +52,7 @@ def test_overfitting(study):
     results = study("overfitting")["results"]
     overfitted, *cured = results.values()
     train, test = ([x.scores[part]["rmse"] for x in results.values()] for part in ("train", "test"))
-    assert [len(rows) for rows in overfitted.rows.values()] == [20, 20, 1000]
+    assert [len(rows) for rows in overfitted.rows.values()] == [20, 20, 300]
     assert round(overfitted.weight_count, -2) == 1000
     assert train[0] < 0.1 < min(train[1:]) and test[0] > 0.36 > max(test[1:])
     validation = overfitted.kept.history.losses["validation"]

@@ -72,6 +72,16 @@ def test_a_fault_is_the_compilers_message_and_fails_the_cell(shell, run, cell, s
     assert "Traceback" not in said and ".py:" not in said and "get_ipython" not in said
 
 
+def test_a_plugin_that_was_defined_again_is_never_run_as_it_was(shell, run):
+    run("def bent(x):\n    return 2 * x")
+    succeeded, said = run(f"{MAGIC}\n{SPEC}")
+    assert not succeeded and "`bent` was defined again, but `mine` has the earlier one" in said
+    run("mine = {'activations': [bent]}")
+    assert run(f"{MAGIC}\n{SPEC}")[0]
+    low, middle, high = shell.user_ns["result"].model.predict({"x": [0, 0.4, 0.8]})["predicted_y"]
+    assert middle == pytest.approx((low + high) / 2, abs=1e-6)
+
+
 def test_a_workers_copy_of_a_plugin_still_names_its_cell(shell, run):
     names = shell.user_ns
     copy = pickle.loads(pickle.dumps(check_plugins(names["mine"])))

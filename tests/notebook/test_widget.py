@@ -5,6 +5,7 @@ import multiprocessing.connection
 import subprocess
 import sys
 from queue import SimpleQueue
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,26 @@ def test_one_worker_serves_each_view_in_turn_and_leaves_its_model(monkeypatch):
     multiprocessing.connection.wait([worker.sentinel], 120)
     pd.testing.assert_frame_equal(page.model.predict(FRAME), expected)
     assert page.text == text and set(multiprocessing.active_children()) == others
+
+
+def test_too_many_open_pages_end_the_worker_of_the_first(monkeypatch):
+    ended = SimpleQueue()
+
+    def start_mute_worker(folder, plugins):
+        return Mock(is_alive=False, close=lambda: ended.put(folder))
+
+    for name, value in (
+        ("WorkerProcess", start_mute_worker),
+        ("MOST_WORKERS", 1),
+        ("GRACE_SECONDS", 0),
+    ):
+        monkeypatch.setattr(widget, name, value)
+    first, second = (View(nnspec.play(text), "only") for text in ("# first", "# second"))
+    assert ended.get(timeout=120) is first.page._document.folder
+    assert "resting" in [first.heard.get()["kind"] for _ in range(first.heard.qsize())]
+    assert ended.empty() and first.page.text == "# first"
+    second.page.close()
+    assert ended.get(timeout=120) is second.page._document.folder
 
 
 @pytest.mark.parametrize(
