@@ -14,6 +14,7 @@ from threading import Thread
 import pytest
 
 import nnspec
+from nnspec.play.publishing import command
 from tests.play.conftest import PLUGINS
 from tests.play.using import (
     PATIENCE,
@@ -66,7 +67,7 @@ class QuietHandler(SimpleHTTPRequestHandler):
 @pytest.fixture
 def shared_runtime(monkeypatch):
     archives = fetch_shared_runtime()
-    monkeypatch.setattr("nnspec.play.publishing.command.fetch_runtime", lambda tell: archives)
+    monkeypatch.setattr(command, "fetch_runtime", lambda tell: archives)
 
 
 @pytest.fixture
