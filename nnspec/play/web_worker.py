@@ -49,6 +49,10 @@ class PublishedSpecs(OpenSpecsWithHistory):
         super().__init__(version, folder, is_file=False)
         self.labels, self.dropped_files = labels, set[str]()
 
+    def __getstate__(self) -> dict[str, object]:
+        """Forgets the time of the last change, since each Web Worker's clock starts afresh."""
+        return vars(self) | {"_gesture": (None, 0.0)}
+
     def pack(self) -> dict[str, object]:
         named = find_quoted_strings(self.draft.text) if self.dropped_files else set()
         dropped = sorted(named & self.dropped_files)

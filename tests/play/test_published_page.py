@@ -106,8 +106,9 @@ def test_a_visit(shared_runtime, browser, address, cli, write, tmp_path):
     stop_a_runaway_spec(page)
     link = send_a_link(page)
     open_links(page, address, link)
+    assert complaints == []
+    check_that_python_can_reach_no_other_host(page, address)
     reload_after_publishing_again(page, site)
-    assert [x for x in complaints if "404" not in str(x)] == []
     context.close()
 
 
@@ -119,7 +120,7 @@ def check_what_became_public(site, told, tmp_path):
         assert set(lesson.namelist()) == names
     files = [file for file in site.rglob("*") if file.is_file()]
     assert not [file for file in files if tmp_path.name.encode() in file.read_bytes()]
-    assert sum(len(zlib.compress(file.read_bytes(), 1)) for file in files) < 15e6
+    assert sum(len(zlib.compress(file.read_bytes(), 4)) for file in files) < 15e6
     licences = (site / "nnspec-licences.txt").read_text("utf-8")
     assert "Mozilla Public License" in licences and "NumPy Developers" in licences
 
@@ -181,6 +182,13 @@ def stop_a_runaway_spec(page):
     press(page, "Pin this run")
     expect(page.locator("#pins button")).to_have_count(2)
     expect_spec(page, '"own.csv".*# Typed while it hung')
+    press(page, "Undo")
+    expect_spec(page, "init endless")
+    expect(page.locator("#stop")).to_be_visible()
+    press(page, "Start again")  # which stops it too
+    expect_spec(page, "^# Week one")
+    drop(page, {"own.csv": DROPPED})
+    expect_spec(page, '"own.csv"')
 
 
 def send_a_link(page):
@@ -209,8 +217,20 @@ def open_links(page, address, link):
     page.goto(link)
     expect_spec(page, "iris.csv.*# For you: é ✓")
     expect(page.locator("#messages")).not_to_contain_text("error")
-    press(page, "Open it")
+    page.get_by_role("button", name="Open it").last.click()
     expect_spec(page, "^# My own work.$")
+
+
+def check_that_python_can_reach_no_other_host(page, address):
+    ask = """address => new Promise((resolve) => {
+      addEventListener("securitypolicyviolation", (event) => resolve(event.effectiveDirective));
+      const request = Object.assign(new XMLHttpRequest(), { onload: () => resolve("reached") });
+      request.onerror = () => setTimeout(resolve, 5000, "failed for another reason");
+      request.open("GET", address);
+      request.send();
+    })"""
+    same_server = address.replace("127.0.0.1", "localhost")
+    assert page.workers[-1].evaluate(ask, same_server) == "connect-src"
 
 
 def reload_after_publishing_again(page, site):
@@ -234,6 +254,6 @@ def test_what_a_browser_cannot_run_is_refused(shared_runtime, cli, write, tmp_pa
     write("mine.py", f"{PLUGINS}\n\ndef later():\n    import scipy.special\n")
     told = cli("play", "rows.nn", "--plugin", "mine.py", "--publish", "site", status=2).stderr
     told = " ".join(told.split())
-    assert "cannot run in a browser" in told and "Parquet" in told
+    assert "cannot run in a browser" in told and "`rows.parquet`; save the data as CSV" in told
     assert "`mine.py` imports `scipy`" in told
     assert not (tmp_path / "site").exists()

@@ -38,7 +38,7 @@ export function flush() {
 }
 
 function remember() {
-  const spec = { text: area.value, name: held.name, site: held.site, command: held.command, isHeard: stroke === heardStroke };
+  const spec = { text: area.value, name: held.name, site: held.site, command: held.command, time: Date.now(), isHeard: stroke === heardStroke };
   if (isSaved()) forgetSpec(held.identity);
   else storeSpec(held.identity, spec);
   byId("save").classList.toggle("needed", !isSaved());
@@ -87,6 +87,7 @@ function show(content) {
 /** Lists the specs that an earlier `nnspec play` at this address, or an earlier visit to this site, left unsaved. */
 export function offerLeftovers() {
   const leftovers = [...storedSpecs()].filter(([, { site, command }]) => site === held.site && command !== held.command);
+  leftovers.sort(([, one], [, other]) => one.time - other.time);
   const items = leftovers.map(([identity, { text, name }]) => {
     const discard = () => {
       forgetSpec(identity);

@@ -10,7 +10,10 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
 
+from nnspec.play.data import list_examples
+from nnspec.play.folder import find_quoted_strings
 from nnspec.play.runtime import read_pinned_files
+from nnspec.support import examples
 from nnspec.support.files import walk
 
 Files = dict[str, bytes]  # by their paths, with `/`
@@ -26,7 +29,7 @@ _UNUSED_OF_PACKAGES = re.compile(
     | [^/]*\.data/ | [^/]*\.dist-info/(?!METADATA$)
     | numpy/(f2py|_pyinstaller|_core/(include|lib)|random/lib)/ | numpy/.*_tests?\.cpython
     | pygments/(styles/|formatters/|lexers/(?!_(_init__|mapping)\.py))
-    | nnspec/(cli|notebook|testing|play/page|play/publishing/page)/ | nnspec/specs/.*/""",
+    | nnspec/(cli|notebook|testing|play/page|play/publishing/page)/""",
     re.VERBOSE,
 )
 _LICENCE = re.compile(r"(LICEN[CS]E|COPYING|NOTICE)[^/]*$|\.dist-info/licenses/", re.IGNORECASE)
@@ -86,10 +89,16 @@ def collect_licences(runtime: Path) -> str:
 
 def _list_own_files() -> Iterator[tuple[str, Path]]:
     """Yields nnspec's files as a wheel arranges them, though a checkout has some folders apart."""
-    yield from _list_files(Path(__file__).parents[2], "nnspec/")
-    for name in ("grammar", "plugins", "specs"):
+    package = _list_files(Path(__file__).parents[2], "nnspec/")
+    yield from ((name, path) for name, path in package if not name.startswith("nnspec/specs/"))
+    for name in ("grammar", "plugins"):
         folder = next(iter(import_module(f"nnspec.{name}").__path__))
         yield from _list_files(Path(folder), f"nnspec/{name}/")
+    # A checkout's examples may have a user's own data beside them, which must not become public.
+    named = {"__init__.py", *(specs := list_examples())}
+    named.update(*(find_quoted_strings((examples.folder() / x).read_text("utf-8")) for x in specs))
+    beside = (file for file in examples.folder().iterdir() if file.is_file())
+    yield from ((f"nnspec/specs/{file.name}", file) for file in beside if file.name in named)
 
 
 def _list_files(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:

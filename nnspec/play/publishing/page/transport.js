@@ -61,6 +61,7 @@ export function reconnect() {}
 export function transmit(text) {
   const command = JSON.parse(text);
   if (command.do === "speed") state.speed = command.value;
+  if (command.do === "open" && isBusy) restart("Stopped."); // or the other spec would wait for ever
   if (command.do === "stop") restart("Stopped.");
   else if (isStarted) worker.postMessage({ type: "commands", texts: [text] });
   else {
@@ -78,6 +79,7 @@ export function upload(file) {
   return new Promise((resolve, reject) => {
     uploads.set(++uploadCount, { file, resolve, reject });
     if (isStarted) worker.postMessage({ type: "drop", number: uploadCount, file });
+    else if (state.fault) refuseUploads();
   });
 }
 
@@ -124,9 +126,13 @@ function setBusy(busy) {
   if (busy !== isBusy) tell("busy", (isBusy = busy));
 }
 
-function recover() {
+function refuseUploads() {
   for (const { reject } of uploads.values()) reject(new Error("The file could not be read."));
   uploads.clear();
+}
+
+function recover() {
+  refuseUploads(); // since one may have been the cause
   restart("Training ended abruptly, perhaps for lack of memory.");
 }
 
@@ -141,11 +147,12 @@ function restart(cause) {
   // As on any new connection, the page sends again the typing that had not been heard.
   listeners.onState("lost");
   listeners.onState("open");
-  tell("document", { ...lastDocument, stroke: 0, returning: true });
+  tell("document", (lastDocument = { ...lastDocument, stroke: 0, returning: true }));
 }
 
 function giveUp(fault) {
   worker?.terminate();
+  refuseUploads();
   if (fault instanceof OutdatedError && !dispatchEvent(new Event("outdated", { cancelable: true }))) return;
   showProgress(`Python could not start (${fault.message.replaceAll("`", "")}). Reload the page, which keeps your text, or try a newer browser.`, true);
 }
