@@ -54,6 +54,16 @@ class Mae:
 
 
 @dataclass(frozen=True)
+class CautiousMae(Mae):
+    """The absolute error plus `caution` × log(1 + output²), which draws small answers towards 0."""
+
+    caution: Fraction = 0.4
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        return super().error(output, target, units) + self.caution * np.log1p(output * output)
+
+
+@dataclass(frozen=True)
 class Huber:
     """Half the squared error up to `delta` and linear beyond, averaged over outputs and rows."""
 
@@ -127,4 +137,4 @@ class Quantile:
 
 @hookimpl
 def nnspec_losses() -> Definitions:
-    return [Sse, Mse, Mae, Huber, CrossEntropy, Poisson, Quantile]
+    return [Sse, Mse, Mae, CautiousMae, Huber, CrossEntropy, Poisson, Quantile]

@@ -12,7 +12,7 @@ from nnspec.encoding import Past, Rescaled, Sample, ScaledPast, stops_at_zero
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import Count
 
-MOST_ROWS = 50_000  # that the spreads are measured on
+MOST_ROWS = 10_000  # that the spreads are measured on
 LEAST_SPREAD = 1e-12  # of a series' size; anything less is rounding
 
 
@@ -22,7 +22,7 @@ class OwnScale:
 
     The level is the mean of the first `season` values. Only the first `units` of them, if that is
     stated, are given to the network. With `base = forecast`, the target is measured from a
-    combination of simple forecasts, in units of their error.
+    combination of simple forecasts, in units of their error. Those read the first `span` values.
     """
 
     kind: ClassVar = "number"
@@ -32,6 +32,7 @@ class OwnScale:
     season: Count = 1
     units: Count | None = None
     base: Literal["level", "forecast"] = "level"
+    span: Count | None = None
 
     def encode_input(self, *samples: Sample) -> Sequence[ScaledPast]:
         past, count = self._name_past(samples), self.units or len(samples)
@@ -52,12 +53,15 @@ class OwnScale:
         return Rescaled(past, float(usual) or 1.0, is_floored)
 
     def _name_past(self, samples: Sequence[Sample]) -> Past:
-        for name, count in (("season", self.season), ("units", self.units or 1)):
-            if count > len(samples):
+        for name, count in (("season", self.season), ("units", self.units), ("span", self.span)):
+            if count and count > len(samples):
                 raise ValueError(f"`{name}` is {count}, but it has {len(samples)} earlier values")
-        if (forecasts := self.base == "forecast") and len(samples) <= self.season:
+        if (forecasts := self.base == "forecast") and (self.span or len(samples)) <= self.season:
             raise ValueError(f"`base = forecast` needs over {self.season} earlier values")
-        return Past(tuple(sample.name for sample in samples), self.season, forecasts, self.divides)
+        if self.span and not forecasts:
+            raise ValueError("`span` needs `base = forecast`")
+        names = tuple(sample.name for sample in samples)
+        return Past(names, self.season, forecasts, self.divides, span=self.span or 0)
 
 
 @dataclass(frozen=True)

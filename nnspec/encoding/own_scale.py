@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.encoding.simple_forecasts import combine_forecasts, list_forecasters, remove_spike
+from nnspec.encoding.simple_forecasts import (
+    Combination,
+    combine_forecasts,
+    count_forecasters,
+    remove_spike,
+)
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, join, part, reduce
 from nnspec.graph.operations import Input
 
 FEWEST_TO_BE_CONSTANT = 6  # fewer values may all be equal by chance
+FEWEST_RECENT = 8
+LONGEST_THRICE = 24  # periods; of a longer season, two are recent and not three
 MOST_CROSSINGS = 0.01  # of the rows near 0, that may be negative in series that stop there
 FARTHEST = 5.0  # where a unit stops, in errors of the base or in its own standard deviations
 UNLIKE = 1.5  # times the widest swing in training, from which the simple forecast stands alone
@@ -28,6 +35,7 @@ class Past:
     forecasts: bool = False  # a target is measured from a simple forecast, and not from the level
     divides: bool = False  # a target is a multiple of that, and not a distance from it
     widest: float = 0.0  # the most swing in training, if the network is not trusted beyond it
+    span: int = 0  # the first so many, if not all, are consecutive and give the simple forecast
 
     @property
     def distances(self) -> tuple[int, ...]:
@@ -39,7 +47,7 @@ class Past:
         """Gives the names of the units that follow those of the values."""
         names = [f"roughness{x}" for x in self.distances]
         if self.forecasts:
-            count = len(list_forecasters(self.season, len(self.columns)))
+            count = count_forecasters(self.season, self.span or len(self.columns))
             names += ["base", "error", *(f"forecast{x + 1}" for x in range(count))]
         return names
 
@@ -53,13 +61,13 @@ class Past:
         values, level, size = self._build_level_and_size(values)
         mean, divisor, unit = level, size, size
         if self.forecasts:
-            level, unit, _ = combine_forecasts(values, size, self.season)
+            level, unit, _ = self._combine_forecasts(values, size)
             divisor = elementwise(
                 "divisor", lambda x, y: np.maximum(x, LEAST_DIVISOR * y), level, size
             )
         reach = divisor if self.divides else unit
         if self.widest:
-            swing = _build_swing(values, mean, size)
+            swing = self._build_swing(values, mean, size)
             # A multiple cannot fade towards the forecast, so it is kept or dropped whole.
             limit = _drop if self.divides else _fade
             reach = elementwise("trusted", limit, reach, swing, self.widest)
@@ -80,20 +88,37 @@ class Past:
         if self.forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * self.season):
             values = remove_spike(values)
         level = _average("level", part(values, range(self.season)))
-        return values, level, _average("size", elementwise("sizes", np.abs, values))
+        return values, level, _average("size", elementwise("sizes", np.abs, self._recent(values)))
+
+    def _recent(self, values: Operation) -> Operation:
+        """Returns the values that say how large and rough a series now is."""
+        count = count_recent_values(self.season) if self.forecasts else values.size
+        return part(values, range(min(count, values.size)))
+
+    def _combine_forecasts(self, values: Operation, size: Operation) -> Combination:
+        return combine_forecasts(part(values, range(self.span or values.size)), size, self.season)
+
+    def _build_swing(self, values: Operation, level: Operation, size: Operation) -> Operation:
+        """Builds the greatest distance from the level plus the greatest step, over the size."""
+        values = self._recent(values)
+        distance = reduce(
+            "distance", "max", elementwise("away", lambda x, y: abs(x - y), values, level)
+        )
+        step = reduce("step", "max", _build_changes(values, 1))
+        return elementwise("swing", lambda x, y, by: _relate(x + y, 0, by), distance, step, size)
 
     def build_units(self, values: Operation, count: int) -> Operation:
         """Builds the first `count` values on their own scale, and then their summaries."""
         values, level, size = self._build_level_and_size(values)
         units = [elementwise("own_scale", _relate, part(values, range(count)), level, size)]
         for distance in self.distances:
-            changes = _build_changes(values, distance)
+            changes = _build_changes(self._recent(values), distance)
             # Padding repeats a value, and must not make a short series look smooth.
             moves = elementwise("moves", lambda x: np.where(x > 0, 1.0, 0.0), changes)
             totals = reduce("changes", "sum", changes), reduce("moves", "sum", moves)
             units.append(elementwise("roughness", _find_roughness, *totals, size))
         if self.forecasts:
-            base, error, members = combine_forecasts(values, size, self.season)
+            base, error, members = self._combine_forecasts(values, size)
             units.append(elementwise("base", _relate, base, level, size))
             units.append(
                 elementwise("error", lambda x, y: np.log(_relate(x, 0, y) + 1e-3), error, size)
@@ -113,7 +138,7 @@ class Past:
 
     def compute_widest(self, values: Floats) -> float:
         """Works out the largest swing in any row of `values`."""
-        swings = computed(lambda x: _build_swing(*self._build_level_and_size(x)), values)
+        swings = computed(lambda x: self._build_swing(*self._build_level_and_size(x)), values)
         return float(swings.max())
 
     def compute_targets(self, actual: Floats, values: Floats) -> Floats:
@@ -124,6 +149,11 @@ class Past:
             return to_own_scale(part(row, range(1)), measures)
 
         return computed(relate, np.column_stack([actual, values]))[:, 0]
+
+
+def count_recent_values(season: int) -> int:
+    """Counts the latest values that describe a series as it now is: about three seasons."""
+    return max(FEWEST_RECENT, (3 if season <= LONGEST_THRICE else 2) * season + 2)
 
 
 @cache
@@ -174,15 +204,6 @@ def _build_changes(values: Operation, distance: int) -> Operation:
     return elementwise(
         "changes", lambda x, y: abs(x - y), part(values, later), part(values, earlier)
     )
-
-
-def _build_swing(values: Operation, level: Operation, size: Operation) -> Operation:
-    """Builds the greatest distance from the level plus the greatest step, in units of the size."""
-    distance = reduce(
-        "distance", "max", elementwise("away", lambda x, y: abs(x - y), values, level)
-    )
-    step = reduce("step", "max", _build_changes(values, 1))
-    return elementwise("swing", lambda x, y, by: _relate(x + y, 0, by), distance, step, size)
 
 
 def _fade(reach: Any, swing: Any, widest: Any) -> Any:

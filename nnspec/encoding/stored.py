@@ -111,7 +111,9 @@ def _is_valid_form(form: Form, kinds: dict[str, Any]) -> bool:
 
 def _is_valid_past(past: Past, kinds: dict[str, Any]) -> bool:
     reads_numbers = {kinds.get(name) for name in past.columns} == {"number"}
-    return reads_numbers and past.season > 0 and len(past.columns) >= past.season + past.forecasts
+    count = len(past.columns)
+    is_long_enough = past.season + past.forecasts <= (past.span or count) <= count
+    return reads_numbers and past.season > 0 and is_long_enough
 
 
 def _is_valid_decision_rule(target: Output, rule: Decision) -> bool:

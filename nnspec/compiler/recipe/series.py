@@ -33,11 +33,14 @@ from nnspec.compiler.settings.supplied import (
     statement,
 )
 from nnspec.dataset import time_columns
+from nnspec.encoding.own_scale import count_recent_values
 from nnspec.language.tree import EncodeLine, Invocation, Statement, Value
 from nnspec.plan import Call
 
 OWN_SCALE, OWN_RATIO = "own_scale", "own_ratio"  # the encoders
-SHORTEST_WINDOW, LONGEST_FOR_STEPS = 8, 48
+LONGEST_FOR_STEPS = 48
+SEASONS_FOR_FORECASTS = 8  # that the simple forecasts read
+MOST_LAGGED_CELLS = 50_000_000  # beyond which they read no more than the network does
 HOURS = 24
 LONGEST_LEVEL = 60  # periods; of a longer season, the window has only the same time last season
 ROWS_PER_LAG = 8
@@ -87,8 +90,9 @@ class LagWindow:
         shown = min(self.shown, max(self.season + 1, self.shown // 2)) if is_short else self.shown
         units = shown if shown < self.length else None
         base = bare_word("forecast" if self.forecasts else "level")
-        for_lags = call(OWN_SCALE, season=self.season, units=units, base=base)
-        for_target = call(self.own_encoder, season=self.season, base=base)
+        span = self.length if self.forecasts and self.distant else None
+        for_lags = call(OWN_SCALE, season=self.season, units=units, base=base, span=span)
+        for_target = call(self.own_encoder, season=self.season, base=base, span=span)
         target = encode({column(self.target): [for_target]})
         return *build_encoding(self.lags, for_lags).encodings, *target.encodings
 
@@ -203,14 +207,19 @@ def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     season = facts.season if facts.season < whole - 1 else 1
     cycles = [7 * season] * (season % HOURS == 0) + [season] * (season > LONGEST_LEVEL)
     season = season if season <= LONGEST_LEVEL else 1
-    seasons = 3 if season <= HOURS else 2
-    wanted = max(SHORTEST_WINDOW, seasons * season + 2, min(steps, LONGEST_FOR_STEPS))
-    affordable = max(season + 1, int(facts.lengths.sum()) // ROWS_PER_LAG)
-    shown = min(wanted, affordable, max(longest, season + 1))
+    wanted, rows = (
+        max(count_recent_values(season), min(steps, LONGEST_FOR_STEPS)),
+        facts.lengths.sum(),
+    )
+    shown = min(wanted, max(season + 1, min(int(rows) // ROWS_PER_LAG, longest)))
+    around = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
+    distant = tuple(x for x in around if x > wanted)
     # The simple forecasts need no rows to train on, so they may read further back.
-    length = max(shown, min(wanted, whole))
-    distant = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
-    return LagWindow(target, length, shown, season, tuple(x for x in distant if x > length))
+    if not distant:
+        wanted = max(
+            wanted, min(SEASONS_FOR_FORECASTS * season + 2, MOST_LAGGED_CELLS // int(rows))
+        )
+    return LagWindow(target, max(shown, min(wanted, whole)), shown, season, distant)
 
 
 def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
@@ -266,7 +275,10 @@ def _build_shared_statements(
     yield statement(
         "split", block=(validation if validates else statement("validation none"), test)
     )
-    train = {"loss": "mse" if inputs.is_intermittent else "mae", "restarts": members}
+    # A slight correction is often a quirk of the years in training, and compounds when fed back.
+    is_correction = all(x.forecasts for x in inputs.windows)
+    loss = "mse" if inputs.is_intermittent else "cautious_mae" if is_correction else "mae"
+    train = {"loss": loss, "restarts": members}
     distil = count_mixed_rows(facts, find_allowed_seconds(facts) if facts.budget else math.inf)
     yield block("train", train | {"keep": "average", "distil": distil})
     if blends:
