@@ -1,5 +1,6 @@
 """The fitted encoding of a whole table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -26,6 +27,7 @@ from nnspec.encoding.forms import (
 from nnspec.encoding.own_scale import measures_input
 from nnspec.encoding.raw import RawColumns, build_input_units, clip_units
 from nnspec.encoding.targets import Output, actual_values
+from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, part
 from nnspec.graph.operations import Input
 from nnspec.table import Table
@@ -136,14 +138,26 @@ class Encoding:
 
     def inputs(self, table: Table, dtype: DTypeLike = np.float64) -> Encoded:
         """Encodes a table's inputs. Columns match by name, and are read as in training."""
-        starts = self.starts(table)
-        encoded = self.units.encode(self.raw.read(table, starts), dtype)
+        return self._encode_inputs(table, dtype, {})[0]
+
+    def inputs_with_measures(
+        self, table: Table, dtype: DTypeLike
+    ) -> tuple[Encoded, dict[str, Floats]]:
+        """Does as `inputs`, and also gives the `measures` of each target on its own scale."""
+        built = {measures_input(x.start).name: x.build_measures(self.raw) for x in self.targets}
+        return self._encode_inputs(table, dtype, {name: x for name, x in built.items() if x})
+
+    def _encode_inputs(
+        self, table: Table, dtype: DTypeLike, others: Mapping[str, Operation]
+    ) -> tuple[Encoded, dict[str, Floats]]:
+        columns = self.raw.read(table, self.starts(table))
+        encoded, beside = self.units.encode_beside(others, columns, dtype)
         if np.isnan(encoded.numbers.min(initial=0)):
             example, place = np.argwhere(np.isnan(encoded.numbers))[0]
             span = table.span if self.windows else table.places.span(example)
             name = self.unit_names[self.units.plain[place]]
             raise error("unencodable", f"the encoder of `{name}` has no value for this row", span)
-        return encoded
+        return encoded, beside
 
     def actual_values(self, table: Table) -> Floats:
         """Reads the targets' values, as examples × targets. Every row must have them."""
@@ -152,19 +166,10 @@ class Encoding:
 
     def examples(self, table: Table, dtype: DTypeLike = np.float64) -> Examples:
         actual = self.actual_values(table)
-        measures = self.measure_series(table)
+        inputs, measures = self.inputs_with_measures(table, dtype)
         given = {name: values.T for name, values in {"actual": actual, **measures}.items()}
-        targets, inputs = self.target_units.encode(given, dtype), self.inputs(table, dtype)
+        targets = self.target_units.encode(given, dtype)
         return Examples(inputs, targets, actual, self.starts(table), measures=measures)
-
-    def measure_series(self, table: Table) -> dict[str, Floats]:
-        """Returns the `measures` of a table's examples, for each target on its own scale."""
-        built = {measures_input(x.start).name: x.build_measures(self.raw) for x in self.targets}
-        return {
-            name: Units.of(measures).encode(self.raw.read(table, None), np.float64).numbers
-            for name, measures in built.items()
-            if measures
-        }
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         """Encodes actual values as examples × output units, written out in full."""

@@ -81,10 +81,16 @@ class Units:
 
     def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
         """Works out the units of every example in double precision, and stores them as `dtype`."""
-        count = example_count(inputs)
-        numbers = np.empty((count, self.numbers.size), dtype)
-        arrays = {"numbers": numbers, "indexes": np.empty((count, self.indexes.size), np.int32)}
-        wanted = {"numbers": self.numbers, "indexes": self.indexes}
+        return self.encode_beside({}, inputs, dtype)[0]
+
+    def encode_beside(
+        self, others: Mapping[str, Operation], inputs: Mapping[str, Columns], dtype: DTypeLike
+    ) -> tuple[Encoded, dict[str, Floats]]:
+        """Does as `encode`, and in the same pass works out `others`, as examples × units."""
+        count, wanted = example_count(inputs), {"numbers": self.numbers, "indexes": self.indexes}
+        dtypes = {"numbers": dtype, "indexes": np.int32}
+        wanted |= others
+        arrays = {k: np.empty((count, x.size), dtypes.get(k, float)) for k, x in wanted.items()}
         graph = Graph({name: output for name, output in wanted.items() if output.size})
 
         def encode_run(run: slice) -> None:
@@ -96,7 +102,7 @@ class Units:
         step = _BLOCKS_IN_A_RUN * graph.block_size
         runs = [slice(at, at + step) for at in range(0, count, step)]
         map_over_rows(encode_run, runs, count * max(1, self.numbers.size // _USUAL_WIDTH))
-        return Encoded(arrays["numbers"], arrays["indexes"], self.codes)
+        return Encoded(arrays.pop("numbers"), arrays.pop("indexes"), self.codes), arrays
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,8 @@
 """Putting a series on its own scale: its level and its size, from the earlier values in a row."""
 
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Past:
         names = [f"roughness{x}" for x in self.distances]
         if self.forecasts:
             count = count_forecasters(self.season, self.span or len(self.columns))
-            names += ["base", "error", *(f"forecast{x + 1}" for x in range(count))]
+            names += ["known", "base", "error", *(f"forecast{x + 1}" for x in range(count))]
         return names
 
     def build_measures(self, values: Operation) -> Operation:
@@ -58,16 +58,16 @@ class Past:
         strays in that unit, unless the series is constant or has fallen to 0. The last measure is
         how far below 0 the lowest value lies.
         """
-        values, level, size = self._build_level_and_size(values)
-        mean, divisor, unit = level, size, size
-        if self.forecasts:
-            level, unit, _ = self._combine_forecasts(values, size)
+        values, _, level, size, combination = summary = self._summarise(values)
+        divisor, unit = size, size
+        if combination:
+            level, unit = combination.forecast, combination.error
             divisor = elementwise(
                 "divisor", lambda x, y: np.maximum(x, LEAST_DIVISOR * y), level, size
             )
         reach = divisor if self.divides else unit
         if self.widest:
-            swing = self._build_swing(values, mean, size)
+            swing = _build_swing(summary)
             # A multiple cannot fade towards the forecast, so it is kept or dropped whole.
             limit = _drop if self.divides else _fade
             reach = elementwise("trusted", limit, reach, swing, self.widest)
@@ -82,43 +82,22 @@ class Past:
         depth = reduce("depth", "max", elementwise("negated", np.negative, values))
         return join("measures", [level, unit, reach, depth])
 
-    def _build_level_and_size(self, values: Operation) -> tuple[Operation, Operation, Operation]:
-        """Builds the values that count, the first season's mean, and their mean absolute value."""
-        # In a shorter window, a season's peak would look like a spike.
-        if self.forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * self.season):
-            values = remove_spike(values)
-        level = _average("level", part(values, range(self.season)))
-        return values, level, _average("size", elementwise("sizes", np.abs, self._recent(values)))
-
-    def _recent(self, values: Operation) -> Operation:
-        """Returns the values that say how large and rough a series now is."""
-        count = count_recent_values(self.season) if self.forecasts else values.size
-        return part(values, range(min(count, values.size)))
-
-    def _combine_forecasts(self, values: Operation, size: Operation) -> Combination:
-        return combine_forecasts(part(values, range(self.span or values.size)), size, self.season)
-
-    def _build_swing(self, values: Operation, level: Operation, size: Operation) -> Operation:
-        """Builds the greatest distance from the level plus the greatest step, over the size."""
-        values = self._recent(values)
-        distance = reduce(
-            "distance", "max", elementwise("away", lambda x, y: abs(x - y), values, level)
-        )
-        step = reduce("step", "max", _build_changes(values, 1))
-        return elementwise("swing", lambda x, y, by: _relate(x + y, 0, by), distance, step, size)
+    def _summarise(self, values: Operation) -> "_Summary":
+        return _summarise(values, self.season, self.forecasts, self.span)
 
     def build_units(self, values: Operation, count: int) -> Operation:
         """Builds the first `count` values on their own scale, and then their summaries."""
-        values, level, size = self._build_level_and_size(values)
+        values, recent, level, size, combination = self._summarise(values)
         units = [elementwise("own_scale", _relate, part(values, range(count)), level, size)]
         for distance in self.distances:
-            changes = _build_changes(self._recent(values), distance)
+            changes = _build_changes(recent, distance)
             # Padding repeats a value, and must not make a short series look smooth.
             moves = elementwise("moves", lambda x: np.where(x > 0, 1.0, 0.0), changes)
             totals = reduce("changes", "sum", changes), reduce("moves", "sum", moves)
             units.append(elementwise("roughness", _find_roughness, *totals, size))
-        if self.forecasts:
-            base, error, members = self._combine_forecasts(values, size)
+        if combination:
+            base, error, members, known = combination
+            units.append(elementwise("known", np.log, known))
             units.append(elementwise("base", _relate, base, level, size))
             units.append(
                 elementwise("error", lambda x, y: np.log(_relate(x, 0, y) + 1e-3), error, size)
@@ -138,7 +117,7 @@ class Past:
 
     def compute_widest(self, values: Floats) -> float:
         """Works out the largest swing in any row of `values`."""
-        swings = computed(lambda x: self._build_swing(*self._build_level_and_size(x)), values)
+        swings = computed(lambda x: _build_swing(self._summarise(x)), values)
         return float(swings.max())
 
     def compute_targets(self, actual: Floats, values: Floats) -> Floats:
@@ -149,6 +128,29 @@ class Past:
             return to_own_scale(part(row, range(1)), measures)
 
         return computed(relate, np.column_stack([actual, values]))[:, 0]
+
+
+class _Summary(NamedTuple):
+    """What the units and the measures of a series' earlier values are both made from."""
+
+    values: Operation  # without any spike
+    recent: Operation  # those that say how large and rough the series now is
+    level: Operation  # the mean of the latest season
+    size: Operation  # the mean absolute value of the recent ones
+    combination: Combination | None
+
+
+@lru_cache(maxsize=8)  # so that a graph has one, for the target and for every candidate's inputs
+def _summarise(values: Operation, season: int, forecasts: bool, span: int) -> _Summary:
+    # In a shorter window, a season's peak would look like a spike.
+    if forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * season):
+        values = remove_spike(values)
+    run = part(values, range(span or values.size))
+    recent = part(run, range(min(count_recent_values(season), run.size))) if forecasts else values
+    level = _average("level", part(values, range(season)))
+    size = _average("size", elementwise("sizes", np.abs, recent))
+    combination = combine_forecasts(run, size, season) if forecasts else None
+    return _Summary(values, recent, level, size, combination)
 
 
 def count_recent_values(season: int) -> int:
@@ -203,6 +205,16 @@ def _build_changes(values: Operation, distance: int) -> Operation:
     later, earlier = range(values.size - distance), range(distance, values.size)
     return elementwise(
         "changes", lambda x, y: abs(x - y), part(values, later), part(values, earlier)
+    )
+
+
+def _build_swing(summary: _Summary) -> Operation:
+    """Builds the greatest distance from the level plus the greatest step, in units of the size."""
+    away = elementwise("away", lambda x, y: abs(x - y), summary.recent, summary.level)
+    distance = reduce("distance", "max", away)
+    step = reduce("step", "max", _build_changes(summary.recent, 1))
+    return elementwise(
+        "swing", lambda x, y, by: _relate(x + y, 0, by), distance, step, summary.size
     )
 
 

@@ -41,6 +41,7 @@ class RawColumns:
         self._code_places = {key: place for place, key in enumerate(keys)}
         self._number_places = {field.name: place for place, field in enumerate(self.number_fields)}
         self._numbers = Input("numbers", len(self.number_fields), double=True)
+        self._filled: dict[tuple[str, ...], Operation] = {}
         self._codes = Input("codes", len(keys), whole=True)
 
     def read(
@@ -66,10 +67,14 @@ class RawColumns:
         return {"numbers": numbers, "codes": codes}
 
     def numbers(self, names: Sequence[str]) -> Operation:
-        places = [self._number_places[name] for name in names]
-        fills = [self.number_fields[place].fill for place in places]
-        raw = take(self._numbers, places)
-        return elementwise("filled", lambda x, fill: fill_gaps(x, np.isnan(x), fill), raw, fills)
+        if (key := tuple(names)) not in self._filled:
+            places = [self._number_places[name] for name in names]
+            fills = [self.number_fields[place].fill for place in places]
+            raw = take(self._numbers, places)
+            self._filled[key] = elementwise(
+                "filled", lambda x, fill: fill_gaps(x, np.isnan(x), fill), raw, fills
+            )
+        return self._filled[key]
 
     def gaps(self, names: Sequence[str]) -> Operation:
         raw = take(self._numbers, [self._number_places[name] for name in names])

@@ -37,6 +37,7 @@ class Combination(NamedTuple):
     forecast: Operation
     error: Operation
     members: Operation
+    known: Operation  # the number of values that they were made from
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,7 @@ def combine_forecasts(values: Operation, size: Operation, season: int) -> Combin
             "error", lambda x, y, n: x + FIRST_ERROR * y / (n * n), error, size, window.known
         ),
         members,
+        window.known,
     )
 
 

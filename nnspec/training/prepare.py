@@ -1,10 +1,11 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from nnspec.arrays import FLOAT_TYPES, Indexes, Partition
 from nnspec.compiler import Compiled
@@ -22,6 +23,13 @@ from nnspec.training.scoring import Evaluator
 MOST_PLANS, MOST_SHARING_WEIGHTS = 32, 50_000
 
 
+class _ExamplesInUse(WeakValueDictionary[Hashable, Examples]):
+    """Finds encoded examples for as long as a plan holds them. A cluster's copy starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
 @dataclass(frozen=True, eq=False)
 class Workspace:
     """The data, plugins and kernels that every fold, trial and restart of a run shares."""
@@ -34,6 +42,15 @@ class Workspace:
     inherited: InheritedNetwork | None = None  # from the model that training starts from
     kernels: dict[Plan, list[Any]] = field(default_factory=dict)  # that each plan's tasks share
     codes: CodeCache = field(default_factory=CodeCache, init=False)  # of this dataset alone
+    _examples: _ExamplesInUse = field(default_factory=_ExamplesInUse, init=False)
+
+    def encode(self, encoding: Encoding, precision: str) -> Examples:
+        """Returns the table's examples, which plans with equal encodings share while in use."""
+        key = encoding.fields, encoding.forms, encoding.targets, precision
+        if (examples := self._examples.get(key)) is None:
+            examples = encoding.examples(self.dataset.table, FLOAT_TYPES[precision])
+            self._examples[key] = examples
+        return examples
 
     @staticmethod
     def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
@@ -78,9 +95,10 @@ def prepare(
     """Fits the plan's encoders to `rows`, unless `encoding` is given, and compiles its task."""
     table, registry = workspace.dataset.table, workspace.registry
     encoding = encoding or fit_encoding(plan, table, rows, registry, workspace.folder)
-    examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
+    examples = workspace.encode(encoding, plan.train.precision)
     material = Material(table, encoding, examples, rows)
-    examples = replace(examples, sample_weights=weigh_examples(plan, material, registry))
+    if (weights := weigh_examples(plan, material, registry)) is not None:
+        examples = replace(examples, sample_weights=weights)
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)
     unseeded = replace(plan, train=replace(plan.train, seed=0))

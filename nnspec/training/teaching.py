@@ -114,7 +114,7 @@ class Lesson:
         dtype, every = setup.task.dtype, np.arange(len(table))
         targets = Encoded.of(np.ascontiguousarray(units, dtype))
         weights = None if setup.examples.sample_weights is None else np.ones(len(table), dtype)
-        inputs, measures = encoding.inputs(table, dtype), encoding.measure_series(table)
+        inputs, measures = encoding.inputs_with_measures(table, dtype)
         examples = Examples(inputs, targets, values, None, weights, measures=measures)
         lesson = replace(
             setup, examples=examples, compiled_task=setup.compile_for(examples), is_local=True
