@@ -21,8 +21,8 @@ class OwnScale:
     """A series' earlier values, or its target, less their level and over their mean size.
 
     The level is the mean of the first `season` values. Only the first `units` of them, if that is
-    stated, are given to the network. With `base = forecast`, the target is measured from a
-    combination of simple forecasts, in units of their error. Those read the first `span` values.
+    stated, are given to the network. With a `base` of `forecast` or `decomposition`, the target is
+    measured from a combination of simple forecasts, which read the first `span` values.
     """
 
     kind: ClassVar = "number"
@@ -31,7 +31,7 @@ class OwnScale:
     divides: ClassVar = False
     season: Count = 1
     units: Count | None = None
-    base: Literal["level", "forecast"] = "level"
+    base: Literal["level", "forecast", "decomposition"] = "level"
     span: Count | None = None
 
     def encode_input(self, *samples: Sample) -> Sequence[ScaledPast]:
@@ -56,12 +56,20 @@ class OwnScale:
         for name, count in (("season", self.season), ("units", self.units), ("span", self.span)):
             if count and count > len(samples):
                 raise ValueError(f"`{name}` is {count}, but it has {len(samples)} earlier values")
-        if (forecasts := self.base == "forecast") and (self.span or len(samples)) <= self.season:
-            raise ValueError(f"`base = forecast` needs over {self.season} earlier values")
+        if (forecasts := self.base != "level") and (self.span or len(samples)) <= self.season:
+            raise ValueError(f"`base = {self.base}` needs over {self.season} earlier values")
         if self.span and not forecasts:
-            raise ValueError("`span` needs `base = forecast`")
+            raise ValueError("`span` needs a `base` that is `forecast` or `decomposition`")
         names = tuple(sample.name for sample in samples)
-        return Past(names, self.season, forecasts, self.divides, span=self.span or 0)
+        return Past(
+            names,
+            self.season,
+            forecasts,
+            self.divides,
+            0.0,
+            self.base == "decomposition",
+            self.span or 0,
+        )
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Past:
     forecasts: bool = False  # a target is measured from a simple forecast, and not from the level
     divides: bool = False  # a target is a multiple of that, and not a distance from it
     widest: float = 0.0  # the most swing in training, if the network is not trusted beyond it
+    decomposes: bool = False  # the simple forecast takes the season out, and smooths the rest
     span: int = 0  # the first so many, if not all, are consecutive and give the simple forecast
 
     @property
@@ -47,8 +48,8 @@ class Past:
         """Gives the names of the units that follow those of the values."""
         names = [f"roughness{x}" for x in self.distances]
         if self.forecasts:
-            count = count_forecasters(self.season, self.span or len(self.columns))
-            names += ["known", "base", "error", *(f"forecast{x + 1}" for x in range(count))]
+            count = count_forecasters(self.season, self.span or len(self.columns), self.decomposes)
+            names += ["base", "error", *(f"forecast{x + 1}" for x in range(count))]
         return names
 
     def build_measures(self, values: Operation) -> Operation:
@@ -83,7 +84,7 @@ class Past:
         return join("measures", [level, unit, reach, depth])
 
     def _summarise(self, values: Operation) -> "_Summary":
-        return _summarise(values, self.season, self.forecasts, self.span)
+        return _summarise(values, self.season, self.forecasts, self.decomposes, self.span)
 
     def build_units(self, values: Operation, count: int) -> Operation:
         """Builds the first `count` values on their own scale, and then their summaries."""
@@ -96,8 +97,7 @@ class Past:
             totals = reduce("changes", "sum", changes), reduce("moves", "sum", moves)
             units.append(elementwise("roughness", _find_roughness, *totals, size))
         if combination:
-            base, error, members, known = combination
-            units.append(elementwise("known", np.log, known))
+            base, error, members = combination
             units.append(elementwise("base", _relate, base, level, size))
             units.append(
                 elementwise("error", lambda x, y: np.log(_relate(x, 0, y) + 1e-3), error, size)
@@ -141,15 +141,17 @@ class _Summary(NamedTuple):
 
 
 @lru_cache(maxsize=8)  # so that a graph has one, for the target and for every candidate's inputs
-def _summarise(values: Operation, season: int, forecasts: bool, span: int) -> _Summary:
+def _summarise(
+    values: Operation, season: int, forecasts: bool, decomposes: bool, span: int
+) -> _Summary:
     # In a shorter window, a season's peak would look like a spike.
     if forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * season):
         values = remove_spike(values)
     run = part(values, range(span or values.size))
-    recent = part(run, range(min(count_recent_values(season), run.size))) if forecasts else values
+    recent = part(run, range(min(count_recent_values(season), run.size))) if decomposes else run
     level = _average("level", part(values, range(season)))
     size = _average("size", elementwise("sizes", np.abs, recent))
-    combination = combine_forecasts(run, size, season) if forecasts else None
+    combination = combine_forecasts(run, size, season, decomposes) if forecasts else None
     return _Summary(values, recent, level, size, combination)
 
 

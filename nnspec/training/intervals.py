@@ -17,7 +17,7 @@ from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
 from nnspec.training.scoring import Evaluator
 
 MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points
-LATEST_SHARE, FEWEST_LATEST = 1 / 3, 1000  # of the rows of series that are on their own scale
+LATEST_SHARE, FEWEST_LATEST = 1 / 8, 1000  # of the rows of series that are on their own scale
 MOST_CELLS = 2**24  # of the input units on those rows
 MOST_CATEGORIES = 200  # the commonest, that may each change the width
 

@@ -1,11 +1,12 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Lock
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 from nnspec.arrays import FLOAT_TYPES, Indexes, Partition
 from nnspec.compiler import Compiled
@@ -17,17 +18,31 @@ from nnspec.lowering import InheritedNetwork, lower
 from nnspec.lowering.augmentation import prepare_augmentations
 from nnspec.plan import Plan
 from nnspec.registry import Registry
+from nnspec.table import Table
 from nnspec.training.scoring import Evaluator
 
 # Bounds on the plans whose kernels are kept for other folds and seeds.
 MOST_PLANS, MOST_SHARING_WEIGHTS = 32, 50_000
 
 
-class _ExamplesInUse(WeakValueDictionary[Hashable, Examples]):
-    """Finds encoded examples for as long as a plan holds them. A cluster's copy starts empty."""
+class ExampleCache:
+    """Lets plans with equal encodings share one table's examples, while any of them is in use."""
+
+    def __init__(self) -> None:
+        self._made, self._lock = WeakKeyDictionary[Examples, tuple[Encoding, str]](), Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+        return type(self), ()  # a cluster's worker makes its own
+
+    def encode(self, table: Table, encoding: Encoding, precision: str) -> Examples:
+        with self._lock:
+            for examples, made_by in self._made.items():
+                if made_by == (encoding, precision):
+                    return examples
+        examples = encoding.examples(table, FLOAT_TYPES[precision])
+        with self._lock:
+            self._made[examples] = encoding, precision
+        return examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +57,7 @@ class Workspace:
     inherited: InheritedNetwork | None = None  # from the model that training starts from
     kernels: dict[Plan, list[Any]] = field(default_factory=dict)  # that each plan's tasks share
     codes: CodeCache = field(default_factory=CodeCache, init=False)  # of this dataset alone
-    _examples: _ExamplesInUse = field(default_factory=_ExamplesInUse, init=False)
-
-    def encode(self, encoding: Encoding, precision: str) -> Examples:
-        """Returns the table's examples, which plans with equal encodings share while in use."""
-        key = encoding.fields, encoding.forms, encoding.targets, precision
-        if (examples := self._examples.get(key)) is None:
-            examples = encoding.examples(self.dataset.table, FLOAT_TYPES[precision])
-            self._examples[key] = examples
-        return examples
+    examples: ExampleCache = field(default_factory=ExampleCache, init=False)  # likewise
 
     @staticmethod
     def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
@@ -95,7 +102,7 @@ def prepare(
     """Fits the plan's encoders to `rows`, unless `encoding` is given, and compiles its task."""
     table, registry = workspace.dataset.table, workspace.registry
     encoding = encoding or fit_encoding(plan, table, rows, registry, workspace.folder)
-    examples = workspace.encode(encoding, plan.train.precision)
+    examples = workspace.examples.encode(table, encoding, plan.train.precision)
     material = Material(table, encoding, examples, rows)
     if (weights := weigh_examples(plan, material, registry)) is not None:
         examples = replace(examples, sample_weights=weights)

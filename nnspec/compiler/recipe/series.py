@@ -39,8 +39,9 @@ from nnspec.plan import Call
 
 OWN_SCALE, OWN_RATIO = "own_scale", "own_ratio"  # the encoders
 LONGEST_FOR_STEPS = 48
-SEASONS_FOR_FORECASTS = 8  # that the simple forecasts read
-MOST_LAGGED_CELLS = 50_000_000  # beyond which they read no more than the network does
+PARTS_OF_YEAR = (1, 2, 4, 12, 52)
+DECOMPOSED_SEASONS = 8
+MOST_LAGGED_CELLS = 50_000_000  # beyond which a decomposition reads no more than the network does
 HOURS = 24
 LONGEST_LEVEL = 60  # periods; of a longer season, the window has only the same time last season
 ROWS_PER_LAG = 8
@@ -71,7 +72,15 @@ class LagWindow:
     own_encoder: str | None = None  # of the lags and the target, if the spec leaves it open
     lags_encoder: Value | None = None  # otherwise, one that suits the target's
     target_encoder: Value | None = None  # or one for the target that suits that of `numbers`
-    forecasts: bool = False  # the target is measured from a simple forecast
+    base: str = "level"  # what `own_encoder` measures the target from
+
+    @property
+    def forecasts(self) -> bool:
+        return self.base != "level"
+
+    @property
+    def decomposes(self) -> bool:
+        return self.base == "decomposition"
 
     @property
     def lags(self) -> list[Value]:
@@ -89,7 +98,7 @@ class LagWindow:
             )
         shown = min(self.shown, max(self.season + 1, self.shown // 2)) if is_short else self.shown
         units = shown if shown < self.length else None
-        base = bare_word("forecast" if self.forecasts else "level")
+        base = bare_word(self.base)
         span = self.length if self.forecasts and self.distant else None
         for_lags = call(OWN_SCALE, season=self.season, units=units, base=base, span=span)
         for_target = call(self.own_encoder, season=self.season, base=base, span=span)
@@ -106,7 +115,15 @@ class SeriesInputs:
     relative: Sequence[str]  # those of them that differ in size from one series to another
     ignored: Sequence[str]
     is_intermittent: bool
+    is_bare: bool  # there are several series, and nothing but their own past to go by
     test_steps: int | None  # that the series are long enough to hold out
+
+    @property
+    def loss(self) -> str:
+        """Gives the loss. What slight patterns bare series share is often a quirk of their era."""
+        if self.is_intermittent:
+            return "mse"
+        return "cautious_mae" if self.is_bare and all(x.decomposes for x in self.windows) else "mae"
 
     @property
     def statements(self) -> Statements:
@@ -139,21 +156,18 @@ def choose_series_inputs(context: Context) -> SeriesInputs | None:
     clocks = {*timed, *columns.lineage.origins(timed[:1])}
     inputs = roles.without_weight_column(settings.get("train.balance")).inputs if roles else []
     # Hours and weekdays tell what a window cannot; a series' name and its year would mislead.
-    has_cycles = first.time and first.time.is_date and need(first.time.step) <= 1
-    unwanted = clocks - {*timed[:1]} if has_cycles else clocks
+    unwanted = clocks - {*timed[:1]} if first.has_days else clocks
     amounts = [x for x in inputs if x not in clocks and _is_complete_amount(context, x)]
     amounts = [] if "monotone" in settings or amounts[MOST_LAGGED_INPUTS:] else amounts
     relative = [x for x in amounts if _is_relative_amount(context, stated, x)]
+    ignored = [x for x in inputs if x in unwanted and x not in {*need(roles).named, *stated.named}]
     return SeriesInputs(
         windows,
-        {x: max(windows[0].length, INPUT_LAGS) if x in relative else INPUT_LAGS for x in amounts},
+        {x: max(windows[0].shown, INPUT_LAGS) if x in relative else INPUT_LAGS for x in amounts},
         relative,
-        [
-            x
-            for x in inputs
-            if x in unwanted and x not in need(roles).named and x not in stated.named
-        ],
+        ignored,
         any(facts.find_zero_share() > INTERMITTENT for facts in series.values()),
+        len(first.lengths) > 1 and len(ignored) == len(inputs),
         steps if np.median(first.lengths) >= 3 * steps else None,
     )
 
@@ -191,7 +205,7 @@ def _choose_encoders(
         return replace(window, lags_encoder=line.line.encoders[0])
     if not line and (is_count or is_free) and leaves_numbers_open(context, stated):
         own_encoder = OWN_RATIO if is_count else OWN_SCALE
-        return replace(window if forecasts else plain, own_encoder=own_encoder, forecasts=forecasts)
+        return replace(_choose_base(window, facts) if forecasts else plain, own_encoder=own_encoder)
     if (numbers := stated.groups.get("number")) and numbers.traits.floor is not None:
         is_open = not line and numbers.takes_targets and loss.accepts_encoder(numbers.calls[0])
         return replace(plain, target_encoder=numbers.line.encoders[0] if is_open else None)
@@ -200,10 +214,22 @@ def _choose_encoders(
     return plain
 
 
+def _choose_base(window: LagWindow, facts: SeriesFacts) -> LagWindow:
+    """Returns the window with a simple forecast: a decomposition if any season is the year's.
+
+    Days and weeks differ by their kind and their weather, which one mean pattern would hide.
+    """
+    if facts.has_days or window.season not in PARTS_OF_YEAR:
+        return replace(window, base="forecast")
+    affordable = MOST_LAGGED_CELLS // int(facts.lengths.sum())
+    length = min(DECOMPOSED_SEASONS * window.season + 2, affordable, facts.usual_longest)
+    return replace(window, base="decomposition", length=max(window.length, length))
+
+
 def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     """Chooses a window of a few seasons, as far as the series are long enough to fill it."""
-    longest = max(1, int(np.quantile(facts.lengths, 0.9) * 2 / 3))
-    whole = int(np.quantile(facts.lengths, 0.9))
+    whole = facts.usual_longest
+    longest = max(1, whole * 2 // 3)
     season = facts.season if facts.season < whole - 1 else 1
     cycles = [7 * season] * (season % HOURS == 0) + [season] * (season > LONGEST_LEVEL)
     season = season if season <= LONGEST_LEVEL else 1
@@ -215,10 +241,6 @@ def choose_window(target: str, facts: SeriesFacts, steps: int) -> LagWindow:
     around = (x + shift for x in sorted(cycles) if 2 * x < longest for shift in (-1, 0, 1))
     distant = tuple(x for x in around if x > wanted)
     # The simple forecasts need no rows to train on, so they may read further back.
-    if not distant:
-        wanted = max(
-            wanted, min(SEASONS_FOR_FORECASTS * season + 2, MOST_LAGGED_CELLS // int(rows))
-        )
     return LagWindow(target, max(shown, min(wanted, whole)), shown, season, distant)
 
 
@@ -227,7 +249,9 @@ def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
     validates = not facts.is_tiny if facts.validates is None else facts.validates
     # The best epoch is worth keeping only where a network could learn the noise by heart.
     is_steady = facts.rows >= ROWS_TO_RESTORE_LAST and not inputs.is_intermittent
-    designs = [replace(x, restores_last=is_steady) for x in _choose_designs(facts, validates)]
+    designs = [
+        replace(x, restores_last=is_steady) for x in _choose_designs(facts, inputs, validates)
+    ]
     if all(x.forecasts for x in inputs.windows) and facts.rows < ROWS_TO_RESTORE_LAST:
         # Weights of 0 give the simple forecast, which few rows should not easily overrule.
         designs = [replace(x, l1=PULL / facts.rows) for x in designs]
@@ -241,11 +265,15 @@ def make_series_recipe(facts: RecipeFacts, inputs: SeriesInputs) -> Recipe:
     )
 
 
-def _choose_designs(facts: RecipeFacts, validates: bool) -> list[GradientDescentDesign]:
+def _choose_designs(
+    facts: RecipeFacts, inputs: SeriesInputs, validates: bool
+) -> list[GradientDescentDesign]:
     long = LONG.widen() if facts.rows >= ROWS_TO_WIDEN else LONG
     if facts.is_single or not validates:
         return [LINEAR if facts.rows < FEW_ROWS else long]
-    return [long, LINEAR, SHORT][: facts.trials]
+    # Beside a decomposition, a second window would cost much and add nothing.
+    decomposes = all(x.decomposes for x in inputs.windows)
+    return ([long, LINEAR] if decomposes else [long, LINEAR, SHORT])[: facts.trials]
 
 
 def _share_time(facts: RecipeFacts, designs: Sequence[GradientDescentDesign]) -> tuple[int, int]:
@@ -275,10 +303,7 @@ def _build_shared_statements(
     yield statement(
         "split", block=(validation if validates else statement("validation none"), test)
     )
-    # A slight correction is often a quirk of the years in training, and compounds when fed back.
-    is_correction = all(x.forecasts for x in inputs.windows)
-    loss = "mse" if inputs.is_intermittent else "cautious_mae" if is_correction else "mae"
-    train = {"loss": loss, "restarts": members}
+    train = {"loss": inputs.loss, "restarts": members}
     distil = count_mixed_rows(facts, find_allowed_seconds(facts) if facts.budget else math.inf)
     yield block("train", train | {"keep": "average", "distil": distil})
     if blends:

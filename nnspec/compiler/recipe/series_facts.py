@@ -43,6 +43,16 @@ class SeriesFacts:
         return WEEKS if time.step == 7 else max(1, cycle.slots, 12 * cycle.parts_of_month)
 
     @property
+    def has_days(self) -> bool:
+        """Whether the times are dates, and the period is a day or less."""
+        return bool(self.time and self.time.is_date and need(self.time.step) <= 1)
+
+    @property
+    def usual_longest(self) -> int:
+        """Gives the length that only a tenth of the series exceed."""
+        return int(np.quantile(self.lengths, 0.9))
+
+    @property
     def size_ratio(self) -> float:
         """Gives the largest series' mean absolute value over the smallest's, if that is not 0."""
         sizes = np.bincount(self.owners, np.abs(self.values)) / np.bincount(self.owners)
