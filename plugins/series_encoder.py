@@ -61,15 +61,8 @@ class OwnScale:
         if self.span and not forecasts:
             raise ValueError("`span` needs a `base` that is `forecast` or `decomposition`")
         names = tuple(sample.name for sample in samples)
-        return Past(
-            names,
-            self.season,
-            forecasts,
-            self.divides,
-            0.0,
-            self.base == "decomposition",
-            self.span or 0,
-        )
+        past = Past(names, self.season, forecasts, self.divides)
+        return replace(past, decomposes=self.base == "decomposition", span=self.span or 0)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ class Past:
         if values.size >= FEWEST_TO_BE_CONSTANT:
             largest = reduce("largest_change", "max", _build_changes(values, 1))
             reach = elementwise("reach", _keep_if, reach, largest)
+            # Rounding must not make a constant series move, once its forecasts are fed back.
+            level = elementwise("constant", _choose, largest, level, part(values, range(1)))
         if self.divides:
             level = elementwise("origin", lambda x, y: np.where(y > 0, 0, x), level, reach)
         depth = reduce("depth", "max", elementwise("negated", np.negative, values))
@@ -229,7 +231,11 @@ def _drop(reach: Any, swing: Any, widest: Any) -> Any:
 
 
 def _keep_if(x: Any, sign: Any) -> Any:
-    return np.where(sign > 0, x, 0)
+    return _choose(sign, x, 0)
+
+
+def _choose(sign: Any, if_positive: Any, otherwise: Any) -> Any:
+    return np.where(sign > 0, if_positive, otherwise)
 
 
 def _relate(x: Any, level: Any, size: Any) -> Any:

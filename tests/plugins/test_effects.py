@@ -49,6 +49,7 @@ VALUES = {
     "bayesian.max_mu": ({"mu": 1e-9}, 1e-9),
     "step.every": ({}, 2),
     "step.factor": ({"every": 2}, 0.1),
+    "cautious_mae.caution": ({}, 0.1),
     "huber.delta": ({}, 0.1),
     "progress.threshold": ({}, 100),
     "progress.strip": ({"threshold": 100}, 7),

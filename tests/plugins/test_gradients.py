@@ -11,7 +11,7 @@ FUNCTIONS = [name for name in load_registry().names("activation") if name != "ha
 ENDINGS = [
     ("cross_entropy", "softmax"),
     ("cross_entropy", "sigmoid"),
-    *((loss, None) for loss in ("sse", "mse", "mae", "huber(delta = 0.4)")),
+    *((loss, None) for loss in ("sse", "mse", "mae", "cautious_mae", "huber(delta = 0.4)")),
 ]
 PAIRS = [(function, *ending) for function in FUNCTIONS for ending in ENDINGS]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import nnspec
 from nnspec.compiler import compilation
@@ -12,8 +13,11 @@ from nnspec.compiler.recipe.series_facts import find_season
 from nnspec.dataset.forecasts import Forecaster
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Past
-from nnspec.encoding.simple_forecasts import list_forecasters
+from nnspec.encoding.decomposition import forecast_by_decomposition
+from nnspec.encoding.padded_window import PaddedWindow
+from nnspec.encoding.simple_forecasts import list_rules
 from nnspec.graph import computed
+from nnspec.graph.builder import constant, join
 from nnspec.training import intervals
 from tests.model import consumers
 
@@ -77,7 +81,7 @@ def test_intervals_are_calibrated_on_the_latest_rows_of_each_series(monkeypatch)
     frame = stack([100 + noise[0], 100 + noise[1], 100 + noise[2, ::2]])
     text = SPEC + "interval 90%; search { trials 1 }; split { test none }\n" + BRIEF
     model = compile_spec(text, frame).run(engine="numpy", jobs=1).model
-    assert model.encoding.targets[0].interval.rows == (len(frame) - 3) // 3
+    assert model.encoding.targets[0].interval.rows == (len(frame) - 3) // 8
     _, low, high = forecast(model, [100 + noise[0]], 1)
     assert 0.1 < (high - low).item() < 2
 
@@ -155,7 +159,7 @@ def test_the_written_spec_gives_the_same_result():
     frame = stack(draw_seasons(4)).assign(price=np.random.default_rng(0).normal(size=240))
     program = compile_spec(SPEC + BRIEF, frame)
     text = program.compiled.to_spec()
-    assert "inputs price, lags(sales, 38, padded), lags(price, 2, padded)" in text
+    assert "inputs price, lags(sales, 60, padded), lags(price, 2, padded)" in text
     first, second = (x.run(engine="numpy", jobs=1) for x in (program, compile_spec(text, frame)))
     assert first.scores["test"] == second.scores["test"]
 
@@ -175,10 +179,12 @@ def test_an_input_that_is_known_ahead_moves_series_of_every_size():
 @pytest.mark.parametrize(
     ("frequency", "periods", "expected"),
     [
-        ("YS", 40, "inputs lags(sales, 8, padded)\n"),
-        ("YS", 9, "lags(sales, 8, padded): own_scale(season = 1, units = 4, base = forecast)"),
+        ("YS", 40, "inputs lags(sales, 10, padded)\n"),
+        ("QS", 60, "lags(sales, 34, padded): own_scale(season = 4, units = 14, base = decomp"),
+        ("YS", 9, "lags(sales, 9, padded): own_scale(season = 1, units = 4, base = decomposition)"),
         ("D", 200, "inputs month, lags(sales, 23, padded)\n"),
         ("h", 600, "lags(sales, 74, padded), lag(sales, 167, padded)"),
+        ("h", 600, "sales: own_scale(season = 24, base = forecast, span = 74)"),
     ],
 )
 def test_the_window_follows_the_season_and_the_length(frequency, periods, expected):
@@ -204,10 +210,33 @@ def test_a_season_is_found_only_where_there_is_one(season):
 def test_intermittent_series_are_forecast_by_their_mean():
     frame = stack(np.random.default_rng(0).poisson(0.3, (4, 60)))
     text = compile_spec(SPEC.replace("sales", "sales as number"), frame).compiled.to_spec()
-    assert (
-        "loss mse" in text
-        and "loss mae" in compile_spec(SPEC, stack(draw_seasons(4))).compiled.to_spec()
-    )
+    assert "loss mse" in text
+
+
+@pytest.mark.parametrize(
+    ("frame", "loss"),
+    [
+        (stack(draw_seasons(4)), "cautious_mae"),
+        (stack(draw_seasons(1)), "mae"),
+        (stack(draw_seasons(4), "D"), "mae"),
+        (stack(draw_seasons(4)).assign(price=np.sin(np.arange(240))), "mae"),
+    ],
+)
+def test_the_loss_is_cautious_only_for_several_series_with_nothing_but_their_past(frame, loss):
+    assert f"loss {loss}" in compile_spec(SPEC, frame).compiled.to_spec()
+
+
+@pytest.mark.parametrize(("spread", "least", "most"), [(1, 0.2, 0.4), (0.001, 0.499, 0.501)])
+def test_caution_shrinks_a_doubtful_answer_and_leaves_a_sure_one(spread, least, most):
+    values = 0.5 + spread * stats.laplace.ppf((np.arange(200) + 0.5) / 200)
+    text = "predict y; encode { y: raw }; network { output linear }; stop when epoch >= 300\n"
+    text += "split { test none; validation none }\n"
+    text += "train { loss cautious_mae; optimiser adam(rate = 0.02); schedule cosine; batch full }"
+    frame = pd.DataFrame({"x": [-1.0, 1.0] * 200, "y": np.repeat(values, 2)})
+    answer = compile_spec(text, frame).run(engine="numpy").model.predict(frame).predicted_y.mean()
+    grid = np.linspace(0, 1, 2001)
+    losses = np.abs(values - grid[:, None]).mean(axis=1) + 0.4 * np.log1p(grid**2)
+    assert least < answer < most and answer == pytest.approx(grid[losses.argmin()], abs=0.01)
 
 
 def test_the_encoder_works_as_the_manual_says():
@@ -279,6 +308,7 @@ def test_a_checkpoint_from_before_the_recipe_for_series_resumes(text, tmp_path, 
     [
         ("inputs month; encode { sales: own_scale }", "needs inputs that are lags of `sales`"),
         ("inputs lags(sales, 3); encode { sales: own_scale(season = 4) }", "has 3 earlier values"),
+        ("inputs lags(sales, 3); encode { sales: own_scale(span = 2) }", "`span` needs a `base`"),
         ("inputs lags(shop, 2, padded)", "`padded` takes numbers"),
         ("inputs lags(change(sales), 2, padded)", "`padded` takes numbers"),
     ],
@@ -345,7 +375,7 @@ def test_the_simple_forecast_is_that_of_the_manual_and_ignores_padding(known):
     padded = np.append([real[0]] * (12 - known), real)[::-1]
     size, usual = padded.mean(), np.abs(np.diff(real)).mean()
     forecasts, errors = [], []
-    for weights, drifts in list_forecasters(4, 12):
+    for weights, drifts in list_rules(4, 12, decomposes=False):
         times = np.arange(max(weights, default=0), known + 1)
         if (free := len(times) - 1 - drifts) > 0:
             fits = sum(x * real[times - lag] for lag, x in weights.items()) + np.zeros(len(times))
@@ -356,3 +386,53 @@ def test_the_simple_forecast_is_that_of_the_manual_and_ignores_padding(known):
     past = Past(tuple("abcdefghijkl"), 4, forecasts=True)
     base = computed(past.build_measures, padded[None])[0, 0]
     assert base == pytest.approx(np.average(forecasts, weights=np.array(errors) ** -4))
+
+
+def decompose(real, season):
+    """Returns each value's seasonal effect, and the next one's, by a centred moving average."""
+    half, count = season // 2, len(real)
+    taps = np.convolve(np.ones(season), [0.5, 0.5] if season % 2 == 0 else [1]) / season
+    times = np.arange(half, count - half)
+    rests = real[times] - np.convolve(real, taps, "valid")
+    phases, weights = times % season, 0.8 ** ((count - 1 - times) / season)
+    means = np.bincount(phases, weights * rests) / np.bincount(phases, weights)
+    noise = np.square(rests - means[phases]).sum() / (len(times) - season)
+    strength = max(0, 1 - noise / (len(times) / season) / means.var(ddof=1))
+    return (strength * (means - means.mean()))[np.arange(count + 1) % season], strength
+
+
+@pytest.mark.parametrize(("season", "known", "offset"), [(4, 34, 0), (4, 15, -70), (7, 30, 0)])
+def test_the_decomposition_is_that_of_the_manual_and_ignores_padding(season, known, offset):
+    random = np.random.default_rng(known)
+    real = 50 + offset + random.normal(0.5, 2, known).cumsum()
+    real += np.resize(random.uniform(0, 20, season), known)
+    is_factor = real.min() > 0
+    effects, strength = decompose(np.log(real) if is_factor else real, season)
+    factors, terms = (np.exp(effects), 0 * effects) if is_factor else (1 + 0 * effects, effects)
+    adjusted, expected = (real - terms[:-1]) / factors[:-1], []
+    for share in (1, 0.3, 0.06):
+        for drifts in (0, 1):
+            slope = drifts * np.polyfit(np.arange(known), adjusted, 1)[0]
+            guess, total = adjusted[0] + slope, 0
+            for value, factor in zip(adjusted[1:], factors[1:-1], strict=True):
+                total += factor * abs(value - guess)
+                guess += share * (value - guess) + slope
+            doubt = 1 + strength / (known / season - 1)
+            expected += [guess * factors[-1] + terms[-1], total * doubt, known - 1 - drifts]
+
+    def build(values):
+        deepest = constant("deepest", -real.min(), double=True)
+        forecasts = forecast_by_decomposition(PaddedWindow.of(values), season, deepest)
+        return join("all", [x for forecast in forecasts for x in forecast])
+
+    padded = np.append([real[0]] * (34 - known), real)[::-1]
+    assert is_factor == (offset == 0) and strength > 0.5
+    np.testing.assert_allclose(computed(build, padded[None])[0], expected, rtol=1e-9)
+
+
+def test_lags_beyond_the_span_do_not_move_the_simple_forecast():
+    near = np.random.default_rng(0).normal(50, 5, 10)
+    rows = np.array([[*near, 40, 60], [*near, 90, 10]])
+    whole, spanned = (Past(tuple("abcdefghijkl"), 4, forecasts=True, span=x) for x in (0, 10))
+    assert np.ptp(computed(whole.build_measures, rows)[:, 0]) > 0.1
+    assert np.ptp(computed(spanned.build_measures, rows), axis=0)[:3].max() == 0
