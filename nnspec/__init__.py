@@ -30,10 +30,6 @@ _HOMES = {
     "load_ipython_extension": "notebook.magic",
 }
 
-# `nnspec.play` is the function. Python binds a subpackage's name only when it first imports it.
-import_module("nnspec.play")
-del globals()["play"]
-
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from platformdirs import user_cache_path
 
-from nnspec.play.runtime import fetch_runtime, read_pinned_files, unpack_runtime
+from nnspec.playground.runtime import fetch_runtime, read_pinned_files, unpack_runtime
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 LAUNCHER = """

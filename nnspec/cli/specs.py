@@ -283,7 +283,7 @@ def play(
             raise click.UsageError("`--publish` starts no server, so it takes no option of one")
         _publish(spec, plugins, publish)
         return
-    from nnspec.play.launch import launch, write_redirect_page
+    from nnspec.playground.launch import launch, write_redirect_page
 
     with ExitStack() as stack:
         server = stack.enter_context(launch(spec, port, plugins, partial(say, stderr=True)))
@@ -296,8 +296,8 @@ def play(
 
 
 def _publish(spec: Path | None, plugins: tuple[Path, ...], folder: Path) -> None:
-    from nnspec.play.publishing.command import publish
-    from nnspec.play.publishing.lesson import gather_lesson
+    from nnspec.playground.publishing.command import publish
+    from nnspec.playground.publishing.lesson import gather_lesson
 
     lesson = gather_lesson(spec, plugins)
     show_diagnostics(lesson.diagnostics)

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 OWN_FILES = Path(__file__).with_name("page")
-_SHARED_FILES = Path(__file__).parents[1] / "play" / "page"
+_SHARED_FILES = Path(__file__).parents[1] / "playground" / "page"
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src data:; img-src data:"
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.editing import SpecEditor
-from nnspec.play.document import accept_dropped_file
-from nnspec.play.folder import Folder, check_dropped_file
-from nnspec.play.messages import Command, Json, format_error_as_sentence
+from nnspec.playground.document import accept_dropped_file
+from nnspec.playground.folder import Folder, check_dropped_file
+from nnspec.playground.messages import Command, Json, format_error_as_sentence
 from nnspec.table import Column, NumberColumn, table_from
 from nnspec.wording import as_string
 

@@ -10,9 +10,9 @@ from nnspec.api import File, check_whole, names_spec_file
 from nnspec.dataset.starter import write_starter_spec
 from nnspec.diagnostics import error
 from nnspec.notebook.files import point_spec_at, store_frame
-from nnspec.play.document import OpenSpecsWithHistory
-from nnspec.play.folder import Folder
-from nnspec.play.launch import is_own_file, read_initial_spec
+from nnspec.playground.document import OpenSpecsWithHistory
+from nnspec.playground.folder import Folder
+from nnspec.playground.launch import is_own_file, read_initial_spec
 from nnspec.registry import Plugins, check_plugins, load_registry
 from nnspec.support.extras import require
 

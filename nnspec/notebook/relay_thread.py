@@ -8,9 +8,9 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
 from threading import Thread
 
-from nnspec.play.document import OpenSpecsWithHistory
-from nnspec.play.messages import Command, Message, Worker
-from nnspec.play.relay import PageConnection, TabWorkerRelay
+from nnspec.playground.document import OpenSpecsWithHistory
+from nnspec.playground.messages import Command, Message, Worker
+from nnspec.playground.relay import PageConnection, TabWorkerRelay
 
 Deliver = Callable[[list[str]], None]  # is given the texts of messages for the page
 Reply = Future[list[Message]]

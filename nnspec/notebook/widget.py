@@ -15,9 +15,9 @@ from nnspec.model import Model, load
 from nnspec.notebook.bundle import OWN_FILES, bundle_page
 from nnspec.notebook.files import Uploads
 from nnspec.notebook.relay_thread import RelayThread, Reply
-from nnspec.play.document import OpenSpecsWithHistory
-from nnspec.play.messages import Command, Message, parse_message_content
-from nnspec.play.worker import WorkerProcess
+from nnspec.playground.document import OpenSpecsWithHistory
+from nnspec.playground.messages import Command, Message, parse_message_content
+from nnspec.playground.worker import WorkerProcess
 from nnspec.registry import CheckedPlugins
 
 MOST_WORKERS = 6  # in one kernel, since a browser that closes does not say that its views have gone

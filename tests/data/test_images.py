@@ -13,7 +13,7 @@ from PIL import Image
 
 from nnspec import SpecError
 from nnspec.dataset import choose_reader_call, reading
-from nnspec.play.folder import Folder
+from nnspec.playground.folder import Folder
 from nnspec.plugins.readers import images
 from nnspec.plugins.readers.images import Images
 from nnspec.registry import Registry

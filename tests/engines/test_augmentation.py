@@ -16,8 +16,8 @@ from nnspec.graph.builder import pool
 from nnspec.graph.operations import Input, Warp
 from nnspec.graph.windows import Windows
 from nnspec.plan import plan_json
-from nnspec.play.pictures import pack_gallery
-from nnspec.play.scene import Scene
+from nnspec.playground.pictures import pack_gallery
+from nnspec.playground.scene import Scene
 from nnspec.training.live import LiveRun
 from nnspec.training.prepare import Workspace, prepare
 

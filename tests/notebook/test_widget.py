@@ -2,8 +2,6 @@
 
 import json
 import multiprocessing.connection
-import subprocess
-import sys
 from queue import SimpleQueue
 from unittest.mock import Mock
 
@@ -15,7 +13,7 @@ import pytest
 import nnspec
 from nnspec.notebook import widget
 from nnspec.notebook.files import Uploads
-from nnspec.play.folder import Folder
+from nnspec.playground.folder import Folder
 
 FRAME = pd.DataFrame(
     {
@@ -152,10 +150,3 @@ def test_a_dropped_file_comes_in_chunks_and_is_never_code(tmp_path):
     name = uploads.receive(details, b"1,2\n")["answer"]["name"]
     assert [(x.name, x.read_text()) for x in tray.iterdir()] == [(name, "a,b\n1,2\n")]
     assert "no code" in uploads.receive({"upload": 2, "name": "a.py", "size": 1}, b"x")["fault"]
-
-
-def test_play_stays_the_function_when_the_pages_modules_are_imported_first():
-    code = (
-        "import nnspec.play.messages, nnspec; print('play' in vars(nnspec), 'play' in dir(nnspec))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False True\n"

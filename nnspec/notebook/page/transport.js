@@ -1,5 +1,5 @@
 // How the page reaches a notebook's kernel: by messages to `view.js`, which holds the page in a frame.
-// This takes the place of the module of the same name in `play/page/`.
+// This takes the place of the module of the same name in `playground/page/`.
 
 const CHUNK = 2 ** 22; // bytes of a dropped file in one message, of which Jupyter's server takes 10 MiB
 

@@ -1,9 +1,0 @@
-"""The live page of `nnspec play`.
-
-`server` is the transport. Each tab has a `relay`, which holds what must outlast a runaway
-spec: the text and the pinned runs. Its `worker` is a process of its own, in which a `session`
-compiles, trains and works out the pictures.
-
-The name `nnspec.play` itself stands for the function that shows this page in a notebook, so take
-these modules with `from nnspec.play... import`.
-"""
