@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, part, reduce, take, tile
 
 SMOOTHINGS = (1.0, 0.3, 0.06)  # the shares of the latest value in a level
+OUTLIER = 4  # times the values round it
 SEASON_MEMORY = 0.8  # each season counts for this share of the one after it
 
 
@@ -20,6 +22,47 @@ def forecast_by_decomposition(
     """Yields two forecasts for each of `SMOOTHINGS`. `deepest` is minus the least value."""
     is_seasonal = season > 1 and window.values.size > 2 * season
     return _smooth_out_of_season(window, season, deepest) if is_seasonal else _smooth(window)
+
+
+def remove_outliers(window: PaddedWindow, season: int) -> Operation:
+    """Builds the values with each lone spike or dip replaced by that of the season before.
+
+    Such a value is far above, or far below, the two beside it and those round it in the seasons
+    before and after. A dip counts only among values that are positive and alike.
+    """
+    values, places, known = window.values, window.places, window.known
+
+    def find_largest_neighbour(values: Operation) -> Operation:
+        later, earlier = (window.shift(values, x) for x in (-1, 1))
+        beside = elementwise("beside", _pick_larger, earlier, later, places)
+        round_it = elementwise("round_it", np.maximum, beside, values)
+        before, after = (window.shift(round_it, x) for x in (season, -season))
+        nearer = elementwise("nearer", _pick_larger, beside, after, 1.0 * (places >= season))
+        return elementwise("neighbours", _pick_larger, nearer, before, has_season_before)
+
+    def mend(
+        x: Any, high: Any, depth: Any, before: Any, after: Any, has_before: Any, is_tried: Any
+    ) -> Any:
+        is_spike = (x > OUTLIER * high) & (high > 0)
+        is_dip = (OUTLIER * x < -depth) & (high < -OUTLIER * depth)
+        return np.where(
+            (is_spike | is_dip) & (is_tried > 0), np.where(has_before > 0, before, after), x
+        )
+
+    has_season_before = window.mark_known(season)
+    high, depth = map(find_largest_neighbour, (values, elementwise("depths", np.negative, values)))
+    before, after = (window.shift(values, x) for x in (season, -season))
+    is_tried = elementwise(
+        "is_tried", lambda x, n: np.where(n < 2 * season, 0, x), window.mark_known(1), known
+    )
+    return elementwise(
+        "mended", mend, values, high, depth, before, after, has_season_before, is_tried
+    )
+
+
+def _pick_larger(x: Any, other: Any, counts: Any) -> Any:
+    """Returns `x`, or else `other` if that is larger and `counts` is above 0."""
+    return np.where(counts > 0, np.maximum(x, other), x)
 
 
 def _smooth(window: PaddedWindow, factors: Operation | float = 1.0) -> Iterator[Forecast]:
@@ -32,7 +75,8 @@ def _smooth(window: PaddedWindow, factors: Operation | float = 1.0) -> Iterator[
     heights = elementwise("heights", np.subtract, values, oldest)  # so the padding is 0
     moment = add_up(lambda x, at, n: x * ((n - 1) / 2 - at), heights, places, known)
     slope = elementwise("slope", lambda x, n: divide_by_count(12 * x, n**3 - n), moment, known)
-    is_tried = elementwise("factors", np.multiply, window.mark_known(1), factors)
+    count = reduce("count", "sum", weights := window.weigh_errors(1))
+    weights = elementwise("factors", np.multiply, weights, factors)
     for share in SMOOTHINGS:
         levels = _sum_with_decay(window, heights, 1 - share)
 
@@ -46,17 +90,17 @@ def _smooth(window: PaddedWindow, factors: Operation | float = 1.0) -> Iterator[
         level = elementwise(
             "level", lambda x, y, by: x + by * y, oldest, part(levels, range(1)), share
         )
-        total = add_up(lambda x, by: by * abs(x), misses, is_tried)
-        yield Forecast(level, total, elementwise("free", np.subtract, known, 1))
+        total = add_up(lambda x, by: by * abs(x), misses, weights)
+        yield Forecast(level, total, count)
         yield Forecast(
             elementwise("drifted", lambda x, by, n: x + by * lag_behind(n), level, slope, known),
             add_up(
                 lambda x, by, n, at, counts: (
                     counts * abs(x - by * lag_behind(np.maximum(n - at, 0)))
                 ),
-                *(misses, slope, known, places + 1, is_tried),
+                *(misses, slope, known, places + 1, weights),
             ),
-            elementwise("free", np.subtract, known, 2),
+            elementwise("free", np.subtract, count, 1),
         )
 
 
@@ -99,9 +143,14 @@ def _smooth_out_of_season(
     doubt = elementwise(
         "doubt", lambda x, n: 1 + divide_by_count(x, n / season - 1), strength, known
     )
-    for value, total, free in _smooth(PaddedWindow(padded, known), factors):
+    usual, next_factor = (
+        reduce("factors", "sum", part(factors, range(season))),
+        part(factors, range(season - 1, season)),
+    )
+    spread = elementwise("spread", lambda x, y: x * season / y, next_factor, usual)
+    for value, total, free, _ in _smooth(replace(window, values=padded), factors):
         restored = elementwise("restored", add, value, coming, deepest)
-        yield Forecast(restored, elementwise("doubted", np.multiply, total, doubt), free)
+        yield Forecast(restored, elementwise("doubted", np.multiply, total, doubt), free, spread)
 
 
 def _estimate_season(window: PaddedWindow, season: int) -> tuple[Operation, Operation]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.encoding.decomposition import remove_outliers
+from nnspec.encoding.padded_window import PaddedWindow
 from nnspec.encoding.simple_forecasts import (
     Combination,
     combine_forecasts,
@@ -72,9 +74,9 @@ class Past:
             # A multiple cannot fade towards the forecast, so it is kept or dropped whole.
             limit = _drop if self.divides else _fade
             reach = elementwise("trusted", limit, reach, swing, self.widest)
-        if self.forecasts and (run := max(FEWEST_TO_BE_CONSTANT, self.season + 1)) <= values.size:
-            latest = reduce("latest", "max", elementwise("sizes", np.abs, part(values, range(run))))
-            level, reach = (elementwise("alive", _keep_if, x, latest) for x in (level, reach))
+        if self.forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, self.season + 1):
+            life = self._build_life(values)
+            level, reach = (elementwise("alive", _keep_if, x, life) for x in (level, reach))
         if values.size >= FEWEST_TO_BE_CONSTANT:
             largest = reduce("largest_change", "max", _build_changes(values, 1))
             reach = elementwise("reach", _keep_if, reach, largest)
@@ -84,6 +86,17 @@ class Past:
             level = elementwise("origin", lambda x, y: np.where(y > 0, 0, x), level, reach)
         depth = reduce("depth", "max", elementwise("negated", np.negative, values))
         return join("measures", [level, unit, reach, depth])
+
+    def _build_life(self, values: Operation) -> Operation:
+        """Builds a number that is 0 if a series has died, and otherwise positive."""
+        sizes, few = elementwise("sizes", np.abs, values), FEWEST_TO_BE_CONSTANT
+        life = reduce("life", "max", part(sizes, range(max(few, self.season + 1))))
+        if not (self.decomposes and few <= self.season <= values.size - few):
+            return life
+        # Zeros in periods that all had a value the year before are no closed season.
+        gaps = elementwise("gaps", lambda x: np.where(x > 0, 0.0, 1.0), sizes)
+        signs = part(sizes, range(few)), part(gaps, range(self.season, self.season + few))
+        return elementwise("life", _keep_if, life, reduce("signs", "max", join("signs", signs)))
 
     def _summarise(self, values: Operation) -> "_Summary":
         return _summarise(values, self.season, self.forecasts, self.decomposes, self.span)
@@ -148,7 +161,12 @@ def _summarise(
 ) -> _Summary:
     # In a shorter window, a season's peak would look like a spike.
     if forecasts and values.size >= max(FEWEST_TO_BE_CONSTANT, 2 * season):
-        values = remove_spike(values)
+        is_seasonal = decomposes and season > 1 and not span
+        values = (
+            remove_outliers(PaddedWindow.of(values), season)
+            if is_seasonal
+            else remove_spike(values)
+        )
     run = part(values, range(span or values.size))
     recent = part(run, range(min(count_recent_values(season), run.size))) if decomposes else run
     level = _average("level", part(values, range(season)))

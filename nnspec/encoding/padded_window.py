@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nnspec.graph import Operation
-from nnspec.graph.builder import elementwise, part, reduce, take
+from nnspec.graph.builder import constant, elementwise, part, reduce, take
 
 
 class Forecast(NamedTuple):
@@ -17,6 +17,7 @@ class Forecast(NamedTuple):
     value: Operation
     total_error: Operation
     free_errors: Operation  # their number, less one for each figure that was fitted to them
+    spread: Operation = constant("even", 1)  # the next error's likely size, over their mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +26,14 @@ class PaddedWindow:
 
     values: Operation
     known: Operation
+    memory: float = 1.0  # the error at each value counts for this share of the next one's
 
     @classmethod
-    def of(cls, values: Operation) -> Self:
+    def of(cls, values: Operation, memory: float = 1.0) -> Self:
         oldest = part(values, range(values.size - 1, values.size))
         places = np.arange(values.size) + 2.0
         ends = elementwise("ends", lambda x, y, n: np.where(x == y, 1.0, n), values, oldest, places)
-        return cls(values, reduce("known", "max", ends))
+        return cls(values, reduce("known", "max", ends), memory)
 
     @cached_property
     def places(self) -> Any:
@@ -42,6 +44,10 @@ class PaddedWindow:
         return elementwise(
             "is_known", lambda at, n: np.where(at < n, 1.0, 0.0), self.places + depth, self.known
         )
+
+    def weigh_errors(self, depth: int) -> Operation:
+        """Builds what each error counts for, of a forecaster that reads `depth` periods back."""
+        return elementwise("weights", np.multiply, self.mark_known(depth), self.memory**self.places)
 
     def shift(self, values: Operation, periods: int) -> Operation:
         """Builds the values so many periods before each, repeating the first or last at an end."""

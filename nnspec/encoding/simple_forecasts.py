@@ -14,6 +14,8 @@ from nnspec.graph.builder import elementwise, join, part, reduce
 
 SHARPNESS, SHARPNESS_IN_DECOMPOSITION = 4, 6  # a share falls with this power of the error
 DOUBT = 0.5  # each forecaster is taken to have made so many more errors of the first one's size
+SEASONS_TO_DECOMPOSE = 3  # beyond which only the plainest rule stands beside a decomposition
+ERROR_MEMORY = 0.7  # beside a decomposition, of each season's errors against the next one's
 SPIKE = 4  # times the next largest value
 LEAST_ERROR, FIRST_ERROR = 0.002, 0.1  # of the series' size: at any length, and with one value
 
@@ -55,11 +57,24 @@ def combine_forecasts(
     values: Operation, size: Operation, season: int, decomposes: bool
 ) -> Combination:
     """Builds the combination for two or more values of this mean `size`."""
-    window = PaddedWindow.of(values)
+    window = PaddedWindow.of(values, ERROR_MEMORY ** (1 / max(season, 2)) if decomposes else 1)
     deepest = reduce("deepest", "max", elementwise("depths", np.negative, values))
     built = list(forecast_by_decomposition(window, season, deepest)) if decomposes else []
-    built += [_apply_rule(window, *rule) for rule in list_rules(season, values.size, decomposes)]
-    members, totals, counts = (join("simple", list(x)) for x in zip(*built, strict=True))
+    for rule in list_rules(season, values.size, decomposes):
+        forecast = _apply_rule(window, *rule)
+        # A rule that adds a change would swamp the trough of a strong season.
+        if decomposes and (rule.drifts or len(rule.weights) > 1):
+            most = SEASONS_TO_DECOMPOSE * season
+            free = elementwise(
+                "free",
+                lambda x, n, most: np.where(n > most, 0, x),
+                forecast.free_errors,
+                window.known,
+                most,
+            )
+            forecast = forecast._replace(free_errors=free)
+        built.append(forecast)
+    members, totals, counts, spreads = (join("simple", list(x)) for x in zip(*built, strict=True))
     usual = elementwise("usual", divide_by_count, part(totals, range(1)), part(counts, range(1)))
     errors = elementwise("errors", _estimate_error, totals, counts, usual, size)
     sharpness = SHARPNESS_IN_DECOMPOSITION if decomposes else SHARPNESS
@@ -67,11 +82,16 @@ def combine_forecasts(
         "merits", partial(_find_merit, sharpness), errors, part(errors, range(1)), counts
     )
     shares = elementwise("shares", np.divide, merits, reduce("merit", "sum", merits))
-    forecast, error = (add_up(np.multiply, shares, x) for x in (members, errors))
+    combined, error, spread = (add_up(np.multiply, shares, x) for x in (members, errors, spreads))
     return Combination(
-        elementwise("base", lambda x, y: np.where(y > 0, x, np.maximum(x, 0)), forecast, deepest),
+        elementwise("base", lambda x, y: np.where(y > 0, x, np.maximum(x, 0)), combined, deepest),
         elementwise(
-            "error", lambda x, y, n: x + FIRST_ERROR * y / (n * n), error, size, window.known
+            "error",
+            lambda x, y, n, by: by * (x + FIRST_ERROR * y / (n * n)),
+            error,
+            size,
+            window.known,
+            spread,
         ),
         members,
     )
@@ -104,14 +124,14 @@ def _apply_rule(window: PaddedWindow, weights: Mapping[int, float], drifts: bool
         ]
         return fold(lambda x, y: elementwise("terms", np.add, x, y), terms) if terms else 0.0
 
-    is_tried = part(window.mark_known(depth), range(tried))
-    count = reduce("count", "sum", is_tried)
+    counts = part(window.weigh_errors(depth), range(tried))
+    count = reduce("count", "sum", counts)
     misses = elementwise("misses", np.subtract, part(values, range(tried)), weigh(0, tried))
     drift: Operation | float = 0.0
     if drifts:
-        drift = elementwise("drift", divide_by_count, add_up(np.multiply, misses, is_tried), count)
+        drift = elementwise("drift", divide_by_count, add_up(np.multiply, misses, counts), count)
         count = elementwise("free", np.subtract, count, 1.0)
-    total = add_up(lambda x, y, counts: counts * abs(x - y), misses, drift, is_tried)
+    total = add_up(lambda x, y, by: by * abs(x - y), misses, drift, counts)
     return Forecast(elementwise("forecast", np.add, weigh(-1, 1), drift), total, count)
 
 

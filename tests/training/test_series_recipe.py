@@ -413,16 +413,17 @@ def test_the_decomposition_is_that_of_the_manual_and_ignores_padding(season, kno
     for share in (1, 0.3, 0.06):
         for drifts in (0, 1):
             slope = drifts * np.polyfit(np.arange(known), adjusted, 1)[0]
-            guess, total = adjusted[0] + slope, 0
+            guess, total, count = adjusted[0] + slope, 0, 0
             for value, factor in zip(adjusted[1:], factors[1:-1], strict=True):
-                total += factor * abs(value - guess)
+                total, count = 0.9 * total + factor * abs(value - guess), 0.9 * count + 1
                 guess += share * (value - guess) + slope
             doubt = 1 + strength / (known / season - 1)
-            expected += [guess * factors[-1] + terms[-1], total * doubt, known - 1 - drifts]
+            expected += [guess * factors[-1] + terms[-1], total * doubt, count - drifts]
+            expected.append(factors[-1] / factors[-season:].mean())
 
     def build(values):
         deepest = constant("deepest", -real.min(), double=True)
-        forecasts = forecast_by_decomposition(PaddedWindow.of(values), season, deepest)
+        forecasts = forecast_by_decomposition(PaddedWindow.of(values, 0.9), season, deepest)
         return join("all", [x for forecast in forecasts for x in forecast])
 
     padded = np.append([real[0]] * (34 - known), real)[::-1]
@@ -436,3 +437,32 @@ def test_lags_beyond_the_span_do_not_move_the_simple_forecast():
     whole, spanned = (Past(tuple("abcdefghijkl"), 4, forecasts=True, span=x) for x in (0, 10))
     assert np.ptp(computed(whole.build_measures, rows)[:, 0]) > 0.1
     assert np.ptp(computed(spanned.build_measures, rows), axis=0)[:3].max() == 0
+
+
+def test_outliers_falls_and_deep_seasons_are_forecast_soundly(model):
+    shape = 100 * (1 + 0.3 * np.sin(np.arange(66) * np.pi / 6))
+    usual = shape[:60] + np.random.default_rng(0).normal(0, 3, 60)
+    spiked, stocked_out = usual * np.where(MONTHS % 30 == 28, 30, 1), usual * (MONTHS != 59)
+    fallen, dead = usual * np.where(MONTHS < 54, 1, 0.1), usual * (MONTHS < 51)
+    summer = np.tile([100, 800, 1200, 900, 100, 5, 0.1, 0.01, 0.01, 0.05, 1, 20], 5)
+    noisy = summer * np.random.default_rng(0).lognormal(0, 0.2, (20, 60))
+    value = forecast(model, [spiked, stocked_out, fallen, dead, *noisy])[0]
+    np.testing.assert_allclose(value[:2], [shape[60:]] * 2, rtol=0.15)
+    assert value[2].max() < 25 and not value[3].any()
+    np.testing.assert_allclose(value[4:, 2], 1200, rtol=0.6)
+
+
+def test_a_closed_season_is_not_taken_for_death(model):
+    summer = np.tile([50, 100, 50, 0, 0, 0, 0, 0, 0, 0, 0, 0], 5)
+    np.testing.assert_allclose(forecast(model, [summer])[0, 0, :3], [50, 100, 50], rtol=0.25)
+
+
+def test_counts_of_many_rows_are_no_multiples_of_a_simple_forecast():
+    texts = (compile_spec(SPEC + "train { loss poisson }", stack(draw_seasons(x))) for x in (4, 40))
+    assert ["own_ratio(season = 12, base = level)" in x.compiled.to_spec() for x in texts] == [0, 1]
+
+
+def test_a_spec_with_its_own_lags_trains_five_restarts_to_forecast():
+    frame = stack(draw_seasons(1, np.arange(12_000) % 24), "h")
+    texts = (compile_spec(OWN_LAGS + x, frame).compiled.to_spec() for x in ("", "forecast 2"))
+    assert ["restarts 5" in text for text in texts] == [False, True]

@@ -77,6 +77,7 @@ class RecipeFacts:
     cores: int = 1  # which matter only where it states a time
     allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
     is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
+    forecasts: bool = False  # it states `forecast`
     has_discoveries: bool = False  # which the counts above include
     discovered_codes: int = 0  # the values of all the discovered crosses
     allows_discovery: bool = False  # nothing that it states would be spoilt by discovered columns
@@ -172,6 +173,7 @@ def gather_recipe_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         cores=context.terms.cores or count_cores(),
         allows_whole_steps=not (classes or monotone) and stated <= _FOR_ANY_OPTIMISER,
         is_single=settings.get("train.keep", "average") != "average",
+        forecasts="forecast" in settings,
         allows_discovery=_allows_discovery(context, split, encode),
     )
 

@@ -164,6 +164,10 @@ def share_clock(facts: RecipeFacts, members: int, costs: Mapping[str, float]) ->
 
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
     """Chooses the candidates, and shares the time between their restarts and their epochs."""
+    has_few_members = _find_usual_members(facts) < FEWEST_TURNS and facts.rows < MANY_ROWS
+    if facts.forecasts and has_few_members and seconds == _find_usual_seconds(facts):
+        # The latest rows validate first, so with fewer restarts too few would learn from them.
+        facts = replace(facts, restarts=facts.restarts or FEWEST_TURNS)
     room = MOST_BYTES * max(1, seconds / _find_usual_seconds(facts))
     room -= BYTES_OF_A_CODE * facts.discovered_codes
     chosen = _choose_designs(facts, seconds, room) if may_choose else [_fit_room(facts, LONE, room)]

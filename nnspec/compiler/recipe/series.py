@@ -201,6 +201,8 @@ def _choose_encoders(
         loss.function or loss.traits.nonnegative
     )
     forecasts = window.length > window.season and facts.find_zero_share() <= INTERMITTENT
+    # The mean multiple of a noisy forecast is above 1, which would compound from step to step.
+    forecasts &= not is_count or facts.lengths.sum() < ROWS_TO_RESTORE_LAST
     if line and line.name in (OWN_SCALE, OWN_RATIO):
         return replace(window, lags_encoder=line.line.encoders[0])
     if not line and (is_count or is_free) and leaves_numbers_open(context, stated):
