@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Rows = Sequence[tuple[Submission, Grade | None]]
 
 USUAL_SECONDS, USUAL_GIGABYTES = 60, 2
+STANDARD_OUTPUT = Path("-")
 UNGRADED = "not graded, since the command was interrupted"
 # Where a spreadsheet would see a formula begin, even one that splits cells at semicolons.
 _FORMULA_START = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])""")  # noqa: RUF001
@@ -44,7 +45,13 @@ class _Amount(click.FloatRange):
 @click.command()
 @click.argument("rules_file", type=FILE, metavar="RULES")
 @click.argument("paths", type=FILE, nargs=-1, required=True, metavar="SUBMISSION...")
-@click.option("-o", "--output", type=FILE, metavar="FILE.csv", help="Write the grades to a file.")
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="FILE.csv",
+    help="Write the grades to a file, or `-` to print them as CSV.",
+)
 @click.option(
     "--seconds",
     type=_Amount(0.01, 1e6),
@@ -90,9 +97,9 @@ def command(
     rules_file, notes = find_spec(rules_file)
     rules = read_rules(rules_file, plugins, data_dir)
     found = find_submissions(paths, rules.files)
-    if output:
+    if output and output != STANDARD_OUTPUT:
         _check_output(output, rules, found, force)
-    show_diagnostics([*notes, *rules.list_diagnostics(), *_warn_of_other_files(found, output)])
+    show_diagnostics([*notes, *rules.list_diagnostics(), *_warn_of_folders(found, output)])
     limits, count = Limits(seconds, int(memory * 1e9)), len(found.submissions)
     cancelled, is_hidden = Event(), not sys.stderr.isatty()
     graded = grade_all(
@@ -125,13 +132,19 @@ def _check_output(path: Path, rules: Rules, found: Found, force: bool) -> None:
         )
 
 
-def _warn_of_other_files(found: Found, output: Path | None) -> Iterator[Diagnostic]:
+def _warn_of_folders(found: Found, output: Path | None) -> Iterator[Diagnostic]:
+    """Yields a warning that names every file with no row, and one for each crowded folder."""
     written = output and output.resolve()
-    if names := [other.name for other in found.passed_over if other.file.resolve() != written]:
-        message = f"passed over {counted(len(names), 'file')} with no `.nn` ending: "
-        message += listing(names, most=50)
-        advice = "if one is a student's spec, name it as a submission"
+    if others := [other for other in found.passed_over if other.file.resolve() != written]:
+        message = f"passed over {counted(len(others), 'file')} with no `.nn` ending: "
+        message += listing((other.name for other in others), most=len(others))
+        first = "unzip it and " if any(other.members for other in others) else ""
+        advice = f"if one is a student's spec, {first}name it as a submission"
         yield Diagnostic("passed-over", message, help=advice, severity="warning")
+    for name, count in found.crowded.items():
+        advice = "if they are one student's, each is a further try at passing"
+        message = f"`{name}` has {count:,} specs"
+        yield Diagnostic("many-specs", message, help=advice, severity="warning")
 
 
 def _report(rows: Rows, score_names: Sequence[str], output: Path | None) -> None:
@@ -142,7 +155,9 @@ def _report(rows: Rows, score_names: Sequence[str], output: Path | None) -> None
     summary = f"{sum(x.passed for x in grades):,} of {counted(len(grades), 'submission')} passed"
     if left := len(rows) - len(grades):
         summary += f", and an interruption left {left:,} ungraded"
-    if output:
+    if output == STANDARD_OUTPUT:
+        click.echo(_write_csv(rows, score_names), nl=False)
+    elif output:
         output = name_beside(output, "interrupted") if left and has_content(output) else output
         try:
             write_file(output, _write_csv(rows, score_names))

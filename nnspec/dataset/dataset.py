@@ -114,6 +114,7 @@ def load_dataset(
     data: Data = Data(),  # noqa: B008 (frozen)
     validation: Call | None = None,
     test: Call | None = None,
+    keeps_long_gaps: bool = False,
     as_known: Callable[[Table], Table] = lambda table: table,
     registry: Registry,
     folder: Path,
@@ -141,7 +142,7 @@ def load_dataset(
     if table.parts is not None:
         origins[: len(table)] = table.parts
     whole, timeline, picked = add_made_columns(whole, data, files)
-    kept, notes = _mark_usable_rows(whole, data, timeline, picked, targets)
+    kept, notes = _mark_usable_rows(whole, data, timeline, picked, targets, keeps_long_gaps)
     faults = uncomputed(whole, data.derived, picked)
     faults |= uncomputed(whole, [x for x in data.derived if x.name == data.where], ~picked)
     for number, source in enumerate(sources.values()):
@@ -217,7 +218,12 @@ def add_made_columns(
 
 
 def _mark_usable_rows(
-    table: Table, data: Data, timeline: Timeline | None, picked: Array, targets: Sequence[str]
+    table: Table,
+    data: Data,
+    timeline: Timeline | None,
+    picked: Array,
+    targets: Sequence[str],
+    keeps_long_gaps: bool,
 ) -> tuple[Array, list[Diagnostic]]:
     """Returns a mask of the rows that can train and score, and notes on the rows left out."""
     kept, notes = np.ones(len(table), bool), []
@@ -249,7 +255,8 @@ def _mark_usable_rows(
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
         gaps = [_periods_since_known(table[name], timeline) for name in names]
         is_stale = np.max(gaps, axis=0) > LONG_GAP
-        if np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept):
+        is_rare = np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept)
+        if is_rare and not keeps_long_gaps:
             leave_out("long-gap", is_stale, f"after a gap of more than {LONG_GAP} periods")
     return kept, notes
 

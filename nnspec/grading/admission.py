@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nnspec.compiler import Compilation
+from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.settings import Settings
 from nnspec.compiler.common.values import setting_name
-from nnspec.compiler.context import need
+from nnspec.compiler.context import Context, need
+from nnspec.compiler.problem.expressions import ExpressionCompiler
+from nnspec.compiler.problem.lets import define_lets
 from nnspec.compiler.settings.reading import read_setting, read_settings
 from nnspec.compiler.settings.supplied import column, statement
-from nnspec.diagnostics import error
+from nnspec.diagnostics import SpecError, error
 from nnspec.grading.rules import RULES_ALONE, Rules, refuse_file
 from nnspec.language.parser import parse
 from nnspec.language.tree import (
@@ -25,7 +28,9 @@ from nnspec.language.tree import (
     nodes_in,
 )
 from nnspec.language.vocabulary import LAYERS, SETTINGS
+from nnspec.plan import Data
 from nnspec.table.table import loosely
+from nnspec.wording import listing
 
 SUBMISSION = "<submission>"  # the file of its spans, since its real name must decide nothing
 
@@ -52,6 +57,7 @@ class Admitted(NamedTuple):
 
     spec: Compilation
     remarks: list[str]
+    lets: list[Statement]  # its own
 
 
 def admit(text: str, rules: Rules) -> Admitted:
@@ -70,13 +76,48 @@ def admit(text: str, rules: Rules) -> Admitted:
     for line in lines:
         _check_allowed(line, None)
         _check_names(line, rules)
+    barred = _find_barred_lets(lines, rules)
+    for reason in dict.fromkeys(barred.values()):
+        names = listing((name for name in barred if barred[name] == reason), most=3)
+        remarks.append(f"`let` was left out for {names}, since {reason}")
+    lines = list(_drop_lets(lines, set(map(loosely, barred))))
     untimed = list(_drop_time_limits(lines))
     if untimed != lines:
         remarks.append("`seconds` was left out of `stop`, so that the grade repeats")
     settings = _lay_rules_over(read_settings(untimed, rules.registry), rules)
     tree = replace(tree, name=rules.spec.name)  # by which the memo knows the rules' table
     spec = replace(rules.spec, text=text, tree=tree, settings=settings, terms=rules.terms)
-    return Admitted(spec, remarks)
+    return Admitted(spec, remarks, [line for line in lines if line.keyword.key == "let"])
+
+
+def _find_barred_lets(lines: Sequence[Statement], rules: Rules) -> dict[str, str]:
+    """Returns the name of each `let` that reads what the rules withhold, with the reason.
+
+    It is settled before any formula is computed, so that nothing can depend on those cells.
+    """
+    if not (lets := [line for line in lines if line.keyword.key == "let"]):
+        return {}
+    settings = read_settings(lets, rules.registry)
+    settings = replace(settings, entries=(*rules.settings.all("let"), *settings.entries))
+    context = Context(rules.registry, settings, rules.spec.name)
+    columns = Columns(rules.columns.raw, rules.columns.raw, Data())
+    if define_lets(context, ExpressionCompiler(context, columns)):
+        raise SpecError(*(x for x in context.diagnostics if x.severity == "error"))
+    names, lineage = (_spell(let.values[0]) for let in lets), columns.lineage
+    reasons = {
+        x: rules.reach.explain_uselessness(lineage, columns.columns_of_let(x)) for x in names
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _drop_lets(lines: Sequence[Statement], names: set[str]) -> Iterator[Statement]:
+    """Yields the statements without the `let` lines of these loose names, or `ignore` of them."""
+    for line in lines:
+        if line.keyword.key == "ignore":
+            if kept := tuple(x for x in line.values if loosely(_spell(x)) not in names):
+                yield replace(line, values=kept)
+        elif line.keyword.key != "let" or _read_let_name(line) not in names:
+            yield line
 
 
 def _read_let_name(let: Statement) -> str:

@@ -1,18 +1,18 @@
 """Checks that a compiled submission sees no more than the rules allow, and is scored alike."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 
 from nnspec.arrays import Indexes, Partition
 from nnspec.compiler import Compilation, Compiled
-from nnspec.compiler.context import need
-from nnspec.compiler.writer import SpecWriter
 from nnspec.dataset import Lineage, folds
-from nnspec.dataset.derived import count_lag_steps
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.grading.rules import Rules, find_weight_column
 from nnspec.network.scores import ERRORS, OF_FINDING
-from nnspec.plan import Plan, Target
+from nnspec.plan import Call, Plan, Target
 from nnspec.wording import as_column
 
 _PLAIN_CODES = ("onehot", "binary")  # whose mean errors agree, given the same `off` and `on`
@@ -20,35 +20,36 @@ _PLAIN_CODES = ("onehot", "binary")  # whose mean errors agree, given the same `
 
 def check_columns(spec: Compilation, rules: Rules) -> None:
     """Refuses a submission that reads a column, by any route, which the rules withhold."""
-    problem, columns = spec.problem, need(spec.posed.context.columns)
-    lineage = Lineage(need(problem.data).derived)
-    if lineage.max_lag and not rules.is_series:
-        raise _refuse("the rules do not put the rows in time, so earlier rows may not be read")
-    targets = (name for target in rules.plan.targets for name in target.columns)
-    present, offered = set(rules.inputs), set(rules.columns.table.names)
-    earlier = {rules.columns.origin(name) for name in (*rules.inputs, *targets)}
-    roles = need(problem.roles).without_weight_column(rules.plan.train.balance)
+    # This comes before the compiler's errors, which may depend on those columns' cells.
+    problem, columns = spec.posed.problem, spec.posed.context.columns
+    if not (problem.data and problem.roles and columns):
+        return
+    roles = problem.roles.without_weight_column(rules.plan.train.balance)
     named = (name for name in columns.extra if name not in rules.columns.extra)
-    waiting = [(name, False) for name in (*named, *roles.inputs)]
-    seen = set[tuple[str, bool]]()
-    while waiting:
-        name, is_earlier = item = waiting.pop()
-        if item in seen or name in (earlier if is_earlier else present):
-            continue
-        seen.add(item)
-        if (made := lineage.by_name.get(name)) is None or name in offered:
-            raise _refuse(f"the rules do not allow `{name}` as an input")
-        waiting += [(source, is_earlier or count_lag_steps(made) > 0) for source in made.sources]
+    lineage = Lineage(problem.data.derived)
+    if reason := rules.reach.explain_refusal(lineage, [*named, *roles.inputs]):
+        raise _refuse(reason)
 
 
-def check_rows(compiled: Compiled, rules: Rules) -> None:
-    """Refuses a submission whose rows differ from the rules' in any part that is scored."""
+def compile_on_same_rows(spec: Compilation, rules: Rules) -> Compiled:
+    """Compiles a submission so that each scored part has the rules' rows, or refuses it."""
+    if _find_unlike_part(spec.compiled, rules):
+        # Which rows of a series are usable depends on the lags, as it does after a gap.
+        spec = replace(spec, terms=replace(spec.terms, positions=rules.compiled.dataset.positions))
+    if part := _find_unlike_part(spec.compiled, rules):
+        advice = "look back no further than the rules do" if rules.is_series else None
+        raise _refuse(f"`{part}` would have other rows than under the rules", advice)
+    return spec.compiled
+
+
+def _find_unlike_part(compiled: Compiled, rules: Rules) -> str | None:
+    """Returns a scored part whose rows differ from the rules', if there is one."""
     for part in dict.fromkeys(score.part for score in rules.scores):
         theirs = _list_rows(compiled, compiled.fitted.rows, part)
         ours = _list_rows(rules.compiled, rules.rows, part)
         if len(theirs) != len(ours) or not all(map(np.array_equal, theirs, ours)):
-            advice = "look back as far as the rules do" if rules.is_series else None
-            raise _refuse(f"`{part}` would have other rows than under the rules", advice)
+            return part
+    return None
 
 
 def _list_rows(compiled: Compiled, rows: Partition, part: str) -> list[Indexes]:
@@ -72,23 +73,32 @@ def check_measures(plan: Plan, encoding: Encoding, rules: Rules) -> None:
         if set(target.classes) != set(wanted.classes):
             raise _refuse(f"`{target.name}` must have the classes that it has under the rules")
         scores = {x.score for x in rules.scores if x.target in (None, target.name)}
-        if wanted.classes and not _has_same_errors(target, wanted, scores & {*ERRORS}):
-            encoder = SpecWriter(rules.plan, plugins=rules.registry).call(need(wanted.encoder))
-            message = f"the errors of `{target.name}` depend on its codes, which must be the rules'"
-            raise _refuse(message, f"write `encode {{ {as_column(target.name)}: {encoder} }}`")
+        if wanted.classes and scores & {*ERRORS}:
+            _check_codes(target, wanted, scores & {*ERRORS})
     if read & {*OF_FINDING} and _list_positives(encoding) != _list_positives(ours):
         raise _refuse("the positive class must be the one that it is under the rules")
 
 
-def _has_same_errors(target: Target, wanted: Target, scores: set[str]) -> bool:
-    """Tells whether a class's `scores`, which compare units with codes, mean the same for both."""
-    if not (scores and target.encoder and wanted.encoder):
-        return True
-    one, other = target.encoder, wanted.encoder
-    if one.name not in _PLAIN_CODES or other.name not in _PLAIN_CODES:
-        return one == other
-    has_same_codes = all(one.arguments[key] == other.arguments[key] for key in ("off", "on"))
-    return has_same_codes and (one.name == other.name or "sse" not in scores)
+def _check_codes(target: Target, wanted: Target, scores: set[str]) -> None:
+    """Refuses codes that make a class's errors smaller than both the rules' and 0 and 1 do."""
+    own, ours = target.encoder, wanted.encoder
+    if not (own and ours) or own == ours:
+        return
+    message = f"the errors of `{target.name}` depend on its codes, which would flatter them"
+    if own.name not in _PLAIN_CODES:
+        raise _refuse(message, "use `onehot`, with an output unit for each class")
+    if "sse" in scores and own.name == "binary" != ours.name:
+        raise _refuse("`sse` adds up the output units, so there must be one for each class")
+    closest = min(1, _measure_spread(ours)) if ours.name in _PLAIN_CODES else 1
+    if scores != {"r2"} and _measure_spread(own) < closest:
+        line = f"encode {{ {as_column(target.name)}: {own.name}(off = 0, on = 1) }}"
+        raise _refuse(message, f"write `{line}`")
+
+
+def _measure_spread(encoder: Call) -> float:
+    """Returns the distance between the two codes of `onehot` or `binary`."""
+    on, off = (cast(float, encoder.arguments[key]) for key in ("on", "off"))
+    return round(abs(on - off), 12)
 
 
 def _list_positives(encoding: Encoding) -> list[str]:

@@ -1,5 +1,6 @@
 """A submission's errors as one line, which a student may be shown."""
 
+import re
 from collections.abc import Sequence
 
 from nnspec.diagnostics import Diagnostic
@@ -9,7 +10,7 @@ from nnspec.wording import brief, visible
 MOST_ERRORS, LONGEST_ERROR = 3, 300
 
 # The errors that quote only the spec, the language and the columns' names. Any other may quote a
-# held-out cell, so only its code is given.
+# held-out cell, so only its code is given. Even its line could tell which of many guesses is right.
 _ABOUT_THE_TEXT = {
     *("not-allowed", "not-a-spec", "syntax", "misplaced", "repeated", "cycle", "conflict"),
     *("too-deep", "too-large", "too-many-weights", "unsearchable", "unbounded-schedule"),
@@ -25,13 +26,16 @@ _ABOUT_THE_TEXT = {
     *("unknown-stopping-rule", "unknown-rule"),
 }
 _ADVICE_QUOTES_CELLS = {"wrong-kind"}
+_EDIT_OF_THE_LINE = re.compile(r"(^|[,;] (or )?)(remove|write) .*")
 _HIDDEN = "`{}`, whose details may quote held-out rows, so run `nnspec check` on your own data"
 
 
 def describe_errors(diagnostics: Sequence[Diagnostic], hides_data: bool) -> str:
     """Describes the first few errors, in the order of the submission's lines."""
     errors = sorted((x for x in diagnostics if x.severity == "error"), key=_find_line)
-    texts = list(dict.fromkeys(_describe(fault, hides_data) for fault in errors))
+    hidden = {x.code for x in errors if hides_data and x.code not in _ABOUT_THE_TEXT}
+    texts = list(dict.fromkeys(_describe(x, hides_data) for x in errors if x.code not in hidden))
+    texts += [_HIDDEN.format(min(hidden))] if hidden else []
     rest = [f"and {len(texts) - MOST_ERRORS} more"] if texts[MOST_ERRORS:] else []
     return join_messages([*texts[:MOST_ERRORS], *rest])
 
@@ -48,9 +52,9 @@ def _find_line(fault: Diagnostic) -> int:
 
 def _describe(fault: Diagnostic, hides_data: bool) -> str:
     place = f"line {line}: " if (line := _find_line(fault)) else ""
-    if hides_data and fault.code not in _ABOUT_THE_TEXT:
-        return place + _HIDDEN.format(fault.code)
     advice = None if hides_data and fault.code in _ADVICE_QUOTES_CELLS else fault.help
     if fault.code == "missing-part" and "split" in (advice or ""):
         advice = "only the rules may state `split`"
+    elif advice and not line and fault.span and fault.span.line:  # it points into the rules
+        advice = _EDIT_OF_THE_LINE.sub("", advice)
     return f"{place}{fault.message}" + (f" ({advice})" if advice else "")

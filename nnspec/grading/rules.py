@@ -21,6 +21,7 @@ from nnspec.compiler.settings.split import SplitMethod, StatedPart
 from nnspec.compiler.settings.supplied import bare_word, column, statement
 from nnspec.dataset import Lineage, file_arguments, partition, time_columns
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.grading.reach import Reach
 from nnspec.language.tree import Statement, String, Word, nodes_in
 from nnspec.network.scores import ScoreName
 from nnspec.plan import Comparison, Part, Plan, leaves
@@ -133,6 +134,14 @@ class Rules:
         return tuple(dict.fromkeys([*roles.inputs, *open_clocks]))
 
     @cached_property
+    def reach(self) -> Reach:
+        targets = (name for target in self.plan.targets for name in target.columns)
+        forecasts = "forecast" in self.spec.settings
+        return Reach.of(
+            self.columns, self.inputs, targets, is_series=self.is_series, forecasts=forecasts
+        )
+
+    @cached_property
     def reserved_names(self) -> frozenset[str]:
         """The loose names of the columns, and of words in formulas such as `pi`.
 
@@ -201,8 +210,7 @@ class Rules:
         part = self.plan.split.validation
         if "split.validation" in self.spec.settings or not (part and part.rotating):
             return part
-        is_needed = self.reads_part("validation") or "interval" in self.spec.settings
-        return Part(share=DEFAULT_SHARE) if is_needed else None
+        return Part(share=DEFAULT_SHARE)
 
     def list_diagnostics(self) -> Iterator[Diagnostic]:
         """Yields the warnings on the rules, and a note on the statements that bind nobody."""
@@ -213,6 +221,13 @@ class Rules:
             message = f"each submission has its own {listing(unused)}, and not those of the rules"
             message += ", apart from `balance`" if self.weight_column else ""
             yield Diagnostic("not-a-rule", message, Span(self.spec.name), severity="note")
+        if self._validation != self.plan.split.validation and self.reads_part(
+            "train", "validation"
+        ):
+            message = f"every submission has the same {DEFAULT_SHARE:.0%} of the rows to validate"
+            message += ", since rotating rows cannot grade `train` or `validation`"
+            advice = "to choose, state `split { validation ... }`"
+            yield Diagnostic("not-a-rule", message, Span(self.spec.name), advice, "note")
 
 
 def find_weight_column(plan: Plan, registry: Registry) -> str | None:

@@ -70,6 +70,11 @@ def mark_leaked_parts(
 def _check_expectation(condition: Condition, result: Result) -> Expectation:
     names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
     values = {name: _read_expectation_value(name, result) for name in names}
+    return judge_condition(condition, values)
+
+
+def judge_condition(condition: Condition, values: Mapping[str, float]) -> Expectation:
+    """Decides whether an `expect` condition holds, given the value of each name in it."""
 
     def holds(part: Condition) -> bool:
         if isinstance(part, Junction):

@@ -9,6 +9,7 @@ import pytest
 import nnspec
 from nnspec.grading import admission, grades
 from nnspec.grading.admission import admit
+from nnspec.grading.fairness import compile_on_same_rows
 from nnspec.grading.grades import grade_text
 from nnspec.grading.rules import read_rules
 
@@ -40,6 +41,8 @@ def rules_of(tmp_path_factory):
     values = np.round(10 + np.sin(np.arange(80)) + random.normal(0, 0.1, 80), 3)
     rows = (f"{t},{y},{2 * y},{random.integers(9)}\n" for t, y in enumerate(values))
     (folder / "series.csv").write_text("t,y,leak,x\n" + "".join(rows))
+    rows = (f"{t},{'' if 68 <= t < 73 else y},{t % 7}\n" for t, y in enumerate(values))
+    (folder / "gaps.csv").write_text("t,y,x\n" + "".join(rows))
     days = np.datetime64("2020-01-01") + np.arange(80)
     rows = (f"{day},{random.normal():.3f},{y}\n" for day, y in zip(days, values, strict=True))
     (folder / "days.csv").write_text("day,x,y\n" + "".join(rows))
@@ -101,10 +104,10 @@ def test_the_test_rows_are_those_of_the_rules(rules_of, rules, text):
     [
         ("# I ran out of time", "the file has no statement"),
         ("inputs hours, final", "the rules do not allow `final` as an input"),
-        ("let x = FINAL * 1", "the rules do not allow `final` as an input"),
+        ("let x = FINAL * 1\ninputs x", "the rules do not allow `final` as an input"),
         ("let a = missing(id)\nlet b = a + hours\ninputs b", "do not allow `id` as an input"),
         ("inputs hours, result", "the rules do not allow `result` as an input"),
-        ('let x = result == "pass"\ninputs x', "gives away the target"),
+        ('let x = result == "pass"\ninputs x', "do not allow `result` as an input"),
         ("inputs hours, lag(result, 1)", "earlier rows may not be read"),
         ("let Result = hours > 4", "line 1: the rules or their data already use the name"),
         ("train { balance rows(hours) }", "only the rules may say how `balance` weights"),
@@ -152,6 +155,77 @@ def test_withheld_columns_are_no_inputs_by_default(rules_of, text):
 def test_a_message_quotes_no_held_out_cell(grade, text):
     message = grade(CLASSES, BRIEF + text).message
     assert not any(cell in message for cell in (SECRET[:4], "zed", "-3", "held.csv"))
+
+
+@pytest.mark.parametrize(
+    "use", ["", "train { balance rows(p) }", "inputs p", "encode { p: log }", "ignore p"]
+)
+def test_no_grade_tells_whether_a_guess_at_a_held_out_answer_is_right(grade, use):
+    guess = 'let p = log(if(hours == {} and result == "{}", -1, 2))\n'
+    right, wrong = (grade(CLASSES, guess.format(SECRET, x) + BRIEF + use) for x in ("fail", "pass"))
+    assert right == wrong
+    assert right.passed == (use in ("", "ignore p"))
+    assert "`let` was left out for `p`, since the rules do not allow `result`" in right.message
+
+
+def test_a_weight_may_not_read_the_target_of_a_series(grade):
+    text = BRIEF + "let p = log(if(t == 75 and y > 0, -1, 2))\ntrain { balance rows(p) }"
+    message = grade(SERIES + "expect test.rmse < 9", text).message
+    assert message == "the rules do not allow `y` as an input"
+
+
+def test_an_error_in_a_held_out_row_has_no_line(grade):
+    def guess(*values):
+        lets = (f"let p{at} = log(if(sleep == {x}, -1, hours))\n" for at, x in enumerate(values))
+        return grade(CLASSES, "".join(lets) + BRIEF).message
+
+    assert guess(-3, -4) == guess(-4, -3) == guess(-3, -3)
+    assert guess(-3).startswith("`not-computable`")
+
+
+def test_advice_is_not_to_edit_the_rules(grade):
+    rules = MARKS + "predict result\nexpect mean.test.accuracy > 0"
+    assert grade(rules, BRIEF).message.endswith("(add `train { restarts 10 }`)")
+
+
+def test_numbers_that_stand_in_for_weights_count(grade):
+    rules = AMOUNTS + "expect weights <= 4"
+    linear = "network { output linear }\nstop when epoch >= 1\n"
+    fair = grade(rules, linear + "let x = 2 * hours\nlet idle = 1 + 2 * sleep\ninputs x")
+    assert (fair.passed, fair.scores) == (True, {"weights": 2 + 1})
+    assert fair.message == "it makes `x` with `let` | `weights` counts 1 number in its formulas"
+    typed = grade(rules, linear + "let h = 2 * hours + 3\nlet x = 4 * h\ninputs x")
+    assert (typed.passed, typed.scores) == (False, {"weights": 2 + 3})
+    table = grade(rules, linear + "inputs tutor\nencode { tutor: target_mean }")
+    assert not table.passed and "that its encoders learnt" in table.message
+    assert (
+        "the recipe designed" in grade(rules, "train { restarts 1 }\nstop when epoch >= 1").message
+    )
+
+
+@pytest.mark.parametrize(("ours", "count"), [("x", 11), ("x, lag(y, 1)", 10)])
+@pytest.mark.parametrize("theirs", ["x", "lags(y, 2)"])
+def test_a_gap_in_a_series_leaves_everyone_the_same_rows(rules_of, ours, count, theirs):
+    text = f'data "gaps.csv"\ntime t\npredict y\ninputs {ours}\nsplit {{ test from 64 }}\n'
+    rules = rules_of(text + "expect test.rmse < 9")
+    compiled = compile_on_same_rows(admit(f"{BRIEF}inputs {theirs}", rules).spec, rules)
+    assert held_out(compiled) == held_out(rules.compiled)
+    assert len(held_out(compiled)) == count
+
+
+def test_no_lag_is_nearer_than_the_rules_allow(grade):
+    rules = SERIES.replace("ignore leak", "inputs x, lag(leak, 4)") + "expect test.mae < 99"
+    allowed = "let z = log(y)\ninputs lag(x, 1), lag(leak, 5), lag(lag(z, 2), 2)"
+    assert grade(rules, BRIEF + allowed).passed
+    for inputs in ("lags(leak, 4)", "lag(y, 3)", "lag(change(y), 3)"):
+        assert "no nearer than 4 periods back" in grade(rules, f"{BRIEF}inputs {inputs}").message
+    assert grade(rules + "\nforecast 4", BRIEF + "inputs lag(y, 1)").passed
+
+
+def test_rows_that_would_rotate_are_fixed_for_everyone(grade, rules_of):
+    rules = MARKS + "predict result\nexpect train.accuracy > 0"
+    assert grade(rules, NETWORK + "stop when patience(5) or epoch >= 2").passed
+    assert any("the same 15%" in x.message for x in rules_of(rules).list_diagnostics())
 
 
 def test_what_the_language_gains_is_refused_until_it_is_allowed(grade, monkeypatch):
@@ -206,13 +280,18 @@ def test_an_encoder_cannot_change_the_kind_or_the_units_of_a_target(grade, rules
     assert grade(rules, text).scores["test.rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
-def test_the_errors_of_a_class_need_the_codes_of_the_rules(grade):
+def test_no_codes_flatter_the_errors_of_a_class(grade):
     rules = "data table { a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 0 }\npredict y\nexpect train.mse < 0.3"
     stop = "\nstop when epoch >= 2"
     message = grade(rules, "encode { y: onehot(off = 0.49, on = 0.51) }\n" + BRIEF).message
     assert "(write `encode { y: onehot" in message
     still = "network { output 1 sigmoid { init zeros } }" + stop
     assert grade(rules, still).scores == {"train.mse": pytest.approx(0.25, abs=1e-4)}
+    narrow, wide = "\nencode { y: binary(off = 0.1, on = 0.9) }", "\nnetwork { output 1 tanh }"
+    assert "(write `encode { y: binary(off = 0, on = 1) }`)" in grade(rules, still + narrow).message
+    assert grade(rules, wide + stop).scores and grade(rules + narrow, still + narrow).scores
+    assert grade(rules + narrow, BRIEF) == grade(rules + wide, BRIEF) == grade(rules, BRIEF)
+    assert "one for each class" in grade(rules.replace("mse", "sse"), still).message
 
 
 def test_scored_training_rows_and_folds_are_the_same_for_all(grade, rules_of):

@@ -7,7 +7,7 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import pytest
 
@@ -107,12 +107,51 @@ def test_an_archive_is_a_folder(write, tmp_path, monkeypatch):
     write("all.zip", zipped(members))
     a, b, *empty, f = find_submissions([Path("all.zip"), Path("./all.zip")], []).submissions
     assert (a.name, a.read(tmp_path / "t")) == ("all.zip/hw/a/x.nn", GOOD)
-    assert f.read(tmp_path / "t") == POOR
+    assert (f.name, f.read(tmp_path / "t")) == ("all.zip/hw/f/x.zip/x.nn", POOR)
     assert [x.name for x in empty] == [f"all.zip/hw/{name}/" for name in "cde"]
     assert "no `.nn` file" in empty[0].fault
     assert "over 20 specs" in empty[1].fault and "damaged" in empty[2].fault
     with pytest.raises(ValueError, match="over the limit of 100 bytes"):
         b.read(tmp_path / "t")
+
+
+def test_nobody_vanishes_from_an_archive(grade, write):
+    link = ZipInfo("Fay/x.nn")
+    link.external_attr = 0o120777 << 16
+    members = {"B/cy.nn": GOOD, "B/di.txt": GOOD, "B/ed/hw.txt": GOOD, "B/plots/a.png": ""}
+    members |= {"C/.nn": GOOD, "D/__MACOSX/._x.nn": "", "__MACOSX/B/._cy.nn": ""}
+    members |= {"E/a.zip": zipped({"b.zip": zipped({"x.nn": GOOD})}), link: "../B/cy.nn"}
+    result = grade("rules.nn", write("a.zip", zipped(members)).name, "-o", "-")
+    rows = {row[0].removeprefix("a.zip/"): row for row in csv.reader(io.StringIO(result.stdout))}
+    assert list(rows)[1:] == ["B/cy.nn", "B/ed/", "C/", "D/", "E/", "Fay/x.nn"]
+    assert "is not opened" in rows["E/"][-1] and "it is a link" in rows["Fay/x.nn"][-1]
+    assert all(text in result.stderr for text in ("B/di.txt", "B/plots/a.png", "unzip it"))
+    assert not Path("-").exists()
+
+
+def test_a_folder_with_many_tries_is_noticed(write, tmp_path):
+    tries = zipped({f"{number}.nn": "" for number in range(11)})
+    for name in ("Ann/a.zip", "Sly/a.zip", "Sly/b.zip"):
+        write(f"c/{name}", tries)
+    crowded = find_submissions([tmp_path / "c"], []).crowded
+    assert crowded == {(tmp_path / "c/Sly").as_posix(): 22}
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "shift_jis", "utf-16-le", "utf-16-be"])
+def test_a_comment_may_be_in_any_encoding(write, tmp_path, encoding):
+    name = "Šťastný" if encoding == "cp1250" else "山田　太郎"
+    file = write("a.nn", f"# {name}\n{GOOD}".encode(encoding))
+    assert submissions.Submission("a", file).read(tmp_path / "t").split("\n", 1)[1] == GOOD
+
+
+def test_grades_stay_if_there_is_no_spec_to_grade(grade, write):
+    locked = bytearray(zipped({"a.nn": GOOD}))
+    locked[locked.index(b"PK\1\2") + 8] |= 1
+    earlier = write("grades.csv", "submission,passed,train.accuracy,message\nx,true,1,\n")
+    Path("empty").mkdir()
+    for path, cause in (("empty", "no `.nn` file"), (write("a.zip", bytes(locked)), "password")):
+        assert cause in grade("rules.nn", path, "-o", earlier, status=2).stderr
+    assert "x" in read_grades()
 
 
 @on_linux
@@ -122,11 +161,12 @@ def test_no_link_or_pipe_is_opened(grade, write):
     Path("class/a.nn").symlink_to(solution)
     Path("class/b").symlink_to(solution.parent)
     os.mkfifo("class/c.nn")
-    grade("rules.nn", "class", "-o", "grades.csv")
+    grade("rules.nn", "class", write("z.nn", GOOD).name, "-o", "grades.csv")
     assert (
-        list(read_grades().values())[1:] == [["false", "", "it is a link, a pipe or a device"]] * 3
+        list(read_grades().values())[1:-1]
+        == [["false", "", "it is a link, a pipe or a device"]] * 3
     )
-    assert "a link out of its folder" in grade("rules.nn", "class/a.nn").stdout
+    assert "a link out of its folder" in grade("rules.nn", "class/a.nn", status=2).stderr
 
 
 @on_linux

@@ -32,10 +32,8 @@ def build_columns(context: Context, data: Data, table: Table) -> Columns:
         as_begun = partial(match_checkpoint_columns, table, begun)
         table = context.memo.cached("as begun", table, as_begun)
     columns = Columns(table, table, data)
-    expressions, failed = ExpressionCompiler(context, columns), set[str]()
-    for name, (statement, sources) in _sort_lets(context).items():
-        if failed & sources or not context.attempt(_define_let, expressions, statement):
-            failed.add(name)
+    expressions = ExpressionCompiler(context, columns)
+    failed = define_lets(context, expressions)
     where = context.settings.line("where")
     need(None if failed else columns)
     picks = expressions.condition(need(where.expression)) if where else None
@@ -51,6 +49,15 @@ def build_columns(context: Context, data: Data, table: Table) -> Columns:
     if columns.derived or picks:
         columns.table = _compute_lets(context, columns, inherited)
     return columns
+
+
+def define_lets(context: Context, expressions: ExpressionCompiler) -> set[str]:
+    """Adds each `let`'s formula to the columns, and returns those that fail. It computes none."""
+    failed = set[str]()
+    for name, (statement, sources) in _sort_lets(context).items():
+        if failed & sources or not context.attempt(_define_let, expressions, statement):
+            failed.add(name)
+    return failed
 
 
 def _drop_auxiliary_shadowed_by_let(context: Context, table: Table) -> Table:

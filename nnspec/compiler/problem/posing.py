@@ -91,6 +91,7 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
     roles = roles or ColumnRoles(need(columns.targets), [], set(), [])
     names = tuple(dict.fromkeys((*roles.inputs, *context.terms.columns, *columns.extra)))
     validation, test = (part.reader if part else None for part in (split.validation, split.test))
+    keeps_gaps = context.terms.positions is not None  # which then decide alone
     load = partial(
         load_dataset,
         columns.raw,
@@ -99,12 +100,13 @@ def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: S
         data=data,
         validation=validation,
         test=test,
+        keeps_long_gaps=keeps_gaps,
         as_known=context.earlier.as_known if context.earlier else lambda table: table,
         registry=context.registry,
         folder=context.folder,
     )
     made = data.derived, data.where, data.time
-    key = columns.raw, names, roles.target_columns, made, validation, test
+    key = columns.raw, names, roles.target_columns, made, validation, test, keeps_gaps
     with locate_errors_at(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
     if (picture := columns.table.picture) and picture != dataset.table.picture:  # by `shape`
