@@ -462,7 +462,7 @@ def test_counts_of_many_rows_are_no_multiples_of_a_simple_forecast():
     assert ["own_ratio(season = 12, base = level)" in x.compiled.to_spec() for x in texts] == [0, 1]
 
 
-def test_a_spec_with_its_own_lags_trains_five_restarts_to_forecast():
+def test_a_spec_with_its_own_lags_trains_more_restarts_to_forecast():
     frame = stack(draw_seasons(1, np.arange(12_000) % 24), "h")
     texts = (compile_spec(OWN_LAGS + x, frame).compiled.to_spec() for x in ("", "forecast 2"))
-    assert ["restarts 5" in text for text in texts] == [False, True]
+    assert ["restarts 10" in text for text in texts] == [False, True]

@@ -44,6 +44,7 @@ FEW_ROWS_TO_SHARE, MANY_ROWS_TO_SHARE = 1500, 10_000
 LONGEST_USUAL, LONGEST = 1.25, 4.0  # times the usual epochs
 ROWS_TO_JUDGE_BY_ONE = 3000  # with which one restart's validation rows can start a race
 LITTLE_EFFORT = 0.1  # enough to take a design with no hidden layer
+TRIALS_TO_FORECAST, MEMBERS_TO_FORECAST = 3, 10
 FIRST_ROUND_IN = 5  # a race's first round has at least one in this many of the restarts
 
 MOST_BYTES = 8_500_000  # of weights, without a budget, so that a model's file stays under 10 MB
@@ -164,10 +165,13 @@ def share_clock(facts: RecipeFacts, members: int, costs: Mapping[str, float]) ->
 
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
     """Chooses the candidates, and shares the time between their restarts and their epochs."""
-    has_few_members = _find_usual_members(facts) < FEWEST_TURNS and facts.rows < MANY_ROWS
-    if facts.forecasts and has_few_members and seconds == _find_usual_seconds(facts):
-        # The latest rows validate first, so with fewer restarts too few would learn from them.
-        facts = replace(facts, restarts=facts.restarts or FEWEST_TURNS)
+    # Answers that are fed back gain more from many restarts than from many candidates.
+    if (
+        feeds_back := facts.forecasts
+        and FEW_ROWS_TO_SHARE <= facts.rows < MANY_ROWS
+        and not facts.budget
+    ):
+        facts = replace(facts, may_race=False, trials=facts.trials or TRIALS_TO_FORECAST)
     room = MOST_BYTES * max(1, seconds / _find_usual_seconds(facts))
     room -= BYTES_OF_A_CODE * facts.discovered_codes
     chosen = _choose_designs(facts, seconds, room) if may_choose else [_fit_room(facts, LONE, room)]
@@ -187,10 +191,12 @@ def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) 
         return abs(math.log(portfolio.length / wanted_length))
 
     most = MOST_MEMBERS if facts.budget else round(usual * LONGEST_USUAL)
-    most = max(1, min(most, int(room / _count_bytes(facts, chosen))))
+    most = max(
+        1, min(MEMBERS_TO_FORECAST if feeds_back else most, int(room / _count_bytes(facts, chosen)))
+    )
     # In the usual time, every row of a small table validates, for calibration and intervals.
-    is_small = facts.rows < FEW_ROWS_TO_SHARE and seconds >= _find_usual_seconds(facts)
-    fewest = min(FEWEST_TURNS, most) if is_small else 1
+    wanted = most if feeds_back else FEWEST_TURNS if facts.rows < FEW_ROWS_TO_SHARE else 1
+    fewest = min(wanted, most) if seconds >= _find_usual_seconds(facts) else 1
     counts = {_limit_members(facts, members) for members in range(fewest, most + 1)}
     best = min(map(with_members, sorted(counts)), key=imbalance)
     return best._replace(length=min(best.length, longest))
