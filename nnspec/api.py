@@ -1,5 +1,7 @@
 """nnspec from Python: `run`, `compile` and `load`."""
 
+import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -9,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnspec.compiler import Compilation, Compiled
+from nnspec.compiler import Compilation, Compiled, Memo
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest, warn_of, without_notes
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.lowering import EarlierModel
@@ -38,6 +40,7 @@ __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_sp
 
 ENGINES = ("native", "numpy")
 MOST_SEED = 2**63 - 1
+MOST_SPARE_BYTES = 2**26  # of a caller's numbers that are copied without asking which a spec reads
 
 File = str | PathLike[str]
 
@@ -216,8 +219,21 @@ def compile(
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = Compilation.from_text(text, name, Path(data_dir or ""), load_registry(plugins))
     models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
-    spec = replace(spec, table=table, earlier=earlier)
+    spec = _copy_borrowed_columns(replace(spec, table=table, earlier=earlier))
+    del table  # which may be all that holds the originals
     return build_program(spec, seed, [*plugin_files(plugins), *models], began)
+
+
+def _copy_borrowed_columns(spec: Compilation) -> Compilation:
+    """Gives a spec its own copy of the caller's numbers, so that no later edit reaches a run."""
+    if spec.table is None:
+        return spec
+    columns = spec.table.borrowed_columns
+    leaves_some_out = "inputs" in spec.settings or "ignore" in spec.settings
+    if leaves_some_out and sum(x.cells.nbytes for x in columns) > MOST_SPARE_BYTES:
+        dataset = replace(spec, memo=Memo()).posed.problem.dataset
+        columns = [x for x in columns if dataset is None or x.name in dataset.table]
+    return replace(spec, table=spec.table.with_own_cells(columns))
 
 
 def names_spec_file(text: str) -> bool:
@@ -266,7 +282,7 @@ def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) ->
 
 def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
     """Finds the file of this name or else, with a note that says so, the bundled example."""
-    if "\n" in str(spec):
+    if _looks_like_spec_text(spec):
         advice = "pass a spec's text to `nnspec.compile`"
         raise error("wrong-call", "this takes the name of a spec's file", help=advice)
     if not Path(spec).exists() and (example := examples.bundled().get(str(spec))):
@@ -274,6 +290,12 @@ def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
         advice = f"`nnspec examples {spec}` copies it here"
         return example, [Diagnostic("example", message, help=advice, severity="note")]
     return Path(spec), []
+
+
+def _looks_like_spec_text(spec: File) -> bool:
+    has_statements = isinstance(spec, str) and re.search(r"[;{]|\b(predict|data) ", spec)
+    is_name = str(spec).endswith(".nn") or os.path.exists(spec)  # noqa: PTH110 (takes any length)
+    return "\n" in str(spec) or bool(has_statements and not is_name)
 
 
 def read_spec(path: Path) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -28,6 +28,7 @@ from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement, Value
 from nnspec.model import Answer, Model
 from nnspec.registry import Plugins, check_plugins, load_registry, plugin_files
+from nnspec.registry.pickling import PickledCopy
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import cell_to_text
 from nnspec.table.pictures import holds_pictures
@@ -64,6 +65,17 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds a copy of any plugins given as objects, which pickle would only name."""
+        state: dict[str, Any] = super().__getstate__()
+        given = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
+        has_objects = any(isinstance(item, Mapping) for item in given)
+        return state | {"plugins": PickledCopy(self.plugins)} if has_objects else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_copy = isinstance(plugins := state["plugins"], PickledCopy)
+        super().__setstate__(state | {"plugins": plugins.value if is_copy else plugins})
 
     def _validate_inputs(self, X: Any, *, reset: bool) -> Any:
         """Returns X with names. A frame keeps its text and dates; an array is numbers or pixels."""

@@ -180,7 +180,9 @@ def read(call: Call, registry: Registry, folder: Path, like: Picture | None = No
 
 
 def _read_whole(reader: Reader) -> Table:
-    table = table_from(reader.read())
+    table = table_from(rows := reader.read())
+    if table is not rows:  # they may be a frame that its owner goes on to edit
+        table = table.with_own_cells(table.borrowed_columns)
     return reader.stack_periods(table) if isinstance(reader, CellOptions) else table
 
 

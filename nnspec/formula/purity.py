@@ -2,8 +2,10 @@
 
 import builtins
 import dis
+import inspect
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from numbers import Number
@@ -32,6 +34,9 @@ _SIDE_EFFECTS = {
     "STORE_ATTR": "it changes the attribute `{}`",
     "IMPORT_NAME": "it imports `{}` as it runs",
 }
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_SUBSCRIPTS = (("BINARY_SUBSCR", None), ("BINARY_OP", 26))  # before Python 3.14, and since
+_UNKNOWN = object()
 
 
 def impurity(plugin: Any, *methods: str, arrays: bool = False) -> tracer.Untraceable | None:
@@ -77,6 +82,9 @@ class _Inspection:
             yield from self.faults(value.fget, name)
         elif self.arrays and _suits_arrays(value):
             return
+        elif not (callable(value) or isinstance(value, ModuleType)):
+            advice = "copy any fixed number in it to a plain variable or a setting"
+            yield f"it uses `{name}`, which may change between calls; {advice}"
         elif not isinstance(value, FunctionType) or value.__module__.startswith("numpy"):
             kind = "NumPy's" if self.arrays else "element-wise"
             yield f"it uses `{name}`, which is neither a constant nor {kind} mathematics"
@@ -99,7 +107,8 @@ class _Inspection:
                 yield f"it reads the global `{name}`, which changes"
             elif operation == "LOAD_GLOBAL":
                 value = function.__globals__.get(name, vars(builtins).get(name))
-                yield from self.faults(*_through_modules(value, name, steps[index + 1 :]))
+                if not _reads_constant(value, steps[index:], function.__globals__):
+                    yield from self.faults(*_through_modules(value, name, steps[index + 1 :]))
             elif operation == "LOAD_DEREF" and name in cells and name != "__class__":
                 value = cells[name].cell_contents
                 yield from self.faults(*_through_modules(value, name, steps[index + 1 :]))
@@ -133,11 +142,51 @@ def _through_modules(value: Any, name: str, following: list[_Step]) -> tuple[Any
     return value, name
 
 
+def _reads_constant(holder: Any, steps: list[_Step], module: dict[str, Any]) -> bool:
+    """Tells whether the steps take a number from a global that no function may change."""
+    name = steps[0][1]
+    return _leads_to_number(holder, steps[1:]) and not any(
+        _changes_holder(user, name, holder) for user in _list_users(name, module)
+    )
+
+
+def _leads_to_number(value: Any, steps: list[_Step]) -> bool:
+    """Tells whether stored attributes and constant keys, as in `.rates["first"]`, give a number."""
+    following = iter(steps)
+    for operation, key, _ in following:
+        if operation == "LOAD_ATTR":
+            value = inspect.getattr_static(owner := value, key, _UNKNOWN)
+            value = getattr(owner, key, _UNKNOWN) if inspect.ismemberdescriptor(value) else value
+        elif operation in _CONSTANTS and next(following)[:2] in _SUBSCRIPTS:
+            value = _look_up(value, key)
+        else:
+            break
+        if isinstance(value, Number | str | None):
+            return True
+    return False
+
+
+def _look_up(holder: Any, key: Any) -> Any:
+    with suppress(LookupError, TypeError):
+        if type(holder) in (dict, list, tuple, np.ndarray):
+            return holder[key]
+    return _UNKNOWN
+
+
+def _changes_holder(steps: list[_Step], name: str, holder: Any) -> bool:
+    """Tells whether the steps may change a global: they use it for more than to read a number."""
+    starts = (at for at, step in enumerate(steps) if step[:2] == ("LOAD_GLOBAL", name))
+    return not all(_leads_to_number(holder, steps[at + 1 :]) for at in starts)
+
+
 def _is_reassigned(name: str, module: dict[str, Any]) -> bool:
+    users = _list_users(name, module)
+    return any(step[:2] == ("STORE_GLOBAL", name) for steps in users for step in steps)
+
+
+def _list_users(name: str, module: dict[str, Any]) -> list[list[_Step]]:
+    """Lists the steps of each of a module's functions and methods that mentions a name."""
     members = list(module.values())
     members += [item for kind in members if isinstance(kind, type) for item in vars(kind).values()]
-    return any(
-        ("STORE_GLOBAL", name) in (step[:2] for step in _instructions(member.__code__))
-        for member in members
-        if isinstance(member, FunctionType) and name in member.__code__.co_names
-    )
+    functions = (member for member in members if isinstance(member, FunctionType))
+    return [_instructions(x.__code__) for x in functions if name in x.__code__.co_names]

@@ -40,6 +40,7 @@ from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.source import Source, measure_ranges
 from nnspec.model.storage.file import restore, save
 from nnspec.model.typical import TypicalRow
+from nnspec.model.untraced import copy_untraced_activations
 from nnspec.model.weights import ModelWeights
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Network
@@ -87,6 +88,7 @@ class Model(ModelParts):
             ranges=measure_ranges(encoding, plan.data.derived, table, train_rows),
             absent_weights=absent_weights(plan, network),
         )
+        network = copy_untraced_activations(network)
         return Model(encoding, network, committee, baselines, source, plugins, registry)
 
     @cached_property

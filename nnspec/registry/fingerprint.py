@@ -11,21 +11,30 @@ from typing import Any
 
 import numpy as np
 
+from nnspec.registry.own_code import is_own_module, list_names, pick_attributes
+
 
 def fingerprint(definitions: tuple[tuple[str, Any], ...]) -> bytes:
     """Digests the plugins' code with the values that it reads, but not its place or comments.
 
-    Code from other modules than the plugins' own counts only by its name, as for a plugin's file.
+    A library's code counts only by its name.
     """
-    walk = _Walk({definition.__module__ for _, definition in definitions})
-    return hashlib.sha256(repr(walk.describe(definitions)).encode()).digest()
+    modules, names = {definition.__module__ for _, definition in definitions}, set[str]()
+    while True:  # an attribute may be a function, which names further attributes
+        walk = _Walk(modules, names)
+        description = walk.describe(definitions)
+        if walk.names_seen <= names:
+            return hashlib.sha256(repr(description).encode()).digest()
+        names = names | walk.names_seen
 
 
 class _Walk:
     """Describes values, and all that they lead to, as nested lists of text."""
 
-    def __init__(self, modules: set[str]) -> None:
-        self._modules = modules
+    def __init__(self, modules: set[str], names: set[str]) -> None:
+        """`modules` define the plugins, and `names` are the attributes that count."""
+        self._modules, self._names, self.names_seen = modules, names, set[str]()
+        self._described: set[int] = set()  # the code of the user's other modules, which counts once
         self._within: set[int] = set()  # the values being described, which may lead to themselves
 
     def describe(self, value: Any) -> object:
@@ -40,9 +49,11 @@ class _Walk:
 
     def _list_parts(self, value: Any) -> list[Any]:
         match value:
+            case ModuleType() if is_own_module(value):
+                return [value.__name__, pick_attributes(value, self._names)]
             case ModuleType():
                 return [value.__name__]
-            case FunctionType() | type() if value.__module__ not in self._modules:
+            case FunctionType() | type() if not self._admit_code(value):
                 return [value.__module__, value.__qualname__]
             case FunctionType():
                 names = dict.fromkeys(_list_globals(value.__code__))
@@ -51,13 +62,16 @@ class _Walk:
                 defaults = value.__defaults__, value.__kwdefaults__
                 return [value.__name__, value.__code__, defaults, read, enclosed, vars(value)]
             case CodeType():
+                self.names_seen |= list_names(value)
                 return [value.co_code, value.co_names, value.co_consts]
             case type():
                 own = {name: x for name, x in vars(value).items() if _is_behaviour(name)}
                 return [value.__name__, value.__bases__, own]
             case Field():
                 return [value.default, value.default_factory]
-            case staticmethod() | classmethod() | MethodType():
+            case MethodType():
+                return [value.__func__, value.__self__]
+            case staticmethod() | classmethod():
                 return [value.__func__]
             case property():
                 return [value.fget]
@@ -71,9 +85,24 @@ class _Walk:
                 return list(value.items())
             case tuple() | list() | Set():
                 return list(value)
-            case _ if type(value).__module__ in self._modules:
-                return [type(value), getattr(value, "__dict__", None)]
-        return [getattr(value, "__name__", None)]
+            case _ if self._is_own(type(value)):
+                slots = [getattr(value, x, None) for x in getattr(value, "__slots__", ())]
+                return [type(value), getattr(value, "__dict__", None), *slots]
+            case _ if hasattr(type(value), "__array__"):  # a frame or a series
+                return [np.asarray(value)]
+        # Any other object counts by the attributes that are read, and any function that it wraps.
+        held = pick_attributes(value, self._names | {"__wrapped__", "pyfunc"})
+        return [getattr(value, "__name__", None), *held.items()]
+
+    def _is_own(self, definition: FunctionType | type) -> bool:
+        return definition.__module__ in self._modules or is_own_module(definition.__module__)
+
+    def _admit_code(self, definition: FunctionType | type) -> bool:
+        """Tells whether to describe a function or a class in full here, and notes that it was."""
+        is_new = self._is_own(definition) and id(definition) not in self._described
+        if definition.__module__ not in self._modules:
+            self._described.add(id(definition))
+        return is_new
 
 
 def _list_globals(code: CodeType) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A trace as Python gives it: a document to read, and its numbers as arrays."""
 
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -22,21 +23,30 @@ class Trace:
         notes = [Prose(f"Note: {note.message}.") for note in recording.notes]
         worked = map(blank_out_answers, blocks) if is_worksheet else blocks
         self._recording, self._blocks = recording, [heading, *notes, *worked]
+        self._notes = tuple(recording.notes)
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         """The notes that the document begins with, such as which restart it follows."""
-        return tuple(self._recording.notes)
+        return self._notes
 
     @cached_property
     def steps(self) -> list[dict[str, Any]]:
         """Each update's numbers as in `to_json`, but as arrays, and with `layers` by name."""
-        steps = map(_convert_lists_to_arrays, self.to_json()["steps"])
+        steps = map(_convert_lists_to_arrays, self._json["steps"])
         return [step | {"layers": {x["name"]: x for x in step["layers"]}} for step in steps]
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `nnspec trace --json` prints."""
+        return deepcopy(self._json)
+
+    @cached_property
+    def _json(self) -> dict[str, Any]:
         return trace_json(self._recording)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the numbers in place of the recording, since machine code cannot be pickled."""
+        return {"_blocks": self._blocks, "_notes": self._notes, "_json": self._json}
 
     def to_markdown(self) -> str:
         return "\n".join(render_markdown(self._blocks))

@@ -331,7 +331,8 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
         return NumeralColumn(name, starts, places, is_date=True, spell=column.as_text)
     is_whole = array.dtype.kind in "iu" and isinstance(column, NumberColumn)
     if is_whole and exceeds_exact_range(array):
-        return NumeralColumn(name, array.astype(float), places, spell=column.as_text)
+        spell = replace(column, cells=array.copy()).as_text  # by then the caller's may have changed
+        return NumeralColumn(name, array.astype(float), places, spell=spell)
     return column
 
 

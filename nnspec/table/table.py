@@ -151,6 +151,17 @@ class Table:
         )
 
     @property
+    def borrowed_columns(self) -> list[Column]:
+        """Returns the columns whose cells `table_from` may have left in the caller's own array."""
+        numbers = (x for x in self.columns if type(x) is NumberColumn and x.style.noun == "number")
+        return [column for column in numbers if column.name not in self.pixels]
+
+    def with_own_cells(self, columns: Iterable[Column]) -> Table:
+        """Returns the table with copies of these columns, safe from edits of the originals."""
+        copies = {column: replace(column, cells=column.cells.copy()) for column in columns}
+        return replace(self, columns=tuple(copies.get(x, x) for x in self.columns))
+
+    @property
     def stored_columns(self) -> list[Column]:
         """Returns the columns exactly as their file stored them, for copying to an output."""
         verbatim = {column.name: column for column in self.verbatim}

@@ -93,7 +93,7 @@ def importing(x):
         (lambda x: x * (random.random() < 2), "random.random"),
         (lambda x: x * (GENERATOR.random() < 2), "GENERATOR"),
         (lambda x: x * (time.time() > 0), "time.time"),
-        (lambda x: x * LIMITS["floor"], "LIMITS"),
+        (lambda x: x * LIMITS.get("floor"), "LIMITS"),
         (lambda x, seen=[]: x * len(seen), "default"),
         (lambda x: x * (calls + 1), "calls"),
         (lambda x: counting(x), "calls"),

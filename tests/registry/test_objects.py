@@ -1,8 +1,10 @@
 """Plugins given as objects do all that those of a file do."""
 
+import importlib
 import linecache
 import pickle
 import runpy
+import sys
 import textwrap
 import threading
 
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 import nnspec
-from nnspec.registry import load_registry
+from nnspec.registry import check_plugins, load_registry
 from nnspec.sklearn import SpecRegressor
 
 X = np.linspace(-2, 2, 24)
@@ -178,3 +180,92 @@ def test_a_wrong_kind_or_object_is_refused(given, words):
     names = run_cell(CELL + textwrap.dedent(f"given = {given}"))
     with pytest.raises(nnspec.SpecError, match=words):
         load_registry(names["given"])
+
+
+HELPERS = """
+import threading
+import numpy as np
+K, UNREAD = 1.0, threading.Lock()
+def scale(x): return K * x
+def bent(x): return np.tanh(K * x)
+"""
+WAYS_TO_READ = [
+    "from helpers import bent",
+    "import helpers\ndef bent(x): return np.tanh(helpers.K * x)",
+    "import helpers\ndef bent(x): return np.tanh(helpers.scale(x))",
+    "from helpers import scale\ndef bent(x): return np.tanh(scale(x))",
+]
+
+
+@pytest.fixture
+def helpers(write, monkeypatch):
+    """A module of the user's own."""
+    monkeypatch.syspath_prepend(write("helpers.py", HELPERS).parent)
+    yield importlib.import_module("helpers")
+    del sys.modules["helpers"]
+
+
+@pytest.mark.parametrize("cell", WAYS_TO_READ)
+def test_a_copy_and_a_checkpoint_follow_a_plugin_into_the_users_modules(helpers, cell):
+    plugins = by_kind(run_cell(CELL + cell))
+    before, helpers.K = check_plugins(plugins)[0].source, 3.0
+    assert check_plugins(plugins)[0].source != before
+    pickled, helpers.K = pickle.dumps(load_registry(plugins)), 1.0
+    assert check_plugins(plugins)[0].source == before
+    assert pickle.loads(pickled).find("activation", "bent").definition(0.5) == np.tanh(1.5)
+
+
+def test_opening_a_copy_leaves_the_class_itself_alone():
+    names = run_cell(CELL.replace("gradient / 2", "gradient * BEND"))
+    pickle.loads(pickle.dumps(load_registry(by_kind(names))))
+    names["BEND"] = 2.0
+    assert names["Halving"](rate=1.0).update(0.0, 1.0, {}) == (-2.0, {})
+
+
+def test_a_model_keeps_its_untraced_activation_as_it_was_trained(tmp_path):
+    names, path = run_cell(CELL + UNTRACED), tmp_path / "model.safetensors"
+    model = train(by_kind(names)).model
+    model.save(path)
+    loaded, answers = nnspec.load(path, by_kind(names)), model.predict(DATA).tolist()
+    names["BEND"] = 3.0
+    for kept in (model, loaded, pickle.loads(pickle.dumps(model))):
+        assert kept.predict(DATA).tolist() == answers
+    with pytest.raises(nnspec.SpecError, match="`bent` is not the function that the model was"):
+        nnspec.load(path, by_kind(names))
+
+
+@pytest.mark.parametrize("cell", [CELL, CELL + UNTRACED], ids=["traced", "untraced"])
+def test_an_estimator_pickles_with_plugins_that_cannot_be_imported(cell):
+    plugins = by_kind(run_cell(cell))
+    fitted = SpecRegressor(NETWORK % "halving", plugins=plugins, engine="numpy").fit(X[:, None], X)
+    copy, answers = pickle.loads(pickle.dumps(fitted)), fitted.predict(X[:, None]).tolist()
+    assert fitted.plugins is plugins and copy.predict(X[:, None]).tolist() == answers
+    assert copy.fit(X[:, None], X).predict(X[:, None]).tolist() == answers
+
+
+HOLDERS = """
+from types import SimpleNamespace
+@dataclass(slots=True)
+class Slotted:
+    k: float
+    def grow(self): self.k += 1
+H, A, N, S = {"a": {"k": 0.5}}, np.array([0.5]), SimpleNamespace(k=0.5), Slotted(0.5)
+"""
+
+
+@pytest.mark.parametrize("place", ['H["a"]["k"]', "A[0]", "N.k", "S.k"])
+def test_a_number_in_a_container_is_a_constant_of_each_run(place):
+    names = run_cell(CELL.replace("BEND *", f"{place} *") + HOLDERS)
+    before = check_plugins(by_kind(names))[0].source
+    run_cell(f"{place} = 0.25", names)
+    assert loss(by_kind(names)) == loss(by_kind(run_cell(CELL + "BEND = 0.25")))
+    assert check_plugins(by_kind(names))[0].source != before
+
+
+@pytest.mark.parametrize(
+    ("place", "change"), [("A[0]", "A[0] += 1"), ("N.k", "N.k = 2"), ("S.k", "S.grow()")]
+)
+def test_a_number_that_some_function_changes_is_no_constant(place, change):
+    names = run_cell(CELL.replace("BEND *", f"{place} *") + HOLDERS + f"def tick(): {change}")
+    with pytest.raises(nnspec.SpecError, match="to a plain variable or a setting"):
+        train(by_kind(names))

@@ -29,6 +29,7 @@ from nnspec.model.source import Source
 from nnspec.model.storage import layer_steps
 from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
+from nnspec.model.untraced import copy_untraced_activations, matches_samples, sample_activation
 from nnspec.network.committee import Committee
 from nnspec.network.layers import Head, Layer, Moments, Network
 from nnspec.plan import Calculated, Call, Crossed, Data, Derived
@@ -132,7 +133,9 @@ def _make_layer_record(
 def _make_head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     record = {"name": head.name, "size": head.size}
     if plugin:
-        return record | {"name": plugin.name, "plugin_arguments": dict(plugin.arguments)}
+        samples = sample_activation(head.function) if isinstance(head.function, Untraced) else []
+        record |= {"name": plugin.name, "plugin_arguments": dict(plugin.arguments)}
+        return record | ({"samples": samples} if samples else {})
     if isinstance(head.function, Formula):
         starts = {f"setting:{name}": x for name, x in zip(head.learned, head.starts, strict=True)}
         fixed = {name: x for name, x in head.function.settings.items() if name not in starts}
@@ -249,7 +252,7 @@ def _restore_model(record: Any, tensors: dict[str, Array], given: CheckedPlugins
     _refuse_file_unless(
         source.absent_weights <= network.weight_count, "it lacks more weights than it has"
     )
-    registry = load_registry(given) if given else None
+    network, registry = copy_untraced_activations(network), load_registry(given) if given else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
@@ -302,6 +305,10 @@ def _restore_head(record: Any, given: CheckedPlugins) -> Head:
     function, learned = None, tuple(record.get("learned", ()))
     if "plugin_arguments" in record:
         function = _trace_activation_plugin(Call(record["name"], record["plugin_arguments"]), given)
+        if not matches_samples(function, record.get("samples", [])):
+            message = f"`{record['name']}` is not the function that the model was trained with"
+            advice = "put its code, and the values that it reads, back as they were; or train again"
+            raise error("changed-plugin", message, help=advice)
     elif "softmax" not in record:
         function = _restore_formula(record["formula"])
     settings = function.settings if isinstance(function, Formula) else {}
