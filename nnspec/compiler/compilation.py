@@ -363,7 +363,17 @@ class Compilation:
         ordered = sorted(dict.fromkeys(diagnostics), key=place)
         errors = [diagnostic for diagnostic in ordered if diagnostic.severity == "error"]
         ordered = capped(errors) or ordered  # advice can wait until the spec is right
+        if self.table is not None and "data" in self.settings:
+            ordered = list(map(_add_replacement_hint, ordered))
         return [_add_source_hint(diagnostic, self.tree.opening_comment) for diagnostic in ordered]
+
+
+def _add_replacement_hint(diagnostic: Diagnostic) -> Diagnostic:
+    """Returns an unknown-column error with a reminder that the spec's `data` line is not read."""
+    if diagnostic.code != "unknown-column":
+        return diagnostic
+    reminder = "the table that was passed in takes the place of the `data` line"
+    return replace(diagnostic, help="; ".join(filter(None, [diagnostic.help, reminder])))
 
 
 def _add_source_hint(diagnostic: Diagnostic, comment: str) -> Diagnostic:

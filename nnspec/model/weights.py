@@ -80,7 +80,8 @@ class LayerWeights(_ShownMapping[Floats]):
         if not self._layer.plugin:
             weights, biases = others.pop("weights"), others.pop("biases")
             title = f"{name}: weights ({describe_shape(weights.shape)}) and biases"
-            units = _name_units(name, len(weights))
+            is_output = name == self._model.network.output.name
+            units = _name_outputs(self._model) if is_output else _name_units(name, len(weights))
             title, headings, rows = _tabulate_matrix(title, weights, units, self.sources)
             for row, bias in zip(rows[:MOST_ROWS], biases, strict=False):
                 row.append(f"{bias:.4g}")
@@ -89,8 +90,9 @@ class LayerWeights(_ShownMapping[Floats]):
             title = f"{name}: {key} ({describe_shape(array.shape or (1,))})"
             matrix = array.reshape(-1, array.shape[-1] if array.ndim else 1)
             starts = np.ndindex(array.shape[:-1])
-            places = [str([*next(starts)] or "") for _ in matrix[:MOST_ROWS]]
-            yield _tabulate_matrix(title, matrix, places, list(map(str, range(MOST_COLUMNS))))
+            places = [str([at + 1 for at in next(starts)] or "") for _ in matrix[:MOST_ROWS]]
+            columns = [str(at + 1) for at in range(MOST_COLUMNS)]
+            yield _tabulate_matrix(title, matrix, places, columns)
 
 
 class ModelWeights(_ShownMapping[LayerWeights]):
@@ -134,6 +136,17 @@ class ModelWeights(_ShownMapping[LayerWeights]):
 
 def _name_units(layer: str, count: int) -> list[str]:
     return [f"{layer}[{unit}]" for unit in range(1, count + 1)]
+
+
+def _name_outputs(model: ModelParts) -> list[str]:
+    """Names each output unit by its target and, where each class has a unit, by its class."""
+    names: list[str] = []
+    for target in model.encoding.targets:
+        if (count := len(target.units)) == len(target.classes):
+            names += [brief(f"{target.name}={label}", 40) for label in target.classes]
+        else:
+            names += _name_units(target.name, count) if count > 1 else [target.name]
+    return names
 
 
 def _tabulate_matrix(

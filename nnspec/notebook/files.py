@@ -9,7 +9,7 @@ from nnspec.language.editing import SpecEditor
 from nnspec.playground.document import accept_dropped_file
 from nnspec.playground.folder import Folder, check_dropped_file
 from nnspec.playground.messages import Command, Json, format_error_as_sentence
-from nnspec.table import Column, NumberColumn, table_from
+from nnspec.table import Column, NumberColumn, Table, TextColumn, table_from
 from nnspec.wording import as_string
 
 FRAME_FILE = "data.parquet"
@@ -27,13 +27,31 @@ def store_frame(data: Any, folder: Folder) -> str:
     with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
         file = Path(scratch, FRAME_FILE)
         try:
-            parquet.write_table(pa.table(data), file)
+            parquet.write_table(_declare_categories(pa.table(data), table), file)
         except (TypeError, ValueError, OverflowError, pa.ArrowException):  # as for mixed cells
             parquet.write_table(pa.table({x.name: _list_cells(x) for x in table.columns}), file)
         return folder.copy_to_temporary_folder(file, FRAME_FILE)
 
 
+def _declare_categories(stored: Any, table: Table) -> Any:
+    """Gives Arrow's table the order of each column's categories, which its conversion may lose."""
+    for at, name in enumerate(stored.column_names):
+        if (column := table.find(name)) is not None and _is_declared(column):
+            stored = stored.set_column(at, name, _list_cells(column))
+    return stored
+
+
+def _is_declared(column: Column) -> bool:
+    return isinstance(column, TextColumn) and column.vocabulary.declared
+
+
 def _list_cells(column: Column) -> Any:
+    import pyarrow as pa
+
+    if _is_declared(column):
+        labels = column.labels()
+        indexes = pa.array(labels.indexes, mask=labels.indexes < 0)
+        return pa.DictionaryArray.from_arrays(indexes, list(labels.names), ordered=True)
     is_plain = isinstance(column, NumberColumn) and column.style.noun == "number"
     return column.cells if is_plain else list(column.texts())
 

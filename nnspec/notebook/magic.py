@@ -1,11 +1,14 @@
 """`%load_ext nnspec`, and the cell magic `%%nnspec`."""
 
 import argparse
+import inspect
 import keyword
 import shlex
+import sys
 import traceback
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,6 +22,7 @@ from nnspec.diagnostics import (
     nearest,
 )
 from nnspec.registry import CheckedPlugins, check_plugins
+from nnspec.registry.fingerprint import fingerprint
 from nnspec.report.progress import is_in_notebook
 from nnspec.training import Interrupted, Result
 
@@ -56,16 +60,33 @@ class SpecMagic:
         blank = self._typed[: len(self._typed) - len(self._typed.lstrip())].count("\n")
         place = Span(_name_running_cell(), blank + 1, excerpt=f"%%nnspec {line}")
         options, variables = _OptionParser(place).parse(line), self._shell.user_ns
+        if options.help:
+            print(inspect.getdoc(self.run_cell))
+            return
         try:
             result = _train("\n" * place.line + cell, place, options, variables)
         except Interrupted as interruption:
             if options.name:
-                variables[options.name] = interruption.result
-            _show(interruption.result)
+                variables[options.name], interruption.holder = interruption.result, options.name
+            with suppress(KeyboardInterrupt):
+                _show(interruption.result)
             raise
+        except KeyboardInterrupt:
+            raise _CellInterrupted("The cell was interrupted before it had a result.") from None
         if options.name:
             variables[options.name] = result
-        _show(result)
+        try:
+            _show(result)
+        except KeyboardInterrupt:
+            kept = f", and `{options.name}` has the result" if options.name else ""
+            raise _CellInterrupted(f"Drawing was interrupted. Training had ended{kept}.") from None
+
+
+class _CellInterrupted(KeyboardInterrupt):
+    """An interruption that IPython shows as one line."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
 
 
 def _train(
@@ -110,16 +131,27 @@ def _read_variable(name: str, variables: Mapping[str, Any], place: Span) -> Any:
 
 
 def _read_plugins(name: str, variables: Mapping[str, Any], place: Span) -> CheckedPlugins:
-    """Reads a variable's plugins, and refuses one that a cell has since defined again."""
+    """Reads a variable's plugins, and refuses one that has since been defined otherwise."""
     plugins = check_plugins(_read_variable(name, variables, place))
     objects = (source for source in plugins if not isinstance(source, Path))
-    for definition in (x for source in objects for _, x in source.definitions):
-        latest = variables.get(definition.__qualname__, definition)
-        is_namesake = getattr(latest, "__qualname__", None) == definition.__qualname__
-        if is_namesake and latest is not definition and definition.__module__ == "__main__":
+    for kind, definition in (x for source in objects for x in source.definitions):
+        latest = _find_latest_definition(definition, variables)
+        if latest is definition:
+            continue
+        if fingerprint(((kind, latest),)) != fingerprint(((kind, definition),)):
             message = f"`{definition.__name__}` was defined again, but `{name}` has the earlier one"
-            raise error("wrong-call", message, place, f"run the cell that makes `{name}` again")
+            first = "" if definition.__module__ == "__main__" else "import it again, and "
+            advice = f"{first}run the cell that makes `{name}` again"
+            raise error("wrong-call", message, place, advice)
     return plugins
+
+
+def _find_latest_definition(definition: Any, variables: Mapping[str, Any]) -> Any:
+    """Finds what now has a function's or a class's name, in the notebook or in its module."""
+    home, name = definition.__module__, definition.__qualname__
+    names = variables if home == "__main__" else getattr(sys.modules.get(home), "__dict__", {})
+    latest = names.get(name)
+    return latest if getattr(latest, "__qualname__", None) == name else definition
 
 
 class _OptionParser(argparse.ArgumentParser):
@@ -129,6 +161,7 @@ class _OptionParser(argparse.ArgumentParser):
         super().__init__(add_help=False, allow_abbrev=False)
         self._place = place
         self.add_argument("name", nargs="?")
+        self.add_argument("-h", "--help", action="store_true")
         self.add_argument("--data")
         self.add_argument("--plugins", action="append", default=[])
         self.add_argument("--seed", type=int)
@@ -142,6 +175,9 @@ class _OptionParser(argparse.ArgumentParser):
         options = self.parse_args(words)
         if options.name and (keyword.iskeyword(options.name) or not options.name.isidentifier()):
             self.error(f"`{options.name}` cannot be a variable's name")
+        if options.name and options.name in (options.data, *options.plugins):
+            message = f"the result would replace `{options.name}`, which this cell reads"
+            raise error("wrong-call", message, self._place, "give the result another name")
         return options
 
     def error(self, message: str) -> NoReturn:

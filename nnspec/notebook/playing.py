@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nnspec.api import File, check_whole, names_spec_file
 from nnspec.dataset.starter import write_starter_spec
 from nnspec.diagnostics import error
+from nnspec.notebook.earlier import carry_over_edits
 from nnspec.notebook.files import point_spec_at, store_frame
 from nnspec.playground.document import OpenSpecsWithHistory
 from nnspec.playground.folder import Folder
@@ -37,7 +38,7 @@ def play(
     height = check_whole("height", height, 200, 10_000)
     # Every path is absolute, since a worker may start after the notebook has changed its folder.
     plugins = tuple(x.absolute() if isinstance(x, Path) else x for x in check_plugins(plugins))
-    pickle.dumps(plugins)  # so that one which no worker can be given is an error of this call
+    plugins = pickle.loads(pickle.dumps(plugins))  # as they are now, whenever a worker starts
     typed = text if isinstance(text, str) and not names_spec_file(text) else None
     path = None if text is None or typed is not None else Path(text)
     is_file, root = is_own_file(path), Path.cwd().resolve()
@@ -52,4 +53,6 @@ def play(
         name = store_frame(data, folder)
         pointed = point_spec_at(version.text, name) if text else None
         document.draft.text = pointed or write_starter_spec(name, root, registry)
-    return LivePage(document, plugins, scratch, height)
+    if earlier_texts := carry_over_edits(document):
+        print("Your earlier edits are kept: press Undo on the page, or read its `earlier_texts`.")
+    return LivePage(document, plugins, scratch, height, earlier_texts)

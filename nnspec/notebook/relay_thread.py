@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from threading import Thread
 
 from nnspec.playground.document import OpenSpecsWithHistory
-from nnspec.playground.messages import Command, Message, Worker
+from nnspec.playground.messages import Command, Message, Worker, make_notice_message
 from nnspec.playground.relay import PageConnection, TabWorkerRelay
 
 Deliver = Callable[[list[str]], None]  # is given the texts of messages for the page
@@ -86,7 +86,7 @@ class _SharedWorker:
         if self._replacement:
             self._replacement.ask(command, reply)
         elif not self.is_alive:
-            reply.set_result([])
+            reply.set_result(self._explain_silence())
         else:
             self._confirming += [reply, reply]
             for part in ({"do": "confirm"}, command, {"do": "confirm"}):
@@ -110,11 +110,11 @@ class _SharedWorker:
 
     def close(self) -> None:
         self._worker.close()
-        self._give_up()
+        self._give_up([])
 
     def _keep_if_answer(self, heard: Message | None) -> bool:
         if heard is None:
-            self._give_up()
+            self._give_up(self._explain_silence())
             return False
         self.has_spoken = True
         if heard.kind == "confirmed" and (reply := self._confirming.popleft()):
@@ -127,9 +127,14 @@ class _SharedWorker:
             return True
         return False
 
-    def _give_up(self) -> None:
+    def _give_up(self, answers: list[Message]) -> None:
         for reply in filter(None, list(self._confirming)):
-            _answer_once(reply, [])
+            _answer_once(reply, answers)
+
+    def _explain_silence(self) -> list[Message]:
+        advice = 'in a script, put the code under `if __name__ == "__main__":`'
+        notice = make_notice_message(f"Its process could not start; {advice}.", is_fault=True)
+        return [] if self.has_spoken else [notice]
 
 
 def _answer_once(reply: Reply, answers: list[Message]) -> None:

@@ -44,9 +44,11 @@ class LivePage(anywidget.AnyWidget):
         plugins: CheckedPlugins,
         scratch: "tempfile.TemporaryDirectory[str]",
         height: int,
+        earlier_texts: list[str],
     ) -> None:
         """`scratch` holds the document's temporary files, and lasts as long as the widget."""
         self._document, self._plugins, self._scratch = document, plugins, scratch
+        self.earlier_texts = earlier_texts  # unsaved, from before its cell was run again
         self._relay: RelayThread | None = None
         self._connection: str | None = None  # of the page that is in use
         self._uploads: Uploads | None = None
@@ -154,7 +156,7 @@ def _load_model(answers: list[Message], plugins: CheckedPlugins) -> Model:
     """Opens the model that a worker has sent, or raises the reason why it has sent none."""
     contents = {message.kind: parse_message_content(message) for message in answers}
     if "download" not in contents:
-        cause = contents.get("notice", {}).get("text", "Its spec has an error, or it was stopped.")
+        cause = contents.get("notice", {}).get("text", "It was stopped, or did not answer.")
         raise error("no-model", "the page has no model", help=cause[0].lower() + cause[1:-1])
     with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
         file = Path(scratch, "model.safetensors")

@@ -143,7 +143,7 @@ class OpenSpecsWithHistory:
     def save(self, name: str) -> str:
         """Saves the spec and any dropped data that it reads, and returns a notice for the page."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
-        draft, text = self.draft, self.draft.text
+        draft = self.draft
         if name not in draft.files and name != make_safe_file_name(name):
             advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
             raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
@@ -154,6 +154,7 @@ class OpenSpecsWithHistory:
         if name not in draft.files and (path.exists() or path.is_symlink()):
             raise error("destination", f"{shown(name)} exists", help="choose another name")
         check_destination(path)
+        self.edit(text := self.folder.rename_clashing_files(draft.text), "files")
         data = self.folder.move_temporary_files_to_home(text)
         write_file(path, text)
         draft.files[name] = text.encode()

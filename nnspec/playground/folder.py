@@ -45,10 +45,10 @@ class Folder:
         message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
 
-    def copy_to_temporary_folder(self, source: Path, name: str) -> str:
+    def copy_to_temporary_folder(self, source: Path, name: str, first_number: int = 1) -> str:
         """Copies a file to the temporary folder, and returns its name, numbered if it is taken."""
         stem, dot, endings = name.partition(".")
-        for number in count(1):
+        for number in count(first_number):
             free = name if number == 1 else f"{stem}-{number}{dot}{endings}"
             rival = self.tray / free if free in self._temporary_file_names else self.home / free
             if not (rival.exists() or rival.is_symlink()):
@@ -66,6 +66,15 @@ class Folder:
         for data in find_quoted_strings(text) & {file.name for file in path.parent.iterdir()}:
             copy = self.copy_to_temporary_folder(path.parent / data, data)
             text = text.replace(as_string(data), as_string(copy))
+        return text
+
+    def rename_clashing_files(self, text: str) -> str:
+        """Numbers a spec's temporary files whose names are now taken, and returns it with those."""
+        for name in sorted(self._temporary_file_names & find_quoted_strings(text)):
+            waiting, place = self.tray / name, self.home / name
+            if place.exists() and not (place.is_file() and filecmp.cmp(waiting, place, False)):
+                free = self.copy_to_temporary_folder(waiting, name, first_number=2)
+                text = text.replace(as_string(name), as_string(free))
         return text
 
     def move_temporary_files_to_home(self, text: str) -> list[str]:

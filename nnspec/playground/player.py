@@ -7,6 +7,7 @@ import traceback
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -189,6 +190,11 @@ class WorkerLoop:
             case {"do": "model", "spec": spec}, Scene(run=run):
                 self.is_playing = False  # so that the scores in view stay those of the file
                 self._send(make_message("download", self._pack_model(run, spec)))
+            case {"do": "model"}, None:
+                for fault in (x for x in self.session.diagnostics if x.severity == "error"):
+                    raise SpecError(
+                        replace(fault, message=f"its spec has an error: {fault.message}")
+                    )
 
     def _use_dropped_files(self, files: dict[str, str], has_spec: bool) -> None:
         """Makes the spec read the dropped files, or else writes new data lines for the first."""

@@ -127,7 +127,10 @@ class TabWorkerRelay:
                 self.document.undo_or_redo(is_undo=way == "undo")
                 self._send_spec_to_worker()
             case {"do": "save", "name": str(name)}:
+                earlier = self.document.draft.text
                 self._queue_message_for_page(make_notice_message(self.document.save(name)))
+                if self.document.draft.text != earlier:  # a data file has been renamed
+                    self._send_spec_to_worker()
                 self._send_document_to_page()
             case {"do": "downloaded", "text": str(text), "name": str(name)}:
                 self.document.mark_saved(SpecVersion(text, name))

@@ -36,8 +36,8 @@ def render_result_as_html(result: Result) -> str:
     tables = [replace(table, title="Candidates") for table in searches]
     tables.append(replace(summary.tabulate_scores(result), title="Scores"))
     tables += [*summary.tabulate_judged_part(result, WIDTH), summary.tabulate_expectations(result)]
-    lines += [*summary.write_score_notes(result), *summary.format_discovered_lines(result)]
-    opening = _render_paragraph(lines) + _render_table(warnings)
+    opening = _render_paragraph([*lines, *summary.write_score_notes(result)])
+    opening += _render_code([*summary.format_discovered_lines(result)]) + _render_table(warnings)
     body = "".join(map(_render_table, tables))
     scores = f'<div style="{_SIDE_BY_SIDE}">{body}</div>'
     model = f'<div style="{_SIDE_BY_SIDE}">{model_html(result.model)}</div>'
@@ -69,6 +69,11 @@ def _render_figure(plot: Plot) -> str:
 
 def _render_paragraph(lines: Paragraph) -> str:
     return html_paragraph("".join(line) for line in TextTable([], lines).texts)
+
+
+def _render_code(lines: Paragraph) -> str:
+    text = "\n".join("".join(line).strip() for line in TextTable([], lines).texts)
+    return f'<pre class="{NO_MATHS}">{escape(text)}</pre>' if lines else ""
 
 
 def _render_table(table: TextTable) -> str:

@@ -10,13 +10,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nnspec.diagnostics import Diagnostic, SpecError
-from nnspec.registry import Plugin, Registry, load_registry
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.hookspecs import HOOKS
+from nnspec.registry import Plugin, Registry, check_plugins, load_registry
 from nnspec.support.serialise import Schema
 from nnspec.testing import layers
 from nnspec.testing.formulas import slope_matches, stays_finite, traces
 from nnspec.testing.runs import descends, engines_agree, repeats_its_rows
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
+from nnspec.wording import listed, snake_case
 
 __all__ = ["Finding", "assert_plugin", "check_plugin"]
 
@@ -31,11 +33,27 @@ class Finding:
 
 
 def assert_plugin(
-    name: str, /, *, kind: str | None = None, files: Iterable[str | Path] = (), **settings: Any
+    name: str | Callable[..., Any],
+    /,
+    *,
+    kind: str | None = None,
+    files: Iterable[str | Path] = (),
+    **settings: Any,
 ) -> None:
-    """Fails the test unless the plugin, installed or in one of `files`, passes every check."""
+    """Fails the test unless a plugin passes every check.
+
+    Give the name of one that is installed or in `files`, or a function or class with its `kind`.
+    """
     __tracebackhide__ = True
-    registry = load_registry(files)
+    sources = check_plugins(files)
+    if not isinstance(name, str):
+        if kind not in HOOKS:
+            kinds = listed(list(HOOKS), len(HOOKS))
+            advice = f'add one, as in `kind="activation"`; the kinds are {kinds}'
+            raise error("wrong-call", "a function or a class needs its `kind`", help=advice)
+        sources += check_plugins({HOOKS[kind].removeprefix("nnspec_"): [name]})
+        name = snake_case(name.__name__)
+    registry = load_registry(sources)
     failures = [
         f"{plugin.name}: {finding.check}: {finding.detail}"
         for plugin in registry.named(name, kind)

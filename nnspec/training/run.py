@@ -35,13 +35,15 @@ Observer = Callable[[TrainingStatus], None]
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C ended training early. `result` has the best weights so far."""
 
+    holder = "sys.last_value.result"  # where a user of IPython finds the result
+
     def __init__(self, result: Result) -> None:
         super().__init__("training was interrupted; `.result` has the best weights so far")
         self.result = result
 
     def _render_traceback_(self) -> list[str]:
         """Gives what IPython shows in place of a traceback."""
-        return ["Training was interrupted. `sys.last_value.result` has the best weights so far."]
+        return [f"Training was interrupted. `{self.holder}` has the best weights so far."]
 
 
 class Training:

@@ -39,7 +39,8 @@ def make_column_from_positions(field: Field, places: Floats) -> Column:
     """Builds a column from positions on a field's axis: numbers, or categories' indexes."""
     where = Places.within("", np.arange(len(places)))
     if field.kind == "number":
-        return NumberColumn(field.name, places, where, is_date=field.style.is_date)
+        style = field.style
+        return NumberColumn(field.name, places, where, is_date=style.is_date, is_time=style.is_time)
     indexes = np.clip(np.rint(places), 0, len(field.categories) - 1).astype(np.int32)
     return TextColumn(field.name, indexes, where, vocabulary=Vocabulary(field.categories))
 

@@ -180,6 +180,7 @@ class Plot:
     size: tuple[float, float] = USUAL_SIZE
     slider: Slider | None = None
     has_spines: bool = True
+    slider_caption: str = ""  # follows the caption only where the slider is shown
 
     @property
     def is_wide(self) -> bool:

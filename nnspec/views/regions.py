@@ -127,11 +127,12 @@ def plot_input_space(subject: Subject) -> Iterator[Plot]:
     if boundaries:
         layer = label(model.network.dense[0].name)
         remarks += f" Each dashed line is where the net input of a unit in {layer} is 0."
+    on_slider = ""
     if len(model.committee.members) > 1 and slider:
-        remarks += " The slider follows one member, and shows the committee at the kept epoch."
+        on_slider += " The slider follows one member, and shows the committee at the kept epoch."
     if result and result.blended and slider:
         first = name_candidate(result.blended[0])
-        remarks += f" The epochs are those of {first}; the other candidates keep in step."
+        on_slider += f" The epochs are those of {first}; the other candidates keep in step."
     for index, target in subject.targets[:3]:
         frames, kept = [frame[index] for frame in answers], slider.start if slider else 0
         actual = space.actual[:, index]
@@ -140,7 +141,8 @@ def plot_input_space(subject: Subject) -> Iterator[Plot]:
         else:
             plot = _plot_fitted_curve(space, target, actual, frames, kept)
         title = subject.add_target_to_title(plot.title, target)
-        yield replace(plot, title=title, caption=plot.caption + remarks, slider=slider)
+        caption = plot.caption + remarks
+        yield replace(plot, title=title, caption=caption, slider=slider, slider_caption=on_slider)
 
 
 def _plot_fitted_curve(
@@ -148,14 +150,14 @@ def _plot_fitted_curve(
 ) -> Plot:
     [x], shown = space.make_evenly_spaced_inputs(LINE), choose_classes_to_plot(target)[:MOST_CURVES]
     rows, held_out = xy(space.places[:, 0], get_actual_y_values(target, actual)), space.is_held_out
-    behind: list[Mark] = []  # or a crowd of held-out rows would hide the curve
+    marks: list[Mark] = []  # the curves come first, or a crowd of rows would hide them
     if target.classes:
-        marks: list[Mark] = [*_make_class_dots(target, rows, actual, held_out, 5)]
+        behind = [*_make_class_dots(target, rows, actual, held_out, 5)]
     else:
         name = "training rows" if held_out.any() else "rows"
-        marks = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
+        behind = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
         hollow: dict[str, Any] = {"colour": "none", "outline": plots.ORANGE, "name": "held out"}
-        behind = [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
+        behind += [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
     for frame, heights in enumerate(map(get_predicted_y_values, frames)):
         for n in shown:
             style = (
@@ -173,7 +175,7 @@ def _plot_fitted_curve(
     )
     caption = "The network's answer for every value of its input."
     return Plot(
-        "regions", "Fitted curve", caption, marks + behind, make_input_axis(space.fields[0]), y
+        "regions", "Fitted curve", caption, [*marks, *behind], make_input_axis(space.fields[0]), y
     )
 
 

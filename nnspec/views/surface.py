@@ -119,7 +119,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     slider = Slider.from_recorded_epochs(epochs, result.stopped.kept_epoch if model else None)
     marks: list[Mark] = []
     caption = "Each path starts at a ring"
-    caption += ", and its marker shows where it is at this epoch." if slider else "."
+    caption += ", and its marker shows how far it has come." if slider else "."
     if model:
         marks.append(Dots(weights[None, free], 11, "*", colour=INK))
         caption += " The star is the model that was kept."

@@ -37,8 +37,9 @@ def plot_and_tabulate_weights(subject: Subject) -> Iterator[Plot | TextTable]:
     whose = f" This is the first of the committee's {len(members):,}." if len(members) > 1 else ""
     notice = visible(describe_encoding(subject.model.encoding))
 
-    def extend_caption(plot: Plot, reads_inputs: bool) -> Plot:
-        return replace(plot, caption=f"{plot.caption}{whose} {notice * reads_inputs}".strip())
+    def extend_caption(plot: Plot, reads_inputs: bool, gives_targets: bool = False) -> Plot:
+        encoded = visible(describe_encoding(subject.model.encoding, reads_inputs, gives_targets))
+        return replace(plot, caption=f"{plot.caption}{whose} {encoded}".strip())
 
     is_small = len(weights) <= MOST_DRAWN_WEIGHTS and len(network.layers) <= MOST_DRAWN_LAYERS
     is_small = is_small and max(network.inputs, *network.sizes.values()) <= MOST_DRAWN_UNITS
@@ -50,7 +51,7 @@ def plot_and_tabulate_weights(subject: Subject) -> Iterator[Plot | TextTable]:
         kernels = {x.name: plot_kernels(network, x, weights) for x in convolutions[:MOST_MAPS]}
         yield from (extend_caption(plot, False) for plot in kernels.values() if plot)
     elif is_small:
-        yield extend_caption(_plot_network_diagram(numbering, weights), True)
+        yield extend_caption(_plot_network_diagram(numbering, weights), True, True)
     if is_small:
         yield from _tabulate_encoding_and_weights(subject.model, numbering, notice)
         return
@@ -62,7 +63,7 @@ def plot_and_tabulate_weights(subject: Subject) -> Iterator[Plot | TextTable]:
             if not (images and images.layer is layer):  # whose images are these same weights
                 reads_inputs = layer.sources.min() in numbering.inputs
                 heatmap = _plot_weight_heatmap(numbering, layer, values["weights"])
-                yield extend_caption(heatmap, reads_inputs)
+                yield extend_caption(heatmap, reads_inputs, layer is numbering.layers[-1])
             values = {name: values[name] for name in layer.settings}
         elif kernels.get(layer.name) and layer.kernels is not None:  # which need no second plot
             places = layer.parameters.items()
@@ -74,7 +75,9 @@ def plot_and_tabulate_weights(subject: Subject) -> Iterator[Plot | TextTable]:
         yield from (extend_caption(plot, False) for plot in _plot_parameters(layer, values))
         yield from _tabulate_parameters(layer, listed)
     if images:
-        yield extend_caption(images.plot(numbering, weights), True)
+        yield extend_caption(
+            images.plot(numbering, weights), True, images.layer is numbering.layers[-1]
+        )
 
 
 def _plot_network_diagram(numbering: Numbering, weights: Floats) -> Plot:
@@ -228,6 +231,7 @@ def _plot_weight_heatmap(numbering: Numbering, layer: NumberedDense, weights: Fl
     if layer is numbering.layers[-1] and units <= MOST_DRAWN_UNITS:
         y = replace(y, ticks=dict(enumerate(map(numbering.name_unit, layer.units), 1)))
     caption = f"{counted(units, 'unit')} by {counted(sources, 'source')}."
+    caption += " Each cell is one weight: blue is positive, and red negative."
     return _plot_heatmap(f"Weights of {label(layer.name)}", caption, weights, x, y)
 
 

@@ -2,8 +2,11 @@
 
 import pickle
 import re
+import sys
 from base64 import b64decode
+from dataclasses import replace
 from io import BytesIO
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image
@@ -60,6 +63,9 @@ def test_a_cell_gives_the_result_of_compile_and_run(shell, run):
         (f"%%nnspec --data frame.head()\n{SPEC}", "give a variable's name"),
         (f"%%nnspec --date frame\n{SPEC}", "unrecognized arguments: --date"),
         (f"%%nnspec 'open\n{SPEC}", "no closing quotation"),
+        (f"%%nnspec frame --data frame\n{SPEC}", "the result would replace `frame`"),
+        ("%%nnspec --data frame\ndata moons\npredict label", "the place of the `data` line"),
+        ("nnspec.run('predict y; stop when epoch >= 1')", "text to `nnspec.compile`"),
         (f"%%nnspec class\n{SPEC}", "`class` cannot be a variable's name"),
         (f"%%nnspec --plugins bent\n{SPEC}", '{"activations": [bent]}'),
         ("x = 1\nnnspec.run('absent.nn')", "Cell In[2]:2:1\n  |\n2 | nnspec.run('absent.nn')"),
@@ -101,7 +107,7 @@ def test_an_interrupted_cell_keeps_its_result_and_fails(shell, run, monkeypatch)
     monkeypatch.setattr(Training, "_await_result", interrupt_once)
     succeeded, said = run(f"{MAGIC}\n{SPEC.replace('>= 3', '>= 100000000')}")
     assert not succeeded and shell.user_ns["result"].interrupted
-    assert "Training was interrupted" in said and "Traceback" not in said
+    assert "Training was interrupted. `result` has" in said and "Traceback" not in said
 
 
 def pictures(result):
@@ -135,3 +141,34 @@ def test_without_matplotlib_a_result_has_its_tables(run_text, monkeypatch):
     monkeypatch.setattr(notebook, "find_spec", lambda name: None)
     shown = train_classes(run_text, "yes")._repr_html_()
     assert "nnspec[notebook]" in shown and "Scores" in shown and "<img" not in shown
+
+
+def test_a_function_of_a_reloaded_module_is_never_run_as_it_was(run, write, monkeypatch):
+    monkeypatch.syspath_prepend(write("reloaded.py", "def bent(x): return x").parent)
+    run("import importlib, reloaded\nmine = {'activations': [reloaded.bent]}")
+    run("importlib.reload(reloaded)")
+    assert run(f"{MAGIC}\n{SPEC}")[0]
+    write("reloaded.py", "def bent(x): return 2 * x")
+    run("importlib.reload(reloaded)")
+    said = run(f"{MAGIC}\n{SPEC}")[1]
+    del sys.modules["reloaded"]
+    assert "`bent` was defined again" in said and "import it again" in said
+
+
+def test_an_interrupted_drawing_keeps_the_result(shell, run, monkeypatch):
+    monkeypatch.setattr("nnspec.notebook.magic._show", Mock(side_effect=KeyboardInterrupt))
+    succeeded, said = run(f"{MAGIC}\n{SPEC}")
+    assert not succeeded and shell.user_ns["result"].model
+    assert (
+        said.strip() == "Drawing was interrupted. Training had ended, and `result` has the result."
+    )
+
+
+def test_help_lists_the_options(run):
+    succeeded, said = run(f"%%nnspec --help\n{SPEC}")
+    assert succeeded and "--plugins NAME" in said
+
+
+def test_discovered_lines_are_shown_as_code(run_text):
+    result = replace(train_classes(run_text, "yes"), discovered=("let c = a < b", "let d = a"))
+    assert "let c = a &lt; b\nlet d = a</pre>" in result._repr_html_()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -95,3 +96,16 @@ def test_large_layers_and_plugins_are_shown_in_part(run_text):
         for key in weights[name]
     )
     assert "hidden1[12]" in repr(weights["hidden1"]) and "hidden1[13]" not in repr(weights)
+
+
+def test_a_trace_can_be_copied():
+    trace = compile_file("mazur.nn").trace(2)
+    for copy in (pickle.loads(pickle.dumps(trace)), deepcopy(trace)):
+        assert (copy.to_json(), repr(copy)) == (trace.to_json(), repr(trace))
+        assert copy.steps[1]["loss"] == trace.steps[1]["loss"]
+
+
+def test_output_units_are_named_by_their_classes(run_text):
+    rows = {"x": [0, 1, 2], "y": ["a", "b", "c"]}
+    spec = "predict y; network { hidden 2 tanh }; stop when epoch >= 0"
+    assert "y=c" in repr(run_text(spec, data=rows, engine="numpy").model.weights["output"])

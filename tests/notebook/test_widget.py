@@ -14,6 +14,7 @@ import nnspec
 from nnspec.notebook import widget
 from nnspec.notebook.files import Uploads
 from nnspec.playground.folder import Folder
+from nnspec.playground.session import Session
 
 FRAME = pd.DataFrame(
     {
@@ -28,6 +29,7 @@ SPEC = "predict y\nnetwork { hidden 2 tanh }\nstop when epoch >= 2\n"
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("nnspec.notebook.earlier._opened", [])
 
 
 class View:
@@ -59,7 +61,7 @@ def test_one_worker_serves_each_view_in_turn_and_leaves_its_model(monkeypatch):
     page = nnspec.play("predict nothing", data=FRAME)
     assert set(multiprocessing.active_children()) == others
     first = View(page, "first")
-    with pytest.raises(nnspec.SpecError, match="its spec has an error"):
+    with pytest.raises(nnspec.SpecError, match=r"its spec has an error: .* no column `nothing`"):
         _ = page.model
     text = page.text.replace("predict nothing", SPEC)
     first.command("type", text=text, stroke=1)
@@ -108,8 +110,24 @@ def test_too_many_open_pages_end_the_worker_of_the_first(monkeypatch):
         FRAME.to_dict("records"),
         FRAME.assign(size=[1, "two", None] * 4),
         FRAME[["x", "y"]].to_records(index=False),
+        pl.from_pandas(FRAME).cast({"size": pl.Enum(["small", "unused", "large"])}),
+        FRAME.assign(size=pd.Categorical([3, 1, None] * 4, [3, 1])),
+        FRAME.assign(mixed=[1, "two", None] * 4),
+        FRAME.assign(size=pd.to_timedelta(range(12), unit="h")),
     ],
-    ids=["pandas", "index", "polars", "columns", "rows", "mixed", "array"],
+    ids=[
+        "pandas",
+        "index",
+        "polars",
+        "columns",
+        "rows",
+        "mixed",
+        "array",
+        "enum",
+        "codes",
+        "both",
+        "time",
+    ],
 )
 def test_data_from_python_reaches_the_page_as_it_reaches_compile(data):
     page = nnspec.play("data moons  # as it was\n" + SPEC, data=data)
@@ -150,3 +168,42 @@ def test_a_dropped_file_comes_in_chunks_and_is_never_code(tmp_path):
     name = uploads.receive(details, b"1,2\n")["answer"]["name"]
     assert [(x.name, x.read_text()) for x in tray.iterdir()] == [(name, "a,b\n1,2\n")]
     assert "no code" in uploads.receive({"upload": 2, "name": "a.py", "size": 1}, b"x")["fault"]
+
+
+def test_the_page_draws_a_model_of_one_duration():
+    page = nnspec.play(SPEC, data={"t": pd.to_timedelta(range(12), unit="h"), "y": FRAME["y"]})
+    session = Session(page._document.folder, ())
+    session.version = page._document.version
+    session.start(session.check())
+    assert session.is_spec_valid_and_shown and session.pack()["fit"]
+
+
+def test_two_pages_each_save_their_own_rows(tmp_path):
+    pages = {x: nnspec.play(SPEC, data=FRAME.assign(y=FRAME["y"] + x)) for x in (0, 5)}
+    for shift, page in pages.items():
+        page._document.save(f"{shift}.nn")
+    for shift, page in pages.items():
+        assert (tmp_path / f"{shift}.nn").read_text() == page.text
+        assert nnspec.compile(page.text).checked.dataset.table["y"].numbers()[0] == shift
+
+
+def test_running_a_cell_again_keeps_the_edits_behind_undo(write, capsys):
+    first = nnspec.play(SPEC, data=FRAME)
+    opening, edited = first.text, 'data "dropped.csv"\n' + SPEC
+    assert not nnspec.play(SPEC, data=FRAME).earlier_texts and not capsys.readouterr().out
+    first._document.folder.copy_to_temporary_folder(write("sub/a.csv", "x,y"), "dropped.csv")
+    first._document.edit(edited, "type")
+    for _ in range(2):
+        page = nnspec.play(SPEC, data=FRAME)
+        assert (page.text, page.earlier_texts) == (opening, [edited])
+    page._document.undo_or_redo(is_undo=True)
+    assert page.text == edited and page._document.folder.find("dropped.csv")
+    assert "Undo" in capsys.readouterr().out and not nnspec.play("# another").earlier_texts
+
+
+def test_a_worker_that_cannot_start_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(widget, "WorkerProcess", lambda *_: Mock(is_alive=False))
+    page = nnspec.play(SPEC, data=FRAME)
+    with pytest.raises(nnspec.SpecError, match="could not start; in a script"):
+        _ = page.model
+    page.close()

@@ -14,6 +14,7 @@ import pytest
 import nnspec
 from nnspec.registry import check_plugins, load_registry
 from nnspec.sklearn import SpecRegressor
+from nnspec.testing import assert_plugin
 
 X = np.linspace(-2, 2, 24)
 DATA = {"x": X, "y": np.sin(X)}
@@ -269,3 +270,11 @@ def test_a_number_that_some_function_changes_is_no_constant(place, change):
     names = run_cell(CELL.replace("BEND *", f"{place} *") + HOLDERS + f"def tick(): {change}")
     with pytest.raises(nnspec.SpecError, match="to a plain variable or a setting"):
         train(by_kind(names))
+
+
+def test_an_object_is_checked_by_its_kind():
+    names = run_cell(CELL + "bent.derivative = lambda x: 0 * x")
+    with pytest.raises(AssertionError, match="bent: slope matches"):
+        assert_plugin(names["bent"], kind="activation")
+    with pytest.raises(nnspec.SpecError, match="needs its `kind`"):
+        assert_plugin(names["bent"])

@@ -146,14 +146,17 @@ def _write_encoding_equations(encoding: Encoding, write: Notation) -> Iterator[t
             yield name, maths_to_plain_text(_write_target_formula(target, unit, write))
 
 
-def describe_encoding(encoding: Encoding) -> str:
-    """Returns a sentence that names the columns that are encoded, or "" if none is."""
+def describe_encoding(encoding: Encoding, inputs: bool = True, targets: bool = True) -> str:
+    """Returns a sentence that names the encoded `inputs` and `targets`, or "" if there are none."""
 
     def name_some(names: list[str]) -> str:
         rest = [f"{len(names) - MOST_NAMED:,} more"] if len(names) > MOST_NAMED else []
         return joined([*map(brief, names[:MOST_NAMED]), *rest], "and")
 
-    sides = ("act on", encoded_inputs(encoding)), ("give", encoded_targets(encoding))
+    sides = (
+        ("act on", encoded_inputs(encoding) * inputs),
+        ("give", encoded_targets(encoding) * targets),
+    )
     facts = [f"{verb} encoded values of {name_some(names)}" for verb, names in sides if names]
     return f"The weights {', and '.join(facts)}." if facts else ""
 
