@@ -8,6 +8,7 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.formula import Formula, Untraced
 from nnspec.network.layers import Head, Network
+from nnspec.registry.copies import PickledCopy
 
 _NET_INPUTS = (-30.0, -7.0, -3.0, -1.0, -0.3, -0.01, 0.01, 0.3, 0.7, 1.6, 3.0, 7.0, 30.0)
 
@@ -21,8 +22,6 @@ def copy_untraced_activations(network: Network) -> Network:
 
 
 def _copy_function(head: Head) -> Head:
-    from nnspec.registry.pickling import PickledCopy  # slow to import, and seldom needed
-
     if isinstance(head.function, Untraced):
         with suppress(Exception):  # it reads what cannot be copied, such as an open file
             copy = PickledCopy(head.function.function)

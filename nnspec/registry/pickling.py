@@ -1,7 +1,6 @@
 """Copying a user's functions and classes as they are now, with the values that they read."""
 
 import marshal
-import pickle
 import sys
 from contextlib import ExitStack
 from io import BytesIO
@@ -15,22 +14,6 @@ from nnspec.diagnostics import name_code_file
 from nnspec.registry.own_code import is_own_module, list_names, pick_attributes
 
 _registering = RLock()  # cloudpickle has one list of the modules that it copies
-
-
-class PickledCopy:
-    """A copy of a value and its code, which later changes leave alone and any process can open."""
-
-    def __init__(self, value: object) -> None:
-        self.__setstate__(pickle_by_value(value))
-
-    def __call__(self, /, **arguments: Any) -> Any:
-        return self.value(**arguments)
-
-    def __getstate__(self) -> bytes:
-        return self._pickled
-
-    def __setstate__(self, pickled: bytes) -> None:
-        self._pickled, self.value = pickled, pickle.loads(pickled)
 
 
 def pickle_by_value(value: object) -> bytes:

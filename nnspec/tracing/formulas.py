@@ -24,6 +24,7 @@ from nnspec.protocols import (
     OptimiserTraits,
     StoppingRule,
 )
+from nnspec.registry.copies import PortableFunction
 from nnspec.support.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
@@ -390,4 +391,5 @@ def _trace(
             raise Untraceable(f"in its derivative, {fault}")
         return trace(plugin, body, *methods, varying=varying)
     except Untraceable as refusal:
-        return Untraced(run, f"`{plugin_name(plugin)}` does not compile: {refusal}")
+        reason = f"`{plugin_name(plugin)}` does not compile: {refusal}"
+        return Untraced(PortableFunction(run), reason)

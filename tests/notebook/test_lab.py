@@ -57,7 +57,8 @@ def test_the_page_works_in_a_cell_and_python_reads_it_back(notebook, tmp_path):
     with page.expect_download() as download:
         frame.locator("#download").click()
 
-    said = notebook.run(1).text_content().strip()
+    expect(notebook.run(1)).to_contain_text("epoch", timeout=PATIENCE)
+    said = notebook.output(1).text_content().strip()
     assert 'data "more.csv"' in said and said.endswith("epoch >= 5 1")
     read, downloaded = map(nnspec.load, [tmp_path / "read.safetensors", download.value.path()])
     assert read.predict({"x": 3}) == downloaded.predict({"x": 3})

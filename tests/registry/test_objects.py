@@ -225,11 +225,11 @@ def test_opening_a_copy_leaves_the_class_itself_alone():
 
 def test_a_model_keeps_its_untraced_activation_as_it_was_trained(tmp_path):
     names, path = run_cell(CELL + UNTRACED), tmp_path / "model.safetensors"
-    model = train(by_kind(names)).model
+    model = (result := train(by_kind(names))).model
     model.save(path)
     loaded, answers = nnspec.load(path, by_kind(names)), model.predict(DATA).tolist()
     names["BEND"] = 3.0
-    for kept in (model, loaded, pickle.loads(pickle.dumps(model))):
+    for kept in (model, loaded, pickle.loads(pickle.dumps(result)).model):
         assert kept.predict(DATA).tolist() == answers
     with pytest.raises(nnspec.SpecError, match="`bent` is not the function that the model was"):
         nnspec.load(path, by_kind(names))
