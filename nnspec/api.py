@@ -260,7 +260,8 @@ def _load_starting_model(given: Model | File, plugins: CheckedPlugins) -> Earlie
     source, parts = model.source, (model.encoding, model.network, model.committee, model.plugins)
     data = replace(source.data, reader=source.reader)
     record = source.forecast, source.recorded_plan(), source.seen, source.styles
-    return EarlierModel(name, *parts, data, *record, source.labels, source.headings, source.picture)
+    columns = source.labels, source.headings, source.picture, source.label_counts
+    return EarlierModel(name, *parts, data, *record, *columns)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

@@ -63,6 +63,7 @@ class Compiled:
     columns: tuple[str, ...]  # all those of its data
     candidates: Mapping[str, tuple[Plan, Fitted]]  # the named ones, each with its first choices
     recipe: Recipe | None  # that filled in the spec
+    earlier: EarlierModel | None  # that training starts from
     # Compiles the spec again with another recipe, or none. Only for a spec that wants one.
     with_recipe: Callable[[Recipe | None], "Compiled"] | None
     # Compiles it again with the reading of the data that a run in format 3 or before began with.
@@ -338,6 +339,7 @@ class Compilation:
             columns=need(context.columns).table.names,
             candidates={name: (named[name].plan, named[name].fitted) for name in names},
             recipe=posed.recipe,
+            earlier=self.earlier,
             with_recipe=self._compile_with_recipe if wants_recipe(self.settings) else None,
             # With a fresh memo, so that a table which was joined to another is not held twice.
             as_begun=replace(self, memo=Memo())._compile_as_begun,

@@ -56,7 +56,7 @@ def _label_texts(column: Column) -> tuple[Indexes, list[str]]:
     return np.array([ranks[label] for label in spelt], np.intp)[cells], list(ranks)
 
 
-def _split_combination(label: str) -> list[str | None]:
+def split_combination(label: str) -> list[str | None]:
     """Returns the labels of a combination's parts, with None for a missing one."""
     parts = label.split(JOINER)
     return [None if part == GAP else _ESCAPED.sub(r"\1", part) for part in parts]
@@ -71,7 +71,7 @@ class Combinations:
     def __init__(self, made: Crossed, categories: Sequence[str]) -> None:
         """Takes the categories apart. One of another number of parts is found by no row."""
         count = len(made.sources)
-        numbered = enumerate(map(_split_combination, categories))
+        numbered = enumerate(map(split_combination, categories))
         split = {code: parts for code, parts in numbered if len(parts) == count}
         split[len(categories)] = [None] * count  # the code of a missing category
         self.labels: list[tuple[str, ...]] = []  # of each part; none for a number

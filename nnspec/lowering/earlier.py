@@ -34,6 +34,7 @@ class EarlierModel:
     labels: Mapping[str, tuple[str, ...]]  # of those that they compare with a label
     headings: Mapping[str, str]
     picture: Picture | None
+    label_counts: Mapping[str, tuple[int, ...]]
 
     @cached_property
     def recorded_layers(self) -> Mapping[str, PlannedLayer]:

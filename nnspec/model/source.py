@@ -16,6 +16,8 @@ from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding, Field, Output, Surprises
+from nnspec.encoding.forms import as_category_field
+from nnspec.encoding.raw import category_codes
 from nnspec.encoding.surprises import MadeInput
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, MadeColumn, Plan, plan_json
@@ -23,6 +25,7 @@ from nnspec.registry import Registry
 from nnspec.table import Picture, Style, Table
 from nnspec.table.grid import mark_matching_rows
 from nnspec.table.labels import are_numerals
+from nnspec.table.numerals import spell
 from nnspec.table.options import GridOptions
 from nnspec.table.spelling import (
     as_trained,
@@ -57,6 +60,8 @@ class Source:
     test_last: int | None = None  # the periods of each series that are scored, from one origin
     # The least, the median and the greatest in each column of numbers that only formulas read.
     ranges: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # The training rows that had each of an input's categories, and last those that had a gap.
+    label_counts: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -237,6 +242,23 @@ def measure_ranges(
         for name, values in numbers.items()
         if not np.isnan(values).all()
     }
+
+
+def count_labels(
+    encoding: Encoding, typical: TypicalRow, table: Table, rows: Indexes
+) -> dict[str, tuple[int, ...]]:
+    """Returns a source's `label_counts`. A dummy's two numbers count as its categories."""
+    dummies = {name for group in typical.dummies for name in group}
+    flags = (x for x in encoding.raw.number_fields if x.name in dummies and not x.categories)
+    fields = [
+        as_category_field(replace(x, categories=(spell(x.low), spell(x.high)))) for x in flags
+    ]
+    counts = {}
+    for known in (*encoding.raw.category_fields, *fields):
+        codes = category_codes(known, table[known.name])[rows]
+        *seen, _ = np.bincount(codes, minlength=len(known.categories) + 2).tolist()
+        counts[known.name] = tuple(seen)
+    return counts
 
 
 def _describe_made_input(name: str, lineage: Lineage) -> MadeInput:

@@ -9,6 +9,7 @@ from nnspec.compiler import Compiled
 from nnspec.compiler.planning.weight_limit import DISTIL_ADVICE, make_excess_error
 from nnspec.dataset import TimeSeriesTable
 from nnspec.dataset.seen import NO_ROWS
+from nnspec.dataset.synthetic import column_weights
 from nnspec.encoding.forms import Selection
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
@@ -16,6 +17,7 @@ from nnspec.model.baselines import UNLIMITED
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import fit_interval_growth, naive_answers, reports_mase
+from nnspec.model.source import count_labels
 from nnspec.network.scores import PartScores, ScoresByPart
 from nnspec.plan import Plan
 from nnspec.training.averaging import deviation, mean, summarise_scores
@@ -189,9 +191,15 @@ def _make_model_from_ensemble(
             rows, made = ensemble.rows["train"], plan.data.derived
             baselines = fit_baselines(encoding, table, rows, column, losses, made)
     rows, network, registry = evaluator.train_rows, evaluator.network, scheduler.compiled.registry
-    return Model.trained(
+    model = Model.trained(
         plan, table, rows, encoding, network, ensemble.committee, baselines, registry, column
     )
+    if (earlier := scheduler.compiled.earlier) is not None:  # whose labels and tables it keeps
+        counts = earlier.label_counts
+    else:
+        weighed = rows[column_weights(table[column])[rows] > 0] if column else rows
+        counts = count_labels(encoding, model.source.typical, table, weighed)
+    return replace(model, source=replace(model.source, label_counts=counts))
 
 
 def _with_seen_rows(model: Model, compiled: Compiled, group: str | None) -> Model:

@@ -6,6 +6,7 @@ from pathlib import Path
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.model.export.names import to_identifier
 from nnspec.model.export.precision import check_single_precision, note_double_precision_columns
+from nnspec.model.export.rarity import warn_of_rare_values
 from nnspec.model.parts import ModelParts
 from nnspec.support.extras import require
 from nnspec.support.files import check_destination, write_file
@@ -45,4 +46,6 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         check_single_precision(model)
     options = {"single": True} if single else {}
     write_file(path, writer.write(model, to_identifier(path.stem), **options))
+    if module == "page":
+        return warn_of_rare_values(model)
     return note_double_precision_columns(model) if single else []

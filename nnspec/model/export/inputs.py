@@ -16,6 +16,7 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Affine, Encoding, Field, Gap
 from nnspec.encoding.forms import (
     CodeKey,
+    OneHot,
     Piece,
     batch_key,
     build_batched_units,
@@ -48,25 +49,36 @@ class CellInputs:
     """Builds the operations that read one row's raw cells and made columns, each only once.
 
     A format that `reads_text` applies the reader's options itself, and finds offsets in its dates.
+    Each input's `withheld` labels are written nowhere, and so are read as unseen ones.
     """
 
     def __init__(
-        self, encoding: Encoding, source: Source, data: Data, reads_text: bool = False
+        self,
+        encoding: Encoding,
+        source: Source,
+        data: Data,
+        reads_text: bool = False,
+        withheld: Mapping[str, frozenset[str]] | None = None,
     ) -> None:
         """Takes `data` with the made columns of the inputs, and of the levels that are answered."""
         self.encoding, self.source, self.reads_text = encoding, source, reads_text
         self.spellings = ColumnDescriber(source.options)
-        self.fields = {field.name: field for field in encoding.fields}
+        self.withheld = withheld or {}
+        self._trained = {field.name: field for field in encoding.fields}
+        self.fields = dict(self._trained)
+        for name, rare in self.withheld.items():
+            kept = tuple(label for label in self.fields[name].categories if label not in rare)
+            self.fields[name] = replace(self.fields[name], categories=kept)
         self.lineage = Lineage(data.derived)
         self._read_as_numbers = set(self.lineage.list_numeric_sources())
         self._compared_labels = self.lineage.compared_labels()
         # The fields that have the very cells of each of the data's columns.
         self._fields_of: dict[str | None, list[Field]] = {}
-        for field in encoding.fields:
+        for field in self.fields.values():
             self._fields_of.setdefault(self.lineage.original(field.name), []).append(field)
         self._crosses: dict[str, tuple[Crossed, Combinations]] = {}  # by the input's name
         self._crossed_labels: dict[str | None, list[str]] = {}  # by the data's column
-        for field in encoding.fields:
+        for field in self.fields.values():
             if cross := self.lineage.find_cross(field.name):
                 self._crosses[field.name] = cross, (known := Combinations(cross, field.categories))
                 for part, labels in zip(cross.sources, known.labels, strict=True):
@@ -155,6 +167,17 @@ class CellInputs:
         return _gather(
             names[0] if len({*names}) == 1 else "numbers", list(map(self._filled, names))
         )
+
+    def list_idle_units(self) -> dict[int, float]:
+        """Returns the one-hot input units of the withheld labels, each with its fixed value."""
+        placed = zip(self.encoding.forms, self.encoding.form_units, strict=True)
+        return {
+            unit: form.off
+            for form, units in placed
+            if isinstance(form, OneHot) and (rare := self.withheld.get(form.column))
+            for unit, label in zip(units, form.categories, strict=False)
+            if label in rare
+        }
 
     def gaps(self, names: Sequence[str]) -> Operation:
         """Builds, for each of these columns, 1 where it is missing."""
@@ -305,8 +328,14 @@ class CellInputs:
             stem += str(abs(offset) or "")
             return ReadLetter(stem, 1, column=self.columns[string], offset=offset)
         if name in self._crosses:
-            return self._build_cross_code(name, *self._crosses[name])
-        return self._build_category_code(self.fields[name])
+            code = self._build_cross_code(name, *self._crosses[name])
+        else:
+            code = self._build_category_code(self.fields[name])
+        if not (rare := self.withheld.get(name)):
+            return code
+        labels = self._trained[name].categories
+        kept = [place for place, label in enumerate(labels) if label not in rare]
+        return row(f"{name}_index", [*kept, len(labels), len(labels) + 1], code)
 
     def _build_cross_code(self, name: str, cross: Crossed, known: Combinations) -> Operation:
         """Builds the index of a row's combination, by comparing its parts with each known one's."""
@@ -333,7 +362,7 @@ class CellInputs:
         coded = ProgramColumn(name, "category", field.categories)
         value, absent = self._raw(name, 0)
         if (column := self._find_category_column(name)) is None:
-            numbers = [plain_number(label) for label in coded.labels]
+            numbers = [plain_number(label) for label in coded.labels] or [math.nan]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
 
             def choose(gone: Any, any_hit: Any, first: Any) -> Any:

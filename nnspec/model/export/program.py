@@ -19,6 +19,7 @@ from nnspec.graph import operations as op
 from nnspec.graph.views import factors
 from nnspec.model.answers import confidence
 from nnspec.model.export import pictures
+from nnspec.model.export.checks import list_checks
 from nnspec.model.export.inputs import CellInputs
 from nnspec.model.export.steps import (
     CellLeaf,
@@ -27,6 +28,7 @@ from nnspec.model.export.steps import (
     FixedDense,
     ProgramResult,
     ProgramTarget,
+    pick_source_elements,
     wrap_constant_in_map,
 )
 from nnspec.model.parts import ModelParts
@@ -44,11 +46,14 @@ def program_of(
     reads_text: bool = False,
     by_column: bool = False,
     batched: bool = False,
+    checked: bool = False,
+    withheld: Mapping[str, frozenset[str]] | None = None,
 ) -> ExportProgram:
     """Returns the model as a straight list of steps for export, whose names avoid `taken`.
 
     A model of pictures takes each as one array, unless the format reads `by_column`.
     With `batched`, one step encodes all the like columns, and not a step each.
+    Only a `checked` program has checks. It has neither the `withheld` labels nor their weights.
     """
     for head in (head for layer in model.network.layers for head in layer.heads):
         if isinstance(head.function, Untraced):
@@ -56,7 +61,7 @@ def program_of(
             message = f"{cause}, so it cannot be exported"
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.prediction_data, model.encoding.targets
-    inputs = CellInputs(model.encoding, model.source, data, reads_text)
+    inputs = CellInputs(model.encoding, model.source, data, reads_text, withheld)
     pixels = () if by_column else _find_picture_columns(model)
     picture = inputs.describe_picture(pixels, model.network.input_shape)
     levels = make_recovered_level_outputs(model, data)
@@ -79,7 +84,12 @@ def program_of(
         for layer in model.network.layers
         if layer.moments
     }
-    roots = _unroll_committee([units, *(x.source for x in results)], model.committee, moments)
+    checks = list(list_checks(model, inputs)) if checked else []
+    wanted = [units, *(x.source for x in results), *(x.source for x in checks)]
+    roots = _unroll_committee(wanted, model.committee, moments)
+    if idle := inputs.list_idle_units():
+        roots = _erase_idle_weights(roots, idle)
+    unrolled = dict(zip(wanted, roots, strict=True))
     steps = op.walk(roots)
     _check_broadcast_size(steps, model.committee)
     read = {step.column for step in steps if isinstance(step, CellLeaf)}
@@ -90,9 +100,10 @@ def program_of(
     program = ExportProgram(
         (*columns, *(x for x in inputs.offsets.values() if x in read)),
         tuple(steps),
-        tuple(replace(x, source=root) for x, root in zip(results, roots[1:], strict=True)),
+        tuple(replace(x, source=unrolled[x.source]) for x in results),
         roots[0],
         tuple(ProgramTarget(output, titles, x.extremes) for output, titles, x in titled),
+        tuple(replace(x, source=unrolled[x.source]) for x in checks),
     )
     return program.rewritten(lambda step: step, taken)
 
@@ -202,6 +213,29 @@ def _unroll_committee(
                 )
             copies[step].append(copy)
     return [wrap_constant_in_map(copies[output][0]) for output in outputs]
+
+
+def _erase_idle_weights(roots: Sequence[Operation], idle: Mapping[int, float]) -> list[Operation]:
+    """Returns the roots without the weights from the `idle` elements of the first, the input units.
+
+    Those elements never change, so what they add to a layer joins its biases.
+    """
+    fixed = {roots[0]: [idle.get(unit, math.nan) for unit in range(roots[0].size)]}
+
+    def erase(step: Operation) -> Operation:
+        if fixed.keys().isdisjoint(step.sources):
+            return step
+        values = {x: fixed.get(x) or [math.nan] * x.size for x in step.sources}
+        if isinstance(step, op.Slice | op.Take | op.Join):
+            fixed[step] = list(pick_source_elements(step, values))
+        if not isinstance(step, FixedDense):
+            return step
+        given = np.array(values[step.sources[0]])
+        biases = step.biases + step.weights @ np.nan_to_num(given)
+        return replace(step, weights=np.where(np.isnan(given), step.weights, 0), biases=biases)
+
+    erased = op.rewritten(roots, erase)
+    return [erased[root] for root in roots]
 
 
 def _unroll_tally(

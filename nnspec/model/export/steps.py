@@ -302,6 +302,18 @@ class ProgramTarget:
 
 
 @dataclass(frozen=True)
+class ProgramCheck:
+    """A step whose value lies within `limits` for every row like those of training."""
+
+    field: str  # the network's input
+    name: str  # of the column or the formula whose values it has
+    columns: tuple[str, ...]  # of the data, from which it is made
+    source: Operation
+    kind: Literal["range", "unseen"]  # the step is a number, or a label's code
+    limits: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class ExportProgram:
     """A model as a straight list of steps, from the columns that it reads to its results."""
 
@@ -310,6 +322,7 @@ class ExportProgram:
     results: tuple[ProgramResult, ...]
     units: Operation  # the step that the network reads
     targets: tuple[ProgramTarget, ...]
+    checks: tuple[ProgramCheck, ...] = ()
 
     @property
     def history(self) -> int:
@@ -330,11 +343,15 @@ class ExportProgram:
         self, rule: Callable[[Operation], Operation], taken: Iterable[str] = ()
     ) -> "ExportProgram":
         """Applies a rule to every step, and gives the steps distinct names that avoid `taken`."""
-        roots = [self.units, *(result.source for result in self.results)]
+        roots = [self.units, *(x.source for x in self.results), *(x.source for x in self.checks)]
         ruled, names = rewritten(roots, rule), UniqueNames(taken)
         named = rewritten(
             map(ruled.__getitem__, roots), lambda x: replace(x, name=names.reserve(x.name))
         )
-        units, *sources = (named[ruled[root]] for root in roots)
-        results = (replace(x, source=y) for x, y in zip(self.results, sources, strict=True))
-        return replace(self, steps=tuple(named.values()), results=tuple(results), units=units)
+        return replace(
+            self,
+            steps=tuple(named.values()),
+            results=tuple(replace(x, source=named[ruled[x.source]]) for x in self.results),
+            units=named[ruled[self.units]],
+            checks=tuple(replace(x, source=named[ruled[x.source]]) for x in self.checks),
+        )

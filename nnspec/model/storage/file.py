@@ -96,6 +96,7 @@ def _corrupt_file_error(path: Path, cause: str) -> SpecError:
 def _make_model_record(model: ModelParts) -> dict[str, Any]:
     source, baselines, seen = model.source, model.baselines, model.source.seen
     sets = [{**vars(x.key), "use": x.use.name.lower(), "bits": x.bits} for x in seen.sets]
+    counts = {name: list(rows) for name, rows in source.label_counts.items()}
     plain = {
         **{key: getattr(source.data, key) for key in _OF_THE_DATA},
         **{key: getattr(source, key) for key in _OF_THE_SOURCE},
@@ -114,6 +115,7 @@ def _make_model_record(model: ModelParts) -> dict[str, Any]:
         "input_shape": list(model.network.input_shape),
         **({"test_last": source.test_last} if source.test_last else {}),
         **({"ranges": {k: list(v) for k, v in source.ranges.items()}} if source.ranges else {}),
+        **({"label_counts": counts} if counts else {}),
     }
 
 
@@ -248,12 +250,23 @@ def _restore_model(record: Any, tensors: dict[str, Array], given: CheckedPlugins
         picture=record.get("picture") and _restore_picture(record["picture"]),
         test_last=int(record.get("test_last", 0)) or None,
         ranges={name: tuple(map(float, x)) for name, x in record.get("ranges", {}).items()},
+        label_counts=_restore_label_counts(record.get("label_counts", {}), encoding),
     )
     _refuse_file_unless(
         source.absent_weights <= network.weight_count, "it lacks more weights than it has"
     )
     network, registry = copy_untraced_activations(network), load_registry(given) if given else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
+
+
+def _restore_label_counts(record: Any, encoding: Encoding) -> dict[str, tuple[int, ...]]:
+    sizes = {x.name: 2 for x in encoding.raw.number_fields}  # of which only a dummy is counted
+    sizes |= {x.name: len(x.categories) for x in encoding.raw.category_fields}
+    for name, counts in record.items():
+        are_counts = all(isinstance(count, int) and count >= 0 for count in counts)
+        fits = are_counts and sizes.get(name) == len(counts) - 1
+        _refuse_file_unless(fits, "its counts do not fit its labels")
+    return {name: tuple(counts) for name, counts in record.items()}
 
 
 def _restore_picture(record: Any) -> Picture:

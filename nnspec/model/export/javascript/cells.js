@@ -68,7 +68,8 @@ export function parseAmount(column, cell, text) {
   const [first, second] = readings.filter(({ value }) => !Number.isNaN(value));
   if (!second || first.value === second.value) return first ?? { value: NaN };
   const usual = readings.find(({ mark }) => mark === column.marks[text.includes(",") ? "," : "."]);
-  return usual ?? refuseCell(column, cell, `could be ${first.value} or ${second.value}`);
+  const advice = "leave out a thousands mark, or add a 0 to the decimals";
+  return usual ?? refuseCell(column, cell, `could be ${first.value} or ${second.value}; ${advice}`);
 }
 
 // Refuses another currency, and a percentage that may be a hundred times off.
@@ -109,13 +110,15 @@ export function readNumber(column, cell) {
 export function readCategory(column, cell) {
   const { codes, alike } = column,
     text = spellCell(column, cell);
-  return (
+  const code =
     codes.get(text) ??
     alike.get(parsePlainNumber(text.replace(",", "."))) ??
     alike.get(text.toLowerCase()) ??
     alike.get(text.toUpperCase().toLowerCase()) ??
-    column.unseen
-  );
+    column.unseen;
+  if (code === column.unseen && typeof cell === "boolean")
+    refuseCell(column, cell, `is no label; give a label as text, such as ${JSON.stringify(column.labels[0])}`);
+  return code;
 }
 
 export function readLetter(column, cell, position) {
@@ -162,6 +165,22 @@ export function readPicture(out, column, row) {
     ? column.pixels.map((name) => getCell(row, name))
     : flattenPicture(column, isAlone ? row : getCell(row, column.name));
   for (let i = 0; i < out.length; i++) out[i] = readNumber(column, cells[i]);
+}
+
+// The lags of one column, and the copies of one formula, are reported once.
+export function listSurprises(checks) {
+  const surprises = new Map();
+  for (const [[value], name, kind, columns, low, high] of checks) {
+    const slack = 1e-9 * (high - low);
+    if (value < low - slack || value > high + slack)
+      surprises.set(`${kind} ${name}`, {
+        name,
+        kind,
+        columns: [...columns],
+        ...(kind === "range" && { value, low, high }),
+      });
+  }
+  return [...surprises.values()];
 }
 
 export function finiteOrNull(value) {

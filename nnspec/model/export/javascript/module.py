@@ -1,7 +1,7 @@
 """A program as JavaScript: a typed array for each step, and functions that fill them in turn."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,7 +23,7 @@ from nnspec.table.stamps import TURNING_YEAR
 LINES_IN_A_STAGE = 24  # engines optimise only short functions
 _TAKEN = """
     arguments atob debugger eval extends function implements instanceof interface let null package
-    super undefined var earlier i position predict row
+    super undefined var check earlier i position predict row stage
 """
 _MATHS = ("sqrt", "floor", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
 _READERS = {"share": "readNumber", "string": "readLetter"}  # others are named after their kind
@@ -42,8 +42,10 @@ DIALECT = Dialect(
 )
 
 
-def build_program(model: ModelParts) -> ExportProgram:
-    """Returns the model's program, in which each cell is read only once."""
+def build_program(
+    model: ModelParts, withheld: Mapping[str, frozenset[str]] | None = None
+) -> ExportProgram:
+    """Returns the model's program without the `withheld` labels. It reads each cell only once."""
 
     @cache
     def read_cell(column: ProgramColumn, back: int) -> Operation:
@@ -54,17 +56,28 @@ def build_program(model: ModelParts) -> ExportProgram:
             return builder.elementwise(step.name, np.isnan, read_cell(step.column, step.back))
         return read_cell(step.column, step.back) if isinstance(step, steps.ReadCell) else step
 
-    program = program_of(model, reads_text=True, batched=True)
+    program = program_of(model, reads_text=True, batched=True, checked=True, withheld=withheld)
     return program.rewritten(share_reads, [*_TAKEN.split(), *load_library()])
 
 
 def write_module(program: ExportProgram, name: str) -> str:
-    """Returns the source of a module that exports `predict`, `COLUMNS` and `HISTORY`."""
+    """Returns the source of a module that exports `predict`, `check`, `COLUMNS` and `HISTORY`."""
     return _ModuleWriter(program).write(name)
 
 
 def _write_map(entries: Mapping[Any, float]) -> str:
     return f"new Map({to_literal(list(entries.items())) if entries else ''})"
+
+
+def _write_stages(lines: Sequence[str], signature: str) -> str:
+    starts = range(0, len(lines), LINES_IN_A_STAGE)
+    stages = ("\n    ".join(lines[start : start + LINES_IN_A_STAGE]) for start in starts)
+    return "".join(f"  ({signature}) => {{\n    {stage}\n  }},\n" for stage in stages)
+
+
+def _write_check(check: steps.ProgramCheck) -> str:
+    facts = to_literal([check.name, check.kind, check.columns, *check.limits])
+    return f"[{check.source.name}, {facts[1:]}"
 
 
 def _name_reader(column: ProgramColumn) -> str:
@@ -104,21 +117,23 @@ class _ModuleWriter:
         parameters = ["row", *["earlier"] * bool(program.history)]
         signature = ", ".join([*parameters, *["position"] * bool(program.strings)])
         arrays = [f"const {step.name} = {self._write_array(step)};" for step in program.steps]
-        lines = [line for step in program.steps if (line := self._write_step(step))]
-        starts = range(0, len(lines), LINES_IN_A_STAGE)
-        stages = ("\n    ".join(lines[start : start + LINES_IN_A_STAGE]) for start in starts)
+        lines = {step: line for step in program.steps if (line := self._write_step(step))}
+        checked = set(op.walk([check.source for check in program.checks]))
+        first = _write_stages([x for step, x in lines.items() if step in checked], signature)
+        later = _write_stages([x for step, x in lines.items() if step not in checked], signature)
+        checks = "".join(f"  {_write_check(check)},\n" for check in program.checks)
         columns = "".join(f"  {self._write_column(column)},\n" for column in self.columns)
-        predict = "\n".join(self._write_predict(signature))
+        predict = "\n".join([*self._write_predict(signature), *self._write_checker(signature)])
         parts = [
             "\n".join(f"const {table} = {code};" for code, table in self.tables.items()),
             f"export const COLUMNS = [\n{columns}];",
             f"export const HISTORY = {program.history};",
             "\n".join(arrays),
-            "const STAGES = [\n"
-            + "".join(f"  ({signature}) => {{\n    {stage}\n  }},\n" for stage in stages)
-            + "];",
+            f"const CHECKS = [\n{checks}];",
+            f"const CHECKED_STAGES = [\n{first}];",
+            f"const STAGES = [\n  ...CHECKED_STAGES,\n{later}];",
         ]
-        code = "\n".join([*lines, predict, "unpack", *map(_name_reader, self.columns)])
+        code = "\n".join([*lines.values(), predict, "unpack", *map(_name_reader, self.columns)])
         helpers = select_declarations(code, load_library())
         title = f"// {name}: a neural network exported by nnspec, from raw values to answers."
         return "\n\n".join([title, predict, *helpers, *parts]) + "\n"
@@ -140,6 +155,14 @@ class _ModuleWriter:
             for index, title in enumerate(result.titles):
                 yield f"    {to_literal(title)}: {self._write_answer(result, index)},"
         yield "  };\n}"
+
+    def _write_checker(self, signature: str) -> Iterator[str]:
+        yield "\n// Lists the inputs whose values are unlike training's."
+        yield f"export function check({signature}) {{"
+        if self.program.history:
+            yield "  checkHistory(earlier, HISTORY);"
+        yield f"  for (const stage of CHECKED_STAGES) stage({signature});"
+        yield "  return listSurprises(CHECKS);\n}"
 
     def _write_answer(self, result: ProgramResult, index: int) -> str:
         value = f"{result.source.name}[{index}]"

@@ -15,6 +15,7 @@ from nnspec.model.export.javascript.library import (
 )
 from nnspec.model.export.javascript.module import build_program, write_module
 from nnspec.model.export.page.form import describe_form
+from nnspec.model.export.rarity import RareValues
 from nnspec.model.parts import ModelParts
 from nnspec.support import palette
 from nnspec.wording import brief, visible
@@ -23,11 +24,14 @@ _COLOURS = ("BLUE", "ORANGE", "RED", "PALE", "GREY", "SLATE", "INK")
 
 
 def write(model: ModelParts, name: str) -> bytes:
-    """Returns a page that holds the model's JavaScript module, and may load nothing else."""
-    program = build_program(model)
-    module = write_module(program, name) + "globalThis.model = { predict, COLUMNS, HISTORY };\n"
+    """Returns a page that holds the model's module without its rare values, and loads nothing."""
+    rare = RareValues.of(model)
+    program = build_program(rare.erase_codes(model), rare.labels)
+    module = (
+        write_module(program, name) + "globalThis.model = { predict, check, COLUMNS, HISTORY };\n"
+    )
     declarations = load_library() | read_declarations(__name__)
-    form = describe_form(model, program)
+    form = describe_form(model, program, rare)
     start = f"startPage(globalThis.model, {to_literal(form)});\n"
     script = "\n\n".join([*select_declarations("startPage", declarations), start])
     template, rules = ((files(__name__) / x).read_text("utf-8") for x in ("page.html", "page.css"))

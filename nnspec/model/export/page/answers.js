@@ -91,7 +91,9 @@ export function describeClass(answer, answers) {
   if (rest.length && answer.extremes)
     notes.push(`The other ${rest.length} share ${showChance(rest.reduce((sum, { value }) => sum + value, 0))}.`);
   if (answer.cut !== null)
-    notes.push(`It answers ${answer.classes[answer.positive]} once that has a ${noun} of ${showChance(answer.cut)}.`);
+    notes.push(
+      `It answers ${answer.classes[answer.positive]} whenever the ${noun} of that is at least ${showChance(answer.cut)}.`,
+    );
   if (!chosen) notes.push("No answer is clearly ahead of the others.");
   const caption = make("p", { class: "note" }, `The ${noun} of each answer:`);
   const details = [

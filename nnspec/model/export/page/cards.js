@@ -1,11 +1,12 @@
 // A card for each input: its label, its control, and the what-if chart through what is set.
 
-import { chooseBars, drawBar, drawPlot } from "./charts.js";
+import { chooseBars, drawAxis, drawBar, drawDot, drawPlot, findValueAt, placeOn } from "./charts.js";
 import {
   CategoryControl,
   DummiesControl,
   NumberControl,
   TextControl,
+  TimeOfDayControl,
   makeFlagControl,
   snapToAxis,
 } from "./controls.js";
@@ -14,7 +15,10 @@ import { PictureControl, SignalControl } from "./picture.js";
 import { HistoryControl } from "./series.js";
 import { showCount, showValue, spellValue } from "./wording.js";
 
+export const SLIDER_STEPS = 400;
+
 export function makeControl(input, column, id, changed) {
+  if (input.isTimeOfDay) return new TimeOfDayControl(input, column, id, changed);
   if (input.depth) return new HistoryControl(input, column, id, changed);
   if (input.kind === "category") return new CategoryControl(input, column, id, changed);
   if (input.kind === "dummies") return new DummiesControl(input, id, changed);
@@ -34,6 +38,8 @@ export class Card {
       title: control.title ?? input.title ?? input.name,
       subject: control.subject ?? input.name,
       points: [],
+      surprise: "",
+      remark: "",
       version: -1,
       isVisible: true,
     });
@@ -42,7 +48,7 @@ export class Card {
     this.slider = make("input", {
       type: "range",
       "aria-label": `${this.subject}, slider`,
-      input: () => this.slide(control.axis.origin + this.slider.valueAsNumber * control.axis.step),
+      input: () => this.slide(this.readSlider()),
     });
     this.ends = make("div", { class: "ends", "aria-hidden": "true" });
     this.ruler = make("div", { class: "ruler" }, this.slider, this.ends);
@@ -59,6 +65,22 @@ export class Card {
     this.followPointer();
   }
 
+  feeds({ columns }) {
+    const { name, flags, isTimeOfDay } = this.control.input;
+    return !isTimeOfDay && (flags ?? [[name]]).some(([column]) => columns.includes(column));
+  }
+
+  readSlider() {
+    const { axis } = this.control,
+      steps = this.slider.valueAsNumber;
+    if (axis.isLogarithmic) return findValueAt(axis, steps / SLIDER_STEPS);
+    // A key moves the slider by one step, which must reach the next known value.
+    const at = axis.origin + steps * axis.step,
+      move = at - this.control.setting.at;
+    if (!axis.values || !(Math.abs(move) < 1.5 * axis.step)) return at;
+    return (move > 0 ? axis.values.find((x) => x > at - move) : axis.values.findLast((x) => x < at - move)) ?? at;
+  }
+
   slide(at) {
     this.control.moveTo(snapToAxis(this.control.axis, at));
   }
@@ -67,9 +89,8 @@ export class Card {
   followPointer() {
     const { chart, control, tip } = this,
       locate = ({ clientX }) => {
-        const { left, width } = chart.getBoundingClientRect(),
-          { low, high } = control.axis;
-        return low + ((high - low) * (clientX - left)) / width;
+        const { left, width } = chart.getBoundingClientRect();
+        return findValueAt(control.axis, (clientX - left) / width);
       };
     const isLive = () => control.axis && this.points.length && !control.problem;
     chart.addEventListener("click", (event) => isLive() && this.slide(locate(event)));
@@ -93,9 +114,11 @@ export class Card {
 
   // Shows what the control has to say, and puts the slider where it is set.
   refresh() {
-    const { input, axis, setting, problem, warning, hint, isEmpty, box } = this.control,
+    this.control.follow?.();
+    const { input, axis, setting, problem, hint, isEmpty, box } = this.control,
+      warning = this.control.warning || this.surprise,
       isWrong = Boolean(problem) && !isEmpty;
-    this.message.textContent = isWrong ? problem : warning || hint;
+    this.message.textContent = isWrong ? problem : warning || [hint, this.remark].filter(Boolean).join(". ");
     this.message.className = isWrong ? "problem" : warning ? "warning" : "note";
     box.setAttribute("aria-invalid", isWrong);
     this.ruler.hidden = !axis;
@@ -104,9 +127,18 @@ export class Card {
     this.chart.className = "plot"; // which keeps its room while the curve is worked out
     const isKnown = Number.isFinite(setting?.at),
       { low, high, step, origin } = axis,
-      countSteps = (at) => (at - origin) / step;
+      countSteps = (at) => (axis.isLogarithmic ? SLIDER_STEPS * placeOn(axis, at) : (at - origin) / step);
     const showEnd = (at) =>
-      make("span", {}, showValue(input, input.kind === "date" && step === 1 ? Math.floor(at) : at, step));
+      make(
+        "span",
+        {},
+        showValue(
+          input,
+          input.kind === "date" && step === 1 ? Math.floor(at) : at,
+          axis.isLogarithmic ? at / 10 : step,
+        ),
+      );
+    const middle = input.depth ? "its latest value" : axis.isLogarithmic && "log scale";
     Object.assign(this.slider, {
       min: Math.floor(countSteps(low) + 1e-6),
       max: Math.ceil(countSteps(high) - 1e-6),
@@ -115,7 +147,7 @@ export class Card {
     if (isKnown) this.slider.value = Math.round(countSteps(setting.at));
     this.slider.classList.toggle("unset", !isKnown);
     this.slider.setAttribute("aria-valuetext", isKnown ? spellValue(input, setting.at) : "unknown");
-    replaceContent(this.ends, showEnd(low), input.depth && make("span", {}, "its latest value"), showEnd(high));
+    replaceContent(this.ends, showEnd(low), middle && make("span", {}, middle), showEnd(high));
   }
 
   // Works out the chart's points, pausing after each. `here` is the answer for what is set.
@@ -124,7 +156,8 @@ export class Card {
       { axis, setting } = control,
       points = [];
     for (const trial of control.listTrials()) {
-      points.push({ ...trial, ...measureSetting(control, trial), setting: trial });
+      const point = { ...trial, ...measureSetting(control, trial), setting: trial };
+      if (!point.isUnseen || trial === setting) points.push(point);
       yield;
     }
     Object.assign(this, { points, axis, here: { ...setting, ...here, setting } });
@@ -160,6 +193,10 @@ export class Card {
             [axis.low, input.low],
             [input.high, axis.high],
           ];
+    const halfway = (n, m) => (points[n].at + (points[m] ?? points[n]).at) / 2;
+    for (const [n, point] of points.entries())
+      if (point.isBeyond || (point === here && points[n - 1]?.isBeyond && points[n + 1]?.isBeyond))
+        beyond.push([halfway(n, n - 1), halfway(n, n + 1)]);
     const shaded = beyond.filter(([from, to]) => from < to),
       [first, last] = [points[0], points.at(-1)].map((point) => this.showPoint(point));
     replaceContent(
@@ -178,17 +215,20 @@ export class Card {
       ...point,
       isChosen: isChosen(point),
     }));
+    // A bar must start from 0, which the scale of a number need not hold.
     const shown = chooseBars(points),
+      draw = this.measure.kind === "chance" ? drawBar : drawDot,
       bars = shown.map((point) =>
-        drawBar(point, this.scale, this.showPoint(point), { click: () => control.choose(point.setting) }),
+        draw(point, this.scale, this.showPoint(point), { click: () => control.choose(point.setting) }),
       );
     const tried =
       this.points.length < control.choices.length
-        ? `a sample of ${this.points.length}`
-        : `its ${showCount(this.points.length, "value")}`;
+        ? `the ${this.points.length} that were tried`
+        : `its ${showCount(control.count, "value")}`;
     replaceContent(
       this.chart,
       bars,
+      drawAxis(this.scale, (tick) => this.measure.showTick(tick, 10 * this.scale.step)),
       shown.length < points.length && make("p", { class: "note" }, `Yours, with the highest and lowest of ${tried}`),
     );
   }

@@ -1,4 +1,4 @@
-// Draws curves and bars. A point has its place `at` or its `label`, a `value`, and maybe a `low` and a `high`.
+// Draws curves, bars and dots. A point has its place `at` or its `label`, a `value`, and maybe a `low` and a `high`.
 
 import { make, makeShape, toPercent } from "./elements.js";
 import { dropRoundingError } from "./wording.js";
@@ -40,8 +40,12 @@ export function fitScale(points, kind) {
   return { low: ticks[0], high: ticks.at(-1), ticks, step };
 }
 
-export function placeOn({ low, high }, value) {
-  return (value - low) / (high - low);
+export function placeOn({ low, high, isLogarithmic }, value) {
+  return isLogarithmic ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low);
+}
+
+export function findValueAt({ low, high, isLogarithmic }, share) {
+  return isLogarithmic ? low * (high / low) ** share : low + (high - low) * share;
 }
 
 export function splitAtGaps(points, key) {
@@ -80,17 +84,32 @@ export function drawPlot({ axis, scale, lines, dots, show, shaded = [], cut = nu
   ];
 }
 
+export function drawSpan(kind, scale, from, to) {
+  if (!Number.isFinite(from + to)) return null;
+  const [left, right] = [from, to]
+    .map((value) => Math.min(1, Math.max(0, placeOn(scale, value))))
+    .sort((a, b) => a - b);
+  return make("span", { class: kind, style: { left: toPercent(left), width: toPercent(right - left) } });
+}
+
 export function drawBar(point, scale, text, attributes = {}) {
-  const span = (kind, from, to) => {
-    const [left, right] = [from, to]
-      .map((value) => Math.min(1, Math.max(0, placeOn(scale, value))))
-      .sort((a, b) => a - b);
-    return make("span", { class: kind, style: { left: toPercent(left), width: toPercent(right - left) } });
-  };
-  const marks = [
-    Number.isFinite(point.value) && span("fill", 0, point.value),
-    Number.isFinite(point.low) && span("reach", point.low, point.high),
-  ];
+  return drawLabelledRow(point, [drawSpan("fill", scale, 0, point.value)], text, attributes);
+}
+
+export function drawDot(point, scale, text, attributes) {
+  const marks = [drawSpan("reach", scale, point.low, point.high), drawSpan("spot", scale, point.value, point.value)];
+  return drawLabelledRow(point, marks, text, attributes);
+}
+
+export function drawAxis({ low, high }, show) {
+  return make(
+    "div",
+    { class: "ends", "aria-hidden": "true" },
+    [low, high].map((end) => make("span", {}, show(end))),
+  );
+}
+
+export function drawLabelledRow(point, marks, text, attributes) {
   return make(
     "div",
     { class: point.isChosen ? "bar chosen" : "bar", title: point.label, ...attributes },

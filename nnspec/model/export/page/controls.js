@@ -6,9 +6,9 @@
 //   listTrials gives the settings of its what-if chart; with an `axis`, they make a curve
 // It calls `changed` when the user has set it.
 
-import { findRoundStep } from "./charts.js";
+import { findRoundStep, findValueAt } from "./charts.js";
 import { make } from "./elements.js";
-import { dropRoundingError, showCount, spellValue } from "./wording.js";
+import { dropRoundingError, showCount, showValue, spellValue } from "./wording.js";
 
 export const CURVE_POINTS = 33;
 
@@ -18,6 +18,9 @@ export const LONGEST_MENU = 100;
 
 export const GAP_WARNING =
   "The network saw few or no examples in which this was unknown, so it assumes a typical value.";
+
+export const RARE_WARNING =
+  "This page leaves out values that very few examples had. It takes them as new, so the answer is a guess.";
 
 // Reads what was typed as the model does. A percentage may be typed without its sign.
 export function readTyped(input, column, text) {
@@ -57,24 +60,38 @@ export function fitAxis(input, values, holdsRange = true) {
   }
   const unit = input.kind === "number" || input.isWhole ? 1 : 1 / 1440;
   const step = Math.max(input.isWhole || unit < 1 ? 1 : 0, findRoundStep((high - low) / unit / 400)) * unit;
-  return { low, high, step, origin: 0 };
+  const isLogarithmic = input.isLogarithmic && holdsRange && low > 0;
+  return { low, high, step, origin: 0, isLogarithmic, isWhole: input.isWhole };
 }
 
-export function snapToAxis({ low, high, step, origin }, at) {
-  return Math.min(high, Math.max(low, origin + dropRoundingError(Math.round((at - origin) / step) * step)));
+// Gives the nearest round value or, if the axis has only some `values`, the nearest of those.
+export function snapToAxis({ low, high, step, origin, values, isLogarithmic, isWhole }, at) {
+  if (values) return values.reduce((a, b) => (Math.abs(b - at) < Math.abs(a - at) ? b : a));
+  const unit = isLogarithmic ? Math.max(isWhole ? 1 : 0, findRoundStep(at / 200)) : step;
+  return Math.min(high, Math.max(low, origin + dropRoundingError(Math.round((at - origin) / unit) * unit)));
 }
 
 export function listAxisSettings(input, axis) {
+  if (axis.values) return sampleEvenly(axis.values).map((at) => makeSetting(input, at));
   const inner = Array.from({ length: CURVE_POINTS - 2 }, (_, n) =>
-    snapToAxis(axis, axis.low + ((n + 1) * (axis.high - axis.low)) / (CURVE_POINTS - 1)),
+    snapToAxis(axis, findValueAt(axis, (n + 1) / (CURVE_POINTS - 1))),
   );
   return [...new Set([axis.low, ...inner, axis.high])].map((at) => makeSetting(input, at));
 }
 
+export function sampleEvenly(items) {
+  const count = Math.min(MOST_TRIED, items.length);
+  return Array.from({ length: count }, (_, n) => items[Math.floor((n * items.length) / count)]);
+}
+
+export function showExactly(input, at) {
+  return input.kind === "number" ? showValue(input, at, Math.abs(at) / 1e6) : spellValue(input, at);
+}
+
 export function describeRange(input) {
   if (input.low === null) return "";
-  if (input.low === input.high) return `The examples all had ${spellValue(input, input.low)}`;
-  return `The examples ran from ${spellValue(input, input.low)} to ${spellValue(input, input.high)}`;
+  if (input.low === input.high) return `The examples all had ${showExactly(input, input.low)}`;
+  return `The examples were between ${showExactly(input, input.low)} and ${showExactly(input, input.high)}`;
 }
 
 export function isOutsideRange(input, at) {
@@ -110,9 +127,14 @@ export class NumberControl {
   }
 
   reset() {
-    this.axis = fitAxis(this.input, [this.input.start]);
+    this.fitAxisTo(this.input.start);
     this.lastKnown = this.input.start ?? this.input.low ?? NaN;
     this.show(this.input.start ?? NaN);
+  }
+
+  fitAxisTo(at) {
+    const axis = fitAxis(this.input, [at]);
+    this.axis = axis && { ...axis, values: this.input.values };
   }
 
   show(at) {
@@ -130,6 +152,7 @@ export class NumberControl {
     Object.assign(this, { setting, problem: isKnown || this.input.mayBeUnknown ? "" : "Enter a value.", warning: "" });
     if (isKnown) this.lastKnown = setting.at;
     else if (!this.input.expectsGaps) this.warning = GAP_WARNING;
+    if (!isKnown && setting.cell !== null) this.warning = `${setting.cell} counts as unknown. ${this.warning}`.trim();
     if (isOutsideRange(this.input, setting.at))
       this.warning = `${describeRange(this.input)}. This lies outside, so the answer is a guess.`;
     this.unknown.checked = !isKnown;
@@ -149,7 +172,7 @@ export class NumberControl {
     const text = this.box.value.trim();
     try {
       this.take(text ? readTyped(this.input, this.column, text) : { cell: null, at: NaN });
-      this.axis = fitAxis(this.input, [this.setting.at]);
+      this.fitAxisTo(this.setting.at);
     } catch (error) {
       this.problem = error.message;
     }
@@ -162,6 +185,56 @@ export class NumberControl {
 
   listTrials() {
     return this.axis ? listAxisSettings(this.input, this.axis) : [];
+  }
+}
+
+// The time of day of a `date` control, whose own curve runs over whole days.
+export class TimeOfDayControl {
+  constructor(input, date, id, changed) {
+    Object.assign(this, { input, date, changed, subject: "the time of day", problem: "", warning: "", hint: "" });
+    const typed = () => this.box.value && this.moveTo(this.box.valueAsNumber / 864e5);
+    this.box = make("input", { id, type: "time", input: typed });
+    this.element = make("div", { class: "entry" }, this.box);
+    this.axis = { low: input.low, high: input.high, step: 1 / 96, origin: 0 };
+    this.reset();
+  }
+
+  get day() {
+    return Math.floor(this.date.setting.at + 1e-9);
+  }
+
+  get setting() {
+    return { at: Math.max(0, this.date.setting.at - this.day) };
+  }
+
+  reset() {
+    this.follow();
+  }
+
+  follow() {
+    const { at } = this.setting,
+      text = Number.isFinite(at) ? spellValue(this.input, at).padStart(5, "0").slice(0, 5) : "";
+    if (this.box.value !== text) this.box.value = text;
+    this.box.disabled = !text;
+  }
+
+  moveTo(at) {
+    if (!Number.isFinite(this.day)) return;
+    this.date.show(this.day + at);
+    this.date.fitAxisTo(this.day + at);
+    this.changed();
+  }
+
+  apply(situation, { at }) {
+    const { date, day } = this;
+    date.apply(
+      situation,
+      at === this.setting.at || Number.isNaN(day) ? date.setting : makeSetting(date.input, day + at),
+    );
+  }
+
+  listTrials() {
+    return Array.from({ length: 49 }, (_, n) => ({ at: Math.min(this.axis.high, n / 48) }));
   }
 }
 
@@ -182,7 +255,13 @@ export class ChoiceControl {
           autocomplete: "off",
           input: () => this.readBox(),
         });
-    this.hint = this.isMenu ? "" : `Type to search its ${showCount(choices.length, "value")}`;
+    this.count = choices.filter(({ isOther }) => !isOther).length;
+    this.hint = [
+      !this.isMenu && `Type to search its ${showCount(this.count, "value")}`,
+      input.rare && `This page leaves out ${showCount(input.rare, "rare value")}`,
+    ]
+      .filter(Boolean)
+      .join(". ");
     this.element = make(
       "div",
       { class: "entry" },
@@ -223,8 +302,7 @@ export class ChoiceControl {
   }
 
   listTrials() {
-    const count = Math.min(MOST_TRIED, this.choices.length);
-    return Array.from({ length: count }, (_, n) => this.choices[Math.floor((n * this.choices.length) / count)]);
+    return sampleEvenly(this.choices);
   }
 
   apply({ row }, { cell }) {
@@ -239,11 +317,8 @@ export function listUnknownChoice(input) {
 export class CategoryControl extends ChoiceControl {
   constructor(input, column, id, changed) {
     const choices = column.labels.map((label) => ({ label, cell: label }));
-    const other = {
-      label: "(another value)",
-      cell: "\0",
-      warning: input.expectsOthers ? "" : "The network never saw this value, so the answer is a guess.",
-    };
+    const warning = input.hasRare ? RARE_WARNING : "The network never saw this value, so the answer is a guess.";
+    const other = { label: "(another value)", cell: "\0", isOther: true, warning: input.expectsOthers ? "" : warning };
     const unknown = listUnknownChoice(input),
       start = [...choices, ...unknown].find(({ cell }) => cell === input.start) ?? other;
     const [usual, extras] = input.expectsOthers ? [[...choices, other], unknown] : [choices, [other, ...unknown]];

@@ -4,34 +4,42 @@ Every number here is a rounded summary of a column, so that the page holds no ro
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnspec.dataset import Lineage, time_columns
+from nnspec.dataset.crosses import split_combination
+from nnspec.dataset.learnt_codes import find_recodings
 from nnspec.dataset.open_times import Cycle
 from nnspec.encoding import Field
 from nnspec.encoding.decoders import Bounded
+from nnspec.encoding.forms import NumberAsCategory
 from nnspec.graph.windows import Shape
+from nnspec.model.export.rarity import RareValues
+from nnspec.model.export.rounding import round_range, round_value
 from nnspec.model.export.steps import CellLeaf, ExportProgram, ProgramColumn, ProgramTarget
 from nnspec.model.parts import ModelParts
 from nnspec.model.typical import binary_values, dummy_prefix
 from nnspec.table import Style
+from nnspec.table.numerals import plain_number
 
 Record = dict[str, Any]
-_DIGITS = 3  # that are kept of a number, or of the range that it lies in
-_MINUTE = 1 / 1440
+_LAST_MINUTE = 1 - 1 / 1440
+_WIDE_RATIO = 100  # of a range's ends, from which a skewed column gets a logarithmic axis
 _BYTE = 255
+_CLOCKS = {"utc": "UTC", "gmt": "UTC", "british": "British time", "local": "the data's local time"}
 
 
-def describe_form(model: ModelParts, program: ExportProgram) -> Record:
+def describe_form(model: ModelParts, program: ExportProgram, rare: RareValues) -> Record:
     """Returns the page's inputs, answers and any forecast, as plain data."""
-    form = _FormDescriber(model, program)
+    form = _FormDescriber(model, program, rare)
     count = len(model.encoding.targets)
     targets = [*program.targets[count:], *program.targets[:count]]  # a price before its change
     return {
         "inputs": list(form.describe_inputs()),
+        "made": list(form.describe_made_inputs()),
         "answers": [_describe_answer(target, model.committee.voting) for target in targets],
         "forecast": form.describe_forecast() if program.history else None,
     }
@@ -62,23 +70,9 @@ def _describe_answer(target: ProgramTarget, is_vote: bool) -> Record:
     return answer
 
 
-def _round_range(low: float, middle: float, high: float, style: Style) -> Record:
-    """Rounds a range outwards, and its middle to a value that one might type."""
-
-    def round_value(value: float, way: Callable[[float], int]) -> float:
-        if style.noun != "number":
-            unit = 1 if style.is_date and style.whole else _MINUTE
-            return way(round(value / unit, 4)) * unit
-        size = min(filter(None, (abs(value), high - low)), default=1)
-        power = max(math.floor(math.log10(size)) + 1 - _DIGITS, 0 if style.whole else -300)
-        return float(f"{way(round(value / 10.0**power, 4))}e{power}")
-
-    least, most = round_value(low, math.floor), round_value(high, math.ceil)
-    return {"low": least, "high": most, "start": min(max(round_value(middle, round), least), most)}
-
-
 class _FormDescriber:
-    def __init__(self, model: ModelParts, program: ExportProgram) -> None:
+    def __init__(self, model: ModelParts, program: ExportProgram, rare: RareValues) -> None:
+        self.rare = rare
         self.model, self.program, self.data = model, program, model.prediction_data
         self.lineage = Lineage(self.data.derived)
         self.columns = {x.name: x for x in program.columns if not x.date}
@@ -90,6 +84,46 @@ class _FormDescriber:
             if isinstance(step, CellLeaf):
                 self.backs[step.column.date or step.column.name].add(step.back)
         self.typical = model.source.typical.typical_cells(model.encoding)
+        self.known_values: dict[str, set[float]] = {}  # of the numbers that are looked up
+        self.starts: dict[str, str | float | None] = {}  # which together make known combinations
+        self.crossed: set[str | None] = set()
+        recodings = find_recodings(model.encoding, self.lineage)
+        for field in model.encoding.raw.category_fields:
+            if field.name not in recodings:
+                self._note_known_values(field)
+
+    def _note_known_values(self, field: Field) -> None:
+        """Notes what a cross or a number's table knows, and starts it at its commonest entry."""
+        cross, counts = self.lineage.find_cross(field.name), self.model.source.label_counts
+        parts = [self.lineage.original(x) for x in (cross.sources if cross else [field.name])]
+        are_numbers = cross.are_numbers if cross else [isinstance(field, NumberAsCategory)]
+        self.crossed.update(parts if cross else ())
+        if not (cross or any(are_numbers)):
+            return
+        rare, entries = self.rare.labels.get(field.name, ()), []
+        tallied = zip(counts.get(field.name, ()), field.categories, strict=False)
+        for _, label in sorted(tallied, key=lambda pair: -pair[0]):
+            texts = split_combination(label) if cross else [label]
+            if label not in rare and len(texts) == len(parts):
+                cells = zip(parts, texts, are_numbers, strict=True)
+                entries.append({k: plain_number(x) if x and n else x for k, x, n in cells if k})
+        for name, cell in (pair for entry in entries for pair in entry.items()):
+            if isinstance(cell, float):
+                self.known_values.setdefault(name, set()).add(cell)
+        fitting = (x for x in entries if all(self.starts.get(k, x[k]) == x[k] for k in x))
+        self.starts |= next(fitting, {})
+
+    def describe_made_inputs(self) -> Iterator[Record]:
+        """Yields how to word each check that no input's own range or menu makes already."""
+        fields = {field.name: field for field in self.model.encoding.fields}
+        recodings = find_recodings(self.model.encoding, self.lineage)
+        for check in self.program.checks:
+            field, is_own = fields[check.field], check.name in self.columns
+            if not is_own or (check.kind == "unseen" and field.kind == "number"):
+                record = {"name": check.name, "kind": check.kind, "isOwn": is_own}
+                record |= {"style": _describe_style(field.style)}
+                record |= {"hasRare": check.field in self.rare.labels}
+                yield record | {"isExtra": check.field in recodings}
 
     def describe_inputs(self) -> Iterator[Record]:
         """Yields an input for each column's earlier values, and then for each in the row itself."""
@@ -107,8 +141,20 @@ class _FormDescriber:
             if names[1:]:
                 yield self._describe_dummies(title, names)
             else:
-                when = " in the next period" if max(self.backs[title]) else ""
-                yield self._describe_column(self.columns[title]) | {"title": title + when}
+                yield from self._describe_present_column(self.columns[title])
+
+    def _describe_present_column(self, column: ProgramColumn) -> Iterator[Record]:
+        """Yields a column's input in the row itself, and one for its time of day if it has one."""
+        name, record = column.name, self._describe_column(column)
+        times = self.lineage.origins(time_columns(self.data)[:1]) if self.program.history else []
+        when = " of the next period" if name in times else ""
+        when = " in the next period" if max(self.backs[name]) else when
+        has_clock = column.kind == "date" and not column.style.whole
+        zone = f" ({_CLOCKS[column.zone]})" if has_clock and column.zone in _CLOCKS else ""
+        yield record | {"title": name + when + zone}
+        if has_clock and name not in times:
+            clock = {"name": name, "title": f"Time of day of {name}{zone}", "kind": "time"}
+            yield clock | {"low": 0, "high": _LAST_MINUTE, "isTimeOfDay": True}
 
     def _describe_column(self, column: ProgramColumn) -> Record:
         if column.pixels:
@@ -120,12 +166,17 @@ class _FormDescriber:
         record: Record = {
             "name": name,
             "mayBeUnknown": blank == column.missing if column.is_text else math.isnan(blank),
-            "expectsGaps": any(field.expects_gaps for field in fields),
+            "expectsGaps": any(field.expects_gaps for field in fields)
+            and self.rare.gaps.isdisjoint(field.name for field in fields),
         }
         if column.is_text:
             record |= self._describe_labels(column, fields)
         else:
             record |= _describe_style(column.style) | self._describe_range(column, fields)
+        if name in self.known_values and not column.is_text:
+            record["values"] = sorted(self.known_values[name])
+        if name in self.starts:
+            return record | {"start": self.starts[name]}
         is_rarely_known = any(field.gap_share > 1 / 2 for field in fields)
         return record | {"start": None} if is_rarely_known and record["mayBeUnknown"] else record
 
@@ -134,8 +185,12 @@ class _FormDescriber:
         starts = [self.typical.get(column.name), *(x.commonest for x in fields), *column.labels[:1]]
         start = next((label for label in starts if label in column.labels), "")
         names, encoding = {field.name for field in fields}, self.model.encoding
-        is_partial = not fields or not names.isdisjoint(encoding.selected_columns)
-        return {"kind": "category", "start": start, "expectsOthers": is_partial}
+        is_compared = not fields and column.name not in self.crossed
+        is_partial = is_compared or not names.isdisjoint(encoding.selected_columns)
+        rare = {label for name in names for label in self.rare.labels.get(name, ())}
+        record = {"kind": "category", "start": start, "expectsOthers": is_partial}
+        has_rare = column.name in self.lineage.origins(self.rare.labels)
+        return record | {"rare": len(rare), "hasRare": has_rare}
 
     def _find_range(self, name: str) -> Sequence[float] | None:
         """Returns the least, the typical and the greatest training value of a column of numbers."""
@@ -153,7 +208,13 @@ class _FormDescriber:
             start = self.typical.get(name)
             return {"low": None, "high": None, "start": start if isinstance(start, float) else None}
         low, middle, high = known
-        record = _round_range(low, middle, high, column.style)
+        least, most = round_range(low, high, column.style)
+        if not (column.style.whole and middle.is_integer()):  # which may be a code, such as a zip
+            middle = min(max(round_value(middle, high - low, column.style, round), least), most)
+        is_skewed = middle < low + (high - low) / 10 or any(x.floor == 0 for x in fields)
+        is_wide = column.style.noun == "number" and 0 < _WIDE_RATIO * least <= most
+        record: Record = {"low": least, "high": most, "start": middle}
+        record["isLogarithmic"] = is_skewed and is_wide
         own_scale = self.model.encoding.own_scale_columns
         record["isUnbounded"] = any(field.name in own_scale for field in fields)
         if time and time.step and self.lineage.original(time.column) == name:
@@ -170,9 +231,15 @@ class _FormDescriber:
         prefix = dummy_prefix(names)
         labels = [name.removeprefix(prefix) or name for name in names]
         on = (n for n, name in enumerate(names) if self.typical[name] == values[n][1])
-        flags = [(name, *pair) for name, pair in zip(names, values, strict=True)]
+        pairs = list(zip(names, values, strict=True))
+        flags = [(name, *pair) for name, pair in pairs]
         record = {"name": title, "kind": "dummies", "labels": labels, "flags": flags}
-        return record | {"start": next(on, len(names))}
+        start, counts = next(on, len(names)), self.model.source.label_counts
+        if all(name in counts for name in names):
+            places = ((self.fields[x][0].labels or pair).index(pair[1]) for x, pair in pairs)
+            rows = [counts[name][place] for name, place in zip(names, places, strict=True)]
+            start = int(np.argmax([*rows, sum(counts[names[0]][:-1]) - sum(rows)]))
+        return record | {"start": start}
 
     def _describe_picture(self, name: str, shape: Shape, pixels: Sequence[str]) -> Record:
         """Describes a picture, with the values that black and white had in training."""
@@ -181,8 +248,8 @@ class _FormDescriber:
         reader = self.model.source.reader
         if (reader and reader.name == "images") or (low >= 0 and _BYTE / 2 < high <= _BYTE):
             low, high = 0, _BYTE
-        is_dark = np.median(middles) < (low + high) / 2
-        shades = {"black": low, "white": high, "isDark": bool(is_dark)}
+        shade = (float(np.median(middles)) - low) / (high - low or 1)
+        shades = {"black": low, "white": high, "isDark": shade < 1 / 2, "shade": round(shade, 1)}
         return {"name": name, "kind": "picture", "shape": shape, **shades}
 
     def describe_forecast(self) -> Record:
@@ -202,14 +269,16 @@ class _FormDescriber:
         needed = lagged.intersection(source.lineage.origins(targets, present=True))
         goes_on = bool(feeds) and needed <= feeds.keys() and not self.program.strings
         goes_on &= all(target.output.kind == "number" for target in self.program.targets)
-        clock = None
+        clock, obstacle = None, "" if goes_on else "it cannot take its answer as the latest value"
         if time and (
             read := self.columns.keys() & self.lineage.origins(time_columns(self.data)[:1])
         ):
             clock = self._describe_clock()
-            goes_on &= clock is not None and read == {clock["name"]}
-        steps = (source.forecast or source.test_last or 1) if goes_on else 1
-        return {"steps": steps, "feeds": list(feeds.items()), "clock": clock}
+            if clock is None or read != {clock["name"]}:
+                obstacle = obstacle or "it cannot tell when the later ones fall"
+        steps = source.forecast or source.test_last or 1
+        record = {"feeds": list(feeds.items()), "clock": clock}
+        return record | {"steps": 1 if obstacle else steps, "obstacle": obstacle * (steps > 1)}
 
     def _describe_clock(self) -> Record | None:
         """Returns the time column and its step, if a period is always so many days or months."""

@@ -13,6 +13,7 @@ import { Card } from "./cards.js";
 import { fitScale } from "./charts.js";
 import { make, replaceContent } from "./elements.js";
 import { drawForecast, forecastPeriods, widenInterval } from "./series.js";
+import { explainSurprises } from "./surprises.js";
 import { showList } from "./wording.js";
 
 // The longest that the charts keep the page busy, in milliseconds.
@@ -37,9 +38,12 @@ export class Page {
       ["answers", "cautions", "brief", "tools", "legend", "inputs"].map((id) => [id, document.getElementById(id)]),
     );
     const columns = new Map(model.COLUMNS.map((column) => [column.name, column]));
-    this.cards = form.inputs.map(
-      (input, n) => new Card(input, columns.get(input.column ?? input.name), `input-${n}`, (card) => this.update(card)),
-    );
+    this.cards = [];
+    for (const [n, input] of form.inputs.entries()) {
+      // A time of day sets a part of the date before it.
+      const subject = input.isTimeOfDay ? this.cards.at(-1).control : columns.get(input.column ?? input.name);
+      this.cards.push(new Card(input, subject, `input-${n}`, (card) => this.update(card)));
+    }
     this.controls = this.cards.map(({ control }) => control);
     this.strings = this.controls.filter(({ input }) => input.kind === "string");
     this.hasCharts = !this.strings.length && form.inputs.some(({ kind }) => kind !== "picture");
@@ -58,8 +62,8 @@ export class Page {
 
   arrange(cards) {
     const elements = cards.map(({ element }) => element),
-      pasts = this.form.inputs.filter(({ depth }) => depth).length;
-    replaceContent(this.parts.inputs, elements.slice(0, pasts), pasts && this.forecasts, elements.slice(pasts));
+      hasPast = this.form.inputs.some(({ depth }) => depth);
+    replaceContent(this.parts.inputs, elements[0], hasPast && this.forecasts, elements.slice(1));
   }
 
   makeTools() {
@@ -122,8 +126,24 @@ export class Page {
     return earlier.length ? this.model.predict(row, earlier, position) : this.model.predict(row, position);
   }
 
+  listSurprises({ row, earlier }) {
+    const { model, form } = this;
+    if (!form.made.length) return [];
+    return explainSurprises(form.made, earlier.length ? model.check(row, earlier, 0) : model.check(row, 0));
+  }
+
+  // Puts a note under each input that goes into a surprising value. One that only adds to those inputs is no warning.
+  noteSurprises(surprises) {
+    for (const card of this.cards) {
+      const own = surprises.filter((surprise) => card.feeds(surprise)),
+        [surprise, remark] = [false, true].map((isExtra) => own.find((x) => x.isExtra === isExtra)?.text ?? "");
+      if (surprise !== card.surprise || remark !== card.remark) Object.assign(card, { surprise, remark }).refresh();
+    }
+  }
+
   update(changed) {
-    for (const card of changed ? [changed] : this.cards) card.refresh();
+    for (const card of this.cards)
+      if (!changed || card.control.input.name === changed.control.input.name) card.refresh();
     const faulty = this.cards.find(({ control }) => control.problem),
       wasFresh = changed?.version === this.version;
     this.version++;
@@ -150,6 +170,7 @@ export class Page {
       make("section", {}, make("h2", {}, "The answer"), notice, !card?.control.isEmpty && make("p", {}, text)),
     );
     replaceContent(this.parts.cautions);
+    this.noteSurprises([]);
     this.parts.brief.textContent = text;
   }
 
@@ -178,7 +199,10 @@ export class Page {
       );
     });
     replaceContent(parts.answers, sections);
-    const doubtful = this.cards.filter(({ control }) => control.warning).map(({ title }) => title);
+    this.noteSurprises(this.listSurprises(situation));
+    const doubtful = this.cards
+      .filter(({ control, surprise }) => control.warning || surprise)
+      .map(({ title }) => title);
     replaceContent(
       parts.cautions,
       doubtful.length &&
@@ -188,9 +212,9 @@ export class Page {
       return make(
         "span",
         {},
-        make("span", {}, `${form.answers[n].name}: `),
+        make("span", { class: "subject" }, `${form.answers[n].name}: `),
         make("strong", {}, headline),
-        beside && ` (${beside})`,
+        beside && make("span", {}, ` (${beside})`),
       );
     });
     replaceContent(parts.brief, briefs.slice(0, 2), doubtful.length && make("em", {}, "take care"));
@@ -216,6 +240,10 @@ export class Page {
       if (shown.some(Boolean))
         charts.push(make("h2", {}, `Forecast of ${answer.name}`), make("div", { class: "forecast" }, shown));
     }
+    if (forecast.obstacle)
+      charts.push(
+        make("p", { class: "note" }, `This page forecasts only the next period, since ${forecast.obstacle}.`),
+      );
     replaceContent(this.forecasts, charts);
   }
 
@@ -229,7 +257,7 @@ export class Page {
     if (measure.name !== this.measure?.name) {
       this.measure = measure;
       const band = measure.interval
-        ? " A band, or a line on a bar, is the likely range."
+        ? " A band, or a line through a dot, is the likely range."
         : measure.cut === null
           ? ""
           : " The answer changes at the dashed line.";
@@ -253,7 +281,11 @@ export class Page {
     const measureSetting = (control, setting) => {
       try {
         control.apply(situation, setting);
-        return measure.read(this.predict(situation));
+        const kinds = this.listSurprises(situation)
+          .filter((surprise) => card.feeds(surprise) && !surprise.isExtra)
+          .map(({ kind }) => kind);
+        const doubts = { isUnseen: kinds.includes("unseen"), isBeyond: kinds.includes("range") };
+        return { ...measure.read(this.predict(situation)), ...doubts };
       } catch {
         return { value: NaN };
       }

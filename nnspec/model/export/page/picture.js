@@ -91,7 +91,7 @@ export class PictureControl {
   }
 
   reset() {
-    Object.assign(this, { problem: "Choose a picture.", isEmpty: true, isDrawn: false, bytes: null });
+    Object.assign(this, { problem: "Choose a picture.", warning: "", isEmpty: true, isDrawn: false, bytes: null });
     this.box.value = "";
     this.inverted.checked = false;
     for (const context of [this.pad, this.view.getContext("2d")]) {
@@ -160,7 +160,14 @@ export class PictureControl {
     );
     this.view.getContext("2d").putImageData(image, 0, 0);
     const cell = Float64Array.from(bytes, (byte) => black + (byte * (white - black)) / 255);
-    Object.assign(this, { setting: { cell }, problem: "", isEmpty: false });
+    const excess = bytes.toSorted()[bytes.length >> 1] / 255 - this.input.shade,
+      warning = `This is much ${excess > 0 ? "lighter" : "darker"} than the examples, so the answer is a guess. Try "swap light and dark".`;
+    Object.assign(this, {
+      setting: { cell },
+      problem: "",
+      isEmpty: false,
+      warning: Math.abs(excess) > 0.5 ? warning : "",
+    });
     this.changed();
   }
 

@@ -2,27 +2,70 @@
 
 import { MILLISECONDS, countDays } from "../javascript/dates.js";
 import { drawPlot, fitScale } from "./charts.js";
-import { describeRange, fitAxis, isOutsideRange, listAxisSettings, makeSetting, readTyped } from "./controls.js";
+import {
+  RARE_WARNING,
+  describeRange,
+  fitAxis,
+  isOutsideRange,
+  listAxisSettings,
+  makeSetting,
+  readTyped,
+  showExactly,
+} from "./controls.js";
 import { make } from "./elements.js";
 import { showCount, showList, showValue, spellValue } from "./wording.js";
 
-// Splits a pasted column or row. Spaces and commas come last, since a cell may hold them.
-// Where a list is wanted, 340,318 is two values, unless the comma is the decimal mark.
-export function splitPasted(text, { depth, mark }, isCell) {
-  const lines = text.trim().split(/\r?\n/);
-  if (lines.length > 1 && lines.some((line) => /\S\t+\S/.test(line)))
-    throw new Error("Paste only one column, or one row.");
-  if (lines.length > 1) return lines.map((line) => line.trim().replace(/[,;]$/, ""));
-  const line = lines[0].replace(/[,;]$/, ""),
+// Tells whether lines such as 1,4610 and 2,3900 are two columns, and not numbers with a comma.
+export function hasTwoColumns(lines, { kind, mark }) {
+  if (lines.some((line) => /\S\t+\S/.test(line))) return true;
+  if (kind !== "number") return false;
+  const firsts = lines.map((line) => Number(/^(\d+)[, ]/.exec(line)?.[1]));
+  const isNumbered = lines.length > 2 && firsts.every((first, n) => first === firsts[0] + n);
+  return isNumbered || (mark === "." && lines.some((line) => /\d{4},|,(?!\d{3}\b|\d\d,)/.test(line)));
+}
+
+// Tells whether a separator may stand between thousands. 340,318 is two values only if the examples were smaller.
+export function mayGroupThousands(line, separator, { high }) {
+  const groups = [...line.matchAll(/(?<![\d.])(\d{1,3})([,\s])(?=(\d{3})\b)/g)];
+  return groups.some(
+    ([, first, mark, rest]) =>
+      separator.test(mark) && (rest[0] === "0" || high === null || Number(first + rest) < 100 * high),
+  );
+}
+
+// Splits a pasted column or row, without any heading. Spaces and commas come last, since a cell may hold them.
+export function splitPasted(text, input, isCell) {
+  const cells = /\n/.test(text.trim()) ? splitColumn(text, input) : splitRow(text.trim(), input, isCell);
+  const isHeading = cells.length > 1 && !isCell(cells[0]) && (cells[0] === input.name || !/\d/.test(cells[0]));
+  return cells.slice(isHeading && (input.kind !== "category" || cells[0] === input.name) ? 1 : 0);
+}
+
+export function splitColumn(text, input) {
+  const lines = text
+    .trim()
+    .split(/\r?\n/)
+    .map((line) => line.trim().replace(/[,;]$/, ""));
+  if (hasTwoColumns(/\d/.test(lines[0]) ? lines : lines.slice(1), input))
+    throw new Error(`Paste only one column or one row, with "${input.mark ?? "."}" before any decimals.`);
+  return lines;
+}
+
+export function splitRow(text, input, isCell) {
+  const line = text.replace(/[,;]$/, ""),
     isOne = isCell(line),
-    isDecimal = mark === "," && isOne;
-  if (isOne && depth === 1) return [line];
-  const separators = [/[\t;]/, /,\s+/, /\s+/, ...(isDecimal ? [] : [","])];
-  const splits = separators
-    .map((separator) => line.split(separator).map((cell) => cell.trim()))
-    .filter((cells) => cells.length > 1);
-  if (/[\t;]/.test(line)) return splits[0];
-  return splits.find((cells) => cells.every(isCell)) ?? (isOne ? [line] : (splits[0] ?? [line]));
+    isNumber = input.kind === "number";
+  if (isOne && input.depth === 1) return [line];
+  const split = (separator) => line.split(separator).map((cell) => cell.trim());
+  if (/[\t;]/.test(line)) return split(/[\t;]/);
+  if (isNumber && input.mark === "," && isOne && !/\s/.test(line)) return [line];
+  const separators = [/,\s+/, /\s+/, /,/].filter((separator) => separator.test(line));
+  if (!isNumber)
+    return separators.map(split).find((cells) => cells.every(isCell)) ?? (isOne ? [line] : split(separators[0]));
+  const [separator] = separators,
+    cells = split(separator);
+  if (cells.length > 1 && (mayGroupThousands(line, separator, input) || hasTwoColumns(cells, input)))
+    throw new Error("It is unclear where each value ends. Put semicolons between them, and leave out thousands marks.");
+  return isOne && !cells.every(isCell) ? [line] : cells;
 }
 
 // Its setting, and so its what-if curve, is the latest value.
@@ -38,10 +81,12 @@ export class HistoryControl {
     });
     const needs = input.fewest < input.depth ? `up to the last ${input.depth}` : `the last ${input.depth}`;
     const task =
-      input.depth > 1 ? `Paste a column or a row, oldest first. It reads ${needs}` : "It reads only the last value";
+      input.depth > 1
+        ? `Paste a column or a row, oldest first, ending just before the period to forecast. It reads ${needs}`
+        : "It reads only the value just before the period to forecast";
     const known =
       input.kind === "category" ? `It knows ${showList(column.labels)}` : !input.isUnbounded && describeRange(input);
-    this.hint = known ? `${task}. ${known}` : task;
+    this.task = known ? `${task}. ${known}` : task;
     const typed = () => {
       this.isExample = false;
       this.readBox();
@@ -101,16 +146,21 @@ export class HistoryControl {
       setting: read.at(-1),
       problem: "",
       warning: "",
+      hint: this.task,
       axis: isLabel ? null : fitAxis(input, places, !input.isUnbounded),
     });
+    if (!this.isEmpty && !Number.isNaN(this.setting.at)) {
+      const latest = isLabel ? this.setting.cell : showExactly(input, this.setting.at);
+      this.hint = `Read ${showCount(this.values.length, "value")}, of which the latest is ${latest}. ${this.task}`;
+    }
     if (this.isEmpty) this.problem = `Enter the recent values of ${input.name}.`;
     else if (read.length < input.fewest)
       this.problem = `It needs at least ${showCount(input.fewest, "value")}, and has ${read.length}.`;
     else if (places.some(Number.isNaN))
       this.problem = `Fill the gap among the last ${showCount(read.length, "value")}.`;
-    else if (this.isExample) this.warning = `These are stand-ins for your own values. ${this.hint}.`;
+    else if (this.isExample) this.warning = `These are stand-ins for your own values. ${this.task}.`;
     else if (isLabel && places.includes(this.column.unseen))
-      this.warning = "The network never saw one of these values.";
+      this.warning = input.hasRare ? RARE_WARNING : "The network never saw one of these values.";
     else if (!isLabel && places.some((at) => isOutsideRange(input, at)))
       this.warning = `${describeRange(input)}. Some of these lie outside that, so the answer is a guess.`;
   }
@@ -192,7 +242,8 @@ export function drawForecast(answer, points, history, kept) {
   ];
   const axis = { low: past[0].at, high: future.length },
     show = (value) => showValue(answer, value, 10 * scale.step);
-  const words = `Grey: the values that you gave. Blue: the forecast${answer.interval ? ", within its likely range" : ""}.`;
+  const mark = points.length > 1 ? "Blue" : "Orange dot";
+  const words = `Grey: the values that you gave. ${mark}: the forecast${answer.interval ? ", within its likely range" : ""}.`;
   const plot = make(
     "div",
     { class: "plot tall", role: "img", "aria-label": words },

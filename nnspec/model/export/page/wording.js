@@ -37,13 +37,15 @@ export function showValue(style, value, spread = Math.abs(value) / 100, keepsZer
     : { minimumFractionDigits: keepsZeros ? decimals : 0, maximumFractionDigits: decimals, useGrouping: size >= 1e4 };
   const digits = size.toLocaleString(style.mark === "," ? "de" : "en", options),
     minus = value < 0 && /[1-9]/.test(digits) ? "\u2212" : "";
-  return style.sign === "%" ? `${minus}${digits}%` : minus + style.sign + digits;
+  if (style.sign === "%") return `${minus}${digits}%`;
+  // Those who write a decimal comma put the euro after the number.
+  return style.sign === "\u20ac" && style.mark === "," ? `${minus}${digits}\u00a0\u20ac` : minus + style.sign + digits;
 }
 
 // A probability is never shown as 0% or 100%, since a network is never sure.
 export function showChance(chance) {
   if (chance < 0.001 || chance > 0.999) return chance < 0.5 ? "<0.1%" : ">99.9%";
-  return `${(100 * chance).toFixed(chance < 0.1 || chance > 0.99 ? 1 : 0)}%`;
+  return `${(100 * chance).toFixed(chance < 0.1 || chance > 0.9 ? 1 : 0)}%`;
 }
 
 export function showCount(count, noun) {
