@@ -194,6 +194,8 @@ def _make_model_from_ensemble(
     model = Model.trained(
         plan, table, rows, encoding, network, ensemble.committee, baselines, registry, column
     )
+    if scores_only:
+        return model
     if (earlier := scheduler.compiled.earlier) is not None:  # whose labels and tables it keeps
         counts = earlier.label_counts
     else:
