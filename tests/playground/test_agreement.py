@@ -52,7 +52,7 @@ def test_a_fitted_curve_is_the_probability_of_the_class_in_its_label(desk, write
 
     result = run_text(text, data_dir=desk.folder.home)
     [plot] = plot_input_space(Subject.of_result(result))
-    *rows, curve = plot.marks
+    curve, *rows = plot.marks
     wanted = result.model.predict({"wear": curve.points[:, 0]})[f"state={rare}"]
     assert plot.y.title == f"probability of {rare}"
     np.testing.assert_allclose(curve.points[:, 1], wanted, atol=1e-4)
