@@ -27,7 +27,7 @@ from nnspec.compiler.recipe.expansion import (
 )
 from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.recipe.series import SeriesInputs, choose_series_inputs
-from nnspec.compiler.recipe.unlike_sizes import choose_own_scales
+from nnspec.compiler.recipe.unlike_sizes import choose_own_scales, warn_of_unlike_sizes
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
 from nnspec.compiler.search.ranking import PlannedCandidate, find_incompatibilities, settle_search
@@ -305,6 +305,9 @@ class Compilation:
         block = settle_search(context, dimensions, names, list(sound.values()))
         sized = [(x.plan, x.fitted.network) for x in sound.values()]
         check_candidates_limit(context, sized, block["keep"] == "blend")
+        for leader in list(sound.values())[:1]:
+            sizes = context.attempt(warn_of_unlike_sizes, leader.context, leader.plan)
+            context.report(*filter(None, [sizes]))
         merged = posed.candidates.merge_diagnostics(contexts, sound)
         diagnostics = self._sort([*posed.context.diagnostics, *context.diagnostics, *merged])
         if any(diagnostic.severity == "error" for diagnostic in diagnostics):

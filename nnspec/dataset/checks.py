@@ -1,7 +1,7 @@
 """Findings on a spec's data: what would flatter a model or ruin it, and slips of the keyboard."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from nnspec.dataset.derived import Lineage
 from nnspec.dataset.leaks import find_target_summands, find_unfit_inputs, is_sum_a_leak
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import are_duplicates_expected
-from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, SpecError, error
 from nnspec.plan import Plan, Split, Time
 from nnspec.table import Column, Table, TextColumn
 from nnspec.table.dates import infer_zone, to_civil
-from nnspec.table.limits import MOST_CATEGORIES, MOST_LEARNT_CATEGORIES
+from nnspec.table.limits import LARGEST_NUMBER, MOST_CATEGORIES, MOST_LEARNT_CATEGORIES
 from nnspec.table.spelling import respell_as_labels
 from nnspec.wording import as_column, counted, escaped, listed, shown
 
@@ -63,6 +63,8 @@ def check_inputs(
         return findings
     sums, refused = find_summed_targets(table, inputs, unasked, targets, lineage)
     for target, terms in sums.items():
+        if not lineage.origins(terms, present=True):  # earlier rows are known before the target
+            continue
         message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
         if refused.keys().isdisjoint(terms):
             advice = "if they are not known before the target is, the scores mean nothing"
@@ -157,8 +159,43 @@ def check_column(
         strays = [] if isinstance(column, CrossedColumn) else list(warn_of_label_variants(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays
-    message = f"`{name}` {'has the same value' if distinct else 'is empty'} in every row"
-    return [Diagnostic("constant-column", message, dataset.table.span, severity="warning")]
+    return [warn_of_constant(dataset.table, name)]
+
+
+def warn_of_constant(table: Table, name: str) -> Diagnostic:
+    finding = "is empty" if table[name].missing.all() else "has the same value"
+    message = f"`{name}` {finding} in every row"
+    return Diagnostic("constant-column", message, table.span, severity="warning")
+
+
+def check_lagged_range(lag: Column, source: Column, floors: Mapping[str, float | None]) -> None:
+    """Refuses a cell that a lag repeats, if it is huge or not above an encoder's floor."""
+    low, high = map(float, lag.extremes)
+    for encoder, floor in floors.items():
+        if floor is not None and low <= floor:
+            values = source.loose_numbers()
+            # Of the cells that are too low, one that the lag reads comes first.
+            row = int(np.lexsort((~np.isin(values, lag.numbers()), ~(values <= floor)))[0])
+            raise make_floor_error(source, row, encoder, floor, is_lagged=True)
+    if max(-low, high) > LARGEST_NUMBER:
+        raise make_huge_number_error(source)
+
+
+def make_floor_error(
+    column: Column, row: int, encoder: str, floor: float, is_lagged: bool
+) -> SpecError:
+    finding = f"`{column.name}` is {column.loose_numbers()[row]:g} here"
+    message = f"`{encoder}` takes only numbers above {floor:g}, but {finding}"
+    # A lag would still read a row that `where` leaves out.
+    remedy = "empty such cells" if is_lagged else "leave such rows out with `where`"
+    advice = f"{remedy}, or use another encoder or `shift`"
+    return error("out-of-range", message, column.span(row), advice)
+
+
+def make_huge_number_error(column: Column) -> SpecError:
+    message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
+    row = int(np.nanargmax(np.abs(column.loose_numbers())))
+    return error("huge-number", message, column.span(row))
 
 
 def check_mixture(column: Column) -> Iterator[Diagnostic]:

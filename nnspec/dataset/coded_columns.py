@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnspec.arrays import Indexes
 from nnspec.dataset.derived import Lineage
+from nnspec.dataset.timeline import series_of
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
-from nnspec.plan import Derived
+from nnspec.plan import Derived, Time
 from nnspec.support.resources import map_over_rows
 from nnspec.table import Column, Table
-from nnspec.table.missing_codes import input_missing_codes, missing_codes
+from nnspec.table.missing_codes import find_codes_within_series, input_missing_codes, missing_codes
 from nnspec.table.numerals import mark_equal_to_any, spell
 from nnspec.wording import as_column, counted, escaped, listed
 
@@ -20,35 +22,64 @@ class MissingCodeColumn(NamedTuple):
 
     name: str
     codes: list[float]
-    cells: Column  # its own, or those of a `lag` or a `let` that repeats them
+    cells: Column
+    series: Indexes | None  # of each of the cells, if there are several
     reached: str
     is_target: bool
 
 
 def coded_columns(
-    table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
+    table: Table,
+    lineage: Lineage,
+    targets: Mapping[str, str],
+    inputs: Sequence[str],
+    time: Time | None = None,
+    whole: Table | None = None,
 ) -> list[MissingCodeColumn]:
-    """Finds used columns with codes such as -999. `targets` maps each target to its source."""
-    coded, inputs = [], [name for name in inputs if name not in table.pixels]
-    for name, origin in targets.items():
-        if origin not in table.pixels and (codes := missing_codes(table[origin])):
-            coded.append(MissingCodeColumn(origin, codes, table[origin], name, True))
-    reported, derived = {column.name for column in coded}, lineage.of(inputs).derived
+    """Finds used columns with codes such as -999. `targets` maps each target to its source.
+
+    A lag repeats cells, so its column is judged in its place, in the `whole` table that it reads.
+    """
+    inputs = [name for name in inputs if name not in table.pixels]
+    derived = lineage.of(inputs).derived
     names = dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)])
-    exempt = {None, *reported, *table.pixels}
-    judged = [name for name in names if lineage.original(name) not in exempt]
-    found = map_over_rows(input_missing_codes, [table[name] for name in judged], len(table))
-    # For each column, the columns with codes that it is or is made from.
-    behind: dict[str, dict[str, list[float]]] = {name: {} for name in names}
-    behind |= {name: {name: codes} for name, codes in zip(judged, found, strict=True) if codes}
+    lagged = set(map(lineage.find_lagged, names))
+    lagged |= {lineage.original(name) for name in lagged if name}
+    predicted = {origin: name for name, origin in targets.items() if origin not in table.pixels}
+    originals = {name: lineage.original(name) for name in names}
+    used = dict.fromkeys([*predicted, *originals.values()])
+    judged = [name for name in used if name is not None and name not in table.pixels]
+    own = table, _number_series(table, time)
+    read = (whole, _number_series(whole, time)) if whole and lagged != {None} else own
+
+    def judge(name: str) -> MissingCodeColumn:
+        (rows, series), is_target = read if name in lagged else own, name in predicted
+        rule = missing_codes if is_target else input_missing_codes
+        codes = find_codes_within_series(rows[name], series, rule)
+        reached = predicted.get(name, name)
+        return MissingCodeColumn(name, codes, rows[name], series, reached, is_target)
+
+    found = {x.name: x for x in map_over_rows(judge, judged, len(table)) if x.codes}
+    # For each column, the columns that it is or is made from, and that hold codes in these rows.
+    behind: dict[str, dict[str, MissingCodeColumn]] = {name: {} for name in names}
+    for name, original in (originals | {name: name for name in predicted}).items():
+        coded = found.get(original or "")
+        if coded and mark_equal_to_any(table[name].loose_numbers(), coded.codes).any():
+            behind[name] = {name: coded}
+    of_targets = {x.name: x for held in behind.values() for x in held.values() if x.is_target}
     for made in (made for made in derived if lineage.original(made.name) is None):
         behind[made.name] = dict(pair for name in made.sources for pair in behind[name].items())
-    return coded + [
-        MissingCodeColumn(lineage.original(source) or source, codes, table[source], name, False)
+    return [*of_targets.values()] + [
+        coded._replace(reached=name)
         for name in inputs
-        for source, codes in behind[name].items()
-        if source == name or _has_outliers_at_codes(table[name], table[source], codes)
+        for source, coded in behind[name].items()
+        if not coded.is_target
+        if source == name or _has_outliers_at_codes(table[name], table[source], coded.codes)
     ]
+
+
+def _number_series(table: Table, time: Time | None) -> Indexes | None:
+    return series_of(table, time, np.zeros(len(table), np.intp)) if time and time.series else None
 
 
 def _has_outliers_at_codes(made: Column, source: Column, codes: Sequence[float]) -> bool:
@@ -60,21 +91,34 @@ def _has_outliers_at_codes(made: Column, source: Column, codes: Sequence[float])
 
 
 def report_missing_codes(
-    coded: Sequence[MissingCodeColumn], lineage: Lineage, has_option: bool, is_asked: bool
+    coded: Sequence[MissingCodeColumn],
+    lineage: Lineage,
+    has_option: bool,
+    is_asked: bool,
+    encoders: Mapping[str, str],
 ) -> Diagnostic:
-    """Reports columns with missing-value codes. `has_option` says if the reader has `missing`."""
+    """Reports columns with missing-value codes. `has_option` says if the reader has `missing`.
+
+    The advice keeps the `encoders` of the targets that have one.
+    """
     first, names = coded[0], list(dict.fromkeys(column.name for column in coded))
     values = first.cells.loose_numbers()
     is_code = mark_equal_to_any(values, first.codes)
-    low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
+    is_usual, rest = ~is_code & ~np.isnan(values), "the others"
+    if first.series is not None:
+        is_own = is_usual & (first.series == first.series[is_code.argmax()])
+        is_usual, rest = (is_own, "the rest of this series") if is_own.any() else (is_usual, rest)
+    low, high = values[is_usual].min(), values[is_usual].max()
     codes, rows = " or ".join(map(spell, first.codes)), counted(int(is_code.sum()), "row")
-    message = f"`{first.name}` is {codes} in {rows}, and from {low:g} to {high:g} in the others"
+    message = f"`{first.name}` is {codes} in {rows}, and from {low:g} to {high:g} in {rest}"
     if others := names[1:]:
         message += f"; {listed(others)} {'have' if others[1:] else 'has'} such a value too"
     remedy: str | ReaderOption = ReaderOption("missing", list_missing_codes(coded))
-    if not has_option:
+    if not has_option and set(names) & set(lineage.filled):
+        remedy = "empty its cells"  # a lag would still read a row that `where` leaves out
+    elif not has_option:
         remedy = f"empty its cells, or leave its rows out with `{write_where_line(coded)}`"
-    line = write_encode_line(coded, lineage)
+    line = write_encode_line(coded, lineage, encoders)
     otherwise = f"; if it is a slip, correct it; if it is real, write `{line}`"
     advice = Advice("if that stands for a missing value, ", remedy, "" if is_asked else otherwise)
     span = first.cells.span(int(is_code.argmax()))
@@ -91,7 +135,9 @@ def write_where_line(coded: Iterable[MissingCodeColumn]) -> str:
     return "where " + " and ".join(dict.fromkeys(tests))
 
 
-def write_encode_line(coded: Iterable[MissingCodeColumn], lineage: Lineage) -> str:
+def write_encode_line(
+    coded: Sequence[MissingCodeColumn], lineage: Lineage, encoders: Mapping[str, str]
+) -> str:
     """Returns the `encode` statement that accepts the missing-value codes as real values."""
 
     def written(name: str) -> str:
@@ -100,5 +146,11 @@ def write_encode_line(coded: Iterable[MissingCodeColumn], lineage: Lineage) -> s
             return as_column(escaped(name))
         return made.spell(written(made.source))
 
-    lines = (f"{written(x.reached)}: {'standard' if x.is_target else 'robust'}" for x in coded)
+    # To name a column accepts its codes in its lags too.
+    direct = {x.name for x in coded if x.reached == x.name}
+    lines = (
+        f"{written(x.reached)}: {encoders.get(x.reached, 'standard') if x.is_target else 'robust'}"
+        for x in coded
+        if x.name not in direct or not lineage.find_lagged(x.reached)
+    )
     return f"encode {{ {'; '.join(dict.fromkeys(lines))} }}"

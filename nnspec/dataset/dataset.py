@@ -85,6 +85,11 @@ class Dataset:
         series = self.series and self.series.take(kept)
         return replace(self, table=table, origins=origins, series=series, positions=positions)
 
+    @property
+    def whole_table(self) -> Table:
+        """Gives all the rows that a lag may read, including those that neither train nor score."""
+        return self.series.table if self.series else self.table
+
     @cached_property
     def picture(self) -> Picture | None:
         """Gives the picture that the reader declares, if the spec uses all its pixels."""

@@ -63,6 +63,12 @@ class Lineage:
             name = made.source
         return None if made else name
 
+    def find_lagged(self, name: str) -> str | None:
+        """Returns the column whose earlier cells `name` repeats, or None if it is no lag."""
+        if (made := self.find_uncopied(name)) is None or not count_lag_steps(made):
+            return None
+        return self.find_lagged(made.sources[0]) or made.sources[0]
+
     def find_uncopied(self, name: str) -> MadeColumn | None:
         """Returns the made column that `name` is or copies, or None for one of the file's."""
         while isinstance(made := self.by_name.get(name), Derived) and made.operation == "copy":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.dataset.checks import check_category_count
+from nnspec.dataset.checks import check_category_count, make_floor_error, make_huge_number_error
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.learnt_codes import CodeLearner, list_measures
@@ -113,13 +113,13 @@ class Fitter:
         return encoding
 
     def _fit_encoding(self, plan: Plan, samples: Samples | None) -> Encoding:
-        shared = samples
+        shared, lineage = samples, Lineage(plan.data.derived)
         if 0 < len(self.train_rows) <= _SHORT_COLUMN:
             shared = {} if samples is None else samples
             self._sample_together([x for x in plan.inputs if x not in self._inputs], shared)
 
         def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
-            return self._fit_input_once(source, {} if shared is None else shared)
+            return self._fit_input_once(source, lineage, {} if shared is None else shared)
 
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = _pool_pixel_ranges([field for part, _ in inputs for field in part], self._table)
@@ -165,15 +165,18 @@ class Fitter:
         return replace(encoding, forms=tuple(forms))
 
     def _fit_input_once(
-        self, source: PlannedInput, samples: Samples
+        self, source: PlannedInput, lineage: Lineage, samples: Samples
     ) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
-            with _report_encoder_errors(source.columns[0]):
+            with _report_encoder_errors(
+                lineage.find_lagged(source.columns[0]) or source.columns[0]
+            ):
                 encoders = list(map(self._create_encoder, source.encoders))
                 by_character = any(self._find_traits(call).by_character for call in source.encoders)
                 way = "string" if by_character else source.kind
                 sampled = [self._sample_column_once(name, way, samples) for name in source.columns]
-                if (floor := self._check_lower_bound(source.columns, source.encoders)) is not None:
+                floor = self._check_lower_bound(source.columns, source.encoders, lineage)
+                if floor is not None:
                     sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
                 called = dict(zip(source.encoders, encoders, strict=True))
                 fields, _ = self._inputs[source] = _fit_input(sampled, called, self._table.pixels)
@@ -183,7 +186,9 @@ class Fitter:
                 check_category_count(self._table[field.name], count, is_learnt or way == "number")
         return self._inputs[source]
 
-    def _check_lower_bound(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
+    def _check_lower_bound(
+        self, names: Sequence[str], calls: Sequence[Call], lineage: Lineage
+    ) -> float | None:
         """Returns the encoders' lower bound, if any, and refuses a number at or below it."""
         floors = {self._find_traits(call).floor: call.name for call in calls}
         floor = max((bound for bound in floors if bound is not None), default=None)
@@ -192,10 +197,8 @@ class Fitter:
         for name in names:
             column = self._table[name]
             if len(rows := np.flatnonzero(column.numbers() <= floor)):
-                finding = f"`{name}` is {column.numbers()[rows[0]]:g} here"
-                message = f"`{floors[floor]}` takes only numbers above {floor:g}, but {finding}"
-                advice = "leave such rows out with `where`, or use another encoder or `shift`"
-                raise error("out-of-range", message, column.span(int(rows[0])), advice)
+                is_lagged = name in lineage.filled
+                raise make_floor_error(column, int(rows[0]), floors[floor], floor, is_lagged)
         return floor
 
     def _training_cells(self, name: str) -> Column:
@@ -224,7 +227,8 @@ class Fitter:
             column = self._training_cells(target.columns[0])
             with _report_encoder_errors(target.name):
                 encoder = target.encoder and self._create_encoder(target.encoder)
-                self._check_lower_bound(target.columns, [target.encoder] if target.encoder else [])
+                calls = [target.encoder] if target.encoder else []
+                self._check_lower_bound(target.columns, calls, Lineage(plan.data.derived))
                 earlier = [_sample_numbers(self._training_cells(name)) for name in past]
                 self._targets[key] = _fit_target(target, column, encoder, earlier)
             self._targets[key] = set_decision_and_rarer_class(
@@ -365,6 +369,5 @@ def _sample_numbers(column: Column) -> Sample:
     else:  # the marks then take no memory
         sample = Sample(column.name, values, gaps=np.broadcast_to(False, len(gaps)), noun=noun)
     if max(-sample.low, sample.high) > LARGEST_NUMBER:
-        message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
-        raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))
+        raise make_huge_number_error(column)
     return sample

@@ -25,9 +25,10 @@ from nnspec.dataset.starter_series import (
     find_series,
     name_period_columns,
 )
-from nnspec.dataset.time_advice import suggest_time_lines
+from nnspec.dataset.starter_times import holds_years, is_named_as_time
+from nnspec.dataset.time_advice import is_in_order, suggest_time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
-from nnspec.plan import Call, Kind
+from nnspec.plan import Call, Kind, Time
 from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
@@ -70,7 +71,11 @@ def write_starter_spec(
         advice = advise_as_data_line(note, call, registry).help or ""
         remarks += [f"# {text[0].upper()}{text[1:]}." for text in (note.message, advice)]
     targets = [table[target].name] if target else _likely_targets(table)
-    if "missing" in call.arguments and (coded := _find_missing_value_codes(table, targets)):
+    is_guess = not (target or table.outputs)
+    found = _find_target_and_series(table, targets, is_guess)
+    targets, series = ([found[0]], found[1]) if found else (targets, None)
+    coded = _find_missing_value_codes(table, targets, (), series)
+    if "missing" in call.arguments and coded:
         names, codes = [column.name for column in coded], list_missing_codes(coded)
         spellings = list(map(spell, codes))
         remarks.append(f"# In {listed(names)}, {' or '.join(spellings)} seems to mean a gap.")
@@ -80,20 +85,24 @@ def write_starter_spec(
             data = write_data_line(call, registry)
             call = Call(call.name, {**call.arguments, "missing": spellings})
             table = read(call, registry, folder)
+            found = _find_target_and_series(table, targets, is_guess)
         else:
             remarks.append("# This line reads it so, but in the columns where it is real too:")
             remarks.append(f"#   {write_data_line(call, registry)}")
     size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
-    is_guess = not (target or table.outputs)
-    if found := _find_target_and_series(table, targets, is_guess):
+    if found:
         body = _write_forecast_paragraphs(table, *found, is_guess)
     else:
         time = suggest_time_lines(table, targets)
         body = [
-            ["# The rows are in date order, so the latest are held out.", *time] if time else [],
             list(_write_predict_lines(table, targets, is_guess)),
             *_input_and_ignore_paragraphs(table, targets),
         ]
+        is_split = any(line.startswith("split ") for lines in body for line in lines)
+        remark = (
+            f"# The rows are in date order{'' if is_split else ', so the latest are held out'}."
+        )
+        body.insert(0, [remark, *time] if time else [])
     paragraphs = [
         [size, *remarks, data],
         *body,
@@ -117,16 +126,20 @@ def _find_target_and_series(
         return None
     guess = table[targets[0]]
     kind = target_kind(guess)
-    if kind != "category" and guess.holds_plain_numbers:
+    # A guess that is a year, or a count of periods, only repeats the time that others give.
+    is_time = is_guess and is_named_as_time(guess) and (holds_years(guess) or is_in_order(guess))
+    if not is_time and kind != "category" and guess.holds_plain_numbers:
         series = find_series(table, guess.name)
         # A few whole numbers are counts among several series, and may else be classes.
         if series and (kind or (series.count > 1 and len(guess.labels().present) > 2)):
             return guess.name, series
-    if is_guess:  # the last column may only name the series
+    if is_guess:  # the last column may only give the time or the series
         amounts = [x for x in table.columns if x is not guess and x.holds_plain_numbers]
         amounts = [x.materialised for x in amounts if not _why_unfit(table, x.materialised)]
         for column in [x for x in amounts if target_kind(x) == "number"][-1:]:
-            if (series := find_series(table, column.name)) and guess.name in series.keys:
+            if (series := find_series(table, column.name)) and (
+                is_time or guess.name in (*series.keys, *series.aliases)
+            ):
                 return column.name, series
     return None
 
@@ -136,6 +149,7 @@ def _write_forecast_paragraphs(
 ) -> list[list[str]]:
     others = [name for name in table.names if name != target and name not in series.keys]
     unfit = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
+    unfit |= dict.fromkeys(series.aliases, "only names the series again")
     unknown = [name for name in series.unknown_ahead if name not in unfit]
     inputs = [table[name] for name in others if name not in unfit and name not in unknown]
     ignoring = [f"# {name} {reason}." for name, reason in unfit.items()]
@@ -160,7 +174,7 @@ def _write_forecast_paragraphs(
         ],
         ["# These inputs are known ahead:", *_describe_columns(inputs)] if inputs else [],
         [*ignoring, write_ignore_line(ignored)] if ignored else [],
-        *_missing_code_paragraphs(_find_missing_value_codes(table, [target], ignored)),
+        *_missing_code_paragraphs(_find_missing_value_codes(table, [target], ignored, series)),
     ]
 
 
@@ -189,11 +203,12 @@ def _escape_comment(line: str) -> str:
 
 
 def _find_missing_value_codes(
-    table: Table, targets: Sequence[str], ignored: Sequence[str] = ()
+    table: Table, targets: Sequence[str], ignored: Sequence[str], series: FoundSeries | None = None
 ) -> list[MissingCodeColumn]:
     left_out = {*targets, *ignored}
     inputs = [name for name in table.names if name not in left_out]
-    return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
+    time = Time(series.keys[0], series.per) if series else None
+    return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs, time)
 
 
 def _is_code_valid_elsewhere(table: Table, coded: Sequence[MissingCodeColumn]) -> bool:
@@ -214,7 +229,7 @@ def _missing_code_paragraphs(coded: Sequence[MissingCodeColumn]) -> list[list[st
     keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
     return [
         [dropping, write_where_line(targets)] if targets else [],
-        [keeping, write_encode_line(inputs, Lineage(()))] if inputs else [],
+        [keeping, write_encode_line(inputs, Lineage(()), {})] if inputs else [],
     ]
 
 

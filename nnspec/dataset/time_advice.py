@@ -21,7 +21,7 @@ _PART_OF_A_DAY = re.compile(
     r"he|hh|.*(?:time|period|slot|interval|stunde|heure|hora)", re.IGNORECASE
 )
 _PART_OF_A_YEAR = re.compile(r".*(?:month|mon|quarter|qtr|week|season|period|day).*", re.IGNORECASE)
-_YEARS = re.compile(r"(?:.*[\W_])?(?:year|yr|jahr|annee|année|año)s?", re.IGNORECASE)
+YEARS = re.compile(r"(?:.*[\W_])?(?:year|yr|jahr|annee|année|año)s?", re.IGNORECASE)
 
 
 def dates_of(table: Table) -> list[Column]:
@@ -45,7 +45,7 @@ def find_numeric_time_columns(table: Table) -> list[Column]:
     """Finds the columns of years, or of coded dates, that order the rows."""
 
     def are_years(column: Column) -> bool:
-        is_named = column.kind == "number" and _YEARS.fullmatch(column.name)
+        is_named = column.kind == "number" and YEARS.fullmatch(column.name)
         return bool(is_named and not (np.abs(column.loose_numbers() - 1900.0) > 300).any())
 
     return [x for x in table.columns if (are_years(x) or is_coded_date(x)) and is_in_order(x)]
@@ -116,8 +116,7 @@ def find_row_keys(table: Table, date: Column) -> RowKeys | None:
     """Finds the columns that give each row of one date a period or a series of its own."""
     dated = table.take(~date.missing)
     for columns in _suggest_series_columns(dated, date):
-        firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
-        if (firsts == np.arange(len(dated))).all():
+        if _count_distinct_rows(dated, [date, *columns]) == len(dated):
             clocks = (x.name for x in columns if date.style.is_date and _is_time_of_day(x))
             clock = next(clocks, None)
             return RowKeys(clock, tuple(x.name for x in columns if x.name != clock))
@@ -144,7 +143,7 @@ def count_clock_days(clock: Column) -> Floats:
 
 
 def _suggest_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
-    """Yields sets of up to two columns that may tell apart the rows that share a date."""
+    """Yields sets of columns, likeliest first, that may tell apart the rows of one date."""
     yield ()
     counts = np.unique(comparison_keys(table[date.name]), return_counts=True)[1]
     # Where few dates repeat, any column would tell them apart by chance.
@@ -158,9 +157,32 @@ def _suggest_series_columns(table: Table, date: Column) -> Iterator[tuple[Column
         if not _is_date_subdivision(x, date)
     }
     is_plain_number = {x: x.kind != "category" and not _is_time_of_day(x) for x in sizes}
-    likely = sorted(sizes, key=lambda x: (is_plain_number[x], sizes[x]))
-    for count in (1, 2):
-        yield from combinations(likely[:MOST_SERIES_COLUMNS], count)
+    likely = sorted(sizes, key=lambda x: (is_plain_number[x], sizes[x]))[:MOST_SERIES_COLUMNS]
+    yield from combinations(likely, 1)
+    labels = [x for x in likely if not is_plain_number[x]]
+    for pool in (labels, likely) if labels != likely else (likely,):
+        yield from combinations(pool, 2)
+        # Several flags are rather the dummies of a month or a quarter.
+        keys = [x for x in pool if not is_plain_number[x] or sizes[x] > 2]
+        needed = _drop_needless_keys(table, date, keys) if keys[2:] else []
+        # Enough columns tell any rows apart, but then they make far too many series.
+        if needed and _count_distinct_rows(table, needed) <= most:
+            yield tuple(x for x in table.columns if x in needed)
+
+
+def _drop_needless_keys(table: Table, date: Column, keys: list[Column]) -> list[Column]:
+    """Returns the keys without those that the date can do without, trying the last ones first."""
+    if _count_distinct_rows(table, [date, *keys]) < len(table):
+        return []
+    for column in keys[::-1]:
+        fewer = [x for x in keys if x is not column]
+        keys = fewer if _count_distinct_rows(table, [date, *fewer]) == len(table) else keys
+    return keys
+
+
+def _count_distinct_rows(table: Table, columns: Sequence[Column]) -> int:
+    firsts = first_occurrences(table.select([column.name for column in columns]))
+    return int(np.count_nonzero(firsts == np.arange(len(table))))
 
 
 def _is_time_of_day(column: Column) -> bool:

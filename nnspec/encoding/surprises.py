@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Column, Table
@@ -34,13 +34,15 @@ class MadeInput(NamedTuple):
 
     origins: Sequence[str]  # those that it reads, if they are all in its own row; else none
     formula: str | None  # as it is written, unless the input only copies or lags a column
+    lagged: str | None = None  # the column whose earlier cells it repeats
 
 
 @dataclass
 class Surprises:
     """Counts unusual values in each chunk that is added, and then writes notes on them.
 
-    One cause gives one note. A made column is passed over where a column that it reads is unusual.
+    One cause gives one note. A made column is passed over where a column that it reads is unusual,
+    and what is found in lags is said once, of the column that they repeat.
     """
 
     encoding: Encoding
@@ -118,12 +120,18 @@ class Surprises:
     def _inputs(self) -> dict[str, Field]:
         return {known.name: known for known in self.encoding.fields}
 
+    def _find_cause(self, name: str) -> str:
+        """Returns the column that an input is a lag of, or else its own name."""
+        return (self.made[name].lagged if name in self.made else None) or name
+
     def _count_numbers(self, known: Field, column: Column, is_open: Array) -> tuple[Array, Array]:
         """Counts the far numbers of the rows that `is_open` marks. Marks those, and the gaps."""
         values, (low, high) = column.numbers(known.style), known.usual_range
         is_far = is_odd = ((values < low) | (values > high)) & is_open
         if known.floor is not None and (is_low := is_odd & (values <= known.floor)).any():
-            self.report(_warn_below_lower_bound(column, known, int(is_low.argmax())))
+            name = self._find_cause(known.name)
+            span = column.span(int(is_low.argmax())) if name == known.name else None
+            self.report(_warn_below_lower_bound(name, known, span))
             is_far = is_odd & ~is_low
         if known.name in self.encoding.own_scale_columns:
             return is_odd & ~is_far, np.isnan(values)
@@ -154,6 +162,11 @@ class Surprises:
             counts = [(name, n) for (code, name), n in self.counts.items() if n and code == kind]
             if kind == "unseen-gap":
                 counts = [(name, n) for name, n in counts if n > self._count_usual_gaps(name)]
+            # Of one column's lags the first speaks, since the padding of later ones repeats cells.
+            speakers: dict[str, tuple[str, int]] = {}
+            for name, count in counts:
+                speakers.setdefault(self._find_cause(name), (name, count))
+            counts = list(speakers.values())
             texts = [self._message_and_advice(kind, *pair) for pair in counts[: _EXAMPLES + 1]]
             if len(rest := [count for _, count in counts[_EXAMPLES:]]) > 1:
                 message = f"{len(rest):,} more columns have {sum(rest):,} values {phrase}"
@@ -175,14 +188,15 @@ class Surprises:
     def _message_and_advice(self, kind: str, name: str, count: int) -> tuple[str, str]:
         fields = filter(None, [*self.encoding.fields, self.picture])
         known = next((field for field in fields if field.name == name), None)
-        values = f"`{name}` has {counted(count, 'value')}"
+        cause = self._find_cause(name)
+        values = f"`{cause}` has {counted(count, 'value')}"
         if kind == "unknown-ahead":
-            message = f"`{name}` is missing in {counted(count, 'row')} to forecast"
+            message = f"`{cause}` is missing in {counted(count, 'row')} to forecast"
             return message, f"fill it in if it is known ahead; {_STAND_INS}"
         if kind == "unseen-gap":
             few = "few" if known else "few or none"
             had = f"training had {few if self._find_gap_share(name) else 'none'}"
-            return f"`{name}` has {counted(count, 'missing value')}, and {had}", _STAND_INS
+            return f"`{cause}` has {counted(count, 'missing value')}, and {had}", _STAND_INS
         if kind == "unseen-category" or known is None:
             advice = "were given a neutral code" if known else "equal no label in the spec"
             examples = listed(self.examples[name])
@@ -193,7 +207,11 @@ class Surprises:
         if known is self.picture:  # a pixel of 999 is no code for a gap
             return message, "check the pictures' scale; such predictions are extrapolations"
         if name in self.made and (formula := self.made[name].formula):
-            making = "" if formula == name else f"it is made as `{brief(formula, 80)}`; "
+            making = (
+                ""
+                if name != cause or formula == name
+                else f"it is made as `{brief(formula, 80)}`; "
+            )
             return message, f"{making}such predictions are extrapolations"
         if (code := self.codes.get(name)) is None:
             units = "" if known.style.is_date else "check the column's units; "
@@ -203,7 +221,7 @@ class Surprises:
         return message, Advice("it was taken as a number; if it is a gap, ", option)
 
 
-def _warn_below_lower_bound(column: Column, known: Field, row: int) -> Diagnostic:
-    message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
+def _warn_below_lower_bound(name: str, known: Field, span: Span | None) -> Diagnostic:
+    message = f"`{name}` cannot be encoded where it is {known.floor:g} or less"
     advice = f"it was taken as the least training value, {known.low:g}"
-    return Diagnostic("not-computable", message, column.span(row), advice, "warning")
+    return Diagnostic("not-computable", message, span, advice, "warning")

@@ -264,7 +264,7 @@ def count_labels(
 def _describe_made_input(name: str, lineage: Lineage) -> MadeInput:
     origins = () if lineage.of([name]).max_lag else lineage.origins([name])
     made = None if lineage.original(name) else lineage.find_uncopied(name)
-    return MadeInput(origins, made.name if made else None)
+    return MadeInput(origins, made.name if made else None, lineage.find_lagged(name))
 
 
 def _make_plan_record(plan: Plan) -> Any:

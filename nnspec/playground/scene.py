@@ -48,7 +48,8 @@ class Scene:
         if run.has_two_weights:
             surface = earlier._surface if earlier else None
             self._surface = LiveErrorSurface(run, numbering, surface)
-        self._image = image = ImageInputs.find(encoding, table.picture, table, run.rows.train)
+        data = run.setup.plan.data
+        self._image = image = ImageInputs.find(encoding, table.picture, data, table, run.rows.train)
         space = self.regions.space if self.regions else None
         self._diagram = pictures.LiveNetworkDiagram(run, target, numbering, space, bool(image))
         self._layers = (

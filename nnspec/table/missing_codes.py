@@ -1,7 +1,7 @@
 """Numbers such as -9999 that stand for a missing value."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product, takewhile
 
 import numpy as np
@@ -21,6 +21,8 @@ _REPEATED_DIGIT = re.compile(r"-?(\d)\1\1+")
 _FEWEST_OTHERS = 5  # distinct values, to tell what is usual
 _ROWS_FOR_FEW = 20  # that show fewer values to be all there are, as with a flag's 0 and 1
 _FAR_FROM_FEW = 20  # widths of their range
+_LEAST_HIDDEN = 999  # a smaller code, which only its own series shows up, may well be an amount
+_MOST_SERIES = 25  # in which one value is judged
 
 
 def missing_codes(column: Column) -> list[float]:
@@ -84,6 +86,37 @@ def input_missing_codes(column: Column) -> list[float]:
     codes = missing_codes(column)
     in_series = _leading_missing_codes(codes) + _leading_missing_codes(codes[::-1])
     return [code for code in codes if code in in_series or is_suspect(code)]
+
+
+def find_codes_within_series(
+    column: Column, series: Indexes | None, judge: Callable[[Column], list[float]]
+) -> list[float]:
+    """Returns the values that `judge` takes for codes within most of the series that hold them.
+
+    Series may differ in size, so what is far from all the others may be usual in its own.
+    """
+    overall = judge(column)
+    if series is None or column.kind != "number":
+        return overall
+    numbers = widened(column.loose_numbers())
+    ends = np.full((2, series.max() + 1), np.nan)
+    np.fmin.at(ends[0], series, numbers)
+    np.fmax.at(ends[1], series, numbers)
+    large = np.unique(ends[np.abs(ends) >= _LEAST_HIDDEN]).tolist()
+
+    def is_code(value: float) -> bool:
+        owners = np.unique(series[numbers == value])[:_MOST_SERIES]
+        votes = sum(is_code_in(value, np.flatnonzero(series == owner)) for owner in owners)
+        return 2 * votes > len(owners)
+
+    def is_code_in(value: float, rows: Indexes) -> bool:
+        others = np.setdiff1d(numbers[rows], overall)
+        is_too_even = np.count_nonzero(~np.isnan(others)) < _FEWEST_OTHERS  # to tell by itself
+        if is_too_even and value in overall and any(map(is_common_missing_code, overall)):
+            return True
+        return value in judge(column.take(rows))
+
+    return sorted(filter(is_code, {*overall, *filter(is_common_missing_code, large)}))
 
 
 def is_common_missing_code(code: float) -> bool:

@@ -84,8 +84,8 @@ class _ColumnEffect(NamedTuple):
 
 
 def _make_effect_map(title: str, explainer: Explainer, row: Table, effects: Floats) -> EffectMap:
-    first = np.arange(1)
-    image = ImageInputs.find(explainer.model.encoding, explainer.picture, row, first)
+    first, model = np.arange(1), explainer.model
+    image = ImageInputs.find(model.encoding, explainer.picture, model.source.data, row, first)
     assert image
     pixels = explainer.arrange_pixels(effects[None])
     pixels = pixels if image.is_signal else pixels.sum(axis=3, keepdims=True)

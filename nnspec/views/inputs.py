@@ -9,6 +9,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field
 from nnspec.model.explaining.pixels import find_picture
+from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Picture, Places, Table, TextColumn, Vocabulary
 from nnspec.views.galleries import Gallery
 from nnspec.views.plots import Axis, ColourScale, Limits
@@ -66,11 +67,12 @@ class ImageInputs:
 
     @classmethod
     def find(
-        cls, encoding: Encoding, declared: Picture | None, table: Table, rows: Indexes
+        cls, encoding: Encoding, declared: Picture | None, data: Data, table: Table, rows: Indexes
     ) -> Self | None:
         """Returns the input columns that form an image, or None if there are none.
 
         They are the `declared` picture, or else the inputs if those look like rows of pixels.
+        Lags and other made columns may look so too, but never are.
         """
         if picture := find_picture(declared, encoding):
             by_name = {field.name: field for field in encoding.fields}
@@ -79,6 +81,8 @@ class ImageInputs:
             return cls(fields, table, picture.shape, "Greys" if is_drawing else "Greys_r")
         fields, count = tuple(encoding.fields), len(encoding.fields)
         if count < FEWEST_PIXELS or any(field.kind != "number" for field in fields):
+            return None
+        if {made.name for made in data.derived} & {field.name for field in fields}:
             return None
         pixels = cls(fields, table, (1, count, 1)).read(sample_rows(rows, IMAGE_ROWS))
 

@@ -108,10 +108,8 @@ class Subject:
 
     @cached_property
     def image(self) -> ImageInputs | None:
-        model = self.model
-        return ImageInputs.find(
-            model.encoding, model.source.picture, self.table, self.rows[self.part]
-        )
+        source, rows = self.model.source, self.rows[self.part]
+        return ImageInputs.find(self.model.encoding, source.picture, source.data, self.table, rows)
 
     @cached_property
     def judged(self) -> AnsweredRows:

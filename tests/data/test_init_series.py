@@ -84,3 +84,53 @@ def test_shuffled_months_are_read_in_the_order_that_spaces_them_evenly(cli, layo
     plan = plan_first_spec(cli, frame)
     assert (plan.forecast, plan.data.time.series) == (12, ("shop",))
     assert plan.data.time.step == pytest.approx(30.44, abs=0.01)
+
+
+def test_three_columns_may_name_a_series(cli):
+    names = [a + b + c for a in "ab" for b in "cd" for c in "ef"]
+    frame = make_series(MONTHS[:20], names, visits=np.arange(160) % 7)
+    keys = {key: frame.shop.str[at] for at, key in enumerate(("state", "sex", "legal"))}
+    plan = plan_first_spec(cli, frame.drop(columns="shop").assign(**keys), "--predict", "sales")
+    assert (plan.forecast, plan.data.time.series) == (4, tuple(keys))
+
+
+def test_series_may_start_late_and_have_two_names(cli):
+    frame = make_series(MONTHS, "abc", title=np.repeat([*"xyz"], 60))
+    frame.loc[(frame.shop != "a") & (frame.when < MONTHS[35]), "sales"] = np.nan
+    plan = plan_first_spec(cli, frame)
+    assert (plan.forecast, plan.data.time.series) == (5, ("shop",))
+    assert "title" not in plan.input_columns
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "steps"), [(1821, 1, 6), (1991.5, 1 / 12, 12), (0, 5, 6)]
+)
+def test_evenly_spaced_numbers_called_time_are_periods(cli, start, step, steps):
+    times = start + step * np.arange(60)
+    plan = plan_first_spec(cli, make_series(times).rename(columns={"when": "time"}))
+    assert (plan.forecast, plan.data.time.column) == (steps, "time")
+
+
+@pytest.mark.parametrize(("part", "stride", "steps"), [("month", 1, 12), ("quarter", 3, 4)])
+def test_a_year_and_a_part_of_it_make_the_time(cli, part, stride, steps):
+    frame = make_series(MONTHS[::stride], "ab")
+    dates = frame.pop("when").dt
+    frame = frame.assign(year=dates.year, **{part: getattr(dates, part)})
+    plan = plan_first_spec(cli, frame.assign(date=dates.year + (dates.month - 1) / 12))
+    assert (plan.forecast, plan.targets[0].name) == (steps, "sales")
+    assert plan.data.time.step == pytest.approx(30.44 * stride, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"id": range(60), "size": np.arange(60) % 7 / 2},
+        {"year": np.arange(60) // 5 + 2000, "size": np.arange(60) % 7 / 2},
+        {"year": np.arange(60) % 4 + 2000, "month": np.arange(60) % 3 + 1},
+        {"time": range(60), "heat": np.arange(60) % 7 / 2},
+        {"day": np.arange(60) % 10, "mouse": np.repeat([*"abcdef"], 10)},
+    ],
+)
+def test_an_ordinary_table_with_an_id_a_year_or_a_count_is_not_forecast(cli, columns):
+    frame = make_series(range(60), **columns).drop(columns="when")
+    assert plan_first_spec(cli, frame).forecast is None

@@ -47,6 +47,13 @@ def marks_of(plot):
     return {mark.name: mark for mark in plot.marks}
 
 
+def test_lags_are_never_taken_for_a_picture():
+    # Lags a season apart are as alike as the pixels of neighbouring rows.
+    sales = np.resize([10, 30, 60, 90, 60, 30], 90) + np.random.default_rng(0).random(90)
+    subject = Subject.of_result(run("predict sales; inputs lags(sales, 36)", {"sales": sales}))
+    assert subject.image is None
+
+
 def test_the_typical_the_largest_and_the_worst_series_are_drawn(shops, result):
     groups = result.model.evaluate(shops, by="shop")["groups"]
     ranked = sorted(groups, key=lambda shop: groups[shop]["mase"])

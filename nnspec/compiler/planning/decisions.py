@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nnspec.compiler.common import values
-from nnspec.compiler.context import BlockValues, Context
+from nnspec.compiler.context import BlockValues, Context, need
 from nnspec.compiler.planning.layers import probe_activation
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Span, error, nearest
@@ -124,7 +124,12 @@ def _add_intervals(
     share = context.value("interval")
     if all(target.kind != "number" for target in targets):
         message = f"`interval` needs a number to predict, and `{targets[0].name}` is a class"
-        advice = "a class's doubt is in its probabilities; for amounts, predict `as number`"
+        advice, columns = "a class's doubt is in its probabilities", need(context.columns)
+        stated = need(columns.targets)[0]
+        if stated.alias != "winner" and columns[stated.name].kind == "number":
+            advice += f"; if it is an amount, write `predict {stated.value} as number`"
+        else:
+            advice += ", so remove `interval`"
         raise error("wrong-kind", message, line.span, advice)
     if split and split.validation is None:
         is_stated = context.settings.states("split.validation")

@@ -53,7 +53,8 @@ def plan_input_shape(context: Context, dataset: Dataset, inputs: Sequence[str]) 
     if not picture or len(picture.columns) != math.prod(shape):
         has = counted(len(inputs), "input column")
         message = f"a shape of {stated} has {math.prod(shape):,} values, but the data has {has}"
-        raise error("wrong-shape", message, span, _advise_on_count(inputs, math.prod(shape)))
+        advice = _advise_on_count(inputs, math.prod(shape), dataset)
+        raise error("wrong-shape", message, span, advice)
     if reordering := _advise_channels_last(shape):
         message = f"this shape has a height of {shape[0]} and {shape[2]} channels"
         context.warn("channels-first", message, span, reordering)
@@ -86,7 +87,7 @@ def advise_on_sources(
             return f"`{flat}` gives a flat vector, so put this layer before it"
         flat = layer.sources[0]
     if not (picture := dataset.picture):
-        line = f"shape {write_shape(_guess_shape(len(flat)))}"
+        line = f"shape {write_shape(_guess_shape(len(flat), dataset))}"
         return f"give the inputs' height, width and channels in `network`, as in `{line}`"
     if misfit := _find_misfit(picture, encoding):
         return f"the inputs are no longer a picture, since {misfit.cause}; {misfit.advice}"
@@ -116,16 +117,16 @@ def _find_misfit(picture: Picture, encoding: Encoding) -> Misfit | None:
     return None
 
 
-def _advise_on_count(inputs: Sequence[str], count: int) -> str:
+def _advise_on_count(inputs: Sequence[str], count: int, dataset: Dataset) -> str:
     if len(inputs) < count:
-        example = f"`shape {write_shape(_guess_shape(len(inputs)))}`"
+        example = f"`shape {write_shape(_guess_shape(len(inputs), dataset))}`"
         return f"height × width × channels must equal the number of inputs, as in {example}"
     stems = [name.rstrip("0123456789") for name in inputs]
     pixels = [
         name for name, stem in zip(inputs, stems, strict=True) if stem == stems[len(stems) // 2]
     ]
     if len(pixels) != count:
-        example = f"`shape {write_shape(_guess_shape(len(inputs)))}`"
+        example = f"`shape {write_shape(_guess_shape(len(inputs), dataset))}`"
         return f"name the picture's columns in `inputs`, or give a shape that fits, as in {example}"
     others = listing(sorted(set(inputs) - set(pixels)), most=3)
     beside = f"give the first layer `from {_write_run(pixels)}`"
@@ -142,9 +143,9 @@ def _advise_channels_last(shape: Shape) -> str | None:
     return f"channels come last: write `shape {write_shape((*shape[1:], shape[0]))}`{order}"
 
 
-def _guess_shape(count: int) -> Shape:
-    """Returns the shape of a square picture with so many values, or else of a signal."""
-    for channels in _USUAL_CHANNELS:
+def _guess_shape(count: int, dataset: Dataset) -> Shape:
+    """Returns the shape of a square picture of so many values, or of a signal, as lags are."""
+    for channels in () if dataset.series else _USUAL_CHANNELS:
         if (side := math.isqrt(count // channels)) ** 2 * channels == count:
             return side, side, channels
     return 1, count, 1

@@ -147,8 +147,9 @@ def _find_target_kind(
         table = table.select([target.name]).take(picked)
     key = columns.table, target.name
     kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
-    if kind is None and "forecast" in context.settings:  # few values are usual among counts
-        kind = "number"
+    if kind != "number" and "forecast" in context.settings:  # few values are usual among counts
+        is_choice = kind and ("decide" in context.settings or _is_label_or_flag(table[target.name]))
+        kind = kind if is_choice else "number"
     if kind is None:
         count = len(table[target.name].labels().present)
         holds = f"holds {count} different whole numbers"
@@ -156,6 +157,10 @@ def _find_target_kind(
         advice = f"write `predict {target.value} as class` or `predict {target.value} as number`"
         raise error("ambiguous-target", message, target.value.span, advice)
     return context.default("predict.as", kind)
+
+
+def _is_label_or_flag(column: Column) -> bool:
+    return column.kind == "category" or column.extremes.tolist() == [0, 1]
 
 
 @dataclass(frozen=True)
