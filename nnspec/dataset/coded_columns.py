@@ -70,11 +70,15 @@ def coded_columns(
     for made in (made for made in derived if lineage.original(made.name) is None):
         behind[made.name] = dict(pair for name in made.sources for pair in behind[name].items())
     return [*of_targets.values()] + [
-        coded._replace(reached=name)
+        # A column that is an input itself stands for its lags.
+        coded._replace(reached=coded.name if originals[name] and coded.name in inputs else name)
         for name in inputs
         for source, coded in behind[name].items()
         if not coded.is_target
-        if source == name or _has_outliers_at_codes(table[name], table[source], coded.codes)
+        if source == name
+        or _has_outliers_at_codes(
+            table[lineage.find_lagged(name) or name], table[source], coded.codes
+        )
     ]
 
 
@@ -136,7 +140,7 @@ def write_where_line(coded: Iterable[MissingCodeColumn]) -> str:
 
 
 def write_encode_line(
-    coded: Sequence[MissingCodeColumn], lineage: Lineage, encoders: Mapping[str, str]
+    coded: Iterable[MissingCodeColumn], lineage: Lineage, encoders: Mapping[str, str]
 ) -> str:
     """Returns the `encode` statement that accepts the missing-value codes as real values."""
 
@@ -146,11 +150,8 @@ def write_encode_line(
             return as_column(escaped(name))
         return made.spell(written(made.source))
 
-    # To name a column accepts its codes in its lags too.
-    direct = {x.name for x in coded if x.reached == x.name}
     lines = (
         f"{written(x.reached)}: {encoders.get(x.reached, 'standard') if x.is_target else 'robust'}"
         for x in coded
-        if x.name not in direct or not lineage.find_lagged(x.reached)
     )
     return f"encode {{ {'; '.join(dict.fromkeys(lines))} }}"

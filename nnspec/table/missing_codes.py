@@ -21,7 +21,7 @@ _REPEATED_DIGIT = re.compile(r"-?(\d)\1\1+")
 _FEWEST_OTHERS = 5  # distinct values, to tell what is usual
 _ROWS_FOR_FEW = 20  # that show fewer values to be all there are, as with a flag's 0 and 1
 _FAR_FROM_FEW = 20  # widths of their range
-_LEAST_HIDDEN = 999  # a smaller code, which only its own series shows up, may well be an amount
+_LIKELY_AMOUNTS = (-999, 9999)  # between these, it takes more than one series to show up a code
 _MOST_SERIES = 25  # in which one value is judged
 
 
@@ -102,7 +102,8 @@ def find_codes_within_series(
     ends = np.full((2, series.max() + 1), np.nan)
     np.fmin.at(ends[0], series, numbers)
     np.fmax.at(ends[1], series, numbers)
-    large = np.unique(ends[np.abs(ends) >= _LEAST_HIDDEN]).tolist()
+    is_large = (ends <= _LIKELY_AMOUNTS[0]) | (ends >= _LIKELY_AMOUNTS[1])
+    large = np.unique(ends[is_large & (ends % 100 != 0)]).tolist()
 
     def is_code(value: float) -> bool:
         owners = np.unique(series[numbers == value])[:_MOST_SERIES]
@@ -110,10 +111,9 @@ def find_codes_within_series(
         return 2 * votes > len(owners)
 
     def is_code_in(value: float, rows: Indexes) -> bool:
-        others = np.setdiff1d(numbers[rows], overall)
-        is_too_even = np.count_nonzero(~np.isnan(others)) < _FEWEST_OTHERS  # to tell by itself
-        if is_too_even and value in overall and any(map(is_common_missing_code, overall)):
-            return True
+        others = np.setdiff1d(numbers[rows], [value, *overall])
+        if np.count_nonzero(~np.isnan(others)) < _FEWEST_OTHERS:  # too few to tell what is usual
+            return value in overall and any(map(is_common_missing_code, overall))
         return value in judge(column.take(rows))
 
     return sorted(filter(is_code, {*overall, *filter(is_common_missing_code, large)}))

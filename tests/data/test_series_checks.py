@@ -6,6 +6,8 @@ import pytest
 
 import nnspec
 
+pytestmark = pytest.mark.filterwarnings("ignore::nnspec.SpecWarning")
+
 SIZES = (20000, *range(100, 500, 40))
 LINES = "time month per shop; predict sales; forecast 4\n"
 OWN = "inputs lags(sales, 3); network { output linear }; stop when epoch >= 1\n"
@@ -43,8 +45,20 @@ def test_a_code_is_found_once_within_its_series(row, code):
     problem, rest = refuse(frame, LINES), frame.sales[24:48].drop(row)
     assert f"`sales` is {code} in 1 row, and from {rest.min():g} to {rest.max():g}" in str(problem)
     assert "where" not in problem.help
-    accepted = nnspec.compile(LINES + problem.help.split("`")[-2], data=frame)
-    assert accepted.plan.targets[0].encoder.name == "own_scale"
+    for text in (LINES, LINES + OWN):  # to accept the value keeps each series on its own scale
+        plan = nnspec.compile(text + refuse(frame, text).help.split("`")[-2], data=frame).plan
+        assert plan.targets[0].encoder.name == plan.inputs[0].encoders[0].name == "own_scale"
+
+
+def test_a_code_that_only_lags_read_is_said_of_its_column():
+    frame = make_shops(SIZES[1:3]).assign(price=np.arange(48) / 10)
+    frame.loc[0, "price"] = -999
+    assert refuse(frame, LINES).help.endswith("`encode { price: robust }`")
+
+
+def test_a_price_of_nines_is_no_code():
+    prices = np.concatenate([np.resize([x, x // 2, x // 2 + 10], 24) for x in (30000, 9999, 50)])
+    assert not list_warnings(make_shops(SIZES[:3]).assign(price=prices), LINES)
 
 
 def test_a_series_that_is_left_out_or_holds_only_the_code():

@@ -366,12 +366,12 @@ def test_years_that_go_back_need_the_time_line(change, lines, cli, write):
     assert lines.strip("`") in cli("init", "t.csv", "-o", "-").stdout.splitlines()
 
 
-def test_a_year_that_is_a_trait_or_has_months_orders_nothing(cli, write):
+def test_a_year_that_is_a_trait_or_has_months_does_not_order_the_rows_alone(cli, write):
     frame = pd.DataFrame({"year": np.repeat(range(1990, 2002), 12), "month": [*range(1, 13)] * 12})
     frame = frame.assign(year_built=np.arange(144) * 37 % 50 + 1950, y=np.arange(144) ** 1.5)
     nnspec.compile(f"predict y; inputs lag(y, 1)\n{UNTRAINED}", data=frame)
     write("t.csv", frame[["year", "month", "y"]].to_csv(index=False))
-    assert "\ntime " not in cli("init", "t.csv", "-o", "-").stdout
+    assert "date(year, month)\ntime period\n" in cli("init", "t.csv", "-o", "-").stdout
 
 
 @pytest.mark.parametrize(("name", "count"), [("HE", 24), ("period", 48)])

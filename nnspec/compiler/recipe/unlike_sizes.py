@@ -13,6 +13,7 @@ from nnspec.compiler.recipe.series_facts import (
     SeriesFacts,
     find_target_loss,
     gather_series_facts,
+    leaves_numbers_open,
     may_choose_encoders,
 )
 from nnspec.compiler.settings.reading import read_settings
@@ -38,14 +39,23 @@ def choose_own_scales(context: Context, roles: ColumnRoles) -> Settings:
     spoken_for = {*stated.named, *monotone}
     for name, kind in find_target_kinds(context, stated).items():
         lags = columns.lineage.list_lags(name, roles.inputs)
-        is_free = spoken_for.isdisjoint(lags) and may_choose_encoders(context, stated, name)
+        own = stated.targets.get(name)
+        own = (
+            own if own and own.traits.reads_past and leaves_numbers_open(context, stated) else None
+        )
+        is_free = spoken_for.isdisjoint(lags) and (
+            own or may_choose_encoders(context, stated, name)
+        )
         if not (lags and kind == "number" and is_free and name in columns.table):
             continue
-        facts = gather_series_facts(context, name, lags[0])
-        if facts.size_ratio >= UNLIKE and facts.find_zero_share(len(lags)) <= MOST_EMPTY_WINDOWS:
-            season = facts.season if facts.season <= len(lags) else 1
-            selected = [*(spell_input(columns, lag) for lag in lags), column(name)]
-            lines += build_encoding(selected, call(OWN_SCALE, season=season)).encodings
+        if (facts := gather_series_facts(context, name, lags[0])).size_ratio < UNLIKE:
+            continue
+        selected = [spell_input(columns, lag) for lag in lags]
+        if own and own.takes_inputs:  # the lags follow their target
+            lines += build_encoding(selected, own.line.encoders[0]).encodings
+        elif not own and facts.find_zero_share(len(lags)) <= MOST_EMPTY_WINDOWS:
+            encoder = call(OWN_SCALE, season=facts.season if facts.season <= len(lags) else 1)
+            lines += build_encoding([*selected, column(name)], encoder).encodings
     block = statement("encode", encodings=tuple(lines))
     return read_settings([block] if lines else [], context.registry, "default")
 
