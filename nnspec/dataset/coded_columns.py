@@ -1,6 +1,6 @@
 """Finds where codes for a missing value reach a target or an input, and what a spec can do."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,27 +69,28 @@ def coded_columns(
     of_targets = {x.name: x for held in behind.values() for x in held.values() if x.is_target}
     for made in (made for made in derived if lineage.original(made.name) is None):
         behind[made.name] = dict(pair for name in made.sources for pair in behind[name].items())
-    return [*of_targets.values()] + [
-        # A column that is an input itself stands for its lags.
-        coded._replace(reached=coded.name if originals[name] and coded.name in inputs else name)
-        for name in inputs
-        for source, coded in behind[name].items()
-        if not coded.is_target
-        if source == name
-        or _has_outliers_at_codes(
-            table[lineage.find_lagged(name) or name], table[source], coded.codes
-        )
-    ]
+
+    def trace(name: str) -> Iterator[MissingCodeColumn]:
+        """Yields the columns whose codes an input repeats, or is thrown far out by."""
+        for coded in {x.name: x for x in behind[name].values() if not x.is_target}.values():
+            sources = [table[x] for x, held in behind[name].items() if held is coded]
+            if originals[name]:  # a column that is an input itself stands for its lags
+                yield coded._replace(reached=coded.name if coded.name in inputs else name)
+            elif _has_outliers_at_codes(table[lineage.find_lagged(name) or name], sources, coded):
+                yield coded._replace(reached=name)
+
+    return [*of_targets.values(), *(coded for name in inputs for coded in trace(name))]
 
 
 def _number_series(table: Table, time: Time | None) -> Indexes | None:
     return series_of(table, time, np.zeros(len(table), np.intp)) if time and time.series else None
 
 
-def _has_outliers_at_codes(made: Column, source: Column, codes: Sequence[float]) -> bool:
-    values, is_code = made.loose_numbers(), mark_equal_to_any(source.loose_numbers(), codes)
+def _has_outliers_at_codes(made: Column, sources: Sequence[Column], of: MissingCodeColumn) -> bool:
+    marks = [mark_equal_to_any(source.loose_numbers(), of.codes) for source in sources]
+    values, is_code = made.loose_numbers(), np.any(marks, axis=0)
     usual, coded = values[~is_code], values[is_code]
-    low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
+    low, high = np.fmin.reduce(usual, initial=np.inf), np.fmax.reduce(usual, initial=-np.inf)
     margin = (high - low) / 2
     return bool(margin > 0 and ((coded < low - margin) | (coded > high + margin)).any())
 

@@ -213,9 +213,7 @@ class Fitter:
         """Lists the inputs that are lags of a target, if its encoder reads them."""
         if not (target.encoder and self._find_traits(target.encoder).reads_past):
             return ()
-        lineage = Lineage(plan.data.derived)
-        # A plan whose inputs hold an error has none, which is no fault of its target.
-        lags = lineage.list_lags(target.name, plan.input_columns or lineage.by_name)
+        lags = Lineage(plan.data.derived).list_lags(target.name, plan.input_columns)
         if not lags:
             message = f"`{target.encoder.name}` needs inputs that are lags of `{target.name}`"
             advice = f"add `lags({as_column(target.name)}, 12)` to `inputs`"

@@ -54,6 +54,15 @@ def test_a_code_that_only_lags_read_is_said_of_its_column():
     frame = make_shops(SIZES[1:3]).assign(price=np.arange(48) / 10)
     frame.loc[0, "price"] = -999
     assert refuse(frame, LINES).help.endswith("`encode { price: robust }`")
+    frame.loc[10, "price"] = -999
+    made = "let usual = mean(lags(price, 2)); inputs usual"
+    assert "`price` is -999 in 2 rows" in refuse(frame, LINES + OWN + made).message
+
+
+def test_a_huge_number_that_only_lags_read_is_said_of_its_column():
+    frame = make_shops(SIZES[1:3]).assign(price=np.arange(48) / 10)
+    frame.loc[0, "price"] = 1e200
+    assert refuse(frame, LINES).message.startswith("`price` holds a number beyond")
 
 
 def test_a_price_of_nines_is_no_code():

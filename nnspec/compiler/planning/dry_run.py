@@ -57,7 +57,7 @@ from nnspec.lowering import InheritedNetwork, epoch_bound, lower
 from nnspec.lowering.augmentation import only_moves_pictures, prepare_augmentations
 from nnspec.network.layers import Head, Layer, Network
 from nnspec.plan import LayerSource, Plan, Target
-from nnspec.protocols import LossTraits
+from nnspec.protocols import EncoderTraits, LossTraits
 from nnspec.tracing.formulas import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
 
@@ -122,6 +122,8 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     context.report(*_note_short_series(plan, dataset, rows))
     if draft.layers and draft.input_shape and not context.earlier:
         check_first_layer(context, inputs, draft.input_shape, draft.layers)
+    if any(EncoderTraits.of(context.create("encoder", x.encoder)).reads_past for x in plan.targets):
+        need(draft.inputs)  # such a target cannot be fitted without its lags
     with locate_errors_at(context.place("encode", "data")):
         encoding = fitter.encoding(plan, samples)
         if context.earlier:
