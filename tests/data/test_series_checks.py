@@ -56,7 +56,7 @@ def test_a_code_that_only_lags_read_is_said_of_its_column():
     assert refuse(frame, LINES).help.endswith("`encode { price: robust }`")
     frame.loc[10, "price"] = -999
     made = "let usual = mean(lags(price, 2)); inputs usual"
-    assert "`price` is -999 in 2 rows" in refuse(frame, LINES + OWN + made).message
+    assert "`price` is -999 in 2 rows" in refuse(frame, LINES + made).message
 
 
 def test_a_huge_number_that_only_lags_read_is_said_of_its_column():
