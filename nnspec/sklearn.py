@@ -28,7 +28,7 @@ from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement, Value
 from nnspec.model import Answer, Model
 from nnspec.registry import Plugins, check_plugins, load_registry, plugin_files
-from nnspec.registry.copies import PickledCopy
+from nnspec.support.copies import PickledCopy
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import cell_to_text
 from nnspec.table.pictures import holds_pictures

@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.formula import Formula, Untraced
 from nnspec.network.layers import Head, Network
-from nnspec.registry.copies import PickledCopy
+from nnspec.support.copies import PickledCopy
 
 _NET_INPUTS = (-30.0, -7.0, -3.0, -1.0, -0.3, -0.01, 0.01, 0.3, 0.7, 1.6, 3.0, 7.0, 30.0)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.registry.own_code import is_own_module, list_names, pick_attributes
+from nnspec.support.own_code import is_own_module, list_names, pick_attributes
 
 
 def fingerprint(definitions: tuple[tuple[str, Any], ...]) -> bytes:

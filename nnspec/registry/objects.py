@@ -49,7 +49,7 @@ class PluginObjects:
         return fingerprint(self.definitions)
 
     def __reduce__(self) -> tuple[Callable[..., "PluginObjects"], tuple[Any, ...]]:
-        from nnspec.registry.pickling import pickle_by_value  # slow to import, and seldom needed
+        from nnspec.support.pickling import pickle_by_value  # slow to import, and seldom needed
 
         try:
             pickled = pickle_by_value(self.definitions)

@@ -24,7 +24,7 @@ from nnspec.protocols import (
     OptimiserTraits,
     StoppingRule,
 )
-from nnspec.registry.copies import PortableFunction
+from nnspec.support.copies import PortableFunction
 from nnspec.support.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state

@@ -9,7 +9,7 @@ class PickledCopy:
     """A copy of a value and its code, which later changes leave alone and any process can open."""
 
     def __init__(self, value: object) -> None:
-        from nnspec.registry.pickling import pickle_by_value  # whose library a browser lacks
+        from nnspec.support.pickling import pickle_by_value  # whose library a browser lacks
 
         self.__setstate__(pickle_by_value(value))
 

@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from nnspec.diagnostics import name_code_file
-from nnspec.registry.own_code import is_own_module, list_names, pick_attributes
+from nnspec.support.own_code import is_own_module, list_names, pick_attributes
 
 _registering = RLock()  # cloudpickle has one list of the modules that it copies
 
