@@ -300,5 +300,5 @@ def _publish(spec: Path | None, plugins: tuple[Path, ...], folder: Path) -> None
     from nnspec.playground.publishing.lesson import gather_lesson
 
     lesson = gather_lesson(spec, plugins)
-    show_diagnostics(lesson.diagnostics)
+    show_diagnostics(lesson.compiled.diagnostics)
     publish(lesson, folder, partial(say, stderr=True))

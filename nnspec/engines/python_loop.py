@@ -6,7 +6,7 @@ It serves the NumPy engine always, and the native one when a plugin must act bet
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -299,12 +299,17 @@ class PythonLoop(EpochLoop):
             ]
             if "gradient" in lacking:
                 lacking.remove("gradient")
-                gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(rows)[1]
+                self._gradient_engine.weights = weights
+                gradient = self._gradient_engine.loss_and_gradient(rows)[1]
                 values[f"{part}:gradient"] = float(np.linalg.norm(gradient[self.task.free]))
             if lacking:
                 sums = self.measurer.totals(tuple(lacking), weights, rows)
                 values |= {f"{part}:{name}": total for name, total in sums.items()}
         return formula(**values)
+
+    @cached_property
+    def _gradient_engine(self) -> NumpyEngine:
+        return NumpyEngine(self.task, self.examples, self.engine.weights)
 
     def _rule_says_stop(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
 

@@ -84,6 +84,8 @@ class OpenSpecsWithHistory:
         self._earlier = deque[tuple[Draft, str]](maxlen=MOST_VERSIONS)  # for Undo
         self._later = deque[tuple[Draft, str]]()  # for Redo
         self._gesture: tuple[str | None, float] = None, 0.0
+        # How often the text in view has given way to another, so the browser can keep both.
+        self._replacements = 0
 
     @property
     def version(self) -> SpecVersion:
@@ -109,6 +111,7 @@ class OpenSpecsWithHistory:
         self._later.clear()
         self.draft = Draft(text, version.name, text if is_saved else None)
         self._drafts.append(self.draft)
+        self._replacements += 1
         self._gesture = None, 0.0
 
     def adopt_matching_file(self) -> None:
@@ -126,6 +129,7 @@ class OpenSpecsWithHistory:
             return
         if cause == "data" and draft.has_handwork:  # its rows and its columns' lines are going
             self._drafts.append(replace(draft))
+            self._replacements += 1
         draft.has_handwork = cause in ("type", "point") or (draft.has_handwork and cause != "data")
         (last, then), now = self._gesture, time.monotonic()
         if not gesture or gesture != last or now - then > GESTURE_SECONDS:
@@ -136,9 +140,10 @@ class OpenSpecsWithHistory:
     def undo_or_redo(self, is_undo: bool) -> None:
         source, trail = (self._earlier, self._later) if is_undo else (self._later, self._earlier)
         if source:
-            trail.append((self.draft, self.draft.text))
+            trail.append((self.draft, left := self.draft.text))
             self.draft, text = source.pop()
             self.draft.text, self._gesture = text, (None, 0.0)
+            self._replacements += any(x.text == left for x in self._drafts if x is not self.draft)
 
     def save(self, name: str) -> str:
         """Saves the spec and any dropped data that it reads, and returns a notice for the page."""
@@ -172,6 +177,7 @@ class OpenSpecsWithHistory:
             **self.version._asdict(),
             "command": self._command,
             "identity": self._identity,
+            "replacements": self._replacements,
             "colours": _highlight_syntax(self.draft.text),
             "saved": self.draft.is_saved,
             "undo": bool(self._earlier),

@@ -1,14 +1,16 @@
 """The files that the page may read and write."""
 
 import filecmp
+import os
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PureWindowsPath
 
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import SpecError, error, nearest
 from nnspec.language.parser import loose_tokens
 from nnspec.language.tree import unquote
 from nnspec.support import examples
@@ -18,6 +20,7 @@ from nnspec.wording import as_string, shown
 MOST_COPIED_BYTES = 500_000_000  # of a file that is dropped, or kept with an unsaved spec
 LONGEST_NAME = 200  # bytes
 _CODE = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
+_NUMBERED = re.compile(r"^([^.]*)-\d+(?=\.|$)")  # as a copy is, if its name was taken
 # What makes a name a path on some system, acts on a terminal, or turns the text round.
 _UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -34,9 +37,28 @@ class Folder:
     tray: Path  # a temporary one, for dropped files and examples' data until the spec is saved
 
     def locate(self, folder: Path, name: str) -> Path:
-        """Returns the path of a file that a spec names. A file outside `root` is an error."""
+        """Returns the path of a file that a spec names, which must exist within `root`."""
         if name in self._temporary_file_names:
             return self.tray / name
+        path = self._locate_within_root(folder, name)
+        if "://" not in name and not os.path.lexists(path):
+            message = f"there is no file {shown(name)}"
+            raise error("missing-file", message, help=self._advise_on_missing_file(path))
+        return path
+
+    def _advise_on_missing_file(self, path: Path) -> str:
+        own = _NUMBERED.sub(r"\1", path.name)
+        if own != path.name and (own in self._temporary_file_names or (self.home / own).exists()):
+            return f"drop it on the page; it may be named {shown(own)}, but is not the one here"
+        near = nearest(path.name, self._list_files_to_suggest(path.parent))
+        return f"drop {shown(path.name)} on the page" + (f", or read {shown(near)}" if near else "")
+
+    def _list_files_to_suggest(self, folder: Path) -> list[str]:
+        with suppress(OSError):
+            return [entry.name for entry in folder.iterdir()]
+        return []
+
+    def _locate_within_root(self, folder: Path, name: str) -> Path:
         with suppress(OSError, RuntimeError, ValueError):
             # Judged first as it is written, since on Windows resolving may call another machine.
             is_remote = PureWindowsPath(name).drive.startswith("\\\\")
@@ -59,14 +81,14 @@ class Folder:
             shutil.copyfile(source, self.tray / free)
         return free
 
-    def load_example(self, name: str) -> str:
-        """Returns a bundled example's text, and copies its data to the temporary folder."""
+    def load_example(self, name: str) -> tuple[str, dict[str, str]]:
+        """Copies an example's data here, and returns its text and the name of each file's copy."""
         path = examples.bundled()[name]
-        text = path.read_text("utf-8")
+        text, copies = path.read_text("utf-8"), {}
         for data in find_quoted_strings(text) & {file.name for file in path.parent.iterdir()}:
-            copy = self.copy_to_temporary_folder(path.parent / data, data)
-            text = text.replace(as_string(data), as_string(copy))
-        return text
+            copies[data] = self.copy_to_temporary_folder(path.parent / data, data)
+            text = text.replace(as_string(data), as_string(copies[data]))
+        return text, copies
 
     def rename_clashing_files(self, text: str) -> str:
         """Numbers a spec's temporary files whose names are now taken, and returns it with those."""
@@ -116,6 +138,15 @@ class Folder:
     @property
     def _temporary_file_names(self) -> set[str]:
         return {file.name for file in self.tray.iterdir()}
+
+
+def describe_renamed_files(copies: Mapping[str, str], owner: str) -> list[str]:
+    """Returns a sentence for each file whose copy has another name, given those by its own."""
+    return [
+        f"{owner} {shown(own)} is named {shown(name)} here, since another file has its name."
+        for own, name in copies.items()
+        if name != make_safe_file_name(own)
+    ]
 
 
 def find_quoted_strings(text: str) -> set[str]:

@@ -15,7 +15,7 @@ from nnspec.plan import Comparison, Plan
 from nnspec.playground.messages import Json
 from nnspec.training.discovery import FEWEST_ROWS
 from nnspec.training.live import LiveRun
-from nnspec.training.rehearsal import KeptNetworkFinder
+from nnspec.training.rehearsal import KeptNetworkFinder, Rehearsal, Rehearsed
 from nnspec.training.restarts import fold_rules
 from nnspec.training.result import Expectation
 from nnspec.views.summary import format_actual
@@ -41,12 +41,12 @@ class CandidateOption(NamedTuple):
 class ViewSelection:
     """Keeps track of which candidate, restart and target are in view, and of their menus."""
 
-    def __init__(self) -> None:
+    def __init__(self, rehearsed: Rehearsed) -> None:
         self.shown = dict.fromkeys(MENUS, 0)
         self._kept: dict[str, int | None] = {}  # by `nnspec run`, where that is known
         self._chosen: set[str] = set()  # the menus that stay as they are
         self._options: list[CandidateOption] = []
-        self._rehearsals = KeptNetworkFinder()
+        self._rehearsals, self._rehearsed = KeptNetworkFinder(), rehearsed
         self._starts_afresh = True  # even if the next plan differs only in its rate
 
     def choose(self, menu: str, index: int) -> None:
@@ -73,6 +73,8 @@ class ViewSelection:
         goes_on = earlier is not None and earlier.can_continue_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
+        if rehearsal := self._rehearsed.get(compiled.text):
+            rehearsals.adopt(compiled, plans, rehearsal)
         recalls = goes_on and has_same_rows  # so that moving a slider trains nothing else
         self._default_menu_to_kept_option(
             "candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on
@@ -173,6 +175,12 @@ class ViewSelection:
             self._chosen.discard(menu)
         if menu not in self._chosen and not goes_on:
             self.shown[menu] = kept or 0
+
+
+def rehearse(compiled: Compiled, patience: float) -> Rehearsal:
+    """Finds the network that a page should open on, in `patience` times as long as it allows."""
+    options = islice(_list_candidate_options(compiled), MOST_CANDIDATES)
+    return KeptNetworkFinder(patience).rehearse(compiled, [option.plan for option in options])
 
 
 def describe_runaway_loss(run: LiveRun) -> str | None:

@@ -75,7 +75,7 @@ def read_initial_spec(spec: Path | None, folder: Folder, is_file: bool) -> SpecV
         return SpecVersion(START, "play.nn")
     if is_file:
         return SpecVersion.read(spec)
-    return SpecVersion(folder.load_example(str(spec)), str(spec))
+    return SpecVersion(folder.load_example(str(spec))[0], str(spec))
 
 
 def _back_up_unsaved_specs(tabs: BrowserTabs, tell: Callable[[str], None]) -> None:

@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.compiler.problem.split import deals_rows
 from nnspec.diagnostics import SpecError, error
 from nnspec.playground import data
 from nnspec.playground.controls import ARGUMENTS, Controls
 from nnspec.playground.document import SpecVersion
 from nnspec.playground.dropping import DroppedFileRewriter, find_data_path
-from nnspec.playground.folder import Folder
+from nnspec.playground.folder import Folder, describe_renamed_files
 from nnspec.playground.following import MENUS, describe_runaway_loss
 from nnspec.playground.messages import (
     Command,
@@ -36,6 +37,7 @@ from nnspec.playground.session import Session
 from nnspec.registry import CheckedPlugins
 from nnspec.support.resources import measure_seconds_since
 from nnspec.training.live import LiveRun
+from nnspec.training.rehearsal import Rehearsed
 from nnspec.training.scoring import record_forward_pass
 from nnspec.wording import brief, listing, visible
 
@@ -45,6 +47,10 @@ if TYPE_CHECKING:
 FRAME_SECONDS = 1 / 60
 IDLE_SECONDS = 0.5  # between signs of life
 USUAL_SPEED = 60  # epochs a second; 0 is as fast as it can
+_DEALT_AGAIN = (
+    "With another row, `split` holds out other rows, which changes the scores too. "
+    "To see what one point does, hold out none."
+)
 
 
 class WorkerLoop:
@@ -56,16 +62,17 @@ class WorkerLoop:
         plugins: CheckedPlugins,
         send: Callable[[Message], None],
         log: str = "The terminal",
+        rehearsed: Rehearsed | None = None,
     ) -> None:
         """`log` tells the user where standard error goes."""
         self._log = log
-        self.session, self._send = Session(folder, plugins), send
+        self.session, self._send = Session(folder, plugins, rehearsed or {}), send
         self.is_playing, self.speed = False, float(USUAL_SPEED)
         self._edition = 0
         self._is_stale = False  # the text has changed since it was compiled
         self._is_held = False  # it was stopped, and is not compiled until someone asks
         self._is_sliding = False  # the last command moved a slider
-        self._needs_frame = False
+        self._needs_scene = self._needs_frame = False
         self._arithmetic: LiveTrace | None = None
         self._forward_rows = 0  # that have been shown since training ended
         self._dragged: dict[int, float] = {}
@@ -101,8 +108,7 @@ class WorkerLoop:
             if scene := self.session.scene:
                 self.is_playing &= not scene.run.done  # or the next change would start training
                 if not self.is_playing and scene.widen_surface():
-                    self._send(make_message("scene", self.session.pack()))
-                    self._needs_frame = True
+                    self._needs_scene = self._needs_frame = True
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._send_frame_to_page(self.session.scene)
         with self._show_errors_on_page(is_command=False):
@@ -126,9 +132,11 @@ class WorkerLoop:
                 move = partial(Controls.set_control, name=name, value=value, layer=layer)
                 self._rewrite_spec_and_report(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.list_examples():
-                session.version = SpecVersion(folder.load_example(name), name)
+                text, copies = folder.load_example(name)
+                session.version = SpecVersion(text, name)
                 session.forget_choices()
                 self._send_rewritten_spec("example")
+                self._send_remarks(describe_renamed_files(copies, "The example's"))
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
                 self._rewrite_spec_and_report(
@@ -210,7 +218,7 @@ class WorkerLoop:
             remarks = session.rewrite(partial(data.use_starter_spec, starter=starter))
             self._send_rewritten_spec("data")
         unread = [f"The spec does not read {listing(spare)}."] if spare else []
-        self._send_remarks([*remarks, *unread])
+        self._send_remarks([*describe_renamed_files(files, "Your"), *remarks, *unread])
 
     def _rewrite_spec_and_report(
         self, change: Callable[[Controls], None], cause: str, gesture: str | None = None
@@ -242,8 +250,8 @@ class WorkerLoop:
             session.start(compiled)
             if session.scene is not earlier:
                 self._show_trace(None)
-                self._send(make_message("scene", session.pack()))
-                self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
+                self._needs_scene = self._needs_frame = True
+                self._epoch_due = self._frame_due = 0.0
                 self._epoch_seconds = FRAME_SECONDS
         self._send(make_message("check", session.editor_state_json()))
 
@@ -270,7 +278,10 @@ class WorkerLoop:
             # Time that a slow frame took is made up, but not that of a pause.
             self._epoch_due = max(self._epoch_due or began, began - 4 * FRAME_SECONDS)
             count = min(count, 1 + int((began - self._epoch_due) * self.speed))
-        run.advance(first + count)
+        run.advance(last := first + count)
+        # A run that records its path trains only one epoch at a call.
+        while run.epoch < last and not run.done and time.perf_counter() < began + FRAME_SECONDS / 2:
+            run.advance(last)
         self._epoch_seconds = measure_seconds_since(began) / max(1, run.epoch - first)
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
         self._needs_frame = True
@@ -279,7 +290,12 @@ class WorkerLoop:
         began, weights = time.perf_counter(), self._weights_in_view(scene.run).copy()
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
-        self._send(make_message("frame", scene.pack_frame(weights, self._is_training)))
+        frame = make_message("frame", scene.pack_frame(weights, self._is_training))
+        if self._needs_scene:  # only now, or a Stop would leave it among the last run's pictures
+            self._needs_scene, packing = False, time.perf_counter()
+            self._send(make_message("scene", self.session.pack()))
+            began += time.perf_counter() - packing
+        self._send(frame)
         # Drawing leaves half of the time to training, or less if the chosen speed needs little.
         left = min(0.5, 0.1 + 2 * self.speed * self._epoch_seconds) if self.speed else 0.5
         seconds = (time.perf_counter() - began) / (1 - left)
@@ -337,6 +353,8 @@ class WorkerLoop:
         cells = regions.row_from_click(x, y, label)
         add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
         self._rewrite_spec_and_report(add_point, "point")
+        if deals_rows(scene.run.plan.split):
+            self._send_remarks([_DEALT_AGAIN])
 
     def _require_valid_spec(self) -> None:
         if not self.session.is_spec_valid_and_shown:

@@ -237,9 +237,7 @@ class TabWorkerRelay:
         self._send_spec_to_worker(held=True)
         if self._speed:
             self._worker.send(self._speed)
-        self._queue_message_for_page(
-            make_notice_message(f"{cause} Change the spec, or press Play to try it again.", True)
-        )
+        self._queue_message_for_page(make_notice_message(cause, is_fault=True))
         self._waiting = deque(x for x in self._waiting if x["do"] in _NEEDS_TEXT)
         self._run_waiting_commands()
 

@@ -18,19 +18,20 @@ from nnspec.playground.scene import Scene
 from nnspec.playground.settings import describe_run_settings
 from nnspec.registry import CheckedPlugins, load_registry
 from nnspec.training.live import LiveRun
+from nnspec.training.rehearsal import Rehearsed
 from nnspec.wording import visible
 
 
 class Session:
     """The spec that the page shows, and its run. If the text has an error, the last run stays."""
 
-    def __init__(self, folder: Folder, plugins: CheckedPlugins) -> None:
-        self.folder, self.memo = folder, Memo()
+    def __init__(self, folder: Folder, plugins: CheckedPlugins, rehearsed: Rehearsed) -> None:
+        self.folder, self.memo, self._rehearsed = folder, Memo(), rehearsed
         self.registry = load_registry(plugins, folder.locate)
         self.version = SpecVersion("", "")
         self.diagnostics: list[Diagnostic] = []
         self.scene: Scene | None = None
-        self.following = ViewSelection()
+        self.following = ViewSelection(rehearsed)
         self._set_aside: dict[str, float] = {}  # controls' values that the optimiser cannot take
         self._stamps: Hashable = None  # of the run's files, as they were when it was compiled
 
@@ -53,7 +54,7 @@ class Session:
 
     def forget_choices(self) -> None:
         """Forgets what was chosen for the last spec, since another has been opened."""
-        self.following, self._set_aside = ViewSelection(), {}
+        self.following, self._set_aside = ViewSelection(self._rehearsed), {}
 
     def check(self) -> Compiled | None:
         """Compiles the text, and keeps the compiler's messages. Returns None if it has an error."""
@@ -144,7 +145,10 @@ class Session:
         span, use = diagnostic.span, diagnostic.used_at
         place = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
         other = str(span) if span and span.file != self.version.name else ""
-        texts = {"message": diagnostic.message, "help": diagnostic.help or "", "place": other}
+        advice = diagnostic.help or ""
+        if diagnostic.code == "missing-file":  # the rest quotes the spec, which is in view
+            advice = advice.partition("\n")[0]
+        texts = {"message": diagnostic.message, "help": advice, "place": other}
         tray = str(self.folder.tray / "_")[:-1]
         return {
             **{key: visible(x.replace(tray, "").replace("\n", " ")) for key, x in texts.items()},

@@ -51,8 +51,9 @@ def _label_network(run: LiveRun) -> dict[str, str]:
     hidden, plugins = network.dense[:-1], [layer for layer in network.layers if layer.plugin]
     dropouts = [spelt(layer.dropout) for layer in run.plan.layers if layer.dropout]
     inits = (writer.call(layer.init) for layer in run.plan.layers if not layer.weights)
+    sizes = "-".join(str(layer.size) for layer in hidden)
     return {
-        "layers": "-".join(str(layer.size) for layer in hidden) or "no hidden layer",
+        "layers": f"hidden {sizes}" if hidden else "no hidden layer",
         "plugins": " ".join(describe_shape(x.shape).replace(" ", "") for x in plugins),
         "activation": _join_distinct(layer.heads[0].name for layer in hidden),
         "dropout": f"dropout {_join_distinct(dropouts)}" if dropouts else "",

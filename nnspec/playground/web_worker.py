@@ -19,6 +19,7 @@ from nnspec.playground.messages import Command, Json, Message, format_error_as_s
 from nnspec.playground.player import WorkerLoop
 from nnspec.playground.relay import TabWorkerRelay
 from nnspec.support import examples
+from nnspec.training.rehearsal import Rehearsal, Rehearsed
 from nnspec.wording import shown
 
 # The browser's own file system, which is in its memory.
@@ -33,12 +34,16 @@ _ADVICE_ON_DROPS = {
 class PublishedFolder(Folder):
     """The files of a published page: its lesson's, the examples' and those dropped on it."""
 
-    def locate(self, folder: Path, name: str) -> Path:
+    def _locate_within_root(self, folder: Path, name: str) -> Path:
         try:
-            return super().locate(folder, name)
+            return super()._locate_within_root(folder, name)
         except SpecError:
             message = f"{shown(name)} is not one of this page's files"
             raise error("outside-folder", message, help="drop the file on the page") from None
+
+    def _list_files_to_suggest(self, folder: Path) -> list[str]:
+        """Returns none, since a missing file is most often one that a visitor had dropped."""
+        return []
 
 
 class PublishedSpecs(OpenSpecsWithHistory):
@@ -48,15 +53,26 @@ class PublishedSpecs(OpenSpecsWithHistory):
         """`labels` say under what names the browser files its own copy of the text."""
         super().__init__(version, folder, is_file=False)
         self.labels, self.dropped_files = labels, set[str]()
+        self.own_names: dict[str, str] = {}  # of the files whose copies were given other names
 
     def __getstate__(self) -> dict[str, object]:
         """Forgets the time of the last change, since each Web Worker's clock starts afresh."""
         return vars(self) | {"_gesture": (None, 0.0)}
 
     def pack(self) -> dict[str, object]:
-        named = find_quoted_strings(self.draft.text) if self.dropped_files else set()
-        dropped = sorted(named & self.dropped_files)
-        return super().pack() | self.labels | {"savesByDownload": True, "droppedFiles": dropped}
+        has_files = self.dropped_files or self.own_names
+        named = sorted(find_quoted_strings(self.draft.text)) if has_files else []
+        details = {
+            "savesByDownload": True,
+            "droppedFiles": [name for name in named if name in self.dropped_files],
+            "renamedFiles": [(x, self.own_names[x]) for x in named if x in self.own_names],
+        }
+        return super().pack() | self.labels | details
+
+    def record_copy(self, name: str, own_name: str) -> None:
+        """Remembers the name that a file had, if its copy on the page has another."""
+        if name != own_name:
+            self.own_names[name] = own_name
 
 
 class WorkerInSameThread:
@@ -64,9 +80,9 @@ class WorkerInSameThread:
 
     has_spoken = is_alive = True
 
-    def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
-        self._made_from, self._commands = (folder, plugins), deque[Command]()
-        self.loop = WorkerLoop(folder, plugins, self._speak, log="The browser's console")
+    def __init__(self, folder: Folder, plugins: tuple[Path, ...], rehearsed: Rehearsed) -> None:
+        self._made_from, self._commands = (folder, plugins, rehearsed), deque[Command]()
+        self.loop = WorkerLoop(folder, plugins, self._speak, "The browser's console", rehearsed)
 
     def listen(self, hear: Callable[[Message | None], object]) -> None:
         self._hear = hear
@@ -141,15 +157,16 @@ class PublishedTab:
         `start` is JSON, with the browser's `labels` and perhaps a spec that it is `opening`.
         """
         details, self._post = json.loads(start), post
-        lesson, plugins = _unpack_lesson()
+        lesson, plugins, rehearsal = _unpack_lesson()
         self.folder = PublishedFolder(Path.cwd(), Path(), TRAY)
+        self.document = PublishedSpecs(lesson, self.folder, details["labels"])
         for file in examples.folder().iterdir():  # a link or a reload may bring any example's text
             if file.is_file() and file.suffix not in (".nn", ".py", ".pyc"):
-                self.folder.copy_to_temporary_folder(file, file.name)
-        self.document = PublishedSpecs(lesson, self.folder, details["labels"])
+                copy = self.folder.copy_to_temporary_folder(file, file.name)
+                self.document.record_copy(copy, file.name)
         if opening := details.get("opening"):
             self.document.open(SpecVersion(opening["text"], opening["name"]), opening["saved"])
-        self.worker = WorkerInSameThread(self.folder, plugins)
+        self.worker = WorkerInSameThread(self.folder, plugins, {lesson.text: rehearsal})
 
     def connect(self) -> None:
         self.relay = RelayInSameThread(self.document, self.worker, self._post_message)
@@ -185,6 +202,8 @@ class PublishedTab:
             return json.dumps({"fault": sentence})
         finally:
             Path(path).unlink()
+        if "text" not in answer:
+            self.document.record_copy(answer["name"], Path(path).name)
         if copy := next(iter(set(TRAY.iterdir()) - known), None):
             self.document.dropped_files.add(copy.name)
         return json.dumps({"answer": answer, "path": copy and str(copy)})
@@ -194,8 +213,8 @@ class PublishedTab:
         self._post(message.kind, message.text, memory)
 
 
-def _unpack_lesson() -> tuple[SpecVersion, tuple[Path, ...]]:
-    """Makes the lesson's data the working folder, and returns its spec and its plugin files."""
+def _unpack_lesson() -> tuple[SpecVersion, tuple[Path, ...], Rehearsal]:
+    """Makes the lesson's data the working folder, and returns what else goes with it."""
     with zipfile.ZipFile(LESSON_ARCHIVE) as archive:
         archive.extractall(LESSON)
     LESSON_ARCHIVE.unlink()
@@ -204,4 +223,5 @@ def _unpack_lesson() -> tuple[SpecVersion, tuple[Path, ...]]:
     os.chdir(LESSON / "spec")
     names = json.loads((LESSON / "contents.json").read_bytes())
     spec = SpecVersion(Path(names["spec"]).read_bytes().decode(), names["spec"])
-    return spec, tuple(LESSON / "plugins" / name for name in names["plugins"])
+    plugins = tuple(LESSON / "plugins" / name for name in names["plugins"])
+    return spec, plugins, Rehearsal(*names["rehearsal"])

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -19,6 +20,7 @@ from nnspec.wording import tidy
 Place = tuple[int, int]  # a row and a column, from 0
 Choice = Callable[[list[str]], list[str]]  # the sheets wanted among these; none for the visible
 
+WORKBOOK_SIGNATURES = (b"PK", b"\xd0\xcf\x11\xe0")  # the first bytes of the new and the old kind
 _TAG = re.compile(rb"<((?:\w+:)?(?:row|c))(?=[\s/>])([^<>]*)>")
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,7})["']""")
 _HAS_FORMULA = re.compile(rb"<(?:\w+:)?f[\s>]")
@@ -76,15 +78,34 @@ def read_sheets(content: bytes, choose: Choice) -> list[Sheet]:
     return list((_read_xlsx if is_zipfile(BytesIO(content)) else _read_xls)(content, choose))
 
 
-def _read_xls(content: bytes, choose: Choice) -> Iterator[Sheet]:
+def list_sheets(content: bytes) -> dict[str, bool]:
+    """Tells whether each sheet is hidden, by its name. A file that is no workbook has none."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    if not is_zipfile(BytesIO(content)):
+        with suppress(Unreadable):
+            return {sheet.name: bool(sheet.visibility) for sheet in _open_xls(content).sheets()}
+        return {}
+    try:
+        sheets = CalamineWorkbook.from_filelike(BytesIO(content)).sheets_metadata
+    except CalamineError:
+        return {}
+    return {sheet.name: sheet.visible != SheetVisibleEnum.Visible for sheet in sheets}
+
+
+def _open_xls(content: bytes) -> Any:
     import xlrd
 
     try:
-        book = xlrd.open_workbook(
+        return xlrd.open_workbook(
             file_contents=content, logfile=StringIO(), formatting_info=True, ragged_rows=True
         )
     except Exception as fault:  # xlrd meets damage with errors of every kind
         raise Unreadable("it is damaged, or in another format") from fault
+
+
+def _read_xls(content: bytes, choose: Choice) -> Iterator[Sheet]:
+    book = _open_xls(content)
     visible = [stored.name for stored in book.sheets() if not stored.visibility]
     for stored in map(book.sheet_by_name, choose(book.sheet_names()) or visible):
         merges = [((row, at), (end - 1, stop - 1)) for row, end, at, stop in stored.merged_cells]

@@ -1,6 +1,6 @@
 """Finding which candidate and which restart a run keeps, by training them all if that is quick."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -29,6 +29,16 @@ class KeptNetwork(NamedTuple):
     restart: int
 
 
+class Rehearsal(NamedTuple):
+    """The candidate that a run keeps and its kept restart, each by its number or else None."""
+
+    candidate: int | None = None
+    restart: int | None = None  # of that candidate, or else of the first
+
+
+Rehearsed = Mapping[str, Rehearsal]  # that were made beforehand, by the text of their specs
+
+
 class KeptNetworkFinder:
     """Finds which candidate and restart a whole run would keep, by quickly training them all.
 
@@ -36,11 +46,28 @@ class KeptNetworkFinder:
     The last answers are remembered, and with `recall_only` nothing is trained.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float = 1) -> None:
+        """`patience` multiplies the usual limits on time and work."""
+        self._patience = patience
         self._answers: dict[
             bool, tuple[object, KeptNetwork | None]
         ] = {}  # by whether it is a search
         self._slow: list[object] = []
+
+    def rehearse(self, compiled: Compiled, plans: Sequence[Plan]) -> Rehearsal:
+        """Returns what a run keeps, in a form that another finder can `adopt`."""
+        candidate = self.kept_candidate(compiled, plans, recall_only=False)
+        restart = self.kept_restart(compiled, plans[candidate or 0], recall_only=False)
+        return Rehearsal(candidate, restart)
+
+    def adopt(self, compiled: Compiled, plans: Sequence[Plan], rehearsal: Rehearsal) -> None:
+        """Remembers the outcome of a rehearsal of this spec, so that none need be made here."""
+        plan = plans[rehearsal.candidate or 0]
+        kept = KeptNetwork(replace(plan, expect=()), rehearsal.restart or 0)
+        question = _make_question(compiled, [plan], None)
+        self._answers[False] = question, None if rehearsal.restart is None else kept
+        question = _make_question(compiled, plans, compiled.search)
+        self._answers[True] = question, None if rehearsal.candidate is None else kept
 
     def kept_candidate(
         self, compiled: Compiled, plans: Sequence[Plan], recall_only: bool
@@ -64,7 +91,7 @@ class KeptNetworkFinder:
     def _find_kept_network(
         self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
     ) -> KeptNetwork | None:
-        question = compiled.dataset.table, _without_expect(plans), space and space.by
+        question = _make_question(compiled, plans, space)
         asked, kept = self._answers.get(bool(space), (None, None))
         if asked == question:
             return kept
@@ -74,6 +101,7 @@ class KeptNetworkFinder:
             return None
         run = replace(compiled, plan=plans[0], search=space)
         scheduler, kept = _TimeLimitedScheduler(run, Workspace.of(compiled)), None
+        scheduler.patience = self._patience
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
             model = None if scheduler.halt.is_set() else select_ensemble([winner], scheduler.halt)
@@ -87,6 +115,11 @@ class KeptNetworkFinder:
         return kept
 
 
+def _make_question(compiled: Compiled, plans: Sequence[Plan], space: Search | None) -> object:
+    """Returns all that decides which of these plans' networks a run keeps."""
+    return compiled.dataset.table, _without_expect(plans), space and space.by
+
+
 def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
     """Returns the plans without `expect`, which does not affect what a run keeps."""
     return [replace(plan, expect=()) for plan in plans]
@@ -95,13 +128,14 @@ def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
 class _TimeLimitedScheduler(Scheduler):
     """A scheduler that halts training after `SECONDS` of CPU time, or if the job is too large."""
 
+    patience = 1.0  # multiplies both limits
     _spent = 0.0
 
     def _advance_epoch_loop(
         self, name: str, setup: PreparedPlan, loop: EpochLoop, until: int | None
     ) -> None:
         work = len(setup.examples) * setup.task.network.weight_count * setup.plan.train.restarts
-        if work > MOST_EPOCH_WORK or self._spent > SECONDS:
+        if work > self.patience * MOST_EPOCH_WORK or self._spent > self.patience * SECONDS:
             self.halt.set()
             return
         began = measure_thread_seconds()

@@ -187,7 +187,8 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
         Curve(x, name=names[n], **plots.get_series_line_style(n)) for n, x in enumerate(curves)
     ]
     remark = _describe_gradient_imbalance(layers[0], layers[-1], sizes[-1] / sizes[0])
-    caption = f"The root mean square of the loss's slopes by each layer's weights.{remark}"
+    slopes = "the loss's slopes by each layer's weights and biases"
+    caption = f"The root mean square of {slopes}.{remark}"
     y = make_loss_axis("size of the gradient", curves, is_whole=True)
     kind: plots.PlotKind = "lopsided gradients" if remark else "training"
     yield Plot(kind, "Gradients by layer", caption, marks, EPOCHS, y)

@@ -34,7 +34,7 @@ class Excel(GridOptions):
     sheet: Annotated[str | int | None, {"minimum": 1}] = None
 
     def read(self) -> Table:
-        sheet = self._sheet()
+        sheet = self.find_sheet()
         table, last = grid.clean_for_training(self._table(sheet)), max(sheet.rows)
         # Where other rows have such formulas too, they are a moving average or the like.
         if {row for row, _ in sheet.totals} == {last}:
@@ -43,7 +43,7 @@ class Excel(GridOptions):
         return table
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        return self._table(self._sheet()).chunks(rows)
+        return self._table(self.find_sheet()).chunks(rows)
 
     def _table(self, sheet: Sheet) -> Table:
         columns = self._columns(sheet)
@@ -76,7 +76,8 @@ class Excel(GridOptions):
             raise error("not-a-table", message, Span(self.path), "copy the table to a new sheet")
         return columns
 
-    def _sheet(self) -> Sheet:
+    def find_sheet(self) -> Sheet:
+        """Returns the sheet that is named, or else the only one with a table."""
         with open_bytes(self.path) as file:
             content = file.read()
         try:

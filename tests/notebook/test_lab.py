@@ -62,3 +62,5 @@ def test_the_page_works_in_a_cell_and_python_reads_it_back(notebook, tmp_path):
     assert 'data "more.csv"' in said and said.endswith("epoch >= 5 1")
     read, downloaded = map(nnspec.load, [tmp_path / "read.safetensors", download.value.path()])
     assert read.predict({"x": 3}) == downloaded.predict({"x": 3})
+    notebook.command("kernelmenu:shutdown")
+    expect(frame.locator("#status")).to_have_text("The kernel has ended.", timeout=PATIENCE)

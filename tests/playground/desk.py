@@ -12,9 +12,11 @@ from nnspec.playground.player import WorkerLoop
 class Desk:
     """Gives a player commands, and keeps the last message of each kind."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, rehearsed=None):
         self.folder, self.shown = folder, {}
-        self.player = WorkerLoop(folder, (), lambda sent: self.shown.update({sent.kind: sent}))
+        self.player = WorkerLoop(
+            folder, (), lambda sent: self.shown.update({sent.kind: sent}), rehearsed=rehearsed
+        )
         self("speed", value=0)
 
     def __call__(self, do, **details):

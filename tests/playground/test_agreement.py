@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
+from nnspec.compiler import compile_spec
+from nnspec.playground.following import rehearse
+from nnspec.registry import load_registry
 from nnspec.training import rehearsal
 from nnspec.views.influence import plot_input_influence
 from nnspec.views.regions import plot_input_space
 from nnspec.views.scores import tabulate_parts
 from nnspec.views.subject import Subject
-from tests.playground.desk import unpacked
+from tests.playground.desk import Desk, unpacked
 
 RARE = """
 data "parts.csv"; predict state
@@ -115,6 +118,18 @@ def test_the_page_follows_what_a_run_keeps_until_another_is_chosen(desk, run_tex
     assert desk["scene"]["settings"]["labels"]["restart"] == f"restart {result.kept.restart}"
     desk("follow", name="restart", index=0).open(text.replace("batch 5", "batch 6"))
     assert desk.run.restart == 0
+
+
+def test_a_published_rehearsal_is_not_made_again(folder, run_text, monkeypatch):
+    text = RESTARTS.replace("plain(rate = 0.1)", "plain(rate = choose(0.0001, 0.3))")
+    result = run_text(text)
+    outcome = rehearse(compile_spec(text, "spec.nn", folder.home, load_registry(())), patience=20)
+    monkeypatch.setattr(rehearsal, "MOST_EPOCH_WORK", 0)
+    desk = Desk(folder, {text: outcome})
+    for edition in (text, f"{text}# Mine."):
+        run = desk.open(edition).run
+        assert (run.plan.train, run.restart) == (result.plan.train, result.kept.restart)
+    assert "kept" not in str(desk.open(text.replace("batch 5", "batch 6"))["scene"]["following"])
 
 
 def test_restarts_that_take_long_are_not_waited_for(desk, monkeypatch):

@@ -1,6 +1,7 @@
 """The live page says what happened, and leaves nothing behind from one spec or file in the next."""
 
 import re
+import sys
 from functools import partial
 from importlib.resources import files
 from types import SimpleNamespace
@@ -26,6 +27,45 @@ def without_machine_code_or_rehearsals(monkeypatch):
 def drop(desk, write, name, text):
     stored = desk.folder.copy_to_temporary_folder(write(name, text), name)
     return desk("files", files={name: stored}, withSpec=False)
+
+
+def test_a_renamed_file_is_announced_and_never_mistaken_for_its_namesake(desk, write):
+    rows = "x,y\n" + "".join(f"{n},{n % 7}\n" for n in range(30))
+    write("root/iris.csv", rows)
+    text = '# Hello.\ndata "iris.csv"\npredict y\nnetwork { output }\n'
+    for name, advice in [
+        ("iris-2.csv", "drop it on the page; it may be named `iris.csv`, but is not the one here"),
+        ("irs.csv", "drop `irs.csv` on the page, or read `iris.csv`"),
+        ("titanic.csv", "drop `titanic.csv` on the page"),
+    ]:
+        [fault] = desk.open(text.replace("iris.csv", name))["check"]["diagnostics"]
+        assert (fault["message"], fault["help"]) == (f"there is no file `{name}`", advice)
+    drop(desk.open(text), write, "iris.csv", f"{rows}30,1\n")
+    assert "Your `iris.csv` is named `iris-2.csv` here" in desk["notice"]["text"]
+    assert "`iris.csv` is named `iris-3.csv`" in desk("data", name="iris.nn")["notice"]["text"]
+
+
+def test_a_point_that_changes_the_held_out_rows_says_so(desk):
+    text, point = "data moons(rows = 40); predict label; network { output }\n", {"class": 0}
+    desk.open(f"{text}split {{ validation none; test none }}")("point", at=[0, 0], **point)
+    assert "notice" not in desk.shown
+    desk.open(f"{text}split {{ validation 30% }}")("point", at=[0, 0], **point)
+    assert "holds out other rows" in desk["notice"]["text"]
+
+
+def test_a_scene_is_sent_only_with_its_first_frame(desk, monkeypatch):
+    assert desk.open(SPEC)["scene"]["settings"]["labels"]["layers"].startswith("hidden ")
+    earlier = desk["scene"]
+    monkeypatch.setattr("nnspec.playground.scene.Scene.pack_frame", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):  # as Stop ends the worker
+        desk.open(LINE)
+    assert desk["scene"] == earlier
+
+
+def test_a_run_with_a_path_trains_many_epochs_between_two_frames(desk, monkeypatch):
+    desk("data", name="delta_rule.nn")
+    monkeypatch.setattr("nnspec.playground.player.FRAME_SECONDS", 1e6)
+    assert desk("play").run.done and len(desk.run.path) == desk.run.epoch + 1
 
 
 def test_the_error_surface_widens_to_hold_a_path_that_left_it(desk):

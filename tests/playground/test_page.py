@@ -1,6 +1,7 @@
 """The live page in Chromium, used as a person would use it."""
 
 import re
+from itertools import combinations
 
 import pytest
 
@@ -11,6 +12,20 @@ INKED = """id => {
   const canvas = document.getElementById(id);
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return new Set(new Uint32Array(data.buffer)).size;
+}"""
+
+# Draws the network, and gives the box of each weight that is written on it.
+WEIGHT_TEXTS = """async () => {
+  const { drawNetwork } = await import("./network.js");
+  const { shown } = await import("./page.js");
+  const [pen, boxes] = [document.getElementById("network").getContext("2d"), []];
+  pen.fillText = (text) => {
+    const [{ e: x, f: y }, { width }] = [pen.getTransform(), pen.measureText(text)];
+    if (/^−?\\d\\.\\d+$/.test(text)) boxes.push({ x, y, width });
+  };
+  drawNetwork(shown.scene, shown.frame);
+  delete pen.fillText;
+  return boxes;
 }"""
 
 # Draws a curve that falls far, with a change at its kept epoch, and gives each text's box.
@@ -163,6 +178,16 @@ def test_a_dropped_table_gets_its_confusion_matrix_and_its_text_stays_text(page)
     expect(page.locator("#arithmetic")).to_contain_text("<u>a")
     assert page.locator("img, u, #confusion b").count() == 0
     assert page.locator("#confusion th, #confusion-box").evaluate_all(FITTING)
+    page.set_viewport_size({"width": 375, "height": 667})
+    weights = page.evaluate(WEIGHT_TEXTS)
+    assert len(weights) >= 3
+    for a, b in combinations(weights, 2):
+        assert abs(a["x"] - b["x"]) > (a["width"] + b["width"]) / 2 or abs(a["y"] - b["y"]) > 12
+    page.evaluate("scrollTo(0, 1e4)")
+    drop(page, {"a.nn": "", "b.nn": ""})
+    expect(page.locator("#notice")).to_contain_text("one spec at a time")
+    notice, spec = (page.locator(x).bounding_box() for x in ("#notice", "#spec-panel"))
+    assert notice["y"] + notice["height"] < spec["y"]
 
 
 def test_a_runaway_spec_is_stopped_and_its_text_stays(page):
@@ -171,6 +196,7 @@ def test_a_runaway_spec_is_stopped_and_its_text_stays(page):
     expect(page.locator("#status")).to_contain_text("Stopped. Change the spec")
     expect(page.locator("#spec")).to_have_value(runaway)
     page.fill("#spec", SPEC)
+    assert page.locator("#notice").evaluate("x => new Promise(r => setTimeout(() => r(x.hidden)))")
     press(page, "Step an epoch")
     expect(page.locator("#epoch")).to_have_text("1")
 

@@ -213,7 +213,7 @@ def test_no_file_outside_the_folder_is_read(desk, folder, write, line):
 def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write):
     mine = write("root/iris.csv", "mine")
     document = OpenSpecsWithHistory(
-        SpecVersion(folder.load_example("iris.nn"), "iris.nn"), folder, is_file=False
+        SpecVersion(folder.load_example("iris.nn")[0], "iris.nn"), folder, is_file=False
     )
     assert document.save("flowers") == "Saved `flowers.nn`, with `iris-2.csv`."
     assert len(compile_file(folder.home / "flowers.nn").compiled.dataset.table) == 150

@@ -25,6 +25,7 @@ from tests.playground.using import (
     play_to_the_end,
     press,
     type_at_end,
+    visit,
 )
 from tests.pyodide import fetch_shared_runtime
 
@@ -109,6 +110,7 @@ def test_a_visit(shared_runtime, browser, address, cli, write, tmp_path):
     assert complaints == []
     check_that_python_can_reach_no_other_host(page, address)
     reload_after_publishing_again(page, site)
+    keep_work_from_another_tab(page, address)
     context.close()
 
 
@@ -120,9 +122,14 @@ def check_what_became_public(site, told, tmp_path):
         assert set(lesson.namelist()) == names
     files = [file for file in site.rglob("*") if file.is_file()]
     assert not [file for file in files if tmp_path.name.encode() in file.read_bytes()]
-    assert sum(len(zlib.compress(file.read_bytes(), 4)) for file in files) < 15e6
+    assert sum(map(measure_download, files)) < 15e6
     licences = (site / "nnspec-licences.txt").read_text("utf-8")
     assert "Mozilla Public License" in licences and "NumPy Developers" in licences
+
+
+def measure_download(file):
+    content = file.read_bytes()
+    return len(content if file.suffix == ".tgz" else zlib.compress(content, 4))
 
 
 def start_before_python_has_come(page, address):
@@ -172,10 +179,12 @@ def stop_a_runaway_spec(page):
     press(page, "Pin this run")
     expect(page.locator("#pins button")).to_have_count(1)
     text = page.input_value("#spec")
-    page.fill("#spec", text.replace("network {", "network { init endless;"))
-    expect(page.locator("#stop")).to_be_visible()
+    page.fill("#spec", text.replace("network {", "network { init endless;").replace("0.05", "0.5"))
+    expect(page.locator("#rate")).to_have_value(
+        "0.5"
+    )  # which is shown before the weights are drawn
     page.fill("#spec", f"{text}# Typed while it hung.")
-    press(page, "Stop")
+    page.dispatch_event("#stop", "click")  # without waiting for it, as is done below
     expect(page.locator("#notice")).to_contain_text("Stopped.")
     expect(page.locator("#epoch")).to_have_text("0")
     play_to_the_end(page)
@@ -187,17 +196,22 @@ def stop_a_runaway_spec(page):
     expect(page.locator("#stop")).to_be_visible()
     press(page, "Start again")  # which stops it too
     expect_spec(page, "^# Week one")
-    drop(page, {"own.csv": DROPPED})
-    expect_spec(page, '"own.csv"')
+    expect(page.locator("#notice")).to_be_hidden()
+    drop(page, {"own.csv": DROPPED.replace("\n1,", "\n1.5,")})
+    expect_spec(page, '"own-2.csv"')
 
 
 def send_a_link(page):
     press(page, "Copy a link")
-    expect(page.locator("#notice")).to_contain_text("cannot carry own.csv")
+    expect(page.locator("#notice")).to_contain_text("carry your own.csv (own-2.csv in the spec)")
+    press(page, "Save")
+    expect(page.locator("#notice")).to_contain_text("was own.csv must be named own-2.csv")
+    type_at_end(page, "# Before the example.")
     choose_example(page, "iris.nn")
+    expect(page.locator("#leftovers li").first).to_contain_text("# Before the example.")
     type_at_end(page, "# For you: é ✓")
     press(page, "Copy a link")
-    expect(page.locator("#notice")).not_to_contain_text("cannot carry")
+    expect(page.locator("#notice")).to_have_text(re.compile(r"^The link is [^.]*\.$"))
     return page.input_value("#link")
 
 
@@ -217,8 +231,9 @@ def open_links(page, address, link):
     page.goto(link)
     expect_spec(page, "iris.csv.*# For you: é ✓")
     expect(page.locator("#messages")).not_to_contain_text("error")
-    page.get_by_role("button", name="Open it").last.click()
+    page.get_by_role("button", name="Open it").first.click()
     expect_spec(page, "^# My own work.$")
+    expect(page.locator("#leftovers")).not_to_contain_text("My own work")
 
 
 def check_that_python_can_reach_no_other_host(page, address):
@@ -235,14 +250,26 @@ def check_that_python_can_reach_no_other_host(page, address):
 
 def reload_after_publishing_again(page, site):
     """The browser's cached index names files that are gone, so the page gets the new index."""
-    cached = (site / "index.html").read_text("utf-8").replace('"page-', '"page-old')
+    index = (site / "index.html").read_text("utf-8")
+    (site / "index.html").write_text(index.replace('"lesson-', '"lesson-new'), "utf-8")
+    cached = index.replace('"page-', '"page-old')
     page.route("**/week-1/", lambda x: x.fulfill(body=cached, content_type="text/html"), times=1)
-    page.route("**/python-*.tgz", lambda route: None)  # Python need not start again
+    page.context.route(re.compile(r"(tgz|wasm|zip)$"), lambda _: None)  # Python need not start
     page.reload()
     expect(page.locator("#status")).to_contain_text("Loading Python")
     expect_spec(page, "^# My own work.$")
+    expect(page.locator("#lesson-changed")).to_be_visible()
     press(page, "Start again")
     expect_spec(page, "Week one")
+    expect(page.locator("#lesson-changed")).to_be_hidden()
+
+
+def keep_work_from_another_tab(page, address):
+    page.fill("#spec", "# Still open.")
+    other = visit(page.context, address)
+    expect(other.locator("#leftovers li").first).to_contain_text("# My own work.")
+    page.close()
+    expect(other.locator("#leftovers li").first).to_contain_text("# Still open.")
 
 
 def test_what_a_browser_cannot_run_is_refused(shared_runtime, cli, write, tmp_path):

@@ -7,11 +7,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import openpyxl
 import pytest
+import xlwt
 
 from nnspec import SpecError
 from nnspec.playground import runtime
 from nnspec.playground.publishing.destination import RECORD, write_site
+from nnspec.playground.publishing.disclosure import describe_unused_contents
 from nnspec.playground.publishing.lesson import gather_lesson
 from nnspec.playground.publishing.site import make_site
 
@@ -39,7 +42,7 @@ split {{ validation "../rows.csv"; test "{far}" }}
 {LAYERS}"""
     files = unzip(gather_lesson(write("course/week/one.nn", text), ()).pack())
     assert files == {
-        "contents.json": json.dumps({"spec": "one.nn", "plugins": []}),
+        "contents.json": json.dumps({"spec": "one.nn", "plugins": [], "rehearsal": [None, None]}),
         "spec/one.nn": text.replace("../rows.csv", "rows.csv").replace(far, "rows-2.csv"),
         "spec/data/rows.csv": ROWS,
         "spec/rows.csv": (tmp_path / "course/rows.csv").read_text(),
@@ -49,6 +52,52 @@ split {{ validation "../rows.csv"; test "{far}" }}
 
 def test_a_bundled_example_is_published_with_its_data():
     assert list(gather_lesson(Path("iris.nn"), ()).data) == ["iris.csv"]
+
+
+def save_workbook(path, hides_marks):
+    cells = [["x", "y"], *([n, n * n % 7] for n in range(30))]
+    if path.suffix == ".xls":
+        book = xlwt.Workbook()
+        data = book.add_sheet("Data")
+        for row, column in ((row, column) for row in range(len(cells)) for column in (0, 1)):
+            data.write(row, column, cells[row][column])
+        book.add_sheet("Marks").visibility = int(hides_marks)
+    else:
+        book = openpyxl.Workbook()
+        book.active.title = "Data"
+        for row in cells:
+            book.active.append(row)
+        book.create_sheet("Marks").sheet_state = "veryHidden" if hides_marks else "visible"
+    book.save(str(path))
+
+
+@pytest.mark.parametrize("name", ["book.xlsx", "book.xls"])
+def test_other_sheets_are_named_and_a_hidden_one_is_refused(cli, write, tmp_path, name):
+    spec = write("book.nn", f'data "{name}"\n{LAYERS}')
+    save_workbook(tmp_path / name, hides_marks=False)
+    assert [*describe_unused_contents(gather_lesson(spec, ()))] == [f"{name}: the sheet `Marks`"]
+    save_workbook(tmp_path / name, hides_marks=True)
+    told = " ".join(cli("play", spec, "--publish", "site", status=2).stderr.split())
+    assert "the hidden sheet `Marks`" in told and "in a new workbook" in told
+    assert not (tmp_path / "site").exists()
+
+
+def test_what_the_files_hold_beyond_the_lesson_is_named(write, tmp_path):
+    rows = "x,y,z,year,mark\n" + "".join(f"{n},{n % 7},{n % 4},{n % 3},{n}\n" for n in range(30))
+    with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
+        archive.writestr("rows.csv", rows)
+        archive.writestr("answers.pdf", "secret")
+    write("held.csv", "By Ann\n" + rows.replace("mark", "pupil").replace("\n", "\n9", 30))
+    text = f"""data "rows.zip"; let w = 2 * z; inputs x, w; where year > 0
+split {{ test csv("held.csv", skip = 1) }}\n{LAYERS}"""
+    assert [*describe_unused_contents(gather_lesson(write("a.nn", text), ()))] == [
+        "rows.zip: the column `mark`",
+        "held.csv: the column `pupil`",
+        "held.csv: 1 line that `skip` passes over",
+        "rows.zip: the file `answers.pdf`",
+        "20 rows left out by `where year > 0`",
+    ]
+    assert not [*describe_unused_contents(gather_lesson(Path("iris.nn"), ()))]
 
 
 def test_a_wrong_spec_is_refused_before_anything_is_written(cli, write, tmp_path):

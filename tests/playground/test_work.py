@@ -104,7 +104,10 @@ def test_all_unsaved_work_outlasts_the_command(context, play, tmp_path, write):
     with play(tmp_path, "--port", str(urlsplit(server.address).port)) as server:
         page.goto(server.address)
         expect_spec(page, "# Press Play")
-        press(page, "Open it")
+        offers = page.locator("#leftovers li")
+        expect(offers).to_contain_text(["# Too late.", "# Flowers.", "rows/old.csv"])
+        offers.first.get_by_text("Open it").click()
+        expect(offers).to_have_count(2)
         expect(page.locator("#spec")).to_have_value(late)
         press(page, "Save")
         expect(page.locator("#notice")).to_have_text("Saved xor.nn.")

@@ -3,6 +3,13 @@
 
 const CHUNK = 2 ** 22; // bytes of a dropped file in one message, of which Jupyter's server takes 10 MiB
 
+/** What the page says while it has no connection: as its status, of its text, and to a command. */
+export const WHEN_CLOSED = {
+  status: "The kernel has ended.",
+  text: "Your text lasts only until the cell is run again or the notebook is closed.",
+  refusal: "That needs the kernel, so run the cell again.",
+};
+
 let isOpen = false;
 let listeners;
 let uploads = 0;

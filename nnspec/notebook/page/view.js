@@ -25,6 +25,7 @@ class View {
   #connection; // the name by which the kernel knows this load of the page
   #state; // "open", "ended", "elsewhere" or "resting"; or "waiting", once that has taken long
   #timer;
+  #kernelGone; // JupyterLab's signal, since a kernel that is shut down tells no widget
 
   constructor(model, parent) {
     this.#model = model;
@@ -32,6 +33,8 @@ class View {
     parent.append(this.#bar, this.#box);
     model.on("msg:custom", this.#hearKernel);
     model.on("comm_live_update", this.#end);
+    this.#kernelGone = model.widget_manager?.kernel?.disposed;
+    this.#kernelGone?.connect(this.#end);
     addEventListener("message", this.#hearPage);
     this.#resizing.observe(this.#box);
     this.#load();
@@ -40,6 +43,7 @@ class View {
   remove() {
     this.#model.off("msg:custom", this.#hearKernel);
     this.#model.off("comm_live_update", this.#end);
+    this.#kernelGone?.disconnect(this.#end);
     removeEventListener("message", this.#hearPage);
     this.#resizing.disconnect();
     clearTimeout(this.#timer);

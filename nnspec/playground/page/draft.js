@@ -1,9 +1,10 @@
 // The spec's text, of which the browser keeps its own copy, so that it outlasts any connection.
 
 import { replaceText } from "./editor.js";
-import { announce, byId, download, element, on, post, prose, send, shown } from "./page.js";
-import { forgetSpec, storeSpec, storedSpecs } from "./storage.js";
-import { reconnect } from "./transport.js";
+import { listNewLines, offerLeftovers } from "./leftovers.js";
+import { announce, byId, download, element, on, post, send, shown } from "./page.js";
+import { forgetSpec, markOpen, setSpecAside, storeSpec, storedSpecs } from "./storage.js";
+import { WHEN_CLOSED, reconnect } from "./transport.js";
 
 const PAUSE = 1000; // milliseconds between keys, after which Undo takes them back apart
 
@@ -15,6 +16,7 @@ let typing; // a timer, while the server has yet to be sent a change
 let held; // the document, as the server last described it
 let isGreeted = false; // this connection has brought a document
 let wantsSave = false; // Save is not yet answered
+let savedText = ""; // the last text in view that had no unsaved change
 let downloaded; // the text that was last downloaded
 const offline = { undo: [], redo: [], typedAt: 0 }; // the texts typed without a connection
 
@@ -39,8 +41,10 @@ export function flush() {
 
 function remember() {
   const spec = { text: area.value, name: held.name, site: held.site, command: held.command, time: Date.now(), isHeard: stroke === heardStroke };
-  if (isSaved()) forgetSpec(held.identity);
-  else storeSpec(held.identity, spec);
+  if (isSaved()) {
+    savedText = area.value;
+    forgetSpec(held.identity);
+  } else storeSpec(held.identity, { ...spec, newLines: listNewLines(area.value, savedText) });
   byId("save").classList.toggle("needed", !isSaved());
   for (const way of ["undo", "redo"]) byId(way).disabled = isGreeted ? !held[way] : !offline[way].length;
 }
@@ -59,7 +63,6 @@ function greet(content) {
   if (!earlier) {
     show(content);
     if (stored && !stored.isHeard) retype(stored.text);
-    offerLeftovers();
   } else if (!content.returning && content.text !== area.value) {
     // Another tab has taken over this one's work, and what is here now belongs to a third.
     post("open", { text: area.value, name: earlier.name, saved: isSaved(), stroke: ++stroke });
@@ -76,28 +79,15 @@ function retype(text) {
 
 function show(content) {
   const earlier = area.value;
+  if (content.identity !== held?.identity) markOpen(content.identity);
+  else if (content.replacements !== held.replacements) setSpecAside(held.identity);
   [held, heardStroke] = [content, stroke];
   replaceText(content.text);
   if (nameBox.defaultValue !== content.name) nameBox.value = nameBox.defaultValue = content.name;
   document.title = `${content.name} · nnspec play`;
   remember();
+  offerLeftovers(held);
   announce("text", { colours: content.colours, earlier });
-}
-
-/** Lists the specs that an earlier `nnspec play` at this address, or an earlier visit to this site, left unsaved. */
-export function offerLeftovers() {
-  const leftovers = [...storedSpecs()].filter(([, { site, command }]) => site === held.site && command !== held.command);
-  leftovers.sort(([, one], [, other]) => one.time - other.time);
-  const items = leftovers.map(([identity, { text, name }]) => {
-    const discard = () => {
-      forgetSpec(identity);
-      offerLeftovers();
-    };
-    const open = () => send("open", { text, name, saved: false }) && discard();
-    const buttons = [element("button", { onclick: open }, "Open it"), element("button", { onclick: discard }, "Discard it")];
-    return element("li", {}, element("p", {}, ...prose(`\`${name}\` was left unsaved earlier.`)), ...buttons);
-  });
-  byId("leftovers").replaceChildren(...items);
 }
 
 export function save() {
@@ -112,6 +102,7 @@ export function save() {
 function downloadSpec() {
   const name = (nameBox.value.trim() || held.name).replace(/(\.nn)?$/i, ".nn");
   download(name, (downloaded = area.value));
+  announce("downloaded");
   return { text: downloaded, name };
 }
 
@@ -131,8 +122,10 @@ area.onbeforeinput = ({ timeStamp, inputType }) => {
   if (!offline.typedAt || timeStamp - offline.typedAt > PAUSE) offline.undo.push(area.value);
   [offline.redo, offline.typedAt] = [[], timeStamp];
 };
+byId("offline").prepend(element("p", {}, WHEN_CLOSED.text));
 byId("download-spec").onclick = downloadSpec;
 
+on("sending", flush);
 on("notice", () => (wantsSave &&= !isGreeted));
 on("connection", (state) => {
   byId("offline").hidden = state === "open" || !held;
@@ -145,6 +138,8 @@ on("connection", (state) => {
   announce("notice", { text: "There is no connection, so the spec was downloaded instead.", fault: true });
 });
 
+// Where there are no locks, another tab may be offered this one's spec, and discard it.
+addEventListener("storage", () => held && !storedSpecs().has(held.identity) && !isSaved() && remember());
 addEventListener("pagehide", flush);
 addEventListener("beforeunload", (event) => {
   if (held && shown.connection !== "open" && !isSaved() && area.value !== downloaded) event.preventDefault();

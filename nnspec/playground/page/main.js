@@ -9,7 +9,7 @@ import { save, travel } from "./draft.js";
 import { drawNetwork } from "./network.js";
 import { announce, byId, bytesOf, download, on, post, prose, send, setText, shown, start } from "./page.js";
 import { drawPicture } from "./pictures.js";
-import { upload } from "./transport.js";
+import { WHEN_CLOSED, upload } from "./transport.js";
 
 const NOTICE_SECONDS = 8;
 const BUTTONS = {
@@ -28,7 +28,7 @@ on("state busy connection", () => {
   const closed = connection !== "open";
   let status = state?.status ?? "Compiling…";
   if (busy) status = "This is taking a while.";
-  if (closed) status = "There is no connection to `nnspec play`. Trying again…";
+  if (closed) status = WHEN_CLOSED.status;
   byId("controls").disabled = closed;
   if (byId("status").textContent !== status.replaceAll("`", "")) byId("status").replaceChildren(...prose(status));
   byId("status").classList.toggle("fault", Boolean(closed || state?.fault));
@@ -38,12 +38,18 @@ on("state busy connection", () => {
 on("state", ({ speed }) => (byId("speed").value = speed));
 
 let noticeTimer;
+let noticedText; // the spec as it was when the notice came
 on("notice", ({ text, fault }) => {
   const notice = Object.assign(byId("notice"), { hidden: false, className: fault ? "fault" : "" });
   notice.replaceChildren(...prose(text));
+  const [own, spec] = [notice, byId("spec-panel")].map((each) => each.getBoundingClientRect());
+  notice.classList.toggle("raised", spec.top < own.bottom && own.top < spec.bottom);
+  noticedText = byId("spec").value;
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => (notice.hidden = true), 1000 * NOTICE_SECONDS);
 });
+// What was said of one spec may not be true of the next.
+on("text", () => (byId("notice").hidden ||= byId("spec").value !== (noticedText ||= byId("spec").value)));
 
 on("download", ({ name, bytes }) => download(name, bytesOf(bytes)));
 

@@ -7,6 +7,7 @@ import { drawImage } from "./galleries.js";
 const TALLEST_COLUMN = 16; // units; a wider layer stands in several columns
 const MOST_DRAWN = 700; // edges; of more, only the strongest are drawn
 const MOST_WRITTEN = 10; // edges whose weights are written beside them
+const WRITING_PLACES = [0.33, 0.25, 0.42, 0.17, 0.5, 0.6, 0.08, 0.7, 0.8]; // shares of an edge's length, the best first
 const MOST_NAME_LINES = 3;
 const NUDGE = 0.1;
 
@@ -41,6 +42,7 @@ function lay({ diagram: { columns, sources, ends }, images, layers }, plot) {
   const middles = columns.map(({ names, first }, column) => {
     const [size, tall] = [sizes[column], Math.ceil(names.length / strands[column])];
     const pitch = Math.min(1.6 * size, (height - top) / tall);
+    const hasRoomBeneath = tall === 1 || pitch - size > 0.9 * rem; // for a unit's bias
     const isNamed = column === 0 || (column === columns.length - 1 && names.length <= TALLEST_COLUMN);
     const textSize = Math.min(0.9, pitch / rem / 1.15);
     const mostLines = Math.max(1, Math.min(MOST_NAME_LINES, Math.floor(pitch / rem / 1.1)));
@@ -48,7 +50,7 @@ function lay({ diagram: { columns, sources, ends }, images, layers }, plot) {
     const labels = isNamed ? fitNames(names, (text) => pen.measureText(text).width <= mostRoom, mostLines) : [];
     names.forEach((name, index) => {
       const y = (top + height) / 2 + pitch * ((index % tall) - (tall - 1) / 2);
-      units.set(first + index, { x: x + size * (Math.floor(index / tall) + 0.5), y, size, name, lines: labels[index] ?? [], textSize, column, index, order: units.size });
+      units.set(first + index, { x: x + size * (Math.floor(index / tall) + 0.5), y, size, hasRoomBeneath, name, lines: labels[index] ?? [], textSize, column, index, order: units.size });
     });
     x += size * strands[column] + gap;
     return x - gap - (size * strands[column]) / 2;
@@ -91,16 +93,7 @@ export function drawNetwork(scene, frame) {
   drawBlocks(plot, scene.diagram);
   drawEdges(plot, scene.diagram, weights);
   drawUnits(plot, scene, frame);
-  const marked = scene.diagram.places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
-  const few = (edges) => (edges.length <= MOST_WRITTEN ? edges : []);
-  for (const at of new Set([...few(marked.length ? marked : [...weights.keys()]), chosen, hovered])) {
-    if (at < 0) continue;
-    const [source, end] = [scene.diagram.sources[at], layout.units.get(scene.diagram.ends[at])];
-    const beneath = [end.x, end.y + end.size / 2 + 0.6 * plot.rem]; // a bias is written there
-    const place = source ? along(layout.curves[at], shown.marks?.unit === source ? 0.65 : 0.33) : beneath;
-    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, backed: true };
-    plot.text(figure(weights[at], shown.marks ? 4 : 3), ...place, look);
-  }
+  writeWeights(plot, scene.diagram, weights);
   if (enlarged) {
     const size = 0.45 * plot.height;
     const within = (place, most) => Math.max(size / 2, Math.min(most - size / 2, place));
@@ -109,6 +102,31 @@ export function drawNetwork(scene, frame) {
     plot.text(enlarged.name, place.x, place.y - size / 2 + 0.8 * plot.rem, { colour: INK, bold: true, backed: true });
   }
   if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = isFinite(weights[chosen]) ? +weights[chosen].toPrecision(4) : "";
+}
+
+/** Writes the weights that are pointed at, and the marked ones or all if they are few and have room. */
+function writeWeights(plot, { places, sources, ends }, weights) {
+  const marked = places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
+  const wanted = marked.length ? marked : [...weights.keys()];
+  const hasRoom = (at) => sources[at] || marked.length || layout.units.get(ends[at]).hasRoomBeneath;
+  // A bias has only one place, so it is written before the edges, which have several.
+  const few = wanted.length <= MOST_WRITTEN ? wanted.filter(hasRoom).sort((one, other) => Boolean(sources[one]) - Boolean(sources[other])) : [];
+  const written = [];
+  for (const at of new Set([chosen, hovered, ...few].filter((each) => each >= 0))) {
+    const [text, bold, end] = [figure(weights[at], shown.marks ? 4 : 3), at === chosen || at === hovered, layout.units.get(ends[at])];
+    plot.pen.font = plot.font(0.9, bold);
+    const [width, height] = [plot.pen.measureText(text).width + 0.2 * plot.rem, 0.95 * plot.rem];
+    const shares = WRITING_PLACES.map((share) => (shown.marks?.unit === sources[at] ? 1 - share : share));
+    const [dotX, dotY] = layout.curves[at][0];
+    const ofBias = end.hasRoomBeneath ? [end.x, end.y + end.size / 2 + 0.6 * plot.rem] : [dotX - width / 2 - 0.3 * plot.rem, dotY + 0.3 * plot.rem];
+    const points = sources[at] ? shares.map((share) => along(layout.curves[at], share)) : [ofBias];
+    const boxes = points.map(([x, y]) => ({ x: Math.max(width / 2, Math.min(x, plot.width - width / 2)), y: Math.min(y, plot.height - height / 2), width }));
+    const isClear = (box) => written.every(({ x, y, width }) => Math.abs(x - box.x) >= (width + box.width) / 2 || Math.abs(y - box.y) >= height);
+    const box = boxes.find(isClear) ?? (bold && boxes[0]);
+    if (!box) continue;
+    written.push(box);
+    plot.text(text, box.x, box.y, { colour: INK, size: 0.9, bold, backed: true });
+  }
 }
 
 /** A grey block behind each layer's feature maps, and a line for each layer that reads or feeds one. */

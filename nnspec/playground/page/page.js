@@ -2,7 +2,7 @@
 // Users' text only ever enters the page as text nodes.
 
 import { tabName } from "./storage.js";
-import { connect, transmit } from "./transport.js";
+import { WHEN_CLOSED, connect, transmit } from "./transport.js";
 
 export const shown = { pins: [] }; // the latest message of each kind
 export const byId = (id) => document.getElementById(id);
@@ -26,8 +26,9 @@ export const post = (name, details = {}) => transmit(JSON.stringify({ do: name, 
 
 /** Posts a command of the user's, who is told if it could not be sent. */
 export function send(name, details) {
+  announce("sending");
   const isSent = post(name, details);
-  if (!isSent) announce("notice", { text: "That needs the connection to `nnspec play`.", fault: true });
+  if (!isSent) announce("notice", { text: WHEN_CLOSED.refusal, fault: true });
   return isSent;
 }
 

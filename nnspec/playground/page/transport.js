@@ -3,6 +3,13 @@
 
 const RETRY = 1000; // milliseconds between tries to connect
 
+/** What the page says while it has no connection: as its status, of its text, and to a command. */
+export const WHEN_CLOSED = {
+  status: "There is no connection to `nnspec play`. Trying again…",
+  text: "This browser keeps your text until the connection is back.",
+  refusal: "That needs the connection to `nnspec play`.",
+};
+
 let socket;
 let listeners;
 let retrying; // a timer, while there is no socket

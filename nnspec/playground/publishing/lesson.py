@@ -4,12 +4,12 @@ import io
 import json
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from nnspec.compiler import compile_spec
-from nnspec.diagnostics import Diagnostic, error
+from nnspec.compiler import Compiled, compile_spec
+from nnspec.diagnostics import error
 from nnspec.language.parser import loose_tokens
 from nnspec.language.tree import unquote
 from nnspec.playground.document import START, SpecVersion
@@ -17,6 +17,7 @@ from nnspec.playground.folder import MOST_COPIED_BYTES, make_safe_file_name
 from nnspec.registry import load_registry
 from nnspec.support import examples
 from nnspec.support.files import files_in
+from nnspec.training.rehearsal import Rehearsal
 from nnspec.wording import as_string
 
 
@@ -28,7 +29,8 @@ class Lesson:
     data: Mapping[str, Path]  # by the name that it has from the published spec's folder
     plugins: Mapping[str, Path]
     folders: Collection[str]  # that the spec names; a reader may pass over some of their files
-    diagnostics: tuple[Diagnostic, ...]
+    compiled: Compiled  # as the spec is on this machine
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
 
     def without_unread_files(self, opened: Collection[str]) -> "Lesson":
         """Leaves out each file of a named folder that is not among those `opened`."""
@@ -38,7 +40,7 @@ class Lesson:
 
     def pack(self) -> bytes:
         """Returns a zip archive, which has no dates and no path of this machine."""
-        contents = {"spec": self.spec.name, "plugins": list(self.plugins)}
+        contents = {"spec": self.spec.name, "plugins": [*self.plugins], "rehearsal": self.rehearsal}
         files = {
             "contents.json": json.dumps(contents).encode(),
             **{f"spec/{name}": path.read_bytes() for name, path in self.data.items()},
@@ -80,7 +82,7 @@ def gather_lesson(path: Path | None, plugin_files: tuple[Path, ...]) -> Lesson:
     for file in plugin_files:
         plugins[_make_free_name(file.name, plugins)] = file
     folders = [names[written] for written, source in read.items() if source.is_dir()]
-    return Lesson(SpecVersion(text, name), data, plugins, folders, tuple(compiled.diagnostics))
+    return Lesson(SpecVersion(text, name), data, plugins, folders, compiled)
 
 
 def _is_portable(written: str) -> bool:

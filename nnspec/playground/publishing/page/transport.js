@@ -8,6 +8,9 @@ const BUSY = 2000; // milliseconds of silence, after which the page offers Stop
 const FOR_NEXT_WORKER = ["scene", "frame"]; // so that what is in view can still be pinned
 const PAUSING = ["pause", "reset", "epoch", "row", "batch", "model"];
 
+/** What the page says while it has no connection, which here lasts only a moment. */
+export const WHEN_CLOSED = { status: "Starting Python.", text: "This browser keeps your text.", refusal: "Python has not started yet." };
+
 let listeners;
 let downloads, opening;
 let worker;
@@ -68,7 +71,7 @@ export function transmit(text) {
     waiting.push(text);
     state.playing = command.do === "play" || (state.playing && !PAUSING.includes(command.do));
     if (command.do === "type" || command.do === "open") lastDocument = { ...lastDocument, ...command };
-    if (command.do === "open") tell("document", lastDocument);
+    if (command.do === "open") tell("document", (lastDocument = { ...lastDocument, replacements: lastDocument.replacements + 1 }));
     if (command.do !== "drawn") showProgress();
   }
   return true;
