@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding.decoders import Winner
-from nnspec.encoding.examples import Encoded, Examples, Units
+from nnspec.encoding.examples import Bind, Encoded, Examples, Units
 from nnspec.encoding.forms import (
     Field,
     Form,
@@ -141,17 +141,23 @@ class Encoding:
         return self._encode_inputs(table, dtype, {})[0]
 
     def inputs_with_measures(
-        self, table: Table, dtype: DTypeLike
+        self, table: Table, dtype: DTypeLike, bind: Bind | None = None
     ) -> tuple[Encoded, dict[str, Floats]]:
         """Does as `inputs`, and also gives the `measures` of each target on its own scale."""
         built = {measures_input(x.start).name: x.build_measures(self.raw) for x in self.targets}
-        return self._encode_inputs(table, dtype, {name: x for name, x in built.items() if x})
+        measures = {name: x for name, x in built.items() if x}
+        # Other encoders do too little arithmetic on each cell to repay compiling.
+        return self._encode_inputs(table, dtype, measures, bind if measures else None)
 
     def _encode_inputs(
-        self, table: Table, dtype: DTypeLike, others: Mapping[str, Operation]
+        self,
+        table: Table,
+        dtype: DTypeLike,
+        others: Mapping[str, Operation],
+        bind: Bind | None = None,
     ) -> tuple[Encoded, dict[str, Floats]]:
         columns = self.raw.read(table, self.starts(table))
-        encoded, beside = self.units.encode_beside(others, columns, dtype)
+        encoded, beside = self.units.encode_beside(others, columns, dtype, bind)
         if np.isnan(encoded.numbers.min(initial=0)):
             example, place = np.argwhere(np.isnan(encoded.numbers))[0]
             span = table.span if self.windows else table.places.span(example)
@@ -164,9 +170,11 @@ class Encoding:
         starts = self.starts(table)
         return np.column_stack([actual_values(table, target, starts) for target in self.targets])
 
-    def examples(self, table: Table, dtype: DTypeLike = np.float64) -> Examples:
+    def examples(
+        self, table: Table, dtype: DTypeLike = np.float64, bind: Bind | None = None
+    ) -> Examples:
         actual = self.actual_values(table)
-        inputs, measures = self.inputs_with_measures(table, dtype)
+        inputs, measures = self.inputs_with_measures(table, dtype, bind)
         given = {name: values.T for name, values in {"actual": actual, **measures}.items()}
         targets = self.target_units.encode(given, dtype)
         return Examples(inputs, targets, actual, self.starts(table), measures=measures)

@@ -19,6 +19,11 @@ from nnspec.support.resources import map_over_rows
 _BLOCKS_IN_A_RUN = 8  # that one thread encodes
 _USUAL_WIDTH = 100  # units; a wider example is the work of several rows
 
+# From a graph's outputs and a count of examples to a function that works them out.
+Bind = Callable[
+    [Mapping[str, Operation], int], Callable[[Mapping[str, Columns]], Mapping[str, Array]]
+]
+
 
 @dataclass(frozen=True, eq=False)
 class Units:
@@ -84,18 +89,28 @@ class Units:
         return self.encode_beside({}, inputs, dtype)[0]
 
     def encode_beside(
-        self, others: Mapping[str, Operation], inputs: Mapping[str, Columns], dtype: DTypeLike
+        self,
+        others: Mapping[str, Operation],
+        inputs: Mapping[str, Columns],
+        dtype: DTypeLike,
+        bind: Bind | None = None,
     ) -> tuple[Encoded, dict[str, Floats]]:
-        """Does as `encode`, and in the same pass works out `others`, as examples × units."""
+        """Does as `encode`, and in the same pass works out `others`, as examples × units.
+
+        NumPy does the work, unless `bind` gives another way to run the graph.
+        """
         count, wanted = example_count(inputs), {"numbers": self.numbers, "indexes": self.indexes}
         dtypes = {"numbers": dtype, "indexes": np.int32}
         wanted |= others
         arrays = {k: np.empty((count, x.size), dtypes.get(k, float)) for k, x in wanted.items()}
-        graph = Graph({name: output for name, output in wanted.items() if output.size})
+        graph = Graph(wanted := {name: output for name, output in wanted.items() if output.size})
+        evaluate = bind and bind(wanted, count)
 
         def encode_run(run: slice) -> None:
             part = {name: [column[run] for column in inputs[name]] for name in inputs}
-            for block, outputs in graph.blocks(part):
+            for block, outputs in (
+                [(slice(None), evaluate(part))] if evaluate else graph.blocks(part)
+            ):
                 for name, values in outputs.items():
                     arrays[name][run][block] = values.T
 

@@ -1,7 +1,7 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Lock
@@ -14,6 +14,8 @@ from nnspec.dataset import Dataset, Material, fit_encoding, weigh_examples
 from nnspec.dataset.learnt_codes import CodeCache, CodeLearner, CrossFitter
 from nnspec.encoding import Encoding, Examples
 from nnspec.engines import CompiledTask
+from nnspec.engines.runner import Forward, Runner
+from nnspec.graph import Operation
 from nnspec.lowering import InheritedNetwork, lower
 from nnspec.lowering.augmentation import prepare_augmentations
 from nnspec.plan import Plan
@@ -23,6 +25,10 @@ from nnspec.training.scoring import Evaluator
 
 # Bounds on the plans whose kernels are kept for other folds and seeds.
 MOST_PLANS, MOST_SHARING_WEIGHTS = 32, 50_000
+
+
+def _bind(outputs: Mapping[str, Operation], examples: int) -> Forward:
+    return Runner(outputs).bind(job_examples=examples)
 
 
 class ExampleCache:
@@ -39,7 +45,7 @@ class ExampleCache:
             for examples, made_by in self._made.items():
                 if made_by == (encoding, precision):
                     return examples
-        examples = encoding.examples(table, FLOAT_TYPES[precision])
+        examples = encoding.examples(table, FLOAT_TYPES[precision], _bind)
         with self._lock:
             self._made[examples] = encoding, precision
         return examples

@@ -16,6 +16,7 @@ from nnspec.encoding import Past
 from nnspec.encoding.decomposition import forecast_by_decomposition
 from nnspec.encoding.padded_window import PaddedWindow
 from nnspec.encoding.simple_forecasts import list_rules
+from nnspec.engines.runner import Runner
 from nnspec.graph import computed
 from nnspec.graph.builder import constant, join
 from nnspec.training import intervals
@@ -466,3 +467,18 @@ def test_a_spec_with_its_own_lags_trains_more_restarts_to_forecast():
     frame = stack(draw_seasons(1, np.arange(12_000) % 24), "h")
     texts = (compile_spec(OWN_LAGS + x, frame).compiled.to_spec() for x in ("", "forecast 2"))
     assert ["restarts 10" in text for text in texts] == [False, True]
+
+
+def test_machine_code_encodes_a_window_as_numpy_does(result):
+    bound = []
+
+    def compile_graph(outputs, examples):
+        bound.append(Runner(outputs).bind(job_examples=np.inf))
+        return bound[-1]
+
+    plain, compiled = (
+        result.encoding.examples(result.table, bind=x) for x in (None, compile_graph)
+    )
+    assert [x.is_compiled for x in bound] == [True]
+    for name, expected in plain.arrays.items():
+        np.testing.assert_allclose(compiled.arrays[name], expected, rtol=1e-7, atol=1e-7)
