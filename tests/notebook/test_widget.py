@@ -172,7 +172,7 @@ def test_a_dropped_file_comes_in_chunks_and_is_never_code(tmp_path):
 
 def test_the_page_draws_a_model_of_one_duration():
     page = nnspec.play(SPEC, data={"t": pd.to_timedelta(range(12), unit="h"), "y": FRAME["y"]})
-    session = Session(page._document.folder, ())
+    session = Session(page._document.folder, (), {})
     session.version = page._document.version
     session.start(session.check())
     assert session.is_spec_valid_and_shown and session.pack()["fit"]
