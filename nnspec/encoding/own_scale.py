@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.encoding.decomposition import remove_outliers
-from nnspec.encoding.padded_window import PaddedWindow
+from nnspec.encoding.padded_window import PaddedWindow, divide_by_count
 from nnspec.encoding.simple_forecasts import (
     Combination,
     combine_forecasts,
@@ -261,4 +261,4 @@ def _relate(x: Any, level: Any, size: Any) -> Any:
 
 
 def _find_roughness(total: Any, count: Any, size: Any) -> Any:
-    return _relate(total / np.maximum(count, 1), 0, size)
+    return _relate(divide_by_count(total, count), 0, size)

@@ -64,15 +64,7 @@ def combine_forecasts(
         forecast = _apply_rule(window, *rule)
         # A rule that adds a change would swamp the trough of a strong season.
         if decomposes and (rule.drifts or len(rule.weights) > 1):
-            most = SEASONS_TO_DECOMPOSE * season
-            free = elementwise(
-                "free",
-                lambda x, n, most: np.where(n > most, 0, x),
-                forecast.free_errors,
-                window.known,
-                most,
-            )
-            forecast = forecast._replace(free_errors=free)
+            forecast = _withdraw(forecast, window, SEASONS_TO_DECOMPOSE * season)
         built.append(forecast)
     members, totals, counts, spreads = (join("simple", list(x)) for x in zip(*built, strict=True))
     usual = elementwise("usual", divide_by_count, part(totals, range(1)), part(counts, range(1)))
@@ -133,6 +125,13 @@ def _apply_rule(window: PaddedWindow, weights: Mapping[int, float], drifts: bool
         count = elementwise("free", np.subtract, count, 1.0)
     total = add_up(lambda x, y, by: by * abs(x - y), misses, drift, counts)
     return Forecast(elementwise("forecast", np.add, weigh(-1, 1), drift), total, count)
+
+
+def _withdraw(forecast: Forecast, window: PaddedWindow, most: int) -> Forecast:
+    """Returns the forecast as an untried one, wherever over `most` values are known."""
+    operands = forecast.free_errors, window.known, most
+    free = elementwise("free", lambda x, known, most: np.where(known > most, 0, x), *operands)
+    return forecast._replace(free_errors=free)
 
 
 def _estimate_error(total: Any, count: Any, usual: Any, size: Any) -> Any:

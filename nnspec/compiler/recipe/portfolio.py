@@ -166,11 +166,9 @@ def share_clock(facts: RecipeFacts, members: int, costs: Mapping[str, float]) ->
 def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) -> Portfolio:
     """Chooses the candidates, and shares the time between their restarts and their epochs."""
     # Answers that are fed back gain more from many restarts than from many candidates.
-    if (
-        feeds_back := facts.forecasts
-        and FEW_ROWS_TO_SHARE <= facts.rows < MANY_ROWS
-        and not facts.budget
-    ):
+    is_middling = FEW_ROWS_TO_SHARE <= facts.rows < MANY_ROWS
+    feeds_back = facts.forecasts and is_middling and not facts.budget
+    if feeds_back:
         facts = replace(facts, may_race=False, trials=facts.trials or TRIALS_TO_FORECAST)
     room = MOST_BYTES * max(1, seconds / _find_usual_seconds(facts))
     room -= BYTES_OF_A_CODE * facts.discovered_codes
@@ -191,12 +189,12 @@ def _share_time_for_table(facts: RecipeFacts, seconds: float, may_choose: bool) 
         return abs(math.log(portfolio.length / wanted_length))
 
     most = MOST_MEMBERS if facts.budget else round(usual * LONGEST_USUAL)
-    most = max(
-        1, min(MEMBERS_TO_FORECAST if feeds_back else most, int(room / _count_bytes(facts, chosen)))
-    )
     # In the usual time, every row of a small table validates, for calibration and intervals.
-    wanted = most if feeds_back else FEWEST_TURNS if facts.rows < FEW_ROWS_TO_SHARE else 1
-    fewest = min(wanted, most) if seconds >= _find_usual_seconds(facts) else 1
+    fewest = FEWEST_TURNS if facts.rows < FEW_ROWS_TO_SHARE else 1
+    if feeds_back:
+        fewest = most = MEMBERS_TO_FORECAST
+    most = max(1, min(most, int(room / _count_bytes(facts, chosen))))
+    fewest = min(fewest, most) if seconds >= _find_usual_seconds(facts) else 1
     counts = {_limit_members(facts, members) for members in range(fewest, most + 1)}
     best = min(map(with_members, sorted(counts)), key=imbalance)
     return best._replace(length=min(best.length, longest))
